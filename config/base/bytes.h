@@ -1,0 +1,30 @@
+// Runs of bytes. Either kind may hold NUL, so both carry a length.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+// Bytes that someone else owns.
+typedef struct {
+    const char *data;
+    size_t length;
+} Slice;
+
+// A growing buffer. `(Bytes){0}` is empty; once appended to, `data` is NUL-terminated.
+typedef struct {
+    char *data;
+    size_t length;
+    size_t capacity;
+} Bytes;
+
+Slice slice_of(const char *text);
+bool slice_equal(Slice left, Slice right);
+
+void bytes_append(Bytes *bytes, const void *data, size_t length);
+void bytes_format(Bytes *bytes, const char *format, ...) __attribute__((format(printf, 2, 3)));
+// Removes `length` bytes from the front.
+void bytes_consume(Bytes *bytes, size_t length);
+// Valid until `bytes` next changes. Its data is never NULL.
+Slice bytes_slice(const Bytes *bytes);
+// Leaves `bytes` empty and usable.
+void bytes_free(Bytes *bytes);

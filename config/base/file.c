@@ -1,0 +1,47 @@
+#include "config/base/file.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+Status file_read_text(const char *path, size_t limit, Bytes *text, Error *error) {
+    FILE *file = fopen(path, "rbe");
+    if (file == NULL) {
+        Status status = errno == ENOENT ? STATUS_NOT_FOUND : STATUS_SYSTEM;
+        return error_set(error, status, "%s: %s", path, strerror(errno));
+    }
+    char chunk[1 << 16];
+    while (!feof(file) && !ferror(file) && text->length <= limit) {
+        bytes_append(text, chunk, fread(chunk, 1, sizeof chunk, file));
+    }
+    Status status = STATUS_OK;
+    if (ferror(file)) {
+        status = error_set(error, STATUS_SYSTEM, "%s: %s", path, strerror(errno));
+    } else if (text->length > limit) {
+        status = error_set(error, STATUS_TOO_LARGE, "%s: larger than %zu bytes", path, limit);
+    }
+    fclose(file);
+    if (status != STATUS_OK) {
+        bytes_free(text);
+    } else if (strncmp(text->data, "\xEF\xBB\xBF", 3) == 0) {
+        bytes_consume(text, 3);
+    }
+    return status;
+}
+
+Status file_read_json(const char *path, size_t limit, size_t flags, json_t **object, Error *error) {
+    Bytes text = {0};
+    TRY(file_read_text(path, limit, &text, error));
+    json_error_t cause;
+    json_t *root = json_loadb(text.data, text.length, flags, &cause);
+    bytes_free(&text);
+    if (root == NULL) {
+        return error_set(error, STATUS_INVALID, "%s: line %d: %s", path, cause.line, cause.text);
+    }
+    if (!json_is_object(root)) {
+        json_decref(root);
+        return error_set(error, STATUS_INVALID, "%s: not a JSON object", path);
+    }
+    *object = root;
+    return STATUS_OK;
+}

@@ -1,0 +1,21 @@
+// Host memory, released with free(). These never return NULL: callers bound every size that comes
+// from outside before they allocate, so running out is a broken invariant.
+#pragma once
+
+#include <stddef.h>
+
+// Zeroed room for `count` items of `size` bytes.
+void *memory_allocate(size_t count, size_t size) __attribute__((returns_nonnull));
+
+// A copy of `count` items of `size` bytes.
+void *memory_copy(const void *items, size_t count, size_t size) __attribute__((returns_nonnull));
+
+// Returns `items` with room for at least `count`, growing `*capacity` geometrically. New room is
+// not zeroed.
+void *memory_grow(void *items, size_t *capacity, size_t count, size_t size)
+    __attribute__((returns_nonnull));
+
+// A new string, formatted as by printf.
+char *memory_format(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))

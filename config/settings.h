@@ -1,0 +1,67 @@
+// Everything that an operator can set. A flag wins over the environment, which wins over the file
+// named by --config. Strings are NULL when not given.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "config/base/log.h"
+#include "config/base/status.h"
+
+typedef enum {
+    DEVICE_AUTO,
+    DEVICE_CPU,
+    DEVICE_CUDA,
+} DeviceKind;
+
+typedef struct {
+    DeviceKind kind;
+    int32_t index; // N of cuda:N.
+} DeviceChoice;
+
+typedef enum {
+    PRECISION_AUTO,
+    PRECISION_FLOAT32,
+    PRECISION_FLOAT16,
+    PRECISION_BFLOAT16,
+} Precision;
+
+// The Hugging Face variables.
+typedef struct {
+    const char *cache;        // The folder that holds models--org--name.
+    const char *endpoint;     // With no final slash.
+    const char *token;        // HF_TOKEN, or the token saved under HF_HOME.
+    const char *certificates; // SSL_CERT_FILE.
+    const char *revision;
+    bool offline;
+} HubSettings;
+
+typedef struct {
+    const char *model;
+    const char *served_model_name; // Never NULL: `model` unless given.
+    const char *chat_template;     // A path.
+    HubSettings hub;
+
+    DeviceChoice device;
+    Precision dtype;
+    Precision kv_cache_dtype;
+    int32_t threads;
+    double gpu_memory_utilization;
+    bool enable_prefix_caching;
+
+    // For these, 0 leaves the choice to the engine.
+    int32_t max_model_len;
+    int32_t max_num_seqs;
+    int32_t max_num_batched_tokens;
+    int32_t block_size; // A power of two, from 16 to 256.
+    int64_t kv_cache_tokens;
+
+    const char *host;
+    int32_t port;
+    const char *api_key;
+    bool no_auth;
+    int32_t max_queued_requests;
+    double shutdown_timeout;
+
+    Log log;
+} Settings;

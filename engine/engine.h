@@ -1,0 +1,136 @@
+// The engine turns prompts into tokens, on a thread of its own. It is all that the server sees of
+// the scheduler and the device.
+//
+// One client thread submits and cancels generations, and takes their events. Neither thread ever
+// waits for the other. Every submitted generation gets exactly one final event.
+#pragma once
+
+#include "config/base/bytes.h"
+#include "config/settings.h"
+#include "engine/text/chat_template.h"
+#include "engine/text/tokenizer.h"
+#include "kernels/step.h"
+
+typedef struct Engine Engine;
+typedef struct Generation Generation;
+
+enum {
+    ENGINE_MAX_STOP_TOKENS = 64,
+};
+
+// Fixed once the engine is open, so any thread may read it.
+typedef struct {
+    const Tokenizer *tokenizer;
+    const ChatTemplate *chat_template; // NULL if the model has none.
+    int32_t vocabulary;
+    int32_t max_model_len; // Prompt and output together. One such sequence fits in the pool.
+    int32_t max_num_seqs;
+    int32_t block_size;
+    int32_t block_count;
+    const char *kv_format;
+} EngineInfo;
+
+// Whose work it is, and that tenant's share of the engine.
+typedef struct {
+    int32_t id; // Small, from 0, and never reused for another tenant.
+    double weight;
+    int32_t max_running; // 0 is no limit.
+    double max_kv_share; // Of the pool; 1 is no limit.
+} TenantShare;
+
+typedef struct {
+    void *owner; // Comes back in each event.
+    TenantShare tenant;
+    Slice cache_salt;
+    int32_t priority; // Within the tenant; the lowest goes first.
+
+    const int32_t *prompt; // At least one id, each below the vocabulary's size.
+    int32_t prompt_count;
+    int32_t max_tokens; // 0 only scores the prompt. With the prompt, at most max_model_len.
+    int32_t min_tokens;
+    const int32_t *stop_tokens;
+    int32_t stop_token_count;
+    bool ignore_eos;
+    Sampling sampling;
+    int32_t top_logprobs; // -1 for no logprobs.
+    bool score_prompt;    // Reports the logprobs of the prompt too.
+} GenerationRequest;
+
+typedef enum {
+    EVENT_PROMPT_SCORE, // Once for each prompt token after the first, in order, before any output.
+    EVENT_TOKEN,
+    EVENT_END, // No token: the generation was cancelled, failed, or asked for none.
+} EventKind;
+
+typedef enum {
+    FINISH_NONE, // More events follow.
+    FINISH_STOP, // This event's token is a stop token or ends the turn.
+    FINISH_LENGTH,
+    FINISH_CANCELLED,
+    FINISH_FAILED, // The device failed: see engine_failure.
+} Finish;
+
+typedef struct {
+    void *owner;
+    EventKind kind;
+    Finish finish;
+    TokenLogprob token;
+    const TokenLogprob *top; // As many as were asked for.
+} EngineEvent;
+
+// Valid after the final event.
+typedef struct {
+    int32_t prompt_tokens; // Computed or cached. Fewer than the prompt's if it was cut short.
+    int32_t cached_tokens;
+    int32_t output_tokens;
+    double queue_seconds; // Until it was first scheduled.
+} GenerationUsage;
+
+// Sequences and blocks as of the last step.
+typedef struct {
+    int32_t running;
+    int32_t waiting;
+    int32_t blocks_held; // By sequences. Blocks that are only cached do not count.
+} EngineLoad;
+
+typedef struct {
+    EngineLoad load;
+    uint64_t steps;
+    uint64_t preemptions;
+    uint64_t prefix_queried_tokens;
+    uint64_t prefix_hit_tokens;
+} EngineStats;
+
+// Called on the engine's thread, at most once a step, when there are events to take.
+typedef void EngineWake(void *context);
+
+// Fetches and loads the model, and starts the thread. `settings` must outlive the engine.
+Status engine_open(const Settings *settings, EngineWake *wake, void *context, Engine **engine,
+                   Error *error);
+// Every submitted generation must have had its final event.
+void engine_close(Engine *engine);
+
+const EngineInfo *engine_info(const Engine *engine);
+
+// Copies the request and hashes its prompt, on any thread. STATUS_TOO_LARGE if the tenant's share
+// of the pool can never hold the prompt.
+Status generation_create(const Engine *engine, const GenerationRequest *request,
+                         Generation **generation, Error *error);
+GenerationUsage generation_usage(const Generation *generation);
+// Before it is submitted, or after its final event.
+void generation_free(Generation *generation);
+
+void engine_submit(Engine *engine, Generation *generation);
+// Any number of times, until the generation is freed. Events already on their way still arrive,
+// and one of them may be the final one.
+void engine_cancel(Engine *engine, Generation *generation);
+// Returns how many events there are. They last until the next call.
+size_t engine_take_events(Engine *engine, const EngineEvent **events);
+
+EngineStats engine_stats(Engine *engine);
+EngineLoad engine_tenant_load(Engine *engine, int32_t tenant);
+// Why the device failed, or NULL while it has not. From then on every generation fails.
+const char *engine_failure(Engine *engine);
+
+// For `pagoda inspect`: the model's family, shapes and formats, and what fits on the device.
+Status engine_inspect(const Settings *settings, Bytes *report, Error *error);

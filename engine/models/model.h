@@ -1,0 +1,46 @@
+// A model: its description, its weights on a device, and its forward pass.
+#pragma once
+
+#include "kernels/backend.h"
+
+typedef struct Model Model;
+
+enum {
+    MODEL_MAX_END_TOKENS = 16,
+};
+
+typedef struct {
+    const char *family;
+    Format format; // Of most of the weights.
+    int32_t layers;
+    int32_t hidden;
+    int32_t feed_forward;
+    int32_t query_heads;
+    int32_t kv_heads;
+    int32_t head_size;
+    int32_t vocabulary;
+    int32_t context;
+    int64_t parameters;
+    size_t weight_bytes;
+    int32_t end_tokens[MODEL_MAX_END_TOKENS]; // From config.json and generation_config.json.
+    int32_t end_token_count;
+} ModelShape;
+
+// Reads the configuration in `folder`, and checks each tensor against it. Touches no device.
+Status model_open(const char *folder, Model **model, Error *error);
+void model_free(Model *model);
+
+const ModelShape *model_shape(const Model *model);
+
+// Copies the weights to `backend`, which then owns them, and lets go of the files.
+Status model_load(Model *model, Backend *backend, Error *error);
+
+// Completes `limits` with the model's own (vocabulary, width, window and heads), prepares the
+// backend, and allocates the activations.
+Status model_prepare(Model *model, StepLimits *limits, Error *error);
+
+// Queues the forward pass of the batch last planned.
+void model_forward(Model *model);
+
+// Queues its logits and sampling, a slice of rows at a time.
+void model_sample(Model *model, int32_t sample_count);

@@ -1,0 +1,24 @@
+// A model's Jinja chat template. It never changes once compiled, so any thread may render it.
+#pragma once
+
+#include <jansson.h>
+
+#include "config/base/status.h"
+#include "engine/text/text.h"
+#include "engine/text/tokenizer.h"
+
+typedef struct ChatTemplate ChatTemplate;
+
+// Reads the template at `path`, or if that is NULL, the one in the model's `folder`. A model that
+// has none gives STATUS_NOT_FOUND. `tokens` must outlive the template.
+Status chat_template_load(const char *folder, const char *path, const NamedTokens *tokens,
+                          ChatTemplate **chat_template, Error *error);
+void chat_template_free(ChatTemplate *chat_template);
+
+const char *chat_template_source(const ChatTemplate *chat_template);
+
+// Renders into the empty `text`. `variables` is an object that holds `messages` and
+// `add_generation_prompt`, and its strings are all untrusted. A failure is the request's fault:
+// the template refused it, in the words of `error`, or it passed a limit.
+Status chat_template_render(const ChatTemplate *chat_template, const json_t *variables,
+                            MarkedText *text, Error *error);

@@ -1,0 +1,37 @@
+#include "engine/text/text.h"
+
+#include <stdlib.h>
+
+#include "config/base/memory.h"
+
+void marked_text_append(MarkedText *text, Slice piece, bool untrusted) {
+    ByteRange range = {text->bytes.length, text->bytes.length + piece.length};
+    bytes_append(&text->bytes, piece.data, piece.length);
+    if (!untrusted || piece.length == 0) {
+        return;
+    }
+    size_t count = text->untrusted_count;
+    if (count > 0 && text->untrusted[count - 1].end == range.start) {
+        text->untrusted[count - 1].end = range.end;
+        return;
+    }
+    text->untrusted =
+        memory_grow(text->untrusted, &text->untrusted_capacity, count + 1, sizeof range);
+    text->untrusted[text->untrusted_count++] = range;
+}
+
+void marked_text_free(MarkedText *text) {
+    bytes_free(&text->bytes);
+    free(text->untrusted);
+    *text = (MarkedText){0};
+}
+
+void token_list_append(TokenList *list, int32_t id) {
+    list->ids = memory_grow(list->ids, &list->capacity, list->count + 1, sizeof id);
+    list->ids[list->count++] = id;
+}
+
+void token_list_free(TokenList *list) {
+    free(list->ids);
+    *list = (TokenList){0};
+}

@@ -1,0 +1,32 @@
+// Text on its way to becoming tokens.
+#pragma once
+
+#include <stdint.h>
+
+#include "config/base/bytes.h"
+
+typedef struct {
+    size_t start;
+    size_t end;
+} ByteRange;
+
+// A rendered chat. It remembers which bytes came from the request, so that a control token's
+// spelling in a message stays text.
+typedef struct {
+    Bytes bytes;
+    ByteRange *untrusted; // In order, and disjoint.
+    size_t untrusted_count;
+    size_t untrusted_capacity;
+} MarkedText;
+
+typedef struct {
+    int32_t *ids;
+    size_t count;
+    size_t capacity;
+} TokenList;
+
+// Both kinds are empty when zeroed, and again once freed.
+void marked_text_append(MarkedText *text, Slice piece, bool untrusted);
+void marked_text_free(MarkedText *text);
+void token_list_append(TokenList *list, int32_t id);
+void token_list_free(TokenList *list);

@@ -1,0 +1,40 @@
+// Text to token ids and back. A tokenizer never changes once loaded, so any thread may use it.
+#pragma once
+
+#include "config/base/status.h"
+#include "engine/text/text.h"
+
+typedef struct Tokenizer Tokenizer;
+
+// The spellings that tokenizer_config.json gives, or NULL.
+typedef struct {
+    const char *bos;
+    const char *eos;
+    const char *pad;
+    const char *unknown;
+} NamedTokens;
+
+// Reads tokenizer.json and tokenizer_config.json in `folder`.
+Status tokenizer_load(const char *folder, Tokenizer **tokenizer, Error *error);
+void tokenizer_free(Tokenizer *tokenizer);
+
+// One more than the highest id. The model's vocabulary may be larger.
+int32_t tokenizer_size(const Tokenizer *tokenizer);
+const NamedTokens *tokenizer_named_tokens(const Tokenizer *tokenizer);
+// The id of the token with this spelling, or -1.
+int32_t tokenizer_find(const Tokenizer *tokenizer, Slice spelling);
+
+// Appends the ids of a raw prompt, which is UTF-8. Control tokens in it are parsed.
+// `add_special_tokens` adds what the model puts around a prompt, such as BOS.
+Status tokenizer_encode(const Tokenizer *tokenizer, Slice text, bool add_special_tokens,
+                        TokenList *tokens, Error *error);
+// Appends the ids of a rendered chat. Nothing is added, and no untrusted byte becomes part of a
+// control token.
+Status tokenizer_encode_marked(const Tokenizer *tokenizer, const MarkedText *text,
+                               TokenList *tokens, Error *error);
+
+// The bytes that a token stands for, which may be part of a character. An id that the tokenizer
+// lacks has none. `starts_text` drops the space that some tokenizers put before the first word.
+Slice tokenizer_token_bytes(const Tokenizer *tokenizer, int32_t id, bool starts_text);
+// Whether it is a control token, which replies leave out.
+bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id);

@@ -1,0 +1,182 @@
+// What a device does for the engine. A backend knows rows, heads and blocks, but no model family
+// and no request. One thread at a time may call it.
+//
+// Setting up:  open, load the weights, prepare, create_kv_pool.
+// Each step:   plan, run (the forward pass), project_logits and sample, fence; later, wait.
+//
+// The operations of a step only queue work, on all the rows of the batch last planned. They cannot
+// fail: a device's error comes from `wait`. Closing releases everything that the backend made.
+#pragma once
+
+#include <stdbool.h>
+
+#include "config/settings.h"
+#include "kernels/format.h"
+#include "kernels/step.h"
+
+typedef struct Backend Backend;
+typedef struct Buffer Buffer; // Device memory.
+typedef struct Matrix Matrix; // Weights and biases, in the backend's own layout.
+
+enum {
+    BACKEND_ALIGNMENT = 256, // Of a view's offset, in bytes.
+    BACKEND_WIDTH_UNIT = 8,  // Divides every head size and every width of activations.
+    BACKEND_MAX_HEAD_SIZE = 256,
+    BACKEND_MAX_STEPS_IN_FLIGHT = 2,
+    BACKEND_NULL_BLOCK = 0, // Belongs to no sequence: padding may be written there.
+};
+
+// Dense rows, somewhere in a buffer. A zeroed view means "absent".
+typedef struct {
+    Buffer *buffer;
+    size_t offset;
+} View;
+
+typedef struct {
+    HostTensor weights; // [outputs][inputs]
+    HostTensor bias;    // [outputs]; `data` is NULL when there is none.
+} MatrixPart;
+
+typedef enum {
+    MATRIX_STACKED, // The outputs of the parts, one after another.
+    MATRIX_GATED,   // Two parts of one shape, gate then up, for project_gated.
+} MatrixKind;
+
+// RMSNorm: x * weight / sqrt(mean(x * x) + epsilon).
+typedef struct {
+    View weight; // float32
+    float epsilon;
+} Norm;
+
+// The end of a sublayer: residual += scale * (its output), then normed = norm(residual).
+typedef struct {
+    View residual; // [rows][hidden] float32
+    float scale;
+    Norm norm;
+    View normed; // [rows][hidden] activations
+} ResidualUpdate;
+
+// Rotary embedding: dimensions i and i + head_size / 2 turn by the float32 product
+// position * frequencies[i], and are then multiplied by `scale`.
+typedef struct {
+    View frequencies; // [head_size / 2] float32
+    float scale;
+} Rotation;
+
+typedef struct {
+    int32_t layer;   // In the KV pool.
+    Norm query_norm; // Over each head, before the rotation. Both are absent or neither.
+    Norm key_norm;
+    Rotation rotation;
+    View queries;   // [rows][query_heads][head_size] activations
+    float scale;    // Of the scores. Positive.
+    int32_t window; // A row sees this many tokens, its own among them; 0 for all.
+} Attention;
+
+// The most that any step will ask.
+typedef struct {
+    int32_t rows;      // A multiple of BACKEND_WIDTH_UNIT: a backend may pad a batch to one.
+    int32_t sequences; // Also the sampler's slots, and the rows of one project_logits.
+    int32_t length;    // Of a sequence.
+    int32_t bans;
+    int32_t vocabulary;
+    int32_t width;  // Inputs or outputs of any matrix, the vocabulary aside.
+    int32_t window; // The widest of any layer; 0 if one sees everything.
+    int32_t query_heads;
+    int32_t kv_heads;
+    int32_t head_size;
+    int32_t block_size; // A power of two, from 16 to 256.
+    Format kv_format;
+} StepLimits;
+
+typedef struct {
+    size_t total;
+    size_t free;
+} DeviceMemory;
+
+typedef void ForwardPass(void *context);
+
+typedef struct {
+    void (*close)(Backend *backend);
+
+    DeviceMemory (*memory)(Backend *backend);
+    Status (*allocate)(Backend *backend, size_t bytes, View *view, Error *error);
+    // These two wait for the queued work, and for the copy.
+    void (*upload)(Backend *backend, View view, const void *data, size_t bytes);
+    void (*download)(Backend *backend, View view, void *data, size_t bytes);
+    // Copies the parts, which have the same inputs. The error names the tensor.
+    Status (*load_matrix)(Backend *backend, MatrixKind kind, const MatrixPart *parts,
+                          int32_t part_count, Matrix **matrix, Error *error);
+    // Once each, in this order. The pool takes
+    // layers * blocks * format_bytes(kv_format, 2 * kv_heads * block_size * head_size) bytes,
+    // in a layout of the backend's own. It is not cleared: no result depends on unwritten KV.
+    Status (*prepare)(Backend *backend, const StepLimits *limits, Error *error);
+    Status (*create_kv_pool)(Backend *backend, int32_t layers, int32_t blocks, View *pool,
+                             Error *error);
+
+    // Begins a step, and copies what it needs of `batch`.
+    void (*plan)(Backend *backend, const StepBatch *batch);
+    // Queues what `pass` queues. The backend may record that, and replay it for later batches
+    // without calling `pass`, so `pass` must make the same calls every time.
+    void (*run)(Backend *backend, ForwardPass *pass, void *context);
+    // Ends the step. At most `steps_in_flight` may be fenced and not yet waited for.
+    void (*fence)(Backend *backend);
+    // Waits for the oldest such step. Its results, one a sample, last until the next plan.
+    Status (*wait)(Backend *backend, const StepResult **results, Error *error);
+
+    // residual = scale * table[token], then the norm.
+    void (*embed)(Backend *backend, const Matrix *table, const ResidualUpdate *update);
+    // Projects to queries, keys and values; norms and rotates the first two; stores the last two.
+    void (*project_qkv)(Backend *backend, View input, const Matrix *matrix,
+                        const Attention *attention);
+    // Causal attention of each row over its sequence's blocks. `output` is shaped as the queries.
+    void (*attend)(Backend *backend, const Attention *attention, View output);
+    // output = silu(gate * input) * (up * input)
+    void (*project_gated)(Backend *backend, View input, const Matrix *matrix, View output);
+    // Projects, and updates the residual with the product.
+    void (*project_residual)(Backend *backend, View input, const Matrix *matrix,
+                             const ResidualUpdate *update);
+
+    // For `count` samples from `first`: logits[count][vocabulary] = scale * matrix * input[row],
+    // in float32. These and the next two are never part of a ForwardPass.
+    void (*project_logits)(Backend *backend, View input, const Matrix *matrix, float scale,
+                           int32_t first, int32_t count, View logits);
+    // Gives those samples their results, and may overwrite the logits. A chosen token becomes its
+    // slot's last, and under penalties joins its history. It is in range even if logits are NaN.
+    void (*sample)(Backend *backend, int32_t first, int32_t count, View logits);
+    // Replaces a slot's history, which only penalties read. Call it between plan and sample.
+    void (*set_history)(Backend *backend, int32_t slot, const int32_t *tokens, int32_t prompt_count,
+                        int32_t count);
+} BackendOperations;
+
+struct Backend {
+    const BackendOperations *operations;
+    char description[128]; // For the log, as in "cuda:0 (NVIDIA H100 80GB HBM3)".
+    bool is_accelerator;
+    Format activation_format;
+    int32_t steps_in_flight; // 1 if the operations run as they are called.
+
+    // What suits this device when the settings leave it open.
+    Format default_kv_format;
+    int32_t default_block_size;
+    int32_t default_sequences;
+    int32_t default_rows;
+};
+
+typedef struct {
+    Format format; // The weights', or --dtype's. A backend computes in the nearest that it has.
+    int32_t device_index;
+    int32_t threads;
+    // For tests: 0 uses the device's best kernels, and each step up rules out a newer family
+    // (AVX-512, then AVX2; Hopper's).
+    int32_t kernel_generations_back;
+} BackendOptions;
+
+// Opens the device that was chosen. For DEVICE_AUTO, logs which one it took and why.
+Status backend_open(DeviceKind kind, const BackendOptions *options, const Log *log,
+                    Backend **backend, Error *error);
+
+Status backend_open_reference(const BackendOptions *options, Backend **backend, Error *error);
+Status backend_open_cpu(const BackendOptions *options, Backend **backend, Error *error);
+// STATUS_NOT_FOUND means no driver or no card. Exists only when PAGODA_CUDA is defined.
+Status backend_open_cuda(const BackendOptions *options, Backend **backend, Error *error);

@@ -1,0 +1,70 @@
+// One step's work, as one ragged batch. A row is a token, and each sequence owns a run of rows.
+#pragma once
+
+#include <stdint.h>
+
+enum {
+    STEP_MAX_TOP_LOGPROBS = 20,
+    STEP_NO_TOKEN = -1,
+};
+
+// No logprob is below this, so that each one can be written as JSON.
+#define STEP_LOGPROB_FLOOR (-9999.0f)
+
+// In place of a token id: the token last sampled for `slot`, which the host may not have read yet.
+// The macro is its own inverse.
+#define STEP_LAST_SAMPLED(slot) (-1 - (slot))
+
+typedef struct {
+    int32_t first_row;
+    int32_t row_count;
+    int32_t length;        // Tokens in the KV cache after this step; the rows are the last of them.
+    const int32_t *blocks; // Enough to hold `length` tokens.
+} StepSequence;
+
+// How a token is chosen, in this order: penalties, bans, temperature, min-p, top-k, top-p, draw.
+// Wherever two tokens tie, the lower id ranks first.
+typedef struct {
+    float temperature;        // 0 is greedy.
+    float top_p;              // 1 is off. Keeps the fewest tokens whose share reaches it.
+    float min_p;              // 0 is off.
+    int32_t top_k;            // 0 is off.
+    float repetition_penalty; // 1 is off. Looks at the prompt and the output.
+    float presence_penalty;   // 0 is off. This and the next look at the output alone.
+    float frequency_penalty;  // 0 is off.
+    uint64_t seed;
+} Sampling;
+
+// A row that needs logits: to choose a token, or to score one that is already known.
+typedef struct {
+    int32_t row;
+    int32_t scored_token; // Or STEP_NO_TOKEN to choose one. Only choosing uses `slot` and below.
+    int32_t top_logprobs; // How many of the likeliest to report; -1 for no logprobs at all.
+    int32_t slot;         // The sequence's place in the sampler's memory.
+    int32_t output_index; // With the seed, this alone decides the random draw.
+    int32_t first_ban;    // This row may not choose these entries of StepBatch.bans.
+    int32_t ban_count;
+    Sampling sampling;
+} StepSample;
+
+typedef struct {
+    const int32_t *tokens;         // [row_count]
+    const StepSequence *sequences; // [sequence_count], in the order of their rows.
+    const StepSample *samples;     // [sample_count], at most one a row.
+    const int32_t *bans;           // [ban_count] token ids.
+    int32_t row_count;
+    int32_t sequence_count;
+    int32_t sample_count;
+    int32_t ban_count;
+} StepBatch;
+
+typedef struct {
+    int32_t token;
+    float logprob;
+} TokenLogprob;
+
+// Logprobs are the model's own: from before penalties, bans, temperature and filters.
+typedef struct {
+    TokenLogprob chosen;
+    TokenLogprob top[STEP_MAX_TOP_LOGPROBS]; // Likeliest first.
+} StepResult;
