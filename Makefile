@@ -26,3 +26,6 @@ $(BUILD)/%.o: %.c
 
 .SECONDARY:
 -include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+
+$(BUILD)/driver-%: $(BUILD)/tests/e2e/drivers/%.o $(BUILD)/libpagoda.a
+	$(CC) $(CFLAGS) $^ $(LDLIBS) -o $@
