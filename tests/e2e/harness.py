@@ -1,0 +1,179 @@
+"""Runs `pagoda serve` and talks to it, with the standard library alone."""
+
+import http.client
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("PAGODA_TEST_BUILD", "build")
+PAGODA = BUILD / "pagoda"
+DEVICE = os.environ.get("PAGODA_TEST_DEVICE", "cpu")
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Seconds to wait for anything. Only a failing test waits this long.
+PATIENCE = 300
+
+
+def real_model_folder():
+    if "PAGODA_TEST_MODEL" in os.environ:
+        return Path(os.environ["PAGODA_TEST_MODEL"])
+    from huggingface_hub import snapshot_download
+
+    files = ["*.json", "*.safetensors"]
+    return Path(snapshot_download(REAL_MODEL, allow_patterns=files, ignore_patterns="*/*"))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.01)
+
+
+def read_events(response):
+    """Yields the data of each server-sent event: parsed JSON, or the final "[DONE]"."""
+    for line in response:
+        assert line.startswith(b"data: ") and response.readline() == b"\n", line
+        data = line[len("data: ") : -1].decode()
+        yield data if data == "[DONE]" else json.loads(data)
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    def json(self):
+        return json.loads(self.body.decode())
+
+
+class Server:
+    """One server process. `with Server(model, "--flag", value) as server:` waits until it is ready,
+    and at the end asserts a clean exit, so that a sanitizer's report fails the test."""
+
+    def __init__(self, model, *flags, key=None, device=DEVICE, program=PAGODA, environment=None):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.key = key  # Sent with each request that names no other.
+        self.log_file = tempfile.NamedTemporaryFile(prefix="pagoda-", suffix=".log")  # noqa: SIM115
+        command = [program, "serve", model, "--port", self.port, "--device", device, *flags]
+        self.process = subprocess.Popen(
+            [str(word) for word in command],
+            stdout=self.log_file,
+            stderr=subprocess.STDOUT,
+            env=os.environ | (environment or {}),
+        )
+
+    def __enter__(self):
+        try:
+            wait_until(lambda: self.health() == 200, "the server is ready")
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, kind, *_):
+        if kind is None:
+            self.stop()
+        else:
+            self.kill()
+            print(self.log())
+
+    def log(self):
+        return Path(self.log_file.name).read_text(errors="replace")
+
+    def health(self):
+        """The status of /health, or None while nothing listens."""
+        assert self.process.poll() is None, f"the server exited:\n{self.log()}"
+        try:
+            return self.request("GET", "/health").status
+        except ConnectionError:
+            return None
+
+    def stop(self):
+        """Does nothing if the test has already waited for the server's exit."""
+        if self.process.returncode is None:
+            self.process.send_signal(signal.SIGTERM)
+            assert self.wait() == 0, self.log()
+
+    def wait(self):
+        try:
+            return self.process.wait(PATIENCE)
+        finally:
+            self.kill()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def send(self, method, path, body=None, key=None, headers=None):
+        """Returns the connection, with its reply unread. A body that is not bytes goes as JSON."""
+        headers = {"Content-Type": "application/json"} | (headers or {})
+        if key := key or self.key:
+            headers["Authorization"] = f"Bearer {key}"
+        if body is not None and not isinstance(body, bytes):
+            body = json.dumps(body).encode()
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+        connection.request(method, path, body, headers)
+        return connection
+
+    def request(self, method, path, body=None, **options):
+        connection = self.send(method, path, body, **options)
+        try:
+            response = connection.getresponse()
+            return Reply(response.status, response.headers, response.read())
+        finally:
+            connection.close()
+
+    def succeed(self, method, path, body=None, **options):
+        reply = self.request(method, path, body, **options)
+        assert reply.status == 200, (reply.status, reply.body)
+        return reply
+
+    def get(self, path, **options):
+        """The JSON of a reply that must succeed."""
+        return self.succeed("GET", path, **options).json()
+
+    def post(self, path, body, **options):
+        """The JSON of a reply that must succeed."""
+        return self.succeed("POST", path, body, **options).json()
+
+    def complete(self, prompt, key=None, **fields):
+        return self.post("/v1/completions", {"prompt": prompt, **fields}, key=key)
+
+    def stream(self, path, body, **options):
+        """Yields a streamed reply's events as they come. Closing the generator hangs up."""
+        connection = self.send("POST", path, body | {"stream": True}, **options)
+        try:
+            with connection.getresponse() as response:
+                assert response.status == 200, (response.status, response.read())
+                yield from read_events(response)
+        finally:
+            connection.close()
+
+    def metric(self, name, key=None, **labels):
+        """The sum of the series with this name and at least these labels."""
+        text = self.succeed("GET", "/metrics", key=key).body.decode()
+        series = re.findall(rf"^{re.escape(name)}\{{(.*)\}} (\S+)$", text, re.MULTILINE)
+        assert series, f"there is no metric named {name}"
+        wanted = [f'{label}="{value}"' for label, value in labels.items()]
+        return sum(float(value) for has, value in series if all(pair in has for pair in wanted))
+
+    def wait_until_idle(self):
+        gauges = ["num_requests_running", "num_requests_waiting", "kv_cache_usage_perc"]
+        wait_until(
+            lambda: not any(self.metric(f"vllm:{gauge}") for gauge in gauges),
+            "no request runs or waits, and no block is in use",
+        )
