@@ -1,0 +1,94 @@
+#include "kernels/format.h"
+
+#include <math.h>
+#include <string.h>
+
+static uint32_t bits_of(float value) {
+    uint32_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static float float_of(uint32_t bits) {
+    float value = 0;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+// Drops the low `count` bits, to nearest and ties to even.
+static uint32_t round_off(uint32_t bits, int count) {
+    uint32_t odd = (bits >> count) & 1;
+    return (bits + (1u << (count - 1)) - 1 + odd) >> count;
+}
+
+static uint16_t pack_bf16(float value) {
+    return isnan(value) ? 0x7FC0 : (uint16_t)round_off(bits_of(value), 16);
+}
+
+static float unpack_bf16(uint16_t bits) {
+    return float_of((uint32_t)bits << 16);
+}
+
+// float16 has 13 fewer bits of fraction than float32, and an exponent whose bias is 112 less.
+static uint16_t pack_f16(float value) {
+    uint32_t sign = signbit(value) ? 0x8000 : 0;
+    float size = fabsf(value);
+    if (isnan(value)) {
+        return 0x7E00;
+    }
+    if (size >= 0x1p16f) {
+        return (uint16_t)(sign | 0x7C00);
+    }
+    if (size < 0x1p-14f) {
+        return (uint16_t)(sign | (uint32_t)rintf(size * 0x1p24f));
+    }
+    return (uint16_t)(sign | round_off(bits_of(size) - (112u << 23), 13));
+}
+
+static float unpack_f16(uint16_t bits) {
+    uint32_t sign = (uint32_t)(bits & 0x8000) << 16;
+    uint32_t size = bits & 0x7FFF;
+    if (size >= 0x7C00) {
+        return float_of(sign | 0x7F800000 | size << 13);
+    }
+    if (size < 0x0400) {
+        return float_of(sign | bits_of((float)size * 0x1p-24f));
+    }
+    return float_of(sign | ((size << 13) + (112u << 23)));
+}
+
+const char *format_name(Format format) {
+    static const char *const names[] = {
+        [FORMAT_F32] = "float32",
+        [FORMAT_F16] = "float16",
+        [FORMAT_BF16] = "bfloat16",
+    };
+    return names[format];
+}
+
+size_t format_bytes(Format format, size_t count) {
+    return count * (format == FORMAT_F32 ? sizeof(float) : sizeof(uint16_t));
+}
+
+void format_unpack(Format format, const void *packed, size_t count, float *values) {
+    if (format == FORMAT_F32) {
+        memcpy(values, packed, count * sizeof(float));
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        uint16_t bits = 0;
+        memcpy(&bits, (const char *)packed + i * sizeof bits, sizeof bits);
+        values[i] = format == FORMAT_F16 ? unpack_f16(bits) : unpack_bf16(bits);
+    }
+}
+
+void format_pack(Format format, const float *values, size_t count, void *packed) {
+    if (format == FORMAT_F32) {
+        memcpy(packed, values, count * sizeof(float));
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        uint16_t bits = format == FORMAT_F16 ? pack_f16(values[i]) : pack_bf16(values[i]);
+        memcpy((char *)packed + i * sizeof bits, &bits, sizeof bits);
+    }
+}

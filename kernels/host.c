@@ -1,0 +1,196 @@
+#include "kernels/host.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <uv.h>
+
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "kernels/sampling.h"
+
+enum {
+    HUGE_PAGE = 2 << 20,
+    WIDEST_VECTOR = 64,
+};
+
+Status host_reserve(Host *host, size_t bytes, void **memory, Error *error) {
+    bool huge = bytes >= HUGE_PAGE;
+    if (posix_memalign(memory, huge ? HUGE_PAGE : BACKEND_ALIGNMENT, MAX(bytes, 1)) != 0) {
+        return error_set(error, STATUS_TOO_LARGE, "cannot allocate %zu MiB of memory", bytes >> 20);
+    }
+    if (huge) {
+        madvise(*memory, bytes, MADV_HUGEPAGE); // Only a hint.
+    }
+    host->allocations = memory_grow(host->allocations, &host->allocation_capacity,
+                                    host->allocation_count + 1, sizeof *host->allocations);
+    host->allocations[host->allocation_count++] = *memory;
+    host->allocated_bytes += bytes;
+    return STATUS_OK;
+}
+
+void host_close(Backend *backend) {
+    Host *host = (Host *)backend;
+    for (size_t i = 0; i < host->allocation_count; i++) {
+        free(host->allocations[i]);
+    }
+    free(host->allocations);
+    free(host->rows);
+    free(host->blocks);
+    free(host->samples);
+    free(host->results);
+    free(host->bans);
+    free(host->last_tokens);
+    free(host->histories);
+    free(host);
+}
+
+// Counts no other process: the system's own figure for free memory leaves out the page cache, which
+// loading a model has just filled.
+DeviceMemory host_memory(Backend *backend) {
+    size_t total = uv_get_total_memory();
+    size_t limit = uv_get_constrained_memory();
+    if (limit > 0) {
+        total = MIN(total, limit);
+    }
+    size_t used = ((Host *)backend)->allocated_bytes;
+    return (DeviceMemory){.total = total, .free = total - MIN(used, total)};
+}
+
+Status host_allocate(Backend *backend, size_t bytes, View *view, Error *error) {
+    void *memory = NULL;
+    TRY(host_reserve((Host *)backend, bytes, &memory, error));
+    *view = (View){.buffer = memory};
+    return STATUS_OK;
+}
+
+void host_upload(Backend *backend, View view, const void *data, size_t bytes) {
+    (void)backend;
+    memcpy(host_address(view), data, bytes);
+}
+
+void host_download(Backend *backend, View view, void *data, size_t bytes) {
+    (void)backend;
+    memcpy(data, host_address(view), bytes);
+}
+
+Status host_prepare(Backend *backend, const StepLimits *limits, Error *error) {
+    Host *host = (Host *)backend;
+    size_t rows = (size_t)limits->rows;
+    size_t slots = (size_t)limits->sequences;
+    host->limits = *limits;
+    host->rows = memory_allocate(rows, sizeof *host->rows);
+    host->samples = memory_allocate(rows, sizeof *host->samples);
+    host->results = memory_allocate(rows, sizeof *host->results);
+    host->bans = memory_allocate((size_t)limits->bans, sizeof *host->bans);
+    host->last_tokens = memory_allocate(slots, sizeof *host->last_tokens);
+    host->histories = calloc(slots * (size_t)limits->vocabulary, sizeof *host->histories);
+    if (host->histories == NULL) {
+        return error_set(error, STATUS_TOO_LARGE, "not enough memory for %zu sequences", slots);
+    }
+    return STATUS_OK;
+}
+
+static size_t tile_bytes(const StepLimits *limits) {
+    return format_bytes(limits->kv_format, (size_t)limits->block_size * (size_t)limits->head_size);
+}
+
+Status host_create_kv_pool(Backend *backend, int32_t layers, int32_t blocks, View *pool,
+                           Error *error) {
+    Host *host = (Host *)backend;
+    size_t tiles = (size_t)layers * (size_t)blocks * 2 * (size_t)host->limits.kv_heads;
+    TRY(host_allocate(backend, tiles * tile_bytes(&host->limits) + WIDEST_VECTOR, pool, error));
+    host->kv_pool = host_address(*pool);
+    host->kv_blocks = blocks;
+    return STATUS_OK;
+}
+
+char *host_kv_tile(const Host *host, int32_t layer, const int32_t *blocks, int32_t position,
+                   HostKvPart part, int32_t head) {
+    const StepLimits *limits = &host->limits;
+    size_t block = (size_t)layer * host->kv_blocks + blocks[position / limits->block_size];
+    size_t tile = (2 * block + part) * limits->kv_heads + head;
+    return host->kv_pool + tile * tile_bytes(limits);
+}
+
+static size_t block_count(const Host *host, const StepSequence *sequence) {
+    return (size_t)DIVIDE_UP(sequence->length, host->limits.block_size);
+}
+
+static void plan_rows(Host *host, const StepBatch *batch) {
+    size_t total = 0;
+    for (int32_t i = 0; i < batch->sequence_count; i++) {
+        total += block_count(host, &batch->sequences[i]);
+    }
+    host->blocks = memory_grow(host->blocks, &host->block_capacity, total, sizeof *host->blocks);
+
+    int32_t *blocks = host->blocks;
+    for (int32_t i = 0; i < batch->sequence_count; i++) {
+        const StepSequence *sequence = &batch->sequences[i];
+        INVARIANT(sequence->length <= host->limits.length);
+        memcpy(blocks, sequence->blocks, block_count(host, sequence) * sizeof *blocks);
+        for (int32_t j = 0; j < sequence->row_count; j++) {
+            int32_t token = batch->tokens[sequence->first_row + j];
+            host->rows[sequence->first_row + j] = (HostRow){
+                .token = token < 0 ? host->last_tokens[STEP_LAST_SAMPLED(token)] : token,
+                .position = sequence->length - sequence->row_count + j,
+                .blocks = blocks,
+            };
+        }
+        blocks += block_count(host, sequence);
+    }
+    host->row_count = batch->row_count;
+}
+
+void host_plan(Backend *backend, const StepBatch *batch) {
+    Host *host = (Host *)backend;
+    INVARIANT(batch->row_count <= host->limits.rows && batch->sample_count <= batch->row_count);
+    INVARIANT(batch->sequence_count <= host->limits.sequences);
+    INVARIANT(batch->ban_count <= host->limits.bans);
+    plan_rows(host, batch);
+    for (int32_t i = 0; i < batch->sample_count; i++) {
+        host->samples[i] = batch->samples[i];
+    }
+    for (int32_t i = 0; i < batch->ban_count; i++) {
+        host->bans[i] = batch->bans[i];
+    }
+}
+
+void host_run(Backend *backend, ForwardPass *pass, void *context) {
+    (void)backend;
+    pass(context);
+}
+
+void host_fence(Backend *backend) {
+    (void)backend;
+}
+
+Status host_wait(Backend *backend, const StepResult **results, Error *error) {
+    (void)error;
+    *results = ((Host *)backend)->results;
+    return STATUS_OK;
+}
+
+uint32_t *host_history(const Host *host, int32_t slot) {
+    return host->histories + (size_t)slot * (size_t)host->limits.vocabulary;
+}
+
+void host_set_history(Backend *backend, int32_t slot, const int32_t *tokens, int32_t prompt_count,
+                      int32_t count) {
+    Host *host = (Host *)backend;
+    uint32_t *history = host_history(host, slot);
+    memset(history, 0, (size_t)host->limits.vocabulary * sizeof *history);
+    for (int32_t i = 0; i < prompt_count; i++) {
+        history[tokens[i]] = SAMPLING_IN_PROMPT;
+    }
+    for (int32_t i = prompt_count; i < count; i++) {
+        history[tokens[i]]++;
+    }
+}
+
+void host_record_choice(const Host *host, const StepSample *sample, int32_t token) {
+    host->last_tokens[sample->slot] = token;
+    if (sampling_has_penalties(&sample->sampling)) {
+        host_history(host, sample->slot)[token]++;
+    }
+}

@@ -1,0 +1,81 @@
+// The bookkeeping of a backend that works in host memory and runs each operation as it is called.
+// The reference and the CPU backend share it. It does no arithmetic.
+#pragma once
+
+#include "kernels/backend.h"
+
+typedef struct {
+    int32_t token; // Never STEP_LAST_SAMPLED.
+    int32_t position;
+    const int32_t *blocks; // Its sequence's.
+} HostRow;
+
+// The first member of such a backend.
+typedef struct {
+    Backend backend;
+    StepLimits limits;
+
+    void **allocations;
+    size_t allocation_count;
+    size_t allocation_capacity;
+    size_t allocated_bytes;
+
+    char *kv_pool; // [layer][block][keys, values][kv head], then a tile
+    int32_t kv_blocks;
+
+    // The batch last planned.
+    int32_t row_count;
+    HostRow *rows;
+    int32_t *blocks;
+    size_t block_capacity;
+    StepSample *samples;
+    StepResult *results;
+    int32_t *bans;
+
+    int32_t *last_tokens; // [slot]
+    uint32_t *histories;  // [slot][vocabulary], as sampling.h describes.
+} Host;
+
+typedef enum {
+    HOST_KEYS,
+    HOST_VALUES,
+} HostKvPart;
+
+static inline void *host_address(View view) {
+    return (char *)view.buffer + view.offset;
+}
+
+// Memory that lasts until the backend closes. It is not cleared, so it costs nothing until used.
+Status host_reserve(Host *host, size_t bytes, void **memory, Error *error);
+
+// The block_size * head_size numbers that hold one head of the token at `position` in `blocks`.
+// Their order is the backend's own. A vector that begins in a tile may be loaded whole.
+char *host_kv_tile(const Host *host, int32_t layer, const int32_t *blocks, int32_t position,
+                   HostKvPart part, int32_t head);
+
+uint32_t *host_history(const Host *host, int32_t slot);
+
+// Remembers that `sample` chose `token`.
+void host_record_choice(const Host *host, const StepSample *sample, int32_t token);
+
+// Operations of backend.h.
+void host_close(Backend *backend);
+DeviceMemory host_memory(Backend *backend);
+Status host_allocate(Backend *backend, size_t bytes, View *view, Error *error);
+void host_upload(Backend *backend, View view, const void *data, size_t bytes);
+void host_download(Backend *backend, View view, void *data, size_t bytes);
+Status host_prepare(Backend *backend, const StepLimits *limits, Error *error);
+Status host_create_kv_pool(Backend *backend, int32_t layers, int32_t blocks, View *pool,
+                           Error *error);
+void host_plan(Backend *backend, const StepBatch *batch);
+void host_run(Backend *backend, ForwardPass *pass, void *context);
+void host_fence(Backend *backend);
+Status host_wait(Backend *backend, const StepResult **results, Error *error);
+void host_set_history(Backend *backend, int32_t slot, const int32_t *tokens, int32_t prompt_count,
+                      int32_t count);
+
+// Those that no backend has to add to.
+#define HOST_OPERATIONS                                                                            \
+    .memory = host_memory, .allocate = host_allocate, .upload = host_upload,                       \
+    .download = host_download, .create_kv_pool = host_create_kv_pool, .run = host_run,             \
+    .fence = host_fence, .wait = host_wait, .set_history = host_set_history
