@@ -7,6 +7,7 @@ typedef struct Model Model;
 
 enum {
     MODEL_MAX_END_TOKENS = 16,
+    MODEL_MAX_CONTEXT = 1 << 24, // Up to here, float32 holds each position exactly.
 };
 
 typedef struct {

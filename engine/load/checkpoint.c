@@ -1,0 +1,135 @@
+#include "engine/load/checkpoint.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "config/base/memory.h"
+
+void checkpoint_close(Checkpoint *checkpoint) {
+    for (size_t i = 0; i < checkpoint->tensor_count; i++) {
+        free((char *)checkpoint->tensors[i].host.name);
+        free(checkpoint->tensors[i].unsupported);
+    }
+    for (size_t i = 0; i < checkpoint->file_count; i++) {
+        munmap((void *)checkpoint->files[i].data, checkpoint->files[i].length);
+    }
+    free(checkpoint->tensors);
+    free(checkpoint->files);
+    json_decref(checkpoint->config);
+    json_decref(checkpoint->generation_config);
+    *checkpoint = (Checkpoint){0};
+}
+
+static int compare_names(const void *left, const void *right) {
+    return strcmp(((const CheckpointTensor *)left)->host.name,
+                  ((const CheckpointTensor *)right)->host.name);
+}
+
+static const CheckpointTensor *find(const Checkpoint *checkpoint, const char *name) {
+    CheckpointTensor key = {.host.name = name};
+    return bsearch(&key, checkpoint->tensors, checkpoint->tensor_count, sizeof key, compare_names);
+}
+
+bool checkpoint_has(const Checkpoint *checkpoint, const char *name) {
+    return find(checkpoint, name) != NULL;
+}
+
+Status checkpoint_tensor(const Checkpoint *checkpoint, const char *name, int32_t rows,
+                         int32_t columns, HostTensor *tensor, Error *error) {
+    const CheckpointTensor *found = find(checkpoint, name);
+    if (found == NULL) {
+        return error_set(error, STATUS_INVALID, "tensor %s is missing", name);
+    }
+    if (found->unsupported != NULL) {
+        return error_set(error, STATUS_UNSUPPORTED, "tensor %s: %s", name, found->unsupported);
+    }
+    if (found->host.rows != rows || found->host.columns != columns) {
+        return error_set(error, STATUS_INVALID,
+                         "tensor %s is %d x %d, but the configuration calls for %d x %d", name,
+                         found->host.rows, found->host.columns, rows, columns);
+    }
+    *tensor = found->host;
+    return STATUS_OK;
+}
+
+static Status map_descriptor(int descriptor, MappedFile *file, Error *error) {
+    struct stat facts;
+    if (fstat(descriptor, &facts) != 0) {
+        return error_set(error, STATUS_SYSTEM, "%s", strerror(errno));
+    }
+    if (!S_ISREG(facts.st_mode) || facts.st_size == 0) {
+        return error_set(error, STATUS_INVALID, "empty, or not a regular file");
+    }
+    file->length = (size_t)facts.st_size;
+    file->data = mmap(NULL, file->length, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (file->data == MAP_FAILED) {
+        return error_set(error, STATUS_SYSTEM, "cannot be mapped: %s", strerror(errno));
+    }
+    return STATUS_OK;
+}
+
+Status checkpoint_map(Checkpoint *checkpoint, const char *path, MappedFile *file, Error *error) {
+    // Without O_NONBLOCK, opening a pipe would wait for a writer.
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) {
+        Status status = errno == ENOENT ? STATUS_NOT_FOUND : STATUS_SYSTEM;
+        return error_set(error, status, "%s: %s", path, strerror(errno));
+    }
+    Status status = map_descriptor(descriptor, file, error);
+    close(descriptor);
+    TRY(error_wrap(error, status, "%s", path));
+    checkpoint->files = memory_grow(checkpoint->files, &checkpoint->file_capacity,
+                                    checkpoint->file_count + 1, sizeof *file);
+    checkpoint->files[checkpoint->file_count++] = *file;
+    return STATUS_OK;
+}
+
+CheckpointTensor *checkpoint_add(Checkpoint *checkpoint, const char *name) {
+    checkpoint->tensors = memory_grow(checkpoint->tensors, &checkpoint->tensor_capacity,
+                                      checkpoint->tensor_count + 1, sizeof(CheckpointTensor));
+    CheckpointTensor *tensor = &checkpoint->tensors[checkpoint->tensor_count++];
+    *tensor = (CheckpointTensor){.host.name = memory_format("%s", name)};
+    return tensor;
+}
+
+static uintptr_t start_of(const CheckpointTensor *tensor) {
+    return (uintptr_t)tensor->host.data;
+}
+
+// An empty tensor goes before a full one that starts at the same place.
+static int compare_places(const void *left_tensor, const void *right_tensor) {
+    const CheckpointTensor *left = left_tensor;
+    const CheckpointTensor *right = right_tensor;
+    if (start_of(left) != start_of(right)) {
+        return start_of(left) < start_of(right) ? -1 : 1;
+    }
+    return (left->bytes > right->bytes) - (left->bytes < right->bytes);
+}
+
+Status checkpoint_sort(Checkpoint *checkpoint, Error *error) {
+    CheckpointTensor *tensors = checkpoint->tensors;
+    if (checkpoint->tensor_count == 0) {
+        return error_set(error, STATUS_INVALID, "the model has no tensors");
+    }
+    // With no overlaps, a model cannot take more memory than its files' size accounts for.
+    qsort(tensors, checkpoint->tensor_count, sizeof *tensors, compare_places);
+    for (size_t i = 1; i < checkpoint->tensor_count; i++) {
+        if (start_of(&tensors[i - 1]) + tensors[i - 1].bytes > start_of(&tensors[i])) {
+            return error_set(error, STATUS_INVALID, "tensors %s and %s overlap",
+                             tensors[i - 1].host.name, tensors[i].host.name);
+        }
+    }
+    qsort(tensors, checkpoint->tensor_count, sizeof *tensors, compare_names);
+    for (size_t i = 1; i < checkpoint->tensor_count; i++) {
+        if (compare_names(&tensors[i - 1], &tensors[i]) == 0) {
+            return error_set(error, STATUS_INVALID, "tensor %s appears twice",
+                             tensors[i].host.name);
+        }
+    }
+    return STATUS_OK;
+}

@@ -1,0 +1,47 @@
+// A model as it lies on disk: a configuration and named tensors. Whatever the files' format, both
+// are spelt as transformers spells them.
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#include "config/base/status.h"
+#include "kernels/format.h"
+
+typedef struct {
+    HostTensor host; // Owns its name. Its data lies in one of the checkpoint's files.
+    size_t bytes;
+    char *unsupported; // Why no backend could take it, or NULL. Harmless until a model needs it.
+} CheckpointTensor;
+
+typedef struct {
+    const unsigned char *data;
+    size_t length;
+} MappedFile;
+
+// `(Checkpoint){0}` is empty.
+typedef struct {
+    json_t *config;
+    json_t *generation_config; // May be NULL.
+    CheckpointTensor *tensors; // In order of name, once sorted.
+    size_t tensor_count;
+    size_t tensor_capacity;
+    MappedFile *files;
+    size_t file_count;
+    size_t file_capacity;
+} Checkpoint;
+
+// Unmaps the files, and leaves `checkpoint` empty.
+void checkpoint_close(Checkpoint *checkpoint);
+
+bool checkpoint_has(const Checkpoint *checkpoint, const char *name);
+// The tensor of this name, which must have this shape. It lasts until the checkpoint is closed.
+Status checkpoint_tensor(const Checkpoint *checkpoint, const char *name, int32_t rows,
+                         int32_t columns, HostTensor *tensor, Error *error);
+
+// For the reader of a format, which maps files, adds their tensors, and lastly sorts.
+Status checkpoint_map(Checkpoint *checkpoint, const char *path, MappedFile *file, Error *error);
+// Returns a tensor that is zeroed but for its name, and valid until the next is added.
+CheckpointTensor *checkpoint_add(Checkpoint *checkpoint, const char *name);
+// Refuses tensors that share a name or any bytes.
+Status checkpoint_sort(Checkpoint *checkpoint, Error *error);

@@ -1,0 +1,212 @@
+// A safetensors file is a little-endian 64-bit length, a JSON header of that length, and the data.
+// The header maps each tensor's name to its dtype, its shape and its offsets within the data.
+#include "engine/load/safetensors.h"
+
+#include <endian.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "config/base/file.h"
+#include "config/base/memory.h"
+
+enum {
+    MAX_CONFIG_BYTES = 1 << 20,
+    MAX_HEADER_BYTES = 16 << 20, // Also of the index.
+};
+
+#define SINGLE_FILE "model.safetensors"
+#define INDEX_FILE "model.safetensors.index.json"
+
+static const char *const DTYPES[] = {
+    [FORMAT_F32] = "F32",
+    [FORMAT_F16] = "F16",
+    [FORMAT_BF16] = "BF16",
+};
+
+static bool find_format(const char *dtype, Format *format) {
+    for (size_t i = 0; i < COUNT_OF(DTYPES); i++) {
+        if (strcmp(dtype, DTYPES[i]) == 0) {
+            *format = (Format)i;
+            return true;
+        }
+    }
+    return false;
+}
+
+static Status read_place(json_t *entry, MappedFile data, CheckpointTensor *tensor, Error *error) {
+    json_int_t begin = 0;
+    json_int_t end = 0;
+    if (json_unpack(entry, "{s:[II!]}", "data_offsets", &begin, &end) != 0 || begin < 0 ||
+        end < begin) {
+        return error_set(error, STATUS_INVALID, "data_offsets must be a beginning and an end");
+    }
+    if ((uint64_t)end > data.length) {
+        return error_set(error, STATUS_INVALID,
+                         "data_offsets end at byte %lld of %zu: the file may be cut short", end,
+                         data.length);
+    }
+    tensor->host.data = data.data + begin;
+    tensor->bytes = (size_t)(end - begin);
+    return STATUS_OK;
+}
+
+static Status read_size(const json_t *value, int32_t *size, Error *error) {
+    json_int_t number = json_is_integer(value) ? json_integer_value(value) : -1;
+    if (number < 0 || number > INT32_MAX) {
+        return error_set(error, STATUS_INVALID, "shape must hold integers from 0 to %d", INT32_MAX);
+    }
+    *size = (int32_t)number;
+    return STATUS_OK;
+}
+
+static Status read_tensor(json_t *entry, MappedFile data, CheckpointTensor *tensor, Error *error) {
+    TRY(read_place(entry, data, tensor, error));
+    const char *dtype = json_string_value(json_object_get(entry, "dtype"));
+    const json_t *shape = json_object_get(entry, "shape");
+    if (dtype == NULL || !json_is_array(shape)) {
+        return error_set(error, STATUS_INVALID, "dtype must be a string, and shape a list");
+    }
+    HostTensor *host = &tensor->host;
+    if (!find_format(dtype, &host->format)) {
+        tensor->unsupported = memory_format("dtype %s is not BF16, F16 or F32", dtype);
+        return STATUS_OK;
+    }
+    size_t rank = json_array_size(shape);
+    if (rank != 1 && rank != 2) {
+        tensor->unsupported = memory_format("shape has %zu dimensions, not 1 or 2", rank);
+        return STATUS_OK;
+    }
+    host->rows = 1;
+    if (rank == 2) {
+        TRY(read_size(json_array_get(shape, 0), &host->rows, error));
+    }
+    TRY(read_size(json_array_get(shape, rank - 1), &host->columns, error));
+    // Two sizes of 31 bits, at four bytes a number, cannot overflow.
+    size_t needed = format_bytes(host->format, (size_t)host->rows * (size_t)host->columns);
+    if (needed != tensor->bytes) {
+        return error_set(error, STATUS_INVALID, "shape takes %zu bytes, but data_offsets span %zu",
+                         needed, tensor->bytes);
+    }
+    return STATUS_OK;
+}
+
+static Status read_tensors(json_t *header, MappedFile data, Checkpoint *checkpoint, Error *error) {
+    if (!json_is_object(header)) {
+        return error_set(error, STATUS_INVALID, "the header is not a JSON object");
+    }
+    const char *name = NULL;
+    json_t *entry = NULL;
+    json_object_foreach(header, name, entry) {
+        if (strcmp(name, "__metadata__") != 0) {
+            Status status = read_tensor(entry, data, checkpoint_add(checkpoint, name), error);
+            TRY(error_wrap(error, status, "tensor %s", name));
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status read_header(MappedFile file, Checkpoint *checkpoint, Error *error) {
+    uint64_t length = 0;
+    if (file.length < sizeof length) {
+        return error_set(error, STATUS_INVALID, "cut short before the header's length");
+    }
+    memcpy(&length, file.data, sizeof length);
+    length = le64toh(length);
+    if (length > MAX_HEADER_BYTES) {
+        return error_set(error, STATUS_INVALID,
+                         "the header's length, %" PRIu64 ", is over %d bytes: this may not be a "
+                         "safetensors file, but a Git LFS pointer or an error page",
+                         length, MAX_HEADER_BYTES);
+    }
+    size_t data_start = sizeof length + length;
+    if (data_start > file.length) {
+        return error_set(error, STATUS_INVALID, "cut short within the header");
+    }
+    json_error_t cause;
+    const char *text = (const char *)file.data + sizeof length;
+    json_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &cause);
+    if (header == NULL) {
+        return error_set(error, STATUS_INVALID, "header: %s", cause.text);
+    }
+    MappedFile data = {file.data + data_start, file.length - data_start};
+    Status status = read_tensors(header, data, checkpoint, error);
+    json_decref(header);
+    return status;
+}
+
+static Status read_file(const char *folder, const char *name, Checkpoint *checkpoint,
+                        Error *error) {
+    char *path = memory_format("%s/%s", folder, name);
+    MappedFile file;
+    Status status = checkpoint_map(checkpoint, path, &file, error);
+    if (status == STATUS_OK) {
+        status = error_wrap(error, read_header(file, checkpoint, error), "%s", path);
+    }
+    free(path);
+    return status;
+}
+
+// `done` is the set of shards read so far.
+static Status read_shards(const char *folder, json_t *weight_map, json_t *done,
+                          Checkpoint *checkpoint, Error *error) {
+    if (json_object_size(weight_map) == 0) {
+        return error_set(error, STATUS_INVALID, INDEX_FILE ": weight_map is missing or empty");
+    }
+    const char *tensor = NULL;
+    json_t *value = NULL;
+    json_object_foreach(weight_map, tensor, value) {
+        const char *shard = json_string_value(value);
+        if (shard == NULL || strchr(shard, '/') != NULL) {
+            return error_set(error, STATUS_INVALID,
+                             INDEX_FILE ": weight_map: %s must name a file in the model's folder",
+                             tensor);
+        }
+        if (json_object_get(done, shard) == NULL) {
+            json_object_set_new(done, shard, json_true());
+            TRY(read_file(folder, shard, checkpoint, error));
+        }
+    }
+    return STATUS_OK;
+}
+
+static bool exists(const char *folder, const char *name) {
+    char *path = memory_format("%s/%s", folder, name);
+    bool found = access(path, F_OK) == 0;
+    free(path);
+    return found;
+}
+
+static Status read_json(const char *folder, const char *name, size_t limit, json_t **object,
+                        Error *error) {
+    char *path = memory_format("%s/%s", folder, name);
+    Status status = file_read_json(path, limit, 0, object, error);
+    free(path);
+    return status;
+}
+
+// As in transformers, a single file wins over an index.
+static Status read_weights(const char *folder, Checkpoint *checkpoint, Error *error) {
+    if (exists(folder, SINGLE_FILE) || !exists(folder, INDEX_FILE)) {
+        return read_file(folder, SINGLE_FILE, checkpoint, error);
+    }
+    json_t *index = NULL;
+    TRY(read_json(folder, INDEX_FILE, MAX_HEADER_BYTES, &index, error));
+    json_t *done = json_object();
+    Status status =
+        read_shards(folder, json_object_get(index, "weight_map"), done, checkpoint, error);
+    json_decref(done);
+    json_decref(index);
+    return status;
+}
+
+Status safetensors_open(const char *folder, Checkpoint *checkpoint, Error *error) {
+    TRY(read_json(folder, "config.json", MAX_CONFIG_BYTES, &checkpoint->config, error));
+    if (exists(folder, "generation_config.json")) {
+        TRY(read_json(folder, "generation_config.json", MAX_CONFIG_BYTES,
+                      &checkpoint->generation_config, error));
+    }
+    TRY(read_weights(folder, checkpoint, error));
+    return checkpoint_sort(checkpoint, error);
+}

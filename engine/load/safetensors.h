@@ -1,0 +1,8 @@
+// Reads a Hugging Face folder: config.json, generation_config.json if it is there, and either
+// model.safetensors or the shards that model.safetensors.index.json lists.
+#pragma once
+
+#include "engine/load/checkpoint.h"
+
+// Fills the empty `checkpoint`, which the caller closes even if this fails.
+Status safetensors_open(const char *folder, Checkpoint *checkpoint, Error *error);

@@ -1,0 +1,20 @@
+// Typed fields of a model's configuration. The caller puts the default in `*value`, which a field
+// that is absent or null leaves alone. Every message names the field.
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "config/base/status.h"
+
+// NULL if it is absent or null, or if `object` is NULL.
+json_t *field_get(const json_t *object, const char *name);
+
+Status field_integer(const json_t *object, const char *name, int32_t least, int32_t most,
+                     int32_t *value, Error *error);
+// A positive number, far enough from float32's limits that it can be multiplied and inverted.
+Status field_positive(const json_t *object, const char *name, double *value, Error *error);
+Status field_boolean(const json_t *object, const char *name, bool *value, Error *error);
+// `object` owns the string.
+Status field_string(const json_t *object, const char *name, const char **value, Error *error);

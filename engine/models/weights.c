@@ -1,0 +1,187 @@
+// Checking and loading are one walk over the model, so that the two cannot disagree.
+#include "engine/models/weights.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/base/memory.h"
+
+enum {
+    MAX_PARTS = 3,
+};
+
+typedef struct {
+    const Checkpoint *checkpoint;
+    const Architecture *architecture;
+    Backend *backend; // NULL when only checking.
+    Error *error;
+    char prefix[32]; // Of the names that are asked for.
+
+    int64_t parameters;
+    size_t bytes;
+    Format format; // Of the last matrix seen. The walk ends on a layer, and layers are the bulk.
+} Walk;
+
+// A linear map, named as in the checkpoint less ".weight" and ".bias".
+typedef struct {
+    const char *name;
+    int32_t outputs;
+    int32_t inputs;
+    bool has_bias;
+} Linear;
+
+static Status find_tensor(Walk *walk, const char *name, const char *suffix, int32_t rows,
+                          int32_t columns, HostTensor *tensor) {
+    char whole_name[128];
+    snprintf(whole_name, sizeof whole_name, "%s%s.%s", walk->prefix, name, suffix);
+    TRY(checkpoint_tensor(walk->checkpoint, whole_name, rows, columns, tensor, walk->error));
+    walk->parameters += (int64_t)rows * columns;
+    walk->bytes += format_bytes(tensor->format, (size_t)rows * columns);
+    return STATUS_OK;
+}
+
+static Status upload_floats(Walk *walk, const float *values, int32_t count, View *view) {
+    const BackendOperations *operations = walk->backend->operations;
+    TRY(operations->allocate(walk->backend, count * sizeof *values, view, walk->error));
+    operations->upload(walk->backend, *view, values, count * sizeof *values);
+    return STATUS_OK;
+}
+
+static Status walk_norm(Walk *walk, const char *name, int32_t width, Norm *norm) {
+    HostTensor tensor;
+    TRY(find_tensor(walk, name, "weight", 1, width, &tensor));
+    if (walk->backend == NULL) {
+        return STATUS_OK;
+    }
+    float *values = memory_allocate(width, sizeof *values);
+    format_unpack(tensor.format, tensor.data, width, values);
+    norm->epsilon = (float)walk->architecture->norm_epsilon;
+    Status status = upload_floats(walk, values, width, &norm->weight);
+    free(values);
+    return status;
+}
+
+static Status walk_matrix(Walk *walk, MatrixKind kind, const Linear *linears, int32_t count,
+                          Matrix **matrix) {
+    MatrixPart parts[MAX_PARTS] = {0};
+    for (int32_t i = 0; i < count; i++) {
+        const Linear *linear = &linears[i];
+        TRY(find_tensor(walk, linear->name, "weight", linear->outputs, linear->inputs,
+                        &parts[i].weights));
+        if (linear->has_bias) {
+            TRY(find_tensor(walk, linear->name, "bias", 1, linear->outputs, &parts[i].bias));
+        }
+    }
+    walk->format = parts[0].weights.format;
+    if (walk->backend == NULL) {
+        return STATUS_OK;
+    }
+    return walk->backend->operations->load_matrix(walk->backend, kind, parts, count, matrix,
+                                                  walk->error);
+}
+
+static Status walk_attention(Walk *walk, LayerWeights *layer) {
+    const Architecture *architecture = walk->architecture;
+    const ModelShape *shape = &architecture->shape;
+    int32_t query_width = shape->query_heads * shape->head_size;
+    int32_t kv_width = shape->kv_heads * shape->head_size;
+    Linear qkv[] = {
+        {"self_attn.q_proj", query_width, shape->hidden, architecture->qkv_bias},
+        {"self_attn.k_proj", kv_width, shape->hidden, architecture->qkv_bias},
+        {"self_attn.v_proj", kv_width, shape->hidden, architecture->qkv_bias},
+    };
+    Linear output = {"self_attn.o_proj", shape->hidden, query_width, architecture->output_bias};
+
+    TRY(walk_norm(walk, "input_layernorm", shape->hidden, &layer->attention_norm));
+    TRY(walk_matrix(walk, MATRIX_STACKED, qkv, COUNT_OF(qkv), &layer->qkv));
+    if (architecture->qk_norm) {
+        TRY(walk_norm(walk, "self_attn.q_norm", shape->head_size, &layer->query_norm));
+        TRY(walk_norm(walk, "self_attn.k_norm", shape->head_size, &layer->key_norm));
+    }
+    return walk_matrix(walk, MATRIX_STACKED, &output, 1, &layer->output);
+}
+
+static Status walk_feed_forward(Walk *walk, LayerWeights *layer) {
+    const ModelShape *shape = &walk->architecture->shape;
+    bool has_bias = walk->architecture->mlp_bias;
+    Linear gate_up[] = {
+        {"mlp.gate_proj", shape->feed_forward, shape->hidden, has_bias},
+        {"mlp.up_proj", shape->feed_forward, shape->hidden, has_bias},
+    };
+    Linear down = {"mlp.down_proj", shape->hidden, shape->feed_forward, has_bias};
+
+    TRY(walk_norm(walk, "post_attention_layernorm", shape->hidden, &layer->feed_forward_norm));
+    TRY(walk_matrix(walk, MATRIX_GATED, gate_up, COUNT_OF(gate_up), &layer->gate_up));
+    return walk_matrix(walk, MATRIX_STACKED, &down, 1, &layer->down);
+}
+
+static Status walk_vocabulary(Walk *walk, Weights *weights) {
+    const ModelShape *shape = &walk->architecture->shape;
+    Linear embedding = {"model.embed_tokens", shape->vocabulary, shape->hidden, false};
+    Linear head = {"lm_head", shape->vocabulary, shape->hidden, false};
+    TRY(walk_matrix(walk, MATRIX_STACKED, &embedding, 1, &weights->embedding));
+    if (walk->architecture->tied_embeddings) {
+        weights->head = weights->embedding;
+        return STATUS_OK;
+    }
+    return walk_matrix(walk, MATRIX_STACKED, &head, 1, &weights->head);
+}
+
+static Status walk_model(Walk *walk, Weights *weights) {
+    const ModelShape *shape = &walk->architecture->shape;
+    TRY(walk_vocabulary(walk, weights));
+    TRY(walk_norm(walk, "model.norm", shape->hidden, &weights->final_norm));
+    for (int32_t layer = 0; layer < shape->layers; layer++) {
+        snprintf(walk->prefix, sizeof walk->prefix, "model.layers.%d.", layer);
+        TRY(walk_attention(walk, &weights->layers[layer]));
+        TRY(walk_feed_forward(walk, &weights->layers[layer]));
+    }
+    return STATUS_OK;
+}
+
+// A fine-tuned model may have a head of its own under a configuration that still says "tied".
+// transformers then uses that head. A head that only repeats the embedding is not loaded.
+static Status untie_own_head(const Checkpoint *checkpoint, Architecture *architecture,
+                             Error *error) {
+    if (!architecture->tied_embeddings || !checkpoint_has(checkpoint, "lm_head.weight")) {
+        return STATUS_OK;
+    }
+    int32_t rows = architecture->shape.vocabulary;
+    int32_t columns = architecture->shape.hidden;
+    HostTensor embedding;
+    HostTensor head;
+    TRY(checkpoint_tensor(checkpoint, "model.embed_tokens.weight", rows, columns, &embedding,
+                          error));
+    TRY(checkpoint_tensor(checkpoint, "lm_head.weight", rows, columns, &head, error));
+    size_t bytes = format_bytes(head.format, (size_t)rows * columns);
+    architecture->tied_embeddings =
+        head.format == embedding.format && memcmp(head.data, embedding.data, bytes) == 0;
+    return STATUS_OK;
+}
+
+Status weights_check(const Checkpoint *checkpoint, Architecture *architecture, Error *error) {
+    TRY(untie_own_head(checkpoint, architecture, error));
+    Walk walk = {.checkpoint = checkpoint, .architecture = architecture, .error = error};
+    Weights *unused = memory_allocate(1, sizeof *unused);
+    Status status = walk_model(&walk, unused);
+    free(unused);
+    architecture->shape.format = walk.format;
+    architecture->shape.parameters = walk.parameters;
+    architecture->shape.weight_bytes = walk.bytes;
+    return status;
+}
+
+Status weights_load(const Checkpoint *checkpoint, const Architecture *architecture,
+                    Backend *backend, Weights *weights, Error *error) {
+    Walk walk = {
+        .checkpoint = checkpoint,
+        .architecture = architecture,
+        .backend = backend,
+        .error = error,
+    };
+    const Rope *rope = &architecture->rope;
+    weights->rotation.scale = rope->scale;
+    TRY(upload_floats(&walk, rope->frequencies, rope->pairs, &weights->rotation.frequencies));
+    return walk_model(&walk, weights);
+}

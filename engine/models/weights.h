@@ -1,0 +1,31 @@
+// A model's weights: found in a checkpoint by name and shape, and copied to a device.
+#pragma once
+
+#include "engine/models/architecture.h"
+
+typedef struct {
+    Norm attention_norm;
+    Matrix *qkv;
+    Norm query_norm; // This and the next are absent without QK-norm.
+    Norm key_norm;
+    Matrix *output;
+    Norm feed_forward_norm;
+    Matrix *gate_up;
+    Matrix *down;
+} LayerWeights;
+
+// The backend owns all that these point to.
+typedef struct {
+    Matrix *embedding;
+    Rotation rotation;
+    LayerWeights layers[ARCHITECTURE_MAX_LAYERS];
+    Norm final_norm;
+    Matrix *head; // The embedding itself, if the two are tied.
+} Weights;
+
+// Checks every tensor that the architecture needs, and completes its shape with their format,
+// number and size.
+Status weights_check(const Checkpoint *checkpoint, Architecture *architecture, Error *error);
+
+Status weights_load(const Checkpoint *checkpoint, const Architecture *architecture,
+                    Backend *backend, Weights *weights, Error *error);
