@@ -3,6 +3,11 @@
 
 #include "config/settings.h"
 
-// `model` is a folder or "org/name". The caller frees `*folder`.
+// `model` is a folder or "org/name". The caller frees `*folder`. A model that is in the cache is
+// used as it stands there, so a restart neither needs the network nor changes the weights.
 Status hub_resolve(const char *model, const HubSettings *hub, const Log *log, char **folder,
                    Error *error);
+
+// The same, but unless offline it asks the hub for the revision's newest commit.
+Status hub_pull(const char *model, const HubSettings *hub, const Log *log, char **folder,
+                Error *error);

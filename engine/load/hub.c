@@ -1,0 +1,259 @@
+// Decides which files a model needs, and when the hub must be asked for them.
+#include "engine/load/hub.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "config/base/file.h"
+#include "config/base/memory.h"
+#include "engine/load/hub/download.h"
+
+#define INDEX_FILE "model.safetensors.index.json"
+#define WEIGHTS_FILE "model.safetensors"
+
+enum {
+    MAX_INDEX_BYTES = 16 << 20,
+    LIST_SECONDS = 60,
+    // For a cached model that would run without an answer.
+    BRIEF_LIST_SECONDS = 2,
+};
+
+// Everything but the weights. They come first, so that a model of no use fails before those do.
+static const struct {
+    const char *name;
+    bool required;
+} small_files[] = {
+    {"config.json", true},
+    {"tokenizer.json", true},
+    {"generation_config.json", false},
+    {"tokenizer_config.json", false},
+    {"special_tokens_map.json", false},
+    {"chat_template.jinja", false},
+    {"chat_template.json", false},
+    {INDEX_FILE, false},
+};
+
+typedef struct {
+    const char *model;
+    const HubSettings *hub;
+    const Log *log;
+    HubCache cache;
+    char commit[HUB_COMMIT_LENGTH + 1];
+    HubClient *client;
+} Source;
+
+typedef enum {
+    CACHED_UNUSABLE,
+    CACHED_USABLE,   // Another program fetched it, and may have left out an optional file.
+    CACHED_COMPLETE, // Each file is either there or known not to exist.
+} Cached;
+
+static bool has(const Source *source, const char *name) {
+    return hub_cache_has(&source->cache, source->commit, name);
+}
+
+static bool is_shard_name(const char *name) {
+    return hub_is_file_name(name) && fnmatch("*.safetensors", name, 0) == 0;
+}
+
+// Adds the names of the files that the cached index points at to the keys of `names`.
+static Status list_shards(const Source *source, json_t *names, Error *error) {
+    HubPath snapshot = hub_cache_snapshot(&source->cache, source->commit);
+    json_t *index = NULL;
+    TRY(file_read_json(hub_path("%s/" INDEX_FILE, snapshot.text).text, MAX_INDEX_BYTES, 0, &index,
+                       error));
+    Status status = error_set(error, STATUS_INVALID, INDEX_FILE ": weight_map names no file");
+    const char *tensor;
+    json_t *shard;
+    json_object_foreach(json_object_get(index, "weight_map"), tensor, shard) {
+        if (!json_is_string(shard) || !is_shard_name(json_string_value(shard))) {
+            status = error_set(error, STATUS_INVALID,
+                               INDEX_FILE ": %s is not in a safetensors file beside it", tensor);
+            break;
+        }
+        json_object_set_new(names, json_string_value(shard), json_true());
+        status = STATUS_OK;
+    }
+    json_decref(index);
+    return status;
+}
+
+static bool has_shards(const Source *source) {
+    json_t *names = json_object();
+    Error ignored;
+    bool complete = list_shards(source, names, &ignored) == STATUS_OK;
+    const char *name;
+    json_t *unused;
+    json_object_foreach(names, name, unused) {
+        complete = complete && has(source, name);
+    }
+    json_decref(names);
+    return complete;
+}
+
+static Cached examine_cache(Source *source) {
+    if (!hub_cache_read_ref(&source->cache, source->hub->revision, source->commit) ||
+        !(has(source, WEIGHTS_FILE) || has_shards(source))) {
+        return CACHED_UNUSABLE;
+    }
+    Cached cached = CACHED_COMPLETE;
+    for (size_t i = 0; i < COUNT_OF(small_files); i++) {
+        const char *name = small_files[i].name;
+        if (has(source, name)) {
+            continue;
+        }
+        if (small_files[i].required) {
+            return CACHED_UNUSABLE;
+        }
+        if (!hub_cache_is_absent(&source->cache, source->commit, name)) {
+            cached = CACHED_USABLE;
+        }
+    }
+    return cached;
+}
+
+static bool is_listed(const json_t *files, const char *name) {
+    size_t i;
+    json_t *file;
+    json_array_foreach(files, i, file) {
+        const char *listed = json_string_value(json_object_get(file, "rfilename"));
+        if (listed != NULL && strcmp(listed, name) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static Status fetch_file(const Source *source, const char *name, Error *error) {
+    if (has(source, name)) {
+        return STATUS_OK;
+    }
+    Status status =
+        hub_download(source->client, &source->cache, source->commit, name, source->log, error);
+    return error_wrap(error, status, "%s", name);
+}
+
+static Status fetch_small_files(const Source *source, const json_t *files, Error *error) {
+    for (size_t i = 0; i < COUNT_OF(small_files); i++) {
+        const char *name = small_files[i].name;
+        if (is_listed(files, name)) {
+            TRY(fetch_file(source, name, error));
+        } else if (small_files[i].required) {
+            return error_set(error, STATUS_UNSUPPORTED, "the model has no %s", name);
+        } else {
+            TRY(hub_cache_mark_absent(&source->cache, source->commit, name, error));
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status fetch_shards(const Source *source, Error *error) {
+    json_t *names = json_object();
+    Status status = list_shards(source, names, error);
+    const char *name;
+    json_t *unused;
+    json_object_foreach(names, name, unused) {
+        status = status == STATUS_OK ? fetch_file(source, name, error) : status;
+    }
+    json_decref(names);
+    return status;
+}
+
+static Status fetch_record(Source *source, const char *revision, const json_t *record,
+                           Error *error) {
+    const char *commit = json_string_value(json_object_get(record, "sha"));
+    if (commit == NULL || !hub_is_digest(commit, HUB_COMMIT_LENGTH)) {
+        return error_set(error, STATUS_INVALID, "the hub named no commit");
+    }
+    memcpy(source->commit, commit, sizeof source->commit);
+    const json_t *files = json_object_get(record, "siblings");
+    if (!is_listed(files, INDEX_FILE) && !is_listed(files, WEIGHTS_FILE)) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "the model has neither " WEIGHTS_FILE " nor " INDEX_FILE);
+    }
+    TRY(fetch_small_files(source, files, error));
+    TRY(is_listed(files, WEIGHTS_FILE) ? fetch_file(source, WEIGHTS_FILE, error)
+                                       : fetch_shards(source, error));
+    // Last, so that an update that fails leaves the older commit in force.
+    return hub_cache_write_ref(&source->cache, revision, commit, error);
+}
+
+static Status fetch(Source *source, const char *revision, long list_seconds, Error *error) {
+    TRY(hub_client_open(source->hub, source->model, &source->client, error));
+    json_t *record = NULL;
+    Status status = hub_client_list(source->client, revision, list_seconds, &record, error);
+    if (status == STATUS_OK) {
+        status = fetch_record(source, revision, record, error);
+    }
+    json_decref(record);
+    hub_client_close(source->client);
+    return status;
+}
+
+static void complete_if_possible(const Source *source) {
+    Source attempt = *source;
+    Error error;
+    if (fetch(&attempt, source->commit, BRIEF_LIST_SECONDS, &error) != STATUS_OK) {
+        log_warning(source->log, "%s: using the cached files, which may lack an optional one: %s",
+                    source->model, error.message);
+    }
+}
+
+static Status fill_cache(Source *source, bool update, Error *error) {
+    const HubSettings *hub = source->hub;
+    if (!hub_is_revision(hub->revision)) {
+        return error_set(error, STATUS_INVALID, "--revision %s is no branch, tag or commit",
+                         hub->revision);
+    }
+    TRY(hub_cache_locate(hub->cache, source->model, &source->cache, error));
+    Cached cached = examine_cache(source);
+    if (hub->offline && cached == CACHED_UNUSABLE) {
+        return error_set(error, STATUS_NOT_FOUND,
+                         "no such folder, not complete in %s, and HF_HUB_OFFLINE is set",
+                         hub->cache);
+    }
+    if (hub->offline) {
+        return STATUS_OK;
+    }
+    if (update || cached == CACHED_UNUSABLE) {
+        return fetch(source, hub->revision, LIST_SECONDS, error);
+    }
+    if (cached == CACHED_USABLE) {
+        complete_if_possible(source);
+    }
+    return STATUS_OK;
+}
+
+static Status resolve(Source *source, bool update, char **folder, Error *error) {
+    struct stat entry;
+    if (stat(source->model, &entry) == 0) {
+        if (!S_ISDIR(entry.st_mode)) {
+            return error_set(error, STATUS_UNSUPPORTED,
+                             "a file, not the folder that holds a model's config.json");
+        }
+        *folder = memory_format("%s", source->model);
+        return STATUS_OK;
+    }
+    if (!hub_is_model_name(source->model)) {
+        return errno == ENOENT ? error_set(error, STATUS_NOT_FOUND,
+                                           "no such folder, nor a name of the form org/name")
+                               : error_set(error, STATUS_SYSTEM, "%s", strerror(errno));
+    }
+    TRY(fill_cache(source, update, error));
+    *folder = memory_format("%s", hub_cache_snapshot(&source->cache, source->commit).text);
+    return STATUS_OK;
+}
+
+Status hub_resolve(const char *model, const HubSettings *hub, const Log *log, char **folder,
+                   Error *error) {
+    Source source = {.model = model, .hub = hub, .log = log};
+    return error_wrap(error, resolve(&source, false, folder, error), "%s", model);
+}
+
+Status hub_pull(const char *model, const HubSettings *hub, const Log *log, char **folder,
+                Error *error) {
+    Source source = {.model = model, .hub = hub, .log = log};
+    return error_wrap(error, resolve(&source, true, folder, error), "%s", model);
+}
