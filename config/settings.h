@@ -7,6 +7,7 @@
 
 #include "config/base/log.h"
 #include "config/base/status.h"
+#include "config/options.h"
 
 typedef enum {
     DEVICE_AUTO,
@@ -64,4 +65,17 @@ typedef struct {
     double shutdown_timeout;
 
     Log log;
+
+    const char *config; // The path that --config names.
+    TextPool strings;
 } Settings;
+
+// Drives the parsing, --help and the table in docs/reference.md.
+extern const OptionTable settings_options;
+
+// Both lists end with NULL, and must outlive the settings. Call settings_free even if it fails.
+Status settings_read(char *const *arguments, char *const *environment, Settings *settings,
+                     Error *error);
+// Refuses settings that would be a mistake to listen with.
+Status settings_check_serving(const Settings *settings, Error *error);
+void settings_free(Settings *settings);

@@ -1,0 +1,81 @@
+#include "config/hub_settings.h"
+
+#include <pwd.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "config/base/file.h"
+#include "config/base/memory.h"
+
+enum {
+    TOKEN_FILE_LIMIT = 4096,
+};
+
+// NULL if it is unset or empty.
+static const char *variable(char *const *environment, const char *name) {
+    size_t length = strlen(name);
+    for (; *environment != NULL; environment++) {
+        const char *entry = *environment;
+        if (strncmp(entry, name, length) == 0 && entry[length] == '=' &&
+            entry[length + 1] != '\0') {
+            return entry + length + 1;
+        }
+    }
+    return NULL;
+}
+
+static const char *home_folder(char *const *environment) {
+    const char *home = variable(environment, "HOME");
+    if (home != NULL) {
+        return home;
+    }
+    const struct passwd *user = getpwuid(getuid());
+    return user != NULL ? user->pw_dir : ".";
+}
+
+// The path in the variable `name`, or else `child` under `parent`.
+static const char *path_in(char *const *environment, const char *name, const char *parent,
+                           const char *child, TextPool *pool) {
+    const char *path = variable(environment, name);
+    if (path == NULL) {
+        return text_pool_keep(pool, memory_format("%s/%s", parent, child));
+    }
+    if (strncmp(path, "~/", 2) == 0) {
+        return text_pool_keep(pool, memory_format("%s%s", home_folder(environment), path + 1));
+    }
+    return path;
+}
+
+static const char *saved_token(const char *path, TextPool *pool) {
+    Bytes text = {0};
+    if (file_read_text(path, TOKEN_FILE_LIMIT, &text, &(Error){0}) != STATUS_OK) {
+        return NULL;
+    }
+    text_pool_keep(pool, text.data);
+    return strtok_r(text.data, " \t\r\n", &(char *){NULL});
+}
+
+void hub_settings_read(HubSettings *hub, char *const *environment, TextPool *pool) {
+    const char *caches =
+        path_in(environment, "XDG_CACHE_HOME", home_folder(environment), ".cache", pool);
+    const char *home = path_in(environment, "HF_HOME", caches, "huggingface", pool);
+    hub->cache = path_in(environment, "HF_HUB_CACHE", home, "hub", pool);
+
+    hub->token = variable(environment, "HF_TOKEN");
+    if (hub->token == NULL) {
+        hub->token = saved_token(path_in(environment, "HF_TOKEN_PATH", home, "token", pool), pool);
+    }
+
+    const char *endpoint = variable(environment, "HF_ENDPOINT");
+    endpoint = endpoint != NULL ? endpoint : "https://huggingface.co";
+    int length = (int)strlen(endpoint);
+    while (length > 0 && endpoint[length - 1] == '/') {
+        length--;
+    }
+    hub->endpoint = text_pool_keep(pool, memory_format("%.*s", length, endpoint));
+    hub->certificates = variable(environment, "SSL_CERT_FILE");
+
+    // Any word that does not mean true means false.
+    const char *offline = variable(environment, "HF_HUB_OFFLINE");
+    option_parse_bool(NULL, offline != NULL ? offline : "false", &hub->offline, &(Error){0});
+}

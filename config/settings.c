@@ -1,0 +1,201 @@
+#include "config/settings.h"
+
+#include <arpa/inet.h>
+#include <string.h>
+#include <strings.h>
+
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "config/cores.h"
+#include "config/hub_settings.h"
+
+enum {
+    MOST_THREADS = 1024,
+    MOST_TOKENS = 1 << 24,
+};
+
+static Status parse_device(const Option *option, const char *text, void *field, Error *error) {
+    static const char numbered[] = "cuda:";
+    DeviceChoice *device = field;
+    *device = (DeviceChoice){DEVICE_CUDA, 0};
+    if (strchr(text, ',') != NULL) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "a model split over several devices is not in this version of Pagoda");
+    }
+    Status status = strncmp(text, numbered, strlen(numbered)) == 0
+                        ? option_parse_int32(&(Option){.most = 1023}, text + strlen(numbered),
+                                             &device->index, error)
+                        : option_parse_enum(option, text, &device->kind, error);
+    if (status != STATUS_OK) {
+        return error_set(error, status, "must be auto, cpu, cuda or cuda:N, not '%s'", text);
+    }
+    return STATUS_OK;
+}
+
+static Status parse_log_format(const Option *option, const char *text, void *field, Error *error) {
+    int json = 0;
+    TRY(option_parse_enum(option, text, &json, error));
+    *(bool *)field = json;
+    return STATUS_OK;
+}
+
+// clang-format off
+static const OptionChoice devices[] = {
+    {"auto", DEVICE_AUTO}, {"cpu", DEVICE_CPU}, {"cuda", DEVICE_CUDA}, {0}};
+static const OptionChoice dtypes[] = {
+    {"auto", PRECISION_AUTO}, {"bfloat16", PRECISION_BFLOAT16}, {"float16", PRECISION_FLOAT16},
+    {"half", PRECISION_FLOAT16}, {"float32", PRECISION_FLOAT32}, {"float", PRECISION_FLOAT32}, {0}};
+static const OptionChoice kv_dtypes[] = {
+    {"auto", PRECISION_AUTO}, {"bfloat16", PRECISION_BFLOAT16}, {"float16", PRECISION_FLOAT16},
+    {"float32", PRECISION_FLOAT32}, {"fp8", OPTION_UNBUILT}, {"fp8_e4m3", OPTION_UNBUILT},
+    {"fp8_e5m2", OPTION_UNBUILT}, {0}};
+static const OptionChoice block_sizes[] = {
+    {"16", 16}, {"32", 32}, {"64", 64}, {"128", 128}, {"256", 256}, {0}};
+static const OptionChoice log_levels[] = {
+    {"debug", LOG_LEVEL_DEBUG}, {"info", LOG_LEVEL_INFO}, {"warning", LOG_LEVEL_WARNING},
+    {"error", LOG_LEVEL_ERROR}, {0}};
+static const OptionChoice log_formats[] = {{"text", false}, {"json", true}, {0}};
+static const OptionChoice automatic[] = {{"auto", 0}, {"-1", 0}, {0}};
+static const OptionChoice only_none[] = {{"none", 0}, {0}};
+static const OptionChoice only_one[] = {{"1", 0}, {0}};
+
+#define FIELD(parser, field) .parse = (parser), .offset = offsetof(Settings, field)
+
+static const Option options[] = {
+    {"--config", .placeholder = "FILE", FIELD(option_parse_text, config),
+     .help = "A JSON file of settings."},
+    {"--model", .placeholder = "MODEL", FIELD(option_parse_text, model),
+     .help = "The model, when it is not given as the argument."},
+    {"--revision", .placeholder = "REVISION", FIELD(option_parse_text, hub.revision),
+     .initial = "main", .help = "The branch, tag or commit of a hub model."},
+    {"--served-model-name", .placeholder = "NAME", FIELD(option_parse_text, served_model_name),
+     .otherwise = "the model as typed", .help = "What requests call the model."},
+    {"--chat-template", .placeholder = "FILE", FIELD(option_parse_text, chat_template),
+     .otherwise = "the model's", .help = "A Jinja template for chats."},
+
+    {"--host", .placeholder = "ADDRESS", FIELD(option_parse_text, host), .initial = "127.0.0.1",
+     .help = "Where to listen. Any address but loopback needs keys, or --no-auth."},
+    {"--port", .placeholder = "N", FIELD(option_parse_int32, port), .initial = "8000",
+     .least = 0, .most = 65535, .help = "The TCP port; 0 takes a free one."},
+    {"--api-key", .placeholder = "KEY", FIELD(option_parse_text, api_key),
+     .help = "One key that clients must present."},
+    {"--no-auth", FIELD(option_parse_bool, no_auth),
+     .help = "Allow serving beyond loopback with no keys. Keys that are set still apply."},
+    {"--max-queued-requests", .placeholder = "N", FIELD(option_parse_int32, max_queued_requests),
+     .initial = "4096", .least = 1, .most = 1000000,
+     .help = "Requests that may wait their turn; more get 429."},
+    {"--shutdown-timeout", .placeholder = "SECONDS", FIELD(option_parse_double, shutdown_timeout),
+     .initial = "30", .least = 0, .most = 86400,
+     .help = "How long running requests get to finish after SIGTERM."},
+
+    {"--device", .placeholder = "DEVICE", FIELD(parse_device, device), .initial = "auto",
+     .choices = devices, .help = "auto, cpu, cuda or cuda:N."},
+    {"--dtype", .placeholder = "TYPE", FIELD(option_parse_enum, dtype), .initial = "auto",
+     .choices = dtypes,
+     .help = "auto, bfloat16, float16 (half) or float32 (float). The log says what is used."},
+    {"--threads", .placeholder = "N", FIELD(option_parse_int32, threads),
+     .otherwise = "the cores this process may use", .least = 1, .most = MOST_THREADS,
+     .help = "Threads of the CPU backend."},
+    {"--max-model-len", .placeholder = "TOKENS", FIELD(option_parse_int32, max_model_len),
+     .otherwise = "the model's, cut to the pool", .least = 2, .most = MOST_TOKENS,
+     .choices = automatic, .help = "The longest prompt and output together."},
+    {"--max-num-seqs", .placeholder = "N", FIELD(option_parse_int32, max_num_seqs),
+     .otherwise = "tuned to the device", .least = 1, .most = 16384,
+     .help = "Sequences in one step."},
+    {"--max-num-batched-tokens", .placeholder = "N",
+     FIELD(option_parse_int32, max_num_batched_tokens), .otherwise = "tuned to the device",
+     .least = 1, .most = 1 << 20, .help = "Tokens in one step."},
+
+    {"--gpu-memory-utilization", .placeholder = "SHARE",
+     FIELD(option_parse_double, gpu_memory_utilization), .initial = "0.9", .least = 0.001,
+     .most = 1, .help = "The share of the GPU's memory to use."},
+    {"--kv-cache-tokens", .placeholder = "TOKENS", FIELD(option_parse_int64, kv_cache_tokens),
+     .otherwise = "from free memory", .least = 1, .most = 1 << 30,
+     .help = "The size of the KV pool, rounded up to whole blocks."},
+    {"--kv-cache-dtype", .placeholder = "TYPE", FIELD(option_parse_enum, kv_cache_dtype),
+     .initial = "auto", .choices = kv_dtypes, .help = "auto, bfloat16, float16 or float32."},
+    {"--block-size", .placeholder = "TOKENS", FIELD(option_parse_enum, block_size),
+     .otherwise = "tuned to the device", .choices = block_sizes,
+     .help = "Tokens in a KV block: 16, 32, 64, 128 or 256."},
+    {"--enable-prefix-caching", FIELD(option_parse_bool, enable_prefix_caching), .initial = "on",
+     .help = "Reuse the KV of earlier prompts; --no-enable-prefix-caching turns it off."},
+
+    {"--log-level", .placeholder = "LEVEL", FIELD(option_parse_enum, log.level), .initial = "info",
+     .choices = log_levels, .help = "debug, info, warning or error."},
+    {"--log-format", .placeholder = "FORMAT", FIELD(parse_log_format, log.json), .initial = "text",
+     .choices = log_formats, .help = "text or json. Prompts and keys are never logged."},
+
+    // A vLLM launch script may carry these, and loses nothing by them.
+    {"--enable-auto-tool-choice", .parse = option_parse_no_effect},
+    {"--trust-remote-code", .parse = option_parse_no_effect},
+    {"--tensor-parallel-size", "-tp", "N", option_parse_only, .choices = only_one},
+
+    // Known, so that they are refused for what they are.
+    {"--quantization", "-q", "METHOD", option_parse_only, .choices = only_none},
+    {"--spec-method", .placeholder = "METHOD", option_parse_only, .choices = only_none},
+    {"--deterministic", .parse = option_parse_unbuilt_switch},
+    {"--context-shift", .parse = option_parse_unbuilt_switch},
+    {"--tenants", .placeholder = "FILE", option_parse_only},
+    {"--usage-db", .placeholder = "FILE", option_parse_only},
+    {"--ssl-certfile", .placeholder = "FILE", option_parse_only},
+    {"--ssl-keyfile", .placeholder = "FILE", option_parse_only},
+};
+// clang-format on
+
+const OptionTable settings_options = {options, COUNT_OF(options)};
+
+static Status read_overrides(char *const *arguments, char *const *environment, Settings *settings,
+                             Error *error) {
+    TRY(options_read_environment(settings_options, environment, settings, error));
+    return options_read_arguments(settings_options, arguments, settings, &settings->model, error);
+}
+
+Status settings_read(char *const *arguments, char *const *environment, Settings *settings,
+                     Error *error) {
+    *settings = (Settings){.threads = MIN(cores_available(), MOST_THREADS)};
+    options_set_defaults(settings_options, settings);
+    // The overrides are read before the file to find it, and after it to win over it.
+    TRY(read_overrides(arguments, environment, settings, error));
+    const char *config = settings->config;
+    if (config != NULL) {
+        TRY(options_read_file(settings_options, config, settings, &settings->strings, error));
+        if (settings->config != config) {
+            return error_set(error, STATUS_INVALID, "%s: config: cannot name another file", config);
+        }
+        TRY(read_overrides(arguments, environment, settings, error));
+    }
+    options_warn_of_variables(settings_options, environment, &settings->log);
+
+    if (settings->model == NULL || *settings->model == '\0') {
+        return error_set(error, STATUS_INVALID,
+                         "name a model: a folder, or org/name on the Hugging Face hub");
+    }
+    if (settings->served_model_name == NULL) {
+        settings->served_model_name = settings->model;
+    }
+    hub_settings_read(&settings->hub, environment, &settings->strings);
+    return STATUS_OK;
+}
+
+static bool is_loopback(const char *host) {
+    struct in_addr four;
+    struct in6_addr six;
+    return strcasecmp(host, "localhost") == 0 ||
+           (inet_pton(AF_INET, host, &four) == 1 && ntohl(four.s_addr) >> 24 == IN_LOOPBACKNET) ||
+           (inet_pton(AF_INET6, host, &six) == 1 && IN6_IS_ADDR_LOOPBACK(&six));
+}
+
+Status settings_check_serving(const Settings *settings, Error *error) {
+    bool keyed = settings->api_key != NULL;
+    if (!keyed && !settings->no_auth && !is_loopback(settings->host)) {
+        return error_set(error, STATUS_INVALID,
+                         "--host %s would let anyone who can reach it use the model: set "
+                         "--api-key, or pass --no-auth",
+                         settings->host);
+    }
+    return STATUS_OK;
+}
+
+void settings_free(Settings *settings) {
+    text_pool_free(&settings->strings);
+}

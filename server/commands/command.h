@@ -1,0 +1,23 @@
+// The commands of the `pagoda` program.
+#pragma once
+
+#include "config/base/log.h"
+#include "config/options.h"
+
+typedef struct {
+    char *const *arguments; // Those after the command's name. Both lists end with NULL.
+    char *const *environment;
+    Log log; // A command that reads log settings leaves them here, for the report of its failure.
+} Invocation;
+
+typedef struct {
+    const char *name;
+    const char *synopsis; // What follows the name.
+    const char *summary;
+    const OptionTable *options;
+    Status (*run)(Invocation *invocation, Error *error);
+} Command;
+
+extern const Command command_serve;
+extern const Command command_pull;
+extern const Command command_inspect;

@@ -1,0 +1,63 @@
+// The commands that take a model. They share one table of settings, so that one file serves all.
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "config/settings.h"
+#include "engine/engine.h"
+#include "engine/load/hub.h"
+#include "server/commands/command.h"
+#include "server/server.h"
+
+static Status with_settings(Invocation *invocation, Status (*action)(const Settings *, Error *),
+                            Error *error) {
+    Settings settings;
+    Status status = settings_read(invocation->arguments, invocation->environment, &settings, error);
+    invocation->log = settings.log;
+    if (status == STATUS_OK) {
+        status = action(&settings, error);
+    }
+    settings_free(&settings);
+    return status;
+}
+
+static Status serve(const Settings *settings, Error *error) {
+    TRY(settings_check_serving(settings, error));
+    return server_run(settings, error);
+}
+
+static Status pull(const Settings *settings, Error *error) {
+    char *folder = NULL;
+    TRY(hub_resolve(settings->model, &settings->hub, &settings->log, &folder, error));
+    puts(folder);
+    free(folder);
+    return STATUS_OK;
+}
+
+static Status inspect(const Settings *settings, Error *error) {
+    Bytes report = {0};
+    Status status = engine_inspect(settings, &report, error);
+    fputs(bytes_slice(&report).data, stdout);
+    bytes_free(&report);
+    return status;
+}
+
+static Status run_serve(Invocation *invocation, Error *error) {
+    return with_settings(invocation, serve, error);
+}
+
+static Status run_pull(Invocation *invocation, Error *error) {
+    return with_settings(invocation, pull, error);
+}
+
+static Status run_inspect(Invocation *invocation, Error *error) {
+    return with_settings(invocation, inspect, error);
+}
+
+const Command command_serve = {"serve", "MODEL [flags]",
+                               "Serve a folder, or org/name from the hub, over OpenAI's API",
+                               &settings_options, run_serve};
+const Command command_pull = {"pull", "MODEL [flags]", "Download a model, and print its folder",
+                              &settings_options, run_pull};
+const Command command_inspect = {"inspect", "MODEL [flags]",
+                                 "Describe a model, and what fits on this device",
+                                 &settings_options, run_inspect};

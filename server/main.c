@@ -1,0 +1,109 @@
+// Picks the command, and reports its failure.
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "config/base/memory.h"
+#include "config/spelling.h"
+#include "config/version.h"
+#include "server/commands/command.h"
+
+static const Command *const commands[] = {&command_serve, &command_pull, &command_inspect};
+
+static bool asks_for_help(char *const *arguments) {
+    for (; *arguments != NULL; arguments++) {
+        if (strcmp(*arguments, "--help") == 0 || strcmp(*arguments, "-h") == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void print_overview(FILE *stream) {
+    fputs("Pagoda serves a language model to many tenants.\n\nUsage: pagoda COMMAND ...\n\n",
+          stream);
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        fprintf(stream, "  %-12s%s\n", commands[i]->name, commands[i]->summary);
+    }
+    fputs("\n`pagoda COMMAND --help` lists a command's flags; `pagoda --version` gives the "
+          "version.\n",
+          stream);
+}
+
+static void print_help(const Command *command) {
+    Bytes flags = {0};
+    options_write_help(*command->options, &flags);
+    printf("Usage: pagoda %s %s\n\n%s.\n\n%s", command->name, command->synopsis, command->summary,
+           bytes_slice(&flags).data);
+    bytes_free(&flags);
+}
+
+// The arguments after the command's name, which may be of two words. NULL if they name another.
+static char *const *after_name(const Command *command, char *const *arguments) {
+    for (const char *word = command->name; *word != '\0'; arguments++) {
+        size_t length = strcspn(word, " ");
+        if (*arguments == NULL || !slice_equal(slice_of(*arguments), (Slice){word, length})) {
+            return NULL;
+        }
+        word += length + (word[length] == ' ');
+    }
+    return arguments;
+}
+
+static Status refuse_command(const char *name, Error *error) {
+    if (strcmp(name, "quantize") == 0) {
+        return error_set(error, STATUS_UNSUPPORTED, "quantize is not in this version of Pagoda");
+    }
+    print_overview(stderr);
+    Spelling spelling = {.typed = name};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        spelling_offer(&spelling, commands[i]->name);
+    }
+    return spelling_refuse(&spelling, "command", error);
+}
+
+static Status dispatch(char *const *arguments, Invocation *invocation, Error *error) {
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        invocation->arguments = after_name(commands[i], arguments);
+        if (invocation->arguments == NULL) {
+            continue;
+        }
+        if (!asks_for_help(invocation->arguments)) {
+            return commands[i]->run(invocation, error);
+        }
+        print_help(commands[i]);
+        return STATUS_OK;
+    }
+    if (asks_for_help(arguments) || strcmp(arguments[0], "help") == 0) {
+        print_overview(stdout);
+    } else if (strcmp(arguments[0], "--version") == 0) {
+        puts("pagoda " PAGODA_VERSION);
+    } else {
+        return refuse_command(arguments[0], error);
+    }
+    return STATUS_OK;
+}
+
+int main(int count, char **arguments) {
+    if (count < 2) {
+        print_overview(stderr);
+        return EXIT_FAILURE;
+    }
+    Invocation invocation = {.environment = environ};
+    Error error;
+    Status status = dispatch(arguments + 1, &invocation, &error);
+    if (status == STATUS_OK && (fflush(stdout) != 0 || ferror(stdout))) {
+        status = error_set(&error, STATUS_SYSTEM, "standard output: %s", strerror(errno));
+    }
+    if (status == STATUS_OK) {
+        return EXIT_SUCCESS;
+    }
+    if (invocation.log.json) {
+        log_error(&invocation.log, "%s", error.message);
+    } else {
+        fprintf(stderr, "pagoda: %s\n", error.message);
+    }
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,243 @@
+#include "config/settings.h"
+
+#include <criterion/criterion.h>
+#include <criterion/redirect.h>
+#include <string.h>
+
+#include "config/base/file.h"
+#include "config/base/memory.h"
+#include "config/cores.h"
+#include "tests/unit/scratch.h"
+
+#define LIST(...) ((char *[]){__VA_ARGS__, NULL})
+#define NOTHING LIST(NULL)
+
+static Settings settings;
+
+static void clean_up(void) {
+    settings_free(&settings);
+    scratch_remove();
+}
+
+TestSuite(settings, .timeout = 20, .fini = clean_up);
+
+static void read_settings(char *const *arguments, char *const *environment) {
+    settings_free(&settings);
+    Error error;
+    cr_assert_eq(settings_read(arguments, environment, &settings, &error), STATUS_OK, "%s",
+                 error.message);
+}
+
+static void expect_refusal(char *const *arguments, char *const *environment, Status status,
+                           const char *words) {
+    settings_free(&settings);
+    Error error = {0};
+    cr_expect_eq(settings_read(arguments, environment, &settings, &error), status, "%s", words);
+    cr_expect(strstr(error.message, words), "'%s' lacks '%s'", error.message, words);
+}
+
+Test(settings, defaults) {
+    read_settings(LIST("org/name"), NOTHING);
+    cr_expect_str_eq(settings.served_model_name, "org/name");
+    cr_expect_str_eq(settings.host, "127.0.0.1");
+    cr_expect_str_eq(settings.hub.revision, "main");
+    cr_expect_eq(settings.port, 8000);
+    cr_expect_eq(settings.threads, cores_available());
+    cr_expect_eq(settings.gpu_memory_utilization, 0.9);
+    cr_expect_eq(settings.log.level, LOG_LEVEL_INFO);
+    cr_expect(settings.enable_prefix_caching);
+    cr_expect_null(settings.api_key);
+}
+
+Test(settings, a_vllm_launch_script_carries_over) {
+    read_settings(LIST("--model", "m", "--max_model_len=25.6k", "--max-num-batched-tokens", "8K",
+                       "--dtype", "half", "--trust-remote-code", "--enable-auto-tool-choice", "-tp",
+                       "1", "--no-enable-prefix-caching", "--device=cuda:3", "--log-level", "DEBUG",
+                       "--api-key=a=b", "--block-size", "64"),
+                  NOTHING);
+    cr_expect_str_eq(settings.model, "m");
+    cr_expect_eq(settings.max_model_len, 25600);
+    cr_expect_eq(settings.max_num_batched_tokens, 8192);
+    cr_expect_eq(settings.dtype, PRECISION_FLOAT16);
+    cr_expect_not(settings.enable_prefix_caching);
+    cr_expect(settings.device.kind == DEVICE_CUDA && settings.device.index == 3);
+    cr_expect_eq(settings.log.level, LOG_LEVEL_DEBUG);
+    cr_expect_str_eq(settings.api_key, "a=b");
+    cr_expect_eq(settings.block_size, 64);
+    read_settings(LIST("m", "--max-model-len", "100", "--max-model-len", "-1"), NOTHING);
+    cr_expect_eq(settings.max_model_len, 0);
+}
+
+Test(settings, a_flag_wins_over_a_variable_which_wins_over_the_file) {
+    ScratchPath file = scratch_write(
+        "c.json", "\xEF\xBB\xBF{\r\n\"model\": \"m\", \"port\": 1, \"threads\": 1, \"host\": null,"
+                  "\r\n\"max_num_seqs\": 1.0, \"no-enable-prefix-caching\": true}\r\n");
+    char *variable = memory_format("PAGODA_CONFIG=%s", file.text);
+    read_settings(LIST("--port", "3"), LIST("PAGODA_PORT=2", "PAGODA_THREADS=2", variable));
+    cr_expect_eq(settings.port, 3);
+    cr_expect_eq(settings.threads, 2);
+    cr_expect_eq(settings.max_num_seqs, 1);
+    cr_expect_str_eq(settings.model, "m");
+    cr_expect_str_eq(settings.host, "127.0.0.1");
+    cr_expect_not(settings.enable_prefix_caching);
+    free(variable);
+}
+
+Test(settings, a_mistake_is_named) {
+    static const struct {
+        char *flag, *value;
+        const char *words;
+    } cases[] = {
+        {"--prot", "1", "unknown flag '--prot'; did you mean '--port'?"},
+        {"--max-model-length=1", NULL, "did you mean '--max-model-len'?"},
+        {"--no-port", NULL, "unknown flag"},
+        {"--port", "65536", "--port: must be a whole number from 0 to 65535, not '65536'"},
+        {"--port", "80.5", "whole number"},
+        {"--port", "0x50", "whole number"},
+        {"--port", "", "whole number"},
+        {"--port", NULL, "--port needs a value"},
+        {"--api-key", "--no-auth", "--api-key needs a value"},
+        {"--api-key", "", "--api-key: the KEY is empty"},
+        {"--gpu-memory-utilization", "90", "from 0.001 to 1"},
+        {"--gpu-memory-utilization", "nan", "from 0.001 to 1"},
+        {"--block-size", "24", "one of 16, 32, 64, 128, 256"},
+        {"--device", "cuda:x", "--device: must be auto, cpu, cuda or cuda:N"},
+        {"--no-auth=maybe", NULL, "true or false"},
+        {"other", NULL, "one argument too many: 'other'"},
+        {"--api-key=first", "second", "one argument too many after --api-key"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        expect_refusal(LIST("m", cases[i].flag, cases[i].value), NOTHING, STATUS_INVALID,
+                       cases[i].words);
+    }
+    expect_refusal(NOTHING, NOTHING, STATUS_INVALID, "name a model");
+    expect_refusal(LIST("m"), LIST("PAGODA_THREADS=0"), STATUS_INVALID, "PAGODA_THREADS: must be");
+}
+
+Test(settings, a_missing_feature_is_refused_as_such) {
+    static char *const flags[] = {
+        "--quantization=fp8",  "--kv-cache-dtype=fp8", "--deterministic",         "--context-shift",
+        "--spec-method=ngram", "--device=cuda:0,cpu",  "--tensor-parallel-size=2"};
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        expect_refusal(LIST("m", flags[i]), NOTHING, STATUS_UNSUPPORTED, "not in this version");
+    }
+    read_settings(LIST("m", "--no-deterministic", "--quantization", "None"), NOTHING);
+}
+
+Test(settings, a_mistake_in_the_file_is_named) {
+    static const struct {
+        const char *text;
+        Status status;
+        const char *words;
+    } cases[] = {
+        {"{\"prot\": 1}", STATUS_INVALID, "c.json: unknown key 'prot'; did you mean 'port'?"},
+        {"{\"port\": -1}", STATUS_INVALID, "c.json: port: must be a whole number"},
+        {"{\"port\": [1]}", STATUS_INVALID, "port: must be a string"},
+        {"{\"port\": 1,\n\"port\": 2}", STATUS_INVALID, "line 2: duplicate"},
+        {"{\"config\": \"c.json\"}", STATUS_INVALID, "cannot name another file"},
+        {"{\"version\": \"one\"}", STATUS_INVALID, "version: must be"},
+        {"{\"novelty\": 1, \"version\": 2}", STATUS_UNSUPPORTED, "version 2 needs a newer Pagoda"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        ScratchPath file = scratch_write("c.json", cases[i].text);
+        expect_refusal(LIST("m", "--config", file.text), NOTHING, cases[i].status, cases[i].words);
+    }
+}
+
+Test(settings, only_a_misspelt_variable_draws_a_warning, .init = cr_redirect_stderr) {
+    read_settings(LIST("m"), LIST("PAGODA_PORT=tcp://10.0.0.1:80", "PAGODA_SERVICE_HOST=10.0.0.1",
+                                  "PAGODA_PORT_80_TCP_PORT=80", "PAGODA_WEB_PORT=tcp://10.0.0.2:80",
+                                  "PAGODA_TEST_DEVICE=cuda", "PAGODA_API_KEY=",
+                                  "PAGODA_API_KYE=secret", "PAGODA_HOST=MY_SERVICE_NAME"));
+    cr_expect_eq(settings.port, 8000);
+    cr_expect_null(settings.api_key);
+    cr_expect_str_eq(settings.host, "MY_SERVICE_NAME");
+    fclose(stderr);
+    char log[512] = "";
+    cr_assert_gt(fread(log, 1, sizeof log - 1, cr_get_redirected_stderr()), 0);
+    cr_expect_str_eq(strchr(log, ' '), " warning PAGODA_API_KYE is ignored: unknown flag "
+                                       "'--api-kye'; did you mean '--api-key'?\n");
+}
+
+Test(settings, only_loopback_is_served_without_keys) {
+    static const struct {
+        char *host, *flag;
+        Status status;
+    } cases[] = {
+        {"localhost", NULL, STATUS_OK},
+        {"127.1.2.3", NULL, STATUS_OK},
+        {"::1", NULL, STATUS_OK},
+        {"::", NULL, STATUS_INVALID},
+        {"0.0.0.0", NULL, STATUS_INVALID},
+        {"127.example.com", NULL, STATUS_INVALID},
+        {"0.0.0.0", "--no-auth", STATUS_OK},
+        {"0.0.0.0", "--api-key=k", STATUS_OK},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        read_settings(LIST("m", "--host", cases[i].host, cases[i].flag), NOTHING);
+        cr_expect_eq(settings_check_serving(&settings, &(Error){0}), cases[i].status, "case %zu",
+                     i);
+    }
+}
+
+Test(settings, the_hub_variables_are_honoured) {
+    read_settings(LIST("m"), LIST("HOME=/nowhere"));
+    cr_expect_str_eq(settings.hub.cache, "/nowhere/.cache/huggingface/hub");
+    cr_expect_str_eq(settings.hub.endpoint, "https://huggingface.co");
+    cr_expect(settings.hub.token == NULL && !settings.hub.offline);
+
+    scratch_write("token", "saved\r\n");
+    char *home = memory_format("HF_HOME=%s", scratch_path("").text);
+    read_settings(LIST("m"), LIST(home, "HF_ENDPOINT=http://mirror/", "HF_HUB_OFFLINE=YES"));
+    cr_expect_str_eq(settings.hub.token, "saved");
+    cr_expect_str_eq(settings.hub.endpoint, "http://mirror");
+    cr_expect(settings.hub.offline);
+
+    read_settings(LIST("m"), LIST(home, "HF_TOKEN=given", "HOME=/h", "HF_HUB_CACHE=~/models"));
+    cr_expect_str_eq(settings.hub.token, "given");
+    cr_expect_str_eq(settings.hub.cache, "/h/models");
+    free(home);
+}
+
+Test(settings, the_tightest_cgroup_quota_counts) {
+    ScratchPath mount = scratch_path(".");
+    mkdir(scratch_path("pod").text, 0700);
+    mkdir(scratch_path("pod/job").text, 0700);
+    scratch_write("pod/job/cpu.max", "max 100000\n");
+    scratch_write("cpu.cfs_quota_us", "-1\n");
+    scratch_write("cpu.cfs_period_us", "100000\n");
+    cr_expect_gt(cores_quota(mount.text, "/pod/job"), 1e9);
+    scratch_write("pod/cpu.max", "250000 100000\n");
+    cr_expect_eq(cores_quota(mount.text, "/pod/job"), 2.5);
+    scratch_write("cpu.cfs_quota_us", "50000\n");
+    cr_expect_eq(cores_quota(mount.text, "/pod/job"), 0.5);
+}
+
+Test(settings, the_example_file_reads) {
+    read_settings(LIST("--config", "config/examples/pagoda.json"), NOTHING);
+    cr_expect_str_eq(settings.served_model_name, "smol");
+}
+
+Test(settings, the_reference_page_has_the_table) {
+    Bytes table = {0};
+    bytes_format(&table, "| Flag | Default | Meaning |\n|---|---|---|\n");
+    for (size_t i = 0; i < settings_options.count; i++) {
+        const Option *option = &settings_options.items[i];
+        const char *fallback = option->initial != NULL ? option->initial : option->otherwise;
+        if (option->help != NULL) {
+            bytes_format(&table, "| `%s%s%s` | %s | %s |\n", option->flag,
+                         option->placeholder != NULL ? " " : "",
+                         option->placeholder != NULL ? option->placeholder : "",
+                         fallback != NULL ? fallback : "", option->help);
+        }
+    }
+    bytes_format(&table, "\n");
+    Bytes page = {0};
+    cr_assert_eq(file_read_text("docs/reference.md", 1 << 20, &page, &(Error){0}), STATUS_OK);
+    if (strstr(page.data, table.data) == NULL) {
+        fputs(table.data, stdout);
+        cr_expect_fail("docs/reference.md must hold the table that is printed above");
+    }
+    bytes_free(&page);
+    bytes_free(&table);
+}
