@@ -1,0 +1,87 @@
+#include "kvcache/audit.h"
+
+#include <stdlib.h>
+
+#include "config/base/memory.h"
+#include "kvcache/pool_state.h"
+
+// Where the audit has come across a block.
+typedef struct {
+    int32_t in_tables;
+    int32_t in_lists; // The free stack and the idle lists.
+} Sightings;
+
+static Status audit_table(const Pool *pool, const BlockTable *table, Sightings *seen,
+                          Error *error) {
+    for (int32_t i = 0; i < table->count; i++) {
+        int32_t number = table->blocks[i];
+        AUDIT(number >= 1 && number <= pool->block_count);
+        AUDIT(pool->blocks[number].account == pool->blocks[table->blocks[0]].account);
+        seen[number].in_tables++;
+    }
+    return STATUS_OK;
+}
+
+static Status audit_account(const Pool *pool, const PoolAccount *account, Sightings *seen,
+                            Error *error) {
+    int32_t idle = 0;
+    const Block *block;
+    TAILQ_FOREACH(block, &account->idle, in_idle) {
+        AUDIT(block->account == account && block->published);
+        seen[block - pool->blocks].in_lists++;
+        idle++;
+    }
+    int32_t owned = 0;
+    for (int32_t number = 1; number <= pool->block_count; number++) {
+        owned += pool->blocks[number].account == account;
+    }
+    AUDIT(account->idle_count == idle && account->held_count == owned - idle);
+    AUDIT(heap_contains(&pool->evictable, &account->in_evictable) == (idle > 0));
+    AUDIT(idle == 0 || account->in_evictable.key == -owned / account->weight);
+    return STATUS_OK;
+}
+
+static Status audit_blocks(const Pool *pool, const Sightings *seen, Error *error) {
+    int32_t unheld = 0;
+    int32_t published = 0;
+    int32_t indexed = 0;
+    for (int32_t number = 1; number <= pool->block_count; number++) {
+        const Block *block = &pool->blocks[number];
+        AUDIT(block->references == seen[number].in_tables);
+        AUDIT(seen[number].in_lists == (block->references == 0));
+        AUDIT((block->account != NULL) == (block->references > 0 || block->published));
+        AUDIT(block->published ? pool_match(pool, &block->key, 1).count == 1
+                               : block->references <= 1);
+        unheld += block->references == 0;
+        published += block->published;
+        LIST_FOREACH(block, &pool->buckets[number - 1], in_bucket) {
+            indexed++;
+        }
+    }
+    AUDIT(pool_available(pool) == unheld);
+    AUDIT(indexed == published);
+    return STATUS_OK;
+}
+
+static Status audit_pool(const Pool *pool, const BlockTable *const *tables, int32_t table_count,
+                         Sightings *seen, Error *error) {
+    for (int32_t i = 0; i < table_count; i++) {
+        TRY(audit_table(pool, tables[i], seen, error));
+    }
+    const PoolAccount *account;
+    SLIST_FOREACH(account, &pool->accounts, in_pool) {
+        TRY(audit_account(pool, account, seen, error));
+    }
+    for (int32_t i = 0; i < pool->free_count; i++) {
+        seen[pool->free[i]].in_lists++;
+    }
+    return audit_blocks(pool, seen, error);
+}
+
+Status pool_audit(const Pool *pool, const BlockTable *const *tables, int32_t table_count,
+                  Error *error) {
+    Sightings *seen = memory_allocate((size_t)pool->block_count + 1, sizeof *seen);
+    Status status = audit_pool(pool, tables, table_count, seen, error);
+    free(seen);
+    return status;
+}

@@ -1,0 +1,177 @@
+#include "kvcache/pool.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/base/memory.h"
+#include "kvcache/pool_state.h"
+
+Pool *pool_create(int32_t block_count) {
+    Pool *pool = memory_allocate(1, sizeof *pool);
+    pool->block_count = block_count;
+    pool->blocks = memory_allocate((size_t)block_count + 1, sizeof *pool->blocks);
+    pool->buckets = memory_allocate(block_count, sizeof *pool->buckets);
+    pool->free = memory_allocate(block_count, sizeof *pool->free);
+    for (int32_t number = block_count; number > 0; number--) {
+        pool->free[pool->free_count++] = number;
+    }
+    return pool;
+}
+
+void pool_free(Pool *pool) {
+    while (!SLIST_EMPTY(&pool->accounts)) {
+        PoolAccount *account = SLIST_FIRST(&pool->accounts);
+        SLIST_REMOVE_HEAD(&pool->accounts, in_pool);
+        free(account);
+    }
+    heap_free(&pool->evictable);
+    free(pool->free);
+    free(pool->buckets);
+    free(pool->blocks);
+    free(pool);
+}
+
+PoolAccount *pool_open_account(Pool *pool) {
+    PoolAccount *account = memory_allocate(1, sizeof *account);
+    account->weight = 1;
+    TAILQ_INIT(&account->idle);
+    SLIST_INSERT_HEAD(&pool->accounts, account, in_pool);
+    return account;
+}
+
+// Brings the account's place in the order of eviction up to date.
+static void rank_account(Pool *pool, PoolAccount *account) {
+    HeapNode *node = &account->in_evictable;
+    if (heap_contains(&pool->evictable, node)) {
+        heap_remove(&pool->evictable, node);
+    }
+    if (account->idle_count > 0) {
+        node->key = -(account->held_count + account->idle_count) / account->weight;
+        heap_insert(&pool->evictable, node);
+    }
+}
+
+void pool_set_weight(Pool *pool, PoolAccount *account, double weight) {
+    account->weight = weight;
+    rank_account(pool, account);
+}
+
+int32_t pool_available(const Pool *pool) {
+    return pool->free_count + pool->idle_count;
+}
+
+int32_t pool_account_held(const PoolAccount *account) {
+    return account->held_count;
+}
+
+static Bucket *bucket_of(const Pool *pool, const BlockKey *key) {
+    uint32_t bits;
+    memcpy(&bits, key->bytes, sizeof bits);
+    return &pool->buckets[bits % (uint32_t)pool->block_count];
+}
+
+static Block *find(const Pool *pool, const BlockKey *key) {
+    Block *block = LIST_FIRST(bucket_of(pool, key));
+    while (block != NULL && memcmp(&block->key, key, sizeof *key) != 0) {
+        block = LIST_NEXT(block, in_bucket);
+    }
+    return block;
+}
+
+PrefixMatch pool_match(const Pool *pool, const BlockKey *keys, int32_t count) {
+    PrefixMatch match = {0};
+    for (; match.count < count; match.count++) {
+        const Block *block = find(pool, &keys[match.count]);
+        if (block == NULL) {
+            break;
+        }
+        match.held += block->references > 0;
+    }
+    return match;
+}
+
+void pool_publish(Pool *pool, int32_t number, const BlockKey *key) {
+    if (find(pool, key) == NULL) {
+        Block *block = &pool->blocks[number];
+        block->published = true;
+        block->key = *key;
+        LIST_INSERT_HEAD(bucket_of(pool, key), block, in_bucket);
+    }
+}
+
+static void end_idleness(Pool *pool, Block *block) {
+    TAILQ_REMOVE(&block->account->idle, block, in_idle);
+    block->account->idle_count--;
+    pool->idle_count--;
+}
+
+static void hold(Pool *pool, BlockTable *table, Block *block) {
+    if (block->references++ == 0) {
+        block->account->held_count++;
+        rank_account(pool, block->account);
+    }
+    table->blocks = memory_grow(table->blocks, &table->capacity, (size_t)table->count + 1,
+                                sizeof *table->blocks);
+    table->blocks[table->count++] = (int32_t)(block - pool->blocks);
+}
+
+void pool_share(Pool *pool, BlockTable *table, const BlockKey *keys, int32_t count) {
+    for (int32_t i = 0; i < count; i++) {
+        Block *block = find(pool, &keys[i]);
+        INVARIANT(block != NULL);
+        if (block->references == 0) {
+            end_idleness(pool, block);
+        }
+        hold(pool, table, block);
+    }
+}
+
+static Block *evict(Pool *pool) {
+    PoolAccount *account = HEAP_OWNER(heap_first(&pool->evictable), PoolAccount, in_evictable);
+    Block *block = TAILQ_FIRST(&account->idle);
+    end_idleness(pool, block);
+    rank_account(pool, account);
+    LIST_REMOVE(block, in_bucket);
+    block->published = false;
+    return block;
+}
+
+bool pool_reserve(Pool *pool, PoolAccount *account, BlockTable *table, int32_t count) {
+    if (count - table->count > pool_available(pool)) {
+        return false;
+    }
+    while (table->count < count) {
+        Block *block =
+            pool->free_count > 0 ? &pool->blocks[pool->free[--pool->free_count]] : evict(pool);
+        block->account = account;
+        hold(pool, table, block);
+    }
+    return true;
+}
+
+static void let_go(Pool *pool, int32_t number) {
+    Block *block = &pool->blocks[number];
+    PoolAccount *account = block->account;
+    if (--block->references > 0) {
+        return;
+    }
+    account->held_count--;
+    if (block->published) {
+        TAILQ_INSERT_TAIL(&account->idle, block, in_idle);
+        account->idle_count++;
+        pool->idle_count++;
+    } else {
+        block->account = NULL;
+        pool->free[pool->free_count++] = number;
+    }
+    rank_account(pool, account);
+}
+
+void pool_release(Pool *pool, BlockTable *table) {
+    // The last block goes idle first, and so is evicted first: it is no use without the others.
+    while (table->count > 0) {
+        let_go(pool, table->blocks[--table->count]);
+    }
+    free(table->blocks);
+    *table = (BlockTable){0};
+}

@@ -1,0 +1,51 @@
+// Hands out the KV cache's blocks, as numbers: the memory behind them is the backend's.
+//
+// A block is free, held by one or more tables of one tenant, or idle: held by none, but still in
+// the prefix index, until its room is needed. Block 0 is the null block, and is never handed out.
+#pragma once
+
+#include "config/base/status.h"
+#include "kvcache/block_key.h"
+
+typedef struct Pool Pool;
+typedef struct PoolAccount PoolAccount; // One tenant's blocks.
+
+// A sequence's blocks, in the order of its tokens. Empty when zeroed, and again once released.
+typedef struct {
+    int32_t *blocks;
+    int32_t count;
+    size_t capacity;
+} BlockTable;
+
+typedef struct {
+    int32_t count; // Leading keys that the index has.
+    int32_t held;  // Of those, the ones that are held already, and so take no more room.
+} PrefixMatch;
+
+// The blocks are numbered from 1 to `block_count`.
+Pool *pool_create(int32_t block_count);
+void pool_free(Pool *pool);
+
+// The account lasts as long as the pool.
+PoolAccount *pool_open_account(Pool *pool);
+// Eviction starts with the account that has most blocks for its weight, which is 1 until set.
+void pool_set_weight(Pool *pool, PoolAccount *account, double weight);
+
+// Free and idle blocks: as many as can be reserved.
+int32_t pool_available(const Pool *pool);
+int32_t pool_account_held(const PoolAccount *account);
+
+PrefixMatch pool_match(const Pool *pool, const BlockKey *keys, int32_t count);
+// Starts the empty `table` with the blocks of `count` keys that have just matched.
+void pool_share(Pool *pool, BlockTable *table, const BlockKey *keys, int32_t count);
+// Lengthens `table` to `count` blocks, or changes nothing and returns false.
+bool pool_reserve(Pool *pool, PoolAccount *account, BlockTable *table, int32_t count);
+// Enters a held block in the index, unless another has its key. The block must be full, and the
+// step that filled it finished.
+void pool_publish(Pool *pool, int32_t block, const BlockKey *key);
+// No unfinished step may name the table.
+void pool_release(Pool *pool, BlockTable *table);
+
+// Checks the pool's books against themselves and against all the tables that there are.
+Status pool_audit(const Pool *pool, const BlockTable *const *tables, int32_t table_count,
+                  Error *error);
