@@ -1,0 +1,108 @@
+// Each tenant has a counter of the service that it has had, over its weight, and the lowest is
+// served first. The counter is kept as a lead over the least-served tenant that is being kept
+// waiting. A lead is never negative, so a tenant that asks for less than its share saves nothing.
+#include <math.h>
+
+#include "config/base/numbers.h"
+#include "scheduler/state.h"
+
+enum {
+    PROMPT_TOKEN_COST = 1,
+    OUTPUT_TOKEN_COST = 2,
+    // A light tenant has sequences for no more than a quarter of the slots.
+    LIGHT_SLOTS_DIVISOR = 4,
+    // Steps stay short for this long after it leaves: its next request would wait behind two.
+    LIGHT_MEMORY_SECONDS = 5,
+};
+
+static int32_t sequence_count(const SchedulerTenant *tenant) {
+    return (int32_t)tenant->waiting.count + tenant->running + tenant->leaving.sequences;
+}
+
+bool fair_share_is_light(const Scheduler *scheduler, const SchedulerTenant *tenant) {
+    return sequence_count(tenant) <= DIVIDE_UP(scheduler->limits.slots, LIGHT_SLOTS_DIVISOR);
+}
+
+void fair_share_notice(Scheduler *scheduler, SchedulerTenant *tenant) {
+    if (!tenant->is_present) {
+        tenant->is_present = true;
+        TAILQ_INSERT_TAIL(&scheduler->present, tenant, in_present);
+    }
+}
+
+// Whether the tenant's own limits let it start its first waiting sequence.
+static bool is_within_limits(const Scheduler *scheduler, const SchedulerTenant *tenant) {
+    const TenantPolicy *policy = &tenant->policy;
+    if (policy->max_running > 0 && tenant->running >= policy->max_running) {
+        return false;
+    }
+    // A limit that was lowered after a sequence was accepted must not strand it.
+    int32_t held = pool_account_held(tenant->account);
+    if (policy->max_blocks == scheduler->limits.block_count || held == 0) {
+        return true;
+    }
+    return held + scheduler_blocks_to_admit(scheduler, scheduler_first(&tenant->waiting)) <=
+           policy->max_blocks;
+}
+
+Sequence *fair_share_next_prompt(const Scheduler *scheduler, const SchedulerTenant *tenant,
+                                 bool may_admit) {
+    Sequence *started = scheduler_first(&tenant->prefilling);
+    Sequence *waiting = may_admit ? scheduler_first(&tenant->waiting) : NULL;
+    if (waiting == NULL || (started != NULL && started->rank.key <= waiting->rank.key)) {
+        return started;
+    }
+    return is_within_limits(scheduler, tenant) ? waiting : started;
+}
+
+static void line_up(Scheduler *scheduler, SchedulerTenant *tenant) {
+    if (fair_share_next_prompt(scheduler, tenant, true) != NULL) {
+        tenant->in_line.key = tenant->lead;
+        tenant->in_line.tie = sequence_count(tenant);
+        heap_insert(&scheduler->line, &tenant->in_line);
+    }
+}
+
+bool fair_share_begin_step(Scheduler *scheduler, double now) {
+    heap_clear(&scheduler->line);
+    scheduler->busy_weight = 0;
+    int32_t company = 0; // Tenants that are busy, or were lately light.
+    bool any_light = false;
+    SchedulerTenant *next;
+    for (SchedulerTenant *tenant = TAILQ_FIRST(&scheduler->present); tenant; tenant = next) {
+        next = TAILQ_NEXT(tenant, in_present);
+        tenant->lead = MAX(tenant->lead - scheduler->baseline, 0);
+        bool is_busy = sequence_count(tenant) > 0;
+        if (is_busy) {
+            bool is_light = fair_share_is_light(scheduler, tenant);
+            tenant->light_until = is_light ? now + LIGHT_MEMORY_SECONDS : now;
+            scheduler->busy_weight += tenant->policy.weight;
+            line_up(scheduler, tenant);
+        }
+        any_light |= tenant->light_until > now;
+        if (is_busy || tenant->light_until > now) {
+            company++;
+        } else if (tenant->lead == 0) {
+            tenant->is_present = false;
+            TAILQ_REMOVE(&scheduler->present, tenant, in_present);
+        }
+    }
+    return any_light && company > 1;
+}
+
+SchedulerTenant *fair_share_first(const Scheduler *scheduler) {
+    HeapNode *first = heap_first(&scheduler->line);
+    return first != NULL ? HEAP_OWNER(first, SchedulerTenant, in_line) : NULL;
+}
+
+void fair_share_charge(const PlanItem *item) {
+    const Sequence *sequence = item->sequence;
+    int32_t prompt_tokens = MAX(MIN(item->end, sequence->prompt_count) - item->first_new, 0);
+    int32_t cost = prompt_tokens * PROMPT_TOKEN_COST + item->chooses * OUTPUT_TOKEN_COST;
+    sequence->tenant->lead += cost / sequence->tenant->policy.weight;
+}
+
+void fair_share_end_step(Scheduler *scheduler, const SchedulerTenant *unserved) {
+    // When everyone has had all that they asked for, nobody owes anything.
+    scheduler->baseline = unserved != NULL ? unserved->in_line.key : INFINITY;
+}

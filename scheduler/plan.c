@@ -1,0 +1,129 @@
+// A step spends one budget of rows: first a row for each sequence that is decoding, then the rest
+// on prompts, a tenant at a time.
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "scheduler/state.h"
+
+enum {
+    // A short step has a quarter of the budget. A large GPU is fully used well before this many
+    // rows, so more would only lengthen the gaps between a stream's tokens.
+    SHORT_STEP_DIVISOR = 4,
+    SHORT_STEP_MAX_ROWS = 1280,
+};
+
+static void append_item(Plan *plan, const PlanItem *item) {
+    int32_t place = plan->item_count++;
+    if (item->end - item->start == 1) {
+        plan->items[place] = plan->items[plan->single_row_count];
+        place = plan->single_row_count++;
+    }
+    plan->items[place] = *item;
+    plan->row_count += item->end - item->start;
+}
+
+// Whether the sequence may go no further than the `length` that it has now.
+static bool is_complete(const Sequence *sequence) {
+    return sequence->length - sequence->prompt_count == sequence->max_tokens ||
+           sequence->length > sequence->tenant->policy.max_blocks * sequence->block_size;
+}
+
+static void plan_rows(Scheduler *scheduler, Plan *plan, Sequence *sequence, int32_t rows,
+                      bool admitted) {
+    PlanItem item = {
+        .sequence = sequence,
+        .start = sequence->planned,
+        .end = sequence->planned + rows,
+        .first_new = MIN(sequence->reached, sequence->planned + rows),
+        .admitted = admitted,
+    };
+    if (item.end == sequence->length) {
+        item.chooses = sequence->max_tokens > 0;
+        sequence->length += item.chooses;
+        item.is_last = is_complete(sequence);
+    }
+    sequence->planned = item.end;
+    sequence->reached = MAX(sequence->reached, item.end);
+    sequence->steps_in_flight++;
+    append_item(plan, &item);
+    fair_share_charge(&item);
+    if (item.is_last) {
+        scheduler_retire(scheduler, sequence);
+    }
+}
+
+static void plan_decodes(Scheduler *scheduler, Plan *plan) {
+    for (int32_t slot = 0; slot < scheduler->limits.slots; slot++) {
+        Sequence *sequence = scheduler->slots[slot];
+        if (sequence != NULL && sequence->state == SEQUENCE_RUNNING &&
+            !heap_contains(&sequence->tenant->prefilling, &sequence->rank) &&
+            sequence->length <= sequence->table.count * sequence->block_size) {
+            plan_rows(scheduler, plan, sequence, 1, false);
+        }
+    }
+}
+
+static void plan_chunk(Scheduler *scheduler, Plan *plan, Sequence *sequence, int32_t budget,
+                       bool admitted) {
+    SchedulerTenant *tenant = sequence->tenant;
+    int32_t due = sequence->length - sequence->planned;
+    int32_t rows = MIN(due, budget - plan->row_count);
+    if (rows == due) {
+        heap_remove(&tenant->prefilling, &sequence->rank);
+    }
+    plan_rows(scheduler, plan, sequence, rows, admitted);
+    tenant->in_line.key = tenant->lead;
+    heap_update(&scheduler->line, &tenant->in_line);
+}
+
+// Returns the first tenant that was left wanting, or NULL.
+static const SchedulerTenant *plan_prompts(Scheduler *scheduler, Plan *plan, int32_t budget) {
+    // Once a sequence has found no room, none is admitted past it: small ones would starve it.
+    const SchedulerTenant *refused = NULL;
+    SchedulerTenant *tenant;
+    while ((tenant = fair_share_first(scheduler)) != NULL) {
+        Sequence *sequence = fair_share_next_prompt(scheduler, tenant, refused == NULL);
+        if (sequence == NULL) {
+            heap_remove(&scheduler->line, &tenant->in_line);
+        } else if (plan->row_count == budget) {
+            break;
+        } else if (sequence->state == SEQUENCE_RUNNING) {
+            plan_chunk(scheduler, plan, sequence, budget, false);
+        } else if (scheduler_admit(scheduler, sequence)) {
+            plan_chunk(scheduler, plan, sequence, budget, true);
+        } else {
+            refused = tenant;
+        }
+    }
+    return refused != NULL ? refused : tenant;
+}
+
+static int32_t short_step_rows(int32_t rows, int32_t decodes) {
+    int32_t short_rows = MIN(DIVIDE_UP(rows, SHORT_STEP_DIVISOR), SHORT_STEP_MAX_ROWS);
+    // However many sequences are decoding, prompts keep moving.
+    int32_t least = decodes + DIVIDE_UP(short_rows, 2);
+    return MIN(MAX(short_rows, least), rows);
+}
+
+const Plan *scheduler_plan(Scheduler *scheduler, double now) {
+    INVARIANT(scheduler->plans_made - scheduler->plans_committed < COUNT_OF(scheduler->plans));
+    Plan *plan = &scheduler->plans[scheduler->plans_made % COUNT_OF(scheduler->plans)];
+    *plan = (Plan){.items = plan->items};
+
+    // Preemption comes before any row is planned, so that this step does not hold a victim back.
+    preemption_grow_sequences(scheduler);
+    bool is_short = fair_share_begin_step(scheduler, now);
+    if (fair_share_first(scheduler) != NULL) {
+        preemption_claim_share(scheduler, fair_share_first(scheduler));
+    }
+
+    plan_decodes(scheduler, plan);
+    int32_t rows = scheduler->limits.rows;
+    int32_t budget = is_short ? short_step_rows(rows, plan->row_count) : rows;
+    fair_share_end_step(scheduler, plan_prompts(scheduler, plan, budget));
+
+    if (plan->item_count == 0) {
+        return NULL;
+    }
+    scheduler->plans_made++;
+    return plan;
+}

@@ -1,0 +1,142 @@
+// A preempted sequence gives up its slot and blocks, and waits again. Whatever of it is still in
+// the prefix cache when it returns is not computed twice.
+//
+// A victim that a step in flight names keeps both until that step is committed, so room that is
+// on its way counts as found.
+#include "config/base/numbers.h"
+#include "scheduler/state.h"
+
+enum {
+    // After a preemption, a sequence is safe from other tenants' claims until it has grown by a
+    // sixteenth, and by this many tokens. That bounds what they can make it compute again.
+    SAFE_GROWTH = 16,
+};
+
+// The larger of the tenant's parts of the slots and of the pool, over its weight, if it had so
+// many more of each. What is leaving does not count.
+static double footprint(const Scheduler *scheduler, const SchedulerTenant *tenant, Holding more) {
+    double sequences = tenant->running + more.sequences;
+    double blocks = pool_account_held(tenant->account) - tenant->leaving.blocks + more.blocks;
+    return MAX(sequences / scheduler->limits.slots, blocks / scheduler->limits.block_count) /
+           tenant->policy.weight;
+}
+
+// The footprint of each busy tenant, if they all took exactly their shares.
+static double fair_footprint(const Scheduler *scheduler) {
+    return (1 + 1e-9) / scheduler->busy_weight; // Rounding must not put anyone over.
+}
+
+typedef bool VictimFilter(const Scheduler *scheduler, const Sequence *sequence,
+                          const SchedulerTenant *taker);
+
+// Of the running sequences that pass, the last in rank of the tenant with the largest footprint.
+static Sequence *choose_victim(const Scheduler *scheduler, VictimFilter *passes,
+                               const SchedulerTenant *taker) {
+    Sequence *victim = NULL;
+    double largest = 0;
+    for (int32_t slot = 0; slot < scheduler->limits.slots; slot++) {
+        Sequence *sequence = scheduler->slots[slot];
+        if (sequence == NULL || sequence->state != SEQUENCE_RUNNING ||
+            (passes != NULL && !passes(scheduler, sequence, taker))) {
+            continue;
+        }
+        // Priorities mean nothing between tenants, so there the later arrival gives way.
+        double size = footprint(scheduler, sequence->tenant, (Holding){0});
+        if (victim == NULL || size > largest ||
+            (size == largest && (sequence->tenant == victim->tenant
+                                     ? heap_node_precedes(&victim->rank, &sequence->rank)
+                                     : victim->rank.tie < sequence->rank.tie))) {
+            victim = sequence;
+            largest = size;
+        }
+    }
+    return victim;
+}
+
+static void preempt(Scheduler *scheduler, Sequence *victim) {
+    victim->safe_until = victim->length + MAX(victim->length / SAFE_GROWTH, SAFE_GROWTH);
+    scheduler->stats.preemptions++;
+    scheduler_retire(scheduler, victim);
+}
+
+static bool is_own(const Scheduler *scheduler, const Sequence *sequence,
+                   const SchedulerTenant *taker) {
+    (void)scheduler;
+    return sequence->tenant == taker;
+}
+
+// Whether one more block would take the tenant past its limit. Its only sequence is let through:
+// the plan ends that one at the limit.
+static bool is_at_limit(const Scheduler *scheduler, const SchedulerTenant *tenant) {
+    return tenant->policy.max_blocks < scheduler->limits.block_count &&
+           pool_account_held(tenant->account) >= tenant->policy.max_blocks &&
+           tenant->running + tenant->leaving.sequences > 1;
+}
+
+// `awaited` counts the leaving blocks that other sequences are already waiting for.
+static void grow(Scheduler *scheduler, Sequence *sequence, int32_t *awaited) {
+    SchedulerTenant *tenant = sequence->tenant;
+    while (sequence->state == SEQUENCE_RUNNING) {
+        if (is_at_limit(scheduler, tenant)) {
+            if (tenant->leaving.blocks > 0) {
+                return;
+            }
+            preempt(scheduler, choose_victim(scheduler, is_own, tenant));
+        } else if (pool_reserve(scheduler->pool, tenant->account, &sequence->table,
+                                sequence_blocks_needed(sequence))) {
+            return;
+        } else if (scheduler->leaving.blocks > *awaited) {
+            ++*awaited;
+            return;
+        } else {
+            preempt(scheduler, choose_victim(scheduler, NULL, tenant));
+        }
+    }
+}
+
+void preemption_grow_sequences(Scheduler *scheduler) {
+    int32_t awaited = 0;
+    for (int32_t slot = 0; slot < scheduler->limits.slots; slot++) {
+        Sequence *sequence = scheduler->slots[slot];
+        if (sequence != NULL && sequence->length > sequence->table.count * sequence->block_size) {
+            grow(scheduler, sequence, &awaited);
+        }
+    }
+}
+
+// A light tenant is served at once. A heavy one has sequences ending all the time, so it waits
+// until it is owed more than a step's worth beyond what the preemption would waste.
+static bool must_yield(const Scheduler *scheduler, const Sequence *sequence,
+                       const SchedulerTenant *taker) {
+    const SchedulerTenant *tenant = sequence->tenant;
+    double owed = (tenant->lead - taker->lead) * MIN(taker->policy.weight, tenant->policy.weight);
+    return sequence->length >= sequence->safe_until &&
+           footprint(scheduler, tenant, (Holding){0}) > fair_footprint(scheduler) &&
+           (fair_share_is_light(scheduler, taker) ||
+            owed > scheduler->limits.rows + sequence->planned);
+}
+
+static bool has_room_coming(const Scheduler *scheduler, const Sequence *sequence) {
+    return scheduler->free_slot_count + scheduler->leaving.sequences > 0 &&
+           pool_available(scheduler->pool) + scheduler->leaving.blocks >=
+               scheduler_blocks_to_admit(scheduler, sequence);
+}
+
+void preemption_claim_share(Scheduler *scheduler, const SchedulerTenant *tenant) {
+    const Sequence *sequence = fair_share_next_prompt(scheduler, tenant, true);
+    if (sequence->state != SEQUENCE_WAITING) {
+        return;
+    }
+    // The taker stays within its share and a victim is over its own, so no claim is ever reversed.
+    Holding claim = {.sequences = 1, .blocks = scheduler_blocks_to_admit(scheduler, sequence)};
+    if (footprint(scheduler, tenant, claim) > fair_footprint(scheduler)) {
+        return;
+    }
+    while (!has_room_coming(scheduler, sequence)) {
+        Sequence *victim = choose_victim(scheduler, must_yield, tenant);
+        if (victim == NULL) {
+            return;
+        }
+        preempt(scheduler, victim);
+    }
+}

@@ -1,0 +1,219 @@
+#include "scheduler/scheduler.h"
+
+#include <stdlib.h>
+
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "scheduler/state.h"
+
+Scheduler *scheduler_create(const SchedulerLimits *limits) {
+    INVARIANT(limits->slots <= limits->rows);
+    Scheduler *scheduler = memory_allocate(1, sizeof *scheduler);
+    scheduler->limits = *limits;
+    scheduler->pool = pool_create(limits->block_count);
+    scheduler->slots = memory_allocate(limits->slots, sizeof(Sequence *));
+    scheduler->free_slots = memory_allocate(limits->slots, sizeof *scheduler->free_slots);
+    for (int32_t slot = limits->slots - 1; slot >= 0; slot--) {
+        scheduler->free_slots[scheduler->free_slot_count++] = slot;
+    }
+    TAILQ_INIT(&scheduler->present);
+    for (size_t i = 0; i < COUNT_OF(scheduler->plans); i++) {
+        scheduler->plans[i].items = memory_allocate(limits->slots, sizeof(PlanItem));
+    }
+    return scheduler;
+}
+
+void scheduler_free(Scheduler *scheduler) {
+    INVARIANT(scheduler->waiting == 0 && scheduler->free_slot_count == scheduler->limits.slots);
+    for (int32_t id = 0; id < scheduler->stats.tenant_count; id++) {
+        SchedulerTenant *tenant = scheduler->tenants[id];
+        if (tenant != NULL) {
+            heap_free(&tenant->waiting);
+            heap_free(&tenant->prefilling);
+            free(tenant);
+        }
+    }
+    for (size_t i = 0; i < COUNT_OF(scheduler->plans); i++) {
+        free(scheduler->plans[i].items);
+    }
+    heap_free(&scheduler->line);
+    free(scheduler->tenants);
+    free(scheduler->free_slots);
+    free(scheduler->slots);
+    pool_free(scheduler->pool);
+    free(scheduler);
+}
+
+static SchedulerTenant *find_tenant(Scheduler *scheduler, int32_t id) {
+    scheduler->tenants = memory_grow(scheduler->tenants, &scheduler->tenant_capacity,
+                                     (size_t)id + 1, sizeof(SchedulerTenant *));
+    while (scheduler->stats.tenant_count <= id) {
+        scheduler->tenants[scheduler->stats.tenant_count++] = NULL;
+    }
+    if (scheduler->tenants[id] == NULL) {
+        scheduler->tenants[id] = memory_allocate(1, sizeof(SchedulerTenant));
+        scheduler->tenants[id]->account = pool_open_account(scheduler->pool);
+    }
+    return scheduler->tenants[id];
+}
+
+static void enqueue(Scheduler *scheduler, Sequence *sequence) {
+    sequence->state = SEQUENCE_WAITING;
+    sequence->planned = 0;
+    heap_insert(&sequence->tenant->waiting, &sequence->rank);
+    scheduler->waiting++;
+}
+
+static void dequeue(Scheduler *scheduler, Sequence *sequence) {
+    heap_remove(&sequence->tenant->waiting, &sequence->rank);
+    scheduler->waiting--;
+}
+
+void scheduler_add(Scheduler *scheduler, Sequence *sequence, int32_t tenant,
+                   const TenantPolicy *policy) {
+    INVARIANT(sequence_blocks_needed(sequence) <= scheduler->limits.block_count);
+    sequence->tenant = find_tenant(scheduler, tenant);
+    sequence->tenant->policy = *policy;
+    pool_set_weight(scheduler->pool, sequence->tenant->account, policy->weight);
+    fair_share_notice(scheduler, sequence->tenant);
+    sequence->rank.tie = (double)scheduler->arrivals++;
+    enqueue(scheduler, sequence);
+}
+
+Sequence *scheduler_first(const Heap *queue) {
+    HeapNode *first = heap_first(queue);
+    return first != NULL ? HEAP_OWNER(first, Sequence, rank) : NULL;
+}
+
+int32_t scheduler_blocks_to_admit(const Scheduler *scheduler, const Sequence *sequence) {
+    // A block is left for each of the tenant's running sequences to grow into. Without that, a
+    // full pool would admit a sequence in one step only to preempt it in the next.
+    return sequence_blocks_needed(sequence) - sequence_match(sequence, scheduler->pool).held +
+           sequence->tenant->running;
+}
+
+static void take_cached_prefix(Scheduler *scheduler, Sequence *sequence) {
+    int32_t blocks = sequence_match(sequence, scheduler->pool).count;
+    pool_share(scheduler->pool, &sequence->table, sequence_block_keys(sequence), blocks);
+    sequence->planned = blocks * sequence->block_size;
+    if (sequence->keys != NULL && sequence->reached == 0) {
+        scheduler->stats.prefix_queried_tokens += sequence->prompt_count;
+    }
+    int32_t spared = MAX(sequence->planned - sequence->reached, 0);
+    scheduler->stats.prefix_hit_tokens += spared;
+    sequence->cached += spared;
+    sequence->reached += spared;
+}
+
+bool scheduler_admit(Scheduler *scheduler, Sequence *sequence) {
+    if (scheduler->free_slot_count == 0 ||
+        scheduler_blocks_to_admit(scheduler, sequence) > pool_available(scheduler->pool)) {
+        return false;
+    }
+    // It takes blocks for all the tokens that it has, so a prompt that starts can always finish.
+    SchedulerTenant *tenant = sequence->tenant;
+    take_cached_prefix(scheduler, sequence);
+    INVARIANT(pool_reserve(scheduler->pool, tenant->account, &sequence->table,
+                           sequence_blocks_needed(sequence)));
+    dequeue(scheduler, sequence);
+    sequence->state = SEQUENCE_RUNNING;
+    sequence->slot = scheduler->free_slots[--scheduler->free_slot_count];
+    scheduler->slots[sequence->slot] = sequence;
+    heap_insert(&tenant->prefilling, &sequence->rank);
+    tenant->running++;
+    return true;
+}
+
+static void count_leaving(Scheduler *scheduler, const Sequence *sequence, int32_t change) {
+    Holding *holdings[] = {&scheduler->leaving, &sequence->tenant->leaving};
+    for (size_t i = 0; i < COUNT_OF(holdings); i++) {
+        holdings[i]->sequences += change;
+        holdings[i]->blocks += change * sequence->table.count;
+    }
+}
+
+static void release_if_drained(Scheduler *scheduler, Sequence *sequence) {
+    if (sequence->state != SEQUENCE_LEAVING || sequence->steps_in_flight > 0) {
+        return;
+    }
+    count_leaving(scheduler, sequence, -1);
+    pool_release(scheduler->pool, &sequence->table);
+    scheduler->slots[sequence->slot] = NULL;
+    scheduler->free_slots[scheduler->free_slot_count++] = sequence->slot;
+    if (sequence->owner != NULL) {
+        enqueue(scheduler, sequence);
+    } else {
+        sequence_free(sequence);
+    }
+}
+
+void scheduler_retire(Scheduler *scheduler, Sequence *sequence) {
+    SchedulerTenant *tenant = sequence->tenant;
+    if (heap_contains(&tenant->prefilling, &sequence->rank)) {
+        heap_remove(&tenant->prefilling, &sequence->rank);
+    }
+    tenant->running--;
+    sequence->state = SEQUENCE_LEAVING;
+    count_leaving(scheduler, sequence, 1);
+    release_if_drained(scheduler, sequence);
+}
+
+void scheduler_cancel(Scheduler *scheduler, Sequence *sequence) {
+    sequence->owner = NULL;
+    if (sequence->state == SEQUENCE_RUNNING) {
+        scheduler_retire(scheduler, sequence);
+    } else if (sequence->state == SEQUENCE_WAITING) {
+        dequeue(scheduler, sequence);
+        sequence_free(sequence);
+    }
+}
+
+static void publish_filled_blocks(Scheduler *scheduler, const PlanItem *item) {
+    const Sequence *sequence = item->sequence;
+    const BlockKey *keys = sequence_block_keys(sequence);
+    int32_t end = keys != NULL ? item->end / sequence->block_size : 0;
+    for (int32_t i = item->start / sequence->block_size; i < end; i++) {
+        pool_publish(scheduler->pool, sequence->table.blocks[i], &keys[i]);
+    }
+}
+
+void scheduler_commit(Scheduler *scheduler, const int32_t *chosen) {
+    INVARIANT(scheduler->plans_committed < scheduler->plans_made);
+    const Plan *plan = &scheduler->plans[scheduler->plans_committed++ % COUNT_OF(scheduler->plans)];
+    for (int32_t i = 0; i < plan->item_count; i++) {
+        const PlanItem *item = &plan->items[i];
+        Sequence *sequence = item->sequence;
+        publish_filled_blocks(scheduler, item);
+        if (item->chooses) {
+            sequence_append(sequence, chosen[i]);
+        }
+        if (item->is_last) {
+            sequence->owner = NULL;
+        }
+        sequence->steps_in_flight--;
+        release_if_drained(scheduler, sequence);
+    }
+}
+
+SchedulerStats scheduler_stats(const Scheduler *scheduler) {
+    SchedulerStats stats = scheduler->stats;
+    stats.load = (SchedulerLoad){
+        .running = scheduler->limits.slots - scheduler->free_slot_count,
+        .waiting = scheduler->waiting,
+        .blocks_held = scheduler->limits.block_count - pool_available(scheduler->pool),
+    };
+    return stats;
+}
+
+SchedulerLoad scheduler_tenant_load(const Scheduler *scheduler, int32_t id) {
+    const SchedulerTenant *tenant =
+        id < scheduler->stats.tenant_count ? scheduler->tenants[id] : NULL;
+    if (tenant == NULL) {
+        return (SchedulerLoad){0};
+    }
+    return (SchedulerLoad){
+        .running = tenant->running + tenant->leaving.sequences,
+        .waiting = (int32_t)tenant->waiting.count,
+        .blocks_held = pool_account_held(tenant->account),
+    };
+}

@@ -1,0 +1,81 @@
+// Decides which tokens each step computes, and shares the steps, the slots and the KV pool between
+// tenants. It reads no clock and does no I/O, so the same calls always give the same plans.
+//
+// Plans are committed in the order they were made, and one may be made while another is in flight.
+#pragma once
+
+#include "scheduler/sequence.h"
+
+typedef struct Scheduler Scheduler;
+
+enum {
+    SCHEDULER_MAX_STEPS_IN_FLIGHT = 2,
+};
+
+typedef struct {
+    int32_t rows;  // In one step.
+    int32_t slots; // Sequences that run at once. At most `rows`.
+    int32_t block_size;
+    int32_t block_count; // Besides the null block.
+} SchedulerLimits;
+
+typedef struct {
+    double weight;
+    int32_t max_running; // 0 is no limit.
+    int32_t max_blocks;  // At most the pool's. A sequence ends when it fills them all by itself.
+} TenantPolicy;
+
+// One sequence's part of a step: rows for its tokens from `start` up to `end`.
+typedef struct {
+    Sequence *sequence;
+    int32_t start;
+    int32_t end;
+    int32_t first_new; // The rows before this one only make up for a preemption.
+    bool admitted;     // The sequence has just been given its slot.
+    bool chooses;      // The last row chooses the token at `end`.
+    bool is_last;      // Committing it ends the sequence.
+} PlanItem;
+
+typedef struct {
+    PlanItem *items; // Those of a single row come first.
+    int32_t item_count;
+    int32_t single_row_count;
+    int32_t row_count;
+} Plan;
+
+typedef struct {
+    int32_t running; // With a slot.
+    int32_t waiting;
+    int32_t blocks_held;
+} SchedulerLoad;
+
+typedef struct {
+    SchedulerLoad load;
+    int32_t tenant_count; // One more than the highest id so far.
+    uint64_t preemptions;
+    uint64_t prefix_queried_tokens; // Of each prompt, when it is first admitted.
+    uint64_t prefix_hit_tokens;
+} SchedulerStats;
+
+Scheduler *scheduler_create(const SchedulerLimits *limits);
+// Every sequence must have ended, and every plan been committed.
+void scheduler_free(Scheduler *scheduler);
+
+// Takes over `sequence`, whose prompt must fit in the pool. The tenant's latest policy holds for
+// all its sequences.
+void scheduler_add(Scheduler *scheduler, Sequence *sequence, int32_t tenant,
+                   const TenantPolicy *policy);
+// Ends a sequence early. From then on it may only be reached through the plans in flight.
+void scheduler_cancel(Scheduler *scheduler, Sequence *sequence);
+
+// The next step, which lasts until it is committed. NULL if nothing can run until a sequence is
+// added or a plan committed.
+const Plan *scheduler_plan(Scheduler *scheduler, double now);
+// The oldest plan in flight has been computed. `chosen[i]` is the token of item i, if it chooses.
+void scheduler_commit(Scheduler *scheduler, const int32_t *chosen);
+
+SchedulerStats scheduler_stats(const Scheduler *scheduler);
+SchedulerLoad scheduler_tenant_load(const Scheduler *scheduler, int32_t tenant);
+
+// Checks the books of the scheduler and its pool. For tests.
+Status scheduler_audit(const Scheduler *scheduler, Error *error);

@@ -1,0 +1,89 @@
+// What the scheduler's files share.
+//
+//   scheduler.c   a sequence's life: waiting, running, leaving
+//   plan.c        what goes into a step
+//   fair_share.c  whose turn it is
+//   preemption.c  who gives way when slots or blocks run out
+#pragma once
+
+#include <sys/queue.h>
+
+#include "scheduler/scheduler.h"
+
+// Sequences in one state, and the sum of their tables' lengths.
+typedef struct {
+    int32_t sequences;
+    int32_t blocks;
+} Holding;
+
+struct SchedulerTenant {
+    TenantPolicy policy;
+    PoolAccount *account;
+    Heap waiting;
+    Heap prefilling; // Running sequences that have not yet chosen a token since their admission.
+    int32_t running;
+    Holding leaving;
+
+    // Service over weight, beyond that of the tenant that has been kept waiting with the least.
+    double lead;
+    double light_until;
+    HeapNode in_line;
+    bool is_present;
+    TAILQ_ENTRY(SchedulerTenant) in_present;
+};
+
+struct Scheduler {
+    SchedulerLimits limits;
+    Pool *pool;
+    Sequence **slots; // [limits.slots], NULL where free.
+    int32_t *free_slots;
+    int32_t free_slot_count;
+    int32_t waiting;
+    Holding leaving;
+    uint64_t arrivals;
+
+    SchedulerTenant **tenants; // [stats.tenant_count], by id. NULL until seen.
+    size_t tenant_capacity;
+    TAILQ_HEAD(, SchedulerTenant) present; // Those with sequences or a lead, or lately light.
+    Heap line;                             // Those that want rows for a prompt in this step.
+    double busy_weight;                    // Of those with sequences.
+    double baseline;                       // What the next step takes off every lead.
+
+    Plan plans[SCHEDULER_MAX_STEPS_IN_FLIGHT]; // A ring.
+    uint64_t plans_made;
+    uint64_t plans_committed;
+    SchedulerStats stats; // Less the load.
+};
+
+// scheduler.c
+
+// The first sequence of `waiting` or `prefilling`, or NULL.
+Sequence *scheduler_first(const Heap *queue);
+// What a waiting sequence must find available in order to run.
+int32_t scheduler_blocks_to_admit(const Scheduler *scheduler, const Sequence *sequence);
+// Starts a waiting sequence, if there is a slot and there are blocks for it.
+bool scheduler_admit(Scheduler *scheduler, Sequence *sequence);
+// Takes a running sequence out of future steps. If it has not ended, it will wait again.
+void scheduler_retire(Scheduler *scheduler, Sequence *sequence);
+
+// fair_share.c
+
+void fair_share_notice(Scheduler *scheduler, SchedulerTenant *tenant);
+// Lines the tenants up for a step. Returns whether the step must be short.
+bool fair_share_begin_step(Scheduler *scheduler, double now);
+// The tenant whose turn it is, or NULL.
+SchedulerTenant *fair_share_first(const Scheduler *scheduler);
+// The sequence that the tenant would have run next, or NULL.
+Sequence *fair_share_next_prompt(const Scheduler *scheduler, const SchedulerTenant *tenant,
+                                 bool may_admit);
+void fair_share_charge(const PlanItem *item);
+// `unserved` is the first tenant that the step left wanting, or NULL.
+void fair_share_end_step(Scheduler *scheduler, const SchedulerTenant *unserved);
+bool fair_share_is_light(const Scheduler *scheduler, const SchedulerTenant *tenant);
+
+// preemption.c
+
+// Gives a block to each running sequence that has filled its last, where one can be had now.
+void preemption_grow_sequences(Scheduler *scheduler);
+// Makes room for the tenant's next prompt at others' expense, if it is entitled to that.
+void preemption_claim_share(Scheduler *scheduler, const SchedulerTenant *tenant);
