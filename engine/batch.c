@@ -1,0 +1,93 @@
+#include "engine/batch.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "engine/generation.h"
+
+BatchBuffers batch_buffers_create(const StepLimits *limits) {
+    return (BatchBuffers){
+        .tokens = memory_allocate(limits->rows, sizeof(int32_t)),
+        .sequences = memory_allocate(limits->sequences, sizeof(StepSequence)),
+        .samples = memory_allocate(limits->rows, sizeof(StepSample)),
+        .bans = memory_allocate(limits->bans, sizeof(int32_t)),
+    };
+}
+
+void batch_buffers_free(BatchBuffers *buffers) {
+    free(buffers->tokens);
+    free(buffers->sequences);
+    free(buffers->samples);
+    free(buffers->bans);
+}
+
+int32_t batch_score_count(const PlanItem *item) {
+    const Sequence *sequence = item->sequence;
+    int32_t end = sequence->score_prompt ? MIN(item->end, sequence->prompt_count - 1) : 0;
+    return MAX(end - item->first_new, 0);
+}
+
+static void add_scores(const BatchBuffers *buffers, StepBatch *batch, const PlanItem *item) {
+    const Generation *generation = item->sequence->owner;
+    int32_t end = item->first_new + batch_score_count(item);
+    for (int32_t position = item->first_new; position < end; position++) {
+        buffers->samples[batch->sample_count++] = (StepSample){
+            .row = batch->row_count + position - item->start,
+            .scored_token = item->sequence->tokens[position + 1],
+            .top_logprobs = MAX(generation->top_logprobs, 0),
+        };
+    }
+}
+
+static void add_choice(const BatchBuffers *buffers, StepBatch *batch, const PlanItem *item) {
+    const Generation *generation = item->sequence->owner;
+    int32_t output_index = item->end - item->sequence->prompt_count;
+    int32_t ban_count = output_index < generation->min_tokens ? generation->stop_token_count : 0;
+    buffers->samples[batch->sample_count++] = (StepSample){
+        .row = batch->row_count + item->end - item->start - 1,
+        .scored_token = STEP_NO_TOKEN,
+        .top_logprobs = generation->top_logprobs,
+        .slot = item->sequence->slot,
+        .output_index = output_index,
+        .first_ban = batch->ban_count,
+        .ban_count = ban_count,
+        .sampling = generation->sampling,
+    };
+    memcpy(&buffers->bans[batch->ban_count], generation->stop_tokens, ban_count * sizeof(int32_t));
+    batch->ban_count += ban_count;
+}
+
+static void add_rows(const BatchBuffers *buffers, StepBatch *batch, const PlanItem *item) {
+    const Sequence *sequence = item->sequence;
+    buffers->sequences[batch->sequence_count++] = (StepSequence){
+        .first_row = batch->row_count,
+        .row_count = item->end - item->start,
+        .length = item->end,
+        .blocks = sequence->table.blocks,
+    };
+    for (int32_t position = item->start; position < item->end; position++) {
+        buffers->tokens[batch->row_count++] = position < sequence->known
+                                                  ? sequence->tokens[position]
+                                                  : STEP_LAST_SAMPLED(sequence->slot);
+    }
+}
+
+StepBatch batch_build(const BatchBuffers *buffers, const Plan *plan) {
+    StepBatch batch = {
+        .tokens = buffers->tokens,
+        .sequences = buffers->sequences,
+        .samples = buffers->samples,
+        .bans = buffers->bans,
+    };
+    for (int32_t i = 0; i < plan->item_count; i++) {
+        const PlanItem *item = &plan->items[i];
+        add_scores(buffers, &batch, item);
+        if (item->chooses) {
+            add_choice(buffers, &batch, item);
+        }
+        add_rows(buffers, &batch, item);
+    }
+    return batch;
+}

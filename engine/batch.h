@@ -1,0 +1,23 @@
+// Turns the scheduler's plan into the backend's batch.
+#pragma once
+
+#include "kernels/backend.h"
+#include "scheduler/scheduler.h"
+
+// Room for the largest batch.
+typedef struct {
+    int32_t *tokens;
+    StepSequence *sequences;
+    StepSample *samples;
+    int32_t *bans;
+} BatchBuffers;
+
+BatchBuffers batch_buffers_create(const StepLimits *limits);
+void batch_buffers_free(BatchBuffers *buffers);
+
+// The samples follow the order of the items: each one's prompt scores, then its choice. The batch
+// lasts until the buffers or the scheduler are next used.
+StepBatch batch_build(const BatchBuffers *buffers, const Plan *plan);
+
+// How many of the item's rows, from `first_new` on, score the prompt's next token.
+int32_t batch_score_count(const PlanItem *item);

@@ -1,0 +1,122 @@
+// A running engine, from the client's side.
+#include "engine/engine.h"
+
+#include <stdlib.h>
+
+#include "config/base/clock.h"
+#include "config/base/memory.h"
+#include "engine/generation.h"
+#include "engine/start.h"
+#include "engine/step_loop.h"
+
+struct Engine {
+    EngineParts parts;
+    GenerationRules rules;
+    const Log *log;
+    Mailbox mailbox;
+    pthread_t thread;
+};
+
+static EndTokens find_end_tokens(const ModelShape *shape, const Tokenizer *tokenizer) {
+    EndTokens end = {0};
+    for (int32_t i = 0; i < shape->end_token_count; i++) {
+        end.ids[end.count++] = shape->end_tokens[i];
+    }
+    const char *eos = tokenizer != NULL ? tokenizer_named_tokens(tokenizer)->eos : NULL;
+    int32_t id = eos != NULL ? tokenizer_find(tokenizer, slice_of(eos)) : -1;
+    if (id >= 0) {
+        end.ids[end.count++] = id;
+    }
+    return end;
+}
+
+static GenerationRules make_rules(const EngineParts *parts, const Settings *settings) {
+    const Runner *runner = &parts->runner;
+    const ModelShape *shape = model_shape(runner->model);
+    EngineInfo info = {
+        .tokenizer = parts->tokenizer,
+        .chat_template = parts->chat_template,
+        .vocabulary = shape->vocabulary,
+        .max_model_len = runner->max_model_len,
+        .max_num_seqs = runner->limits.sequences,
+        .block_size = runner->limits.block_size,
+        .block_count = runner->block_count,
+        .kv_format = format_name(runner->limits.kv_format),
+    };
+    return (GenerationRules){
+        .info = info,
+        .end_tokens = find_end_tokens(shape, parts->tokenizer),
+        .model_key = block_key_for_model(),
+        .enable_prefix_caching = settings->enable_prefix_caching,
+    };
+}
+
+static void *run_thread(void *argument) {
+    Engine *engine = argument;
+    step_loop_run(&engine->parts.runner, &engine->mailbox, engine->log);
+    return NULL;
+}
+
+Engine *engine_start(const EngineParts *parts, const Settings *settings, EngineWake *wake,
+                     void *context) {
+    Engine *engine = memory_allocate(1, sizeof *engine);
+    engine->parts = *parts;
+    engine->rules = make_rules(parts, settings);
+    engine->log = &settings->log;
+    mailbox_init(&engine->mailbox, wake, context);
+    INVARIANT(pthread_create(&engine->thread, NULL, run_thread, engine) == 0);
+    return engine;
+}
+
+void engine_parts_free(EngineParts *parts) {
+    runner_close(&parts->runner);
+    if (parts->chat_template != NULL) {
+        chat_template_free(parts->chat_template);
+    }
+    if (parts->tokenizer != NULL) {
+        tokenizer_free(parts->tokenizer);
+    }
+}
+
+void engine_close(Engine *engine) {
+    mailbox_send(&engine->mailbox, (Message){.kind = MESSAGE_CLOSE});
+    pthread_join(engine->thread, NULL);
+    mailbox_destroy(&engine->mailbox);
+    engine_parts_free(&engine->parts);
+    free(engine);
+}
+
+const EngineInfo *engine_info(const Engine *engine) {
+    return &engine->rules.info;
+}
+
+const GenerationRules *engine_generation_rules(const Engine *engine) {
+    return &engine->rules;
+}
+
+void engine_submit(Engine *engine, Generation *generation) {
+    generation->submitted_at = clock_seconds();
+    generation_retain(generation);
+    mailbox_send(&engine->mailbox, (Message){MESSAGE_SUBMIT, generation});
+}
+
+void engine_cancel(Engine *engine, Generation *generation) {
+    generation_retain(generation);
+    mailbox_send(&engine->mailbox, (Message){MESSAGE_CANCEL, generation});
+}
+
+size_t engine_take_events(Engine *engine, const EngineEvent **events) {
+    return mailbox_take_events(&engine->mailbox, events);
+}
+
+EngineStats engine_stats(Engine *engine) {
+    return mailbox_stats(&engine->mailbox);
+}
+
+EngineLoad engine_tenant_load(Engine *engine, int32_t tenant) {
+    return mailbox_tenant_load(&engine->mailbox, tenant);
+}
+
+const char *engine_failure(Engine *engine) {
+    return mailbox_failure(&engine->mailbox);
+}

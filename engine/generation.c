@@ -1,0 +1,109 @@
+#include "engine/generation.h"
+
+#include <stdlib.h>
+
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+
+static Status check_request(const EngineInfo *info, const GenerationRequest *request,
+                            int32_t max_blocks, Error *error) {
+    INVARIANT(request->prompt_count > 0 && request->max_tokens >= 0);
+    INVARIANT(request->max_tokens <= info->max_model_len - request->prompt_count);
+    INVARIANT(request->stop_token_count <= ENGINE_MAX_STOP_TOKENS);
+    INVARIANT(request->top_logprobs <= STEP_MAX_TOP_LOGPROBS);
+    if (request->prompt_count > max_blocks * info->block_size) {
+        return error_set(error, STATUS_TOO_LARGE,
+                         "the prompt has %d tokens, but this tenant's share of the KV cache "
+                         "holds %d",
+                         request->prompt_count, max_blocks * info->block_size);
+    }
+    // A tokenizer may know tokens that its model has no embedding for.
+    for (int32_t i = 0; i < request->prompt_count; i++) {
+        if (request->prompt[i] < 0 || request->prompt[i] >= info->vocabulary) {
+            return error_set(error, STATUS_INVALID,
+                             "the prompt has token %d, but the model's vocabulary has %d",
+                             request->prompt[i], info->vocabulary);
+        }
+    }
+    return STATUS_OK;
+}
+
+// They are also banned until min_tokens, so only those that the model can choose are kept.
+static void add_stop_tokens(Generation *generation, const int32_t *ids, int32_t count,
+                            int32_t vocabulary) {
+    for (int32_t i = 0; i < count; i++) {
+        if (ids[i] >= 0 && ids[i] < vocabulary && !generation_stops_at(generation, ids[i])) {
+            generation->stop_tokens[generation->stop_token_count++] = ids[i];
+        }
+    }
+}
+
+static Sequence *create_sequence(const GenerationRules *rules, const GenerationRequest *request,
+                                 Generation *generation) {
+    BlockKey root = block_key_root(&rules->model_key, request->tenant.id, request->cache_salt);
+    SequenceRequest sequence = {
+        .owner = generation,
+        .priority = request->priority,
+        .prompt = request->prompt,
+        .prompt_count = request->prompt_count,
+        .max_tokens = request->max_tokens,
+        .score_prompt = request->score_prompt,
+        .cache_root = rules->enable_prefix_caching ? &root : NULL,
+    };
+    return sequence_create(&sequence, rules->info.block_size);
+}
+
+Status generation_create(const Engine *engine, const GenerationRequest *request,
+                         Generation **created, Error *error) {
+    const GenerationRules *rules = engine_generation_rules(engine);
+    const EngineInfo *info = &rules->info;
+    const TenantShare *share = &request->tenant;
+    int32_t max_blocks = (int32_t)(MIN(share->max_kv_share, 1) * info->block_count);
+    TRY(check_request(info, request, max_blocks, error));
+
+    Generation *generation = memory_allocate(1, sizeof *generation);
+    *generation = (Generation){
+        .references = 1,
+        .owner = request->owner,
+        .tenant = share->id,
+        .policy = {share->weight, share->max_running, max_blocks},
+        .sampling = request->sampling,
+        .top_logprobs = request->top_logprobs,
+        .min_tokens = request->min_tokens,
+        .sequence = create_sequence(rules, request, generation),
+    };
+    add_stop_tokens(generation, request->stop_tokens, request->stop_token_count, info->vocabulary);
+    if (!request->ignore_eos) {
+        const EndTokens *end = &rules->end_tokens;
+        add_stop_tokens(generation, end->ids, end->count, info->vocabulary);
+    }
+    *created = generation;
+    return STATUS_OK;
+}
+
+GenerationUsage generation_usage(const Generation *generation) {
+    return generation->usage;
+}
+
+void generation_retain(Generation *generation) {
+    generation->references++;
+}
+
+void generation_free(Generation *generation) {
+    if (generation == NULL || --generation->references > 0) {
+        return;
+    }
+    if (generation->sequence != NULL) { // It was never submitted.
+        sequence_free(generation->sequence);
+    }
+    free(generation);
+}
+
+bool generation_stops_at(const Generation *generation, int32_t token) {
+    for (int32_t i = 0; i < generation->stop_token_count; i++) {
+        if (generation->stop_tokens[i] == token) {
+            return true;
+        }
+    }
+    return false;
+}

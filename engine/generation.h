@@ -1,0 +1,55 @@
+// One request inside the engine: how its tokens are chosen, and when it stops.
+#pragma once
+
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "engine/engine.h"
+#include "engine/models/model.h"
+#include "scheduler/scheduler.h"
+
+typedef struct {
+    int32_t ids[MODEL_MAX_END_TOKENS + 1]; // The model's, and the tokenizer's.
+    int32_t count;
+} EndTokens;
+
+// What every generation of an engine is made with.
+typedef struct {
+    EngineInfo info;
+    EndTokens end_tokens;
+    BlockKey model_key;
+    bool enable_prefix_caching;
+} GenerationRules;
+
+enum {
+    GENERATION_MAX_STOP_TOKENS = ENGINE_MAX_STOP_TOKENS + MODEL_MAX_END_TOKENS + 1,
+};
+
+struct Generation {
+    // The client has one, and so has each message on its way to the engine's thread: a cancel may
+    // cross the final event.
+    atomic_int references;
+
+    void *owner;
+    int32_t tenant;
+    TenantPolicy policy;
+    Sampling sampling;
+    int32_t top_logprobs;
+    int32_t min_tokens;
+    int32_t stop_tokens[GENERATION_MAX_STOP_TOKENS];
+    int32_t stop_token_count;
+    double submitted_at;
+
+    // From submission to the final event, the rest belongs to the engine's thread.
+    Sequence *sequence; // The scheduler's once it is added, and NULL once it has ended.
+    bool is_live;       // In the scheduler.
+    bool was_admitted;
+    bool is_cancelled;
+    GenerationUsage usage;
+    LIST_ENTRY(Generation) in_live;
+};
+
+const GenerationRules *engine_generation_rules(const Engine *engine);
+
+void generation_retain(Generation *generation);
+bool generation_stops_at(const Generation *generation, int32_t token);

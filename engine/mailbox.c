@@ -1,0 +1,158 @@
+#include "engine/mailbox.h"
+
+#include <stdlib.h>
+
+#include "config/base/memory.h"
+
+void event_list_append(EventList *list, const EngineEvent *event, size_t top_count) {
+    size_t count = list->count + 1;
+    list->events = memory_grow(list->events, &list->capacity, count, sizeof *list->events);
+    list->top_counts =
+        memory_grow(list->top_counts, &list->top_counts_capacity, count, sizeof *list->top_counts);
+    list->tops = memory_grow(list->tops, &list->top_capacity, list->top_count + top_count,
+                             sizeof *list->tops);
+    list->events[list->count] = *event;
+    list->top_counts[list->count++] = top_count;
+    for (size_t i = 0; i < top_count; i++) {
+        list->tops[list->top_count++] = event->top[i];
+    }
+}
+
+// Points each event at its own tops, which move while the list grows.
+static void link_tops(EventList *list) {
+    const TokenLogprob *top = list->tops;
+    for (size_t i = 0; i < list->count; i++) {
+        list->events[i].top = top;
+        top += list->top_counts[i];
+    }
+}
+
+// Appends `from` to `to`, and leaves it empty.
+static void move_events(EventList *from, EventList *to) {
+    if (to->count == 0) {
+        EventList empty = *to;
+        *to = *from;
+        *from = empty;
+    }
+    link_tops(from);
+    for (size_t i = 0; i < from->count; i++) {
+        event_list_append(to, &from->events[i], from->top_counts[i]);
+    }
+    from->count = 0;
+    from->top_count = 0;
+}
+
+void event_list_free(EventList *list) {
+    free(list->events);
+    free(list->top_counts);
+    free(list->tops);
+}
+
+void mailbox_init(Mailbox *mailbox, EngineWake *wake, void *context) {
+    *mailbox = (Mailbox){.wake = wake, .context = context};
+    pthread_mutex_init(&mailbox->lock, NULL);
+    pthread_cond_init(&mailbox->has_messages, NULL);
+}
+
+void mailbox_destroy(Mailbox *mailbox) {
+    pthread_cond_destroy(&mailbox->has_messages);
+    pthread_mutex_destroy(&mailbox->lock);
+    event_list_free(&mailbox->taken);
+    event_list_free(&mailbox->events);
+    free(mailbox->messages.items);
+    free(mailbox->tenant_loads);
+}
+
+void mailbox_send(Mailbox *mailbox, Message message) {
+    pthread_mutex_lock(&mailbox->lock);
+    MessageList *list = &mailbox->messages;
+    list->items = memory_grow(list->items, &list->capacity, list->count + 1, sizeof *list->items);
+    list->items[list->count++] = message;
+    pthread_mutex_unlock(&mailbox->lock);
+    pthread_cond_signal(&mailbox->has_messages);
+}
+
+void mailbox_receive(Mailbox *mailbox, bool wait, MessageList *messages) {
+    MessageList empty = {.items = messages->items, .capacity = messages->capacity};
+    pthread_mutex_lock(&mailbox->lock);
+    while (wait && mailbox->messages.count == 0) {
+        pthread_cond_wait(&mailbox->has_messages, &mailbox->lock);
+    }
+    *messages = mailbox->messages;
+    mailbox->messages = empty;
+    pthread_mutex_unlock(&mailbox->lock);
+}
+
+static EngineLoad convert_load(SchedulerLoad load) {
+    return (EngineLoad){load.running, load.waiting, load.blocks_held};
+}
+
+static void copy_figures(Mailbox *mailbox, const Scheduler *scheduler, uint64_t steps) {
+    SchedulerStats stats = scheduler_stats(scheduler);
+    mailbox->stats = (EngineStats){
+        .load = convert_load(stats.load),
+        .steps = steps,
+        .preemptions = stats.preemptions,
+        .prefix_queried_tokens = stats.prefix_queried_tokens,
+        .prefix_hit_tokens = stats.prefix_hit_tokens,
+    };
+    mailbox->tenant_count = stats.tenant_count;
+    mailbox->tenant_loads = memory_grow(mailbox->tenant_loads, &mailbox->tenant_capacity,
+                                        mailbox->tenant_count, sizeof *mailbox->tenant_loads);
+    for (int32_t tenant = 0; tenant < stats.tenant_count; tenant++) {
+        mailbox->tenant_loads[tenant] = convert_load(scheduler_tenant_load(scheduler, tenant));
+    }
+}
+
+void mailbox_publish(Mailbox *mailbox, EventList *events, const Scheduler *scheduler,
+                     uint64_t steps) {
+    bool has_events = events->count > 0;
+    pthread_mutex_lock(&mailbox->lock);
+    move_events(events, &mailbox->events);
+    copy_figures(mailbox, scheduler, steps);
+    pthread_mutex_unlock(&mailbox->lock);
+    if (has_events) {
+        mailbox->wake(mailbox->context);
+    }
+}
+
+size_t mailbox_take_events(Mailbox *mailbox, const EngineEvent **events) {
+    EventList *taken = &mailbox->taken;
+    taken->count = 0;
+    taken->top_count = 0;
+    pthread_mutex_lock(&mailbox->lock);
+    move_events(&mailbox->events, taken);
+    pthread_mutex_unlock(&mailbox->lock);
+    link_tops(taken);
+    *events = taken->events;
+    return taken->count;
+}
+
+EngineStats mailbox_stats(Mailbox *mailbox) {
+    pthread_mutex_lock(&mailbox->lock);
+    EngineStats stats = mailbox->stats;
+    pthread_mutex_unlock(&mailbox->lock);
+    return stats;
+}
+
+EngineLoad mailbox_tenant_load(Mailbox *mailbox, int32_t tenant) {
+    pthread_mutex_lock(&mailbox->lock);
+    EngineLoad load =
+        (size_t)tenant < mailbox->tenant_count ? mailbox->tenant_loads[tenant] : (EngineLoad){0};
+    pthread_mutex_unlock(&mailbox->lock);
+    return load;
+}
+
+void mailbox_report_failure(Mailbox *mailbox, const Error *failure) {
+    pthread_mutex_lock(&mailbox->lock);
+    mailbox->failure = *failure;
+    mailbox->has_failed = true;
+    pthread_mutex_unlock(&mailbox->lock);
+}
+
+const char *mailbox_failure(Mailbox *mailbox) {
+    pthread_mutex_lock(&mailbox->lock);
+    bool has_failed = mailbox->has_failed;
+    pthread_mutex_unlock(&mailbox->lock);
+    return has_failed ? mailbox->failure.message : NULL;
+}

@@ -1,0 +1,74 @@
+// All that passes between the client's thread and the engine's: messages one way, events and
+// figures the other. The lock is held only to copy or swap them, never across a step.
+#pragma once
+
+#include <pthread.h>
+
+#include "engine/engine.h"
+#include "scheduler/scheduler.h"
+
+typedef enum {
+    MESSAGE_SUBMIT,
+    MESSAGE_CANCEL,
+    MESSAGE_CLOSE, // Has no generation.
+} MessageKind;
+
+typedef struct {
+    MessageKind kind;
+    Generation *generation;
+} Message;
+
+typedef struct {
+    Message *items;
+    size_t count;
+    size_t capacity;
+} MessageList;
+
+// Empty when zeroed.
+typedef struct {
+    EngineEvent *events; // Their `top` is not set until they are taken.
+    size_t count;
+    size_t capacity;
+    size_t *top_counts; // [count]
+    size_t top_counts_capacity;
+    TokenLogprob *tops; // Each event's, one after another.
+    size_t top_count;
+    size_t top_capacity;
+} EventList;
+
+typedef struct {
+    EngineWake *wake;
+    void *context;
+    EventList taken; // The client's.
+
+    pthread_mutex_t lock; // Guards the rest.
+    pthread_cond_t has_messages;
+    MessageList messages;
+    EventList events;
+    EngineStats stats;
+    EngineLoad *tenant_loads;
+    size_t tenant_count;
+    size_t tenant_capacity;
+    bool has_failed;
+    Error failure;
+} Mailbox;
+
+void event_list_append(EventList *list, const EngineEvent *event, size_t top_count);
+void event_list_free(EventList *list);
+
+void mailbox_init(Mailbox *mailbox, EngineWake *wake, void *context);
+void mailbox_destroy(Mailbox *mailbox);
+
+// For the client.
+void mailbox_send(Mailbox *mailbox, Message message);
+size_t mailbox_take_events(Mailbox *mailbox, const EngineEvent **events);
+EngineStats mailbox_stats(Mailbox *mailbox);
+EngineLoad mailbox_tenant_load(Mailbox *mailbox, int32_t tenant);
+const char *mailbox_failure(Mailbox *mailbox);
+
+// For the engine. Replaces `messages` with the new ones; with `wait`, there is at least one.
+void mailbox_receive(Mailbox *mailbox, bool wait, MessageList *messages);
+// Empties `events`. They arrive together with figures that already reflect them.
+void mailbox_publish(Mailbox *mailbox, EventList *events, const Scheduler *scheduler,
+                     uint64_t steps);
+void mailbox_report_failure(Mailbox *mailbox, const Error *failure);

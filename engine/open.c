@@ -1,0 +1,88 @@
+// From a model's name to a running engine.
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "config/base/clock.h"
+#include "engine/load/hub.h"
+#include "engine/start.h"
+
+// The tokenizer and the template load on a thread of their own while the weights upload.
+typedef struct {
+    const char *folder;
+    const Settings *settings;
+    EngineParts *parts;
+    Status status;
+    Error error;
+} TextLoad;
+
+static Status load_text(const char *folder, const Settings *settings, EngineParts *parts,
+                        Error *error) {
+    TRY(tokenizer_load(folder, &parts->tokenizer, error));
+    Status status =
+        chat_template_load(folder, settings->chat_template,
+                           tokenizer_named_tokens(parts->tokenizer), &parts->chat_template, error);
+    // A model with no template that we can use still completes text.
+    if (settings->chat_template == NULL &&
+        (status == STATUS_NOT_FOUND || status == STATUS_UNSUPPORTED)) {
+        log_warning(&settings->log, "chat needs --chat-template: %s", error->message);
+        return STATUS_OK;
+    }
+    return status;
+}
+
+static void *run_text_load(void *argument) {
+    TextLoad *load = argument;
+    load->status = load_text(load->folder, load->settings, load->parts, &load->error);
+    return NULL;
+}
+
+static Status load_runner(const char *folder, const Settings *settings, Runner *runner,
+                          Error *error) {
+    TRY(runner_open(runner, folder, settings, error));
+    TRY(runner_load(runner, settings, error));
+    return runner->backend->is_accelerator ? runner_warm_up(runner, error) : STATUS_OK;
+}
+
+static Status load_parts(const char *folder, const Settings *settings, EngineParts *parts,
+                         Error *error) {
+    TextLoad text = {.folder = folder, .settings = settings, .parts = parts};
+    pthread_t thread;
+    INVARIANT(pthread_create(&thread, NULL, run_text_load, &text) == 0);
+    Status status = load_runner(folder, settings, &parts->runner, error);
+    pthread_join(thread, NULL);
+    if (status == STATUS_OK && text.status != STATUS_OK) {
+        *error = text.error;
+        return text.status;
+    }
+    return status;
+}
+
+static void log_ready(const Log *log, const Runner *runner, double seconds) {
+    const ModelShape *shape = model_shape(runner->model);
+    int32_t tokens = runner->block_count * runner->limits.block_size;
+    log_info(log, "%s on %s: weights in %s, activations in %s", shape->family,
+             runner->backend->description, format_name(shape->format),
+             format_name(runner->backend->activation_format));
+    log_info(log, "KV cache: %d tokens in %s (%.2f GiB), in blocks of %d", tokens,
+             format_name(runner->limits.kv_format),
+             tokens * (double)runner_token_bytes(runner) / RUNNER_GIB, runner->limits.block_size);
+    log_info(log, "up to %d sequences of %d tokens, and %d tokens a step; loaded in %.1f s",
+             runner->limits.sequences, runner->max_model_len, runner->step_rows, seconds);
+}
+
+Status engine_open(const Settings *settings, EngineWake *wake, void *context, Engine **engine,
+                   Error *error) {
+    char *folder;
+    TRY(hub_resolve(settings->model, &settings->hub, &settings->log, &folder, error));
+    double started = clock_seconds();
+    EngineParts parts = {0};
+    Status status = load_parts(folder, settings, &parts, error);
+    free(folder);
+    if (status != STATUS_OK) {
+        engine_parts_free(&parts);
+        return status;
+    }
+    log_ready(&settings->log, &parts.runner, clock_seconds() - started);
+    *engine = engine_start(&parts, settings, wake, context);
+    return STATUS_OK;
+}

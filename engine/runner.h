@@ -1,0 +1,39 @@
+// A model on its device, with a KV pool: all that a step needs, and no thread or scheduler.
+#pragma once
+
+#include "engine/models/model.h"
+
+enum {
+    RUNNER_BANS_PER_SEQUENCE = 96,
+    RUNNER_MAX_BLOCKS = 1 << 20,
+};
+
+#define RUNNER_GIB 0x1p30 // Bytes.
+
+// Zeroed, it is closed.
+typedef struct {
+    Model *model;
+    Backend *backend;
+    // These are set by runner_load.
+    StepLimits limits;
+    int32_t step_rows; // `limits.rows`, before it was rounded up.
+    int32_t max_model_len;
+    int32_t block_count; // Besides the null block.
+    View pool;
+} Runner;
+
+// Reads the description of the model in `folder`, and opens the device.
+Status runner_open(Runner *runner, const char *folder, const Settings *settings, Error *error);
+// Uploads the weights, and sizes and makes the pool. STATUS_TOO_LARGE if they do not fit.
+Status runner_load(Runner *runner, const Settings *settings, Error *error);
+// Whether or not the other two succeeded.
+void runner_close(Runner *runner);
+
+// Of the pool, for one token in every layer.
+size_t runner_token_bytes(const Runner *runner);
+
+// Queues the rest of the step whose `batch` the backend has just planned.
+void runner_launch(Runner *runner, const StepBatch *batch);
+
+// Runs steps of several shapes, so that no request waits for a device to load or record a kernel.
+Status runner_warm_up(Runner *runner, Error *error);

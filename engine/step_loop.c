@@ -1,0 +1,213 @@
+#include "engine/step_loop.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "config/base/clock.h"
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "engine/batch.h"
+#include "engine/generation.h"
+#include "kernels/sampling.h"
+
+static_assert((int)BACKEND_MAX_STEPS_IN_FLIGHT <= SCHEDULER_MAX_STEPS_IN_FLIGHT, "a plan a step");
+static_assert((int)GENERATION_MAX_STOP_TOKENS <= RUNNER_BANS_PER_SEQUENCE, "each may be banned");
+
+typedef struct {
+    Runner *runner;
+    Mailbox *mailbox;
+    const Log *log;
+    Scheduler *scheduler;
+    BatchBuffers buffers;
+    int32_t *chosen; // [slots], by item of the plan that is being committed.
+    MessageList messages;
+    EventList events; // Not yet published.
+    LIST_HEAD(, Generation) live;
+
+    const Plan *plans[BACKEND_MAX_STEPS_IN_FLIGHT]; // A ring of those in flight.
+    uint64_t steps_launched;
+    uint64_t steps_finished;
+    bool has_failed;
+    bool is_closing;
+} StepLoop;
+
+static int32_t steps_in_flight(const StepLoop *loop) {
+    return (int32_t)(loop->steps_launched - loop->steps_finished);
+}
+
+// Closes the generation's books, and lets go of its sequence.
+static void settle(StepLoop *loop, Generation *generation) {
+    Sequence *sequence = generation->sequence;
+    generation->usage.prompt_tokens = MIN(sequence->reached, sequence->prompt_count);
+    generation->usage.cached_tokens = sequence->cached;
+    if (!generation->was_admitted) {
+        generation->usage.queue_seconds = clock_seconds() - generation->submitted_at;
+    }
+    generation->sequence = NULL;
+    generation->is_live = false;
+    LIST_REMOVE(generation, in_live);
+    scheduler_cancel(loop->scheduler, sequence);
+}
+
+static void emit(StepLoop *loop, Generation *generation, EventKind kind, Finish finish,
+                 const StepResult *result) {
+    EngineEvent event = {.owner = generation->owner, .kind = kind, .finish = finish};
+    int32_t top_count = 0;
+    if (result != NULL) {
+        event.token = result->chosen;
+        event.top = result->top;
+        top_count = MAX(generation->top_logprobs, 0);
+    }
+    event_list_append(&loop->events, &event, top_count);
+    if (finish != FINISH_NONE) {
+        settle(loop, generation);
+    }
+}
+
+static void handle_message(StepLoop *loop, const Message *message) {
+    Generation *generation = message->generation;
+    switch (message->kind) {
+    case MESSAGE_SUBMIT:
+        generation->is_live = true;
+        LIST_INSERT_HEAD(&loop->live, generation, in_live);
+        scheduler_add(loop->scheduler, generation->sequence, generation->tenant,
+                      &generation->policy);
+        break;
+    case MESSAGE_CANCEL:
+        generation->is_cancelled = true;
+        break;
+    case MESSAGE_CLOSE:
+        INVARIANT(LIST_EMPTY(&loop->live));
+        loop->is_closing = true;
+        return;
+    }
+    if (generation->is_live && (loop->has_failed || generation->is_cancelled)) {
+        Finish finish = loop->has_failed ? FINISH_FAILED : FINISH_CANCELLED;
+        emit(loop, generation, EVENT_END, finish, NULL);
+    }
+    generation_free(generation); // The message's reference.
+}
+
+// The sequence has a new slot, which knows nothing of it.
+static void welcome(StepLoop *loop, const Sequence *sequence, double now) {
+    Generation *generation = sequence->owner;
+    if (!generation->was_admitted) {
+        generation->was_admitted = true;
+        generation->usage.queue_seconds = now - generation->submitted_at;
+    }
+    if (sampling_has_penalties(&generation->sampling)) {
+        Backend *backend = loop->runner->backend;
+        backend->operations->set_history(backend, sequence->slot, sequence->tokens,
+                                         sequence->prompt_count, sequence->known);
+    }
+}
+
+static void launch_step(StepLoop *loop, const Plan *plan, double now) {
+    Backend *backend = loop->runner->backend;
+    StepBatch batch = batch_build(&loop->buffers, plan);
+    backend->operations->plan(backend, &batch);
+    for (int32_t i = 0; i < plan->item_count; i++) {
+        if (plan->items[i].admitted) {
+            welcome(loop, plan->items[i].sequence, now);
+        }
+    }
+    runner_launch(loop->runner, &batch);
+    loop->plans[loop->steps_launched++ % COUNT_OF(loop->plans)] = plan;
+}
+
+// `results` are the item's own: its prompt scores, then its choice.
+static void report_item(StepLoop *loop, const PlanItem *item, const StepResult *results) {
+    Generation *generation = item->sequence->owner;
+    if (generation == NULL) {
+        return; // It ended while this step was in flight.
+    }
+    for (int32_t i = batch_score_count(item); i > 0; i--) {
+        emit(loop, generation, EVENT_PROMPT_SCORE, FINISH_NONE, results++);
+    }
+    Finish finish = item->is_last ? FINISH_LENGTH : FINISH_NONE;
+    if (item->chooses) {
+        bool stops = generation_stops_at(generation, results->chosen.token);
+        generation->usage.output_tokens++;
+        emit(loop, generation, EVENT_TOKEN, stops ? FINISH_STOP : finish, results);
+    } else if (item->is_last) {
+        emit(loop, generation, EVENT_END, finish, NULL);
+    }
+}
+
+static void fail(StepLoop *loop, const Error *error) {
+    log_error(loop->log, "the device failed: %s", error->message);
+    mailbox_report_failure(loop->mailbox, error);
+    loop->has_failed = true;
+    while (!LIST_EMPTY(&loop->live)) {
+        emit(loop, LIST_FIRST(&loop->live), EVENT_END, FINISH_FAILED, NULL);
+    }
+    // Nothing will run again, so these commits serve only to release the sequences.
+    for (; steps_in_flight(loop) > 0; loop->steps_finished++) {
+        scheduler_commit(loop->scheduler, loop->chosen);
+    }
+}
+
+static void finish_step(StepLoop *loop) {
+    Backend *backend = loop->runner->backend;
+    const StepResult *results;
+    Error error;
+    if (backend->operations->wait(backend, &results, &error) != STATUS_OK) {
+        fail(loop, &error);
+        return;
+    }
+    const Plan *plan = loop->plans[loop->steps_finished++ % COUNT_OF(loop->plans)];
+    for (int32_t i = 0; i < plan->item_count; i++) {
+        const PlanItem *item = &plan->items[i];
+        report_item(loop, item, results);
+        results += batch_score_count(item);
+        if (item->chooses) {
+            loop->chosen[i] = results++->chosen.token;
+        }
+    }
+    scheduler_commit(loop->scheduler, loop->chosen);
+}
+
+// Launches a step if it can, and waits for the oldest only when it cannot launch another. So a
+// device that takes two always has the next one queued. Returns false if there was nothing to do.
+static bool advance(StepLoop *loop) {
+    double now = clock_seconds();
+    const Plan *plan = scheduler_plan(loop->scheduler, now);
+    mailbox_publish(loop->mailbox, &loop->events, loop->scheduler, loop->steps_finished);
+    if (plan != NULL) {
+        launch_step(loop, plan, now);
+    } else if (steps_in_flight(loop) == 0) {
+        return false;
+    }
+    if (plan == NULL || steps_in_flight(loop) == loop->runner->backend->steps_in_flight) {
+        finish_step(loop);
+    }
+    return true;
+}
+
+void step_loop_run(Runner *runner, Mailbox *mailbox, const Log *log) {
+    SchedulerLimits limits = {
+        .rows = runner->step_rows,
+        .slots = runner->limits.sequences,
+        .block_size = runner->limits.block_size,
+        .block_count = runner->block_count,
+    };
+    StepLoop loop = {
+        .runner = runner,
+        .mailbox = mailbox,
+        .log = log,
+        .scheduler = scheduler_create(&limits),
+        .buffers = batch_buffers_create(&runner->limits),
+        .chosen = memory_allocate(limits.slots, sizeof *loop.chosen),
+    };
+    for (bool is_busy = false; is_busy || !loop.is_closing; is_busy = advance(&loop)) {
+        mailbox_receive(mailbox, !is_busy, &loop.messages);
+        for (size_t i = 0; i < loop.messages.count; i++) {
+            handle_message(&loop, &loop.messages.items[i]);
+        }
+    }
+    event_list_free(&loop.events);
+    free(loop.messages.items);
+    free(loop.chosen);
+    batch_buffers_free(&loop.buffers);
+    scheduler_free(loop.scheduler);
+}
