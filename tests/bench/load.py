@@ -1,0 +1,243 @@
+"""Times an OpenAI-style server over HTTP, and prints one line of JSON for each workload.
+
+Every prompt is fresh random token ids and every reply is greedy, streamed and of a set length.
+A rate is tokens over the time from the first request to the last token, prompts included.
+"""
+
+import argparse
+import asyncio
+import itertools
+import json
+import os
+import random
+import resource
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import aiohttp
+
+# Ordinary tokens in any real vocabulary: past the bytes and the control tokens.
+TOKEN_IDS = range(300, 30000)
+# Two random prompts may begin alike by chance, but never for this many tokens.
+SUSPECT_CACHED_TOKENS = 16
+# Time for the client's processes to start, so that their streams begin together.
+LEAD_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """`streams` clients, each of which sends `rounds` requests one after another."""
+
+    prompt_tokens: int
+    output_tokens: int
+    streams: int
+    rounds: int = 1
+    tenant: str = "busy"
+    delay: float = 0  # Seconds until the first stream starts.
+    spacing: float = 0  # Seconds between one stream's start and the next one's.
+
+
+WORKLOADS = {
+    "single": [Traffic(128, 256, streams=1, rounds=3)],
+    "c8": [Traffic(512, 256, streams=8, rounds=2)],
+    "c64": [Traffic(512, 256, streams=64, rounds=2)],
+    "short": [Traffic(128, 128, streams=256, rounds=4)],
+    "long": [Traffic(1024, 1024, streams=128)],
+    "prefill": [Traffic(4096, 1, streams=4, rounds=6)],
+    "cpu1": [Traffic(64, 64, streams=1, rounds=3)],
+    "cpu16": [Traffic(64, 64, streams=16, rounds=2)],
+    "neighbour": [
+        Traffic(1024, 256, streams=512),
+        Traffic(128, 32, streams=90, tenant="quiet", delay=1, spacing=0.25),
+    ],
+}
+GPU_WORKLOADS = ["single", "c8", "c64", "short", "long", "prefill"]
+CPU_WORKLOADS = ["cpu1", "cpu16"]
+
+
+@dataclass(frozen=True)
+class Target:
+    url: str
+    model: str | None = None  # None takes the first that the server lists.
+    keys: dict[str, str] = field(default_factory=dict)  # By tenant.
+    timeout: float = 120
+
+    def session(self, tenant: str) -> aiohttp.ClientSession:
+        key = self.keys.get(tenant)
+        return aiohttp.ClientSession(
+            self.url.removesuffix("/").removesuffix("/v1") + "/v1/",
+            headers={"Authorization": f"Bearer {key}"} if key else None,
+            connector=aiohttp.TCPConnector(limit=0, force_close=True),
+            timeout=aiohttp.ClientTimeout(self.timeout),
+        )
+
+
+@dataclass
+class Timing:
+    sent: float
+    arrivals: list[float] = field(default_factory=list)  # Of each piece of the reply.
+    characters: int = 0
+
+
+class BenchError(Exception):
+    """The server did not do the work that was asked, so no figure would be true."""
+
+
+async def require_success(response: aiohttp.ClientResponse) -> None:
+    if response.status != 200:
+        raise BenchError(f"{response.url} answered {response.status}: {await response.text()}")
+
+
+def check_usage(usage: dict[str, Any], traffic: Traffic) -> None:
+    asked = traffic.prompt_tokens, traffic.output_tokens
+    counted = usage.get("prompt_tokens"), usage.get("completion_tokens")
+    if counted != asked:
+        raise BenchError(f"asked for {asked} prompt and output tokens, but got {counted}")
+    details = usage.get("prompt_tokens_details") or {}
+    if (details.get("cached_tokens") or 0) >= SUSPECT_CACHED_TOKENS:
+        raise BenchError("a random prompt was served from the prefix cache")
+
+
+async def time_request(http: aiohttp.ClientSession, model: str | None, traffic: Traffic) -> Timing:
+    request = {
+        "model": model,
+        "prompt": random.choices(TOKEN_IDS, k=traffic.prompt_tokens),
+        "temperature": 0,
+        "max_tokens": traffic.output_tokens,
+        "ignore_eos": True,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
+    timing = Timing(sent=time.monotonic())
+    usage: dict[str, Any] = {}
+    async with http.post("completions", json=request) as response:
+        await require_success(response)
+        async for line in response.content:
+            if not line.startswith(b"data:"):
+                continue
+            data = line.removeprefix(b"data:").strip()
+            if data == b"[DONE]":
+                check_usage(usage, traffic)
+                await response.read()
+                return timing
+            event = json.loads(data)
+            if "error" in event:
+                raise BenchError(f"a stream failed: {event['error']}")
+            usage = event.get("usage") or usage
+            for choice in event.get("choices") or ():
+                if choice["text"] or choice.get("finish_reason"):
+                    timing.arrivals.append(time.monotonic())
+                    timing.characters += len(choice["text"])
+    raise BenchError("a stream ended without [DONE]")
+
+
+async def time_streams(target: Target, traffic: Traffic, starts: list[float]) -> list[Timing]:
+    async with target.session(traffic.tenant) as http:
+
+        async def stream(start: float) -> list[Timing]:
+            await asyncio.sleep(start - time.monotonic())
+            return [await time_request(http, target.model, traffic) for _ in range(traffic.rounds)]
+
+        streams = await asyncio.gather(*(stream(start) for start in starts))
+    return [timing for timings in streams for timing in timings]
+
+
+def client_process(target: Target, traffic: Traffic, starts: list[float]) -> list[Timing]:
+    try:
+        return asyncio.run(time_streams(target, traffic, starts))
+    except asyncio.TimeoutError:
+        raise BenchError(f"a request took over {target.timeout} s") from None
+    except aiohttp.ClientError as cause:
+        raise BenchError(str(cause)) from None
+
+
+def play(target: Target, workload: Sequence[Traffic]) -> list[list[Timing]]:
+    """One Python process cannot read a GPU's tokens, so each tenant's streams are dealt out."""
+    processes = max(1, min(4, len(os.sched_getaffinity(0)) // 4))
+    zero = time.monotonic() + LEAD_SECONDS
+    with ProcessPoolExecutor(processes * len(workload)) as pool:
+        futures = []
+        for traffic in workload:
+            starts = [zero + traffic.delay + i * traffic.spacing for i in range(traffic.streams)]
+            hands = [starts[first::processes] for first in range(processes)]
+            futures.append([pool.submit(client_process, target, traffic, hand) for hand in hands])
+        return [[timing for hand in hands for timing in hand.result()] for hands in futures]
+
+
+def percentiles(name: str, seconds: list[float]) -> dict[str, float | None]:
+    seconds = sorted(seconds)
+    return {
+        f"{name}_ms_p{rank}": round(1e3 * seconds[len(seconds) * rank // 100], 1)
+        if seconds
+        else None
+        for rank in (50, 99)
+    }
+
+
+def figures(traffic: Traffic, timings: list[Timing]) -> dict[str, float | None]:
+    output_tokens = traffic.output_tokens * len(timings)
+    if 2 * sum(timing.characters for timing in timings) < output_tokens:
+        raise BenchError("the server counted tokens whose text it did not send")
+    seconds = max(t.arrivals[-1] for t in timings) - min(t.sent for t in timings)
+    gaps = [late - early for t in timings for early, late in itertools.pairwise(t.arrivals)]
+    return {
+        "wall_s": round(seconds, 1),
+        "output_tok_s": round(output_tokens / seconds, 1),
+        "prompt_tok_s": round(traffic.prompt_tokens * len(timings) / seconds),
+        **percentiles("first", [t.arrivals[0] - t.sent for t in timings]),
+        **percentiles("gap", gaps),
+    }
+
+
+async def first_model(target: Target) -> str:
+    async with target.session("busy") as http, http.get("models") as response:
+        await require_success(response)
+        return str((await response.json())["data"][0]["id"])
+
+
+def measure(target: Target, name: str) -> Iterator[dict[str, Any]]:
+    workload = WORKLOADS[name]
+    warm_up = Traffic(16, 8, streams=workload[0].streams)
+    play(target, [warm_up])
+    for traffic, timings in zip(workload, play(target, workload)):
+        label = name if len(workload) == 1 else f"{name}:{traffic.tenant}"
+        yield {"workload": label} | figures(traffic, timings)
+
+
+def report(target: Target, names: Sequence[str]) -> None:
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    try:
+        target = replace(target, model=target.model or asyncio.run(first_model(target)))
+        for name in names:
+            for row in measure(target, name):
+                print(json.dumps(row), flush=True)
+    except (BenchError, aiohttp.ClientError) as cause:
+        sys.exit(f"no figure: {cause}")
+
+
+def workload_name(text: str) -> str:
+    if text not in WORKLOADS:
+        raise argparse.ArgumentTypeError(f"{text} is none of {', '.join(WORKLOADS)}")
+    return text
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("url", help="such as http://127.0.0.1:8000")
+    parser.add_argument("workloads", nargs="*", type=workload_name, default=GPU_WORKLOADS)
+    parser.add_argument("--model", help="default: the first that the server lists")
+    parser.add_argument("--key", help="the API key")
+    parser.add_argument("--quiet-key", help="of neighbour's second tenant (default: --key)")
+    parser.add_argument("--timeout", type=float, default=Target.timeout, help="seconds a request")
+    options = parser.parse_intermixed_args()
+    keys = {"busy": options.key, "quiet": options.quiet_key or options.key}
+    report(Target(options.url, options.model, keys, options.timeout), options.workloads)
+
+
+if __name__ == "__main__":
+    main()
