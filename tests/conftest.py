@@ -1,0 +1,12 @@
+import pytest
+
+from tests.bench.make_model import Shapes, write_model
+
+
+@pytest.fixture(scope="session")
+def random_model(tmp_path_factory):
+    """The folder of a model that loads at once and says nothing sensible."""
+    folder = tmp_path_factory.mktemp("random_model")
+    shapes = Shapes(layers=2, hidden=64, feed_forward=128, heads=4, kv_heads=2, vocabulary=512)
+    write_model(folder, shapes)
+    return folder

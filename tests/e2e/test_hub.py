@@ -1,0 +1,285 @@
+"""`pagoda pull`, and the cache as `inspect` and `serve` use it, against a mock hub."""
+
+import fcntl
+import json
+import os
+import pty
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import PAGODA, PATIENCE
+from huggingface_hub import hf_hub_download, scan_cache_dir
+from mock_hub import MODEL, MockHub, etag
+
+WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+NEEDED = ["config.json", WEIGHTS, "tokenizer.json", "tokenizer_config.json"]
+
+
+class User:
+    """Someone with an HF_HOME of their own, whose hub is the mock."""
+
+    def __init__(self, hub, home):
+        self.hub = hub
+        self.home = home
+        self.cache = home / "hub"
+        self.folder = self.cache / "models--acme--tiny"
+        self.environment = {"HF_HOME": str(home), "HF_ENDPOINT": hub.url}
+
+    def start(self, *words, stderr=subprocess.PIPE, **variables):
+        environment = self.environment | variables
+        return subprocess.Popen(
+            [PAGODA, *words], env=environment, stdout=subprocess.PIPE, stderr=stderr, text=True
+        )
+
+    def run(self, *words, succeeds, **variables):
+        process = self.start(*words, **variables)
+        output, log = process.communicate(timeout=PATIENCE)
+        assert process.returncode == (0 if succeeds else 1), log
+        return output.strip(), log
+
+    def pull(self, *flags, **variables):
+        return Path(self.run("pull", MODEL, *flags, succeeds=True, **variables)[0])
+
+    def fail_to_pull(self, model=MODEL, *flags, **variables):
+        return self.run("pull", model, *flags, succeeds=False, **variables)[1]
+
+    def inspect(self):
+        return self.run("inspect", MODEL, "--device", "cpu", succeeds=True)[1]
+
+    def fetch_with_python(self, name):
+        return hf_hub_download(
+            MODEL, name, cache_dir=self.cache, endpoint=self.hub.url, token=False, etag_timeout=10
+        )
+
+    def weights_blob(self, suffix=""):
+        return self.folder / "blobs" / (etag(WEIGHTS, self.hub.files[WEIGHTS]) + suffix)
+
+    def leave_unfinished(self, content):
+        self.weights_blob().parent.mkdir(parents=True)
+        self.weights_blob(".incomplete").write_bytes(content)
+
+
+@pytest.fixture
+def hub(random_model):
+    with MockHub(contents(random_model)) as hub:
+        yield hub
+
+
+@pytest.fixture
+def user(hub, tmp_path):
+    return User(hub, tmp_path / "home")
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def ranges(hub):
+    return [request.headers.get("Range") for request in hub.requests if request.to_storage]
+
+
+def shard(hub, *names):
+    weights = hub.files.pop(WEIGHTS)
+    hub.files[INDEX] = json.dumps({"weight_map": dict(enumerate(names))}).encode()
+    hub.files |= {name: weights + str(name).encode() for name in names if isinstance(name, str)}
+
+
+def test_only_the_needed_files_are_fetched_and_only_once(hub, user):
+    needed = hub.files | {"chat_template.jinja": b"{{ x }}", "generation_config.json": b"{}"}
+    others = ["README.md", "pytorch_model.bin", "onnx/config.json", "consolidated.safetensors"]
+    hub.files = needed | dict.fromkeys(others, b"unwanted")
+    snapshot = user.pull()
+    assert snapshot == user.folder / "snapshots" / hub.commit
+    assert contents(snapshot) == needed
+    assert user.pull() == snapshot
+    assert sorted(hub.downloads()) == sorted(needed)
+
+
+def test_an_index_names_the_shards(hub, user):
+    shard(hub, "a.safetensors", "b.safetensors", "a.safetensors")
+    needed = dict(hub.files)
+    hub.files["consolidated.safetensors"] = b"unwanted"
+    snapshot = user.pull()
+    assert contents(snapshot) == needed
+    assert user.pull(HF_HUB_OFFLINE="1") == snapshot
+    (snapshot / "b.safetensors").resolve().unlink()
+    assert "not complete" in user.fail_to_pull(HF_HUB_OFFLINE="1")
+    assert contents(user.pull()) == needed
+
+
+def test_huggingface_hub_uses_what_pagoda_fetched(hub, user):
+    snapshot = user.pull()
+    hub.requests.clear()
+    assert [user.fetch_with_python(name) for name in NEEDED] == [f"{snapshot}/{n}" for n in NEEDED]
+    assert hub.downloads() == []
+    scan = scan_cache_dir(user.cache)
+    assert scan.warnings == []
+    assert [(repo.repo_id, set(repo.refs)) for repo in scan.repos] == [(MODEL, {"main"})]
+
+
+def test_pagoda_completes_what_huggingface_hub_fetched(hub, user):
+    for name in NEEDED:
+        user.fetch_with_python(name)
+    hub.files["generation_config.json"] = b"{}"
+    hub.requests.clear()
+    user.inspect()
+    assert hub.downloads() == ["generation_config.json"]
+    hub.requests.clear()
+    user.inspect()
+    assert hub.requests == []
+
+
+def test_a_hub_that_never_answers_does_not_stop_a_cached_model(hub, user):
+    for name in NEEDED:
+        user.fetch_with_python(name)
+    hub.answering.clear()
+    assert "using the cached files" in user.inspect()
+
+
+def test_only_a_pull_moves_to_a_newer_commit_and_only_when_it_is_whole(hub, user):
+    old = user.pull()
+    hub.commit = "2" * 40
+    hub.files[WEIGHTS] += b"newer"
+    hub.requests.clear()
+    user.inspect()
+    assert hub.requests == []
+
+    hub.sent_instead[WEIGHTS] = bytes(len(hub.files[WEIGHTS]))
+    user.fail_to_pull()
+    assert user.pull(HF_HUB_OFFLINE="1") == old
+    hub.sent_instead.clear()
+    assert contents(user.pull()) == hub.files
+    assert (user.folder / "refs/main").read_text() == hub.commit
+    assert set(hub.downloads()) == {WEIGHTS}
+
+
+@pytest.mark.parametrize("revision", ["v1.0", "refs/pr/7", "1" * 40])
+def test_a_revision_is_remembered(hub, user, revision):
+    hub.revisions = ["v1.0", "refs/pr/7"]
+    snapshot = user.pull("--revision", revision)
+    assert user.pull("--revision", revision, HF_HUB_OFFLINE="1") == snapshot
+    assert "HF_HUB_OFFLINE" in user.fail_to_pull(HF_HUB_OFFLINE="1")
+
+
+def test_offline_asks_nothing(hub, user):
+    assert "HF_HUB_OFFLINE is set" in user.fail_to_pull(HF_HUB_OFFLINE="1")
+    assert hub.requests == []
+
+
+def test_the_token_stays_with_the_hub(hub, user):
+    _, log = user.run("pull", MODEL, succeeds=True, HF_TOKEN="made-up")
+    sent = {(request.to_storage, request.headers.get("Authorization")) for request in hub.requests}
+    assert sent == {(False, "Bearer made-up"), (True, None)}
+    assert "made-up" not in log
+
+
+def test_a_dropped_connection_resumes(hub, user):
+    hub.cuts = [1000] * 5
+    assert contents(user.pull()) == hub.files
+    assert ranges(hub) == [None, *(f"bytes={start}-" for start in range(1000, 5001, 1000))]
+
+
+def test_a_later_run_resumes(hub, user):
+    hub.cuts = [1000, 0, 0, 0, 0]
+    assert f"{WEIGHTS}: cannot get it from {hub.url}" in user.fail_to_pull()
+    hub.requests.clear()
+    assert contents(user.pull()) == hub.files
+    assert ranges(hub) == ["bytes=1000-"]
+
+
+def test_a_server_without_ranges_starts_over(hub, user):
+    hub.honours_ranges, hub.cuts = False, [1000]
+    assert contents(user.pull()) == hub.files
+
+
+@pytest.mark.parametrize("excess", [-1000, 0, 1000])
+def test_a_damaged_unfinished_file_is_replaced(hub, user, excess):
+    user.leave_unfinished(bytes(len(hub.files[WEIGHTS]) + excess))
+    assert contents(user.pull()) == hub.files
+
+
+@pytest.mark.parametrize("name", ["config.json", WEIGHTS])
+def test_wrong_bytes_never_enter_the_cache(hub, user, name):
+    hub.sent_instead[name] = hub.files[name][:-1] + b"?"
+    assert f"{name}: the checksum is" in user.fail_to_pull()
+    assert not (user.folder / "blobs" / etag(name, hub.files[name])).exists()
+
+
+def test_more_bytes_than_promised_are_refused(hub, user):
+    hub.sent_instead[WEIGHTS] = hub.files[WEIGHTS] + b"more"
+    assert "more than the file's size" in user.fail_to_pull()
+
+
+def test_a_download_waits_for_the_lock_and_uses_its_holders_work(hub, user):
+    path = user.cache / ".locks" / user.folder.name / user.weights_blob(".lock").name
+    path.parent.mkdir(parents=True)
+    with path.open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        process = user.start("pull", MODEL)
+        assert any("waiting for another process" in line for line in process.stderr)
+        user.weights_blob().write_bytes(hub.files[WEIGHTS])
+    assert contents(Path(process.communicate()[0].strip())) == hub.files
+    assert WEIGHTS not in hub.downloads()
+
+
+def test_a_terminal_gets_a_bar_and_a_pipe_does_not(user, tmp_path):
+    screen, terminal = pty.openpty()
+    user.start("pull", MODEL, stderr=terminal).communicate()
+    assert b"########] 100%" in os.read(screen, 1 << 16)
+    os.close(screen)
+    os.close(terminal)
+    assert "###" not in user.run("pull", MODEL, succeeds=True, HF_HOME=str(tmp_path))[1]
+
+
+@pytest.mark.parametrize(
+    ("attribute", "value", "message"),
+    [
+        ("refusal", (401, "RepoNotFound"), "no such folder, and no such model"),
+        ("refusal", (403, "GatedRepo"), "gated: accept its terms"),
+        ("refusal", (503, ""), "HTTP status 503"),
+        ("revisions", [], "no such revision"),
+        ("record", b"<html>Please sign in</html>", "did not answer with JSON"),
+        ("record", b"[]", "named no commit"),
+        ("commit", "../../../outside".ljust(40, "/"), "named no commit"),
+        ("weights_headers", {"X-Linked-ETag": "../../../outside"}, "no SHA-1 or SHA-256"),
+        ("weights_headers", {"X-Linked-Size": 1 << 60}, "the disk is too full"),
+        ("files", {"config.json": b"{}", "model.bin": b""}, f"neither {WEIGHTS} nor {INDEX}"),
+        ("files", {"config.json": b"{}", WEIGHTS: b""}, "has no tokenizer.json"),
+    ],
+)
+def test_a_fault_at_the_hub_is_named(hub, user, attribute, value, message):
+    setattr(hub, attribute, value)
+    log = user.fail_to_pull()
+    assert f"{MODEL}: " in log and message in log
+    assert not (user.folder / "refs").exists()
+    assert not list(user.home.parent.rglob("outside*"))
+
+
+@pytest.mark.parametrize("name", ["../../../outside.safetensors", "a.bin", "a?.safetensors", 7])
+def test_an_index_cannot_name_another_place(hub, user, name):
+    shard(hub, name)
+    assert "not in a safetensors file beside it" in user.fail_to_pull()
+    assert hub.downloads()[-1] == INDEX
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["./absent"], "no such folder"),
+        (["absent"], "no such folder"),
+        (["acme/../tiny"], "no such folder"),
+        (["acme/a--b"], "no such folder"),
+        (["acme/" + "x" * 250], "no such folder"),
+        ([__file__], "a file, not the folder"),
+        ([MODEL, "--revision", "../main"], "is no branch, tag or commit"),
+    ],
+)
+def test_a_bad_name_never_reaches_the_hub(hub, user, words, message):
+    assert message in user.fail_to_pull(*words)
+    assert hub.requests == []
+
+
+def test_a_cache_that_cannot_be_written_is_named(user):
+    user.home.write_text("a file, where a folder should be")
+    assert f"{user.cache}: Not a directory" in user.fail_to_pull()
