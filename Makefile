@@ -1,8 +1,25 @@
+# make                     build/pagoda
+# make run                 set up, build and serve MODEL with the flags in ARGS
+# make test, lint, format  set up, then do that
+# make bench               time Pagoda, or the server at URL
+# make bundle              pack PROGRAMS with their libraries for another machine
+#
+# docs/development.md describes the variables.
+
+MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
 BUILD ?= build
 CFLAGS ?= -O2 -g
 NVCCFLAGS ?= -O3
 CUDA ?= auto
-CUDA_BUILD ?= $(BUILD)
+VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pagoda/venv/bin
+PYTHON = $(VENV)/python
+DEVICE = $(shell [ -n "$$(deploy/find-cuda.sh $(CUDA))" ] && nvidia-smi -L >/dev/null 2>&1 \
+    && echo cuda || echo cpu)
+
+UNIT_TESTS := $(patsubst tests/unit/%/,test-%,$(sort $(dir $(wildcard tests/unit/*/*.c))))
+DRIVERS := $(patsubst tests/e2e/drivers/%.c,driver-%,$(wildcard tests/e2e/drivers/*.c))
+BENCHES := $(patsubst tests/bench/%.c,bench-%,$(wildcard tests/bench/*.c))
+PROGRAMS = pagoda $(UNIT_TESTS) $(DRIVERS) $(BENCHES)
 
 # A -j on the command line wins over this one.
 ifeq ($(MAKELEVEL),0)
@@ -12,9 +29,68 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
 .SECONDARY:
 .SECONDEXPANSION:
-.PHONY: all clean FORCE
+
+# Tasks. They run one at a time, and build in a second make, which sees what set-up installed.
+
+TASKS := run test lint format bench clean
+.PHONY: all programs bundle $(TASKS) FORCE
+ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
+.NOTPARALLEL:
+endif
 
 all: $(BUILD)/pagoda
+
+programs: $(PROGRAMS:%=$(BUILD)/%)
+
+bundle: $(PROGRAMS:%=$(BUILD)/%)
+	@deploy/bundle.sh $(BUILD)/bundle $^
+
+set-up-%: FORCE
+	@deploy/setup.sh $* $(CUDA)
+
+# A newer compiler's new warning must not keep a user from running.
+run: set-up-build
+	@$(MAKE) C_STRICT= CUDA_STRICT=
+	@exec $(BUILD)/pagoda serve $(MODEL) $(ARGS)
+
+test: set-up-build set-up-test
+	@$(MAKE) programs
+	@$(MAKE) programs PROGRAMS='pagoda $(UNIT_TESTS)' BUILD=$(BUILD)/asan CUDA=0 \
+	    CFLAGS='-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all'
+	@$(MAKE) BUILD=$(BUILD)/tsan CUDA=0 CFLAGS='-O1 -g -fsanitize=thread'
+	@tests/run.sh $(BUILD) $(PYTHON) $(DEVICE)
+
+FOLDERS = $(wildcard config kvcache scheduler kernels engine server tests)
+C_FILES = $(sort $(shell find $(FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh'))
+TIDY_FILES = $(filter-out kernels/cuda/%,$(filter %.c,$(C_FILES)))
+
+lint: set-up-build set-up-lint
+	@clang-format --dry-run --Werror $(C_FILES)
+	@$(PYTHON) tests/check_includes.py $(C_FILES)
+	@$(VENV)/ruff check .
+	@$(VENV)/ruff format --check .
+	@$(VENV)/mypy tests/check_includes.py tests/bench
+	@shellcheck .ci/run deploy/*.sh tests/*.sh
+	@$(MAKE) --keep-going $(TIDY_FILES:%=tidy/%)
+
+tidy/%: FORCE
+	@echo "  tidy  $*"
+	@report=$$(clang-tidy --quiet $* -- $(C_OPTIONS) $(C_STRICT) 2>&1) || { echo "$$report"; false; }
+
+format: set-up-lint
+	@clang-format -i $(C_FILES)
+	@$(VENV)/ruff check --quiet --fix-only .
+	@$(VENV)/ruff format --quiet .
+
+ifdef URL
+bench: set-up-bench
+	@$(PYTHON) tests/bench/load.py $(URL) $(WORKLOADS) $(ARGS)
+else
+bench: set-up-build set-up-bench
+	@$(MAKE) programs PROGRAMS='pagoda $(BENCHES)'
+	@export PAGODA_TEST_BUILD=$(BUILD) PAGODA_TEST_DEVICE=$(DEVICE); \
+	    $(PYTHON) -m tests.bench.run $(WORKLOADS) $(ARGS) $(BENCHES:%=&& $(BUILD)/%)
+endif
 
 clean:
 	$(RM) -r $(BUILD)
@@ -44,7 +120,7 @@ $(error CUDA=$(CUDA): expected auto, pypi or 0)
 endif
 ifneq ($(TOOLKIT),)
 TOOLKIT_LIB := $(firstword $(wildcard $(TOOLKIT)/lib64 $(TOOLKIT)/lib))
-OBJECTS += $(CUDA_SOURCES:%=$(CUDA_BUILD)/%.o) \
+OBJECTS += $(CUDA_SOURCES:%=$(BUILD)/%.o) \
     $(patsubst %.c,$(BUILD)/%.o,$(sort $(wildcard kernels/cuda/*.c)))
 C_OPTIONS += -DPAGODA_CUDA -isystem $(TOOLKIT)/include
 # Neither libcuda nor cuBLASLt is linked, so the program starts on a machine that lacks them.
@@ -58,7 +134,7 @@ LINK = $(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o %.a,$^) $(LINK_OPTIONS)
 # A .flags file changes only when its text does, so another flag or one source fewer rebuilds
 # what it touches and no more.
 $(BUILD)/c.flags: TEXT = $(COMPILE_C)
-$(CUDA_BUILD)/cuda.flags: TEXT = $(COMPILE_CUDA) $(HOPPER) $(AMPERE_AND_LATER)
+$(BUILD)/cuda.flags: TEXT = $(COMPILE_CUDA) $(HOPPER) $(AMPERE_AND_LATER)
 $(BUILD)/link.flags: TEXT = $(LDFLAGS) $(LINK_OPTIONS) $(OBJECTS)
 %.flags: FORCE
 	@mkdir -p $(@D)
@@ -71,7 +147,7 @@ $(BUILD)/%.o: %.c $(BUILD)/c.flags
 	@echo "  cc    $<"
 	@$(COMPILE_C) $(C_STRICT) -MMD -MP -c $< -o $@
 
-$(CUDA_BUILD)/%.cu.o: %.cu $(CUDA_BUILD)/cuda.flags
+$(BUILD)/%.cu.o: %.cu $(BUILD)/cuda.flags
 	@mkdir -p $(@D)
 	@echo "  nvcc  $<"
 	@$(COMPILE_CUDA) $(CUDA_STRICT) $(HOPPER) $(if $(filter %_hopper,$*),,$(AMPERE_AND_LATER)) \

@@ -1,0 +1,127 @@
+#!/usr/bin/env bash
+# Installs what a task needs and this machine lacks. With nothing missing it needs no network.
+#
+#     setup.sh build [auto|pypi|0]    the compiler and libraries; CUDA as in find-cuda.sh
+#     setup.sh test | lint | bench    what that task needs beyond those
+set -euo pipefail
+cd "$(dirname "$0")"
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/pagoda
+missing=()
+apt_is_fresh=false
+
+say() {
+    echo "set-up: $*" >&2
+}
+
+fail() {
+    say "$@"
+    exit 1
+}
+
+# want PACKAGE CHECK...: notes the apt package as missing unless the check succeeds.
+want() {
+    "${@:2}" >/dev/null 2>&1 || missing+=("$1")
+}
+
+install_missing() {
+    ((${#missing[@]} > 0)) || return 0
+    command -v apt-get >/dev/null ||
+        fail "install this system's equivalents of these Debian packages: ${missing[*]}"
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || fail "as root, run: apt-get install ${missing[*]}"
+        apt=(sudo "${apt[@]}")
+    fi
+    say "installing ${missing[*]}"
+    # One broken source fails the update, although the others may hold all that is needed.
+    $apt_is_fresh || "${apt[@]}" update || say "apt-get update failed; trying the lists at hand"
+    apt_is_fresh=true
+    "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >/dev/null
+    missing=()
+}
+
+set_up_libraries() {
+    want gcc command -v cc
+    want libc6-dev test -e /usr/include/stdio.h
+    want ca-certificates test -e /etc/ssl/certs/ca-certificates.crt
+    want curl command -v curl
+    want pkg-config command -v pkg-config
+    install_missing
+
+    want libuv1-dev pkg-config libuv
+    want libmicrohttpd-dev pkg-config libmicrohttpd
+    want libjansson-dev pkg-config jansson
+    want libpcre2-dev pkg-config libpcre2-8
+    want libutf8proc-dev pkg-config libutf8proc
+    want libcurl4-gnutls-dev pkg-config libcurl
+    want libgnutls28-dev pkg-config gnutls
+    want libsqlite3-dev pkg-config sqlite3
+    install_missing
+}
+
+install_cuda_from_pypi() {
+    want python3-pip python3 -m pip --version
+    install_missing
+    say "installing NVIDIA's compiler and cuBLAS from PyPI into $cache/cuda (1 GB)"
+    # Moved into place when whole, so that an interrupted install is never taken for a toolkit.
+    rm -rf "$cache/cuda" "$cache/cuda.incomplete"
+    python3 -m pip install --quiet --no-deps --target "$cache/cuda.incomplete" \
+        --requirement requirements/cuda.txt
+    mv "$cache/cuda.incomplete" "$cache/cuda"
+}
+
+set_up_cuda() {
+    if [[ $1 == 0 ]]; then
+        return
+    fi
+    if [[ -z $(./find-cuda.sh "$1") ]]; then
+        if [[ $1 == auto ]] && ! nvidia-smi -L >/dev/null 2>&1; then
+            say "found no NVIDIA driver and no CUDA 13 compiler: building the CPU backend alone"
+            return
+        fi
+        install_cuda_from_pypi
+    fi
+    want g++ command -v g++
+    install_missing
+}
+
+# install_python NAME: installs requirements/NAME.txt into the environment that all tasks share.
+install_python() {
+    if [[ ! -x $cache/venv/bin/pip ]]; then
+        want python3-venv python3 -c 'import ensurepip'
+        install_missing
+        python3 -m venv "$cache/venv"
+    fi
+    local pip=("$cache/venv/bin/pip" install --quiet --requirement "requirements/$1.txt")
+    if ! "${pip[@]}" --no-index 2>/dev/null; then
+        say "installing the Python packages of deploy/requirements/$1.txt into $cache/venv"
+        "${pip[@]}"
+    fi
+}
+
+case ${1-} in
+    build)
+        set_up_libraries
+        set_up_cuda "${2:-auto}"
+        ;;
+    test)
+        want libcriterion-dev pkg-config criterion
+        install_missing
+        install_python test
+        ;;
+    lint)
+        want libcriterion-dev pkg-config criterion
+        want clang-format command -v clang-format
+        want clang-tidy command -v clang-tidy
+        want shellcheck command -v shellcheck
+        install_missing
+        install_python lint
+        ;;
+    bench)
+        install_python bench
+        ;;
+    *)
+        fail "usage: setup.sh build [auto|pypi|0] | test | lint | bench"
+        ;;
+esac
