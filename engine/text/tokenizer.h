@@ -1,10 +1,19 @@
 // Text to token ids and back. A tokenizer never changes once loaded, so any thread may use it.
+//
+// A control token is an added token that is marked `special`, or one of the named tokens. Only a
+// template or a raw prompt can write one. Other added tokens, such as <think> and <tool_call>,
+// reach the client as text and come back in a chat's history, so they are parsed wherever they
+// stand, as transformers does. The rule is that a message can hold what a reply can show.
 #pragma once
 
 #include "config/base/status.h"
 #include "engine/text/text.h"
 
 typedef struct Tokenizer Tokenizer;
+
+enum {
+    TOKENIZER_MAX_TEXT_BYTES = 64 << 20
+};
 
 // The spellings that tokenizer_config.json gives, or NULL.
 typedef struct {
@@ -14,7 +23,7 @@ typedef struct {
     const char *unknown;
 } NamedTokens;
 
-// Reads tokenizer.json and tokenizer_config.json in `folder`.
+// Reads tokenizer.json in `folder`, and tokenizer_config.json if it is there.
 Status tokenizer_load(const char *folder, Tokenizer **tokenizer, Error *error);
 void tokenizer_free(Tokenizer *tokenizer);
 
@@ -25,11 +34,13 @@ const NamedTokens *tokenizer_named_tokens(const Tokenizer *tokenizer);
 int32_t tokenizer_find(const Tokenizer *tokenizer, Slice spelling);
 
 // Appends the ids of a raw prompt, which is UTF-8. Control tokens in it are parsed.
-// `add_special_tokens` adds what the model puts around a prompt, such as BOS.
+// `add_special_tokens` adds what the model puts around a prompt, such as BOS. A failure is the
+// text's fault, and appends nothing.
 Status tokenizer_encode(const Tokenizer *tokenizer, Slice text, bool add_special_tokens,
                         TokenList *tokens, Error *error);
 // Appends the ids of a rendered chat. Nothing is added, and no untrusted byte becomes part of a
-// control token.
+// control token: the spelling is encoded as ordinary text. The model's own rules still hold, so a
+// character that it cannot spell is its unknown token, and a token may strip the space beside it.
 Status tokenizer_encode_marked(const Tokenizer *tokenizer, const MarkedText *text,
                                TokenList *tokens, Error *error);
 

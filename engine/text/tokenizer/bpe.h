@@ -1,0 +1,27 @@
+// Byte-pair encoding: a word starts as one token a character, and neighbours merge, the best
+// ranked pair first and the leftmost among equals. A word of n characters costs O(n log n).
+#pragma once
+
+#include "engine/text/tokenizer/vocabulary.h"
+
+typedef struct Bpe Bpe;
+
+// One thread's room to work in, kept from word to word. Empty when zeroed.
+typedef struct {
+    bool bars_special; // The caller sets it to keep control tokens from being spelt out.
+    struct BpeSymbol *symbols;
+    size_t symbol_count;
+    size_t symbol_capacity;
+    uint64_t *queue;
+    size_t queue_count;
+    size_t queue_capacity;
+} BpeWork;
+
+// `vocabulary` must outlive the result.
+Status bpe_build(const BpeDescription *description, const Vocabulary *vocabulary, Bpe **bpe,
+                 Error *error);
+void bpe_free(Bpe *bpe);
+
+// Appends the ids of a word of valid UTF-8.
+void bpe_encode(const Bpe *bpe, Slice word, BpeWork *work, TokenList *tokens);
+void bpe_work_free(BpeWork *work);

@@ -1,0 +1,95 @@
+// What a tokenizer is made of, whatever file it came from. Encoding goes through it in this order:
+//
+//     added tokens -> normalizers -> normalized added tokens -> pre-tokenizers -> merges
+//
+// A description borrows all that it points to, and may go once the tokenizer is built.
+#pragma once
+
+#include "engine/text/tokenizer.h"
+
+// How SentencePiece vocabularies write a space: U+2581.
+#define SPACE_MARK "\xE2\x96\x81"
+
+// GPT-2's way of cutting text into words.
+#define GPT2_PATTERN                                                                               \
+    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+
+enum {
+    TOKENIZER_MAX_TOKENS = 1 << 22,
+    TOKENIZER_MAX_STEPS = 16,         // Normalizers, and pre-tokenizers likewise.
+    TOKENIZER_MAX_ADDED_BYTES = 1024, // In one added token's spelling.
+};
+
+typedef struct {
+    Slice spelling;
+    int32_t id;
+    bool special;     // A control token.
+    bool normalized;  // Sought after the normalizers have run, on its spelling too.
+    bool single_word; // Only where no letter or digit touches it.
+    bool strip_left;  // Drops the white space before it.
+    bool strip_right;
+} AddedToken;
+
+typedef enum {
+    NORMALIZER_NFC,
+    NORMALIZER_PREPEND_MARK, // Puts SPACE_MARK before the text.
+    NORMALIZER_MARK_SPACES,  // Turns each space into SPACE_MARK.
+} Normalizer;
+
+// Each works on every word that the one before it left.
+typedef enum {
+    PRE_TOKENIZER_SPLIT,        // Each match of `text` is a word, and so is each gap between two.
+    PRE_TOKENIZER_KEEP_MATCHES, // The same, less the gaps.
+    PRE_TOKENIZER_PREFIX,       // Puts `text` before each word that lacks it.
+    PRE_TOKENIZER_PREFIX_FIRST, // The same, but only at the very start of the prompt.
+    PRE_TOKENIZER_MARK_SPACES,
+    PRE_TOKENIZER_SPELL_BYTES, // Writes each byte as its letter in the byte alphabet.
+} PreTokenizerKind;
+
+typedef struct {
+    PreTokenizerKind kind;
+    const char *text; // A prefix, or a pattern in Oniguruma's syntax.
+} PreTokenizerStep;
+
+typedef struct {
+    Slice left;
+    Slice right;
+} Merge;
+
+typedef struct {
+    const Merge *merges; // The earlier, the sooner it is applied.
+    size_t merge_count;
+    bool ignore_merges; // A word that is a token is taken whole.
+    bool byte_fallback; // A character with no token is spelt with <0x00> to <0xFF>.
+    int32_t unknown;    // Stands for a character that cannot be spelt. If -1, that is dropped.
+    bool fuse_unknown;  // One `unknown` stands for a whole run of them.
+} BpeDescription;
+
+// How a token's spelling becomes bytes.
+typedef struct {
+    bool byte_alphabet;
+    bool space_marks;
+    bool byte_fallback;
+    bool drops_first_space; // From the text's first token.
+    bool drops_first_marks; // Every SPACE_MARK in the text's first token.
+} Decoder;
+
+typedef struct {
+    const Slice *spellings; // By id, in UTF-8. An id that merges may not use has an empty one.
+    size_t spelling_count;
+    const AddedToken *added; // Each has a free id, or the id of the same spelling.
+    size_t added_count;
+    Normalizer normalizers[TOKENIZER_MAX_STEPS];
+    size_t normalizer_count;
+    PreTokenizerStep pre_tokenizers[TOKENIZER_MAX_STEPS];
+    size_t pre_tokenizer_count;
+    BpeDescription bpe;
+    TokenList before; // What `add_special_tokens` puts around a prompt.
+    TokenList after;
+    Decoder decoder;
+    NamedTokens named;
+} TokenizerDescription;
+
+// Checks that the parts agree with one another, and copies what it needs.
+Status tokenizer_build(const TokenizerDescription *description, Tokenizer **tokenizer,
+                       Error *error);

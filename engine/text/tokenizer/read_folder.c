@@ -1,0 +1,249 @@
+// Reads tokenizer.json and tokenizer_config.json into a description.
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/base/file.h"
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "engine/text/tokenizer/fields.h"
+#include "engine/text/tokenizer/read_stages.h"
+
+enum {
+    MAX_FILE_BYTES = 128 << 20
+};
+
+// A description, and all that it borrows.
+typedef struct {
+    TokenizerDescription description;
+    json_t *root;
+    json_t *config;
+    json_t *vocabulary; // Within `root`.
+    Slice *spellings;
+    Merge *merges;
+    AddedToken *added;
+    size_t added_capacity;
+    json_t *added_places; // Each added token's index in `added`, by its spelling.
+} Folder;
+
+// The id that the model's vocabulary gives to a spelling, or -1.
+static int32_t find_id(const Folder *folder, Slice spelling) {
+    const json_t *id = json_object_getn(folder->vocabulary, spelling.data, spelling.length);
+    return id != NULL ? (int32_t)json_integer_value(id) : -1;
+}
+
+static Status read_vocabulary(Folder *folder, Error *error) {
+    size_t count = 0;
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(folder->vocabulary, key, value) {
+        int32_t id = 0;
+        TRY(error_wrap(error, field_id(value, &id, error), "vocab: \"%s\"", key));
+        count = MAX(count, (size_t)id + 1);
+    }
+    if (count == 0) {
+        return error_set(error, STATUS_INVALID, "vocab is empty");
+    }
+    folder->spellings = memory_allocate(count, sizeof *folder->spellings);
+    json_object_foreach(folder->vocabulary, key, value) {
+        Slice *spelling = &folder->spellings[json_integer_value(value)];
+        if (spelling->data != NULL) {
+            return error_set(error, STATUS_INVALID, "vocab: \"%s\" and \"%s\" have the same id",
+                             spelling->data, key);
+        }
+        *spelling = slice_of(key);
+    }
+    folder->description.spellings = folder->spellings;
+    folder->description.spelling_count = count;
+    return STATUS_OK;
+}
+
+// Reads ["left", "right"] or "left right".
+static bool read_merge(const json_t *item, Merge *merge) {
+    if (json_array_size(item) == 2) {
+        merge->left = field_slice(json_array_get(item, 0));
+        merge->right = field_slice(json_array_get(item, 1));
+        return merge->left.length > 0 && merge->right.length > 0;
+    }
+    Slice text = field_slice(item);
+    const char *space = memchr(text.data, ' ', text.length);
+    if (space == NULL) {
+        return false;
+    }
+    merge->left = (Slice){text.data, (size_t)(space - text.data)};
+    merge->right = (Slice){space + 1, text.length - merge->left.length - 1};
+    return true;
+}
+
+static Status read_merges(Folder *folder, const json_t *model, Error *error) {
+    json_t *merges = NULL;
+    TRY(field_require(model, "merges", JSON_ARRAY, &merges, error));
+    size_t count = json_array_size(merges);
+    folder->merges = memory_allocate(count, sizeof *folder->merges);
+    for (size_t i = 0; i < count; i++) {
+        if (!read_merge(json_array_get(merges, i), &folder->merges[i])) {
+            return error_set(error, STATUS_INVALID, "merges[%zu] must be a pair of tokens", i);
+        }
+    }
+    folder->description.bpe.merges = folder->merges;
+    folder->description.bpe.merge_count = count;
+    return STATUS_OK;
+}
+
+static Status check_model_kind(const json_t *model, Error *error) {
+    // The oldest files, GPT-2's among them, give no type.
+    if (field_find(model, "type") != NULL) {
+        TRY(field_expect(model, "type", "BPE", error));
+    }
+    static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
+    for (size_t i = 0; i < COUNT_OF(affixes); i++) {
+        if (field_find(model, affixes[i]) != NULL) {
+            TRY(field_expect(model, affixes[i], "", error));
+        }
+    }
+    if (json_number_value(field_find(model, "dropout")) != 0) {
+        return error_set(error, STATUS_UNSUPPORTED, "dropout is not supported");
+    }
+    return STATUS_OK;
+}
+
+static Status read_model(Folder *folder, const json_t *model, Error *error) {
+    BpeDescription *bpe = &folder->description.bpe;
+    TRY(check_model_kind(model, error));
+    TRY(field_require(model, "vocab", JSON_OBJECT, &folder->vocabulary, error));
+    TRY(read_vocabulary(folder, error));
+    TRY(read_merges(folder, model, error));
+    TRY(field_flag(model, "ignore_merges", &bpe->ignore_merges, error));
+    TRY(field_flag(model, "byte_fallback", &bpe->byte_fallback, error));
+    TRY(field_flag(model, "fuse_unk", &bpe->fuse_unknown, error));
+    const char *unknown = "";
+    TRY(field_text(model, "unk_token", &unknown, error));
+    bpe->unknown = find_id(folder, slice_of(unknown));
+    if (bpe->unknown < 0 && unknown[0] != '\0') {
+        return error_set(error, STATUS_INVALID, "unk_token \"%s\" is not in vocab", unknown);
+    }
+    return STATUS_OK;
+}
+
+static AddedToken *find_added(const Folder *folder, Slice spelling) {
+    const json_t *place = json_object_getn(folder->added_places, spelling.data, spelling.length);
+    return place != NULL ? &folder->added[json_integer_value(place)] : NULL;
+}
+
+static void append_added(Folder *folder, AddedToken token) {
+    size_t place = folder->description.added_count++;
+    folder->added = memory_grow(folder->added, &folder->added_capacity, place + 1, sizeof token);
+    folder->added[place] = token;
+    folder->description.added = folder->added;
+    json_object_setn_new(folder->added_places, token.spelling.data, token.spelling.length,
+                         json_integer((json_int_t)place));
+}
+
+static Status read_added_token(const json_t *item, AddedToken *token, Error *error) {
+    json_t *content = NULL;
+    TRY(field_require(item, "content", JSON_STRING, &content, error));
+    token->spelling = field_slice(content);
+    TRY(field_flag(item, "special", &token->special, error));
+    token->normalized = !token->special;
+    TRY(field_flag(item, "normalized", &token->normalized, error));
+    TRY(field_flag(item, "single_word", &token->single_word, error));
+    TRY(field_flag(item, "lstrip", &token->strip_left, error));
+    return field_flag(item, "rstrip", &token->strip_right, error);
+}
+
+// `tokenizers` pays no heed to the ids written here, so models are trained without them: a token
+// that the vocabulary lacks takes the next id after it.
+static Status read_added_tokens(Folder *folder, Error *error) {
+    json_t *items = field_find(folder->root, "added_tokens");
+    if (items != NULL) {
+        TRY(field_require(folder->root, "added_tokens", JSON_ARRAY, &items, error));
+    }
+    int32_t next_id = (int32_t)json_object_size(folder->vocabulary);
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        AddedToken token = {0};
+        Status status = read_added_token(json_array_get(items, i), &token, error);
+        TRY(error_wrap(error, status, "added_tokens[%zu]", i));
+        AddedToken *earlier = find_added(folder, token.spelling);
+        if (earlier != NULL) {
+            token.id = earlier->id;
+            token.special |= earlier->special;
+            *earlier = token;
+        } else if (token.spelling.length > 0) {
+            int32_t known = find_id(folder, token.spelling);
+            token.id = known >= 0 ? known : next_id++;
+            append_added(folder, token);
+        }
+    }
+    return STATUS_OK;
+}
+
+// Reads a spelling, which may be wrapped as {"content": ...}. As in transformers, being named makes
+// a token a control token.
+static Status read_named_token(Folder *folder, const char *key, const char **name, Error *error) {
+    const json_t *value = field_find(folder->config, key);
+    if (json_is_object(value)) {
+        TRY(error_wrap(error, field_text(value, "content", name, error), "%s", key));
+    } else {
+        TRY(field_text(folder->config, key, name, error));
+    }
+    if (*name == NULL) {
+        return STATUS_OK;
+    }
+    Slice spelling = slice_of(*name);
+    AddedToken *added = find_added(folder, spelling);
+    int32_t id = find_id(folder, spelling);
+    if (added != NULL) {
+        added->special = true;
+    } else if (id >= 0 && spelling.length > 0) {
+        append_added(folder, (AddedToken){.spelling = spelling, .id = id, .special = true});
+    }
+    return STATUS_OK;
+}
+
+static Status read_named_tokens(Folder *folder, Error *error) {
+    NamedTokens *named = &folder->description.named;
+    TRY(read_named_token(folder, "bos_token", &named->bos, error));
+    TRY(read_named_token(folder, "eos_token", &named->eos, error));
+    TRY(read_named_token(folder, "pad_token", &named->pad, error));
+    return read_named_token(folder, "unk_token", &named->unknown, error);
+}
+
+// `truncation` and `padding` are left over from training, and transformers too sets them aside.
+static Status read_root(Folder *folder, Error *error) {
+    json_t *model = NULL;
+    TRY(field_require(folder->root, "model", JSON_OBJECT, &model, error));
+    TRY(error_wrap(error, read_model(folder, model, error), "model"));
+    TRY(read_added_tokens(folder, error));
+    return tokenizer_read_stages(folder->root, &folder->description, error);
+}
+
+static Status load(Folder *folder, const char *path, const char *config_path, Tokenizer **tokenizer,
+                   Error *error) {
+    TRY(file_read_json(path, MAX_FILE_BYTES, JSON_ALLOW_NUL, &folder->root, error));
+    TRY(error_wrap(error, read_root(folder, error), "%s", path));
+    // `model_max_length` is often 1e30, written as an integer.
+    Status status = file_read_json(config_path, MAX_FILE_BYTES, JSON_DECODE_INT_AS_REAL,
+                                   &folder->config, error);
+    if (status != STATUS_NOT_FOUND) {
+        TRY(status);
+        TRY(error_wrap(error, read_named_tokens(folder, error), "%s", config_path));
+    }
+    return error_wrap(error, tokenizer_build(&folder->description, tokenizer, error), "%s", path);
+}
+
+Status tokenizer_load(const char *folder, Tokenizer **tokenizer, Error *error) {
+    char *path = memory_format("%s/tokenizer.json", folder);
+    char *config_path = memory_format("%s/tokenizer_config.json", folder);
+    Folder contents = {.added_places = json_object()};
+    Status status = load(&contents, path, config_path, tokenizer, error);
+    token_list_free(&contents.description.before);
+    token_list_free(&contents.description.after);
+    json_decref(contents.root);
+    json_decref(contents.config);
+    json_decref(contents.added_places);
+    free(contents.spellings);
+    free(contents.merges);
+    free(contents.added);
+    free(config_path);
+    free(path);
+    return status;
+}

@@ -1,0 +1,325 @@
+#include "engine/text/tokenizer/read_stages.h"
+
+#include <string.h>
+
+#include "config/base/memory.h"
+#include "engine/text/tokenizer/fields.h"
+
+enum {
+    MAX_SEQUENCE_DEPTH = 4
+};
+
+typedef struct {
+    TokenizerDescription *description;
+    bool has_template;
+    bool decoder_fused; // The decoder has joined the tokens, so later steps see one text.
+} Reader;
+
+typedef Status ReadStep(Reader *reader, const json_t *step, Error *error);
+
+static Status add_normalizer(Reader *reader, Normalizer normalizer, Error *error) {
+    TokenizerDescription *description = reader->description;
+    if (description->normalizer_count == TOKENIZER_MAX_STEPS) {
+        return error_set(error, STATUS_TOO_LARGE, "more than %d steps", TOKENIZER_MAX_STEPS);
+    }
+    description->normalizers[description->normalizer_count++] = normalizer;
+    return STATUS_OK;
+}
+
+static Status add_pre_tokenizer(Reader *reader, PreTokenizerKind kind, const char *text,
+                                Error *error) {
+    TokenizerDescription *description = reader->description;
+    if (description->pre_tokenizer_count == TOKENIZER_MAX_STEPS) {
+        return error_set(error, STATUS_TOO_LARGE, "more than %d steps", TOKENIZER_MAX_STEPS);
+    }
+    description->pre_tokenizers[description->pre_tokenizer_count++] =
+        (PreTokenizerStep){kind, text};
+    return STATUS_OK;
+}
+
+// A pattern is either {"String": ...} or {"Regex": ...}, and each step supports one `form`.
+static Status find_pattern(const json_t *step, const char *form, json_t **pattern, Error *error) {
+    TRY(field_require(step, "pattern", JSON_OBJECT, pattern, error));
+    if (field_find(*pattern, form) == NULL) {
+        return error_set(error, STATUS_UNSUPPORTED, "only a %s pattern is supported", form);
+    }
+    return STATUS_OK;
+}
+
+static Status expect_replacement(const json_t *step, const char *from, const char *to,
+                                 Error *error) {
+    json_t *pattern = NULL;
+    TRY(find_pattern(step, "String", &pattern, error));
+    TRY(field_expect(pattern, "String", from, error));
+    return field_expect(step, "content", to, error);
+}
+
+// Metaspace has the same fields as a pre-tokenizer and as a decoder.
+static Status read_prepend_scheme(const json_t *step, const char **scheme, Error *error) {
+    TRY(field_expect(step, "replacement", SPACE_MARK, error));
+    bool add_prefix_space = true;
+    TRY(field_flag(step, "add_prefix_space", &add_prefix_space, error));
+    *scheme = add_prefix_space ? "always" : "never";
+    TRY(field_text(step, "prepend_scheme", scheme, error));
+    if (strcmp(*scheme, "always") != 0 && strcmp(*scheme, "first") != 0 &&
+        strcmp(*scheme, "never") != 0) {
+        return error_set(error, STATUS_INVALID, "prepend_scheme must be always, first or never");
+    }
+    return STATUS_OK;
+}
+
+// Normalizers.
+
+static Status read_nfc(Reader *reader, const json_t *step, Error *error) {
+    (void)step;
+    return add_normalizer(reader, NORMALIZER_NFC, error);
+}
+
+static Status read_prepend(Reader *reader, const json_t *step, Error *error) {
+    TRY(field_expect(step, "prepend", SPACE_MARK, error));
+    return add_normalizer(reader, NORMALIZER_PREPEND_MARK, error);
+}
+
+static Status read_replace(Reader *reader, const json_t *step, Error *error) {
+    TRY(expect_replacement(step, " ", SPACE_MARK, error));
+    return add_normalizer(reader, NORMALIZER_MARK_SPACES, error);
+}
+
+// Pre-tokenizers.
+
+static Status read_split(Reader *reader, const json_t *step, Error *error) {
+    json_t *pattern = NULL;
+    const char *regex = NULL;
+    bool invert = false;
+    TRY(find_pattern(step, "Regex", &pattern, error));
+    TRY(field_text(pattern, "Regex", &regex, error));
+    TRY(field_flag(step, "invert", &invert, error));
+    if (invert && slice_equal(field_slice(field_find(step, "behavior")), slice_of("Removed"))) {
+        return add_pre_tokenizer(reader, PRE_TOKENIZER_KEEP_MATCHES, regex, error);
+    }
+    TRY(field_expect(step, "behavior", "Isolated", error));
+    return add_pre_tokenizer(reader, PRE_TOKENIZER_SPLIT, regex, error);
+}
+
+static Status read_digits(Reader *reader, const json_t *step, Error *error) {
+    bool individual = false;
+    TRY(field_flag(step, "individual_digits", &individual, error));
+    return add_pre_tokenizer(reader, PRE_TOKENIZER_SPLIT, individual ? "\\p{N}" : "\\p{N}+", error);
+}
+
+static Status read_byte_level(Reader *reader, const json_t *step, Error *error) {
+    bool add_prefix_space = true;
+    bool use_regex = true;
+    TRY(field_flag(step, "add_prefix_space", &add_prefix_space, error));
+    TRY(field_flag(step, "use_regex", &use_regex, error));
+    if (add_prefix_space) {
+        TRY(add_pre_tokenizer(reader, PRE_TOKENIZER_PREFIX, " ", error));
+    }
+    if (use_regex) {
+        TRY(add_pre_tokenizer(reader, PRE_TOKENIZER_SPLIT, GPT2_PATTERN, error));
+    }
+    return add_pre_tokenizer(reader, PRE_TOKENIZER_SPELL_BYTES, NULL, error);
+}
+
+static Status read_metaspace(Reader *reader, const json_t *step, Error *error) {
+    const char *scheme = NULL;
+    bool split = true;
+    TRY(read_prepend_scheme(step, &scheme, error));
+    TRY(field_flag(step, "split", &split, error));
+    TRY(add_pre_tokenizer(reader, PRE_TOKENIZER_MARK_SPACES, NULL, error));
+    if (strcmp(scheme, "never") != 0) {
+        bool first = strcmp(scheme, "first") == 0;
+        TRY(add_pre_tokenizer(reader, first ? PRE_TOKENIZER_PREFIX_FIRST : PRE_TOKENIZER_PREFIX,
+                              SPACE_MARK, error));
+    }
+    if (split) {
+        TRY(add_pre_tokenizer(reader, PRE_TOKENIZER_SPLIT, SPACE_MARK "[^" SPACE_MARK "]*", error));
+    }
+    return STATUS_OK;
+}
+
+// Post-processors.
+
+// ByteLevel only trims the offsets of tokens, and Pagoda keeps none.
+static Status read_offset_trimmer(Reader *reader, const json_t *step, Error *error) {
+    (void)reader;
+    (void)step;
+    (void)error;
+    return STATUS_OK;
+}
+
+static Status read_template_token(const json_t *step, const json_t *item, TokenList *tokens,
+                                  Error *error) {
+    json_t *token = NULL;
+    json_t *name = NULL;
+    TRY(field_require(item, "SpecialToken", JSON_OBJECT, &token, error));
+    TRY(field_require(token, "id", JSON_STRING, &name, error));
+    json_t *entry = field_find(field_find(step, "special_tokens"), json_string_value(name));
+    json_t *ids = NULL;
+    Status status = field_require(entry, "ids", JSON_ARRAY, &ids, error);
+    for (size_t i = 0; status == STATUS_OK && i < json_array_size(ids); i++) {
+        int32_t id = 0;
+        status = field_id(json_array_get(ids, i), &id, error);
+        token_list_append(tokens, id);
+    }
+    return error_wrap(error, status, "special_tokens: \"%s\"", json_string_value(name));
+}
+
+static Status read_template(Reader *reader, const json_t *step, Error *error) {
+    if (reader->has_template) {
+        return error_set(error, STATUS_UNSUPPORTED, "a second one is not supported");
+    }
+    reader->has_template = true;
+    json_t *items = NULL;
+    TRY(field_require(step, "single", JSON_ARRAY, &items, error));
+    if (json_array_size(items) > TOKENIZER_MAX_STEPS) {
+        return error_set(error, STATUS_TOO_LARGE, "single has over %d items", TOKENIZER_MAX_STEPS);
+    }
+    size_t prompts = 0;
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        const json_t *item = json_array_get(items, i);
+        if (field_find(item, "Sequence") != NULL) {
+            prompts++;
+            continue;
+        }
+        TokenList *side = prompts == 0 ? &reader->description->before : &reader->description->after;
+        TRY(error_wrap(error, read_template_token(step, item, side, error), "single[%zu]", i));
+    }
+    if (prompts != 1) {
+        return error_set(error, STATUS_INVALID, "single must hold one Sequence");
+    }
+    return STATUS_OK;
+}
+
+// Decoders. Each token is decoded by itself, which is right only for steps in their usual order.
+
+static Status require_order(bool usual, Error *error) {
+    return usual ? STATUS_OK
+                 : error_set(error, STATUS_UNSUPPORTED, "not supported at this place in the order");
+}
+
+static bool is_first_decoder(const Reader *reader) {
+    const Decoder *decoder = &reader->description->decoder;
+    return !reader->decoder_fused && !decoder->space_marks && !decoder->byte_fallback;
+}
+
+static Status read_byte_level_decoder(Reader *reader, const json_t *step, Error *error) {
+    (void)step;
+    TRY(require_order(is_first_decoder(reader), error));
+    reader->description->decoder.byte_alphabet = true;
+    reader->decoder_fused = true;
+    return STATUS_OK;
+}
+
+static Status read_replace_decoder(Reader *reader, const json_t *step, Error *error) {
+    TRY(require_order(is_first_decoder(reader), error));
+    reader->description->decoder.space_marks = true;
+    return expect_replacement(step, SPACE_MARK, " ", error);
+}
+
+static Status read_metaspace_decoder(Reader *reader, const json_t *step, Error *error) {
+    const char *scheme = NULL;
+    TRY(require_order(is_first_decoder(reader), error));
+    TRY(read_prepend_scheme(step, &scheme, error));
+    reader->description->decoder.space_marks = true;
+    reader->description->decoder.drops_first_marks = strcmp(scheme, "never") != 0;
+    return STATUS_OK;
+}
+
+static Status read_byte_fallback(Reader *reader, const json_t *step, Error *error) {
+    (void)step;
+    reader->description->decoder.byte_fallback = true;
+    return require_order(!reader->decoder_fused, error);
+}
+
+static Status read_fuse(Reader *reader, const json_t *step, Error *error) {
+    (void)step;
+    (void)error;
+    reader->decoder_fused = true;
+    return STATUS_OK;
+}
+
+static Status read_strip(Reader *reader, const json_t *step, Error *error) {
+    Decoder *decoder = &reader->description->decoder;
+    bool drops_already = decoder->drops_first_space || decoder->drops_first_marks;
+    TRY(require_order(reader->decoder_fused && !drops_already, error));
+    TRY(field_expect(step, "content", " ", error));
+    if (json_number_value(field_find(step, "start")) != 1 ||
+        json_number_value(field_find(step, "stop")) != 0) {
+        return error_set(error, STATUS_UNSUPPORTED, "only start 1 and stop 0 are supported");
+    }
+    decoder->drops_first_space = true;
+    return STATUS_OK;
+}
+
+typedef struct {
+    const char *key;
+    const char *sequence_key; // Where a step of type Sequence lists its own steps.
+    struct {
+        const char *type;
+        ReadStep *read;
+    } steps[6];
+} StageFormat;
+
+static const StageFormat stage_formats[] = {
+    {"normalizer",
+     "normalizers",
+     {{"NFC", read_nfc}, {"Prepend", read_prepend}, {"Replace", read_replace}}},
+    {"pre_tokenizer",
+     "pretokenizers",
+     {{"Split", read_split},
+      {"Digits", read_digits},
+      {"ByteLevel", read_byte_level},
+      {"Metaspace", read_metaspace}}},
+    {"post_processor",
+     "processors",
+     {{"ByteLevel", read_offset_trimmer}, {"TemplateProcessing", read_template}}},
+    {"decoder",
+     "decoders",
+     {{"ByteLevel", read_byte_level_decoder},
+      {"Replace", read_replace_decoder},
+      {"Metaspace", read_metaspace_decoder},
+      {"ByteFallback", read_byte_fallback},
+      {"Fuse", read_fuse},
+      {"Strip", read_strip}}},
+};
+
+static Status read_step(Reader *reader, const StageFormat *format, const json_t *step, int depth,
+                        Error *error) {
+    json_t *member = NULL;
+    TRY(field_require(step, "type", JSON_STRING, &member, error));
+    const char *type = json_string_value(member);
+    for (size_t i = 0; i < COUNT_OF(format->steps) && format->steps[i].type != NULL; i++) {
+        if (strcmp(type, format->steps[i].type) == 0) {
+            return error_wrap(error, format->steps[i].read(reader, step, error), "%s", type);
+        }
+    }
+    if (strcmp(type, "Sequence") != 0) {
+        return error_set(error, STATUS_UNSUPPORTED, "type \"%s\" is not supported", type);
+    }
+    if (depth == MAX_SEQUENCE_DEPTH) {
+        return error_set(error, STATUS_TOO_LARGE, "nested more than %d deep", MAX_SEQUENCE_DEPTH);
+    }
+    TRY(field_require(step, format->sequence_key, JSON_ARRAY, &member, error));
+    for (size_t i = 0; i < json_array_size(member); i++) {
+        Status status = read_step(reader, format, json_array_get(member, i), depth + 1, error);
+        TRY(error_wrap(error, status, "%s[%zu]", format->sequence_key, i));
+    }
+    return STATUS_OK;
+}
+
+Status tokenizer_read_stages(const json_t *root, TokenizerDescription *description, Error *error) {
+    Reader reader = {.description = description};
+    for (size_t i = 0; i < COUNT_OF(stage_formats); i++) {
+        const StageFormat *format = &stage_formats[i];
+        const json_t *step = field_find(root, format->key);
+        if (step != NULL) {
+            TRY(error_wrap(error, read_step(&reader, format, step, 0, error), "%s", format->key));
+        }
+    }
+    // `tokenizers` would put a space between every two tokens.
+    if (field_find(root, "decoder") == NULL) {
+        return error_set(error, STATUS_UNSUPPORTED, "having no decoder is not supported");
+    }
+    return STATUS_OK;
+}

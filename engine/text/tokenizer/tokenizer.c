@@ -1,0 +1,238 @@
+// Builds a tokenizer from its description, and takes text through the stages.
+#include "engine/text/tokenizer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/base/memory.h"
+#include "engine/text/tokenizer/added_tokens.h"
+#include "engine/text/tokenizer/bpe.h"
+#include "engine/text/tokenizer/characters.h"
+#include "engine/text/tokenizer/decoder.h"
+#include "engine/text/tokenizer/marks.h"
+#include "engine/text/tokenizer/normalizer.h"
+#include "engine/text/tokenizer/pre_tokenizer.h"
+
+struct Tokenizer {
+    Vocabulary vocabulary;
+    AddedTokenSet added;
+    Normalizer normalizers[TOKENIZER_MAX_STEPS];
+    size_t normalizer_count;
+    AddedTokenSet normalized_added;
+    PreTokenizer pre_tokenizer;
+    Bpe *bpe;
+    TokenList before;
+    TokenList after;
+    SliceList texts;       // The bytes of each token.
+    SliceList first_texts; // The same at the start of a text; empty if they never differ.
+    NamedTokens named;
+};
+
+static void append_all(TokenList *tokens, const TokenList *more) {
+    for (size_t i = 0; i < more->count; i++) {
+        token_list_append(tokens, more->ids[i]);
+    }
+}
+
+static Status copy_known_ids(const Vocabulary *vocabulary, const TokenList *from, TokenList *to,
+                             Error *error) {
+    for (size_t i = 0; i < from->count; i++) {
+        if (!vocabulary_has(vocabulary, from->ids[i])) {
+            return error_set(error, STATUS_INVALID, "post_processor: no token has id %d",
+                             from->ids[i]);
+        }
+    }
+    append_all(to, from);
+    return STATUS_OK;
+}
+
+static const char *copy_name(const char *name) {
+    return name != NULL ? memory_format("%s", name) : NULL;
+}
+
+static Status build_stages(const TokenizerDescription *description, Tokenizer *tokenizer,
+                           Error *error) {
+    const Vocabulary *vocabulary = &tokenizer->vocabulary;
+    TRY(vocabulary_build(description, &tokenizer->vocabulary, error));
+    TRY(added_tokens_build(description, false, &tokenizer->added, error));
+    memcpy(tokenizer->normalizers, description->normalizers, sizeof tokenizer->normalizers);
+    tokenizer->normalizer_count = description->normalizer_count;
+    TRY(added_tokens_build(description, true, &tokenizer->normalized_added, error));
+    TRY(pre_tokenizer_build(description, &tokenizer->pre_tokenizer, error));
+    TRY(bpe_build(&description->bpe, vocabulary, &tokenizer->bpe, error));
+    TRY(copy_known_ids(vocabulary, &description->before, &tokenizer->before, error));
+    TRY(copy_known_ids(vocabulary, &description->after, &tokenizer->after, error));
+
+    const Decoder *decoder = &description->decoder;
+    decoder_run(decoder, &vocabulary->spellings, false, &tokenizer->texts);
+    if (decoder->drops_first_space || decoder->drops_first_marks) {
+        decoder_run(decoder, &vocabulary->spellings, true, &tokenizer->first_texts);
+    }
+    const NamedTokens *named = &description->named;
+    tokenizer->named = (NamedTokens){copy_name(named->bos), copy_name(named->eos),
+                                     copy_name(named->pad), copy_name(named->unknown)};
+    return STATUS_OK;
+}
+
+Status tokenizer_build(const TokenizerDescription *description, Tokenizer **tokenizer,
+                       Error *error) {
+    Tokenizer *built = memory_allocate(1, sizeof *built);
+    Status status = build_stages(description, built, error);
+    if (status != STATUS_OK) {
+        tokenizer_free(built);
+        return status;
+    }
+    *tokenizer = built;
+    return STATUS_OK;
+}
+
+void tokenizer_free(Tokenizer *tokenizer) {
+    if (tokenizer == NULL) {
+        return;
+    }
+    vocabulary_free(&tokenizer->vocabulary);
+    added_tokens_free(&tokenizer->added);
+    added_tokens_free(&tokenizer->normalized_added);
+    pre_tokenizer_free(&tokenizer->pre_tokenizer);
+    bpe_free(tokenizer->bpe);
+    token_list_free(&tokenizer->before);
+    token_list_free(&tokenizer->after);
+    slice_list_free(&tokenizer->texts);
+    slice_list_free(&tokenizer->first_texts);
+    free((char *)tokenizer->named.bos);
+    free((char *)tokenizer->named.eos);
+    free((char *)tokenizer->named.pad);
+    free((char *)tokenizer->named.unknown);
+    free(tokenizer);
+}
+
+int32_t tokenizer_size(const Tokenizer *tokenizer) {
+    return (int32_t)tokenizer->vocabulary.spellings.count;
+}
+
+const NamedTokens *tokenizer_named_tokens(const Tokenizer *tokenizer) {
+    return &tokenizer->named;
+}
+
+int32_t tokenizer_find(const Tokenizer *tokenizer, Slice spelling) {
+    return vocabulary_find(&tokenizer->vocabulary, spelling);
+}
+
+Slice tokenizer_token_bytes(const Tokenizer *tokenizer, int32_t id, bool starts_text) {
+    if (id < 0 || id >= tokenizer_size(tokenizer)) {
+        return slice_of("");
+    }
+    bool differs = starts_text && tokenizer->first_texts.count > 0;
+    return slice_list_get(differs ? &tokenizer->first_texts : &tokenizer->texts, (size_t)id);
+}
+
+bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id) {
+    return vocabulary_has(&tokenizer->vocabulary, id) &&
+           (tokenizer->vocabulary.flags[id] & TOKEN_SPECIAL) != 0;
+}
+
+// One call's result, and its room to work in.
+typedef struct {
+    const Tokenizer *tokenizer;
+    TokenList *tokens;
+    SliceList words;
+    SliceList spare_words;
+    BpeWork bpe;
+} Encoding;
+
+// Encodes a stretch of `text` that lies between added tokens, and is not empty.
+typedef Status Stage(Encoding *encoding, const MarkedText *text, ByteRange range,
+                     bool starts_prompt, Error *error);
+
+// Appends the tokens of `set` that are in `text`, and hands what lies between them to `next`.
+static Status encode_around(Encoding *encoding, const AddedTokenSet *set, const MarkedText *text,
+                            bool starts_prompt, Stage *next, Error *error) {
+    AddedTokenWalk walk = {.set = set, .text = text};
+    for (;;) {
+        ByteRange plain;
+        int32_t id = added_tokens_next(&walk, &plain);
+        if (plain.start < plain.end) {
+            TRY(next(encoding, text, plain, starts_prompt && plain.start == 0, error));
+        }
+        if (id < 0) {
+            return STATUS_OK;
+        }
+        token_list_append(encoding->tokens, id);
+    }
+}
+
+static Status encode_words(Encoding *encoding, const MarkedText *text, ByteRange range,
+                           bool starts_prompt, Error *error) {
+    const Tokenizer *tokenizer = encoding->tokenizer;
+    Slice plain = slice_between(bytes_slice(&text->bytes), range.start, range.end);
+    TRY(pre_tokenizer_run(&tokenizer->pre_tokenizer, plain, starts_prompt, &encoding->words,
+                          &encoding->spare_words, error));
+    // Merges or a whole-word look-up could otherwise spell the control token that was passed over.
+    encoding->bpe.bars_special = marks_touch(text, range);
+    for (size_t i = 0; i < encoding->words.count; i++) {
+        bpe_encode(tokenizer->bpe, slice_list_get(&encoding->words, i), &encoding->bpe,
+                   encoding->tokens);
+    }
+    return STATUS_OK;
+}
+
+static Status encode_normalized(Encoding *encoding, const MarkedText *text, ByteRange range,
+                                bool starts_prompt, Error *error) {
+    const Tokenizer *tokenizer = encoding->tokenizer;
+    MarkedText normalized = {0};
+    marks_copy(text, range, &normalized);
+    normalizer_run(tokenizer->normalizers, tokenizer->normalizer_count, &normalized);
+    Status status = encode_around(encoding, &tokenizer->normalized_added, &normalized,
+                                  starts_prompt, encode_words, error);
+    marked_text_free(&normalized);
+    return status;
+}
+
+static Status check_text(Slice text, Error *error) {
+    if (text.length > TOKENIZER_MAX_TEXT_BYTES) {
+        return error_set(error, STATUS_TOO_LARGE, "the text is longer than %d bytes",
+                         TOKENIZER_MAX_TEXT_BYTES);
+    }
+    for (size_t offset = 0, length = 0; offset < text.length; offset += length) {
+        length = character_at(text, offset).length;
+        if (length == 0) {
+            return error_set(error, STATUS_INVALID, "the text is not UTF-8 at byte %zu", offset);
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status encode(const Tokenizer *tokenizer, const MarkedText *text, bool add_special_tokens,
+                     TokenList *tokens, Error *error) {
+    TRY(check_text(bytes_slice(&text->bytes), error));
+    size_t count_before = tokens->count;
+    if (add_special_tokens) {
+        append_all(tokens, &tokenizer->before);
+    }
+    Encoding encoding = {.tokenizer = tokenizer, .tokens = tokens};
+    Status status =
+        encode_around(&encoding, &tokenizer->added, text, true, encode_normalized, error);
+    slice_list_free(&encoding.words);
+    slice_list_free(&encoding.spare_words);
+    bpe_work_free(&encoding.bpe);
+    if (status != STATUS_OK) {
+        tokens->count = count_before;
+    } else if (add_special_tokens) {
+        append_all(tokens, &tokenizer->after);
+    }
+    return status;
+}
+
+Status tokenizer_encode(const Tokenizer *tokenizer, Slice text, bool add_special_tokens,
+                        TokenList *tokens, Error *error) {
+    MarkedText trusted = {0};
+    marked_text_append(&trusted, text, false);
+    Status status = encode(tokenizer, &trusted, add_special_tokens, tokens, error);
+    marked_text_free(&trusted);
+    return status;
+}
+
+Status tokenizer_encode_marked(const Tokenizer *tokenizer, const MarkedText *text,
+                               TokenList *tokens, Error *error) {
+    return encode(tokenizer, text, false, tokens, error);
+}

@@ -1,0 +1,26 @@
+// Every token's spelling, by id, and the way back.
+#pragma once
+
+#include "engine/text/tokenizer/description.h"
+#include "engine/text/tokenizer/slices.h"
+
+enum {
+    TOKEN_SPECIAL = 1 << 0,
+    TOKEN_ONLY_ADDED = 1 << 1, // Outside the vocabulary that merges work in.
+};
+
+typedef struct {
+    SliceList spellings; // Empty for an id that no token has.
+    uint8_t *flags;
+    int32_t *slots; // A hash table of ids by spelling, with -1 where it is free.
+    size_t slot_mask;
+} Vocabulary;
+
+// Fills the zeroed `vocabulary`, which must be freed even on failure.
+Status vocabulary_build(const TokenizerDescription *description, Vocabulary *vocabulary,
+                        Error *error);
+void vocabulary_free(Vocabulary *vocabulary);
+
+bool vocabulary_has(const Vocabulary *vocabulary, int32_t id);
+// The id with this spelling, or -1.
+int32_t vocabulary_find(const Vocabulary *vocabulary, Slice spelling);
