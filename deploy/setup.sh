@@ -66,8 +66,8 @@ install_cuda_from_pypi() {
     say "installing NVIDIA's compiler and cuBLAS from PyPI into $cache/cuda (1 GB)"
     # Moved into place when whole, so that an interrupted install is never taken for a toolkit.
     rm -rf "$cache/cuda" "$cache/cuda.incomplete"
-    python3 -m pip install --quiet --no-deps --target "$cache/cuda.incomplete" \
-        --requirement requirements/cuda.txt
+    PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --no-deps \
+        --target "$cache/cuda.incomplete" --requirement requirements/cuda.txt
     mv "$cache/cuda.incomplete" "$cache/cuda"
 }
 
