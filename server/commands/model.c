@@ -27,7 +27,7 @@ static Status serve(const Settings *settings, Error *error) {
 
 static Status pull(const Settings *settings, Error *error) {
     char *folder = NULL;
-    TRY(hub_resolve(settings->model, &settings->hub, &settings->log, &folder, error));
+    TRY(hub_pull(settings->model, &settings->hub, &settings->log, &folder, error));
     puts(folder);
     free(folder);
     return STATUS_OK;
