@@ -1,0 +1,15 @@
+// A request with a JSON body. The body is parsed, rendered and tokenized in libuv's work pool, so
+// that a large one never holds up the loop. The call then responds, or becomes a job.
+#pragma once
+
+#include "server/caller.h"
+
+typedef enum {
+    CALL_COMPLETION,
+    CALL_CHAT,
+    CALL_TOKENIZE,
+    CALL_DETOKENIZE,
+} CallKind;
+
+// Takes over an exchange whose headers have just arrived.
+void call_begin(Service *service, HttpExchange *exchange, const Caller *caller, CallKind kind);

@@ -1,0 +1,59 @@
+// What the files of this folder share: the state of the server and of each of its connections.
+#pragma once
+
+#include <microhttpd.h>
+#include <sys/queue.h>
+
+#include "server/http/http.h"
+
+typedef struct Connection {
+    Http *http;
+    struct MHD_Connection *native;
+    LIST_ENTRY(Connection) link;
+    int socket;
+    double deadline; // Ours, as the library's stops during a suspension and a trickle evades it.
+    bool suspended;  // Ours too: a needless resume would cancel the next suspension.
+    bool watched;    // It is in `hang_ups`.
+    bool surplus;    // It came past the limit, and only gets a refusal.
+    bool dropped;
+} Connection;
+
+struct Http {
+    HttpHandler handler;
+    struct MHD_Daemon *daemon;
+    uv_poll_t activity; // Of the daemon's epoll set.
+    uv_idle_t rerun;    // Active while the daemon has work that no socket will announce.
+    uv_timer_t sweep;
+    // The daemon does not watch a suspended connection, so this second epoll set does.
+    int hang_ups;
+    uv_poll_t hang_up_activity;
+    int32_t closing_handles;
+
+    LIST_HEAD(, Connection) connections;
+    int32_t connection_limit;
+    HttpLoad load;
+    size_t body_bytes; // Of all open exchanges.
+};
+
+// Has the daemon run once in the loop's next turn, however often this is called.
+void http_run_soon(Http *http);
+
+// The daemon's MHD_OPTION_NOTIFY_CONNECTION.
+void connection_notify(void *context, struct MHD_Connection *native, void **state,
+                       enum MHD_ConnectionNotificationCode code);
+Connection *connection_of(struct MHD_Connection *native);
+void connection_set_deadline(Connection *connection, double seconds);
+// Only from one of the daemon's callbacks for this connection.
+void connection_suspend(Connection *connection);
+void connection_resume(Connection *connection);
+// Readies it for another request.
+void connection_end_exchange(Connection *connection);
+// Closes it in a later turn of the loop, which is when its exchange is lost.
+void connection_drop(Connection *connection);
+
+// The daemon's MHD_AccessHandlerCallback and MHD_OPTION_NOTIFY_COMPLETED.
+enum MHD_Result exchange_advance(void *context, struct MHD_Connection *native, const char *path,
+                                 const char *method, const char *version, const char *upload,
+                                 size_t *upload_size, void **state);
+void exchange_complete(void *context, struct MHD_Connection *native, void **state,
+                       enum MHD_RequestTerminationCode reason);

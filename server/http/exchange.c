@@ -1,0 +1,281 @@
+// One request, from its headers to the last byte of its response.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "server/http/connection.h"
+#include "server/limits.h"
+
+enum {
+    WHOLE_BLOCK_BYTES = 64 * 1024, // The most that the daemon takes at once.
+    STREAM_BLOCK_BYTES = 4 * 1024,
+};
+
+struct HttpExchange {
+    Connection *connection;
+    const char *method;
+    const char *path;
+    HttpOwner owner; // Zeroed once the response has ended.
+
+    Bytes body;
+    size_t received; // Kept or discarded.
+    size_t counted;  // Its part of the total of all bodies.
+    bool body_ended;
+
+    int status;    // 0 until the response begins.
+    Bytes headers; // Names and values in turn, each with its NUL.
+    Bytes output;
+    size_t taken; // Of `output`, by the daemon.
+    size_t largest_piece;
+    bool output_ended;
+};
+
+// The request.
+
+const char *http_method(const HttpExchange *exchange) {
+    return exchange->method;
+}
+
+const char *http_path(const HttpExchange *exchange) {
+    return exchange->path;
+}
+
+const char *http_header(const HttpExchange *exchange, const char *name) {
+    return MHD_lookup_connection_value(exchange->connection->native, MHD_HEADER_KIND, name);
+}
+
+void http_set_owner(HttpExchange *exchange, HttpOwner owner) {
+    exchange->owner = owner;
+}
+
+static void disown(HttpExchange *exchange) {
+    HttpOwner owner = exchange->owner;
+    exchange->owner = (HttpOwner){0};
+    if (owner.on_lost != NULL) {
+        owner.on_lost(owner.context);
+    }
+}
+
+static void refuse(HttpExchange *exchange, int status, const char *message) {
+    disown(exchange);
+    bytes_free(&exchange->body);
+    exchange->connection->http->handler.refuse(exchange, status, message);
+}
+
+static void refuse_large_body(HttpExchange *exchange) {
+    char message[64];
+    snprintf(message, sizeof message, "the body is over %d bytes", LIMIT_BODY_BYTES);
+    refuse(exchange, MHD_HTTP_CONTENT_TOO_LARGE, message);
+}
+
+static enum MHD_Result count_framing(void *count, enum MHD_ValueKind kind, const char *name,
+                                     const char *value) {
+    (void)kind;
+    (void)value;
+    *(int *)count += strcasecmp(name, MHD_HTTP_HEADER_CONTENT_LENGTH) == 0 ||
+                     strcasecmp(name, MHD_HTTP_HEADER_TRANSFER_ENCODING) == 0;
+    return MHD_YES;
+}
+
+// If the body's end can be found in two ways, a proxy in front may find the other one.
+static bool is_framed_one_way(const HttpExchange *exchange) {
+    int count = 0;
+    MHD_get_connection_values(exchange->connection->native, MHD_HEADER_KIND, count_framing, &count);
+    const char *encoding = http_header(exchange, MHD_HTTP_HEADER_TRANSFER_ENCODING);
+    return count <= 1 && (encoding == NULL || strcasecmp(encoding, "chunked") == 0);
+}
+
+// Returns whether to read the body. A response sent without doing so closes the connection, which
+// a client that is still writing sees as a broken pipe, and not as the response.
+static bool begin(HttpExchange *exchange) {
+    Http *http = exchange->connection->http;
+    if (!is_framed_one_way(exchange)) {
+        refuse(exchange, MHD_HTTP_BAD_REQUEST,
+               "a request may have one Content-Length or Transfer-Encoding: chunked, and no more");
+        return false;
+    }
+    const char *declared = http_header(exchange, MHD_HTTP_HEADER_CONTENT_LENGTH);
+    uint64_t length = declared != NULL ? strtoull(declared, NULL, 10) : 0;
+    if (exchange->connection->surplus) {
+        http_add_header(exchange, MHD_HTTP_HEADER_CONNECTION, "close");
+        refuse(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, "the server has too many connections");
+    } else if (length > LIMIT_BODY_BYTES) {
+        refuse_large_body(exchange);
+    } else {
+        http->handler.on_request(http->handler.context, exchange);
+    }
+    bool client_waits = http_header(exchange, MHD_HTTP_HEADER_EXPECT) != NULL;
+    return exchange->status == 0 || (!client_waits && length <= LIMIT_DISCARDED_BODY_BYTES);
+}
+
+// Returns whether to go on reading.
+static bool receive(HttpExchange *exchange, const char *piece, size_t length) {
+    Http *http = exchange->connection->http;
+    exchange->received += length;
+    if (exchange->status != 0) {
+        return exchange->received <= LIMIT_DISCARDED_BODY_BYTES;
+    }
+    if (exchange->received > LIMIT_BODY_BYTES) {
+        refuse_large_body(exchange);
+    } else if (http->body_bytes + length > LIMIT_ALL_BODIES_BYTES) {
+        refuse(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, "the server holds too many large requests");
+    } else {
+        bytes_append(&exchange->body, piece, length);
+        exchange->counted += length;
+        http->body_bytes += length;
+    }
+    return true;
+}
+
+static void end_body(HttpExchange *exchange) {
+    exchange->body_ended = true;
+    if (exchange->status == 0) {
+        Bytes body = exchange->body;
+        exchange->body = (Bytes){0};
+        exchange->owner.on_body(exchange->owner.context, body);
+    }
+}
+
+// The response.
+
+void http_add_header(HttpExchange *exchange, const char *name, const char *value) {
+    bytes_append(&exchange->headers, name, strlen(name) + 1);
+    bytes_append(&exchange->headers, value, strlen(value) + 1);
+}
+
+static void begin_response(HttpExchange *exchange, int status, const char *content_type) {
+    INVARIANT(exchange->status == 0);
+    exchange->status = status;
+    http_add_header(exchange, MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
+    connection_resume(exchange->connection);
+}
+
+void http_respond(HttpExchange *exchange, int status, const char *content_type, Bytes body) {
+    begin_response(exchange, status, content_type);
+    exchange->output = body;
+    http_stream_end(exchange);
+}
+
+void http_stream_begin(HttpExchange *exchange, const char *content_type) {
+    http_add_header(exchange, MHD_HTTP_HEADER_CACHE_CONTROL, "no-cache");
+    http_add_header(exchange, "X-Accel-Buffering", "no"); // Or nginx holds the pieces back.
+    begin_response(exchange, MHD_HTTP_OK, content_type);
+}
+
+void http_stream_write(HttpExchange *exchange, Slice piece) {
+    size_t unread = exchange->output.length - exchange->taken;
+    if (unread > LIMIT_UNREAD_STREAM_BYTES + exchange->largest_piece) {
+        connection_drop(exchange->connection);
+        return;
+    }
+    // Waiting until half is taken keeps the cost of moving the rest linear.
+    if (exchange->taken >= unread) {
+        bytes_consume(&exchange->output, exchange->taken);
+        exchange->taken = 0;
+    }
+    exchange->largest_piece = MAX(exchange->largest_piece, piece.length);
+    bytes_append(&exchange->output, piece.data, piece.length);
+    connection_resume(exchange->connection);
+}
+
+void http_stream_end(HttpExchange *exchange) {
+    exchange->output_ended = true;
+    exchange->owner = (HttpOwner){0};
+    connection_resume(exchange->connection);
+}
+
+static ssize_t take_output(void *context, uint64_t position, char *buffer, size_t room) {
+    (void)position;
+    HttpExchange *exchange = context;
+    if (exchange->connection->dropped) {
+        return MHD_CONTENT_READER_END_WITH_ERROR;
+    }
+    connection_set_deadline(exchange->connection, LIMIT_UNREAD_SECONDS);
+    size_t length = MIN(room, exchange->output.length - exchange->taken);
+    if (length > 0) {
+        memcpy(buffer, exchange->output.data + exchange->taken, length);
+        exchange->taken += length;
+    } else if (exchange->output_ended) {
+        return MHD_CONTENT_READER_END_OF_STREAM;
+    } else {
+        connection_suspend(exchange->connection);
+    }
+    return (ssize_t)length;
+}
+
+static enum MHD_Result queue_response(HttpExchange *exchange) {
+    bool whole = exchange->output_ended;
+    struct MHD_Response *response = MHD_create_response_from_callback(
+        whole ? exchange->output.length : MHD_SIZE_UNKNOWN,
+        whole ? WHOLE_BLOCK_BYTES : STREAM_BLOCK_BYTES, take_output, exchange, NULL);
+    INVARIANT(response != NULL);
+    const char *end = exchange->headers.data + exchange->headers.length;
+    for (const char *name = exchange->headers.data; name < end;) {
+        const char *value = name + strlen(name) + 1;
+        MHD_add_response_header(response, name, value);
+        name = value + strlen(value) + 1;
+    }
+    enum MHD_Result result =
+        MHD_queue_response(exchange->connection->native, (unsigned)exchange->status, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+// The daemon's callbacks.
+
+// Called for the headers, for each piece of the body, and then whenever the connection is not
+// suspended, until a response is queued.
+enum MHD_Result exchange_advance(void *context, struct MHD_Connection *native, const char *path,
+                                 const char *method, const char *version, const char *upload,
+                                 size_t *upload_size, void **state) {
+    (void)context;
+    (void)version;
+    Connection *connection = connection_of(native);
+    if (connection->dropped) {
+        return MHD_NO;
+    }
+    HttpExchange *exchange = *state;
+    if (exchange == NULL) {
+        *state = exchange = memory_allocate(1, sizeof *exchange);
+        *exchange = (HttpExchange){.connection = connection, .method = method, .path = path};
+        connection->http->load.exchanges++;
+        connection_set_deadline(connection, LIMIT_BODY_SECONDS);
+        return begin(exchange) ? MHD_YES : queue_response(exchange);
+    }
+    if (*upload_size > 0) {
+        bool go_on = receive(exchange, upload, *upload_size);
+        *upload_size = 0;
+        return go_on ? MHD_YES : MHD_NO;
+    }
+    if (!exchange->body_ended) {
+        end_body(exchange);
+    }
+    if (exchange->status == 0) {
+        connection_suspend(connection);
+        return MHD_YES;
+    }
+    return queue_response(exchange);
+}
+
+void exchange_complete(void *context, struct MHD_Connection *native, void **state,
+                       enum MHD_RequestTerminationCode reason) {
+    (void)context;
+    (void)native;
+    (void)reason;
+    HttpExchange *exchange = *state;
+    if (exchange == NULL) {
+        return;
+    }
+    disown(exchange);
+    Http *http = exchange->connection->http;
+    http->load.exchanges--;
+    http->body_bytes -= exchange->counted;
+    connection_end_exchange(exchange->connection);
+    bytes_free(&exchange->body);
+    bytes_free(&exchange->headers);
+    bytes_free(&exchange->output);
+    free(exchange);
+    *state = NULL;
+}

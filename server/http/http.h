@@ -1,0 +1,58 @@
+// HTTP/1.1 on a libuv loop: connections, deadlines, hang-ups and streamed responses. It knows
+// nothing of what the requests mean. Everything here runs on the loop's thread, and no function
+// calls back into its caller, except http_close.
+#pragma once
+
+#include <stdint.h>
+#include <uv.h>
+
+#include "config/base/bytes.h"
+#include "config/base/status.h"
+
+typedef struct Http Http;
+// One request and its response.
+typedef struct HttpExchange HttpExchange;
+
+typedef struct {
+    void *context;
+    // The headers have arrived. Either responds, which discards the body, or names an owner.
+    void (*on_request)(void *context, HttpExchange *exchange);
+    // Responds to a request that breaks a rule or a limit of this layer.
+    void (*refuse)(HttpExchange *exchange, int status, const char *message);
+} HttpHandler;
+
+// Whoever will respond. It may use the exchange until it ends the response or hears of its loss.
+typedef struct {
+    void *context;
+    // The whole body has arrived, and is now the owner's.
+    void (*on_body)(void *context, Bytes body);
+    // The client left, or passed a limit.
+    void (*on_lost)(void *context);
+} HttpOwner;
+
+typedef struct {
+    int32_t connections;
+    int32_t exchanges; // Begun, and not yet sent in full.
+} HttpLoad;
+
+Status http_open(uv_loop_t *loop, const char *host, int32_t port, HttpHandler handler, Http **http,
+                 Error *error);
+// Every open exchange is lost. The loop must then run again, to release the memory.
+void http_close(Http *http);
+HttpLoad http_load(const Http *http);
+
+const char *http_method(const HttpExchange *exchange);
+const char *http_path(const HttpExchange *exchange);
+// NULL if the request has none of that name.
+const char *http_header(const HttpExchange *exchange, const char *name);
+void http_set_owner(HttpExchange *exchange, HttpOwner owner);
+
+// Before the response begins.
+void http_add_header(HttpExchange *exchange, const char *name, const char *value);
+// Takes `body`, and ends the response.
+void http_respond(HttpExchange *exchange, int status, const char *content_type, Bytes body);
+
+// A response with status 200 whose length is not yet known.
+void http_stream_begin(HttpExchange *exchange, const char *content_type);
+void http_stream_write(HttpExchange *exchange, Slice piece);
+void http_stream_end(HttpExchange *exchange);

@@ -1,0 +1,22 @@
+// A completion on its way through the engine: one generation for each of its prompts, and one
+// reply.
+#pragma once
+
+#include "server/caller.h"
+
+typedef struct Job Job;
+
+// In the work pool. Whether or not this succeeds, the caller frees `*job` unless it starts it.
+Status job_create(Service *service, const Caller *caller, const json_t *body, bool chat, Job **job,
+                  ApiError *error);
+void job_free(Job *job);
+
+// Admits the job, or refuses it. Once admitted, it owns the exchange, and frees itself at its end.
+Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *error);
+
+// Takes the engine's events, and sends each job's client what they add to its reply.
+void jobs_advance(Service *service);
+// Fails the jobs that the engine has not served for too long.
+void jobs_expire(Service *service);
+// Fails every job, because the server is stopping. Each is freed after the engine lets go of it.
+void jobs_abort(Service *service);

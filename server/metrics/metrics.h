@@ -1,0 +1,36 @@
+// What /metrics reports. Series that vLLM has keep its names, labels, buckets and meanings.
+#pragma once
+
+#include "engine/engine.h"
+#include "server/metrics/prometheus.h"
+
+typedef struct Metrics Metrics;
+
+// One generation's progress. Times are from clock_seconds.
+typedef struct {
+    double arrived; // The request's body.
+    double submitted;
+    double first_token;
+    double last_token;
+    int32_t prompt_tokens;
+    int32_t output_tokens;
+} Progress;
+
+// What is read at the moment of a scrape, and not counted here.
+typedef struct {
+    EngineStats engine;
+    int32_t connections;
+    int32_t generations;
+} MetricsSnapshot;
+
+// Both arguments must outlive it.
+Metrics *metrics_create(const Settings *settings, const EngineInfo *info);
+void metrics_free(Metrics *metrics);
+
+// Counts one output token, and adds it to `progress`.
+void metrics_count_token(Metrics *metrics, Progress *progress, double now);
+void metrics_count_end(Metrics *metrics, const Progress *progress, Finish finish,
+                       GenerationUsage usage, double now);
+void metrics_count_queue_refusal(Metrics *metrics);
+
+void metrics_write(const Metrics *metrics, const MetricsSnapshot *snapshot, Bytes *page);

@@ -1,0 +1,24 @@
+// A failure as OpenAI's clients expect it.
+#pragma once
+
+#include "config/base/bytes.h"
+#include "config/base/status.h"
+
+typedef struct {
+    int status;        // Of HTTP.
+    const char *param; // The field at fault. This and the next are literals, or NULL.
+    const char *code;
+    Error cause;
+} ApiError;
+
+// Each fills in `error` and returns a failure, so that a refusal is one statement.
+Status api_error_set(ApiError *error, int status, const char *code, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
+// A 400 whose message is the field's name, and then the words given.
+Status api_error_invalid(ApiError *error, const char *param, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+// Makes a 400 of a call that failed with `status` and wrote `error->cause`. STATUS_OK passes
+// through.
+Status api_error_blame(ApiError *error, const char *param, Status status);
+
+void api_error_write(const ApiError *error, Bytes *out);

@@ -1,0 +1,153 @@
+#include "server/openai/body.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "server/limits.h"
+
+// Returns the index of the closing quote.
+static size_t skip_string(Slice text, size_t opening) {
+    size_t i = opening + 1;
+    while (i < text.length && text.data[i] != '"') {
+        i += text.data[i] == '\\' ? 2 : 1;
+    }
+    return i;
+}
+
+// Only counts. Malformed text is left for the parser to describe.
+static Status check_limits(Slice text, ApiError *error) {
+    int32_t depth = 0;
+    int32_t containers = 0;
+    int32_t commas = 0;
+    for (size_t i = 0; i < text.length && depth <= LIMIT_JSON_DEPTH; i++) {
+        char byte = text.data[i];
+        bool opens = byte == '[' || byte == '{';
+        depth += opens - (byte == ']' || byte == '}');
+        containers += opens;
+        commas += byte == ',';
+        if (byte == '"') {
+            i = skip_string(text, i);
+        }
+    }
+    if (depth > LIMIT_JSON_DEPTH) {
+        return api_error_set(error, 400, NULL, "the body is nested over %d deep", LIMIT_JSON_DEPTH);
+    }
+    if (containers > LIMIT_JSON_CONTAINERS) {
+        return api_error_set(error, 400, NULL, "the body has over %d arrays and objects",
+                             LIMIT_JSON_CONTAINERS);
+    }
+    if (containers + commas > LIMIT_JSON_VALUES) {
+        return api_error_set(error, 400, NULL, "the body has over %d values", LIMIT_JSON_VALUES);
+    }
+    return STATUS_OK;
+}
+
+Status body_parse(Slice text, json_t **body, ApiError *error) {
+    // A request saved by an editor, and sent with `curl -d @file`, may have a byte-order mark.
+    if (text.length >= 3 && memcmp(text.data, "\xEF\xBB\xBF", 3) == 0) {
+        text = (Slice){text.data + 3, text.length - 3};
+    }
+    TRY(check_limits(text, error));
+    json_error_t failure;
+    json_t *parsed = json_loadb(text.data, text.length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &failure);
+    if (parsed == NULL) {
+        return api_error_set(error, 400, NULL, "the body is not JSON: %s, at byte %d", failure.text,
+                             failure.position);
+    }
+    if (!json_is_object(parsed)) {
+        json_decref(parsed);
+        return api_error_set(error, 400, NULL, "the body must be a JSON object");
+    }
+    *body = parsed;
+    return STATUS_OK;
+}
+
+json_t *body_get(const json_t *object, const char *name) {
+    json_t *field = json_object_get(object, name);
+    return json_is_null(field) ? NULL : field;
+}
+
+Slice body_slice(const json_t *string) {
+    return (Slice){json_string_value(string), json_string_length(string)};
+}
+
+Status body_boolean(const json_t *object, const char *name, bool *value, ApiError *error) {
+    const json_t *field = body_get(object, name);
+    if (json_is_boolean(field)) {
+        *value = json_is_true(field);
+    } else if (field != NULL) {
+        return api_error_invalid(error, name, "must be true or false");
+    }
+    return STATUS_OK;
+}
+
+Status body_string(const json_t *object, const char *name, Slice *value, ApiError *error) {
+    const json_t *field = body_get(object, name);
+    if (json_is_string(field)) {
+        *value = body_slice(field);
+    } else if (field != NULL) {
+        return api_error_invalid(error, name, "must be a string");
+    }
+    return STATUS_OK;
+}
+
+static bool is_within(const json_t *field, double least, double most) {
+    double number = json_number_value(field);
+    return json_is_number(field) && number >= least && number <= most;
+}
+
+// Some clients have one type of number, and write 16 as 16.0.
+static bool is_whole_within(const json_t *field, double least, double most) {
+    double number = json_number_value(field);
+    return is_within(field, least, most) && number == floor(number);
+}
+
+Status body_number(const json_t *object, const char *name, double least, double most, float *value,
+                    ApiError *error) {
+    const json_t *field = body_get(object, name);
+    if (is_within(field, least, most)) {
+        *value = (float)json_number_value(field);
+    } else if (field != NULL) {
+        return api_error_invalid(error, name, "must be a number from %g to %g", least, most);
+    }
+    return STATUS_OK;
+}
+
+Status body_int64(const json_t *object, const char *name, int64_t *value, ApiError *error) {
+    const json_t *field = body_get(object, name);
+    if (json_is_integer(field)) {
+        *value = json_integer_value(field);
+    } else if (is_whole_within(field, -0x1p53, 0x1p53)) {
+        *value = (int64_t)json_number_value(field);
+    } else if (field != NULL) {
+        return api_error_invalid(error, name, "must be an integer");
+    }
+    return STATUS_OK;
+}
+
+Status body_int32(const json_t *object, const char *name, int32_t least, int32_t most,
+                   int32_t *value, ApiError *error) {
+    const json_t *field = body_get(object, name);
+    if (is_whole_within(field, least, most)) {
+        *value = (int32_t)json_number_value(field);
+    } else if (field != NULL) {
+        return api_error_invalid(error, name, "must be an integer from %d to %d", least, most);
+    }
+    return STATUS_OK;
+}
+
+Status body_token_ids(const json_t *array, const char *name, int32_t vocabulary, TokenList *tokens,
+                       ApiError *error) {
+    if (!json_is_array(array)) {
+        return api_error_invalid(error, name, "must be a list of token ids");
+    }
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        const json_t *id = json_array_get(array, i);
+        if (!is_whole_within(id, 0, vocabulary - 1)) {
+            return api_error_invalid(error, name, "item %zu is not a token id from 0 to %d", i,
+                                     vocabulary - 1);
+        }
+        token_list_append(tokens, (int32_t)json_number_value(id));
+    }
+    return STATUS_OK;
+}

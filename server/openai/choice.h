@@ -1,0 +1,34 @@
+// One prompt's part of a reply. Tokens go in, and gather as text and logprobs until the choice is
+// next written: after each token in a stream, and once at the end otherwise.
+#pragma once
+
+#include "server/openai/logprobs.h"
+#include "server/openai/request.h"
+#include "server/openai/utf8.h"
+
+typedef struct {
+    const Request *request;
+    const Tokenizer *tokenizer;
+    size_t index;
+
+    Utf8Decoder decoder;
+    Bytes held; // Text that may yet turn out to begin a stop string.
+    Bytes text;
+    Logprobs logprobs;
+    size_t offset; // Characters before the next token.
+
+    int32_t output_tokens;
+    Finish finish; // FINISH_NONE, FINISH_STOP or FINISH_LENGTH.
+    bool begun;    // It has been written before.
+} Choice;
+
+// `request` must outlive the choice.
+void choice_init(Choice *choice, const Request *request, size_t index, const Tokenizer *tokenizer);
+void choice_free(Choice *choice);
+
+// The choice must not have finished, nor the event tell of a cancellation or a failure.
+void choice_add(Choice *choice, const EngineEvent *event);
+// Bytes waiting to be written.
+size_t choice_size(const Choice *choice);
+// Writes one item of `choices`.
+void choice_write(Choice *choice, Bytes *out);

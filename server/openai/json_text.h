@@ -1,0 +1,16 @@
+// Writes JSON straight into a buffer. A reply grows token by token, and building a tree for each
+// token would cost the loop several times as much.
+#pragma once
+
+#include <jansson.h>
+
+#include "config/base/bytes.h"
+
+// Punctuation, keys and the like, as they are.
+void json_text_literal(Bytes *out, const char *literal);
+// A comma, unless the list is still empty.
+void json_text_separate(Bytes *list);
+// Bytes that are not UTF-8 become U+FFFD.
+void json_text_string(Bytes *out, Slice text);
+// Releases `value`.
+void json_text_value(Bytes *out, json_t *value);

@@ -1,0 +1,230 @@
+#include "server/openai/request.h"
+
+#include <stdlib.h>
+#include <sys/random.h>
+
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "server/limits.h"
+#include "server/openai/body.h"
+#include "server/openai/prompt.h"
+#include "server/openai/unsupported.h"
+
+enum {
+    DEFAULT_COMPLETION_TOKENS = 16,
+    NOT_GIVEN = -1,
+};
+
+// A temperature or top_p below this leaves one candidate in effect, and risks overflow.
+static const float nearly_zero = 1e-5f;
+
+static Status read_sampling(const json_t *body, Request *request, ApiError *error) {
+    Sampling *sampling = &request->sampling;
+    *sampling = (Sampling){.temperature = 1, .top_p = 1, .repetition_penalty = 1};
+    int64_t seed = 0;
+    TRY(body_number(body, "temperature", 0, 100, &sampling->temperature, error));
+    TRY(body_number(body, "top_p", 0, 1, &sampling->top_p, error));
+    TRY(body_number(body, "min_p", 0, 1, &sampling->min_p, error));
+    TRY(body_int32(body, "top_k", -1, INT32_MAX, &sampling->top_k, error));
+    TRY(body_number(body, "repetition_penalty", 0.01, 100, &sampling->repetition_penalty, error));
+    TRY(body_number(body, "presence_penalty", -2, 2, &sampling->presence_penalty, error));
+    TRY(body_number(body, "frequency_penalty", -2, 2, &sampling->frequency_penalty, error));
+    TRY(body_int64(body, "seed", &seed, error));
+    if (sampling->temperature < nearly_zero || sampling->top_p < nearly_zero) {
+        sampling->temperature = 0;
+        sampling->top_p = 1;
+    }
+    sampling->top_k = MAX(sampling->top_k, 0);
+    sampling->seed = (uint64_t)seed;
+    request->seeded = body_get(body, "seed") != NULL && seed != -1;
+    return STATUS_OK;
+}
+
+static Status read_stop_strings(const json_t *body, StopStrings *stops, ApiError *error) {
+    const json_t *field = body_get(body, "stop");
+    size_t count = json_is_array(field) ? json_array_size(field) : field != NULL;
+    if (count > LIMIT_STOP_STRINGS) {
+        return api_error_invalid(error, "stop", "has over %d strings", LIMIT_STOP_STRINGS);
+    }
+    stops->strings = memory_allocate(count, sizeof *stops->strings);
+    for (size_t i = 0; i < count; i++) {
+        const json_t *stop = json_is_array(field) ? json_array_get(field, i) : field;
+        if (!json_is_string(stop) || json_string_length(stop) > LIMIT_STOP_STRING_BYTES) {
+            return api_error_invalid(error, "stop",
+                                     "must be a string of at most %d bytes, or a list of them",
+                                     LIMIT_STOP_STRING_BYTES);
+        }
+        if (json_string_length(stop) > 0) {
+            bytes_append(&stops->strings[stops->count++], json_string_value(stop),
+                         json_string_length(stop));
+        }
+    }
+    return STATUS_OK;
+}
+
+static Status read_endings(const EngineInfo *info, const json_t *body, Request *request,
+                           ApiError *error) {
+    const char *name = "stop_token_ids";
+    const json_t *ids = body_get(body, name);
+    if (json_array_size(ids) > ENGINE_MAX_STOP_TOKENS) {
+        return api_error_invalid(error, name, "has over %d ids", ENGINE_MAX_STOP_TOKENS);
+    }
+    if (ids != NULL) {
+        TRY(body_token_ids(ids, name, info->vocabulary, &request->stop_tokens, error));
+    }
+    TRY(body_int32(body, "min_tokens", 0, INT32_MAX, &request->min_tokens, error));
+    TRY(body_boolean(body, "ignore_eos", &request->ignore_eos, error));
+    return read_stop_strings(body, &request->stop_strings, error);
+}
+
+static Status read_scheduling(const json_t *body, Request *request, ApiError *error) {
+    Slice salt = {0};
+    TRY(body_string(body, "cache_salt", &salt, error));
+    if (salt.length > LIMIT_CACHE_SALT_BYTES) {
+        return api_error_invalid(error, "cache_salt", "is over %d bytes", LIMIT_CACHE_SALT_BYTES);
+    }
+    bytes_append(&request->cache_salt, salt.data, salt.length);
+    return body_int32(body, "priority", INT32_MIN, INT32_MAX, &request->priority, error);
+}
+
+static Status read_chat_logprobs(const json_t *body, Request *request, ApiError *error) {
+    bool wanted = false;
+    int32_t top = 0;
+    TRY(body_boolean(body, "logprobs", &wanted, error));
+    TRY(body_int32(body, "top_logprobs", 0, STEP_MAX_TOP_LOGPROBS, &top, error));
+    if (top > 0 && !wanted) {
+        return api_error_invalid(error, "top_logprobs", "needs logprobs to be true");
+    }
+    request->top_logprobs = wanted ? top : -1;
+    return STATUS_OK;
+}
+
+static Status read_reply_form(const json_t *body, Request *request, ApiError *error) {
+    const json_t *options = body_get(body, "stream_options");
+    if (options != NULL && !json_is_object(options)) {
+        return api_error_invalid(error, "stream_options", "must be an object");
+    }
+    TRY(body_boolean(body, "stream", &request->stream, error));
+    TRY(body_boolean(options, "include_usage", &request->include_usage, error));
+    TRY(body_boolean(options, "continuous_usage_stats", &request->continuous_usage, error));
+    TRY(body_boolean(body, "echo", &request->echo, error));
+    if (!request->chat) {
+        request->top_logprobs = -1;
+        return body_int32(body, "logprobs", 0, STEP_MAX_TOP_LOGPROBS, &request->top_logprobs,
+                           error);
+    }
+    if (request->echo) {
+        return api_error_invalid(error, "echo", "is only for /v1/completions");
+    }
+    return read_chat_logprobs(body, request, error);
+}
+
+// `asked` is the request's max_tokens, or NOT_GIVEN.
+static Status fit_in_context(const EngineInfo *info, const Request *request, int32_t asked,
+                             Prompt *prompt, ApiError *error) {
+    const char *field = request_prompt_field(request);
+    if (prompt->tokens.count == 0) {
+        return api_error_invalid(error, field, "has no tokens");
+    }
+    int64_t room = info->max_model_len - (int64_t)prompt->tokens.count;
+    int32_t needed = asked != NOT_GIVEN ? asked : MAX(request->min_tokens, 1);
+    if (needed > room) {
+        Status status = error_set(&error->cause, STATUS_TOO_LARGE,
+                                  "this model's maximum context length is %d tokens, but the "
+                                  "request has %zu in its prompt and asks for %d more",
+                                  info->max_model_len, prompt->tokens.count, needed);
+        return api_error_blame(error, field, status);
+    }
+    int64_t usual = request->chat ? room : MAX(needed, MIN(room, DEFAULT_COMPLETION_TOKENS));
+    prompt->max_tokens = asked != NOT_GIVEN ? asked : (int32_t)usual;
+    if (request->min_tokens > prompt->max_tokens) {
+        return api_error_invalid(error, "min_tokens", "is more than max_tokens");
+    }
+    return STATUS_OK;
+}
+
+static Status read_prompt(const EngineInfo *info, const json_t *body, const json_t *value,
+                          bool echo, Prompt *prompt, ApiError *error) {
+    TRY(prompt_encode(info, body, value, &prompt->tokens, error));
+    if (echo && json_is_string(value)) {
+        bytes_append(&prompt->echo, json_string_value(value), json_string_length(value));
+    } else if (echo) {
+        prompt_decode(info->tokenizer, &prompt->tokens, &prompt->echo);
+    }
+    return STATUS_OK;
+}
+
+static Status read_prompts(const EngineInfo *info, const json_t *body, Request *request,
+                           ApiError *error) {
+    int32_t asked = NOT_GIVEN;
+    int32_t least = request->chat ? 1 : 0;
+    TRY(body_int32(body, "max_tokens", least, INT32_MAX, &asked, error));
+    TRY(body_int32(body, "max_completion_tokens", least, INT32_MAX, &asked, error));
+
+    const json_t *field = request->chat ? NULL : body_get(body, "prompt");
+    const json_t *first = json_array_get(field, 0);
+    bool several = json_is_string(first) || json_is_array(first);
+    size_t count = several ? json_array_size(field) : 1;
+    if (count > LIMIT_PROMPTS) {
+        return api_error_invalid(error, "prompt", "has over %d prompts", LIMIT_PROMPTS);
+    }
+    request->prompts = memory_allocate(count, sizeof *request->prompts);
+    request->prompt_count = count;
+    for (size_t i = 0; i < count; i++) {
+        Prompt *prompt = &request->prompts[i];
+        const json_t *value = several ? json_array_get(field, i) : field;
+        TRY(request->chat ? prompt_encode_chat(info, body, &prompt->tokens, error)
+                          : read_prompt(info, body, value, request->echo, prompt, error));
+        TRY(fit_in_context(info, request, asked, prompt, error));
+    }
+    return STATUS_OK;
+}
+
+Status request_read(const EngineInfo *info, const json_t *body, bool chat, Request *request,
+                    ApiError *error) {
+    *request = (Request){.chat = chat};
+    TRY(unsupported_refuse(body, error));
+    TRY(read_sampling(body, request, error));
+    TRY(read_endings(info, body, request, error));
+    TRY(read_scheduling(body, request, error));
+    TRY(read_reply_form(body, request, error));
+    return read_prompts(info, body, request, error);
+}
+
+void request_free(Request *request) {
+    for (size_t i = 0; i < request->prompt_count; i++) {
+        token_list_free(&request->prompts[i].tokens);
+        bytes_free(&request->prompts[i].echo);
+    }
+    free(request->prompts);
+    token_list_free(&request->stop_tokens);
+    stop_strings_free(&request->stop_strings);
+    bytes_free(&request->cache_salt);
+}
+
+GenerationRequest request_generation(const Request *request, size_t index) {
+    const Prompt *prompt = &request->prompts[index];
+    GenerationRequest generation = {
+        .cache_salt = bytes_slice(&request->cache_salt),
+        .priority = request->priority,
+        .prompt = prompt->tokens.ids,
+        .prompt_count = (int32_t)prompt->tokens.count,
+        .max_tokens = prompt->max_tokens,
+        .min_tokens = request->min_tokens,
+        .stop_tokens = request->stop_tokens.ids,
+        .stop_token_count = (int32_t)request->stop_tokens.count,
+        .ignore_eos = request->ignore_eos,
+        .sampling = request->sampling,
+        .top_logprobs = request->top_logprobs,
+        .score_prompt = request->echo && request->top_logprobs >= 0,
+    };
+    if (!request->seeded) {
+        uint64_t *seed = &generation.sampling.seed;
+        INVARIANT(getrandom(seed, sizeof *seed, 0) == sizeof *seed);
+    }
+    return generation;
+}
+
+const char *request_prompt_field(const Request *request) {
+    return request->chat ? "messages" : "prompt";
+}

@@ -1,0 +1,23 @@
+// The routes that describe the model or use only its tokenizer. Each appends a JSON reply to `out`.
+#pragma once
+
+#include "engine/engine.h"
+#include "server/openai/api_error.h"
+
+// It never changes, so any thread may read it.
+typedef struct {
+    const char *name;
+    const char *source; // The folder or hub name that was loaded.
+    int64_t loaded;     // Unix time.
+    const EngineInfo *info;
+} ServedModel;
+
+// A request may leave out `model`, but may not name another.
+Status served_model_check_name(const ServedModel *model, const json_t *body, ApiError *error);
+
+void served_model_write_list(const ServedModel *model, Bytes *out);
+void served_model_write_tokenizer_info(const ServedModel *model, Bytes *out);
+Status served_model_tokenize(const ServedModel *model, const json_t *body, Bytes *out,
+                             ApiError *error);
+Status served_model_detokenize(const ServedModel *model, const json_t *body, Bytes *out,
+                               ApiError *error);

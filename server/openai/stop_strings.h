@@ -1,0 +1,16 @@
+// Ends a reply at a stop string, which may lie across tokens or inside one.
+#pragma once
+
+#include "config/base/bytes.h"
+
+typedef struct {
+    Bytes *strings; // None is empty.
+    size_t count;
+} StopStrings;
+
+// `held` is the text not yet released. Moves to `released` all of it but the longest tail that may
+// still begin a stop string. If it holds a whole one, moves only what precedes the earliest,
+// discards the rest and returns true.
+bool stop_strings_release(const StopStrings *stops, Bytes *held, Bytes *released);
+
+void stop_strings_free(StopStrings *stops);

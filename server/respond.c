@@ -1,0 +1,18 @@
+#include "server/respond.h"
+
+static const char json_type[] = "application/json";
+
+void respond_with_json(HttpExchange *exchange, Bytes body) {
+    http_respond(exchange, 200, json_type, body);
+}
+
+void respond_with_error(HttpExchange *exchange, const ApiError *error) {
+    if (error->status == 401) {
+        http_add_header(exchange, "WWW-Authenticate", "Bearer");
+    } else if (error->status == 429 || error->status == 503) {
+        http_add_header(exchange, "Retry-After", "1");
+    }
+    Bytes body = {0};
+    api_error_write(error, &body);
+    http_respond(exchange, error->status, json_type, body);
+}

@@ -1,0 +1,141 @@
+#include "server/routes.h"
+
+#include <string.h>
+
+#include "config/base/memory.h"
+#include "config/version.h"
+#include "server/call.h"
+#include "server/openai/json_text.h"
+#include "server/respond.h"
+
+// When a route answers. At other times it gives 503.
+typedef enum {
+    WHEN_SERVING,
+    WHEN_LOADED,
+    WHEN_ALIVE,
+} Availability;
+
+typedef struct {
+    const char *path;
+    // A GET is answered at once, on the loop. A route without one is a POST that begins `call`.
+    void (*get)(const Service *service, HttpExchange *exchange);
+    CallKind call;
+    bool open; // Probes and routers poll it, so it needs no key.
+    Availability availability;
+} Route;
+
+static void get_status(const Service *service, HttpExchange *exchange) {
+    (void)service;
+    Bytes body = {0};
+    json_text_literal(&body, "{\"status\":\"ok\"}");
+    respond_with_json(exchange, body);
+}
+
+static void get_version(const Service *service, HttpExchange *exchange) {
+    (void)service;
+    Bytes body = {0};
+    json_text_literal(&body, "{\"version\":\"" PAGODA_VERSION "\"}");
+    respond_with_json(exchange, body);
+}
+
+static void get_models(const Service *service, HttpExchange *exchange) {
+    Bytes body = {0};
+    served_model_write_list(&service->model, &body);
+    respond_with_json(exchange, body);
+}
+
+static void get_tokenizer_info(const Service *service, HttpExchange *exchange) {
+    Bytes body = {0};
+    served_model_write_tokenizer_info(&service->model, &body);
+    respond_with_json(exchange, body);
+}
+
+static void get_metrics(const Service *service, HttpExchange *exchange) {
+    MetricsSnapshot snapshot = {
+        .engine = engine_stats(service->engine),
+        .connections = http_load(service->http).connections,
+        .generations = service->generation_count,
+    };
+    Bytes page = {0};
+    metrics_write(service->metrics, &snapshot, &page);
+    http_respond(exchange, 200, "text/plain; version=0.0.4; charset=utf-8", page);
+}
+
+static const Route routes[] = {
+    {"/v1/completions", .call = CALL_COMPLETION},
+    {"/v1/chat/completions", .call = CALL_CHAT},
+    {"/tokenize", .call = CALL_TOKENIZE},
+    {"/detokenize", .call = CALL_DETOKENIZE},
+    {"/tokenizer_info", .get = get_tokenizer_info},
+    {"/v1/models", .get = get_models, .open = true},
+    {"/health", .get = get_status, .open = true},
+    {"/livez", .get = get_status, .open = true, .availability = WHEN_ALIVE},
+    {"/metrics", .get = get_metrics, .open = true, .availability = WHEN_LOADED},
+    {"/version", .get = get_version, .availability = WHEN_ALIVE},
+};
+
+static const Route *find_route(const char *path) {
+    for (size_t i = 0; i < COUNT_OF(routes); i++) {
+        if (strcmp(routes[i].path, path) == 0) {
+            return &routes[i];
+        }
+    }
+    return NULL;
+}
+
+static Status check_method(const Route *route, HttpExchange *exchange, ApiError *error) {
+    const char *method = http_method(exchange);
+    bool reads = strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0;
+    if (route->get != NULL ? reads : strcmp(method, "POST") == 0) {
+        return STATUS_OK;
+    }
+    const char *allowed = route->get != NULL ? "GET, HEAD" : "POST";
+    http_add_header(exchange, "Allow", allowed);
+    return api_error_set(error, 405, NULL, "%s takes only %s", route->path, allowed);
+}
+
+static Status check_availability(const Route *route, Phase phase, ApiError *error) {
+    if (phase == PHASE_LOADING && route->availability != WHEN_ALIVE) {
+        return api_error_set(error, 503, "loading", "the model is still loading");
+    }
+    if (phase > PHASE_SERVING && route->availability == WHEN_SERVING) {
+        return api_error_set(error, 503, "shutting_down", "the server is shutting down");
+    }
+    return STATUS_OK;
+}
+
+static Status dispatch(Service *service, HttpExchange *exchange, ApiError *error) {
+    const Route *route = find_route(http_path(exchange));
+    Caller caller = {0};
+    if (route == NULL || !route->open) {
+        TRY(caller_identify(service, exchange, &caller, error));
+    }
+    if (route == NULL) {
+        return api_error_set(error, 404, NULL, "there is no route %s", http_path(exchange));
+    }
+    TRY(check_method(route, exchange, error));
+    TRY(check_availability(route, service->phase, error));
+    if (route->get != NULL) {
+        route->get(service, exchange);
+    } else {
+        call_begin(service, exchange, &caller, route->call);
+    }
+    return STATUS_OK;
+}
+
+static void on_request(void *service, HttpExchange *exchange) {
+    ApiError error;
+    if (dispatch(service, exchange, &error) != STATUS_OK) {
+        respond_with_error(exchange, &error);
+    }
+}
+
+static void refuse(HttpExchange *exchange, int status, const char *message) {
+    ApiError error;
+    api_error_set(&error, status, NULL, "%s", message);
+    respond_with_error(exchange, &error);
+}
+
+HttpHandler routes_handler(Service *service) {
+    return (HttpHandler){.context = service, .on_request = on_request, .refuse = refuse};
+}

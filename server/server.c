@@ -1,0 +1,198 @@
+// The server's life: listen, load, serve, drain, stop. Each stage turns the loop until it is over.
+#include "server/server.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "config/base/clock.h"
+#include "config/base/memory.h"
+#include "server/job.h"
+#include "server/routes.h"
+
+enum {
+    TICK_MILLISECONDS = 250, // The longest that one turn of the loop waits.
+    FAREWELL_SECONDS = 2,    // For clients to take their error events.
+};
+
+static const int stop_signals[] = {SIGTERM, SIGINT};
+
+typedef struct {
+    Service service;
+    uv_async_t wake;
+    uv_timer_t tick;
+    uv_signal_t signals[COUNT_OF(stop_signals)];
+    int32_t signal_count;
+} Server;
+
+typedef struct {
+    Server *server;
+    Engine *engine;
+    Status status;
+    Error *error;
+    bool ended;
+} Loading;
+
+static void wake_loop(void *wake) {
+    uv_async_send(wake);
+}
+
+static void on_wake(uv_async_t *wake) {
+    jobs_advance(wake->data);
+}
+
+static void on_tick(uv_timer_t *tick) {
+    jobs_expire(tick->data);
+}
+
+static void on_signal(uv_signal_t *handle, int number) {
+    (void)number;
+    Server *server = handle->data;
+    server->signal_count++;
+    if (server->service.phase == PHASE_LOADING) {
+        // A load cannot be interrupted, and leaves nothing to save: a download resumes.
+        log_info(&server->service.settings->log, "stopped while loading");
+        _exit(EXIT_SUCCESS);
+    }
+}
+
+static void open_loop(Server *server) {
+    uv_loop_t *loop = &server->service.loop;
+    INVARIANT(uv_loop_init(loop) == 0);
+    INVARIANT(uv_async_init(loop, &server->wake, on_wake) == 0);
+    server->wake.data = &server->service;
+    uv_timer_init(loop, &server->tick);
+    server->tick.data = &server->service;
+    uv_timer_start(&server->tick, on_tick, TICK_MILLISECONDS, TICK_MILLISECONDS);
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
+        uv_signal_init(loop, &server->signals[i]);
+        server->signals[i].data = server;
+        uv_signal_start(&server->signals[i], on_signal, stop_signals[i]);
+    }
+    signal(SIGPIPE, SIG_IGN);
+}
+
+static void close_loop(Server *server) {
+    uv_close((uv_handle_t *)&server->wake, NULL);
+    uv_close((uv_handle_t *)&server->tick, NULL);
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
+        uv_close((uv_handle_t *)&server->signals[i], NULL);
+    }
+    uv_run(&server->service.loop, UV_RUN_DEFAULT);
+    INVARIANT(uv_loop_close(&server->service.loop) == 0);
+}
+
+static void turn(Service *service) {
+    uv_run(&service->loop, UV_RUN_ONCE);
+}
+
+static void open_engine(uv_work_t *work) {
+    Loading *loading = work->data;
+    Server *server = loading->server;
+    loading->status = engine_open(server->service.settings, wake_loop, &server->wake,
+                                  &loading->engine, loading->error);
+}
+
+static void on_engine_opened(uv_work_t *work, int cancelled) {
+    (void)cancelled;
+    Loading *loading = work->data;
+    loading->ended = true;
+}
+
+// In the work pool, so that probes are answered meanwhile.
+static Status load(Server *server, Error *error) {
+    Service *service = &server->service;
+    Loading loading = {.server = server, .error = error};
+    uv_work_t work = {.data = &loading};
+    uv_queue_work(&service->loop, &work, open_engine, on_engine_opened);
+    while (!loading.ended) {
+        turn(service);
+    }
+    TRY(loading.status);
+    service->engine = loading.engine;
+    service->model = (ServedModel){
+        .name = service->settings->served_model_name,
+        .source = service->settings->model,
+        .loaded = time(NULL),
+        .info = engine_info(service->engine),
+    };
+    service->metrics = metrics_create(service->settings, service->model.info);
+    return STATUS_OK;
+}
+
+// Until a signal, or until the device fails.
+static void serve(Server *server, double started) {
+    Service *service = &server->service;
+    const Settings *settings = service->settings;
+    bool is_ipv6 = strchr(settings->host, ':') != NULL;
+    log_info(&settings->log, "serving %s at http://%s%s%s:%d, ready in %.1f s",
+             settings->served_model_name, is_ipv6 ? "[" : "", settings->host, is_ipv6 ? "]" : "",
+             settings->port, clock_seconds() - started);
+    service->phase = PHASE_SERVING;
+    while (server->signal_count == 0 && engine_failure(service->engine) == NULL) {
+        turn(service);
+    }
+}
+
+static bool has_clients_until(const Service *service, double deadline) {
+    return http_load(service->http).exchanges > 0 && clock_seconds() < deadline;
+}
+
+// Lets requests finish until the timeout or a second signal, and sends the rest an error.
+static void drain(Server *server) {
+    Service *service = &server->service;
+    const Settings *settings = service->settings;
+    log_info(&settings->log, "stopping; requests in flight: %d", service->generation_count);
+    service->phase = PHASE_DRAINING;
+    double deadline = clock_seconds() + settings->shutdown_timeout;
+    while (has_clients_until(service, deadline) && server->signal_count < 2 &&
+           engine_failure(service->engine) == NULL) {
+        turn(service);
+    }
+    service->phase = PHASE_STOPPING;
+    jobs_abort(service);
+    deadline = clock_seconds() + FAREWELL_SECONDS;
+    while (has_clients_until(service, deadline)) {
+        turn(service);
+    }
+}
+
+static Status unload(Service *service, Error *error) {
+    while (service->preparing_count > 0 || !LIST_EMPTY(&service->jobs)) {
+        turn(service);
+    }
+    const char *failure = engine_failure(service->engine);
+    Status status = STATUS_OK;
+    if (failure != NULL) {
+        status = error_set(error, STATUS_SYSTEM, "the device failed: %s", failure);
+    }
+    metrics_free(service->metrics);
+    engine_close(service->engine);
+    return status;
+}
+
+static Status run(Server *server, Error *error) {
+    Service *service = &server->service;
+    const Settings *settings = service->settings;
+    double started = clock_seconds();
+    // First, so that a port in use is reported before a long download and not after it.
+    TRY(http_open(&service->loop, settings->host, settings->port, routes_handler(service),
+                  &service->http, error));
+    Status status = load(server, error);
+    if (status == STATUS_OK) {
+        serve(server, started);
+        drain(server);
+    }
+    http_close(service->http);
+    return status == STATUS_OK ? unload(service, error) : status;
+}
+
+Status server_run(const Settings *settings, Error *error) {
+    Server server = {.service.settings = settings};
+    open_loop(&server);
+    Status status = run(&server, error);
+    close_loop(&server);
+    return status;
+}

@@ -1,0 +1,31 @@
+// The state that all requests share. Only the loop's thread changes it.
+#pragma once
+
+#include <sys/queue.h>
+
+#include "server/http/http.h"
+#include "server/metrics/metrics.h"
+#include "server/openai/served_model.h"
+
+typedef enum {
+    PHASE_LOADING,
+    PHASE_SERVING,
+    PHASE_DRAINING, // Requests that have begun may finish.
+    PHASE_STOPPING, // They may not.
+} Phase;
+
+typedef struct {
+    const Settings *settings;
+    uv_loop_t loop;
+    Http *http;
+    Phase phase;
+
+    // Set when loading ends.
+    Engine *engine;
+    ServedModel model;
+    Metrics *metrics;
+
+    int32_t preparing_count; // Calls in the work pool.
+    LIST_HEAD(, Job) jobs;
+    int32_t generation_count; // Of those jobs, waiting or running.
+} Service;

@@ -1,0 +1,239 @@
+// `pagoda serve` with the real tokenizer and template, but an engine that repeats the prompt, so
+// that a test chooses every token of a reply. It also does what a real engine cannot be made to.
+// A request's `priority` is its milliseconds between tokens, and its `cache_salt` may be:
+//   "hold"  it stays in the queue until it is cancelled;
+//   "fail"  the device fails;
+//   "skip"  the server's clock jumps ahead by `priority` seconds.
+// These definitions keep the linker from taking the real engine and clock from the library.
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "config/base/clock.h"
+#include "config/base/memory.h"
+#include "engine/engine.h"
+#include "server/server.h"
+
+enum {
+    PROMPT_TOKENS_A_STEP = 64,
+};
+
+struct Generation {
+    GenerationRequest request;
+    GenerationUsage usage;
+    TAILQ_ENTRY(Generation) link;
+    double due;
+    bool held;
+    bool fails;
+    bool cancelled;
+};
+
+typedef struct {
+    EngineEvent *events;
+    size_t count;
+    size_t capacity;
+} Events;
+
+struct Engine {
+    EngineInfo info;
+    Tokenizer *tokenizer;
+    ChatTemplate *chat_template;
+    TokenLogprob top[STEP_MAX_TOP_LOGPROBS];
+    EngineWake *wake;
+    void *context;
+    pthread_t thread;
+    atomic_bool closing;
+    atomic_bool failed;
+    Events taken;
+
+    pthread_mutex_t lock; // Guards what follows.
+    TAILQ_HEAD(, Generation) generations;
+    Events fresh;
+};
+
+static atomic_int skipped_seconds;
+
+double clock_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec + skipped_seconds;
+}
+
+static void emit(Engine *engine, Generation *generation, EventKind kind, Finish finish,
+                 int32_t token) {
+    Events *fresh = &engine->fresh;
+    fresh->events =
+        memory_grow(fresh->events, &fresh->capacity, fresh->count + 1, sizeof *fresh->events);
+    fresh->events[fresh->count++] =
+        (EngineEvent){generation->request.owner, kind, finish, {token, -30}, engine->top};
+    if (finish != FINISH_NONE) {
+        TAILQ_REMOVE(&engine->generations, generation, link);
+    }
+}
+
+static void advance(Engine *engine, Generation *generation) {
+    const GenerationRequest *request = &generation->request;
+    GenerationUsage *usage = &generation->usage;
+    for (int i = 0; i < PROMPT_TOKENS_A_STEP && usage->prompt_tokens < request->prompt_count; i++) {
+        if (request->score_prompt && usage->prompt_tokens > 0) {
+            emit(engine, generation, EVENT_PROMPT_SCORE, FINISH_NONE,
+                 request->prompt[usage->prompt_tokens]);
+        }
+        usage->prompt_tokens++;
+    }
+    if (usage->prompt_tokens < request->prompt_count || clock_seconds() < generation->due) {
+        return;
+    }
+    generation->due = clock_seconds() + 1e-3 * request->priority;
+    if (request->max_tokens == 0) {
+        emit(engine, generation, EVENT_END, FINISH_LENGTH, 0);
+        return;
+    }
+    int32_t token = request->prompt[usage->output_tokens++ % request->prompt_count];
+    bool last = usage->output_tokens == request->max_tokens;
+    emit(engine, generation, EVENT_TOKEN, last ? FINISH_LENGTH : FINISH_NONE, token);
+}
+
+static void step(Engine *engine) {
+    Generation *next;
+    for (Generation *one = TAILQ_FIRST(&engine->generations); one != NULL; one = next) {
+        next = TAILQ_NEXT(one, link);
+        engine->failed = engine->failed || one->fails;
+        if (engine->failed || one->cancelled) {
+            emit(engine, one, EVENT_END, engine->failed ? FINISH_FAILED : FINISH_CANCELLED, 0);
+        } else if (!one->held) {
+            advance(engine, one);
+        }
+    }
+}
+
+static void *run_steps(void *context) {
+    Engine *engine = context;
+    while (!engine->closing) {
+        usleep(1000);
+        pthread_mutex_lock(&engine->lock);
+        step(engine);
+        bool has_events = engine->fresh.count > 0;
+        pthread_mutex_unlock(&engine->lock);
+        if (has_events) {
+            engine->wake(engine->context);
+        }
+    }
+    return NULL;
+}
+
+Status engine_open(const Settings *settings, EngineWake *wake, void *context, Engine **opened,
+                   Error *error) {
+    Engine *engine = *opened = memory_allocate(1, sizeof *engine);
+    *engine = (Engine){.wake = wake, .context = context, .lock = PTHREAD_MUTEX_INITIALIZER};
+    TRY(tokenizer_load(settings->model, &engine->tokenizer, error));
+    TRY(chat_template_load(settings->model, settings->chat_template,
+                           tokenizer_named_tokens(engine->tokenizer), &engine->chat_template,
+                           error));
+    engine->info = (EngineInfo){
+        .tokenizer = engine->tokenizer,
+        .chat_template = engine->chat_template,
+        .vocabulary = tokenizer_size(engine->tokenizer),
+        .max_model_len = 1 << 16,
+        .max_num_seqs = settings->max_num_seqs,
+        .block_size = 16,
+        .block_count = 1,
+        .kv_format = "none",
+    };
+    for (int32_t i = 0; i < STEP_MAX_TOP_LOGPROBS; i++) {
+        engine->top[i] = (TokenLogprob){1000 + i, -1.0f - (float)i};
+    }
+    TAILQ_INIT(&engine->generations);
+    INVARIANT(pthread_create(&engine->thread, NULL, run_steps, engine) == 0);
+    return STATUS_OK;
+}
+
+void engine_close(Engine *engine) {
+    engine->closing = true;
+    pthread_join(engine->thread, NULL);
+    INVARIANT(TAILQ_EMPTY(&engine->generations));
+    chat_template_free(engine->chat_template);
+    tokenizer_free(engine->tokenizer);
+    free(engine->fresh.events);
+    free(engine->taken.events);
+    free(engine);
+}
+
+const EngineInfo *engine_info(const Engine *engine) {
+    return &engine->info;
+}
+
+Status generation_create(const Engine *engine, const GenerationRequest *request,
+                         Generation **created, Error *error) {
+    (void)engine;
+    (void)error;
+    Generation *generation = *created = memory_allocate(1, sizeof *generation);
+    generation->request = *request;
+    generation->request.prompt =
+        memory_copy(request->prompt, (size_t)request->prompt_count, sizeof *request->prompt);
+    generation->held = slice_equal(request->cache_salt, slice_of("hold"));
+    generation->fails = slice_equal(request->cache_salt, slice_of("fail"));
+    if (slice_equal(request->cache_salt, slice_of("skip"))) {
+        skipped_seconds += request->priority;
+    }
+    return STATUS_OK;
+}
+
+GenerationUsage generation_usage(const Generation *generation) {
+    return generation->usage;
+}
+
+void generation_free(Generation *generation) {
+    free((void *)generation->request.prompt);
+    free(generation);
+}
+
+void engine_submit(Engine *engine, Generation *generation) {
+    pthread_mutex_lock(&engine->lock);
+    TAILQ_INSERT_TAIL(&engine->generations, generation, link);
+    pthread_mutex_unlock(&engine->lock);
+}
+
+void engine_cancel(Engine *engine, Generation *generation) {
+    pthread_mutex_lock(&engine->lock);
+    generation->cancelled = true;
+    pthread_mutex_unlock(&engine->lock);
+}
+
+size_t engine_take_events(Engine *engine, const EngineEvent **events) {
+    pthread_mutex_lock(&engine->lock);
+    Events taken = engine->fresh;
+    engine->fresh = (Events){.events = engine->taken.events, .capacity = engine->taken.capacity};
+    pthread_mutex_unlock(&engine->lock);
+    engine->taken = taken;
+    *events = taken.events;
+    return taken.count;
+}
+
+EngineStats engine_stats(Engine *engine) {
+    (void)engine;
+    return (EngineStats){0};
+}
+
+const char *engine_failure(Engine *engine) {
+    return engine->failed ? "as the test asked" : NULL;
+}
+
+int main(int count, char **arguments) {
+    INVARIANT(count > 2); // After the program's name comes "serve".
+    Settings settings;
+    Error error;
+    Status status = settings_read(arguments + 2, environ, &settings, &error);
+    if (status == STATUS_OK) {
+        status = server_run(&settings, &error);
+    }
+    settings_free(&settings);
+    if (status != STATUS_OK) {
+        fprintf(stderr, "%s\n", error.message);
+    }
+    return status == STATUS_OK ? EXIT_SUCCESS : EXIT_FAILURE;
+}
