@@ -33,7 +33,8 @@ void fair_share_notice(Scheduler *scheduler, SchedulerTenant *tenant) {
 // Whether the tenant's own limits let it start its first waiting sequence.
 static bool is_within_limits(const Scheduler *scheduler, const SchedulerTenant *tenant) {
     const TenantPolicy *policy = &tenant->policy;
-    if (policy->max_running > 0 && tenant->running >= policy->max_running) {
+    int32_t running = tenant->running + tenant->leaving.sequences;
+    if (policy->max_running > 0 && running >= policy->max_running) {
         return false;
     }
     // A limit that was lowered after a sequence was accepted must not strand it.
@@ -41,14 +42,13 @@ static bool is_within_limits(const Scheduler *scheduler, const SchedulerTenant *
     if (policy->max_blocks == scheduler->limits.block_count || held == 0) {
         return true;
     }
-    return held + scheduler_blocks_to_admit(scheduler, scheduler_first(&tenant->waiting)) <=
-           policy->max_blocks;
+    const Sequence *first = scheduler_first(&tenant->waiting);
+    return held + scheduler_blocks_wanted(scheduler, first) <= policy->max_blocks;
 }
 
-Sequence *fair_share_next_prompt(const Scheduler *scheduler, const SchedulerTenant *tenant,
-                                 bool may_admit) {
+Sequence *fair_share_next_prompt(const Scheduler *scheduler, const SchedulerTenant *tenant) {
     Sequence *started = scheduler_first(&tenant->prefilling);
-    Sequence *waiting = may_admit ? scheduler_first(&tenant->waiting) : NULL;
+    Sequence *waiting = scheduler->is_admitting ? scheduler_first(&tenant->waiting) : NULL;
     if (waiting == NULL || (started != NULL && started->rank.key <= waiting->rank.key)) {
         return started;
     }
@@ -56,7 +56,7 @@ Sequence *fair_share_next_prompt(const Scheduler *scheduler, const SchedulerTena
 }
 
 static void line_up(Scheduler *scheduler, SchedulerTenant *tenant) {
-    if (fair_share_next_prompt(scheduler, tenant, true) != NULL) {
+    if (fair_share_next_prompt(scheduler, tenant) != NULL) {
         tenant->in_line.key = tenant->lead;
         tenant->in_line.tie = sequence_count(tenant);
         heap_insert(&scheduler->line, &tenant->in_line);
@@ -65,6 +65,7 @@ static void line_up(Scheduler *scheduler, SchedulerTenant *tenant) {
 
 bool fair_share_begin_step(Scheduler *scheduler, double now) {
     heap_clear(&scheduler->line);
+    scheduler->is_admitting = true;
     scheduler->busy_weight = 0;
     int32_t company = 0; // Tenants that are busy, or were lately light.
     bool any_light = false;
@@ -87,7 +88,19 @@ bool fair_share_begin_step(Scheduler *scheduler, double now) {
             TAILQ_REMOVE(&scheduler->present, tenant, in_present);
         }
     }
+    scheduler->baseline = INFINITY; // Unless someone is kept waiting, nobody owes anything.
     return any_light && company > 1;
+}
+
+void fair_share_stop_admitting(Scheduler *scheduler) {
+    heap_clear(&scheduler->line);
+    scheduler->is_admitting = false;
+    SchedulerTenant *tenant;
+    TAILQ_FOREACH(tenant, &scheduler->present, in_present) {
+        if (tenant->prefilling.count > 0) {
+            heap_insert(&scheduler->line, &tenant->in_line);
+        }
+    }
 }
 
 SchedulerTenant *fair_share_first(const Scheduler *scheduler) {
@@ -102,7 +115,11 @@ void fair_share_charge(const PlanItem *item) {
     sequence->tenant->lead += cost / sequence->tenant->policy.weight;
 }
 
-void fair_share_end_step(Scheduler *scheduler, const SchedulerTenant *unserved) {
-    // When everyone has had all that they asked for, nobody owes anything.
-    scheduler->baseline = unserved != NULL ? unserved->in_line.key : INFINITY;
+void fair_share_end_turn(Scheduler *scheduler, SchedulerTenant *tenant) {
+    heap_remove(&scheduler->line, &tenant->in_line);
+    line_up(scheduler, tenant);
+}
+
+void fair_share_keep_waiting(Scheduler *scheduler, const SchedulerTenant *tenant) {
+    scheduler->baseline = MIN(scheduler->baseline, tenant->in_line.key);
 }

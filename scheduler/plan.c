@@ -64,37 +64,34 @@ static void plan_decodes(Scheduler *scheduler, Plan *plan) {
 
 static void plan_chunk(Scheduler *scheduler, Plan *plan, Sequence *sequence, int32_t budget,
                        bool admitted) {
-    SchedulerTenant *tenant = sequence->tenant;
     int32_t due = sequence->length - sequence->planned;
     int32_t rows = MIN(due, budget - plan->row_count);
     if (rows == due) {
-        heap_remove(&tenant->prefilling, &sequence->rank);
+        heap_remove(&sequence->tenant->prefilling, &sequence->rank);
     }
     plan_rows(scheduler, plan, sequence, rows, admitted);
-    tenant->in_line.key = tenant->lead;
-    heap_update(&scheduler->line, &tenant->in_line);
 }
 
-// Returns the first tenant that was left wanting, or NULL.
-static const SchedulerTenant *plan_prompts(Scheduler *scheduler, Plan *plan, int32_t budget) {
-    // Once a sequence has found no room, none is admitted past it: small ones would starve it.
-    const SchedulerTenant *refused = NULL;
+static void plan_prompts(Scheduler *scheduler, Plan *plan, int32_t budget) {
     SchedulerTenant *tenant;
     while ((tenant = fair_share_first(scheduler)) != NULL) {
-        Sequence *sequence = fair_share_next_prompt(scheduler, tenant, refused == NULL);
-        if (sequence == NULL) {
-            heap_remove(&scheduler->line, &tenant->in_line);
-        } else if (plan->row_count == budget) {
-            break;
-        } else if (sequence->state == SEQUENCE_RUNNING) {
-            plan_chunk(scheduler, plan, sequence, budget, false);
-        } else if (scheduler_admit(scheduler, sequence)) {
-            plan_chunk(scheduler, plan, sequence, budget, true);
-        } else {
-            refused = tenant;
+        if (plan->row_count == budget) {
+            fair_share_keep_waiting(scheduler, tenant);
+            return;
         }
+        Sequence *sequence = fair_share_next_prompt(scheduler, tenant);
+        bool is_waiting = sequence != NULL && sequence->state == SEQUENCE_WAITING;
+        if (is_waiting && !scheduler_admit(scheduler, sequence)) {
+            // If smaller sequences could pass this one, they might do so for ever.
+            fair_share_keep_waiting(scheduler, tenant);
+            fair_share_stop_admitting(scheduler);
+            continue;
+        }
+        if (sequence != NULL) {
+            plan_chunk(scheduler, plan, sequence, budget, is_waiting);
+        }
+        fair_share_end_turn(scheduler, tenant);
     }
-    return refused != NULL ? refused : tenant;
 }
 
 static int32_t short_step_rows(int32_t rows, int32_t decodes) {
@@ -118,8 +115,7 @@ const Plan *scheduler_plan(Scheduler *scheduler, double now) {
 
     plan_decodes(scheduler, plan);
     int32_t rows = scheduler->limits.rows;
-    int32_t budget = is_short ? short_step_rows(rows, plan->row_count) : rows;
-    fair_share_end_step(scheduler, plan_prompts(scheduler, plan, budget));
+    plan_prompts(scheduler, plan, is_short ? short_step_rows(rows, plan->row_count) : rows);
 
     if (plan->item_count == 0) {
         return NULL;

@@ -7,10 +7,16 @@
 #include "scheduler/state.h"
 
 enum {
-    // After a preemption, a sequence is safe from other tenants' claims until it has grown by a
-    // sixteenth, and by this many tokens. That bounds what they can make it compute again.
+    // A sequence that has been preempted is safe until it has grown by a sixteenth, and by this
+    // many tokens: only a pool with no other victim takes it again. That bounds the waste.
     SAFE_GROWTH = 16,
 };
+
+typedef enum {
+    CAUSE_POOL_FULL,   // A running sequence needs a block, and there is none.
+    CAUSE_TENANT_FULL, // Or its tenant may have no more.
+    CAUSE_CLAIM,       // A tenant that is under its share has a sequence waiting.
+} Cause;
 
 // The larger of the tenant's parts of the slots and of the pool, over its weight, if it had so
 // many more of each. What is leaving does not count.
@@ -26,28 +32,54 @@ static double fair_footprint(const Scheduler *scheduler) {
     return (1 + 1e-9) / scheduler->busy_weight; // Rounding must not put anyone over.
 }
 
-typedef bool VictimFilter(const Scheduler *scheduler, const Sequence *sequence,
-                          const SchedulerTenant *taker);
+// A light tenant is served at once. A heavy one has sequences ending all the time, so it waits
+// until it is owed more than a step's worth beyond what the preemption would waste.
+static bool must_yield(const Scheduler *scheduler, const Sequence *sequence,
+                       const SchedulerTenant *taker) {
+    const SchedulerTenant *tenant = sequence->tenant;
+    double owed = (tenant->lead - taker->lead) * MIN(taker->policy.weight, tenant->policy.weight);
+    return footprint(scheduler, tenant, (Holding){0}) > fair_footprint(scheduler) &&
+           (fair_share_is_light(scheduler, taker) ||
+            owed > scheduler->limits.rows + sequence->planned);
+}
 
-// Of the running sequences that pass, the last in rank of the tenant with the largest footprint.
-static Sequence *choose_victim(const Scheduler *scheduler, VictimFilter *passes,
+static bool is_safe(const Sequence *sequence) {
+    return sequence->length < sequence->safe_until;
+}
+
+static bool may_preempt(const Scheduler *scheduler, const Sequence *sequence, Cause cause,
+                        const SchedulerTenant *taker) {
+    switch (cause) {
+    case CAUSE_TENANT_FULL:
+        return sequence->tenant == taker;
+    case CAUSE_CLAIM:
+        return !is_safe(sequence) && must_yield(scheduler, sequence, taker);
+    default:
+        return true;
+    }
+}
+
+static bool yields_before(const Scheduler *scheduler, const Sequence *left, const Sequence *right) {
+    if (is_safe(left) != is_safe(right)) {
+        return is_safe(right);
+    }
+    if (left->tenant == right->tenant) {
+        return heap_node_precedes(&right->rank, &left->rank);
+    }
+    return footprint(scheduler, left->tenant, (Holding){0}) >
+           footprint(scheduler, right->tenant, (Holding){0});
+}
+
+// The last in rank of the tenant with the largest footprint, or NULL if none may be preempted.
+static Sequence *choose_victim(const Scheduler *scheduler, Cause cause,
                                const SchedulerTenant *taker) {
     Sequence *victim = NULL;
-    double largest = 0;
     for (int32_t slot = 0; slot < scheduler->limits.slots; slot++) {
         Sequence *sequence = scheduler->slots[slot];
-        if (sequence == NULL || sequence->state != SEQUENCE_RUNNING ||
-            (passes != NULL && !passes(scheduler, sequence, taker))) {
-            continue;
-        }
-        // Priorities mean nothing between tenants, so there the later arrival gives way.
-        double size = footprint(scheduler, sequence->tenant, (Holding){0});
-        if (victim == NULL || size > largest ||
-            (size == largest && (sequence->tenant == victim->tenant
-                                     ? heap_node_precedes(&victim->rank, &sequence->rank)
-                                     : victim->rank.tie < sequence->rank.tie))) {
+        if (sequence != NULL && sequence->state == SEQUENCE_RUNNING &&
+            may_preempt(scheduler, sequence, cause, taker) &&
+            (victim == NULL || yields_before(scheduler, sequence, victim))) {
             victim = sequence;
-            largest = size;
         }
     }
     return victim;
@@ -57,12 +89,6 @@ static void preempt(Scheduler *scheduler, Sequence *victim) {
     victim->safe_until = victim->length + MAX(victim->length / SAFE_GROWTH, SAFE_GROWTH);
     scheduler->stats.preemptions++;
     scheduler_retire(scheduler, victim);
-}
-
-static bool is_own(const Scheduler *scheduler, const Sequence *sequence,
-                   const SchedulerTenant *taker) {
-    (void)scheduler;
-    return sequence->tenant == taker;
 }
 
 // Whether one more block would take the tenant past its limit. Its only sequence is let through:
@@ -81,7 +107,7 @@ static void grow(Scheduler *scheduler, Sequence *sequence, int32_t *awaited) {
             if (tenant->leaving.blocks > 0) {
                 return;
             }
-            preempt(scheduler, choose_victim(scheduler, is_own, tenant));
+            preempt(scheduler, choose_victim(scheduler, CAUSE_TENANT_FULL, tenant));
         } else if (pool_reserve(scheduler->pool, tenant->account, &sequence->table,
                                 sequence_blocks_needed(sequence))) {
             return;
@@ -89,7 +115,7 @@ static void grow(Scheduler *scheduler, Sequence *sequence, int32_t *awaited) {
             ++*awaited;
             return;
         } else {
-            preempt(scheduler, choose_victim(scheduler, NULL, tenant));
+            preempt(scheduler, choose_victim(scheduler, CAUSE_POOL_FULL, tenant));
         }
     }
 }
@@ -104,18 +130,6 @@ void preemption_grow_sequences(Scheduler *scheduler) {
     }
 }
 
-// A light tenant is served at once. A heavy one has sequences ending all the time, so it waits
-// until it is owed more than a step's worth beyond what the preemption would waste.
-static bool must_yield(const Scheduler *scheduler, const Sequence *sequence,
-                       const SchedulerTenant *taker) {
-    const SchedulerTenant *tenant = sequence->tenant;
-    double owed = (tenant->lead - taker->lead) * MIN(taker->policy.weight, tenant->policy.weight);
-    return sequence->length >= sequence->safe_until &&
-           footprint(scheduler, tenant, (Holding){0}) > fair_footprint(scheduler) &&
-           (fair_share_is_light(scheduler, taker) ||
-            owed > scheduler->limits.rows + sequence->planned);
-}
-
 static bool has_room_coming(const Scheduler *scheduler, const Sequence *sequence) {
     return scheduler->free_slot_count + scheduler->leaving.sequences > 0 &&
            pool_available(scheduler->pool) + scheduler->leaving.blocks >=
@@ -123,17 +137,17 @@ static bool has_room_coming(const Scheduler *scheduler, const Sequence *sequence
 }
 
 void preemption_claim_share(Scheduler *scheduler, const SchedulerTenant *tenant) {
-    const Sequence *sequence = fair_share_next_prompt(scheduler, tenant, true);
+    const Sequence *sequence = fair_share_next_prompt(scheduler, tenant);
     if (sequence->state != SEQUENCE_WAITING) {
         return;
     }
     // The taker stays within its share and a victim is over its own, so no claim is ever reversed.
-    Holding claim = {.sequences = 1, .blocks = scheduler_blocks_to_admit(scheduler, sequence)};
+    Holding claim = {.sequences = 1, .blocks = scheduler_blocks_wanted(scheduler, sequence)};
     if (footprint(scheduler, tenant, claim) > fair_footprint(scheduler)) {
         return;
     }
     while (!has_room_coming(scheduler, sequence)) {
-        Sequence *victim = choose_victim(scheduler, must_yield, tenant);
+        Sequence *victim = choose_victim(scheduler, CAUSE_CLAIM, tenant);
         if (victim == NULL) {
             return;
         }

@@ -85,11 +85,17 @@ Sequence *scheduler_first(const Heap *queue) {
     return first != NULL ? HEAP_OWNER(first, Sequence, rank) : NULL;
 }
 
-int32_t scheduler_blocks_to_admit(const Scheduler *scheduler, const Sequence *sequence) {
-    // A block is left for each of the tenant's running sequences to grow into. Without that, a
-    // full pool would admit a sequence in one step only to preempt it in the next.
+int32_t scheduler_blocks_wanted(const Scheduler *scheduler, const Sequence *sequence) {
     return sequence_blocks_needed(sequence) - sequence_match(sequence, scheduler->pool).held +
            sequence->tenant->running;
+}
+
+int32_t scheduler_blocks_to_admit(const Scheduler *scheduler, const Sequence *sequence) {
+    // Other tenants need room to grow as well, but a light one does not wait for that.
+    int32_t others = scheduler->limits.slots - scheduler->free_slot_count -
+                     scheduler->leaving.sequences - sequence->tenant->running;
+    bool is_light = fair_share_is_light(scheduler, sequence->tenant);
+    return scheduler_blocks_wanted(scheduler, sequence) + (is_light ? 0 : others);
 }
 
 static void take_cached_prefix(Scheduler *scheduler, Sequence *sequence) {

@@ -46,6 +46,7 @@ struct Scheduler {
     size_t tenant_capacity;
     TAILQ_HEAD(, SchedulerTenant) present; // Those with sequences or a lead, or lately light.
     Heap line;                             // Those that want rows for a prompt in this step.
+    bool is_admitting;                     // In this step.
     double busy_weight;                    // Of those with sequences.
     double baseline;                       // What the next step takes off every lead.
 
@@ -59,7 +60,11 @@ struct Scheduler {
 
 // The first sequence of `waiting` or `prefilling`, or NULL.
 Sequence *scheduler_first(const Heap *queue);
-// What a waiting sequence must find available in order to run.
+// What a waiting sequence would add to its tenant's blocks, and one for each of the tenant's
+// running sequences to grow into. Without those, one step's admission would be the next's
+// preemption.
+int32_t scheduler_blocks_wanted(const Scheduler *scheduler, const Sequence *sequence);
+// What it must find available in the pool.
 int32_t scheduler_blocks_to_admit(const Scheduler *scheduler, const Sequence *sequence);
 // Starts a waiting sequence, if there is a slot and there are blocks for it.
 bool scheduler_admit(Scheduler *scheduler, Sequence *sequence);
@@ -74,11 +79,14 @@ bool fair_share_begin_step(Scheduler *scheduler, double now);
 // The tenant whose turn it is, or NULL.
 SchedulerTenant *fair_share_first(const Scheduler *scheduler);
 // The sequence that the tenant would have run next, or NULL.
-Sequence *fair_share_next_prompt(const Scheduler *scheduler, const SchedulerTenant *tenant,
-                                 bool may_admit);
+Sequence *fair_share_next_prompt(const Scheduler *scheduler, const SchedulerTenant *tenant);
 void fair_share_charge(const PlanItem *item);
-// `unserved` is the first tenant that the step left wanting, or NULL.
-void fair_share_end_step(Scheduler *scheduler, const SchedulerTenant *unserved);
+// Puts the tenant back in line by what it has been charged, if it wants more.
+void fair_share_end_turn(Scheduler *scheduler, SchedulerTenant *tenant);
+// This step will not give the tenant all that it wants.
+void fair_share_keep_waiting(Scheduler *scheduler, const SchedulerTenant *tenant);
+// For the rest of the step, only prompts that have started get turns.
+void fair_share_stop_admitting(Scheduler *scheduler);
 bool fair_share_is_light(const Scheduler *scheduler, const SchedulerTenant *tenant);
 
 // preemption.c
