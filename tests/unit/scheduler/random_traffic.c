@@ -1,0 +1,101 @@
+// Arrivals, cancels, stops, changes of policy and preemptions, all at once, in a small pool.
+#include <criterion/criterion.h>
+
+#include "config/base/numbers.h"
+#include "tests/unit/scheduler/simulation.h"
+
+TestSuite(random_traffic, .timeout = 240);
+
+static bool one_in(Simulation *simulation, int32_t count) {
+    return simulation_random(simulation, 1, count) == 1;
+}
+
+static Order random_order(Simulation *simulation) {
+    const SchedulerLimits *limits = &simulation->limits;
+    int32_t pool_tokens = limits->block_count * limits->block_size;
+    int32_t longest = one_in(simulation, 50) ? pool_tokens : MAX(pool_tokens / 4, 2);
+    Order order = {.tenant = simulation_random(simulation, 0, 4)};
+    order.policy.weight = simulation_random(simulation, 1, 4);
+    if (order.tenant >= 3) {
+        order.policy.max_running = simulation_random(simulation, 0, 3);
+        order.policy.max_blocks = simulation_random(simulation, 1, limits->block_count);
+        longest = MIN(longest, order.policy.max_blocks * limits->block_size);
+    }
+    order.priority = simulation_random(simulation, -1, 1);
+    order.prompt_count = simulation_random(simulation, 1, longest);
+    order.max_tokens = simulation_random(simulation, 0, MIN(pool_tokens - order.prompt_count, 60));
+    order.shared_count = simulation_random(simulation, 0, 2 * order.prompt_count);
+    order.theme = simulation_random(simulation, 0, 1);
+    order.stop_after = simulation_random(simulation, 1, 100);
+    order.salt = (char)one_in(simulation, 8);
+    order.score_prompt = one_in(simulation, 8);
+    order.uncached = one_in(simulation, 10);
+    return order;
+}
+
+static void disturb(Simulation *simulation) {
+    // The load rises and falls, so that the pool is both empty and overrun.
+    int32_t crowd = (int32_t)(simulation->step_count / 500 % 4) * simulation->limits.slots;
+    while (scheduler_stats(simulation->scheduler).load.waiting <= crowd && one_in(simulation, 4)) {
+        simulation_submit(simulation, random_order(simulation));
+    }
+    int32_t count = (int32_t)simulation->request_count;
+    if (count > 0 && one_in(simulation, 10)) {
+        int32_t recent = simulation_random(simulation, MAX(count - 30, 0), count - 1);
+        simulation_cancel(simulation, simulation->requests[recent]);
+    }
+}
+
+static SchedulerStats run_traffic(SchedulerLimits limits, int32_t depth, uint64_t seed,
+                                  int32_t steps) {
+    Simulation *simulation = simulation_create(limits, depth);
+    simulation->random = seed << 32;
+    while (simulation->step_count < steps) {
+        disturb(simulation);
+        simulation_step(simulation);
+    }
+    while (simulation_step(simulation)) {
+    }
+    for (int32_t tenant = 0; tenant < SIMULATION_TENANTS; tenant++) {
+        cr_assert_eq(simulation->live[tenant], 0);
+    }
+    SchedulerStats stats = scheduler_stats(simulation->scheduler);
+    simulation_free(simulation);
+    return stats;
+}
+
+static void run_long(int32_t depth) {
+    SchedulerLimits limits = {.rows = 48, .slots = 8, .block_size = 4, .block_count = 64};
+    SchedulerStats stats = run_traffic(limits, depth, 1, 100000);
+    cr_assert_gt(stats.preemptions, 1000);
+    cr_assert_gt(stats.prefix_hit_tokens, 10000);
+}
+
+Test(random_traffic, one_step_in_flight) {
+    run_long(1);
+}
+
+Test(random_traffic, two_steps_in_flight) {
+    run_long(2);
+}
+
+Test(random_traffic, every_kind_of_limit_at_its_least) {
+    uint64_t seed = 0;
+    for (int32_t slots = 1; slots <= 9; slots *= 3) {
+        for (int32_t rows = slots; rows <= 100; rows *= 6) {
+            for (int32_t blocks = 1; blocks <= 27; blocks *= 3) {
+                SchedulerLimits limits = {rows, slots, .block_size = 8, .block_count = blocks};
+                run_traffic(limits, 1, seed++, 1500);
+                run_traffic(limits, 2, seed++, 1500);
+            }
+        }
+    }
+}
+
+Test(random_traffic, the_same_calls_give_the_same_plans) {
+    SchedulerLimits limits = {.rows = 32, .slots = 6, .block_size = 4, .block_count = 48};
+    SchedulerStats first = run_traffic(limits, 2, 7, 3000);
+    SchedulerStats second = run_traffic(limits, 2, 7, 3000);
+    cr_assert_eq(first.preemptions, second.preemptions);
+    cr_assert_eq(first.prefix_hit_tokens, second.prefix_hit_tokens);
+}
