@@ -15,10 +15,14 @@ Status chat_template_load(const char *folder, const char *path, const NamedToken
                           ChatTemplate **chat_template, Error *error);
 void chat_template_free(ChatTemplate *chat_template);
 
+// Of a model with several templates, the one for requests without tools.
 const char *chat_template_source(const ChatTemplate *chat_template);
 
 // Renders into the empty `text`. `variables` is an object that holds `messages` and
-// `add_generation_prompt`, and its strings are all untrusted. A failure is the request's fault:
-// the template refused it, in the words of `error`, or it passed a limit.
+// `add_generation_prompt`, and its strings are all untrusted, keys too. The one exception is a
+// message's `role` that is system, developer, user, assistant, tool, function or ipython, since
+// some templates build a control token from it. `tools` and `documents` are none unless given.
+// A failure is the request's fault: the template refused it, in the words of `error`
+// (STATUS_INVALID), or it passed a limit (STATUS_TOO_LARGE). `text` then stays empty.
 Status chat_template_render(const ChatTemplate *chat_template, const json_t *variables,
                             MarkedText *text, Error *error);

@@ -1,0 +1,21 @@
+// The parser's place in the stream of tokens.
+#pragma once
+
+#include "engine/text/jinja/lexer.h"
+
+typedef struct {
+    Run *run;
+    Lexer lexer;
+    Token token; // The next to be taken.
+    bool in_loop;
+    bool in_macro;
+} Parser;
+
+Token jinja_take(Parser *parser);
+// Whether the next token is this name or symbol. The second also takes it; the third insists.
+bool jinja_at(const Parser *parser, const char *spelling);
+bool jinja_accept(Parser *parser, const char *spelling);
+void jinja_expect(Parser *parser, const char *spelling);
+Slice jinja_expect_name(Parser *parser);
+// Fails, and says that `wanted` was expected in place of the next token.
+_Noreturn void jinja_unexpected(Parser *parser, const char *wanted);
