@@ -57,11 +57,11 @@ static void write_token(const Decoder *decoder, Slice spelling, bool starts_text
     }
 }
 
-void decoder_run(const Decoder *decoder, const SliceList *spellings, bool starts_text,
+void decoder_run(const Decoder *decoder, const Slice *spellings, size_t count, bool starts_text,
                  SliceList *texts) {
     Bytes text = {0};
-    for (size_t id = 0; id < spellings->count; id++) {
-        write_token(decoder, slice_list_get(spellings, id), starts_text, &text);
+    for (size_t id = 0; id < count; id++) {
+        write_token(decoder, spellings[id], starts_text, &text);
         if (starts_text && decoder->drops_first_space && text.length > 0 && text.data[0] == ' ') {
             bytes_consume(&text, 1);
         }

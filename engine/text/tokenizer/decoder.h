@@ -6,5 +6,5 @@
 
 // Fills the empty `texts` with the bytes of each of `spellings`, as a text's first token or as a
 // later one.
-void decoder_run(const Decoder *decoder, const SliceList *spellings, bool starts_text,
+void decoder_run(const Decoder *decoder, const Slice *spellings, size_t count, bool starts_text,
                  SliceList *texts);

@@ -2,42 +2,16 @@
 
 #include "engine/text/tokenizer/description.h"
 
-json_t *field_find(const json_t *object, const char *key) {
-    json_t *value = json_object_get(object, key);
-    return json_is_null(value) ? NULL : value;
-}
-
 Status field_require(const json_t *object, const char *key, json_type type, json_t **value,
                      Error *error) {
     static const char *const names[] = {
         [JSON_OBJECT] = "an object", [JSON_ARRAY] = "an array", [JSON_STRING] = "a string"};
-    *value = field_find(object, key);
+    *value = field_get(object, key);
     if (*value == NULL) {
         return error_set(error, STATUS_INVALID, "%s is missing", key);
     }
     if (json_typeof(*value) != type) {
         return error_set(error, STATUS_INVALID, "%s must be %s", key, names[type]);
-    }
-    return STATUS_OK;
-}
-
-Status field_flag(const json_t *object, const char *key, bool *value, Error *error) {
-    const json_t *member = field_find(object, key);
-    if (member == NULL) {
-        return STATUS_OK;
-    }
-    if (!json_is_boolean(member)) {
-        return error_set(error, STATUS_INVALID, "%s must be true or false", key);
-    }
-    *value = json_is_true(member);
-    return STATUS_OK;
-}
-
-Status field_text(const json_t *object, const char *key, const char **value, Error *error) {
-    json_t *member = field_find(object, key);
-    if (member != NULL) {
-        TRY(field_require(object, key, JSON_STRING, &member, error));
-        *value = json_string_value(member);
     }
     return STATUS_OK;
 }

@@ -91,16 +91,16 @@ static Status read_merges(Folder *folder, const json_t *model, Error *error) {
 
 static Status check_model_kind(const json_t *model, Error *error) {
     // The oldest files, GPT-2's among them, give no type.
-    if (field_find(model, "type") != NULL) {
+    if (field_get(model, "type") != NULL) {
         TRY(field_expect(model, "type", "BPE", error));
     }
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
     for (size_t i = 0; i < COUNT_OF(affixes); i++) {
-        if (field_find(model, affixes[i]) != NULL) {
+        if (field_get(model, affixes[i]) != NULL) {
             TRY(field_expect(model, affixes[i], "", error));
         }
     }
-    if (json_number_value(field_find(model, "dropout")) != 0) {
+    if (json_number_value(field_get(model, "dropout")) != 0) {
         return error_set(error, STATUS_UNSUPPORTED, "dropout is not supported");
     }
     return STATUS_OK;
@@ -112,11 +112,11 @@ static Status read_model(Folder *folder, const json_t *model, Error *error) {
     TRY(field_require(model, "vocab", JSON_OBJECT, &folder->vocabulary, error));
     TRY(read_vocabulary(folder, error));
     TRY(read_merges(folder, model, error));
-    TRY(field_flag(model, "ignore_merges", &bpe->ignore_merges, error));
-    TRY(field_flag(model, "byte_fallback", &bpe->byte_fallback, error));
-    TRY(field_flag(model, "fuse_unk", &bpe->fuse_unknown, error));
+    TRY(field_boolean(model, "ignore_merges", &bpe->ignore_merges, error));
+    TRY(field_boolean(model, "byte_fallback", &bpe->byte_fallback, error));
+    TRY(field_boolean(model, "fuse_unk", &bpe->fuse_unknown, error));
     const char *unknown = "";
-    TRY(field_text(model, "unk_token", &unknown, error));
+    TRY(field_string(model, "unk_token", &unknown, error));
     bpe->unknown = find_id(folder, slice_of(unknown));
     if (bpe->unknown < 0 && unknown[0] != '\0') {
         return error_set(error, STATUS_INVALID, "unk_token \"%s\" is not in vocab", unknown);
@@ -142,18 +142,18 @@ static Status read_added_token(const json_t *item, AddedToken *token, Error *err
     json_t *content = NULL;
     TRY(field_require(item, "content", JSON_STRING, &content, error));
     token->spelling = field_slice(content);
-    TRY(field_flag(item, "special", &token->special, error));
+    TRY(field_boolean(item, "special", &token->special, error));
     token->normalized = !token->special;
-    TRY(field_flag(item, "normalized", &token->normalized, error));
-    TRY(field_flag(item, "single_word", &token->single_word, error));
-    TRY(field_flag(item, "lstrip", &token->strip_left, error));
-    return field_flag(item, "rstrip", &token->strip_right, error);
+    TRY(field_boolean(item, "normalized", &token->normalized, error));
+    TRY(field_boolean(item, "single_word", &token->single_word, error));
+    TRY(field_boolean(item, "lstrip", &token->strip_left, error));
+    return field_boolean(item, "rstrip", &token->strip_right, error);
 }
 
 // `tokenizers` pays no heed to the ids written here, so models are trained without them: a token
 // that the vocabulary lacks takes the next id after it.
 static Status read_added_tokens(Folder *folder, Error *error) {
-    json_t *items = field_find(folder->root, "added_tokens");
+    json_t *items = field_get(folder->root, "added_tokens");
     if (items != NULL) {
         TRY(field_require(folder->root, "added_tokens", JSON_ARRAY, &items, error));
     }
@@ -179,11 +179,11 @@ static Status read_added_tokens(Folder *folder, Error *error) {
 // Reads a spelling, which may be wrapped as {"content": ...}. As in transformers, being named makes
 // a token a control token.
 static Status read_named_token(Folder *folder, const char *key, const char **name, Error *error) {
-    const json_t *value = field_find(folder->config, key);
+    const json_t *value = field_get(folder->config, key);
     if (json_is_object(value)) {
-        TRY(error_wrap(error, field_text(value, "content", name, error), "%s", key));
+        TRY(error_wrap(error, field_string(value, "content", name, error), "%s", key));
     } else {
-        TRY(field_text(folder->config, key, name, error));
+        TRY(field_string(folder->config, key, name, error));
     }
     if (*name == NULL) {
         return STATUS_OK;

@@ -40,7 +40,7 @@ static Status add_pre_tokenizer(Reader *reader, PreTokenizerKind kind, const cha
 // A pattern is either {"String": ...} or {"Regex": ...}, and each step supports one `form`.
 static Status find_pattern(const json_t *step, const char *form, json_t **pattern, Error *error) {
     TRY(field_require(step, "pattern", JSON_OBJECT, pattern, error));
-    if (field_find(*pattern, form) == NULL) {
+    if (field_get(*pattern, form) == NULL) {
         return error_set(error, STATUS_UNSUPPORTED, "only a %s pattern is supported", form);
     }
     return STATUS_OK;
@@ -58,9 +58,9 @@ static Status expect_replacement(const json_t *step, const char *from, const cha
 static Status read_prepend_scheme(const json_t *step, const char **scheme, Error *error) {
     TRY(field_expect(step, "replacement", SPACE_MARK, error));
     bool add_prefix_space = true;
-    TRY(field_flag(step, "add_prefix_space", &add_prefix_space, error));
+    TRY(field_boolean(step, "add_prefix_space", &add_prefix_space, error));
     *scheme = add_prefix_space ? "always" : "never";
-    TRY(field_text(step, "prepend_scheme", scheme, error));
+    TRY(field_string(step, "prepend_scheme", scheme, error));
     if (strcmp(*scheme, "always") != 0 && strcmp(*scheme, "first") != 0 &&
         strcmp(*scheme, "never") != 0) {
         return error_set(error, STATUS_INVALID, "prepend_scheme must be always, first or never");
@@ -92,9 +92,9 @@ static Status read_split(Reader *reader, const json_t *step, Error *error) {
     const char *regex = NULL;
     bool invert = false;
     TRY(find_pattern(step, "Regex", &pattern, error));
-    TRY(field_text(pattern, "Regex", &regex, error));
-    TRY(field_flag(step, "invert", &invert, error));
-    if (invert && slice_equal(field_slice(field_find(step, "behavior")), slice_of("Removed"))) {
+    TRY(field_string(pattern, "Regex", &regex, error));
+    TRY(field_boolean(step, "invert", &invert, error));
+    if (invert && slice_equal(field_slice(field_get(step, "behavior")), slice_of("Removed"))) {
         return add_pre_tokenizer(reader, PRE_TOKENIZER_KEEP_MATCHES, regex, error);
     }
     TRY(field_expect(step, "behavior", "Isolated", error));
@@ -103,15 +103,15 @@ static Status read_split(Reader *reader, const json_t *step, Error *error) {
 
 static Status read_digits(Reader *reader, const json_t *step, Error *error) {
     bool individual = false;
-    TRY(field_flag(step, "individual_digits", &individual, error));
+    TRY(field_boolean(step, "individual_digits", &individual, error));
     return add_pre_tokenizer(reader, PRE_TOKENIZER_SPLIT, individual ? "\\p{N}" : "\\p{N}+", error);
 }
 
 static Status read_byte_level(Reader *reader, const json_t *step, Error *error) {
     bool add_prefix_space = true;
     bool use_regex = true;
-    TRY(field_flag(step, "add_prefix_space", &add_prefix_space, error));
-    TRY(field_flag(step, "use_regex", &use_regex, error));
+    TRY(field_boolean(step, "add_prefix_space", &add_prefix_space, error));
+    TRY(field_boolean(step, "use_regex", &use_regex, error));
     if (add_prefix_space) {
         TRY(add_pre_tokenizer(reader, PRE_TOKENIZER_PREFIX, " ", error));
     }
@@ -125,7 +125,7 @@ static Status read_metaspace(Reader *reader, const json_t *step, Error *error) {
     const char *scheme = NULL;
     bool split = true;
     TRY(read_prepend_scheme(step, &scheme, error));
-    TRY(field_flag(step, "split", &split, error));
+    TRY(field_boolean(step, "split", &split, error));
     TRY(add_pre_tokenizer(reader, PRE_TOKENIZER_MARK_SPACES, NULL, error));
     if (strcmp(scheme, "never") != 0) {
         bool first = strcmp(scheme, "first") == 0;
@@ -154,7 +154,7 @@ static Status read_template_token(const json_t *step, const json_t *item, TokenL
     json_t *name = NULL;
     TRY(field_require(item, "SpecialToken", JSON_OBJECT, &token, error));
     TRY(field_require(token, "id", JSON_STRING, &name, error));
-    json_t *entry = field_find(field_find(step, "special_tokens"), json_string_value(name));
+    json_t *entry = field_get(field_get(step, "special_tokens"), json_string_value(name));
     json_t *ids = NULL;
     Status status = field_require(entry, "ids", JSON_ARRAY, &ids, error);
     for (size_t i = 0; status == STATUS_OK && i < json_array_size(ids); i++) {
@@ -178,7 +178,7 @@ static Status read_template(Reader *reader, const json_t *step, Error *error) {
     size_t prompts = 0;
     for (size_t i = 0; i < json_array_size(items); i++) {
         const json_t *item = json_array_get(items, i);
-        if (field_find(item, "Sequence") != NULL) {
+        if (field_get(item, "Sequence") != NULL) {
             prompts++;
             continue;
         }
@@ -244,8 +244,8 @@ static Status read_strip(Reader *reader, const json_t *step, Error *error) {
     bool drops_already = decoder->drops_first_space || decoder->drops_first_marks;
     TRY(require_order(reader->decoder_fused && !drops_already, error));
     TRY(field_expect(step, "content", " ", error));
-    if (json_number_value(field_find(step, "start")) != 1 ||
-        json_number_value(field_find(step, "stop")) != 0) {
+    if (json_number_value(field_get(step, "start")) != 1 ||
+        json_number_value(field_get(step, "stop")) != 0) {
         return error_set(error, STATUS_UNSUPPORTED, "only start 1 and stop 0 are supported");
     }
     decoder->drops_first_space = true;
@@ -312,13 +312,13 @@ Status tokenizer_read_stages(const json_t *root, TokenizerDescription *descripti
     Reader reader = {.description = description};
     for (size_t i = 0; i < COUNT_OF(stage_formats); i++) {
         const StageFormat *format = &stage_formats[i];
-        const json_t *step = field_find(root, format->key);
+        const json_t *step = field_get(root, format->key);
         if (step != NULL) {
             TRY(error_wrap(error, read_step(&reader, format, step, 0, error), "%s", format->key));
         }
     }
     // `tokenizers` would put a space between every two tokens.
-    if (field_find(root, "decoder") == NULL) {
+    if (field_get(root, "decoder") == NULL) {
         return error_set(error, STATUS_UNSUPPORTED, "having no decoder is not supported");
     }
     return STATUS_OK;

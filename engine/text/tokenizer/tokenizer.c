@@ -50,6 +50,24 @@ static const char *copy_name(const char *name) {
     return name != NULL ? memory_format("%s", name) : NULL;
 }
 
+static void decode_tokens(const Decoder *decoder, Tokenizer *tokenizer) {
+    size_t count = tokenizer->vocabulary.spellings.count;
+    Slice *spellings = memory_allocate(count, sizeof *spellings);
+    for (size_t id = 0; id < count; id++) {
+        spellings[id] = slice_list_get(&tokenizer->vocabulary.spellings, id);
+    }
+    // These stand for the text that they matched, which may begin with a space.
+    for (size_t i = 0; i < tokenizer->normalized_added.count; i++) {
+        const AddedToken *token = &tokenizer->normalized_added.tokens[i];
+        spellings[token->id] = token->spelling;
+    }
+    decoder_run(decoder, spellings, count, false, &tokenizer->texts);
+    if (decoder->drops_first_space || decoder->drops_first_marks) {
+        decoder_run(decoder, spellings, count, true, &tokenizer->first_texts);
+    }
+    free(spellings);
+}
+
 static Status build_stages(const TokenizerDescription *description, Tokenizer *tokenizer,
                            Error *error) {
     const Vocabulary *vocabulary = &tokenizer->vocabulary;
@@ -62,12 +80,7 @@ static Status build_stages(const TokenizerDescription *description, Tokenizer *t
     TRY(bpe_build(&description->bpe, vocabulary, &tokenizer->bpe, error));
     TRY(copy_known_ids(vocabulary, &description->before, &tokenizer->before, error));
     TRY(copy_known_ids(vocabulary, &description->after, &tokenizer->after, error));
-
-    const Decoder *decoder = &description->decoder;
-    decoder_run(decoder, &vocabulary->spellings, false, &tokenizer->texts);
-    if (decoder->drops_first_space || decoder->drops_first_marks) {
-        decoder_run(decoder, &vocabulary->spellings, true, &tokenizer->first_texts);
-    }
+    decode_tokens(&description->decoder, tokenizer);
     const NamedTokens *named = &description->named;
     tokenizer->named = (NamedTokens){copy_name(named->bos), copy_name(named->eos),
                                      copy_name(named->pad), copy_name(named->unknown)};

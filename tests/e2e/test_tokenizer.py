@@ -1,0 +1,142 @@
+"""Token ids and decoded text, against the `tokenizers` package."""
+
+import json
+import random
+import subprocess
+
+import harness
+import pytest
+from tokenizer_families import CODE, FAMILIES, PROSE, random_texts, train
+from tokenizers import Tokenizer
+
+TEXTS = ["", " ", *PROSE, *CODE, *random_texts(500, seed=1)]
+
+
+class Pair:
+    """One tokenizer.json, as Pagoda runs it and as `tokenizers` does."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.source = (folder / "tokenizer.json").read_text()
+        self.reference = Tokenizer.from_str(self.source)
+        added = self.reference.get_added_tokens_decoder()
+        self.control = {id: token.content for id, token in added.items() if token.special}
+
+    def ask(self, requests):
+        result = subprocess.run(
+            [harness.BUILD / "driver-tokenizer", self.folder],
+            input="".join(json.dumps(request) + "\n" for request in requests),
+            capture_output=True,
+            text=True,
+            timeout=harness.PATIENCE,
+            check=False,
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout.splitlines()
+
+    def encode(self, requests):
+        return [[int(id) for id in line.split()] for line in self.ask(requests)]
+
+    def assert_same_ids(self, texts, add=True):
+        found = self.encode({"text": text, "add_special_tokens": add} for text in texts)
+        for text, ids in zip(texts, found, strict=True):
+            assert ids == self.reference.encode(text, add_special_tokens=add).ids, ascii(text[:300])
+
+
+def write_pair(folder, description):
+    (folder / "tokenizer.json").write_text(json.dumps(description))
+    return Pair(folder)
+
+
+@pytest.fixture(scope="module", params=[*FAMILIES, "smollm2"])
+def pair(request, tmp_path_factory):
+    if request.param == "smollm2":
+        return Pair(request.getfixturevalue("real_model"))
+    return write_pair(tmp_path_factory.mktemp(request.param), train(request.param))
+
+
+def test_ids(pair):
+    pair.assert_same_ids(TEXTS)
+    pair.assert_same_ids(PROSE, add=False)
+
+
+@pytest.mark.parametrize("skip", [False, True])
+def test_decoded_text(pair, skip):
+    lists = [pair.reference.encode(text).ids for text in TEXTS]
+    found = pair.ask({"ids": ids, "skip_special_tokens": skip} for ids in lists)
+    for ids, line in zip(lists, found, strict=True):
+        text = bytes.fromhex(line).decode(errors="replace")
+        # Its own skip_special_tokens misses a control token that the normalizer respells.
+        kept = [id for id in ids if not (skip and id in pair.control)]
+        assert text == pair.reference.decode(kept, skip_special_tokens=False), ids
+
+
+def test_each_token_alone(pair):
+    ids = range(pair.reference.get_vocab_size() + 2)
+    for id, line in zip(ids, pair.ask({"ids": [id]} for id in ids), strict=True):
+        text = bytes.fromhex(line).decode(errors="replace")
+        assert text == pair.reference.decode([id], skip_special_tokens=False), id
+
+
+def respell(value, spellings):
+    if isinstance(value, dict):
+        return {respell(key, spellings): respell(item, spellings) for key, item in value.items()}
+    if isinstance(value, list):
+        return [respell(item, spellings) for item in value]
+    return spellings.get(value, value)
+
+
+def test_control_tokens_come_only_from_trusted_text(pair):
+    """The reference is a copy in which each control token has a spelling that no message holds."""
+    secrets = {spelling: f"<secret{id}>" for id, spelling in pair.control.items()}
+    reference = Tokenizer.from_str(json.dumps(respell(json.loads(pair.source), secrets)))
+
+    generator = random.Random(2)
+    messages = random_texts(300, seed=3) + list(secrets)
+    # With Llama 2's normalizers this one would begin with a message's space.
+    spellings = [spelling for spelling in secrets if spelling != "<|after|>"]
+    chats = [
+        [(generator.choice(spellings), generator.choice(messages)) for _ in range(3)]
+        for _ in range(200)
+    ]
+    found = pair.encode(
+        {"pieces": [piece for mark, text in chat for piece in ([mark, False], [text, True])]}
+        for chat in chats
+    )
+    for chat, ids in zip(chats, found, strict=True):
+        rendered = "".join(secrets[mark] + text for mark, text in chat)
+        assert ids == reference.encode(rendered, add_special_tokens=False).ids, ascii(chat)
+
+
+def test_merges_written_as_strings(tmp_path):
+    description = train("llama2")
+    description["model"]["merges"] = [" ".join(pair) for pair in description["model"]["merges"]]
+    write_pair(tmp_path, description).assert_same_ids(TEXTS)
+
+
+def test_byte_fallback_with_bytes_missing(tmp_path):
+    description = train("mistral")
+    vocabulary = description["model"]["vocab"]
+    vocabulary["<no emoji>"] = vocabulary.pop("<0xF0>")
+    write_pair(tmp_path, description).assert_same_ids(TEXTS)
+
+
+def test_added_tokens_are_numbered_in_order(tmp_path):
+    description = train("gpt2")
+    for token in description["added_tokens"]:
+        token["id"] += 100
+    write_pair(tmp_path, description).assert_same_ids(TEXTS)
+
+
+@pytest.mark.parametrize("family", ["llama2", "tekken", "qwen"])
+def test_long_runs_of_one_character(tmp_path, family):
+    texts = [character * 200_000 for character in "a \n\u0301😀"]
+    write_pair(tmp_path, train(family)).assert_same_ids(texts)
+
+
+def test_thousands_of_added_tokens(tmp_path):
+    pair = write_pair(tmp_path, train("llama3"))
+    spellings = [f"<|reserved_{number}|>" for number in range(3000)]
+    pair.reference.add_special_tokens(spellings)
+    pair = write_pair(tmp_path, json.loads(pair.reference.to_str()))
+    pair.assert_same_ids([" <|reserved_1".join(spellings * 3)])

@@ -1,0 +1,174 @@
+"""Small tokenizers with the stages of each family's real tokenizer.json, and text to try."""
+
+import json
+import random
+
+from tokenizers import AddedToken, Regex, Tokenizer, models, trainers
+from tokenizers import decoders as decode
+from tokenizers import normalizers as normalize
+from tokenizers import pre_tokenizers as split
+from tokenizers import processors as process
+
+PROSE = [
+    "The ferry's late again; we'll wait, but I'D RATHER WALK. They've said it's 12,345.678 km!",
+    "Le bac est encore en retard\u00a0: l'été, ça arrive à tout le monde, même à Noël.",
+    "Die Fähre hat schon wieder Verspätung, größere Schiffe müssen draußen warten.",
+    "Паром опять опаздывает, а мы ждём его с 7:30 утра.",
+    "Το πλοίο άργησε πάλι, και περιμένουμε στο λιμάνι.",
+    "渡轮又晚点了，我们在码头等了４５分钟。フェリーはまた遅れています。",
+    "배가 또 늦어서 우리는 항구에서 기다립니다. \u1112\u1161\u11ab\u1100\u1173\u11af 가\u11a7",
+    "تأخرت العبّارة مرة أخرى ٣٠ دقيقة. המעבורת שוב מאחרת.",
+    "नौका फिर से देर से आई, हम १२ बजे से खड़े हैं। เรือข้ามฟากมาสายอีกแล้ว",
+    "Chuyến phà lại trễ: pha\u0300 tre\u0302\u0303, a\u0301\u0323, \u212b \u0f73\u0f73 ½ Ⅷ x²",
+    "👩‍👩‍👧 🇳🇴 👍🏽 ❤️ ⛴ \ufffd \ufeff \U0010ffff it'ſ",
+    "  two spaces,\ttab \t \r\n\r\n\n   indented/\n/ \u180e \u180e\u3000\u2028x\x85 \x1c\x0b end  ",
+    "camelCaseHTTPServer ǅemal snake_case 0x1F 1234567890 https://example.com/a/b?c=d#e",
+]
+CODE = [
+    "def next_ferry(times: list[int], now=0):\n    '''Minutes to wait.'''\n"
+    "    for t in sorted(times):\n        if t >= now:  # 24h\n            return t - now\n\n\n",
+    '#include <stdio.h>\r\n\r\nint main(void) {\r\n\tprintf("%d\\n", 1 << 20); /* ok */\r\n}\r\n',
+    '{"name": "get_tide", "arguments": {"port": "Bergen", "at": [6.25, -1e-3, null]}}',
+    "<ul class='piers'>\n  <li><a href=\"/north?x=1&amp;y=2\">North</a></li>\n</ul>",
+    "SELECT pier, COUNT(*) FROM trips WHERE late_by > 10 GROUP BY 1; -- $HOME/*.log | wc -l",
+]
+
+CONTROL = ["<unk>", "<s>", "</s>", "<|turn|>", "<|turn|>end"]
+# Every option of an added token, and spellings that begin alike or that NFC changes.
+ADDED = [
+    AddedToken("<think>", normalized=False),
+    AddedToken("</think>", normalized=True),
+    AddedToken("<|left|>", lstrip=True, special=True),
+    AddedToken("<|right|>", rstrip=True, special=True),
+    AddedToken("<|after|>", normalized=True, special=True),
+    AddedToken("[both]", lstrip=True, rstrip=True),
+    AddedToken("quay", single_word=True, normalized=False),
+    AddedToken("e\u0301te\u0301 là", normalized=True),
+]
+
+CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
+SPACES = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA_3 = CONTRACTIONS + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*" + SPACES
+QWEN = CONTRACTIONS + r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*" + SPACES
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+TEKKEN = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + SPACES
+)
+
+
+def template(single):
+    return process.TemplateProcessing(single, special_tokens=[("<s>", 1), ("</s>", 2)])
+
+
+def by_pattern(pattern, behavior="isolated", invert=False):
+    spell = split.ByteLevel(add_prefix_space=False, use_regex=False)
+    return split.Sequence([split.Split(Regex(pattern), behavior, invert), spell])
+
+
+def by_digits(individual):
+    return split.Sequence([split.Digits(individual), split.ByteLevel(add_prefix_space=False)])
+
+
+def byte_level(pre_tokenizer, **rest):
+    return {"pre_tokenizer": pre_tokenizer, "decoder": decode.ByteLevel(), **rest}
+
+
+def sentence_piece(**rest):
+    steps = [decode.Replace("▁", " "), decode.ByteFallback(), decode.Fuse(), decode.Strip(" ", 1)]
+    return {
+        "model": {"unk_token": "<unk>", "fuse_unk": True, "byte_fallback": True},
+        "post_processor": template("<s> $A"),
+        "decoder": decode.Sequence(steps),
+        **rest,
+    }
+
+
+FAMILIES = {
+    "gpt2": byte_level(split.ByteLevel(add_prefix_space=False), post_processor=process.ByteLevel()),
+    "llama2": sentence_piece(
+        normalizer=normalize.Sequence([normalize.Prepend("▁"), normalize.Replace(" ", "▁")])
+    ),
+    "llama3": byte_level(
+        by_pattern(LLAMA_3),
+        model={"ignore_merges": True},
+        post_processor=process.Sequence([process.ByteLevel(), template("<s> $A")]),
+    ),
+    "mistral": sentence_piece(pre_tokenizer=split.Metaspace(prepend_scheme="first", split=False)),
+    "tekken": byte_level(
+        by_pattern(TEKKEN), model={"ignore_merges": True}, post_processor=template("<s> $A")
+    ),
+    "qwen": byte_level(
+        by_pattern(QWEN),
+        normalizer=normalize.NFC(),
+        model={"continuing_subword_prefix": "", "end_of_word_suffix": ""},
+        post_processor=process.ByteLevel(),
+    ),
+    "granite3": byte_level(by_digits(True)),
+    "granite4": byte_level(by_pattern(LLAMA_3, "removed", invert=True)),
+    # The options that no family above sets.
+    "prefix_space": byte_level(split.ByteLevel(), post_processor=template("<s> $A </s>")),
+    "whole_numbers": byte_level(by_digits(False)),
+    "gaps_removed": byte_level(by_pattern(r"\p{L}+|^\d|\s+$", "removed", invert=True)),
+    "unknown": sentence_piece(
+        pre_tokenizer=split.Metaspace(), model={"unk_token": "<unk>"}, decoder=decode.Metaspace()
+    ),
+    "fused_unknown": sentence_piece(
+        pre_tokenizer=split.Metaspace(prepend_scheme="never"),
+        model={"unk_token": "<unk>", "fuse_unk": True},
+        decoder=decode.Metaspace(prepend_scheme="never"),
+    ),
+}
+
+
+def train(family):
+    """Returns the contents of a tokenizer.json."""
+    stages = dict(FAMILIES[family])
+    options = stages.pop("model", {})
+    tokenizer = Tokenizer(models.BPE())
+    for stage, value in stages.items():
+        setattr(tokenizer, stage, value)
+    spells_bytes = isinstance(stages["decoder"], decode.ByteLevel)
+    trainer = trainers.BpeTrainer(
+        vocab_size=1200,
+        special_tokens=CONTROL,
+        initial_alphabet=split.ByteLevel.alphabet() if spells_bytes else [],
+        max_token_length=12,
+        show_progress=False,
+    )
+    runs = [character * 16 for character in "a \n\u0301😀"]
+    tokenizer.train_from_iterator(PROSE * 3 + CODE + runs * 9, trainer)
+
+    description = json.loads(tokenizer.to_str())
+    model = description["model"]
+    model.update(options)
+    if model["byte_fallback"]:
+        size = len(model["vocab"])
+        model["vocab"].update({f"<0x{byte:02X}>": size + byte for byte in range(256)})
+    if model["ignore_merges"]:
+        # Leaves whole words that only the look-up can find.
+        del model["merges"][-200:]
+    tokenizer = Tokenizer.from_str(json.dumps(description))
+    tokenizer.add_tokens(ADDED)
+    return json.loads(tokenizer.to_str())
+
+
+def random_texts(count, seed):
+    """Words, added tokens, white space, combining marks and characters from many scripts."""
+    generator = random.Random(seed)
+    words = " ".join(PROSE).split(" ")
+    spellings = CONTROL + [token.content for token in ADDED] + ["<|im_end|>", "<|", "▁", "'S"]
+    # These blocks were complete before the oldest Unicode version that either side uses.
+    blocks = [(0, 0x7F), (0x80, 0x36F), (0x300, 0x36F), (0x400, 0x4FF), (0x1100, 0x11FF)]
+    blocks += [(0x1E00, 0x206F), (0x3040, 0x30FF), (0xAC00, 0xAC40), (0x1F600, 0x1F64F)]
+    makers = [
+        lambda: generator.choice(words),
+        lambda: generator.choice(spellings),
+        lambda: generator.choice("   \n\r\t\u00a0\u180e\u3000") * generator.randint(1, 3),
+        lambda: str(generator.randrange(100_000)),
+        lambda: "".join(chr(generator.randint(*b)) for b in [generator.choice(blocks)] * 3),
+    ]
+    return [
+        "".join(generator.choice(makers)() for _ in range(generator.randint(1, 12)))
+        for _ in range(count)
+    ]
