@@ -13,7 +13,7 @@
 enum {
     FILE_VERSION = 1,
     FLAG_SIZE = 80,
-    HELP_INDENT = 32,
+    HELP_INDENT = 34,
     HELP_WIDTH = 100,
 };
 

@@ -10,6 +10,14 @@
 // caller releases `*object`.
 Status stored_read(const char *path, int newest, json_t **object, Error *error);
 
-enum {
-    STORED_MAX_BYTES = 16 << 20,
-};
+// The right to replace a file. Others who ask for it wait, so that no change is lost.
+typedef struct {
+    char *path; // With symbolic links followed.
+    int folder; // Holds the lock, since the file itself is replaced and may not exist yet.
+} StoredLock;
+
+Status stored_lock(const char *path, StoredLock *lock, Error *error);
+void stored_unlock(StoredLock *lock);
+
+// Replaces the file whole or not at all, with mode 0600 and the owner that it had.
+Status stored_replace(const StoredLock *lock, const json_t *object, Error *error);

@@ -21,3 +21,12 @@ typedef struct {
 extern const Command command_serve;
 extern const Command command_pull;
 extern const Command command_inspect;
+extern const Command command_key_add;
+extern const Command command_key_list;
+extern const Command command_key_revoke;
+extern const Command command_usage;
+
+// For a command that works on one of the server's files, which its first option names. That one is
+// required, and may come from the environment as it may for `serve`. So is `operand`, unless NULL.
+Status command_read(const Command *command, const Invocation *invocation, void *target,
+                    const char **operand, Error *error);

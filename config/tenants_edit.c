@@ -1,0 +1,138 @@
+#include "config/tenants_edit.h"
+
+#include <errno.h>
+#include <gnutls/crypto.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "config/stored.h"
+
+enum {
+    ID_BYTES = 6,
+    SECRET_BYTES = 24,
+};
+
+// `digits` has room for twice `count`, and a NUL.
+static void write_hex(const uint8_t *bytes, size_t count, char *digits) {
+    gnutls_datum_t data = {(unsigned char *)bytes, (unsigned)count};
+    int result = gnutls_hex_encode(&data, digits, &(size_t){2 * count + 1});
+    INVARIANT(result == 0);
+}
+
+static Status write_random(const char *prefix, size_t count, char *text, Error *error) {
+    uint8_t bytes[SECRET_BYTES];
+    int result = gnutls_rnd(GNUTLS_RND_KEY, bytes, count);
+    if (result != 0) {
+        return error_set(error, STATUS_SYSTEM, "no random bytes: %s", gnutls_strerror(result));
+    }
+    write_hex(bytes, count, stpcpy(text, prefix));
+    return STATUS_OK;
+}
+
+static json_t *keys_of(const TenantsFile *file, size_t tenant) {
+    json_t *tenants = json_object_get(file->document, "tenants");
+    return json_object_get(json_array_get(tenants, tenant), "keys");
+}
+
+// Changes `file->document`.
+typedef Status Edit(const TenantsFile *file, const void *change, Error *error);
+
+static Status read_or_begin(const char *path, TenantsFile *file, Error *error) {
+    struct stat details;
+    bool blank = stat(path, &details) == 0 ? S_ISREG(details.st_mode) && details.st_size == 0
+                                           : errno == ENOENT;
+    if (!blank) {
+        return tenants_read(path, file, error);
+    }
+    *file = (TenantsFile){.document = json_pack("{sis[]}", "version", TENANTS_VERSION, "tenants")};
+    return STATUS_OK;
+}
+
+static Status edit_file(const char *path, Edit *edit, const void *change, Error *error) {
+    StoredLock lock;
+    TRY(stored_lock(path, &lock, error));
+    TenantsFile file;
+    Status status = read_or_begin(lock.path, &file, error);
+    if (status == STATUS_OK) {
+        status = error_wrap(error, edit(&file, change, error), "%s", path);
+    }
+    if (status == STATUS_OK) {
+        status = stored_replace(&lock, file.document, error);
+    }
+    tenants_free(&file);
+    stored_unlock(&lock);
+    return status;
+}
+
+typedef struct {
+    const char *tenant;
+    Role role;
+    const NewKey *key;
+} Addition;
+
+static Status add_key(const TenantsFile *file, const void *change, Error *error) {
+    (void)error;
+    const Addition *addition = change;
+    size_t tenant = 0;
+    while (tenant < file->count && strcmp(file->tenants[tenant].name, addition->tenant) != 0) {
+        tenant++;
+    }
+    if (tenant == file->count) {
+        json_array_append_new(json_object_get(file->document, "tenants"),
+                              json_pack("{sss[]}", "name", addition->tenant, "keys"));
+    }
+    KeyDigest digest = tenants_digest(slice_of(addition->key->secret));
+    char digits[2 * sizeof digest + 1];
+    write_hex(digest.bytes, sizeof digest, digits);
+    json_array_append_new(keys_of(file, tenant),
+                          json_pack("{ssssss}", "id", addition->key->id, "sha256", digits, "role",
+                                    tenants_roles[addition->role].word));
+    return STATUS_OK;
+}
+
+Status tenants_add_key(const char *path, const char *tenant, Role role, NewKey *key, Error *error) {
+    TRY(error_wrap(error, tenants_check_name(tenant, error), "the tenant's name"));
+    TRY(write_random("key-", ID_BYTES, key->id, error));
+    TRY(write_random("pagoda-", SECRET_BYTES, key->secret, error));
+    return edit_file(path, add_key, &(Addition){tenant, role, key}, error);
+}
+
+typedef struct {
+    const char *tenant;
+    const char *id;
+} Revocation;
+
+static Status revoke_key(const TenantsFile *file, const void *change, Error *error) {
+    const Revocation *revocation = change;
+    const char *holder = NULL;
+    for (size_t i = 0; i < file->count; i++) {
+        const TenantEntry *tenant = &file->tenants[i];
+        if (revocation->tenant != NULL && strcmp(tenant->name, revocation->tenant) != 0) {
+            continue;
+        }
+        size_t key = 0;
+        while (key < tenant->key_count && strcmp(tenant->keys[key].id, revocation->id) != 0) {
+            key++;
+        }
+        if (key == tenant->key_count) {
+            continue;
+        }
+        if (holder != NULL) {
+            return error_set(error, STATUS_INVALID,
+                             "'%s' and '%s' both have a key '%s': choose with --tenant", holder,
+                             tenant->name, revocation->id);
+        }
+        holder = tenant->name;
+        json_array_remove(keys_of(file, i), key);
+    }
+    if (holder == NULL) {
+        return error_set(error, STATUS_NOT_FOUND,
+                         "no key has the id '%.24s'; `pagoda key list` shows the ids",
+                         revocation->id);
+    }
+    return STATUS_OK;
+}
+
+Status tenants_revoke_key(const char *path, const char *tenant, const char *id, Error *error) {
+    return edit_file(path, revoke_key, &(Revocation){tenant, id}, error);
+}

@@ -1,0 +1,258 @@
+#include "server/tenants/ledger.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "config/base/memory.h"
+#include "server/tenants/ledger_file.h"
+
+enum {
+    RETRY_SECONDS = 1,
+};
+
+// A commit that reported failure may still have reached the disk, so a second try must be harmless.
+static const char insert_row[] =
+    "INSERT INTO requests (id, time, tenant, key_id, model, prompt_tokens, cached_tokens, "
+    "completion_tokens, outcome) "
+    "VALUES (?, strftime('%Y-%m-%dT%H:%M:%fZ', ?, 'unixepoch'), ?, ?, ?, ?, ?, ?, ?) "
+    "ON CONFLICT (id) DO UPDATE SET outcome = excluded.outcome";
+
+typedef struct {
+    LedgerRow row; // Owns its strings.
+    void *owner;
+} Entry;
+
+typedef struct {
+    Entry *items;
+    size_t count;
+    size_t capacity;
+} Entries;
+
+typedef struct {
+    LedgerReceipt *items;
+    size_t count;
+    size_t capacity;
+} Receipts;
+
+struct Ledger {
+    const char *path;
+    const Log *log;
+    LedgerWake *wake;
+    void *context;
+    pthread_t thread;
+    atomic_bool failing;
+
+    // The ledger thread's.
+    sqlite3 *database;
+    sqlite3_stmt *insert;
+    Entries unwritten;
+    Error failure;
+
+    // The client thread's.
+    Receipts taken;
+
+    pthread_mutex_t lock; // Guards the rest, and is never held over a commit.
+    pthread_cond_t changed;
+    Entries arrived;
+    Receipts receipts;
+    bool closing;
+};
+
+const char *ledger_outcome_name(Outcome outcome) {
+    static const char *const names[OUTCOME_COUNT] = {"completed", "cancelled", "revoked", "failed"};
+    return names[outcome];
+}
+
+static void push_entry(Entries *entries, Entry entry) {
+    entries->items =
+        memory_grow(entries->items, &entries->capacity, entries->count + 1, sizeof *entries->items);
+    entries->items[entries->count++] = entry;
+}
+
+static void discard_entries(Entries *entries) {
+    for (size_t i = 0; i < entries->count; i++) {
+        const LedgerRow *row = &entries->items[i].row;
+        free((char *)row->id);
+        free((char *)row->tenant);
+        free((char *)row->key_id);
+        free((char *)row->model);
+    }
+    entries->count = 0;
+}
+
+static Status insert(Ledger *ledger, const LedgerRow *row) {
+    sqlite3_stmt *statement = ledger->insert;
+    sqlite3_bind_text(statement, 1, row->id, -1, SQLITE_STATIC);
+    sqlite3_bind_double(statement, 2, row->time);
+    sqlite3_bind_text(statement, 3, row->tenant, -1, SQLITE_STATIC);
+    sqlite3_bind_text(statement, 4, row->key_id, -1, SQLITE_STATIC);
+    sqlite3_bind_text(statement, 5, row->model, -1, SQLITE_STATIC);
+    sqlite3_bind_int64(statement, 6, row->tokens.prompt);
+    sqlite3_bind_int64(statement, 7, row->tokens.cached);
+    sqlite3_bind_int64(statement, 8, row->tokens.completion);
+    sqlite3_bind_text(statement, 9, ledger_outcome_name(row->outcome), -1, SQLITE_STATIC);
+    Status status = ledger_file_check(ledger->database, sqlite3_step(statement), &ledger->failure);
+    sqlite3_reset(statement);
+    return status;
+}
+
+static Status commit_unwritten(Ledger *ledger) {
+    TRY(ledger_file_run(ledger->database, "BEGIN IMMEDIATE", &ledger->failure));
+    for (size_t i = 0; i < ledger->unwritten.count; i++) {
+        TRY(insert(ledger, &ledger->unwritten.items[i].row));
+    }
+    return ledger_file_run(ledger->database, "COMMIT", &ledger->failure);
+}
+
+static void issue_receipts(Ledger *ledger, size_t first, bool committed) {
+    pthread_mutex_lock(&ledger->lock);
+    Receipts *receipts = &ledger->receipts;
+    for (size_t i = first; i < ledger->unwritten.count; i++) {
+        Entry *entry = &ledger->unwritten.items[i];
+        if (!committed && entry->row.outcome == OUTCOME_COMPLETED) {
+            entry->row.outcome = OUTCOME_FAILED;
+        }
+        receipts->items = memory_grow(receipts->items, &receipts->capacity, receipts->count + 1,
+                                      sizeof *receipts->items);
+        receipts->items[receipts->count++] = (LedgerReceipt){entry->owner, committed};
+    }
+    pthread_mutex_unlock(&ledger->lock);
+    ledger->wake(ledger->context);
+}
+
+// The rows before `first_new` have had their receipts.
+static void write_unwritten(Ledger *ledger, size_t first_new) {
+    bool committed = commit_unwritten(ledger) == STATUS_OK;
+    if (!sqlite3_get_autocommit(ledger->database)) {
+        ledger_file_run(ledger->database, "ROLLBACK", &(Error){0});
+    }
+    if (committed && ledger->failing) {
+        log_info(ledger->log, "the ledger %s can be written again", ledger->path);
+    } else if (!committed && !ledger->failing) {
+        log_error(ledger->log, "new requests get 503, since the ledger %s cannot be written: %s",
+                  ledger->path, ledger->failure.message);
+    }
+    ledger->failing = !committed;
+    if (first_new < ledger->unwritten.count) {
+        issue_receipts(ledger, first_new, committed);
+    }
+    if (committed) {
+        discard_entries(&ledger->unwritten);
+    }
+}
+
+// Waits for rows, for the time to try again, or for the end. Returns false at the end.
+static bool collect_rows(Ledger *ledger) {
+    struct timespec retry;
+    clock_gettime(CLOCK_MONOTONIC, &retry);
+    retry.tv_sec += RETRY_SECONDS;
+    pthread_mutex_lock(&ledger->lock);
+    for (int late = 0; !late && !ledger->closing && ledger->arrived.count == 0;) {
+        late = ledger->failing ? pthread_cond_clockwait(&ledger->changed, &ledger->lock,
+                                                        CLOCK_MONOTONIC, &retry)
+                               : pthread_cond_wait(&ledger->changed, &ledger->lock);
+    }
+    for (size_t i = 0; i < ledger->arrived.count; i++) {
+        push_entry(&ledger->unwritten, ledger->arrived.items[i]);
+    }
+    ledger->arrived.count = 0;
+    bool open = !ledger->closing;
+    pthread_mutex_unlock(&ledger->lock);
+    return open;
+}
+
+static void *run_writer(void *argument) {
+    Ledger *ledger = argument;
+    for (bool open = true; open;) {
+        size_t first_new = ledger->unwritten.count;
+        open = collect_rows(ledger);
+        if (ledger->unwritten.count > 0) {
+            write_unwritten(ledger, first_new);
+        }
+    }
+    return NULL;
+}
+
+static void free_ledger(Ledger *ledger) {
+    sqlite3_finalize(ledger->insert);
+    sqlite3_close(ledger->database);
+    discard_entries(&ledger->unwritten);
+    free(ledger->unwritten.items);
+    free(ledger->arrived.items);
+    free(ledger->receipts.items);
+    free(ledger->taken.items);
+    pthread_cond_destroy(&ledger->changed);
+    pthread_mutex_destroy(&ledger->lock);
+    free(ledger);
+}
+
+static Status start(Ledger *ledger, Error *error) {
+    TRY(ledger_file_open_to_write(ledger->path, &ledger->database, error));
+    int result = sqlite3_prepare_v2(ledger->database, insert_row, -1, &ledger->insert, NULL);
+    TRY(error_wrap(error, ledger_file_check(ledger->database, result, error), "%s", ledger->path));
+    result = pthread_create(&ledger->thread, NULL, run_writer, ledger);
+    if (result != 0) {
+        return error_set(error, STATUS_SYSTEM, "the ledger's thread: %s", strerror(result));
+    }
+    return STATUS_OK;
+}
+
+Status ledger_open(const char *path, const Log *log, LedgerWake *wake, void *context,
+                   Ledger **ledger, Error *error) {
+    Ledger *opened = memory_allocate(1, sizeof *opened);
+    *opened = (Ledger){.path = path, .log = log, .wake = wake, .context = context};
+    pthread_mutex_init(&opened->lock, NULL);
+    pthread_cond_init(&opened->changed, NULL);
+    Status status = start(opened, error);
+    if (status != STATUS_OK) {
+        free_ledger(opened);
+        return status;
+    }
+    *ledger = opened;
+    return STATUS_OK;
+}
+
+Status ledger_close(Ledger *ledger, Error *error) {
+    pthread_mutex_lock(&ledger->lock);
+    ledger->closing = true;
+    pthread_cond_signal(&ledger->changed);
+    pthread_mutex_unlock(&ledger->lock);
+    pthread_join(ledger->thread, NULL);
+    Status status = STATUS_OK;
+    if (ledger->unwritten.count > 0) {
+        status = error_set(error, STATUS_SYSTEM, "%s: %zu unfinished replies were not recorded: %s",
+                           ledger->path, ledger->unwritten.count, ledger->failure.message);
+    }
+    free_ledger(ledger);
+    return status;
+}
+
+void ledger_append(Ledger *ledger, const LedgerRow *row, void *owner) {
+    Entry entry = {*row, owner};
+    entry.row.id = memory_format("%s", row->id);
+    entry.row.tenant = memory_format("%s", row->tenant);
+    entry.row.key_id = memory_format("%s", row->key_id);
+    entry.row.model = memory_format("%s", row->model);
+    pthread_mutex_lock(&ledger->lock);
+    push_entry(&ledger->arrived, entry);
+    pthread_cond_signal(&ledger->changed);
+    pthread_mutex_unlock(&ledger->lock);
+}
+
+size_t ledger_take_receipts(Ledger *ledger, const LedgerReceipt **receipts) {
+    Receipts spare = ledger->taken;
+    spare.count = 0;
+    pthread_mutex_lock(&ledger->lock);
+    ledger->taken = ledger->receipts;
+    ledger->receipts = spare;
+    pthread_mutex_unlock(&ledger->lock);
+    *receipts = ledger->taken.items;
+    return ledger->taken.count;
+}
+
+bool ledger_is_failing(const Ledger *ledger) {
+    return ledger->failing;
+}

@@ -1,0 +1,64 @@
+// Records one row a request, on a thread of its own. Rows that arrive during one commit share the
+// next, so a row waits for at most two.
+//
+// One client thread appends rows and takes their receipts, and never waits for the disk. Every row
+// gets exactly one receipt.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "config/base/log.h"
+#include "config/base/status.h"
+
+typedef struct Ledger Ledger;
+
+typedef enum {
+    OUTCOME_COMPLETED,
+    OUTCOME_CANCELLED, // The client left.
+    OUTCOME_REVOKED,
+    OUTCOME_FAILED, // The server ended the reply with an error.
+    OUTCOME_COUNT,
+} Outcome;
+
+const char *ledger_outcome_name(Outcome outcome);
+
+typedef struct {
+    int64_t prompt; // Cached ones included.
+    int64_t cached;
+    int64_t completion;
+} TokenCounts;
+
+typedef struct {
+    const char *id; // The reply's.
+    double time;    // Since 1970.
+    const char *tenant;
+    const char *key_id;
+    const char *model;
+    TokenCounts tokens;
+    Outcome outcome;
+} LedgerRow;
+
+// A row that could not be committed is tried again until it is. Its reply cannot wait that long and
+// must end in an error, so a completed row is recorded as failed.
+typedef struct {
+    void *owner;
+    bool committed;
+} LedgerReceipt;
+
+// Called on the ledger's thread when there are receipts to take.
+typedef void LedgerWake(void *context);
+
+// `path` and `log` must outlive the ledger.
+Status ledger_open(const char *path, const Log *log, LedgerWake *wake, void *context,
+                   Ledger **ledger, Error *error);
+// Commits what remains, and fails if it cannot. The ledger is freed either way.
+Status ledger_close(Ledger *ledger, Error *error);
+
+// Copies the row.
+void ledger_append(Ledger *ledger, const LedgerRow *row, void *owner);
+// Returns how many receipts there are, in the order of their rows. They last until the next call.
+size_t ledger_take_receipts(Ledger *ledger, const LedgerReceipt **receipts);
+
+// Whether the last commit failed. Meanwhile no new request may be accepted.
+bool ledger_is_failing(const Ledger *ledger);

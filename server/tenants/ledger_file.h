@@ -1,0 +1,17 @@
+// The ledger as a stored format: an SQLite database in WAL mode. Each release opens those of every
+// earlier one.
+#pragma once
+
+#include <sqlite3.h>
+
+#include "config/base/status.h"
+
+// Creates the file, with mode 0600, and its tables if need be. Messages begin with the path.
+Status ledger_file_open_to_write(const char *path, sqlite3 **database, Error *error);
+// Safe beside a running server.
+Status ledger_file_open_to_read(const char *path, sqlite3 **database, Error *error);
+
+// STATUS_OK if `result` is a success of SQLite's; otherwise puts the cause into words.
+Status ledger_file_check(sqlite3 *database, int result, Error *error);
+// Runs statements that take no parameters.
+Status ledger_file_run(sqlite3 *database, const char *statements, Error *error);

@@ -1,0 +1,77 @@
+#include "server/tenants/usage.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "config/base/memory.h"
+#include "server/tenants/ledger_file.h"
+
+const char *const usage_fields[USAGE_FIELD_COUNT] = {"tenant", "requests", "prompt_tokens",
+                                                     "cached_tokens", "completion_tokens"};
+
+// Dates are compared as text, so one must be real and spelt in full.
+static Status check_date(const char *name, const char *date, Error *error) {
+    struct tm day = {0};
+    char spelt[16] = "";
+    if (strptime(date, "%F", &day) != NULL) {
+        timegm(&day);
+        strftime(spelt, sizeof spelt, "%F", &day);
+    }
+    if (strlen(spelt) != strlen("YYYY-MM-DD") || strcmp(spelt, date) != 0) {
+        return error_set(error, STATUS_INVALID, "%s: must be a date as YYYY-MM-DD, not '%.40s'",
+                         name, date);
+    }
+    return STATUS_OK;
+}
+
+static json_t *object_of(sqlite3_stmt *row) {
+    json_t *object = json_pack("{ss}", usage_fields[0], (const char *)sqlite3_column_text(row, 0));
+    for (int column = 1; column < USAGE_FIELD_COUNT; column++) {
+        json_object_set_new(object, usage_fields[column],
+                            json_integer(sqlite3_column_int64(row, column)));
+    }
+    return object;
+}
+
+static Status read_sums(sqlite3 *database, const UsageQuery *query, json_t *data, Error *error) {
+    char *text = memory_format("SELECT tenant, sum(requests), sum(prompt_tokens), "
+                               "sum(cached_tokens), sum(completion_tokens) FROM days "
+                               "WHERE day BETWEEN ? AND ? AND %s GROUP BY tenant ORDER BY tenant",
+                               query->tenant != NULL ? "tenant = ?" : "? IS NULL");
+    sqlite3_stmt *row = NULL;
+    int result = sqlite3_prepare_v2(database, text, -1, &row, NULL);
+    free(text);
+    TRY(ledger_file_check(database, result, error));
+    sqlite3_bind_text(row, 1, query->since, -1, SQLITE_STATIC);
+    sqlite3_bind_text(row, 2, query->until, -1, SQLITE_STATIC);
+    sqlite3_bind_text(row, 3, query->tenant, -1, SQLITE_STATIC);
+    while ((result = sqlite3_step(row)) == SQLITE_ROW) {
+        json_array_append_new(data, object_of(row));
+    }
+    Status status = ledger_file_check(database, result, error);
+    sqlite3_finalize(row);
+    return status;
+}
+
+Status usage_report(const char *path, const UsageQuery *query, json_t **report, Error *error) {
+    UsageQuery bounded = {query->tenant, query->since != NULL ? query->since : "1970-01-01",
+                          query->until != NULL ? query->until : "9999-12-31"};
+    TRY(check_date("since", bounded.since, error));
+    TRY(check_date("until", bounded.until, error));
+    if (strcmp(bounded.since, bounded.until) > 0) {
+        return error_set(error, STATUS_INVALID, "since: %s is after %s", bounded.since,
+                         bounded.until);
+    }
+    sqlite3 *database = NULL;
+    TRY(ledger_file_open_to_read(path, &database, error));
+    json_t *data = json_array();
+    Status status = read_sums(database, &bounded, data, error);
+    sqlite3_close(database);
+    if (status != STATUS_OK) {
+        json_decref(data);
+        return error_wrap(error, status, "%s", path);
+    }
+    *report = json_pack("{so}", "data", data);
+    return STATUS_OK;
+}

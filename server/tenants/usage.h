@@ -1,0 +1,23 @@
+// Sums the ledger by tenant, for `pagoda usage`, /v1/usage and the daily budgets.
+#pragma once
+
+#include <jansson.h>
+
+#include "config/base/status.h"
+
+enum {
+    USAGE_FIELD_COUNT = 5,
+};
+
+extern const char *const usage_fields[USAGE_FIELD_COUNT];
+
+// NULL is no restriction. Dates are YYYY-MM-DD in UTC, and both ends count.
+typedef struct {
+    const char *tenant;
+    const char *since;
+    const char *until;
+} UsageQuery;
+
+// Gives {"data": [...]}, with an object of usage_fields for each tenant, in the order of their
+// names. The caller releases `*report`. It reads the disk, on any thread.
+Status usage_report(const char *path, const UsageQuery *query, json_t **report, Error *error);

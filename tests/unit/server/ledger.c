@@ -1,0 +1,196 @@
+#include "server/tenants/ledger.h"
+
+#include <semaphore.h>
+#include <signal.h>
+#include <sqlite3.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "config/base/memory.h"
+#include "server/tenants/usage.h"
+#include "tests/unit/scratch.h"
+
+enum {
+    NEW_YEAR = 1767225600, // 2026-01-01T00:00:00Z
+};
+
+static const Log quiet = {.level = LOG_LEVEL_ERROR + 1};
+static ScratchPath path;
+static Ledger *ledger;
+static sem_t woken;
+static Error error;
+
+static void set_up(void) {
+    path = scratch_path("usage.db");
+    sem_init(&woken, 0, 0);
+}
+
+TestSuite(ledger, .timeout = 60, .init = set_up, .fini = scratch_remove);
+
+static void wake(void *semaphore) {
+    sem_post(semaphore);
+}
+
+static Status open_ledger(void) {
+    return ledger_open(path.text, &quiet, wake, &woken, &ledger, &error);
+}
+
+static void append(const char *tenant, double time, void *owner) {
+    static int serial;
+    char id[16];
+    snprintf(id, sizeof id, "cmpl-%d", serial++);
+    ledger_append(ledger, &(LedgerRow){id, time, tenant, "k", "m", {10, 4, 2}, OUTCOME_COMPLETED},
+                  owner);
+}
+
+static size_t await_receipts(const LedgerReceipt **receipts) {
+    size_t count = 0;
+    while (count == 0) {
+        sem_wait(&woken);
+        count = ledger_take_receipts(ledger, receipts);
+    }
+    return count;
+}
+
+static bool commit(const char *tenant, double time) {
+    append(tenant, time, NULL);
+    const LedgerReceipt *receipts = NULL;
+    cr_assert_eq(await_receipts(&receipts), 1);
+    return receipts[0].committed;
+}
+
+// Runs statements on a connection of its own, and gives the first column of the last.
+static int64_t ask(const char *statements) {
+    sqlite3 *database = NULL;
+    cr_assert_eq(sqlite3_open(path.text, &database), SQLITE_OK);
+    int64_t answer = 0;
+    while (*statements != '\0') {
+        sqlite3_stmt *statement = NULL;
+        cr_assert_eq(sqlite3_prepare_v2(database, statements, -1, &statement, &statements), 0);
+        cr_assert_geq(sqlite3_step(statement), SQLITE_ROW);
+        answer = sqlite3_column_int64(statement, 0);
+        sqlite3_finalize(statement);
+    }
+    sqlite3_close(database);
+    return answer;
+}
+
+// `expected` has the values of each tenant's fields, each followed by a space.
+static void expect_report(UsageQuery query, const char *expected) {
+    json_t *report = NULL;
+    cr_assert_eq(usage_report(path.text, &query, &report, &error), STATUS_OK, "%s", error.message);
+    char values[256] = "";
+    const json_t *data = json_object_get(report, "data");
+    for (size_t i = 0; i < json_array_size(data) * USAGE_FIELD_COUNT; i++) {
+        const json_t *row = json_array_get(data, i / USAGE_FIELD_COUNT);
+        char *end = values + strlen(values);
+        end += json_dumpb(json_object_get(row, usage_fields[i % USAGE_FIELD_COUNT]), end, 32,
+                          JSON_ENCODE_ANY);
+        *end = ' ';
+    }
+    cr_expect_str_eq(values, expected);
+    json_decref(report);
+}
+
+Test(ledger, a_receipt_means_that_the_row_can_be_read) {
+    static char owners[2000];
+    cr_assert_eq(open_ledger(), STATUS_OK, "%s", error.message);
+    for (size_t i = 0; i < COUNT_OF(owners); i++) {
+        append("a", NEW_YEAR, &owners[i]);
+    }
+    for (size_t seen = 0; seen < COUNT_OF(owners);) {
+        const LedgerReceipt *receipts = NULL;
+        size_t count = await_receipts(&receipts);
+        for (size_t i = 0; i < count; i++) {
+            cr_assert(receipts[i].committed && receipts[i].owner == &owners[seen++]);
+        }
+        cr_assert_geq(ask("SELECT count(*) FROM requests"), (int64_t)seen);
+    }
+    append("a", NEW_YEAR, NULL);
+    cr_expect_eq(ledger_close(ledger, &error), STATUS_OK);
+    cr_expect_eq(ask("SELECT count(*) FROM requests"), 2001);
+    cr_expect(ask("SELECT journal_mode = 'wal' FROM pragma_journal_mode"));
+    struct stat details;
+    cr_expect(stat(path.text, &details) == 0 && (details.st_mode & 0777) == 0600);
+}
+
+Test(ledger, reports_sum_by_tenant_over_whole_days) {
+    cr_assert_eq(open_ledger(), STATUS_OK);
+    commit("b", NEW_YEAR - 0.001);
+    commit("b", NEW_YEAR);
+    cr_assert_eq(ledger_close(ledger, &error), STATUS_OK);
+    cr_assert_eq(open_ledger(), STATUS_OK);
+    commit("b", NEW_YEAR + 86399);
+    commit("a' OR 1", NEW_YEAR + 86400);
+    expect_report((UsageQuery){0}, "\"a' OR 1\" 1 10 4 2 \"b\" 3 30 12 6 ");
+    expect_report((UsageQuery){.tenant = "a' OR 1"}, "\"a' OR 1\" 1 10 4 2 ");
+    expect_report((UsageQuery){.until = "2025-12-31"}, "\"b\" 1 10 4 2 ");
+    expect_report((UsageQuery){NULL, "2026-01-01", "2026-01-01"}, "\"b\" 2 20 8 4 ");
+    expect_report((UsageQuery){"b", "2026-01-02", NULL}, "");
+    cr_expect(ask("SELECT min(time) = '2025-12-31T23:59:59.999Z' FROM requests"));
+    ledger_close(ledger, &error);
+
+    static const char *const dates[] = {"2026-02-30",    "2026-1-2", "01/02/2026",
+                                        "2026-01-01T00", "",         "2027-01-01"};
+    for (size_t i = 0; i < COUNT_OF(dates); i++) {
+        UsageQuery query = {NULL, dates[i], "2026-12-31"};
+        cr_expect_eq(usage_report(path.text, &query, NULL, &error), STATUS_INVALID);
+        cr_expect(strstr(error.message, "since: "), "%s", error.message);
+    }
+}
+
+static void limit_file_size(rlim_t size) {
+    signal(SIGXFSZ, SIG_IGN);
+    cr_assert_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){size, RLIM_INFINITY}), 0);
+}
+
+Test(ledger, a_full_disk_loses_nothing_and_heals) {
+    cr_assert_eq(open_ledger(), STATUS_OK);
+    limit_file_size(200000);
+    int acknowledged = 0;
+    while (commit("a", NEW_YEAR)) {
+        acknowledged++;
+    }
+    cr_assert_gt(acknowledged, 0);
+    cr_expect(ledger_is_failing(ledger));
+    cr_expect_not(commit("a", NEW_YEAR));
+    cr_expect_eq(ask("SELECT count(*) FROM requests"), acknowledged);
+
+    limit_file_size(RLIM_INFINITY);
+    while (ledger_is_failing(ledger)) {
+        usleep(10000);
+    }
+    cr_expect_eq(ask("SELECT count(*) FROM requests WHERE outcome = 'completed'"), acknowledged);
+    cr_expect_eq(ask("SELECT count(*) FROM requests WHERE outcome = 'failed'"), 2);
+    cr_expect_eq(ask("SELECT requests FROM days"), acknowledged + 2);
+
+    limit_file_size(0);
+    cr_expect_not(commit("a", NEW_YEAR));
+    cr_expect_eq(ledger_close(ledger, &error), STATUS_SYSTEM);
+    limit_file_size(RLIM_INFINITY);
+    cr_expect_eq(ask("SELECT count(*) FROM requests"), acknowledged + 2);
+}
+
+static void expect_refusal(Status status, const char *words) {
+    cr_expect_eq(open_ledger(), status);
+    cr_expect(strstr(error.message, words), "%s", error.message);
+    cr_expect_eq(usage_report(path.text, &(UsageQuery){0}, NULL, &error), status);
+    cr_expect(strstr(error.message, words), "%s", error.message);
+}
+
+Test(ledger, other_files_are_refused_and_left_alone) {
+    scratch_write("usage.db", "These are notes, which are no database at all.\n");
+    expect_refusal(STATUS_SYSTEM, "usage.db: file is not a database");
+    remove(path.text);
+
+    ask("CREATE TABLE invoices (sum)");
+    expect_refusal(STATUS_INVALID, "not a Pagoda ledger");
+    cr_expect_eq(ask("SELECT count(*) FROM sqlite_master"), 1);
+    remove(path.text);
+
+    cr_assert_eq(open_ledger(), STATUS_OK);
+    ledger_close(ledger, &error);
+    ask("PRAGMA user_version = 2");
+    expect_refusal(STATUS_UNSUPPORTED, "version 2 needs a newer Pagoda");
+    cr_expect_eq(ask("PRAGMA user_version"), 2);
+}
