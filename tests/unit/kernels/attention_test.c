@@ -1,0 +1,261 @@
+// attend, on keys and values that every format holds exactly: small sums of sixteenths, unrotated.
+// Each query is the key of a token at an edge of what its row may see, on one side or the other, so
+// that one token too many or too few changes the result however long the context.
+#include "kernels/sampling.h"
+#include "tests/unit/kernels/rig.h"
+
+enum {
+    INPUTS = 16,
+    LAYERS = 2,
+    MAX_GROUPS = 8,
+};
+
+// `count` sequences of `rows` rows, each with `growth` more tokens of context than the one before.
+typedef struct {
+    int32_t count;
+    int32_t rows;
+    int32_t context;
+    int32_t growth;
+} Group;
+
+typedef struct {
+    const char *name;
+    Group groups[MAX_GROUPS];
+} Workload;
+
+typedef struct {
+    int32_t query_heads;
+    int32_t kv_heads;
+    int32_t head_size;
+    int32_t block_size;
+    Format kv_format;
+    int32_t window;
+    int32_t widest_window; // StepLimits.window
+} Heads;
+
+typedef struct {
+    const Heads *heads;
+    const Workload *workload;
+} AttentionShape;
+
+typedef struct {
+    Rig *rig;
+    float *weights; // [query, key and value outputs][INPUTS]
+    Matrix *matrix;
+    View input;
+    Attention attention;
+} Stage;
+
+static float input_of(int32_t sequence, int32_t position, int32_t index) {
+    uint64_t bits = sampling_mix((uint64_t)(sequence + 1) << 32 | (uint32_t)position);
+    return bits >> index & 1 ? 1 : -1;
+}
+
+// Stores the KV of a batch whose sequences have the numbers from `first_sequence` on.
+static void store(const Stage *stage, const Batch *batch, int32_t first_sequence) {
+    Rig *rig = stage->rig;
+    float values[RIG_MAX_ROWS * INPUTS];
+    float *value = values;
+    for (int32_t i = 0; i < batch->step.sequence_count; i++) {
+        const StepSequence *sequence = &batch->sequences[i];
+        for (int32_t at = sequence->length - sequence->row_count; at < sequence->length; at++) {
+            for (int32_t index = 0; index < INPUTS; index++) {
+                *value++ = input_of(first_sequence + i, at, index);
+            }
+        }
+    }
+    rig_upload(rig, stage->input, rig->backend->activation_format, values, value - values);
+    rig_plan(rig, batch);
+    rig->call->project_qkv(rig->backend, stage->input, stage->matrix, &stage->attention);
+}
+
+static void store_context(const Stage *stage, const StepSequence *sequence, int32_t number) {
+    int32_t context = sequence->length - sequence->row_count;
+    for (int32_t stored = 0; stored < context; stored += RIG_MAX_ROWS) {
+        int32_t rows = MIN(context - stored, RIG_MAX_ROWS);
+        Batch batch = {0};
+        batch_add_sequence(&batch, rows, stored + rows, sequence->blocks);
+        store(stage, &batch, number);
+        rig_finish(stage->rig);
+    }
+}
+
+static void write_query(const Stage *stage, int32_t sequence, int32_t position, int32_t head,
+                        float *query) {
+    const StepLimits *limits = &stage->rig->limits;
+    int32_t window = stage->attention.window;
+    int32_t first = window > 0 ? MAX(position + 1 - window, 0) : 0;
+    int32_t inside = first + (int32_t)rig_random(stage->rig, position + 1 - first);
+    int32_t targets[] = {position, position + 1, first,      first - 1,
+                         inside,   inside & ~15, inside | 15};
+    int32_t target = targets[rig_random(stage->rig, COUNT_OF(targets))];
+    float input[INPUTS];
+    for (int32_t index = 0; index < INPUTS; index++) {
+        input[index] = input_of(sequence, target, index);
+    }
+    int32_t key_head = limits->query_heads + head / (limits->query_heads / limits->kv_heads);
+    const float *weights = stage->weights + (size_t)key_head * limits->head_size * INPUTS;
+    for (int32_t i = 0; i < limits->head_size; i++) {
+        for (int32_t index = 0; index < INPUTS; index++) {
+            query[i] += *weights++ * input[index];
+        }
+    }
+}
+
+static void upload_queries(const Stage *stage, const Batch *batch) {
+    Rig *rig = stage->rig;
+    size_t count = (size_t)batch->step.row_count * rig->limits.query_heads * rig->limits.head_size;
+    float *queries = memory_allocate(count, sizeof *queries);
+    float *query = queries;
+    for (int32_t i = 0; i < batch->step.sequence_count; i++) {
+        const StepSequence *sequence = &batch->sequences[i];
+        for (int32_t at = sequence->length - sequence->row_count; at < sequence->length; at++) {
+            for (int32_t head = 0; head < rig->limits.query_heads; head++) {
+                write_query(stage, i, at, head, query);
+                query += rig->limits.head_size;
+            }
+        }
+    }
+    rig_upload(rig, stage->attention.queries, rig->backend->activation_format, queries, count);
+    free(queries);
+}
+
+// Prepares the backend for the workload, and fills in its batch.
+static void prepare(Rig *rig, const AttentionShape *shape, Batch *batch) {
+    const Heads *heads = shape->heads;
+    StepLimits limits = {
+        .window = heads->widest_window,
+        .query_heads = heads->query_heads,
+        .kv_heads = heads->kv_heads,
+        .head_size = heads->head_size,
+        .block_size = heads->block_size,
+        .kv_format = heads->kv_format,
+    };
+    int32_t blocks = 0;
+    for (const Group *group = shape->workload->groups; group->count > 0; group++) {
+        for (int32_t i = 0; i < group->count; i++) {
+            int32_t length = group->context + i * group->growth + group->rows;
+            batch_add_sequence(batch, group->rows, length, NULL);
+            blocks += DIVIDE_UP(length, heads->block_size);
+            limits.length = MAX(limits.length, length);
+        }
+    }
+    limits.sequences = batch->step.sequence_count;
+    rig_prepare(rig, limits, LAYERS, blocks + 3);
+    for (int32_t i = 0; i < batch->step.sequence_count; i++) {
+        batch->sequences[i].blocks = rig_take_blocks(rig, batch->sequences[i].length);
+    }
+}
+
+static void attend(Rig *rig, const void *argument) {
+    static const float no_turning[BACKEND_MAX_HEAD_SIZE / 2] = {0};
+    const AttentionShape *shape = argument;
+    const Heads *heads = shape->heads;
+    Format format = rig->backend->activation_format;
+    int32_t width = heads->query_heads * heads->head_size;
+    int32_t outputs = width + 2 * heads->kv_heads * heads->head_size;
+    Stage stage = {.rig = rig, .weights = memory_allocate((size_t)outputs * INPUTS, sizeof(float))};
+    for (int32_t i = 0; i < outputs * INPUTS; i++) {
+        stage.weights[i] = ((float)rig_random(rig, 15) - 7) / 16;
+    }
+    stage.matrix = rig_matrix_of(rig, FORMAT_BF16, stage.weights, outputs, INPUTS);
+    Batch batch = {0};
+    prepare(rig, shape, &batch);
+    stage.input = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * INPUTS);
+    stage.attention = (Attention){
+        .layer = LAYERS - 1,
+        .rotation = rig_rotation(rig, heads->head_size, 1),
+        .queries = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width),
+        .scale = 9.0f / (float)heads->head_size, // A query's own key scores about 10.
+        .window = heads->window,
+    };
+    rig_upload(rig, stage.attention.rotation.frequencies, FORMAT_F32, no_turning,
+               heads->head_size / 2);
+    View output = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width);
+
+    for (int32_t i = 0; i < batch.step.sequence_count; i++) {
+        store_context(&stage, &batch.sequences[i], i);
+    }
+    store(&stage, &batch, 0);
+    rig_spoil(rig, stage.attention.queries, format, (size_t)RIG_MAX_ROWS * width);
+    upload_queries(&stage, &batch);
+    rig->call->attend(rig->backend, &stage.attention, output);
+    rig_finish(rig);
+    rig_check(rig, &(Check){"attention", 0, output, format, batch.step.row_count, width,
+                            4 * rig_attention_roundoff(rig)});
+    free(stage.weights);
+}
+
+static void run_all(const Heads *all_heads, size_t head_count, const Workload *workloads,
+                    size_t workload_count) {
+    for (const Heads *heads = all_heads; heads < all_heads + head_count; heads++) {
+        for (size_t i = 0; i < workload_count; i++) {
+            rig_run(attend, &(AttentionShape){heads, &workloads[i]},
+                    "%s, %d/%d heads of %d, %s blocks of %d, window %d of %d", workloads[i].name,
+                    heads->query_heads, heads->kv_heads, heads->head_size,
+                    format_name(heads->kv_format), heads->block_size, heads->window,
+                    heads->widest_window);
+        }
+    }
+}
+
+static const Workload small_workloads[] = {
+    {"decodes", {{1, 1, 0, 0}, {3, 1, 14, 1}, {3, 1, 62, 1}, {2, 1, 255, 1}, {1, 1, 700, 0}}},
+    {"decodes and chunks",
+     {{2, 1, 5, 140},
+      {1, 70, 0, 0},
+      {2, 2, 31, 96},
+      {1, 33, 250, 0},
+      {1, 1, 64, 0},
+      {1, 17, 15, 0}}},
+};
+
+Test(attention, head_shapes) {
+    static const Heads heads[] = {
+        {1, 1, 8, 16, FORMAT_F32, 0, 0},    {3, 1, 24, 32, FORMAT_F16, 0, 0},
+        {4, 2, 32, 256, FORMAT_BF16, 0, 0}, {7, 1, 40, 16, FORMAT_BF16, 0, 0},
+        {9, 3, 64, 32, FORMAT_BF16, 0, 0},  {2, 2, 64, 16, FORMAT_F16, 0, 0},
+        {7, 1, 64, 128, FORMAT_F32, 0, 0},  {20, 1, 64, 64, FORMAT_BF16, 0, 0},
+        {2, 1, 80, 64, FORMAT_F16, 0, 0},   {3, 1, 96, 16, FORMAT_BF16, 0, 0},
+        {8, 2, 128, 16, FORMAT_BF16, 0, 0}, {8, 2, 128, 64, FORMAT_BF16, 0, 0},
+        {8, 1, 128, 32, FORMAT_F16, 0, 0},  {1, 1, 128, 256, FORMAT_F32, 0, 0},
+        {3, 1, 136, 32, FORMAT_F32, 0, 0},  {1, 1, 200, 128, FORMAT_BF16, 0, 0},
+        {4, 1, 256, 16, FORMAT_BF16, 0, 0}, {2, 1, 256, 64, FORMAT_F32, 0, 0},
+        {40, 1, 16, 16, FORMAT_F16, 0, 0},
+    };
+    run_all(heads, COUNT_OF(heads), small_workloads, COUNT_OF(small_workloads));
+}
+
+Test(attention, windows) {
+    static const Heads heads[] = {
+        {2, 1, 64, 16, FORMAT_BF16, 1, 1},    {3, 1, 64, 32, FORMAT_F16, 5, 0},
+        {4, 1, 128, 64, FORMAT_BF16, 64, 64}, {4, 1, 128, 16, FORMAT_BF16, 100, 0},
+        {7, 1, 24, 16, FORMAT_F32, 33, 200},  {2, 2, 64, 256, FORMAT_F16, 257, 257},
+    };
+    run_all(heads, COUNT_OF(heads), small_workloads, COUNT_OF(small_workloads));
+}
+
+Test(attention, large_batches) {
+    static const Heads heads[] = {
+        {3, 1, 64, 32, FORMAT_F16, 0, 0},
+        {4, 1, 128, 64, FORMAT_BF16, 0, 0},
+        {2, 2, 64, 16, FORMAT_BF16, 300, 300},
+    };
+    static const Workload workloads[] = {
+        {"one long decode", {{1, 1, 5000, 0}}},
+        {"a long decode among short", {{3, 1, 3, 40}, {1, 1, 20000, 0}, {4, 1, 100, 333}}},
+        {"hundreds of decodes", {{150, 1, 0, 1}, {150, 1, 7, 0}}},
+        {"a long prompt", {{1, 1100, 0, 0}}},
+        {"chunks on long contexts", {{1, 1, 3000, 0}, {1, 130, 2000, 0}, {2, 128, 128, 129}}},
+    };
+    run_all(heads, COUNT_OF(heads), workloads, COUNT_OF(workloads));
+}
+
+Test(attention, many_kv_heads) {
+    static const Heads heads[] = {{32, 8, 128, 64, FORMAT_BF16, 0, 0}};
+    static const Workload workloads[] = {
+        {"decodes", {{40, 1, 1, 3}, {1, 1, 1100, 0}}},
+        {"decodes and a chunk", {{3, 1, 60, 70}, {1, 140, 30, 0}}},
+    };
+    run_all(heads, COUNT_OF(heads), workloads, COUNT_OF(workloads));
+}

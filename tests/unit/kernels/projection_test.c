@@ -1,0 +1,282 @@
+// The operations whose rows depend on nothing but their own input. Inputs repeat every PERIOD rows,
+// so the reference need compute no more than that.
+#include <math.h>
+#include <string.h>
+
+#include "tests/unit/kernels/rig.h"
+
+enum {
+    PERIOD = 13,
+    // Products with more terms, and matrices with more weights, are left to an accelerator.
+    CPU_MAX_TERMS = 100 << 20,
+    CPU_MAX_WEIGHTS = 4 << 20,
+};
+
+// The next row count to try, or 0 after the last.
+static int32_t row_count(const Rig *rig, const MatrixShape *shape, int index) {
+    if (rig->is_reference) {
+        return index == 0 ? PERIOD : 0;
+    }
+    int32_t rows = index < RIG_ROW_COUNTS ? rig_row_counts[index] : 0;
+    int64_t terms = (int64_t)rows * shape->inputs * (shape->outputs[0] + shape->outputs[1]);
+    return rig_tests_cuda() || terms <= CPU_MAX_TERMS ? rows : 0;
+}
+
+typedef struct {
+    View view;
+    Format format;
+    int32_t width;
+    float *period; // [PERIOD][width]
+} Rows;
+
+static Rows rows_create(Rig *rig, Format format, int32_t width) {
+    return (Rows){
+        .view = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width),
+        .format = format,
+        .width = width,
+        .period = rig_uniform(rig, (size_t)PERIOD * width, -1, 1),
+    };
+}
+
+// Row counts only grow, so the rows after these still hold NaN, or a backend's padding.
+static void rows_fill(Rig *rig, const Rows *rows, int32_t count) {
+    size_t width = rows->width;
+    float *values = memory_allocate(count * width, sizeof *values);
+    for (int32_t row = 0; row < count; row++) {
+        memcpy(values + row * width, rows->period + row % PERIOD * width, width * sizeof *values);
+    }
+    rig_upload(rig, rows->view, rows->format, values, count * width);
+    free(values);
+}
+
+static void plan_rows(Rig *rig, int32_t rows) {
+    Batch batch = {0};
+    rig_add_rows(rig, &batch, rows);
+    rig_plan(rig, &batch);
+}
+
+static ResidualUpdate update_create(Rig *rig, const Rows *residual, float scale) {
+    size_t count = (size_t)RIG_MAX_ROWS * residual->width;
+    ResidualUpdate update = {.residual = residual->view, .scale = scale};
+    update.norm = rig_random_norm(rig, residual->width);
+    update.normed = rig_allocate(rig, rig->backend->activation_format, count);
+    return update;
+}
+
+static void check_update(Rig *rig, const ResidualUpdate *update, int32_t rows, int32_t hidden) {
+    Format format = rig->backend->activation_format;
+    float roundoff = rig_roundoff(format);
+    rig_check(rig,
+              &(Check){"residual", 0, update->residual, FORMAT_F32, rows, hidden, 2 * roundoff});
+    rig_check(rig, &(Check){"normed", 1, update->normed, format, rows, hidden, 4 * roundoff});
+    rig_spoil(rig, update->normed, format, (size_t)rows * hidden);
+}
+
+static void embed(Rig *rig, const void *argument) {
+    const MatrixShape *shape = argument;
+    int32_t hidden = shape->inputs;
+    int32_t vocabulary = shape->outputs[0];
+    Matrix *table = rig_random_matrix(rig, shape);
+    rig_prepare(rig, (StepLimits){.width = hidden, .vocabulary = vocabulary}, 1, 1);
+    Rows residual = rows_create(rig, FORMAT_F32, hidden);
+    ResidualUpdate update = update_create(rig, &residual, sqrtf((float)hidden));
+    for (int32_t i = 0, rows; (rows = row_count(rig, shape, i)) > 0; i++) {
+        Batch batch = {0};
+        rig_add_rows(rig, &batch, rows);
+        for (int32_t row = 0; row < rows; row++) {
+            batch.tokens[row] = (vocabulary - 1) * (PERIOD - 1 - row % PERIOD) / (PERIOD - 1);
+        }
+        rig_spoil(rig, residual.view, FORMAT_F32, (size_t)rows * hidden);
+        rig_plan(rig, &batch);
+        rig->call->embed(rig->backend, table, &update);
+        rig_finish(rig);
+        check_update(rig, &update, rows, hidden);
+    }
+    free(residual.period);
+}
+
+static void project_residual(Rig *rig, const void *argument) {
+    const MatrixShape *shape = argument;
+    int32_t hidden = shape->outputs[0] + shape->outputs[1];
+    Matrix *matrix = rig_random_matrix(rig, shape);
+    rig_prepare(rig, (StepLimits){.width = MAX(hidden, shape->inputs)}, 1, 1);
+    Rows input = rows_create(rig, rig->backend->activation_format, shape->inputs);
+    Rows residual = rows_create(rig, FORMAT_F32, hidden);
+    ResidualUpdate update = update_create(rig, &residual, 0.75f);
+    for (int32_t i = 0, rows; (rows = row_count(rig, shape, i)) > 0; i++) {
+        rows_fill(rig, &input, rows);
+        rows_fill(rig, &residual, rows);
+        plan_rows(rig, rows);
+        rig->call->project_residual(rig->backend, input.view, matrix, &update);
+        rig_finish(rig);
+        check_update(rig, &update, rows, hidden);
+    }
+    free(input.period);
+    free(residual.period);
+}
+
+static void project_gated(Rig *rig, const void *argument) {
+    const MatrixShape *shape = argument;
+    Format format = rig->backend->activation_format;
+    int32_t width = shape->outputs[0];
+    Matrix *matrix = rig_random_matrix(rig, shape);
+    rig_prepare(rig, (StepLimits){.width = MAX(2 * width, shape->inputs)}, 1, 1);
+    Rows input = rows_create(rig, format, shape->inputs);
+    View output = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width);
+    for (int32_t i = 0, rows; (rows = row_count(rig, shape, i)) > 0; i++) {
+        rows_fill(rig, &input, rows);
+        rig_spoil(rig, output, format, (size_t)rows * width);
+        plan_rows(rig, rows);
+        rig->call->project_gated(rig->backend, input.view, matrix, output);
+        rig_finish(rig);
+        rig_check(rig, &(Check){"gated", 0, output, format, rows, width, 5 * rig_roundoff(format)});
+    }
+    free(input.period);
+}
+
+// The samples wanted come after SKIPPED others, and lie in every other row.
+static void project_logits(Rig *rig, const void *argument) {
+    enum {
+        SKIPPED = 3,
+        MOST = 264
+    };
+    const MatrixShape *shape = argument;
+    Format format = rig->backend->activation_format;
+    int32_t vocabulary = shape->outputs[0];
+    Matrix *matrix = rig_random_matrix(rig, shape);
+    StepLimits limits = {.width = shape->inputs, .vocabulary = vocabulary, .sequences = MOST};
+    rig_prepare(rig, limits, 1, 1);
+    Rows input = rows_create(rig, format, shape->inputs);
+    View logits = rig_allocate(rig, FORMAT_F32, (size_t)MOST * vocabulary);
+    for (int32_t i = 0, count; (count = row_count(rig, shape, i)) > 0 && count < MOST; i++) {
+        Batch batch = {0};
+        rig_add_rows(rig, &batch, 2 * (SKIPPED + count));
+        for (int32_t sample = 0; sample < SKIPPED + count; sample++) {
+            batch_add_sample(&batch, 2 * sample + 1);
+        }
+        rows_fill(rig, &input, batch.step.row_count);
+        rig_spoil(rig, logits, FORMAT_F32, (size_t)count * vocabulary);
+        rig_plan(rig, &batch);
+        rig->call->project_logits(rig->backend, input.view, matrix, 0.75f, SKIPPED, count, logits);
+        rig_finish(rig);
+        float tolerance = 2 * rig_roundoff(format);
+        rig_check(rig, &(Check){"logits", 0, logits, FORMAT_F32, count, vocabulary, tolerance});
+    }
+    free(input.period);
+}
+
+static void run_shapes(Scenario *scenario, const MatrixShape *shapes, size_t count) {
+    for (const MatrixShape *shape = shapes; shape < shapes + count; shape++) {
+        int32_t outputs = shape->outputs[0] + shape->outputs[1];
+        if (rig_tests_cuda() || (int64_t)outputs * shape->inputs <= CPU_MAX_WEIGHTS) {
+            rig_run(scenario, shape, "%s weights [%d][%d]", format_name(shape->format), outputs,
+                    shape->inputs);
+        }
+    }
+}
+
+Test(projection, embed) {
+    static const MatrixShape shapes[] = {
+        {.format = FORMAT_BF16, .inputs = 8, .outputs = {17}},
+        {.format = FORMAT_F16, .inputs = 200, .outputs = {1003}},
+        {.format = FORMAT_F32, .inputs = 576, .outputs = {129}},
+        {.format = FORMAT_BF16, .inputs = 4096, .outputs = {67}},
+        {.format = FORMAT_BF16, .inputs = 8200, .outputs = {31}},
+    };
+    run_shapes(embed, shapes, COUNT_OF(shapes));
+}
+
+Test(projection, residual) {
+    static const MatrixShape shapes[] = {
+        {MATRIX_STACKED, FORMAT_BF16, 8, {8}, {true}},
+        {MATRIX_STACKED, FORMAT_F16, 72, {40, 96}, {false, true}},
+        {MATRIX_STACKED, FORMAT_F32, 264, {200}, {true}},
+        {MATRIX_STACKED, FORMAT_BF16, 1536, {576}, {false}},
+        {MATRIX_STACKED, FORMAT_BF16, 2056, {40}, {true}},
+        {MATRIX_STACKED, FORMAT_F16, 4096, {256}, {false}},
+        {MATRIX_STACKED, FORMAT_BF16, 64, {8200}, {true}},
+        {MATRIX_STACKED, FORMAT_BF16, 14336, {1024}, {false}},
+        {MATRIX_STACKED, FORMAT_BF16, 4096, {4096}, {false}},
+    };
+    run_shapes(project_residual, shapes, COUNT_OF(shapes));
+}
+
+Test(projection, gated) {
+    static const MatrixShape shapes[] = {
+        {MATRIX_GATED, FORMAT_F32, 8, {8, 8}, {true, true}},
+        {MATRIX_GATED, FORMAT_F16, 136, {72, 72}, {true, false}},
+        {MATRIX_GATED, FORMAT_BF16, 72, {200, 200}, {false, true}},
+        {MATRIX_GATED, FORMAT_BF16, 576, {1536, 1536}, {false, false}},
+        {MATRIX_GATED, FORMAT_BF16, 2120, {104, 104}, {true, true}},
+        {MATRIX_GATED, FORMAT_BF16, 40, {10008, 10008}, {false, false}},
+        {MATRIX_GATED, FORMAT_BF16, 1024, {14336, 14336}, {false, false}},
+    };
+    run_shapes(project_gated, shapes, COUNT_OF(shapes));
+}
+
+Test(projection, logits) {
+    static const MatrixShape shapes[] = {
+        {MATRIX_STACKED, FORMAT_F32, 8, {5}, {false}},
+        {MATRIX_STACKED, FORMAT_F16, 200, {1003}, {true}},
+        {MATRIX_STACKED, FORMAT_BF16, 2056, {259}, {false}},
+        {MATRIX_STACKED, FORMAT_BF16, 72, {20011}, {false}},
+        {MATRIX_STACKED, FORMAT_BF16, 576, {49152}, {false}},
+        {MATRIX_STACKED, FORMAT_BF16, 128, {128256}, {false}},
+    };
+    run_shapes(project_logits, shapes, COUNT_OF(shapes));
+}
+
+// Weights keep every bit that the activations have room for.
+static void keep_weights(Rig *rig, const void *argument) {
+    enum {
+        SIZE = 40,
+        COUNT = SIZE * SIZE
+    };
+    Format stored = *(const Format *)argument;
+    Format format = rig->backend->activation_format;
+    float weights[COUNT];
+    uint32_t packed[COUNT];
+    for (int32_t i = 0; i < COUNT; i++) {
+        weights[i] = sinf((float)i);
+    }
+    Matrix *table = rig_matrix_of(rig, stored, weights, SIZE, SIZE);
+    format_pack(stored, weights, COUNT, packed);
+    format_unpack(stored, packed, COUNT, weights);
+    format_pack(format, weights, COUNT, packed);
+    format_unpack(format, packed, COUNT, weights);
+
+    rig_prepare(rig, (StepLimits){.width = SIZE, .vocabulary = SIZE}, 1, 1);
+    Rows residual = rows_create(rig, FORMAT_F32, SIZE);
+    ResidualUpdate update = update_create(rig, &residual, 1);
+    Batch batch = {0};
+    rig_add_rows(rig, &batch, SIZE);
+    for (int32_t row = 0; row < SIZE; row++) {
+        batch.tokens[row] = row;
+    }
+    rig_plan(rig, &batch);
+    rig->call->embed(rig->backend, table, &update);
+    rig_finish(rig);
+    Numbers got = rig_download(rig, residual.view, FORMAT_F32, COUNT);
+    rig_expect_close(rig, "embedding", got, (Numbers){weights, COUNT}, SIZE, 0);
+    free(got.values);
+    free(residual.period);
+}
+
+Test(projection, weights_lose_nothing) {
+    for (Format format = FORMAT_F32; format <= FORMAT_BF16; format++) {
+        rig_run(keep_weights, &format, "%s weights", format_name(format));
+    }
+}
+
+Test(comparison, fails_on_nan_and_infinity) {
+    float good[] = {1, 2, 3};
+    float bad[] = {NAN, INFINITY, -INFINITY, 2.1f};
+    cr_expect_eq(numbers_compare((Numbers){good, 3}, (Numbers){good, 3}, 0).count, 0);
+    for (size_t i = 0; i < COUNT_OF(bad); i++) {
+        float spoiled[] = {1, bad[i], 3};
+        Mismatch mismatch = numbers_compare((Numbers){spoiled, 3}, (Numbers){good, 3}, 0.01f);
+        cr_expect(mismatch.count == 1 && mismatch.first == 1);
+        cr_expect_eq(numbers_compare((Numbers){good, 3}, (Numbers){spoiled, 3}, 0.01f).count, 1);
+    }
+    cr_expect_eq(numbers_compare((Numbers){bad, 3}, (Numbers){bad, 3}, 0.01f).count, 3);
+}

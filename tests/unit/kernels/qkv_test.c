@@ -1,0 +1,118 @@
+// project_qkv. The pool's layout is private, so keys and values are read back by attending over a
+// window so short that each of them counts.
+#include <math.h>
+
+#include "tests/unit/kernels/rig.h"
+
+typedef struct {
+    int32_t inputs;
+    int32_t query_heads;
+    int32_t kv_heads;
+    int32_t head_size;
+    int32_t block_size;
+    Format kv_format;
+    bool normed;
+    bool biased[3];
+    int32_t most_rows;
+    int32_t first_position; // If not 0, nothing is stored before it, and a row sees only itself.
+} QkvShape;
+
+enum {
+    LAYERS = 2,
+    DECODES = 9, // A batch of more rows ends in a prompt.
+};
+
+static void check_batch(Rig *rig, const QkvShape *shape, const Matrix *matrix,
+                        const Attention *attention, const View views[2], int32_t index) {
+    Format format = rig->backend->activation_format;
+    int32_t rows = rig_row_counts[index];
+    int32_t width = shape->query_heads * shape->head_size;
+    View input = views[0];
+    View output = views[1];
+    float *values = rig_uniform(rig, (size_t)rows * shape->inputs, -1, 1);
+    rig_upload(rig, input, format, values, (size_t)rows * shape->inputs);
+    free(values);
+
+    Batch batch = {0};
+    int32_t blocks_left = rig->blocks_left;
+    for (int32_t i = 0; i < MIN(rows, DECODES); i++) {
+        int32_t count = i < DECODES - 1 ? 1 : rows - i;
+        int32_t length = shape->first_position / (i + 1) + count;
+        batch_add_sequence(&batch, count, length, rig_take_blocks(rig, length));
+    }
+    rig->blocks_left = blocks_left; // The next batch overwrites these.
+    rig_plan(rig, &batch);
+    rig->call->project_qkv(rig->backend, input, matrix, attention);
+    rig->call->attend(rig->backend, attention, output);
+    rig_finish(rig);
+
+    rig_check(rig, &(Check){"queries", 2 * index, attention->queries, format, rows, width,
+                            8 * rig_roundoff(format)});
+    rig_check(rig, &(Check){"keys and values", 2 * index + 1, output, format, rows, width,
+                            10 * rig_attention_roundoff(rig)});
+}
+
+static void project_qkv(Rig *rig, const void *argument) {
+    const QkvShape *shape = argument;
+    Format format = rig->backend->activation_format;
+    int32_t width = shape->query_heads * shape->head_size;
+    int32_t kv_width = shape->kv_heads * shape->head_size;
+    MatrixShape matrix_shape = {
+        .format = FORMAT_BF16,
+        .inputs = shape->inputs,
+        .outputs = {width, kv_width, kv_width},
+        .biased = {shape->biased[0], shape->biased[1], shape->biased[2]},
+    };
+    Matrix *matrix = rig_random_matrix(rig, &matrix_shape);
+    StepLimits limits = {
+        .length = shape->first_position + RIG_MAX_ROWS,
+        .width = shape->inputs,
+        .query_heads = shape->query_heads,
+        .kv_heads = shape->kv_heads,
+        .head_size = shape->head_size,
+        .block_size = shape->block_size,
+        .kv_format = shape->kv_format,
+    };
+    int32_t tokens = 3 * shape->first_position + RIG_MAX_ROWS;
+    rig_prepare(rig, limits, LAYERS, tokens / shape->block_size + DECODES + 1);
+
+    Attention attention = {
+        .layer = LAYERS - 1,
+        .rotation = rig_rotation(rig, shape->head_size, 1.125f),
+        .queries = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width),
+        .scale = 0.5f / sqrtf((float)shape->head_size),
+        .window = shape->first_position > 0 ? 1 : 3,
+    };
+    if (shape->normed) {
+        attention.query_norm = rig_random_norm(rig, shape->head_size);
+        attention.key_norm = rig_random_norm(rig, shape->head_size);
+    }
+    View views[] = {
+        rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * shape->inputs),
+        rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width),
+    };
+    for (int32_t i = 0; i < RIG_ROW_COUNTS && rig_row_counts[i] <= shape->most_rows; i++) {
+        check_batch(rig, shape, matrix, &attention, views, i);
+    }
+}
+
+Test(qkv, matches_the_reference) {
+    static const QkvShape shapes[] = {
+        {8, 1, 1, 8, 16, FORMAT_F32, false, {true, true, true}, 1100, 0},
+        {72, 3, 1, 64, 32, FORMAT_BF16, false, {false}, 1100, 0},
+        {40, 4, 2, 128, 64, FORMAT_F16, true, {false}, 1100, 0},
+        {136, 7, 1, 24, 16, FORMAT_F32, true, {true, false, true}, 600, 0},
+        {64, 2, 2, 80, 128, FORMAT_BF16, true, {false, true, false}, 257, 0},
+        {24, 2, 1, 256, 256, FORMAT_F16, true, {true, true, true}, 257, 0},
+        {576, 9, 3, 64, 32, FORMAT_BF16, false, {false}, 130, 0},
+        {2056, 1, 1, 64, 16, FORMAT_BF16, false, {true, true, true}, 257, 0},
+        {2048, 4, 1, 128, 64, FORMAT_BF16, true, {false}, 65, 0},
+        {256, 32, 8, 128, 16, FORMAT_BF16, false, {false}, 33, 0},
+        {32, 2, 1, 64, 64, FORMAT_F16, false, {false}, 130, 30000},
+    };
+    for (const QkvShape *shape = shapes; shape < shapes + COUNT_OF(shapes); shape++) {
+        rig_run(project_qkv, shape, "%d inputs, %d/%d heads of %d, %s blocks of %d%s",
+                shape->inputs, shape->query_heads, shape->kv_heads, shape->head_size,
+                format_name(shape->kv_format), shape->block_size, shape->normed ? ", normed" : "");
+    }
+}

@@ -1,0 +1,353 @@
+#include "tests/unit/kernels/rig.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "kernels/sampling.h"
+
+const int32_t rig_row_counts[RIG_ROW_COUNTS] = {1,  2,   7,   8,   9,   17,  33,  64,
+                                                65, 128, 130, 200, 256, 257, 600, 1100};
+
+enum {
+    VARIANTS = 4,
+};
+
+static const BackendOptions cpu_variants[VARIANTS] = {
+    {.format = FORMAT_BF16, .threads = 2},
+    {.format = FORMAT_F32, .threads = 3},
+    {.format = FORMAT_BF16, .threads = 2, .kernel_generations_back = 1},
+    {.format = FORMAT_F16, .threads = 1, .kernel_generations_back = 2},
+};
+
+static const BackendOptions cuda_variants[VARIANTS] = {
+    {.format = FORMAT_BF16},
+    {.format = FORMAT_F16},
+    {.format = FORMAT_BF16, .kernel_generations_back = 1},
+    {.format = FORMAT_F16, .kernel_generations_back = 1},
+};
+
+#define MUST(rig, call, error)                                                                     \
+    do {                                                                                           \
+        Status status = (call);                                                                    \
+        cr_assert(status == STATUS_OK, "%s: %s", (rig)->label, (error).message);                   \
+    } while (0)
+
+bool rig_tests_cuda(void) {
+    const char *device = getenv("PAGODA_TEST_DEVICE");
+    return device != NULL && strcmp(device, "cuda") == 0;
+}
+
+// With no options, runs the reference.
+static void run_once(Scenario *scenario, const void *shape, const char *name,
+                     const BackendOptions *options, Numbers *expected) {
+    Rig rig = {.is_reference = options == NULL, .expected = expected};
+    Error error = {0};
+    if (options == NULL) {
+        snprintf(rig.label, sizeof rig.label, "reference, %s", name);
+        MUST(&rig, backend_open_reference(&(BackendOptions){0}, &rig.backend, &error), error);
+    } else {
+        DeviceKind kind = rig_tests_cuda() ? DEVICE_CUDA : DEVICE_CPU;
+        snprintf(rig.label, sizeof rig.label, "%s, %d generations back, %s",
+                 format_name(options->format), options->kernel_generations_back, name);
+        MUST(&rig, backend_open(kind, options, &(Log){0}, &rig.backend, &error), error);
+    }
+    rig.call = rig.backend->operations;
+    scenario(&rig, shape);
+    rig.call->close(rig.backend);
+    free(rig.blocks);
+}
+
+void rig_run(Scenario *scenario, const void *shape, const char *format, ...) {
+    char name[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(name, sizeof name, format, arguments);
+    va_end(arguments);
+
+    Numbers expected[RIG_MAX_KEYS] = {0};
+    run_once(scenario, shape, name, NULL, expected);
+    const BackendOptions *variants = rig_tests_cuda() ? cuda_variants : cpu_variants;
+    for (int i = 0; i < VARIANTS; i++) {
+        run_once(scenario, shape, name, &variants[i], expected);
+    }
+    for (int i = 0; i < RIG_MAX_KEYS; i++) {
+        free(expected[i].values);
+    }
+}
+
+static void shuffle_blocks(Rig *rig, int32_t count) {
+    rig->blocks = memory_allocate(count, sizeof *rig->blocks);
+    rig->blocks_left = count;
+    for (int32_t i = 0; i < count; i++) {
+        uint32_t other = rig_random(rig, i + 1);
+        rig->blocks[i] = rig->blocks[other];
+        rig->blocks[other] = BACKEND_NULL_BLOCK + 1 + i;
+    }
+}
+
+static int32_t given_or(int32_t given, int32_t otherwise) {
+    return given > 0 ? given : otherwise;
+}
+
+void rig_prepare(Rig *rig, StepLimits limits, int32_t layers, int32_t blocks) {
+    limits.rows = given_or(limits.rows, RIG_MAX_ROWS);
+    limits.sequences = given_or(limits.sequences, 256);
+    limits.length = given_or(limits.length, RIG_MAX_ROWS);
+    limits.bans = given_or(limits.bans, RIG_MAX_ROWS);
+    limits.vocabulary = given_or(limits.vocabulary, 64);
+    limits.query_heads = given_or(limits.query_heads, 1);
+    limits.kv_heads = given_or(limits.kv_heads, 1);
+    limits.head_size = given_or(limits.head_size, 64);
+    limits.block_size = given_or(limits.block_size, 16);
+    limits.width = MAX(limits.width, (limits.query_heads + 2 * limits.kv_heads) * limits.head_size);
+    rig->limits = limits;
+
+    Error error = {0};
+    View pool = {0};
+    MUST(rig, rig->call->prepare(rig->backend, &limits, &error), error);
+    MUST(rig, rig->call->create_kv_pool(rig->backend, layers, blocks + 1, &pool, &error), error);
+    size_t block = (size_t)2 * limits.kv_heads * limits.block_size * limits.head_size;
+    rig_spoil(rig, pool, limits.kv_format, block * layers * (blocks + 1));
+    shuffle_blocks(rig, blocks);
+}
+
+const int32_t *rig_take_blocks(Rig *rig, int32_t length) {
+    rig->blocks_left -= DIVIDE_UP(length, rig->limits.block_size);
+    cr_assert(rig->blocks_left >= 0, "%s: the test's pool is too small", rig->label);
+    return rig->blocks + rig->blocks_left;
+}
+
+uint32_t rig_random(Rig *rig, uint32_t bound) {
+    return (uint32_t)((sampling_mix(++rig->random) >> 32) * bound >> 32);
+}
+
+float *rig_uniform(Rig *rig, size_t count, float low, float high) {
+    // Whole multiples of a power of two, and at most 256 of it: bfloat16 has eight bits.
+    float unit = exp2f(ceilf(log2f(fmaxf(fabsf(low), fabsf(high)))) - 8);
+    int32_t least = (int32_t)(low / unit);
+    uint32_t choices = (uint32_t)((int32_t)(high / unit) - least + 1);
+    float *values = memory_allocate(count, sizeof *values);
+    for (size_t i = 0; i < count; i++) {
+        values[i] = unit * (float)(least + (int32_t)rig_random(rig, choices));
+    }
+    return values;
+}
+
+View rig_allocate(Rig *rig, Format format, size_t count) {
+    Error error = {0};
+    View view = {0};
+    size_t bytes = BACKEND_ALIGNMENT + format_bytes(format, count);
+    MUST(rig, rig->call->allocate(rig->backend, bytes, &view, &error), error);
+    view.offset += BACKEND_ALIGNMENT; // So that an operation that ignores offsets fails.
+    rig_spoil(rig, view, format, count);
+    return view;
+}
+
+void rig_spoil(Rig *rig, View view, Format format, size_t count) {
+    size_t bytes = format_bytes(format, count);
+    void *ones = memset(memory_allocate(bytes, 1), 0xFF, bytes); // NaN in every format.
+    rig->call->upload(rig->backend, view, ones, bytes);
+    free(ones);
+}
+
+static void *packed_copy(Format format, const float *values, size_t count) {
+    void *packed = memory_allocate(format_bytes(format, count), 1);
+    format_pack(format, values, count, packed);
+    return packed;
+}
+
+void rig_upload(Rig *rig, View view, Format format, const float *values, size_t count) {
+    void *packed = packed_copy(format, values, count);
+    rig->call->upload(rig->backend, view, packed, format_bytes(format, count));
+    free(packed);
+}
+
+Numbers rig_download(Rig *rig, View view, Format format, size_t count) {
+    void *packed = memory_allocate(format_bytes(format, count), 1);
+    rig->call->download(rig->backend, view, packed, format_bytes(format, count));
+    Numbers numbers = {memory_allocate(count, sizeof(float)), count};
+    format_unpack(format, packed, count, numbers.values);
+    free(packed);
+    return numbers;
+}
+
+// At an odd address, as a file may hold it.
+static HostTensor tensor_of(Format format, const float *values, int32_t rows, int32_t columns) {
+    size_t count = (size_t)rows * columns;
+    char *memory = memory_allocate(format_bytes(format, count) + 1, 1);
+    format_pack(format, values, count, memory + 1);
+    return (HostTensor){"tensor", format, rows, columns, memory + 1};
+}
+
+static void tensor_free(const HostTensor *tensor) {
+    if (tensor->data != NULL) {
+        free((char *)tensor->data - 1);
+    }
+}
+
+static HostTensor random_tensor(Rig *rig, Format format, int32_t rows, int32_t columns,
+                                float size) {
+    float *values = rig_uniform(rig, (size_t)rows * columns, -size, size);
+    HostTensor tensor = tensor_of(format, values, rows, columns);
+    free(values);
+    return tensor;
+}
+
+static Matrix *load_and_free(Rig *rig, MatrixKind kind, const MatrixPart *parts, int32_t count) {
+    Error error = {0};
+    Matrix *matrix = NULL;
+    MUST(rig, rig->call->load_matrix(rig->backend, kind, parts, count, &matrix, &error), error);
+    for (int32_t i = 0; i < count; i++) {
+        tensor_free(&parts[i].weights);
+        tensor_free(&parts[i].bias);
+    }
+    return matrix;
+}
+
+Matrix *rig_random_matrix(Rig *rig, const MatrixShape *shape) {
+    MatrixPart parts[COUNT_OF(shape->outputs)] = {0};
+    float size = 3 / sqrtf((float)shape->inputs);
+    int32_t count = 0;
+    for (; count < (int32_t)COUNT_OF(parts) && shape->outputs[count] > 0; count++) {
+        int32_t outputs = shape->outputs[count];
+        parts[count].weights = random_tensor(rig, shape->format, outputs, shape->inputs, size);
+        if (shape->biased[count]) {
+            parts[count].bias = random_tensor(rig, shape->format, 1, outputs, 0.5f);
+        }
+    }
+    return load_and_free(rig, shape->kind, parts, count);
+}
+
+Matrix *rig_matrix_of(Rig *rig, Format format, const float *weights, int32_t outputs,
+                      int32_t inputs) {
+    MatrixPart part = {.weights = tensor_of(format, weights, outputs, inputs)};
+    return load_and_free(rig, MATRIX_STACKED, &part, 1);
+}
+
+Norm rig_random_norm(Rig *rig, int32_t width) {
+    // An epsilon large enough to be missed.
+    Norm norm = {.weight = rig_allocate(rig, FORMAT_F32, width), .epsilon = 0.25f};
+    float *weight = rig_uniform(rig, width, 0.5f, 1.25f);
+    rig_upload(rig, norm.weight, FORMAT_F32, weight, width);
+    free(weight);
+    return norm;
+}
+
+Rotation rig_rotation(Rig *rig, int32_t head_size, float scale) {
+    float frequencies[BACKEND_MAX_HEAD_SIZE / 2];
+    int32_t half = head_size / 2;
+    for (int32_t i = 0; i < half; i++) {
+        frequencies[i] = powf(10000, -(float)i / (float)half);
+    }
+    Rotation rotation = {rig_allocate(rig, FORMAT_F32, half), scale};
+    rig_upload(rig, rotation.frequencies, FORMAT_F32, frequencies, half);
+    return rotation;
+}
+
+void batch_add_sequence(Batch *batch, int32_t row_count, int32_t length, const int32_t *blocks) {
+    batch->sequences[batch->step.sequence_count++] =
+        (StepSequence){batch->step.row_count, row_count, length, blocks};
+    batch->step.row_count += row_count;
+}
+
+StepSample *batch_add_sample(Batch *batch, int32_t row) {
+    int32_t index = batch->step.sample_count++;
+    batch->samples[index] = (StepSample){
+        .row = row,
+        .scored_token = STEP_NO_TOKEN,
+        .top_logprobs = -1,
+        .slot = index,
+        .sampling = {.top_p = 1, .repetition_penalty = 1},
+    };
+    return &batch->samples[index];
+}
+
+void rig_add_rows(const Rig *rig, Batch *batch, int32_t rows) {
+    static const int32_t null_blocks[RIG_MAX_ROWS] = {BACKEND_NULL_BLOCK};
+    int32_t rows_each = rows <= rig->limits.sequences ? 1 : rows;
+    for (int32_t row = 0; row < rows; row += rows_each) {
+        batch_add_sequence(batch, rows_each, rows_each, null_blocks);
+    }
+}
+
+void rig_plan(Rig *rig, const Batch *batch) {
+    Batch *copy = memory_copy(batch, 1, sizeof *batch);
+    copy->step.tokens = copy->tokens;
+    copy->step.sequences = copy->sequences;
+    copy->step.samples = copy->samples;
+    copy->step.bans = copy->bans;
+    rig->call->plan(rig->backend, &copy->step);
+    explicit_bzero(copy, sizeof *copy);
+    free(copy);
+}
+
+const StepResult *rig_wait(Rig *rig) {
+    Error error = {0};
+    const StepResult *results = NULL;
+    MUST(rig, rig->call->wait(rig->backend, &results, &error), error);
+    return results;
+}
+
+const StepResult *rig_finish(Rig *rig) {
+    rig->call->fence(rig->backend);
+    return rig_wait(rig);
+}
+
+float rig_roundoff(Format format) {
+    static const float roundoffs[] = {
+        [FORMAT_F32] = 0x1p-24f * 64, // Errors grow as the root of the number of terms.
+        [FORMAT_F16] = 0x1p-11f,
+        [FORMAT_BF16] = 0x1p-8f,
+    };
+    return roundoffs[format];
+}
+
+// An accelerator may multiply float32 KV as float16, which is no coarser than its activations.
+float rig_attention_roundoff(const Rig *rig) {
+    return fmaxf(rig_roundoff(rig->backend->activation_format),
+                 rig_roundoff(rig->limits.kv_format));
+}
+
+Mismatch numbers_compare(Numbers got, Numbers wanted, float tolerance) {
+    Mismatch mismatch = {0};
+    for (size_t i = 0, j = 0; i < got.count; i++, j = j + 1 < wanted.count ? j + 1 : 0) {
+        float distance = fabsf(got.values[i] - wanted.values[j]);
+        float allowed = tolerance * (1 + fabsf(wanted.values[j]));
+        if (distance <= allowed && isfinite(distance)) {
+            continue;
+        }
+        mismatch.first = mismatch.count++ == 0 ? i : mismatch.first;
+        mismatch.worst = fmax(mismatch.worst, isnan(distance) ? INFINITY : distance / allowed);
+    }
+    return mismatch;
+}
+
+void rig_expect_close(const Rig *rig, const char *what, Numbers got, Numbers wanted, int32_t width,
+                      float tolerance) {
+    cr_assert(got.count > 0 && wanted.count > 0, "%s: %s: nothing to compare", rig->label, what);
+    Mismatch bad = numbers_compare(got, wanted, tolerance);
+    cr_expect(bad.count == 0,
+              "%s: %s, %zu rows: %zu of %zu wrong, by up to %.3g tolerances; the first is "
+              "[%zu][%zu] = %g, not %g",
+              rig->label, what, got.count / width, bad.count, got.count, bad.worst,
+              bad.first / width, bad.first % width, got.values[bad.first],
+              wanted.values[bad.first % wanted.count]);
+}
+
+void rig_check_numbers(Rig *rig, const Check *check, Numbers got) {
+    cr_assert(check->key < RIG_MAX_KEYS);
+    if (rig->is_reference) {
+        rig->expected[check->key] = got;
+        return;
+    }
+    rig_expect_close(rig, check->what, got, rig->expected[check->key], check->width,
+                     check->tolerance);
+    free(got.values);
+}
+
+void rig_check(Rig *rig, const Check *check) {
+    size_t count = (size_t)check->rows * check->width;
+    rig_check_numbers(rig, check, rig_download(rig, check->view, check->format, count));
+}

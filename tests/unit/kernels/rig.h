@@ -1,0 +1,124 @@
+// Runs a scenario on the reference and then on each variant of the backend under test: the CPU's,
+// or CUDA's when PAGODA_TEST_DEVICE is "cuda". Every run sees the same random numbers.
+#pragma once
+
+#include <criterion/criterion.h>
+#include <stdlib.h>
+
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "kernels/backend.h"
+
+enum {
+    RIG_MAX_ROWS = 1104,
+    RIG_MAX_KEYS = 64,
+    RIG_ROW_COUNTS = 16,
+};
+
+// On both sides of each size at which a backend may change kernels.
+extern const int32_t rig_row_counts[RIG_ROW_COUNTS];
+
+typedef struct {
+    float *values;
+    size_t count;
+} Numbers;
+
+typedef struct {
+    Backend *backend;
+    const BackendOperations *call;
+    bool is_reference;
+    char label[320]; // The backend and the shape, to begin a failure's message.
+    uint64_t random;
+    StepLimits limits;
+    int32_t *blocks; // Shuffled, and handed out from the end.
+    int32_t blocks_left;
+    Numbers *expected; // [RIG_MAX_KEYS] What the reference gave.
+} Rig;
+
+typedef void Scenario(Rig *rig, const void *shape);
+
+bool rig_tests_cuda(void);
+void rig_run(Scenario *scenario, const void *shape, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+// Limits left at 0 get small values. The pool is filled with NaN.
+void rig_prepare(Rig *rig, StepLimits limits, int32_t layers, int32_t blocks);
+// A block table for `length` tokens.
+const int32_t *rig_take_blocks(Rig *rig, int32_t length);
+
+uint32_t rig_random(Rig *rig, uint32_t bound);
+// Uniform numbers that every format holds exactly. The caller frees them.
+float *rig_uniform(Rig *rig, size_t count, float low, float high);
+
+// Room for `count` numbers, all NaN.
+View rig_allocate(Rig *rig, Format format, size_t count);
+void rig_spoil(Rig *rig, View view, Format format, size_t count);
+void rig_upload(Rig *rig, View view, Format format, const float *values, size_t count);
+Numbers rig_download(Rig *rig, View view, Format format, size_t count);
+
+typedef struct {
+    MatrixKind kind;
+    Format format;
+    int32_t inputs;
+    int32_t outputs[3]; // Of each part; 0 where there are fewer.
+    bool biased[3];
+} MatrixShape;
+
+// Its products with inputs between -1 and 1 have a variance of 1.
+Matrix *rig_random_matrix(Rig *rig, const MatrixShape *shape);
+Matrix *rig_matrix_of(Rig *rig, Format format, const float *weights, int32_t outputs,
+                      int32_t inputs);
+Norm rig_random_norm(Rig *rig, int32_t width);
+Rotation rig_rotation(Rig *rig, int32_t head_size, float scale);
+
+// A step's batch, with room for the largest.
+typedef struct {
+    StepBatch step;
+    int32_t tokens[RIG_MAX_ROWS];
+    StepSequence sequences[RIG_MAX_ROWS];
+    StepSample samples[RIG_MAX_ROWS];
+    int32_t bans[RIG_MAX_ROWS];
+} Batch;
+
+void batch_add_sequence(Batch *batch, int32_t row_count, int32_t length, const int32_t *blocks);
+// A greedy sample with no logprobs, in the slot of its index.
+StepSample *batch_add_sample(Batch *batch, int32_t row);
+// Adds `rows` rows whose KV does not matter: decodes if the limits allow, or else one prompt.
+void rig_add_rows(const Rig *rig, Batch *batch, int32_t rows);
+
+// Plans from a copy, which is then overwritten.
+void rig_plan(Rig *rig, const Batch *batch);
+const StepResult *rig_wait(Rig *rig);
+// Fences and waits.
+const StepResult *rig_finish(Rig *rig);
+
+// The relative error of one rounding. For float32, that of a long sum.
+float rig_roundoff(Format format);
+// The same for attention, whose probabilities may be rounded as its keys and values are.
+float rig_attention_roundoff(const Rig *rig);
+
+typedef struct {
+    size_t count;
+    size_t first;
+    double worst; // In units of the tolerance.
+} Mismatch;
+
+// Finds the numbers that are further than tolerance * (1 + |wanted|) from those wanted, which
+// repeat if they are fewer. The 1 is the size of the terms that were summed. NaN matches nothing.
+Mismatch numbers_compare(Numbers got, Numbers wanted, float tolerance);
+void rig_expect_close(const Rig *rig, const char *what, Numbers got, Numbers wanted, int32_t width,
+                      float tolerance);
+
+typedef struct {
+    const char *what;
+    int32_t key; // Under which the reference's run keeps its numbers for the other runs.
+    View view;
+    Format format;
+    int32_t rows;
+    int32_t width;
+    float tolerance;
+} Check;
+
+void rig_check(Rig *rig, const Check *check);
+// The same for numbers that are not in a view. Frees them.
+void rig_check_numbers(Rig *rig, const Check *check, Numbers got);
