@@ -102,11 +102,13 @@ static void counter_await(Counter *counter, uint64_t goal, bool yields) {
     pthread_mutex_unlock(&counter->mutex);
 }
 
-static bool take_item(Member *owner, int32_t *index) {
+// Others take from the end of a run, so that its owner goes on through consecutive memory.
+static bool take_item(Member *owner, bool from_end, int32_t *index) {
     uint64_t items = owner->items;
     while ((uint32_t)items < items >> 32) {
-        if (atomic_compare_exchange_weak(&owner->items, &items, items + 1)) {
-            *index = (int32_t)(uint32_t)items;
+        uint64_t rest = from_end ? items - ((uint64_t)1 << 32) : items + 1;
+        if (atomic_compare_exchange_weak(&owner->items, &items, rest)) {
+            *index = (int32_t)(uint32_t)(from_end ? rest >> 32 : items);
             return true;
         }
     }
@@ -117,7 +119,7 @@ static void do_items(ThreadPool *pool, int32_t thread) {
     uint64_t done = 0;
     for (int32_t i = 0; i < pool->size; i++) {
         int32_t index = 0;
-        while (take_item(&pool->members[(thread + i) % pool->size], &index)) {
+        while (take_item(&pool->members[(thread + i) % pool->size], i > 0, &index)) {
             pool->task(pool->context, index, thread);
             done++;
         }

@@ -1,5 +1,198 @@
-#include "kernels/backend.h"
+// The CPU backend: turns each operation into one or two loops on the thread pool.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "kernels/cpu/kernels.h"
+
+typedef struct {
+    Host host;
+    const CpuKernels *kernels;
+    ThreadPool *threads;
+    int32_t thread_count;
+    CpuSlab slab;
+
+    // Scratch memory. The jobs in kernels.h give the shapes.
+    float *heads;
+    float *turns;
+    float *sampling;
+    char *sampled_rows; // [sequences][width] activations
+
+    // Of the batch last planned.
+    CpuRun *runs;
+    int32_t run_count;
+    const void *turns_frequencies; // From which `turns` was computed, or NULL.
+} Cpu;
+
+static void close_cpu(Backend *backend) {
+    thread_pool_destroy(((Cpu *)backend)->threads);
+    host_close(backend);
+}
+
+static Status load_matrix(Backend *backend, MatrixKind kind, const MatrixPart *parts,
+                          int32_t part_count, Matrix **matrix, Error *error) {
+    Cpu *cpu = (Cpu *)backend;
+    return cpu_matrix_load(&cpu->host, &cpu->slab, cpu->threads, kind, parts, part_count, matrix,
+                           error);
+}
+
+static int32_t padded_vocabulary(const StepLimits *limits) {
+    return ROUND_UP(limits->vocabulary, CPU_SAMPLING_CHUNK);
+}
+
+static Status prepare(Backend *backend, const StepLimits *limits, Error *error) {
+    Cpu *cpu = (Cpu *)backend;
+    Host *host = &cpu->host;
+    TRY(host_prepare(backend, limits, error));
+    size_t one_head = (size_t)limits->rows * limits->head_size * sizeof(float);
+    size_t heads = one_head * (limits->query_heads + 2 * limits->kv_heads);
+    size_t sampling = (size_t)cpu->thread_count * 2 * padded_vocabulary(limits) * sizeof(float);
+    size_t sampled_rows = (size_t)limits->sequences * limits->width * sizeof(float);
+    TRY(host_reserve(host, heads, (void **)&cpu->heads, error));
+    TRY(host_reserve(host, one_head, (void **)&cpu->turns, error));
+    TRY(host_reserve(host, sampling, (void **)&cpu->sampling, error));
+    TRY(host_reserve(host, sampled_rows, (void **)&cpu->sampled_rows, error));
+    return host_reserve(host, limits->rows * sizeof(CpuRun), (void **)&cpu->runs, error);
+}
+
+static void plan(Backend *backend, const StepBatch *batch) {
+    Cpu *cpu = (Cpu *)backend;
+    host_plan(backend, batch);
+    int32_t group = cpu->host.limits.query_heads / cpu->host.limits.kv_heads;
+    int32_t run_rows = MAX(CPU_ATTENTION_QUERIES / group, 1);
+    cpu->run_count = 0;
+    for (int32_t i = 0; i < batch->sequence_count; i++) {
+        const StepSequence *sequence = &batch->sequences[i];
+        for (int32_t row = 0; row < sequence->row_count; row += run_rows) {
+            cpu->runs[cpu->run_count++] =
+                (CpuRun){sequence->first_row + row, MIN(run_rows, sequence->row_count - row)};
+        }
+    }
+    cpu->turns_frequencies = NULL;
+}
+
+static void run_projection(const Cpu *cpu, CpuProjection job) {
+    int32_t items = DIVIDE_UP(job.rows, CPU_PROJECTION_ROWS) * job.matrix->panels;
+    thread_pool_run(cpu->threads, items, cpu->kernels->project, &job);
+}
+
+static void project_batch(const Cpu *cpu, View input, const Matrix *matrix, CpuEpilogue epilogue,
+                          float scale, void *output) {
+    run_projection(cpu, (CpuProjection){matrix, host_address(input), cpu->host.row_count, epilogue,
+                                        scale, output});
+}
+
+static void run_by_rows(const Cpu *cpu, ThreadTask *task, void *job) {
+    thread_pool_run(cpu->threads, DIVIDE_UP(cpu->host.row_count, CPU_ITEM_ROWS), task, job);
+}
+
+static void embed(Backend *backend, const Matrix *table, const ResidualUpdate *update) {
+    const Cpu *cpu = (Cpu *)backend;
+    run_by_rows(cpu, cpu->kernels->norm, &(CpuNorming){&cpu->host, update, table->inputs, table});
+}
+
+static void project_qkv(Backend *backend, View input, const Matrix *matrix,
+                        const Attention *attention) {
+    Cpu *cpu = (Cpu *)backend;
+    project_batch(cpu, input, matrix, CPU_EPILOGUE_STORE, 1, cpu->heads);
+    const void *frequencies = host_address(attention->rotation.frequencies);
+    bool turns_known = cpu->turns_frequencies == frequencies;
+    CpuPlacing job = {&cpu->host, attention, cpu->heads, cpu->turns, turns_known};
+    run_by_rows(cpu, cpu->kernels->place, &job);
+    cpu->turns_frequencies = frequencies;
+}
+
+static void attend(Backend *backend, const Attention *attention, View output) {
+    const Cpu *cpu = (Cpu *)backend;
+    CpuAttending job = {&cpu->host, attention, cpu->runs, cpu->run_count, host_address(output)};
+    int32_t items = cpu->run_count * cpu->host.limits.kv_heads;
+    thread_pool_run(cpu->threads, items, cpu->kernels->attend, &job);
+}
+
+static void project_gated(Backend *backend, View input, const Matrix *matrix, View output) {
+    project_batch((Cpu *)backend, input, matrix, CPU_EPILOGUE_GATE, 1, host_address(output));
+}
+
+static void project_residual(Backend *backend, View input, const Matrix *matrix,
+                             const ResidualUpdate *update) {
+    const Cpu *cpu = (Cpu *)backend;
+    void *residual = host_address(update->residual);
+    project_batch(cpu, input, matrix, CPU_EPILOGUE_ADD, update->scale, residual);
+    run_by_rows(cpu, cpu->kernels->norm, &(CpuNorming){&cpu->host, update, matrix->outputs, NULL});
+}
+
+static void project_logits(Backend *backend, View input, const Matrix *matrix, float scale,
+                           int32_t first, int32_t count, View logits) {
+    const Cpu *cpu = (Cpu *)backend;
+    INVARIANT(count <= cpu->host.limits.sequences && matrix->inputs <= cpu->host.limits.width);
+    const char *rows = host_address(input);
+    size_t bytes = format_bytes(backend->activation_format, matrix->inputs);
+    for (int32_t i = 0; i < count; i++) {
+        int32_t row = cpu->host.samples[first + i].row;
+        memcpy(cpu->sampled_rows + i * bytes, rows + row * bytes, bytes);
+    }
+    run_projection(cpu, (CpuProjection){matrix, cpu->sampled_rows, count, CPU_EPILOGUE_STORE, scale,
+                                        host_address(logits)});
+}
+
+static void sample(Backend *backend, int32_t first, int32_t count, View logits) {
+    const Cpu *cpu = (Cpu *)backend;
+    int32_t padded = padded_vocabulary(&cpu->host.limits);
+    CpuSampling job = {&cpu->host, first, host_address(logits), padded, cpu->sampling};
+    thread_pool_run(cpu->threads, count, cpu->kernels->sample, &job);
+}
+
+static const CpuKernels *choose_kernels(const BackendOptions *options) {
+#ifdef __x86_64__
+    // Every processor with these two has F16C, and every one with AVX-512 has them.
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                  __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+    if (avx512 && options->kernel_generations_back < 1) {
+        bool pairs = options->format == FORMAT_BF16 && __builtin_cpu_supports("avx512bf16");
+        return pairs ? &cpu_kernels_avx512_bf16 : &cpu_kernels_avx512;
+    }
+    if (avx2 && options->kernel_generations_back < 2) {
+        return &cpu_kernels_avx2;
+    }
+#endif
+    (void)options;
+    return &cpu_kernels_baseline;
+}
 
 Status backend_open_cpu(const BackendOptions *options, Backend **backend, Error *error) {
-    return backend_open_reference(options, backend, error);
+    static const BackendOperations operations = {
+        HOST_OPERATIONS,
+        .close = close_cpu,
+        .load_matrix = load_matrix,
+        .prepare = prepare,
+        .plan = plan,
+        .embed = embed,
+        .project_qkv = project_qkv,
+        .attend = attend,
+        .project_gated = project_gated,
+        .project_residual = project_residual,
+        .project_logits = project_logits,
+        .sample = sample,
+    };
+    (void)error;
+    Cpu *cpu = memory_allocate(1, sizeof *cpu);
+    cpu->kernels = choose_kernels(options);
+    cpu->thread_count = MAX(options->threads, 1);
+    cpu->threads = thread_pool_create(cpu->thread_count);
+    *backend = &cpu->host.backend;
+    **backend = (Backend){
+        .operations = &operations,
+        .activation_format = cpu->kernels->activation_format,
+        .steps_in_flight = 1,
+        .default_kv_format = options->format,
+        .default_block_size = 32,
+        .default_sequences = 32,
+        .default_rows = 256,
+    };
+    snprintf((*backend)->description, sizeof(*backend)->description, "cpu (%s, %d thread%s)",
+             cpu->kernels->name, cpu->thread_count, cpu->thread_count > 1 ? "s" : "");
+    return STATUS_OK;
 }

@@ -1,0 +1,9 @@
+// The kernels for AVX-512, with float32 activations.
+#include "kernels/cpu/kernels.h"
+
+#ifdef __x86_64__
+#include "kernels/cpu/avx512.h"
+#include "kernels/cpu/simd/tasks.h"
+
+const CpuKernels cpu_kernels_avx512 = SIMD_KERNELS("AVX-512");
+#endif

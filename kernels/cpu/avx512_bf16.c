@@ -1,0 +1,15 @@
+// The kernels for AVX-512 with bfloat16 activations, which multiply two inputs an instruction.
+#include "kernels/cpu/kernels.h"
+
+#ifdef __x86_64__
+#define SIMD_PAIRS
+#include "kernels/cpu/avx512.h"
+
+SIMD_INLINE Vector vector_multiply_add_pairs(Vector left, Vector right, Vector sum) {
+    return _mm512_dpbf16_ps(sum, (__m512bh)left, (__m512bh)right);
+}
+
+#include "kernels/cpu/simd/tasks.h"
+
+const CpuKernels cpu_kernels_avx512_bf16 = SIMD_KERNELS("AVX-512 BF16");
+#endif
