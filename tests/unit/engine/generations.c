@@ -1,0 +1,333 @@
+// The engine on a tiny model. What a request gets alone, a step at a time, is the standard for what
+// it must get in any crowd.
+#include <criterion/criterion.h>
+#include <criterion/redirect.h>
+#include <semaphore.h>
+#include <string.h>
+
+#include "config/base/memory.h"
+#include "engine/start.h"
+#include "tests/unit/engine/pipeline.h"
+#include "tests/unit/engine/tiny_model.h"
+#include "tests/unit/scratch.h"
+
+enum {
+    END_TOKENS = 8,
+    CROWD = 24,
+};
+
+typedef struct {
+    Generation *generation;
+    TokenLogprob scores[TINY_CONTEXT];
+    TokenLogprob tokens[TINY_CONTEXT];
+    TokenLogprob likeliest[TINY_CONTEXT];
+    int32_t score_count;
+    int32_t token_count;
+    bool has_top;
+    EventKind last_kind;
+    Finish finish;
+    GenerationUsage usage;
+} Reply;
+
+static Settings settings;
+static Engine *engine;
+static sem_t woken;
+static int32_t prompt[TINY_CONTEXT];
+
+static void wake(void *context) {
+    sem_post(context);
+}
+
+static void stop(void) {
+    if (engine != NULL) {
+        engine_close(engine);
+        engine = NULL;
+    }
+}
+
+static void start(int32_t depth, int32_t rows, int32_t pool_tokens) {
+    stop();
+    settings = (Settings){
+        .device.kind = DEVICE_CPU,
+        .kv_cache_dtype = PRECISION_FLOAT32,
+        .threads = 1,
+        .enable_prefix_caching = true,
+        .max_num_seqs = 8,
+        .max_num_batched_tokens = rows,
+        .block_size = 16,
+        .kv_cache_tokens = pool_tokens,
+        .log.level = LOG_LEVEL_ERROR,
+    };
+    EngineParts parts = {0};
+    Error error;
+    cr_assert_eq(runner_open(&parts.runner, scratch_path("").text, &settings, &error), STATUS_OK,
+                 "%s", error.message);
+    cr_assert_eq(runner_load(&parts.runner, &settings, &error), STATUS_OK, "%s", error.message);
+    pipeline_wrap(parts.runner.backend, depth);
+    engine = engine_start(&parts, &settings, wake, &woken);
+}
+
+static void set_up(void) {
+    tiny_model_write(END_TOKENS);
+    sem_init(&woken, 0, 0);
+    for (int32_t i = 0; i < TINY_CONTEXT; i++) {
+        prompt[i] = (i * i / 3 + i) % TINY_VOCABULARY;
+    }
+}
+
+static void clean_up(void) {
+    stop();
+    scratch_remove();
+}
+
+TestSuite(generations, .timeout = 60, .init = set_up, .fini = clean_up);
+
+static GenerationRequest request_of(int32_t prompt_count, int32_t max_tokens) {
+    return (GenerationRequest){
+        .tenant = {.weight = 1, .max_kv_share = 1},
+        .prompt = prompt,
+        .prompt_count = prompt_count,
+        .max_tokens = max_tokens,
+        .ignore_eos = true,
+        .sampling = {.temperature = 1, .top_p = 1, .repetition_penalty = 1, .seed = 5},
+        .top_logprobs = -1,
+    };
+}
+
+static void submit(GenerationRequest request, Reply *reply) {
+    *reply = (Reply){.has_top = request.top_logprobs > 0};
+    request.owner = reply;
+    Error error;
+    cr_assert_eq(generation_create(engine, &request, &reply->generation, &error), STATUS_OK);
+    engine_submit(engine, reply->generation);
+}
+
+static void record(const EngineEvent *event) {
+    Reply *reply = event->owner;
+    INVARIANT(reply->finish == FINISH_NONE);
+    if (event->kind == EVENT_PROMPT_SCORE) {
+        INVARIANT(reply->token_count == 0);
+        reply->scores[reply->score_count++] = event->token;
+    } else if (event->kind == EVENT_TOKEN) {
+        reply->likeliest[reply->token_count] = reply->has_top ? event->top[0] : (TokenLogprob){0};
+        reply->tokens[reply->token_count++] = event->token;
+    }
+    reply->last_kind = event->kind;
+    reply->finish = event->finish;
+    if (event->finish != FINISH_NONE) {
+        reply->usage = generation_usage(reply->generation);
+        generation_free(reply->generation);
+    }
+}
+
+static void await(const Reply *reply) {
+    while (reply->finish == FINISH_NONE) {
+        sem_wait(&woken);
+        const EngineEvent *events;
+        size_t count = engine_take_events(engine, &events);
+        for (size_t i = 0; i < count; i++) {
+            record(&events[i]);
+        }
+    }
+}
+
+static Reply complete(GenerationRequest request) {
+    Reply reply;
+    submit(request, &reply);
+    await(&reply);
+    return reply;
+}
+
+static void expect_same(const TokenLogprob *got, const TokenLogprob *wanted, int32_t count,
+                        bool with_logprobs) {
+    for (int32_t i = 0; i < count; i++) {
+        cr_assert_eq(got[i].token, wanted[i].token, "at %d", i);
+        if (with_logprobs) {
+            cr_assert_float_eq(got[i].logprob, wanted[i].logprob, 1e-3, "at %d", i);
+        }
+    }
+}
+
+static GenerationRequest crowd_request(int32_t i) {
+    GenerationRequest request = request_of(1 + i * 37 % 90, 70 - i);
+    request.tenant.id = i % 2;
+    request.sampling.seed = i;
+    request.sampling.temperature = i % 4 == 0 ? 0 : 1;
+    request.sampling.frequency_penalty = i % 3 == 0 ? 0.5f : 0;
+    request.sampling.repetition_penalty = i % 5 == 0 ? 1.5f : 1;
+    request.ignore_eos = i % 6 != 1;
+    request.min_tokens = i % 12 == 1 ? 20 : 0;
+    request.top_logprobs = i % 5 - 1;
+    request.score_prompt = i % 5 >= 3;
+    return request;
+}
+
+static void check_crowd(const Reply *alone) {
+    static Reply replies[CROWD];
+    pipeline_allow(0);
+    for (int32_t i = 0; i < CROWD; i++) {
+        submit(crowd_request(i), &replies[i]);
+    }
+    pipeline_allow(INT32_MAX);
+    for (int32_t i = 0; i < CROWD; i++) {
+        const Reply *reply = &replies[i];
+        await(reply);
+        cr_assert_eq(reply->finish, alone[i].finish);
+        cr_assert_eq(reply->token_count, alone[i].token_count);
+        cr_assert_eq(reply->score_count, alone[i].score_count);
+        cr_assert_eq(reply->usage.output_tokens, reply->token_count);
+        cr_assert_eq(reply->usage.prompt_tokens, crowd_request(i).prompt_count);
+        bool with_logprobs = crowd_request(i).top_logprobs >= 0;
+        expect_same(reply->tokens, alone[i].tokens, reply->token_count, with_logprobs);
+        expect_same(reply->likeliest, alone[i].likeliest, reply->token_count, true);
+        expect_same(reply->scores, alone[i].scores, reply->score_count, true);
+    }
+}
+
+Test(generations, a_crowd_in_a_tiny_pool_gets_what_each_gets_alone) {
+    static Reply alone[CROWD];
+    start(1, 128, 512);
+    for (int32_t i = 0; i < CROWD; i++) {
+        GenerationRequest request = crowd_request(i);
+        request.cache_salt = (Slice){(const char *)&i, sizeof i};
+        alone[i] = complete(request);
+    }
+    cr_assert_eq(engine_stats(engine).prefix_hit_tokens, 0);
+    for (int32_t depth = 1; depth <= 2; depth++) {
+        start(depth, 21, 192);
+        check_crowd(alone);
+        cr_assert_gt(engine_stats(engine).preemptions, 0);
+        cr_assert_gt(engine_stats(engine).prefix_hit_tokens, 0);
+        cr_assert_eq(pipeline_deepest(), depth);
+    }
+}
+
+Test(generations, a_reply_scores_as_it_was_generated_and_is_cached) {
+    start(2, 32, 512);
+    GenerationRequest request = request_of(10, 40);
+    request.top_logprobs = 0;
+    Reply generated = complete(request);
+    cr_assert_eq(generated.finish, FINISH_LENGTH);
+    cr_assert_eq(pipeline_launched(), 40);
+    for (int32_t i = 0; i < 40; i++) {
+        prompt[10 + i] = generated.tokens[i].token;
+    }
+    cr_assert_eq(complete(request_of(50, 1)).usage.cached_tokens, 48);
+
+    request = request_of(50, 0);
+    request.score_prompt = true;
+    Reply scored = complete(request);
+    cr_assert(scored.last_kind == EVENT_END && scored.finish == FINISH_LENGTH);
+    cr_assert(scored.score_count == 49 && scored.token_count == 0);
+    expect_same(&scored.scores[9], generated.tokens, 40, true);
+    cr_assert_eq(engine_stats(engine).load.blocks_held, 0);
+}
+
+Test(generations, stops_on_end_tokens_and_stop_tokens_but_not_before_min_tokens) {
+    start(2, 32, 512);
+    GenerationRequest request = request_of(5, 200);
+    Reply free_running = complete(request);
+    cr_assert_eq(free_running.token_count, 200);
+    int32_t first_end = 0;
+    while (free_running.tokens[first_end].token >= END_TOKENS) {
+        first_end++;
+    }
+
+    request.ignore_eos = false;
+    Reply ended = complete(request);
+    cr_assert(ended.finish == FINISH_STOP && ended.token_count == first_end + 1);
+    request.min_tokens = first_end;
+    cr_assert_geq(complete(request).token_count, first_end + 1);
+    request.min_tokens = 100;
+    Reply delayed = complete(request);
+    cr_assert(delayed.finish == FINISH_STOP && delayed.token_count > 100);
+
+    request = request_of(5, 1);
+    request.stop_tokens = &free_running.tokens[0].token;
+    request.stop_token_count = 1;
+    cr_assert_eq(complete(request).finish, FINISH_STOP, "a stop wins over the length");
+    request.min_tokens = 1;
+    cr_assert_eq(complete(request).finish, FINISH_LENGTH);
+}
+
+// Submits the request, and holds the device once it has finished `steps`.
+static void submit_and_hold(GenerationRequest request, Reply *reply, int32_t steps) {
+    pipeline_allow(steps);
+    submit(request, reply);
+    pipeline_await_stall();
+}
+
+static void cancel_and_resume(Reply *reply) {
+    engine_cancel(engine, reply->generation);
+    engine_cancel(engine, reply->generation);
+    pipeline_allow(INT32_MAX);
+    await(reply);
+}
+
+Test(generations, a_cancel_launches_no_more_steps_and_the_work_is_counted) {
+    Reply reply;
+    start(2, 16, 512);
+    submit_and_hold(request_of(200, 10), &reply, 3);
+    cr_assert_eq(engine_tenant_load(engine, 0).blocks_held, 13);
+    cr_assert_eq(engine_tenant_load(engine, 7).running, 0);
+    cancel_and_resume(&reply);
+    cr_assert(reply.last_kind == EVENT_END && reply.finish == FINISH_CANCELLED);
+    cr_assert_eq(pipeline_launched(), 5);
+    cr_assert_eq(reply.usage.prompt_tokens, 5 * 16);
+
+    start(2, 16, 512);
+    submit_and_hold(request_of(8, 100), &reply, 10);
+    cancel_and_resume(&reply);
+    cr_assert(reply.finish == FINISH_CANCELLED && reply.usage.output_tokens == 11);
+    cr_assert_eq(complete(request_of(8, 2)).token_count, 2);
+    cr_assert_eq(engine_stats(engine).load.blocks_held, 0);
+}
+
+Test(generations, a_cancel_may_find_it_waiting_or_already_ended) {
+    Reply first;
+    Reply queued;
+    start(2, 16, 512);
+    submit_and_hold(request_of(8, 1), &first, 0);
+    submit(request_of(8, 1), &queued);
+    engine_cancel(engine, queued.generation);
+    cancel_and_resume(&first);
+    await(&queued);
+    cr_assert_eq(first.finish, FINISH_LENGTH);
+    cr_assert(queued.finish == FINISH_CANCELLED && queued.usage.prompt_tokens == 0);
+}
+
+Test(generations, a_failed_device_fails_every_generation) {
+    cr_redirect_stderr();
+    Reply replies[2];
+    start(2, 16, 512);
+    submit_and_hold(request_of(8, 100), &replies[0], 2);
+    submit(request_of(8, 100), &replies[1]);
+    cr_assert_null(engine_failure(engine));
+    pipeline_fail();
+    pipeline_allow(INT32_MAX);
+    for (size_t i = 0; i < COUNT_OF(replies); i++) {
+        await(&replies[i]);
+        cr_assert_eq(replies[i].finish, FINISH_FAILED);
+    }
+    cr_assert_str_eq(engine_failure(engine), "the card fell out");
+    cr_assert_eq(complete(request_of(8, 1)).finish, FINISH_FAILED);
+    cr_assert_eq(engine_stats(engine).load.blocks_held, 0);
+}
+
+Test(generations, a_tenants_share_bounds_its_prompts_and_replies) {
+    start(2, 64, 160);
+    GenerationRequest request = request_of(49, 100);
+    request.tenant.max_kv_share = 0.3;
+    Generation *generation;
+    Error error;
+    cr_assert_eq(generation_create(engine, &request, &generation, &error), STATUS_TOO_LARGE);
+    cr_assert(strstr(error.message, "49") && strstr(error.message, "48"), "%s", error.message);
+    request.prompt_count = 40;
+    Reply reply = complete(request);
+    cr_assert(reply.finish == FINISH_LENGTH && reply.token_count == 9);
+
+    cr_assert_eq(generation_create(engine, &request, &generation, &error), STATUS_OK);
+    generation_free(generation);
+    prompt[3] = TINY_VOCABULARY;
+    cr_assert_eq(generation_create(engine, &request, &generation, &error), STATUS_INVALID);
+}
