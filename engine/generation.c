@@ -54,15 +54,15 @@ static Sequence *create_sequence(const GenerationRules *rules, const GenerationR
 }
 
 Status generation_create(const Engine *engine, const GenerationRequest *request,
-                         Generation **created, Error *error) {
+                         Generation **generation, Error *error) {
     const GenerationRules *rules = engine_generation_rules(engine);
     const EngineInfo *info = &rules->info;
     const TenantShare *share = &request->tenant;
     int32_t max_blocks = (int32_t)(MIN(share->max_kv_share, 1) * info->block_count);
     TRY(check_request(info, request, max_blocks, error));
 
-    Generation *generation = memory_allocate(1, sizeof *generation);
-    *generation = (Generation){
+    Generation *created = memory_allocate(1, sizeof *created);
+    *created = (Generation){
         .references = 1,
         .owner = request->owner,
         .tenant = share->id,
@@ -70,14 +70,14 @@ Status generation_create(const Engine *engine, const GenerationRequest *request,
         .sampling = request->sampling,
         .top_logprobs = request->top_logprobs,
         .min_tokens = request->min_tokens,
-        .sequence = create_sequence(rules, request, generation),
+        .sequence = create_sequence(rules, request, created),
     };
-    add_stop_tokens(generation, request->stop_tokens, request->stop_token_count, info->vocabulary);
+    add_stop_tokens(created, request->stop_tokens, request->stop_token_count, info->vocabulary);
     if (!request->ignore_eos) {
         const EndTokens *end = &rules->end_tokens;
-        add_stop_tokens(generation, end->ids, end->count, info->vocabulary);
+        add_stop_tokens(created, end->ids, end->count, info->vocabulary);
     }
-    *created = generation;
+    *generation = created;
     return STATUS_OK;
 }
 

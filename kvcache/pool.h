@@ -42,7 +42,7 @@ void pool_share(Pool *pool, BlockTable *table, const BlockKey *keys, int32_t cou
 bool pool_reserve(Pool *pool, PoolAccount *account, BlockTable *table, int32_t count);
 // Enters a held block in the index, unless another has its key. The block must be full, and the
 // step that filled it finished.
-void pool_publish(Pool *pool, int32_t block, const BlockKey *key);
+void pool_publish(Pool *pool, int32_t number, const BlockKey *key);
 // No unfinished step may name the table.
 void pool_release(Pool *pool, BlockTable *table);
 

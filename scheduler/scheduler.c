@@ -69,10 +69,10 @@ static void dequeue(Scheduler *scheduler, Sequence *sequence) {
     scheduler->waiting--;
 }
 
-void scheduler_add(Scheduler *scheduler, Sequence *sequence, int32_t tenant,
+void scheduler_add(Scheduler *scheduler, Sequence *sequence, int32_t tenant_id,
                    const TenantPolicy *policy) {
     INVARIANT(sequence_blocks_needed(sequence) <= scheduler->limits.block_count);
-    sequence->tenant = find_tenant(scheduler, tenant);
+    sequence->tenant = find_tenant(scheduler, tenant_id);
     sequence->tenant->policy = *policy;
     pool_set_weight(scheduler->pool, sequence->tenant->account, policy->weight);
     fair_share_notice(scheduler, sequence->tenant);
@@ -211,9 +211,9 @@ SchedulerStats scheduler_stats(const Scheduler *scheduler) {
     return stats;
 }
 
-SchedulerLoad scheduler_tenant_load(const Scheduler *scheduler, int32_t id) {
+SchedulerLoad scheduler_tenant_load(const Scheduler *scheduler, int32_t tenant_id) {
     const SchedulerTenant *tenant =
-        id < scheduler->stats.tenant_count ? scheduler->tenants[id] : NULL;
+        tenant_id < scheduler->stats.tenant_count ? scheduler->tenants[tenant_id] : NULL;
     if (tenant == NULL) {
         return (SchedulerLoad){0};
     }

@@ -63,9 +63,10 @@ void scheduler_free(Scheduler *scheduler);
 
 // Takes over `sequence`, whose prompt must fit in the pool. The tenant's latest policy holds for
 // all its sequences.
-void scheduler_add(Scheduler *scheduler, Sequence *sequence, int32_t tenant,
+void scheduler_add(Scheduler *scheduler, Sequence *sequence, int32_t tenant_id,
                    const TenantPolicy *policy);
-// Ends a sequence early. From then on it may only be reached through the plans in flight.
+// Ends a sequence, if committing its last item has not. Either way, it is freed once no plan in
+// flight names it.
 void scheduler_cancel(Scheduler *scheduler, Sequence *sequence);
 
 // The next step, which lasts until it is committed. NULL if nothing can run until a sequence is
@@ -75,7 +76,7 @@ const Plan *scheduler_plan(Scheduler *scheduler, double now);
 void scheduler_commit(Scheduler *scheduler, const int32_t *chosen);
 
 SchedulerStats scheduler_stats(const Scheduler *scheduler);
-SchedulerLoad scheduler_tenant_load(const Scheduler *scheduler, int32_t tenant);
+SchedulerLoad scheduler_tenant_load(const Scheduler *scheduler, int32_t tenant_id);
 
 // Checks the books of the scheduler and its pool. For tests.
 Status scheduler_audit(const Scheduler *scheduler, Error *error);

@@ -58,7 +58,9 @@ void pipeline_wrap(Backend *backend, int32_t depth) {
     operations.wait = wait_for_step;
     backend->operations = &operations;
     backend->steps_in_flight = depth;
-    waited = launched = deepest = 0;
+    waited = 0;
+    launched = 0;
+    deepest = 0;
     allowed = INT32_MAX;
 }
 

@@ -192,8 +192,8 @@ static void check_neighbour(SchedulerLimits limits) {
             gap = MAX(gap, request->longest_gap);
         }
     }
-    cr_log_info("first token %.3f s, gap %.3f s, flood %.0f tokens/s, %lu preemptions", first_token,
-                gap, FLOOD * 256 / flood_end, scheduler_stats(simulation->scheduler).preemptions);
+    cr_log_info("first token %.3f s, gap %.3f s, flood %.0f tokens/s", first_token, gap,
+                FLOOD * 256 / flood_end);
     cr_expect_leq(first_token, 0.25);
     cr_expect_leq(gap, 0.08);
     cr_expect_geq(FLOOD * 256 / flood_end, 4600);
