@@ -33,13 +33,14 @@ static bool is_shared_escape(const char *source) {
 }
 
 // Whether Oniguruma alone sees a nested class, an intersection, a repeat of a repeat, a count with
-// no lower bound or a dot that takes newlines.
+// no lower bound or a dot that takes newlines, or PCRE2 alone a control verb.
 static bool is_foreign_syntax(const char *source, bool in_class) {
     if (in_class) {
         return source[0] == '[' || strncmp(source, "&&", 2) == 0;
     }
     return (isdigit((unsigned char)source[0]) && strncmp(source + 1, "}+", 2) == 0) ||
-           strncmp(source, "{,", 2) == 0 || strncmp(source, "(?m", 3) == 0;
+           strncmp(source, "{,", 2) == 0 || strncmp(source, "(?m", 3) == 0 ||
+           strncmp(source, "(*", 2) == 0;
 }
 
 static Status translate(const char *source, Bytes *result, Error *error) {

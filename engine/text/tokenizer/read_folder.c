@@ -176,8 +176,8 @@ static Status read_added_tokens(Folder *folder, Error *error) {
     return STATUS_OK;
 }
 
-// Reads a spelling, which may be wrapped as {"content": ...}. As in transformers, being named makes
-// a token a control token.
+// Reads a spelling, which may be wrapped as {"content": ...}. Being named makes a token a control
+// token, whatever tokenizer.json says, so that no message can hold an EOS.
 static Status read_named_token(Folder *folder, const char *key, const char **name, Error *error) {
     const json_t *value = field_get(folder->config, key);
     if (json_is_object(value)) {

@@ -250,6 +250,7 @@ Test(tokenizer, what_is_lacking_is_refused_by_name) {
         {SPLIT("\\\\p{Han}"), "\\p{Han}"},
         {SPLIT("[a-z&&b]"), "&&"},
         {SPLIT("a{1,3}+"), "}+"},
+        {SPLIT("(*ACCEPT)a"), "(*ACCEPT)"},
         {SPLIT("a*"), "empty"},
         {"{'post_processor': {'type': 'BertProcessing'}}", "\"BertProcessing\""},
         {"{'decoder': {'type': 'WordPiece'}}", "decoder: type \"WordPiece\""},
@@ -294,15 +295,15 @@ Test(tokenizer, damage_is_named) {
     expect_refusal("{}", STATUS_INVALID, "tokenizer_config.json: eos_token must be a string");
 }
 
-#define FOUR(text) text text text text
+#define TWICE(steps) "{'type': 'Sequence', 'normalizers': [" steps ", " steps "]}"
+#define NORMALIZER(step) "{'normalizer': " step "}"
+#define NFC "{'type': 'NFC'}"
 
 Test(tokenizer, sizes_are_limited) {
-    expect_refusal("{'normalizer': {'type': 'Sequence', 'normalizers': [" FOUR(
-                       FOUR("{'type': 'NFC'},")) "{'type': 'NFC'}]}}",
-                   STATUS_TOO_LARGE, "more than 16 steps");
-    expect_refusal("{'decoder': " FOUR(
-                       "{'type': 'Sequence', 'decoders': [") "{'type': 'Sequence'}" FOUR("]}") "}",
-                   STATUS_TOO_LARGE, "nested more than 4 deep");
+    expect_refusal(NORMALIZER(TWICE(TWICE(TWICE(TWICE(NFC "," NFC))))), STATUS_TOO_LARGE,
+                   "more than 16 steps");
+    expect_refusal(NORMALIZER(TWICE(TWICE(TWICE(TWICE(TWICE(NFC)))))), STATUS_TOO_LARGE,
+                   "nested more than 4 deep");
     char *changes = memory_format("{'added_tokens': [{'content': '%1025s'}]}", "");
     expect_refusal(changes, STATUS_INVALID, "1 to 1024 bytes");
     free(changes);
