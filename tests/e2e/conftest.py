@@ -14,3 +14,16 @@ def device():
 def real_model():
     """The folder of SmolLM2-135M-Instruct."""
     return harness.real_model_folder()
+
+
+@pytest.fixture(scope="module")
+def module_parrot(real_model):
+    with harness.Parrot(real_model) as server:
+        yield server
+
+
+@pytest.fixture
+def parrot(module_parrot):
+    """A server that repeats its prompts. The test fails if it leaves the server harmed."""
+    yield module_parrot
+    module_parrot.assert_unharmed()

@@ -30,6 +30,17 @@ def real_model_folder():
     return Path(snapshot_download(REAL_MODEL, allow_patterns=files, ignore_patterns="*/*"))
 
 
+def model_variant(model, folder, **changes):
+    """Links a model's files into `folder`. `config={...}` updates config.json, and so on."""
+    for file in model.iterdir():
+        if file.stem in changes:
+            changed = json.loads(file.read_text()) | changes[file.stem]
+            (folder / file.name).write_text(json.dumps(changed))
+        else:
+            (folder / file.name).symlink_to(file)
+    return folder
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
@@ -58,19 +69,36 @@ class Reply(NamedTuple):
     def json(self):
         return json.loads(self.body.decode())
 
+    def error(self, status):
+        """Asserts that it is a refusal in OpenAI's shape, and returns what that holds."""
+        assert self.status == status, (self.status, self.body)
+        error = self.json()["error"]
+        assert error.keys() == {"message", "type", "param", "code"}
+        return error
+
 
 class Server:
     """One server process. `with Server(model, "--flag", value) as server:` waits until it is ready,
     and at the end asserts a clean exit, so that a sanitizer's report fails the test."""
 
-    def __init__(self, model, *flags, key=None, device=DEVICE, program=PAGODA, environment=None):
-        self.port = free_port()
+    def __init__(
+        self,
+        model,
+        *flags,
+        key=None,
+        device=DEVICE,
+        program=PAGODA,
+        environment=None,
+        port=None,
+        launcher=(),
+    ):
+        self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.key = key  # Sent with each request that names no other.
-        self.log_file = tempfile.NamedTemporaryFile(prefix="pagoda-", suffix=".log")  # noqa: SIM115
+        self.log_file = tempfile.NamedTemporaryFile(prefix="pagoda-", suffix=".log")
         command = [program, "serve", model, "--port", self.port, "--device", device, *flags]
         self.process = subprocess.Popen(
-            [str(word) for word in command],
+            [str(word) for word in [*launcher, *command]],
             stdout=self.log_file,
             stderr=subprocess.STDOUT,
             env=os.environ | (environment or {}),
@@ -172,8 +200,33 @@ class Server:
         return sum(float(value) for has, value in series if all(pair in has for pair in wanted))
 
     def wait_until_idle(self):
-        gauges = ["num_requests_running", "num_requests_waiting", "kv_cache_usage_perc"]
+        gauges = [
+            "pagoda_requests_in_flight",
+            "vllm:num_requests_running",
+            "vllm:num_requests_waiting",
+            "vllm:kv_cache_usage_perc",
+        ]
         wait_until(
-            lambda: not any(self.metric(f"vllm:{gauge}") for gauge in gauges),
+            lambda: not any(self.metric(gauge) for gauge in gauges),
             "no request runs or waits, and no block is in use",
         )
+
+    def wait_for_requests(self, count):
+        wait_until(lambda: self.metric("pagoda_requests_in_flight") == count, f"{count} in flight")
+
+    def assert_unharmed(self):
+        self.wait_until_idle()
+        assert self.complete([1], max_tokens=1)["usage"]["completion_tokens"] == 1
+        self.wait_until_idle()
+
+
+class Parrot(Server):
+    """A server whose engine repeats the prompt. drivers/parrot.c says what else it can do."""
+
+    def __init__(self, model, *flags, slots=256, **options):
+        super().__init__(
+            model, "--max-num-seqs", slots, *flags, program=BUILD / "driver-parrot", **options
+        )
+
+    def skip_seconds(self, seconds):
+        self.complete([1], max_tokens=1, cache_salt="skip", priority=seconds)

@@ -1,0 +1,108 @@
+"""Starting, draining and failing."""
+
+import os
+import signal
+import socket
+from contextlib import closing
+
+import openai
+import pytest
+from harness import Parrot, Server, model_variant, read_events, wait_until
+
+COMPLETIONS = "/v1/completions"
+HELD = {"prompt": "Hi", "cache_salt": "hold"}
+
+
+def test_probes_are_answered_while_loading_and_a_signal_ends_it(real_model, tmp_path):
+    # Nothing is ever written to it, so the load never ends.
+    os.mkfifo(tmp_path / "template")
+    server = Server(real_model, "--chat-template", tmp_path / "template")
+    try:
+        wait_until(lambda: server.health() == 503, "the server listens")
+        server.get("/livez")
+        assert server.get("/version")["version"]
+        for method, path in [("GET", "/v1/models"), ("GET", "/metrics"), ("POST", COMPLETIONS)]:
+            assert server.request(method, path).error(503)["code"] == "loading"
+    finally:
+        server.stop()
+
+
+def test_a_model_that_is_cut_short_is_named(real_model, tmp_path):
+    weights = model_variant(real_model, tmp_path) / "model.safetensors"
+    with weights.open("rb") as whole:
+        start = whole.read(1 << 20)
+    weights.unlink()
+    weights.write_bytes(start)
+    server = Server(tmp_path)
+    assert server.wait() == 1 and "model.safetensors" in server.log()
+
+
+@pytest.mark.parametrize("size", [0, 2**31, 2**63 - 1])
+def test_a_size_that_cannot_be_is_named(real_model, tmp_path, size):
+    server = Server(model_variant(real_model, tmp_path, config={"hidden_size": size}))
+    assert server.wait() == 1 and "hidden_size" in server.log()
+
+
+def test_a_port_in_use_is_reported_before_the_model_is_read():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        server = Server("/no/such/model", port=port)
+        assert server.wait() == 1 and f"port {port}: Address already in use" in server.log()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_lets_running_requests_finish_and_refuses_new_ones(real_model, number):
+    with Parrot(real_model) as server, socket.create_connection(("127.0.0.1", server.port)):
+        events = server.stream(COMPLETIONS, {"prompt": "Hi", "max_tokens": 5, "priority": 50})
+        with closing(server.send("POST", COMPLETIONS, HELD)):
+            next(events)
+            server.wait_for_requests(2)
+            server.process.send_signal(number)
+            wait_until(lambda: server.health() == 503, "the server drains")
+            server.get("/livez")
+            server.succeed("GET", "/metrics")
+            refusal = server.request("POST", COMPLETIONS, {"prompt": "Hi"}).error(503)
+            assert refusal["code"] == "shutting_down"
+        *_, last, done = events
+        assert (last["choices"][0]["finish_reason"], done) == ("length", "[DONE]")
+        assert server.wait() == 0, server.log()
+
+
+@pytest.mark.parametrize(("timeout", "signals"), [(0.1, 1), (3600, 2)])
+def test_the_timeout_or_a_second_signal_ends_what_is_left(real_model, timeout, signals):
+    with Parrot(real_model, "--shutdown-timeout", timeout) as server:
+        whole = server.send("POST", COMPLETIONS, HELD)
+        stream = server.send("POST", COMPLETIONS, HELD | {"stream": True})
+        server.wait_for_requests(2)
+        for _ in range(signals):
+            server.process.terminate()
+            wait_until(lambda: "stopping" in server.log(), "the server drains")
+        with closing(whole), closing(stream):
+            assert whole.getresponse().status == 503
+            assert next(read_events(stream.getresponse()))["error"]["code"] == "shutting_down"
+        assert server.wait() == 0, server.log()
+
+
+def test_a_client_that_never_finishes_its_request_cannot_hold_up_the_exit(real_model):
+    with Parrot(real_model, "--shutdown-timeout", 0) as server:
+        with closing(server.send("POST", COMPLETIONS, b"{", headers={"Content-Length": "9"})):
+            server.health()
+            server.stop()
+
+
+@pytest.mark.filterwarnings("ignore:deprecated")
+def test_a_device_failure_reaches_every_client_and_the_exit_status(real_model):
+    with Parrot(real_model) as server:
+        client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0)
+        fields = {"model": str(real_model), "prompt": "Hi", "max_tokens": 60000}
+        streams = [
+            client.completions.create(**fields, stream=True, extra_body=extra)
+            for extra in [{"priority": 10}, {"cache_salt": "hold"}]
+        ]
+        with pytest.raises(openai.InternalServerError, match="as the test asked"):
+            client.completions.create(**fields, extra_body={"cache_salt": "fail"})
+        for stream in streams:
+            with pytest.raises(openai.APIError, match="the device failed: as the test asked"):
+                list(stream)
+        assert server.wait() == 1
+        assert server.log().endswith("the device failed: as the test asked\n")
