@@ -8,9 +8,8 @@
 #include "config/base/memory.h"
 #include "server/limits.h"
 
-// Short, since few connections past the limit can be open at once.
 enum {
-    SURPLUS_HEADER_SECONDS = 2,
+    GRACE_SECONDS = 1, // For a connection that is past the limit, or whose client has hung up.
 };
 
 static Connection *open_connection(Http *http, struct MHD_Connection *native) {
@@ -21,8 +20,10 @@ static Connection *open_connection(Http *http, struct MHD_Connection *native) {
         .socket = MHD_get_connection_info(native, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
         .surplus = http->load.connections >= http->connection_limit,
     };
-    connection_set_deadline(connection,
-                            connection->surplus ? SURPLUS_HEADER_SECONDS : LIMIT_HEADER_SECONDS);
+    connection_set_deadline(connection, LIMIT_HEADER_SECONDS);
+    // Closing the socket takes it out of the set. If it cannot join, its deadlines still hold.
+    epoll_ctl(http->hang_ups, EPOLL_CTL_ADD, connection->socket,
+              &(struct epoll_event){.events = EPOLLRDHUP | EPOLLONESHOT, .data.ptr = connection});
     LIST_INSERT_HEAD(&http->connections, connection, link);
     http->load.connections++;
     return connection;
@@ -48,18 +49,17 @@ Connection *connection_of(struct MHD_Connection *native) {
 }
 
 void connection_set_deadline(Connection *connection, double seconds) {
-    connection->deadline = clock_seconds() + seconds;
+    bool unwanted = connection->surplus || connection->hung_up;
+    connection->deadline = clock_seconds() + (unwanted ? GRACE_SECONDS : seconds);
 }
 
 void connection_suspend(Connection *connection) {
-    if (!connection->watched) {
-        struct epoll_event event = {.events = EPOLLRDHUP | EPOLLONESHOT, .data.ptr = connection};
-        connection->watched =
-            epoll_ctl(connection->http->hang_ups, EPOLL_CTL_ADD, connection->socket, &event) == 0;
-    }
     connection->deadline = INFINITY;
     connection->suspended = true;
     MHD_suspend_connection(connection->native);
+    if (connection->hung_up) {
+        connection_drop(connection);
+    }
 }
 
 void connection_resume(Connection *connection) {
@@ -71,12 +71,13 @@ void connection_resume(Connection *connection) {
     }
 }
 
-void connection_end_exchange(Connection *connection) {
-    if (connection->watched) {
-        epoll_ctl(connection->http->hang_ups, EPOLL_CTL_DEL, connection->socket, NULL);
-        connection->watched = false;
+void connection_hang_up(Connection *connection) {
+    connection->hung_up = true;
+    if (connection->suspended) {
+        connection_drop(connection);
+    } else {
+        connection_set_deadline(connection, GRACE_SECONDS);
     }
-    connection_set_deadline(connection, LIMIT_HEADER_SECONDS);
 }
 
 void connection_drop(Connection *connection) {

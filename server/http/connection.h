@@ -13,7 +13,7 @@ typedef struct Connection {
     int socket;
     double deadline; // Ours, as the library's stops during a suspension and a trickle evades it.
     bool suspended;  // Ours too: a needless resume would cancel the next suspension.
-    bool watched;    // It is in `hang_ups`.
+    bool hung_up;    // The client will send no more.
     bool surplus;    // It came past the limit, and only gets a refusal.
     bool dropped;
 } Connection;
@@ -24,7 +24,8 @@ struct Http {
     uv_poll_t activity; // Of the daemon's epoll set.
     uv_idle_t rerun;    // Active while the daemon has work that no socket will announce.
     uv_timer_t sweep;
-    // The daemon does not watch a suspended connection, so this second epoll set does.
+    // A second epoll set. The daemon misses a hang-up on a suspended connection, and one that
+    // arrives together with the client's last bytes.
     int hang_ups;
     uv_poll_t hang_up_activity;
     int32_t closing_handles;
@@ -46,8 +47,8 @@ void connection_set_deadline(Connection *connection, double seconds);
 // Only from one of the daemon's callbacks for this connection.
 void connection_suspend(Connection *connection);
 void connection_resume(Connection *connection);
-// Readies it for another request.
-void connection_end_exchange(Connection *connection);
+// A response that needs no waiting is still sent, since some probes shut their side early.
+void connection_hang_up(Connection *connection);
 // Closes it in a later turn of the loop, which is when its exchange is lost.
 void connection_drop(Connection *connection);
 

@@ -272,7 +272,7 @@ void exchange_complete(void *context, struct MHD_Connection *native, void **stat
     Http *http = exchange->connection->http;
     http->load.exchanges--;
     http->body_bytes -= exchange->counted;
-    connection_end_exchange(exchange->connection);
+    connection_set_deadline(exchange->connection, LIMIT_HEADER_SECONDS);
     bytes_free(&exchange->body);
     bytes_free(&exchange->headers);
     bytes_free(&exchange->output);

@@ -51,7 +51,7 @@ static void on_hang_ups(uv_poll_t *poll, int status, int events) {
     struct epoll_event hang_ups[256];
     int count = epoll_wait(http->hang_ups, hang_ups, COUNT_OF(hang_ups), 0);
     for (int i = 0; i < count; i++) {
-        connection_drop(hang_ups[i].data.ptr);
+        connection_hang_up(hang_ups[i].data.ptr);
     }
 }
 
