@@ -46,9 +46,19 @@ static bool is_within_limits(const Scheduler *scheduler, const SchedulerTenant *
     return held + scheduler_blocks_wanted(scheduler, first) <= policy->max_blocks;
 }
 
+// If smaller sequences could always pass one that found no room, it might never run. Nor should a
+// light tenant wait while the pool drains for it. So light tenants pass, until they have had as
+// much service as it is asking for.
+static bool may_pass_refused(const Scheduler *scheduler, const SchedulerTenant *tenant) {
+    return scheduler->refused == NULL ||
+           (tenant != scheduler->refused && tenant->lead < scheduler->passing_lead &&
+            fair_share_is_light(scheduler, tenant));
+}
+
 Sequence *fair_share_next_prompt(const Scheduler *scheduler, const SchedulerTenant *tenant) {
     Sequence *started = scheduler_first(&tenant->prefilling);
-    Sequence *waiting = scheduler->is_admitting ? scheduler_first(&tenant->waiting) : NULL;
+    Sequence *waiting =
+        may_pass_refused(scheduler, tenant) ? scheduler_first(&tenant->waiting) : NULL;
     if (waiting == NULL || (started != NULL && started->rank.key <= waiting->rank.key)) {
         return started;
     }
@@ -65,7 +75,7 @@ static void line_up(Scheduler *scheduler, SchedulerTenant *tenant) {
 
 bool fair_share_begin_step(Scheduler *scheduler, double now) {
     heap_clear(&scheduler->line);
-    scheduler->is_admitting = true;
+    scheduler->refused = NULL;
     scheduler->busy_weight = 0;
     int32_t company = 0; // Tenants that are busy, or were lately light.
     bool any_light = false;
@@ -92,17 +102,6 @@ bool fair_share_begin_step(Scheduler *scheduler, double now) {
     return any_light && company > 1;
 }
 
-void fair_share_stop_admitting(Scheduler *scheduler) {
-    heap_clear(&scheduler->line);
-    scheduler->is_admitting = false;
-    SchedulerTenant *tenant;
-    TAILQ_FOREACH(tenant, &scheduler->present, in_present) {
-        if (tenant->prefilling.count > 0) {
-            heap_insert(&scheduler->line, &tenant->in_line);
-        }
-    }
-}
-
 SchedulerTenant *fair_share_first(const Scheduler *scheduler) {
     HeapNode *first = heap_first(&scheduler->line);
     return first != NULL ? HEAP_OWNER(first, SchedulerTenant, in_line) : NULL;
@@ -122,4 +121,23 @@ void fair_share_end_turn(Scheduler *scheduler, SchedulerTenant *tenant) {
 
 void fair_share_keep_waiting(Scheduler *scheduler, const SchedulerTenant *tenant) {
     scheduler->baseline = MIN(scheduler->baseline, tenant->in_line.key);
+}
+
+void fair_share_refuse(Scheduler *scheduler, const Sequence *sequence) {
+    SchedulerTenant *tenant = sequence->tenant;
+    fair_share_keep_waiting(scheduler, tenant);
+    if (scheduler->refused == NULL) {
+        scheduler->refused = tenant;
+        scheduler->passing_lead = tenant->in_line.key + sequence->length / tenant->policy.weight;
+        fair_share_end_turn(scheduler, tenant);
+        return;
+    }
+    // After a second refusal nobody passes, so only prompts that have started stay in line.
+    scheduler->passing_lead = 0;
+    heap_clear(&scheduler->line);
+    TAILQ_FOREACH(tenant, &scheduler->present, in_present) {
+        if (tenant->prefilling.count > 0) {
+            line_up(scheduler, tenant);
+        }
+    }
 }

@@ -72,6 +72,14 @@ static void plan_chunk(Scheduler *scheduler, Plan *plan, Sequence *sequence, int
     plan_rows(scheduler, plan, sequence, rows, admitted);
 }
 
+static bool admit(Scheduler *scheduler, Sequence *sequence) {
+    // Only the first in line has made its claim, and one that is passing it needs room of its own.
+    if (scheduler->refused != NULL) {
+        preemption_claim_share(scheduler, sequence->tenant);
+    }
+    return scheduler_admit(scheduler, sequence);
+}
+
 static void plan_prompts(Scheduler *scheduler, Plan *plan, int32_t budget) {
     SchedulerTenant *tenant;
     while ((tenant = fair_share_first(scheduler)) != NULL) {
@@ -81,10 +89,8 @@ static void plan_prompts(Scheduler *scheduler, Plan *plan, int32_t budget) {
         }
         Sequence *sequence = fair_share_next_prompt(scheduler, tenant);
         bool is_waiting = sequence != NULL && sequence->state == SEQUENCE_WAITING;
-        if (is_waiting && !scheduler_admit(scheduler, sequence)) {
-            // If smaller sequences could pass this one, they might do so for ever.
-            fair_share_keep_waiting(scheduler, tenant);
-            fair_share_stop_admitting(scheduler);
+        if (is_waiting && !admit(scheduler, sequence)) {
+            fair_share_refuse(scheduler, sequence);
             continue;
         }
         if (sequence != NULL) {
@@ -106,7 +112,7 @@ const Plan *scheduler_plan(Scheduler *scheduler, double now) {
     Plan *plan = &scheduler->plans[scheduler->plans_made % COUNT_OF(scheduler->plans)];
     *plan = (Plan){.items = plan->items};
 
-    // Preemption comes before any row is planned, so that this step does not hold a victim back.
+    // These preempt before any row is planned, so that this step does not hold a victim back.
     preemption_grow_sequences(scheduler);
     bool is_short = fair_share_begin_step(scheduler, now);
     if (fair_share_first(scheduler) != NULL) {

@@ -45,10 +45,13 @@ struct Scheduler {
     SchedulerTenant **tenants; // [stats.tenant_count], by id. NULL until seen.
     size_t tenant_capacity;
     TAILQ_HEAD(, SchedulerTenant) present; // Those with sequences or a lead, or lately light.
-    Heap line;                             // Those that want rows for a prompt in this step.
-    bool is_admitting;                     // In this step.
-    double busy_weight;                    // Of those with sequences.
     double baseline;                       // What the next step takes off every lead.
+
+    // Of the step that is being planned.
+    Heap line;                      // The tenants that want rows for a prompt.
+    double busy_weight;             // Of the tenants with sequences.
+    const SchedulerTenant *refused; // The first that found no room, or NULL.
+    double passing_lead;            // A light tenant with less may be admitted ahead of it.
 
     Plan plans[SCHEDULER_MAX_STEPS_IN_FLIGHT]; // A ring.
     uint64_t plans_made;
@@ -61,8 +64,7 @@ struct Scheduler {
 // The first sequence of `waiting` or `prefilling`, or NULL.
 Sequence *scheduler_first(const Heap *queue);
 // What a waiting sequence would add to its tenant's blocks, and one for each of the tenant's
-// running sequences to grow into. Without those, one step's admission would be the next's
-// preemption.
+// running sequences to grow into, lest one step's admission be the next one's preemption.
 int32_t scheduler_blocks_wanted(const Scheduler *scheduler, const Sequence *sequence);
 // What it must find available in the pool.
 int32_t scheduler_blocks_to_admit(const Scheduler *scheduler, const Sequence *sequence);
@@ -73,6 +75,7 @@ void scheduler_retire(Scheduler *scheduler, Sequence *sequence);
 
 // fair_share.c
 
+// The tenant has a new sequence.
 void fair_share_notice(Scheduler *scheduler, SchedulerTenant *tenant);
 // Lines the tenants up for a step. Returns whether the step must be short.
 bool fair_share_begin_step(Scheduler *scheduler, double now);
@@ -80,13 +83,14 @@ bool fair_share_begin_step(Scheduler *scheduler, double now);
 SchedulerTenant *fair_share_first(const Scheduler *scheduler);
 // The sequence that the tenant would have run next, or NULL.
 Sequence *fair_share_next_prompt(const Scheduler *scheduler, const SchedulerTenant *tenant);
+// Adds an item's new tokens to its tenant's lead.
 void fair_share_charge(const PlanItem *item);
 // Puts the tenant back in line by what it has been charged, if it wants more.
 void fair_share_end_turn(Scheduler *scheduler, SchedulerTenant *tenant);
 // This step will not give the tenant all that it wants.
 void fair_share_keep_waiting(Scheduler *scheduler, const SchedulerTenant *tenant);
-// For the rest of the step, only prompts that have started get turns.
-void fair_share_stop_admitting(Scheduler *scheduler);
+// There is no room for the waiting sequence whose turn it is.
+void fair_share_refuse(Scheduler *scheduler, const Sequence *sequence);
 bool fair_share_is_light(const Scheduler *scheduler, const SchedulerTenant *tenant);
 
 // preemption.c

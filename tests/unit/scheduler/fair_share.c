@@ -109,6 +109,31 @@ Test(fair_share, a_request_for_the_whole_pool_does_not_starve) {
     simulation_free(simulation);
 }
 
+Test(fair_share, a_light_tenant_passes_a_large_request_but_not_for_ever) {
+    for (int32_t variant = 0; variant < 4; variant++) {
+        SchedulerLimits limits = variant < 2 ? FEW_SLOTS : FEW_BLOCKS;
+        Simulation *simulation = start(limits, 1 + variant % 2);
+        Order endless = tenant_order(0, 1, 200, 600);
+        flood(simulation, &endless, 1, 40);
+        int32_t pool_tokens = limits.block_count * limits.block_size;
+        Request *large = simulation_submit(simulation, tenant_order(1, 1, pool_tokens - 1, 1));
+        simulation_run(simulation, 5);
+        Order small = tenant_order(2, 1, 300, 20);
+        Request *light = simulation_submit(simulation, small);
+        simulation_run(simulation, 3); // Two for a victim to leave.
+        cr_expect_eq(light->admissions, 1);
+
+        while (large->sequence != NULL && simulation->step_count < 3000) {
+            if (simulation->live[2] < 3 && simulation->step_count % 7 == 0) {
+                simulation_submit(simulation, small);
+            }
+            flood(simulation, &endless, 1, 1);
+        }
+        cr_expect_eq(large->output_count, 1);
+        simulation_free(simulation);
+    }
+}
+
 Test(fair_share, a_hog_that_light_requests_keep_displacing_still_finishes) {
     Simulation *simulation = start(FEW_BLOCKS, 2);
     Request *hog = simulation_submit(simulation, tenant_order(0, 1, 3500, 500));
