@@ -39,7 +39,10 @@ static Value filter_indent(const Call *call) {
     String result = {0};
     for (size_t index = 0; index < lines.count; index++) {
         String line = lines.items[index].string;
-        jinja_append_text(run, &result, index > 0 ? "\n" : "");
+        if (index > 0) { // Any line break becomes a line feed, with the mark that it had.
+            bool untrusted = jinja_untrusted_at(text, (size_t)(line.data - text.data) - 1);
+            jinja_append_character(run, &result, '\n', untrusted);
+        }
         if (index == 0 ? jinja_flag_argument(call, 1)
                        : line.length > 0 || jinja_flag_argument(call, 2)) {
             jinja_append(run, &result, indent);

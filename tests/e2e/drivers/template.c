@@ -1,5 +1,5 @@
 // Renders chat templates for test_templates.py. Each line of input is a JSON object with `folder`
-// or `path`, `tokens` and `variables`. Each line of output has `text`, or `error` and `stage`.
+// or `path`, `tokens` and `variables`. Each line of output has `text` or `error`.
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -17,15 +17,14 @@ static json_t *answer(const json_t *job) {
     Error error;
     if (chat_template_load(string_at(job, "folder"), string_at(job, "path"), &tokens,
                            &chat_template, &error) != STATUS_OK) {
-        return json_pack("{s:s, s:s}", "stage", "load", "error", error.message);
+        return json_pack("{s:s}", "error", error.message);
     }
     MarkedText text = {0};
     Status status =
         chat_template_render(chat_template, json_object_get(job, "variables"), &text, &error);
     Slice bytes = bytes_slice(&text.bytes);
-    json_t *result = status == STATUS_OK
-                         ? json_pack("{s:s%}", "text", bytes.data, bytes.length)
-                         : json_pack("{s:s, s:s}", "stage", "render", "error", error.message);
+    json_t *result = status == STATUS_OK ? json_pack("{s:s%}", "text", bytes.data, bytes.length)
+                                         : json_pack("{s:s}", "error", error.message);
     marked_text_free(&text);
     chat_template_free(chat_template);
     return result;
