@@ -17,6 +17,7 @@ enum {
     MAX_FRUITLESS_TRIES = 4,
     FIRST_PAUSE_MICROSECONDS = 100000,
     BAR_WIDTH = 24,
+    QUIET_FILE_BYTES = 1000000, // Anything smaller is over before it could be read about.
 };
 
 typedef struct {
@@ -174,8 +175,9 @@ static Status fill(Download *download, Error *error) {
     }
     TRY(check_room(download, error));
     bool resumed = download->length > 0;
-    log_info(download->log, "%s %s (%.1f MB)", resumed ? "resuming" : "downloading", download->name,
-             megabytes(download->file.size));
+    LogLevel level = download->file.size < QUIET_FILE_BYTES ? LOG_LEVEL_DEBUG : LOG_LEVEL_INFO;
+    log_write(download->log, level, "%s %s (%.1f MB)", resumed ? "resuming" : "downloading",
+              download->name, megabytes(download->file.size));
     TRY(transfer(download, error));
     Status status = verify(download, error);
     if (status == STATUS_INVALID) {
