@@ -1,0 +1,338 @@
+// The pieces of attention that the decode and prompt kernels share.
+//
+// A warp owns 16 queries that share a KV head. In the tensor cores' layout a thread holds two of
+// them, lane / 4 and eight past it, and of each eight columns the pair at 2 * (lane % 4).
+// FORMAT is that of the arithmetic: the KV format, or float16 for float32 KV, which keeps as many
+// bits as the tensor cores' own float32 mode. HEAD is the head size, padded with zeros.
+#pragma once
+
+#include "kernels/cuda/kv.cuh"
+
+struct AttentionArguments {
+    KvLayer kv;
+    AttentionPlan plan;
+    AttentionShape shape;
+    const int32_t *blocks;
+    const uint32_t *queries; // Pairs of activations, as is the output.
+    uint32_t *output;
+    float *partial_outputs;
+    float *partial_weights;
+    Format format;
+    int window;
+    float scale; // Times log2(e), since the exponentials are in base 2.
+
+    AttentionArguments(const Gpu *gpu, const Attention *attention, void *output_rows)
+        : kv(gpu, attention->layer), plan(gpu->step.attention), shape(gpu->attention_shape),
+          blocks(gpu->step.blocks),
+          queries(static_cast<const uint32_t *>(gpu_address(attention->queries))),
+          output(static_cast<uint32_t *>(output_rows)), partial_outputs(gpu->partial_outputs),
+          partial_weights(gpu->partial_weights), format(gpu->backend.activation_format),
+          window(attention->window > 0 ? attention->window : INT32_MAX),
+          scale(attention->scale * float(M_LOG2E)) {
+    }
+
+    __device__ int query_heads() const {
+        return kv.heads * shape.group_size;
+    }
+
+    // Of a sequence's query. One past its last stands for the last.
+    __device__ int position(const AttentionSequence &sequence, int query) const {
+        int row = min(query / shape.group_size, sequence.row_count - 1);
+        return sequence.length - sequence.row_count + row;
+    }
+
+    __device__ int first_visible(int position) const {
+        return max(0, position - window + 1);
+    }
+
+    // The block that holds `key`, or the last one.
+    __device__ int block(const AttentionSequence &sequence, int key) const {
+        return blocks[sequence.first_block + (min(key, sequence.length - 1) >> kv.block_shift)];
+    }
+};
+
+using AttentionKernel = void (*)(AttentionArguments);
+
+// Picks Kernel<FORMAT, HEAD>::function for the model.
+template <template <Format, int> class Kernel, int HEAD = BACKEND_MAX_HEAD_SIZE>
+AttentionKernel choose_kernel(const Gpu *gpu) {
+    if constexpr (HEAD > 64) {
+        if (gpu->attention_shape.padded_head_size < HEAD) {
+            return choose_kernel<Kernel, HEAD / 2>(gpu);
+        }
+    }
+    return gpu->limits.kv_format == FORMAT_BF16 ? Kernel<FORMAT_BF16, HEAD>::function
+                                                : Kernel<FORMAT_F16, HEAD>::function;
+}
+
+// The keys or values of TOKENS tokens in shared memory, as panels of 64 dimensions. The 16-byte
+// chunks of a panel's rows are swizzled, so that eight rows of one column use every bank once.
+template <Format FORMAT, int HEAD, int TOKENS>
+struct KvTile {
+    static constexpr int PANEL_BYTES = TOKENS * 128;
+    static constexpr int BYTES = PANEL_BYTES * HEAD / 64;
+    uint32_t start;
+
+    __device__ uint32_t address(int token, int chunk) const {
+        return start + chunk / 8 * PANEL_BYTES + token * 128 + (chunk % 8 ^ token % 8) * 16;
+    }
+
+    // One warp moves a group of keys from `key` on, to `token` on, by calling move(address in the
+    // tile, index in the layer, is_live) for each chunk. What lies past the end of the sequence
+    // must become zeros, so that whatever the block held before is never read.
+    template <typename Move>
+    __device__ void move_group(int token, const KvLayer &kv, int block, KvPart part, int head,
+                               int key, int length, Move move) const {
+        constexpr int CHUNKS = HEAD / 8;
+        constexpr int ROWS_AT_ONCE = WARP / CHUNKS;
+        int chunk = threadIdx.x % CHUNKS;
+        int first_row = threadIdx.x % WARP / CHUNKS;
+        int live_rows = 8 * chunk < kv.head_size ? length - key : 0;
+        size_t index = kv.index(block, part, head, key) + first_row * kv.head_size + 8 * chunk;
+#pragma unroll
+        for (int i = 0; i < ATTENTION_KEY_GROUP / ROWS_AT_ONCE; i++) {
+            int row = first_row + i * ROWS_AT_ONCE;
+            move(address(row, chunk) + token * 128, index, row < live_rows);
+            index += ROWS_AT_ONCE * kv.head_size;
+        }
+    }
+
+    // Starts the copy of a group of 16-bit numbers.
+    __device__ void copy_group(int token, const KvLayer &kv, int block, KvPart part, int head,
+                               int key, int length) const {
+        move_group(token, kv, block, part, head, key, length,
+                   [&](uint32_t target, size_t index, bool is_live) {
+                       asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target),
+                                    "l"(kv.base + 2 * index), "r"(is_live ? 16 : 0)
+                                    : "memory");
+                   });
+    }
+
+    // The same, for any format.
+    __device__ void load_group(int token, const KvLayer &kv, int block, KvPart part, int head,
+                               int key, int length) const {
+        if (FORMAT == FORMAT_BF16 || kv.format == FORMAT) {
+            copy_group(token, kv, block, part, head, key, length);
+            return;
+        }
+        move_group(token, kv, block, part, head, key, length,
+                   [&](uint32_t target, size_t index, bool is_live) {
+                       float4 low = is_live ? load_four(FORMAT_F32, kv.base, index) : float4{};
+                       float4 high = is_live ? load_four(FORMAT_F32, kv.base, index + 4) : float4{};
+                       void *chunk = __cvta_shared_to_generic(target);
+                       store_four(FORMAT, chunk, 0, low);
+                       store_four(FORMAT, chunk, 4, high);
+                   });
+    }
+};
+
+__device__ inline void commit_loads() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits until at most PENDING of this thread's committed groups of loads are unfinished.
+template <int PENDING>
+__device__ void await_loads() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+__device__ inline float power_of_two(float exponent) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+    return power;
+}
+
+// A warp's queries, and their softmax over the keys seen so far. In each array of floats, entry i
+// belongs to the thread's query i / 2 % 2 and to column 8 * (i / 4) + 2 * (lane % 4) + i % 2.
+template <Format FORMAT, int HEAD>
+struct WarpAttention {
+    uint32_t queries[HEAD / 16][4];
+    float outputs[HEAD / 2];
+    float bests[2];
+    float totals[2]; // This thread's part, until `finish`.
+    int positions[2];
+    int places[2]; // row * query_heads + head, or -1 for a query past the sequence's last.
+
+    __device__ void begin(const AttentionArguments &job, const AttentionSequence &sequence,
+                          int kv_head, int first_query) {
+        int lane = threadIdx.x % WARP;
+        int group_size = job.shape.group_size;
+#pragma unroll
+        for (int side = 0; side < 2; side++) {
+            int query = first_query + lane / 4 + 8 * side;
+            int row = query / group_size;
+            int head = kv_head * group_size + query % group_size;
+            bool is_live = row < sequence.row_count;
+            places[side] = is_live ? (sequence.first_row + row) * job.query_heads() + head : -1;
+            positions[side] = job.position(sequence, query);
+            bests[side] = -INFINITY;
+            totals[side] = 0;
+            const uint32_t *pairs = job.queries + size_t(places[side]) * (job.kv.head_size / 2);
+#pragma unroll
+            for (int chunk = 0; chunk < HEAD / 8; chunk++) {
+                bool is_loaded = is_live && 8 * chunk < job.kv.head_size;
+                queries[chunk / 2][chunk % 2 * 2 + side] =
+                    is_loaded ? pairs[4 * chunk + lane % 4] : 0;
+            }
+        }
+        if (job.format != FORMAT) {
+#pragma unroll
+            for (int i = 0; i < HEAD / 4; i++) {
+                float2 pair = unpack_pair(job.format, queries[i / 4][i % 4]);
+                queries[i / 4][i % 4] = pack_pair(FORMAT, pair.x, pair.y);
+            }
+        }
+#pragma unroll
+        for (float &output : outputs) {
+            output = 0;
+        }
+    }
+
+    // Turns the scores of the keys from `first_key` on into weights, and gives the factors by which
+    // the outputs so far must shrink.
+    template <int COUNT>
+    __device__ float2 weigh(const AttentionArguments &job, int first_key, float (&scores)[COUNT]) {
+        bool is_hidden =
+            first_key + 2 * COUNT - 1 > positions[0] || first_key < job.first_visible(positions[1]);
+        if (is_hidden) {
+#pragma unroll
+            for (int i = 0; i < COUNT; i++) {
+                int key = first_key + 2 * (threadIdx.x % 4) + 8 * (i / 4) + i % 2;
+                bool is_visible = unsigned(positions[i / 2 % 2] - key) < unsigned(job.window);
+                scores[i] = is_visible ? scores[i] : -INFINITY;
+            }
+        }
+        float shrink[2];
+#pragma unroll
+        for (int side = 0; side < 2; side++) {
+            float best = bests[side];
+#pragma unroll
+            for (int i = 2 * side; i < COUNT; i += 4) {
+                best = fmaxf(best, fmaxf(scores[i], scores[i + 1]));
+            }
+            best = warp_reduce(best, Larger(), 4);
+            float offset = best == -INFINITY ? 0 : best * job.scale;
+            shrink[side] = power_of_two(bests[side] * job.scale - offset);
+            bests[side] = best;
+            float total = totals[side] * shrink[side];
+#pragma unroll
+            for (int i = 2 * side; i < COUNT; i += 4) {
+                scores[i] = power_of_two(scores[i] * job.scale - offset);
+                scores[i + 1] = power_of_two(scores[i + 1] * job.scale - offset);
+                total += scores[i] + scores[i + 1];
+            }
+            totals[side] = total;
+        }
+        return {shrink[0], shrink[1]};
+    }
+
+    __device__ void scale_outputs(float2 factors) {
+#pragma unroll
+        for (int i = 0; i < HEAD / 2; i++) {
+            outputs[i] *= i / 2 % 2 == 0 ? factors.x : factors.y;
+        }
+    }
+
+    // Sixteen keys' weights, as the left operand of a product.
+    __device__ static void pack_weights(const float *weights, uint32_t (&operand)[4]) {
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            operand[i] = pack_pair(FORMAT, weights[2 * i], weights[2 * i + 1]);
+        }
+    }
+
+    // Takes in one tile, by the warp-wide tensor-core instructions that every supported GPU has.
+    template <int TOKENS>
+    __device__ void absorb(const AttentionArguments &job, int first_key,
+                           KvTile<FORMAT, HEAD, TOKENS> keys, KvTile<FORMAT, HEAD, TOKENS> values) {
+        int lane = threadIdx.x % WARP;
+        float scores[TOKENS / 2] = {};
+#pragma unroll
+        for (int depth = 0; depth < HEAD / 16; depth++) {
+#pragma unroll
+            for (int token = 0; token < TOKENS; token += 16) {
+                multiply<false>(
+                    &scores[token / 2], queries[depth],
+                    keys.address(token + lane / 16 * 8 + lane % 8, 2 * depth + lane / 8 % 2));
+            }
+        }
+        scale_outputs(weigh(job, first_key, scores));
+#pragma unroll
+        for (int token = 0; token < TOKENS; token += 16) {
+            uint32_t weights[4];
+            pack_weights(&scores[token / 2], weights);
+#pragma unroll
+            for (int depth = 0; depth < HEAD / 16; depth++) {
+                multiply<true>(&outputs[8 * depth], weights,
+                               values.address(token + lane % 16, 2 * depth + lane / 16));
+            }
+        }
+    }
+
+    // sums[16 x 16] += left[16 x 16] * right, whose four 8 x 8 quarters the lanes point to.
+    template <bool TRANSPOSE>
+    __device__ static void multiply(float *sums, const uint32_t (&left)[4], uint32_t address) {
+        uint32_t right[4];
+#define LOAD_QUARTERS(option)                                                                      \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" option ".shared.b16 {%0, %1, %2, %3}, [%4];"      \
+                 : "=r"(right[0]), "=r"(right[1]), "=r"(right[2]), "=r"(right[3])                  \
+                 : "r"(address)                                                                    \
+                 : "memory")
+#define MULTIPLY_HALF(type)                                                                        \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                             \
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                          \
+        : "+f"(sums[4 * half]), "+f"(sums[4 * half + 1]), "+f"(sums[4 * half + 2]),                \
+          "+f"(sums[4 * half + 3])                                                                 \
+        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[2 * half]),            \
+          "r"(right[2 * half + 1]))
+        if constexpr (TRANSPOSE) {
+            LOAD_QUARTERS(".trans");
+        } else {
+            LOAD_QUARTERS("");
+        }
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            if constexpr (FORMAT == FORMAT_BF16) {
+                MULTIPLY_HALF("bf16");
+            } else {
+                MULTIPLY_HALF("f16");
+            }
+        }
+    }
+
+    // Normalises the outputs, and calls store(side, pair index, low, high) for each live pair.
+    template <typename Store>
+    __device__ void finish(const AttentionArguments &job, Store store) {
+#pragma unroll
+        for (int side = 0; side < 2; side++) {
+            totals[side] = warp_reduce(totals[side], Add(), 4);
+            float factor = totals[side] > 0 ? 1 / totals[side] : 0;
+#pragma unroll
+            for (int chunk = 0; chunk < HEAD / 8; chunk++) {
+                if (places[side] >= 0 && 8 * chunk < job.kv.head_size) {
+                    const float *pair = &outputs[4 * chunk + 2 * side];
+                    store(side, 4 * chunk + threadIdx.x % 4, pair[0] * factor, pair[1] * factor);
+                }
+            }
+        }
+    }
+
+    __device__ void write_outputs(const AttentionArguments &job) {
+        finish(job, [&](int side, int pair, float low, float high) {
+            size_t index = size_t(places[side]) * (job.kv.head_size / 2) + pair;
+            job.output[index] = pack_pair(job.format, low, high);
+        });
+    }
+};
+
+// The tiles of TOKENS keys that some query of a prompt tile sees.
+template <int TOKENS>
+struct KeyRange {
+    int first;
+    int end;
+
+    __device__ KeyRange(const AttentionArguments &job, const PromptTile &tile)
+        : first(job.first_visible(job.position(tile.sequence, tile.first_query)) / TOKENS * TOKENS),
+          end(tile.visible_end) {
+    }
+};

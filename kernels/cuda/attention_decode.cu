@@ -1,0 +1,153 @@
+// Attention for every decoding sequence, in one launch. Each warp streams its share of one KV head
+// through a pipeline of its own, so no warp ever waits for another.
+#include <float.h>
+
+#include "kernels/cuda/attention.cuh"
+
+namespace {
+
+constexpr int STAGES = 3;
+constexpr int MERGE_WARPS = 4;
+
+template <Format FORMAT, int HEAD>
+__device__ void write_partial(const AttentionArguments &job, const DecodeSpan &span,
+                              WarpAttention<FORMAT, HEAD> &warp) {
+    int shift = (span.partial - span.sequence.first_row) * job.query_heads();
+    warp.finish(job, [&](int side, int pair, float low, float high) {
+        size_t place = warp.places[side] + shift;
+        reinterpret_cast<float2 *>(job.partial_outputs + place * job.kv.head_size)[pair] = {low,
+                                                                                            high};
+        if (pair == 0) {
+            job.partial_weights[place] = warp.bests[side] * job.scale + log2f(warp.totals[side]);
+        }
+    });
+}
+
+template <Format FORMAT, int HEAD>
+__device__ void attend_span(const AttentionArguments &job, const DecodeSpan &span, int kv_head,
+                            int first_query, uint32_t memory) {
+    using Tile = KvTile<FORMAT, HEAD, ATTENTION_KEY_GROUP>;
+    auto tile = [&](int group, KvPart part) {
+        return Tile{memory + (group % STAGES * 2 + part) * Tile::BYTES};
+    };
+    const AttentionSequence &sequence = span.sequence;
+    int first = max(span.first_group, job.first_visible(sequence.length - 1) / ATTENTION_KEY_GROUP);
+
+    // Groups load in order, and each looks up the next one's block.
+    int block = job.block(sequence, first * ATTENTION_KEY_GROUP);
+    auto load = [&](int group) {
+        int key = group * ATTENTION_KEY_GROUP;
+        if (group < span.end_group) {
+            // Only the newest token was written in this step.
+            if (key + ATTENTION_KEY_GROUP >= sequence.length) {
+                await_predecessors();
+            }
+            tile(group, KEYS).load_group(0, job.kv, block, KEYS, kv_head, key, sequence.length);
+            tile(group, VALUES).load_group(0, job.kv, block, VALUES, kv_head, key, sequence.length);
+            block = job.block(sequence, key + ATTENTION_KEY_GROUP);
+        }
+        commit_loads();
+    };
+#pragma unroll 1
+    for (int group = first; group < first + STAGES; group++) {
+        load(group);
+    }
+    await_predecessors();
+    WarpAttention<FORMAT, HEAD> warp;
+    warp.begin(job, sequence, kv_head, first_query);
+    for (int group = first; group < span.end_group; group++) {
+        await_loads<STAGES - 1>();
+        __syncwarp();
+        warp.absorb(job, group * ATTENTION_KEY_GROUP, tile(group, KEYS), tile(group, VALUES));
+        __syncwarp();
+        load(group + STAGES);
+    }
+    if (span.partial == ATTENTION_NO_PARTIAL) {
+        warp.write_outputs(job);
+    } else {
+        write_partial(job, span, warp);
+    }
+}
+
+template <Format FORMAT, int HEAD>
+__global__ void attend_decodes(const __grid_constant__ AttentionArguments job) {
+    extern __shared__ __align__(128) char memory[];
+    release_successor();
+    int warp = threadIdx.x / WARP;
+    int worker = blockIdx.x * job.shape.block_warps + warp;
+    int team = worker / job.shape.team_warps;
+    int member = worker % job.shape.team_warps;
+    if (team >= job.shape.teams) {
+        return;
+    }
+    uint32_t pipeline = shared_address(memory) +
+                        warp * STAGES * 2 * KvTile<FORMAT, HEAD, ATTENTION_KEY_GROUP>::BYTES;
+    int end = job.plan.team_starts[team + 1];
+    for (int index = job.plan.team_starts[team]; index < end; index++) {
+        DecodeSpan span = job.plan.spans[index];
+        attend_span<FORMAT, HEAD>(job, span, member % job.kv.heads,
+                                  member / job.kv.heads * ATTENTION_WARP_QUERIES, pipeline);
+    }
+}
+
+template <Format FORMAT, int HEAD>
+struct DecodeKernel {
+    static constexpr AttentionKernel function = attend_decodes<FORMAT, HEAD>;
+};
+
+// A warp merges one head of one sequence, in the order of the partials.
+__global__ void merge_partials(const __grid_constant__ AttentionArguments job) {
+    constexpr int AT_ONCE = 8;
+    release_successor();
+    DecodeMerge merge = job.plan.merges[blockIdx.y];
+    int head = blockIdx.x * MERGE_WARPS + threadIdx.x / WARP;
+    int head_size = job.kv.head_size;
+    await_predecessors();
+    if (merge.partial_count == 0 || head >= job.query_heads()) {
+        return;
+    }
+    for (int column = 4 * (threadIdx.x % WARP); column < head_size; column += 4 * WARP) {
+        float best = -FLT_MAX;
+        float total = 0;
+        float4 sum = {};
+        for (int first = 0; first < merge.partial_count; first += AT_ONCE) {
+            float weights[AT_ONCE];
+            float4 outputs[AT_ONCE];
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++) {
+                size_t place = size_t(merge.first_partial + first + i) * job.query_heads() + head;
+                bool is_live = first + i < merge.partial_count;
+                weights[i] = is_live ? job.partial_weights[place] : -INFINITY;
+                outputs[i] =
+                    is_live ? load_four(FORMAT_F32, job.partial_outputs, place * head_size + column)
+                            : float4{};
+            }
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++) {
+                float new_best = fmaxf(best, weights[i]);
+                float shrink = power_of_two(best - new_best);
+                float share = power_of_two(weights[i] - new_best);
+                sum = sum * shrink + outputs[i] * share;
+                total = total * shrink + share;
+                best = new_best;
+            }
+        }
+        size_t place = size_t(merge.row) * job.query_heads() + head;
+        store_four(job.format, job.output, place * head_size + column, sum * (1 / total));
+    }
+}
+
+} // namespace
+
+void launch_attend_decodes(Gpu *gpu, const Attention *attention, void *output) {
+    AttentionArguments job(gpu, attention, output);
+    const AttentionShape &shape = job.shape;
+    int group_bytes = ATTENTION_KEY_GROUP * shape.padded_head_size * sizeof(uint16_t);
+    launch(gpu, choose_kernel<DecodeKernel>(gpu),
+           {dim3(DIVIDE_UP(shape.teams * shape.team_warps, shape.block_warps)),
+            shape.block_warps * WARP, shape.block_warps * STAGES * 2 * group_bytes},
+           job);
+    dim3 merges(DIVIDE_UP(gpu->limits.query_heads, MERGE_WARPS),
+                attention_merge_count(&shape, gpu->step.row_count));
+    launch(gpu, merge_partials, {merges, MERGE_WARPS * WARP}, job);
+}

@@ -1,0 +1,73 @@
+// Divides a step's attention among the GPU's workers: once a step, for every layer.
+//
+// A sequence with one row is a decode, whose cost is the KV bytes that it reads. All decodes' keys
+// are laid end to end and cut into equal shares, one for each team of warps, so ragged lengths keep
+// every multiprocessor busy. A sequence that a cut passes through leaves partial results to merge.
+//
+// Any other sequence is a prompt chunk, whose cost is arithmetic. It is cut into tiles of queries.
+#pragma once
+
+#include "kernels/backend.h"
+
+enum {
+    ATTENTION_KEY_GROUP = 16,    // Keys that load together. They never straddle a block.
+    ATTENTION_WARP_QUERIES = 16, // A tensor-core tile's rows.
+    ATTENTION_TILE_QUERIES = 128,
+    ATTENTION_NO_PARTIAL = -1,
+};
+
+// The queries that share a KV head are numbered row * group_size + (head within the group).
+typedef struct {
+    int32_t group_size;
+    int32_t padded_head_size; // 64, 128 or 256.
+    int32_t team_warps;       // One for each KV head, and more if a group outgrows a tile.
+    int32_t teams;
+    int32_t block_warps; // Of the decode kernel.
+    int32_t window;
+} AttentionShape;
+
+typedef struct {
+    int32_t first_row;
+    int32_t row_count;
+    int32_t length;
+    int32_t first_block; // In the step's joined block tables.
+} AttentionSequence;
+
+typedef struct {
+    AttentionSequence sequence;
+    int32_t first_group; // Of keys.
+    int32_t end_group;
+    int32_t partial; // Where the result goes, or ATTENTION_NO_PARTIAL for the output itself.
+} DecodeSpan;
+
+typedef struct {
+    int32_t row;
+    int32_t first_partial;
+    int32_t partial_count; // 0 in an unused entry.
+} DecodeMerge;
+
+typedef struct {
+    AttentionSequence sequence;
+    int32_t first_query;
+    int32_t visible_end; // One past the last key that it sees, and so a measure of its cost.
+} PromptTile;
+
+typedef struct {
+    DecodeSpan *spans;    // [decodes + teams]
+    int32_t *team_starts; // [teams + 1], into `spans`.
+    DecodeMerge *merges;  // [attention_merge_count]
+    PromptTile *tiles;    // [attention_tile_capacity], dearest first.
+    int32_t span_count;
+    int32_t tile_count;
+} AttentionPlan;
+
+AttentionShape attention_shape(const StepLimits *limits, int32_t multiprocessors);
+
+// The most that a batch of so many rows can need.
+int32_t attention_partial_count(const AttentionShape *shape);
+int32_t attention_merge_count(const AttentionShape *shape, int32_t rows);
+int32_t attention_tile_capacity(const AttentionShape *shape, int32_t rows, int32_t sequences);
+
+// Fills the arrays of `plan`, which have room for a batch of `rows`.
+void attention_plan(const AttentionShape *shape, const AttentionSequence *sequences,
+                    int32_t sequence_count, int32_t rows, AttentionPlan *plan);

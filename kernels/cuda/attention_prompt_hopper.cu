@@ -1,0 +1,218 @@
+// Attention for prompt chunks on Hopper. One warpgroup loads keys and values, and two share a tile
+// of queries. Those two take turns at the tensor cores, so one's exponentials hide behind the
+// other's products. A block stays for many tiles, and loads ahead from one into the next.
+#include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/hopper.cuh"
+
+namespace {
+
+constexpr int TOKENS = 128;
+constexpr int STAGES = 3;
+constexpr int CONSUMERS = 2;
+constexpr int THREADS = (CONSUMERS + 1) * WARPGROUP;
+constexpr int FIRST_TURN_BARRIER = 1;
+
+template <Format FORMAT, int HEAD>
+struct Pipeline {
+    using Tile = KvTile<FORMAT, HEAD, TOKENS>;
+    uint32_t tiles;
+    Ring ring;
+
+    __device__ Pipeline(KvPart part)
+        : tiles(aligned_shared_memory() + part * STAGES * Tile::BYTES),
+          ring{aligned_shared_memory() + 2 * STAGES * Tile::BYTES + part * Ring::bytes(STAGES),
+               STAGES} {
+    }
+    __device__ Tile tile() const {
+        return {tiles + ring.stage * Tile::BYTES};
+    }
+    __device__ void acquire() const {
+        ring.await_full();
+        fence_shared_memory();
+    }
+    __device__ void release() {
+        if (threadIdx.x % WARP == 0) {
+            ring.empty().arrive();
+        }
+        ring.advance();
+    }
+};
+
+// Calls work(tile, KV head) for this block's share. Tiles come dearest first, so dealing them out
+// to and fro keeps the blocks level.
+template <typename Work>
+__device__ void for_each_tile(const AttentionArguments &job, Work work) {
+    int count = job.plan.tile_count * job.kv.heads;
+    for (int round = 0; round * gridDim.x < count; round++) {
+        int index = round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+        if (index < count) {
+            work(PromptTile(job.plan.tiles[index / job.kv.heads]), index % job.kv.heads);
+        }
+    }
+}
+
+template <Format FORMAT, int HEAD>
+__device__ void produce(const AttentionArguments &job, int warp) {
+    constexpr int WARP_GROUPS = TOKENS / ATTENTION_KEY_GROUP / (WARPGROUP / WARP);
+    Pipeline<FORMAT, HEAD> keys(KEYS);
+    Pipeline<FORMAT, HEAD> values(VALUES);
+    int first_token = warp * WARP_GROUPS * ATTENTION_KEY_GROUP;
+    for_each_tile(job, [&](const PromptTile &tile, int kv_head) {
+        KeyRange<TOKENS> range(job, tile);
+        for (int key = range.first; key < range.end; key += TOKENS) {
+            int blocks[WARP_GROUPS];
+#pragma unroll
+            for (int i = 0; i < WARP_GROUPS; i++) {
+                blocks[i] = job.block(tile.sequence, key + first_token + i * ATTENTION_KEY_GROUP);
+            }
+            auto fill = [&](Pipeline<FORMAT, HEAD> &pipeline, KvPart part) {
+                pipeline.ring.await_empty();
+#pragma unroll
+                for (int i = 0; i < WARP_GROUPS; i++) {
+                    int token = first_token + i * ATTENTION_KEY_GROUP;
+                    pipeline.tile().copy_group(token, job.kv, blocks[i], part, kv_head, key + token,
+                                               tile.sequence.length);
+                }
+                pipeline.ring.full().arrive_after_loads();
+                pipeline.ring.advance();
+            };
+            fill(keys, KEYS);
+            fill(values, VALUES);
+        }
+    });
+    commit_loads();
+    await_loads<0>();
+}
+
+template <Format FORMAT, int HEAD>
+struct Consumer {
+    using Tile = KvTile<FORMAT, HEAD, TOKENS>;
+    int index;
+    Pipeline<FORMAT, HEAD> keys{KEYS};
+    Pipeline<FORMAT, HEAD> values{VALUES};
+    WarpAttention<FORMAT, HEAD> warp;
+    float scores[TOKENS / 2];
+    uint32_t weights[TOKENS / 16][4];
+
+    __device__ void take_turn() const {
+        named_barrier_wait(FIRST_TURN_BARRIER + index, CONSUMERS * WARPGROUP);
+    }
+    __device__ void pass_turn() const {
+        named_barrier_arrive(FIRST_TURN_BARRIER + 1 - index, CONSUMERS * WARPGROUP);
+    }
+
+    __device__ void start_scores() {
+        uint64_t operand = describe_operand(keys.tile().start);
+        begin_products();
+#pragma unroll
+        for (int depth = 0; depth < HEAD / 16; depth++) {
+            int offset = depth / 4 * Tile::PANEL_BYTES + depth % 4 * 32;
+            multiply<FORMAT, false>(scores, warp.queries[depth], operand + offset / 16, depth > 0);
+        }
+        commit_products();
+    }
+
+    __device__ void start_outputs() {
+        uint64_t operand = describe_operand(values.tile().start, Tile::PANEL_BYTES);
+        pin(warp.outputs);
+        begin_products();
+#pragma unroll
+        for (int token = 0; token < TOKENS; token += 16) {
+            multiply<FORMAT, true>(warp.outputs, weights[token / 16], operand + token * 128 / 16,
+                                   true);
+        }
+        commit_products();
+    }
+
+    template <int PENDING>
+    __device__ float2 finish_scores(const AttentionArguments &job, int key) {
+        await_products<PENDING>();
+        pin(scores);
+        keys.release();
+        return warp.weigh(job, key, scores);
+    }
+
+    __device__ void finish_outputs() {
+        await_products<0>();
+        pin(warp.outputs);
+        values.release();
+    }
+
+    __device__ void pack_weights() {
+#pragma unroll
+        for (int token = 0; token < TOKENS; token += 16) {
+            warp.pack_weights(&scores[token / 2], weights[token / 16]);
+        }
+    }
+
+    // One tile's scores are weighed while the tile before it is added to the outputs.
+    __device__ void attend(const AttentionArguments &job, const PromptTile &tile, int kv_head) {
+        KeyRange<TOKENS> range(job, tile);
+        warp.begin(job, tile.sequence, kv_head,
+                   tile.first_query + threadIdx.x / WARP * ATTENTION_WARP_QUERIES);
+        keys.acquire();
+        start_scores();
+        finish_scores<0>(job, range.first);
+        pack_weights();
+        for (int key = range.first + TOKENS; key < range.end; key += TOKENS) {
+            keys.ring.await_full();
+            values.acquire();
+            take_turn();
+            start_scores();
+            start_outputs();
+            pass_turn();
+            float2 shrink = finish_scores<1>(job, key);
+            finish_outputs();
+            warp.scale_outputs(shrink);
+            pack_weights();
+        }
+        values.acquire();
+        start_outputs();
+        finish_outputs();
+        warp.write_outputs(job);
+    }
+};
+
+template <Format FORMAT, int HEAD>
+__global__ void __launch_bounds__(THREADS, 1)
+    attend_prompts(const __grid_constant__ AttentionArguments job) {
+    release_successor();
+    if (threadIdx.x < 2) {
+        Pipeline<FORMAT, HEAD>(KvPart(threadIdx.x))
+            .ring.initialize(WARPGROUP, CONSUMERS * WARPGROUP / WARP);
+    }
+    __syncthreads();
+    await_predecessors();
+    int warp = uniform_warp_index();
+    if (warp >= CONSUMERS * WARPGROUP / WARP) {
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+        produce<FORMAT, HEAD>(job, warp % (WARPGROUP / WARP));
+    } else {
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+        Consumer<FORMAT, HEAD> consumer;
+        consumer.index = warp / (WARPGROUP / WARP);
+        if (consumer.index == 1) {
+            consumer.pass_turn();
+        }
+        for_each_tile(
+            job, [&](const PromptTile &tile, int kv_head) { consumer.attend(job, tile, kv_head); });
+        if (consumer.index == 0) {
+            consumer.take_turn();
+        }
+    }
+}
+
+template <Format FORMAT, int HEAD>
+struct PromptKernel {
+    static constexpr AttentionKernel function = attend_prompts<FORMAT, HEAD>;
+};
+
+} // namespace
+
+void launch_attend_prompts_hopper(Gpu *gpu, const Attention *attention, void *output) {
+    AttentionArguments job(gpu, attention, output);
+    int tile_bytes = TOKENS * job.shape.padded_head_size * sizeof(uint16_t);
+    int shared_bytes = SWIZZLE_BYTES + 2 * (STAGES * tile_bytes + Ring::bytes(STAGES));
+    int blocks = MIN(gpu->multiprocessors, job.plan.tile_count * job.kv.heads);
+    launch(gpu, choose_kernel<PromptKernel, 128>(gpu), {dim3(blocks), THREADS, shared_bytes}, job);
+}

@@ -1,0 +1,193 @@
+// What every kernel shares: launching, numbers of 16 bits, and sums across threads.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include "config/base/numbers.h"
+#include "kernels/cuda/launch.h"
+
+constexpr int WARP = 32;
+constexpr unsigned ALL_LANES = 0xFFFFFFFFu;
+
+struct Grid {
+    dim3 blocks;
+    int threads;
+    int shared_bytes = 0;
+    int cluster = 1;
+};
+
+// On Hopper a kernel starts while those before it still run, so that its launch and its first
+// loads cost no time. Until it calls await_predecessors(), it may read only what no kernel of this
+// step writes, and may write nothing. At least one of its threads must call it.
+template <typename Arguments>
+void launch(Gpu *gpu, void (*kernel)(Arguments), Grid grid, const Arguments &arguments) {
+    const char *action = "launch a kernel";
+    // Kernels can share a multiprocessor only if they divide its fast memory in the same way.
+    gpu_check(gpu,
+              cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                                   cudaSharedmemCarveoutMaxShared),
+              action);
+    if (grid.shared_bytes > 0) {
+        gpu_check(gpu,
+                  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                       grid.shared_bytes),
+                  action);
+    }
+    cudaLaunchAttribute attributes[2] = {};
+    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[0].val.programmaticStreamSerializationAllowed = gpu->hopper;
+    attributes[1].id = cudaLaunchAttributeClusterDimension;
+    attributes[1].val.clusterDim = {unsigned(grid.cluster), 1, 1};
+    cudaLaunchConfig_t config = {
+        grid.blocks, dim3(grid.threads), size_t(grid.shared_bytes),
+        gpu->stream, attributes,         grid.cluster > 1 ? 2u : 1u,
+    };
+    gpu_check(gpu, cudaLaunchKernelEx(&config, kernel, arguments), action);
+}
+
+__device__ inline void release_successor() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+__device__ inline void await_predecessors() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+__device__ inline uint32_t shared_address(const void *pointer) {
+    return uint32_t(__cvta_generic_to_shared(pointer));
+}
+
+// Two numbers of a 16-bit format, the first in the low half. Where the format is not a constant,
+// the branch is the same for every thread, and costs nothing beside the memory traffic.
+__device__ inline uint32_t pack_pair(Format format, float low, float high) {
+    uint32_t pair;
+    if (format == FORMAT_BF16) {
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    } else {
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    }
+    return pair;
+}
+
+__device__ inline float2 unpack_pair(Format format, uint32_t pair) {
+    if (format == FORMAT_BF16) {
+        return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000u)};
+    }
+    return {__half2float(__ushort_as_half(pair & 0xFFFF)),
+            __half2float(__ushort_as_half(pair >> 16))};
+}
+
+// Four numbers of any format. `index` counts numbers, and is a multiple of 4.
+__device__ inline float4 load_four(Format format, const void *numbers, size_t index) {
+    if (format == FORMAT_F32) {
+        return static_cast<const float4 *>(numbers)[index / 4];
+    }
+    uint2 pairs = static_cast<const uint2 *>(numbers)[index / 4];
+    float2 low = unpack_pair(format, pairs.x);
+    float2 high = unpack_pair(format, pairs.y);
+    return {low.x, low.y, high.x, high.y};
+}
+
+__device__ inline void store_four(Format format, void *numbers, size_t index, float4 four) {
+    if (format == FORMAT_F32) {
+        static_cast<float4 *>(numbers)[index / 4] = four;
+    } else {
+        static_cast<uint2 *>(numbers)[index / 4] = {pack_pair(format, four.x, four.y),
+                                                    pack_pair(format, four.z, four.w)};
+    }
+}
+
+__device__ inline float4 operator+(float4 left, float4 right) {
+    return {left.x + right.x, left.y + right.y, left.z + right.z, left.w + right.w};
+}
+
+__device__ inline float4 operator*(float4 left, float4 right) {
+    return {left.x * right.x, left.y * right.y, left.z * right.z, left.w * right.w};
+}
+
+__device__ inline float4 operator*(float4 four, float factor) {
+    return four * float4{factor, factor, factor, factor};
+}
+
+__device__ inline float sum_of_squares(float4 four) {
+    return four.x * four.x + four.y * four.y + four.z * four.z + four.w * four.w;
+}
+
+__device__ inline float gate(float gate_value, float up) {
+    return __fdividef(gate_value, 1 + __expf(-gate_value)) * up;
+}
+
+// The output of MATMUL_PLAIN.
+struct Product {
+    const uint2 *fours;
+    Format format;
+    int splits;
+    size_t split_fours;
+
+    Product(const Gpu *gpu, int width, int split_count)
+        : fours(static_cast<const uint2 *>(gpu->products)), format(gpu->backend.activation_format),
+          splits(split_count), split_fours(size_t(gpu->step.row_count) * width / 4) {
+    }
+
+    // Every split is asked for before any is used, so their delays overlap.
+    __device__ float4 load(size_t index) const {
+        if (splits == 1) {
+            return load_four(format, fours, index);
+        }
+        uint2 parts[TILE_MOST_SPLITS];
+#pragma unroll
+        for (int split = 0; split < TILE_MOST_SPLITS; split++) {
+            parts[split] = split < splits ? fours[split * split_fours + index / 4] : uint2{};
+        }
+        float4 sum = {};
+#pragma unroll
+        for (uint2 part : parts) {
+            float2 low = unpack_pair(format, part.x);
+            float2 high = unpack_pair(format, part.y);
+            sum = sum + float4{low.x, low.y, high.x, high.y};
+        }
+        return sum;
+    }
+};
+
+struct Add {
+    template <typename Value>
+    __device__ Value operator()(Value left, Value right) const {
+        return left + right;
+    }
+};
+
+struct Larger {
+    template <typename Value>
+    __device__ Value operator()(Value left, Value right) const {
+        return max(left, right);
+    }
+};
+
+// Combines each aligned run of `lanes` lanes, a power of two. Every lane gets the result.
+template <typename Value, typename Combine>
+__device__ Value warp_reduce(Value value, Combine combine, int lanes = WARP) {
+    for (int distance = lanes / 2; distance > 0; distance /= 2) {
+        value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    }
+    return value;
+}
+
+// Every thread gets the result. Zero must be neutral for `combine`.
+template <typename Value, typename Combine>
+__device__ Value block_reduce(Value value, Combine combine) {
+    __shared__ Value warp_values[WARP];
+    int lane = threadIdx.x % WARP;
+    value = warp_reduce(value, combine);
+    __syncthreads();
+    if (lane == 0) {
+        warp_values[threadIdx.x / WARP] = value;
+    }
+    __syncthreads();
+    return warp_reduce(lane < blockDim.x / WARP ? warp_values[lane] : Value(0), combine);
+}

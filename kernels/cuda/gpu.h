@@ -1,0 +1,111 @@
+// The CUDA backend's state. The .c files here decide what to launch; the .cu files hold the
+// kernels, and launch.h is all that they export.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "kernels/backend.h"
+#include "kernels/cuda/attention_plan.h"
+
+typedef struct Blas Blas;
+typedef struct Uploader Uploader;
+
+enum {
+    // A gated matrix holds this many rows of the gate, as many of the up projection, and so on, so
+    // that one thread of a tensor-core product ends up with both numbers of a pair.
+    GATE_INTERLEAVE = 8,
+};
+
+struct Matrix {
+    void *weights; // [outputs][inputs], in the activation format.
+    float *bias;   // [outputs], or NULL.
+    int32_t outputs;
+    int32_t inputs;
+};
+
+typedef struct {
+    int32_t token;
+    int32_t position;
+    int32_t block; // Where its key and value go.
+} GpuRow;
+
+// The batch last planned, at device addresses.
+typedef struct {
+    int32_t row_count; // Padded.
+    bool only_decodes;
+    const GpuRow *rows;
+    AttentionPlan attention;
+    const int32_t *blocks;
+    const StepSample *samples;
+    const int32_t *bans;
+} GpuStep;
+
+// Pinned host memory for one step in flight.
+typedef struct {
+    char *upload;
+    StepResult *results; // The sampler writes these across the bus itself.
+    cudaEvent_t done;
+} StepStaging;
+
+typedef struct {
+    Backend backend;
+    int32_t index;
+    int32_t multiprocessors;
+    bool hopper; // Whether Hopper's own kernels are in use.
+    cudaStream_t stream;
+    Status status; // The first failure, which `wait` reports.
+    Error error;
+
+    void **allocations;
+    size_t allocation_count;
+    size_t allocation_capacity;
+    Uploader *uploader;
+    Blas *blas;
+    void *encode_tensor_map; // The driver's cuTensorMapEncodeTiled.
+
+    StepLimits limits;
+    AttentionShape attention_shape;
+    char *kv_pool; // [layer][block][keys, values][kv head][token][dimension]
+    size_t kv_layer_bytes;
+    void *products; // A matrix product, on its way to the kernel that finishes it.
+    size_t product_capacity;
+    float *partial_outputs; // [partial][query head][dimension], from split decode attention.
+    float *partial_weights; // [partial][query head]: log2 of each one's softmax denominator.
+    int32_t *last_tokens;   // [slot]
+    uint32_t *histories;    // [slot][vocabulary], as sampling.h describes.
+
+    GpuStep step;
+    char *step_memory;
+    StepStaging staging[BACKEND_MAX_STEPS_IN_FLIGHT];
+    uint64_t steps_fenced;
+    uint64_t steps_waited;
+    cudaGraphExec_t *graphs; // By padded rows, in units.
+} Gpu;
+
+static inline void *gpu_address(View view) {
+    return view.buffer != NULL ? (char *)view.buffer + view.offset : NULL;
+}
+
+// The step being queued uses this one.
+static inline StepStaging *gpu_staging(Gpu *gpu) {
+    return &gpu->staging[gpu->steps_fenced % BACKEND_MAX_STEPS_IN_FLIGHT];
+}
+
+// Keeps the first failure. Work queued after it is harmless, so callers carry on.
+void gpu_fail(Gpu *gpu, const char *action, const char *cause);
+void gpu_check(Gpu *gpu, cudaError_t result, const char *action);
+Status gpu_status(const Gpu *gpu, Error *error);
+
+// Makes the device the calling thread's own, and returns the backend's state.
+Gpu *gpu_enter(Backend *backend);
+
+// Device memory that lasts until the backend closes.
+Status gpu_allocate(Gpu *gpu, size_t bytes, void **memory, Error *error);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,72 @@
+// The kernels, as plain C. Each call queues work for the rows of the step last planned.
+#pragma once
+
+#include "kernels/cuda/gpu.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum {
+    MATMUL_PLAIN,  // [splits][rows][outputs] activations, to be summed over the splits.
+    MATMUL_GATED,  // [rows][outputs / 2] activations.
+    MATMUL_LOGITS, // [rows][outputs] float32.
+} MatmulKind;
+
+// output = scale * (matrix * input + bias), for each row of the input.
+typedef struct {
+    MatmulKind kind;
+    const Matrix *matrix;
+    const void *input;
+    void *output;
+    int32_t rows;
+    float scale;
+} Matmul;
+
+// How Hopper's kernel cuts a product up.
+typedef struct {
+    int32_t rows;   // Of the input, in one tile.
+    int32_t splits; // Of the sum.
+} Tiling;
+
+enum {
+    TILE_OUTPUTS = 128,
+    TILE_INPUTS = 64,
+    TILE_MOST_SPLITS = 8,
+    // From this many rows up, two blocks work side by side and load the input once between them.
+    TILE_PAIRED_ROWS = 64,
+};
+
+// Each Tiling.rows that there is a kernel for.
+#define FOR_EACH_TILE_ROWS(X) X(16) X(32) X(64) X(96) X(128) X(160) X(192) X(224) X(256)
+
+// matmul_hopper.cu
+void launch_matmul_hopper(Gpu *gpu, const Matmul *matmul, Tiling tiling);
+
+// rowwise.cu. A product is the output of MATMUL_PLAIN, in gpu->products.
+void launch_embed(Gpu *gpu, const Matrix *table, const ResidualUpdate *update);
+void launch_add_product(Gpu *gpu, int32_t width, int32_t splits, const ResidualUpdate *update);
+void launch_gate_product(Gpu *gpu, int32_t width, void *output);
+// Gives each row of the output its scaled bias, for a product to be added to.
+void launch_fill_bias(Gpu *gpu, const Matmul *matmul);
+// Copies the samples' rows of `input` to gpu->products.
+void launch_gather_samples(Gpu *gpu, const void *input, int32_t width, int32_t first,
+                           int32_t count);
+
+// rotate.cu
+void launch_rotate_and_store(Gpu *gpu, int32_t splits, const Attention *attention);
+
+// attention_*.cu
+void launch_attend_decodes(Gpu *gpu, const Attention *attention, void *output);
+void launch_attend_prompts(Gpu *gpu, const Attention *attention, void *output);
+// For KV of 16 bits and heads of up to 128.
+void launch_attend_prompts_hopper(Gpu *gpu, const Attention *attention, void *output);
+
+// sample.cu
+void launch_sample(Gpu *gpu, int32_t first, int32_t count, float *logits);
+void launch_set_history(Gpu *gpu, int32_t slot, const int32_t *tokens, int32_t prompt_count,
+                        int32_t count);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,103 @@
+// Finishes the QKV product in one pass: the norm of each head, the rotation, and the KV write.
+#include "kernels/cuda/kv.cuh"
+
+namespace {
+
+constexpr int THREADS = 256;
+
+struct RotateArguments {
+    Product product;
+    KvLayer kv;
+    const GpuRow *rows;
+    const float *frequencies;
+    const float *norm_weights[2]; // For queries and for keys.
+    float epsilons[2];
+    void *queries;
+    int query_heads;
+    int head_lanes; // A power of two. A lane has four numbers from each half of a head.
+    float scale;
+};
+
+__global__ void __launch_bounds__(THREADS) rotate_and_store(RotateArguments job) {
+    __shared__ __align__(16) float cosines[BACKEND_MAX_HEAD_SIZE / 2];
+    __shared__ __align__(16) float sines[BACKEND_MAX_HEAD_SIZE / 2];
+    release_successor();
+    GpuRow row = job.rows[blockIdx.x];
+    int head_size = job.kv.head_size;
+    int half = head_size / 2;
+    if (threadIdx.x < half) {
+        float sine, cosine;
+        sincosf(float(row.position) * job.frequencies[threadIdx.x], &sine, &cosine);
+        cosines[threadIdx.x] = cosine * job.scale;
+        sines[threadIdx.x] = sine * job.scale;
+    }
+    __syncthreads();
+    await_predecessors();
+
+    int rotated_heads = job.query_heads + job.kv.heads;
+    int heads = rotated_heads + job.kv.heads;
+    int block_heads = THREADS / job.head_lanes;
+    int column = 4 * (threadIdx.x % job.head_lanes);
+    for (int first = blockIdx.y * block_heads; first < heads; first += gridDim.y * block_heads) {
+        int head = first + threadIdx.x / job.head_lanes;
+        bool is_live = head < heads && column < half;
+        size_t source = (size_t(blockIdx.x) * heads + head) * head_size + column;
+        float4 low = is_live ? job.product.load(source) : float4{};
+        float4 high = is_live ? job.product.load(source + half) : float4{};
+        bool is_query = head < job.query_heads;
+        bool is_rotated = is_live && head < rotated_heads;
+
+        if (job.norm_weights[0] != nullptr) {
+            float squares = sum_of_squares(low) + sum_of_squares(high);
+            squares = warp_reduce(squares, Add(), job.head_lanes);
+            if (is_rotated) {
+                const float *weight = is_query ? job.norm_weights[0] : job.norm_weights[1];
+                float epsilon = is_query ? job.epsilons[0] : job.epsilons[1];
+                float factor = rsqrtf(squares / head_size + epsilon);
+                low = low * factor * load_four(FORMAT_F32, weight, column);
+                high = high * factor * load_four(FORMAT_F32, weight, column + half);
+            }
+        }
+        if (is_rotated) {
+            float4 cosine = load_four(FORMAT_F32, cosines, column);
+            float4 sine = load_four(FORMAT_F32, sines, column);
+            float4 turned_low = low * cosine + high * sine * -1.0f;
+            high = high * cosine + low * sine;
+            low = turned_low;
+        }
+        if (is_live) {
+            KvPart part = is_rotated ? KEYS : VALUES;
+            int kv_head = head - (is_rotated ? job.query_heads : rotated_heads);
+            Format format = is_query ? job.product.format : job.kv.format;
+            void *base = is_query ? job.queries : job.kv.base;
+            size_t target = is_query ? (size_t(blockIdx.x) * job.query_heads + head) * head_size
+                                     : job.kv.index(row.block, part, kv_head, row.position);
+            store_four(format, base, target + column, low);
+            store_four(format, base, target + column + half, high);
+        }
+    }
+}
+
+} // namespace
+
+void launch_rotate_and_store(Gpu *gpu, int32_t splits, const Attention *attention) {
+    const StepLimits &limits = gpu->limits;
+    int heads = limits.query_heads + 2 * limits.kv_heads;
+    RotateArguments job = {
+        Product(gpu, heads * limits.head_size, splits),
+        KvLayer(gpu, attention->layer),
+        gpu->step.rows,
+        static_cast<const float *>(gpu_address(attention->rotation.frequencies)),
+        {static_cast<const float *>(gpu_address(attention->query_norm.weight)),
+         static_cast<const float *>(gpu_address(attention->key_norm.weight))},
+        {attention->query_norm.epsilon, attention->key_norm.epsilon},
+        gpu_address(attention->queries),
+        limits.query_heads,
+        gpu->attention_shape.padded_head_size / 8,
+        attention->rotation.scale,
+    };
+    // Few rows spread their heads over several blocks, and finish in one trip to memory.
+    int rows = gpu->step.row_count;
+    int blocks = rows <= 2 * gpu->multiprocessors ? DIVIDE_UP(heads * job.head_lanes, THREADS) : 1;
+    launch(gpu, rotate_and_store, {dim3(rows, blocks), THREADS}, job);
+}

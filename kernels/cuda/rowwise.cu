@@ -1,0 +1,181 @@
+// The kernels that stand between matrix products. Each gives a row to a block.
+#include "kernels/cuda/device.cuh"
+
+namespace {
+
+constexpr int THREADS = 256;
+constexpr int MOST_THREADS = 1024;
+
+struct ResidualArguments {
+    Product product;
+    const void *table; // If set, its row for the token replaces the residual.
+    const GpuRow *rows;
+    const int32_t *last_tokens;
+    float *residual;
+    const float *weight;
+    void *normed;
+    int width;
+    float scale;
+    float epsilon;
+};
+
+// A thread keeps its first KEPT fours in registers between the sum and the norm, and reads any
+// more back from the residual.
+template <int KEPT>
+__global__ void __launch_bounds__(MOST_THREADS) update_residual(ResidualArguments job) {
+    release_successor();
+    Format format = job.product.format;
+    size_t row = size_t(blockIdx.x) * job.width;
+    int first = 4 * threadIdx.x;
+    int stride = 4 * blockDim.x;
+    float4 weights[KEPT];
+#pragma unroll
+    for (int i = 0; i < KEPT; i++) {
+        weights[i] = load_four(FORMAT_F32, job.weight, min(first + i * stride, job.width - 4));
+    }
+    await_predecessors();
+
+    size_t table_row = 0;
+    if (job.table != nullptr) {
+        int token = job.rows[blockIdx.x].token;
+        table_row =
+            size_t(token < 0 ? job.last_tokens[STEP_LAST_SAMPLED(token)] : token) * job.width;
+    }
+    auto updated = [&](int column) {
+        if (job.table != nullptr) {
+            return load_four(format, job.table, table_row + column) * job.scale;
+        }
+        float4 before = load_four(FORMAT_F32, job.residual, row + column);
+        return before + job.product.load(row + column) * job.scale;
+    };
+    float4 kept[KEPT];
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < KEPT; i++) {
+        kept[i] = first + i * stride < job.width ? updated(first + i * stride) : float4{};
+        squares += sum_of_squares(kept[i]);
+    }
+    for (int column = first + KEPT * stride; column < job.width; column += stride) {
+        float4 four = updated(column);
+        store_four(FORMAT_F32, job.residual, row + column, four);
+        squares += sum_of_squares(four);
+    }
+
+    float factor = rsqrtf(block_reduce(squares, Add()) / job.width + job.epsilon);
+#pragma unroll
+    for (int i = 0; i < KEPT; i++) {
+        int column = first + i * stride;
+        if (column < job.width) {
+            store_four(FORMAT_F32, job.residual, row + column, kept[i]);
+            store_four(format, job.normed, row + column, kept[i] * factor * weights[i]);
+        }
+    }
+    for (int column = first + KEPT * stride; column < job.width; column += stride) {
+        float4 four = load_four(FORMAT_F32, job.residual, row + column) * factor;
+        store_four(format, job.normed, row + column,
+                   four * load_four(FORMAT_F32, job.weight, column));
+    }
+}
+
+void launch_update(Gpu *gpu, const void *table, int width, int splits,
+                   const ResidualUpdate *update) {
+    constexpr int KEPT = 2;
+    ResidualArguments job = {
+        Product(gpu, width, splits),
+        table,
+        gpu->step.rows,
+        gpu->last_tokens,
+        static_cast<float *>(gpu_address(update->residual)),
+        static_cast<const float *>(gpu_address(update->norm.weight)),
+        gpu_address(update->normed),
+        width,
+        update->scale,
+        update->norm.epsilon,
+    };
+    int threads = MIN(MOST_THREADS, ROUND_UP(DIVIDE_UP(width, 4 * KEPT), WARP));
+    launch(gpu, update_residual<KEPT>, {dim3(gpu->step.row_count), threads}, job);
+}
+
+struct GateArguments {
+    Product product;
+    void *output;
+    int width;
+};
+
+__global__ void gate_product(GateArguments job) {
+    await_predecessors();
+    size_t row = size_t(blockIdx.x) * job.width;
+    for (int column = 4 * threadIdx.x; column < job.width; column += 4 * THREADS) {
+        size_t pair = 2 * (row + column) - column % GATE_INTERLEAVE;
+        float4 gates = job.product.load(pair);
+        float4 ups = job.product.load(pair + GATE_INTERLEAVE);
+        store_four(job.product.format, job.output, row + column,
+                   {gate(gates.x, ups.x), gate(gates.y, ups.y), gate(gates.z, ups.z),
+                    gate(gates.w, ups.w)});
+    }
+}
+
+struct BiasArguments {
+    const float *bias;
+    void *output;
+    Format format;
+    int width;
+    float scale;
+};
+
+__global__ void fill_bias(BiasArguments job) {
+    await_predecessors();
+    size_t row = size_t(blockIdx.x) * job.width;
+    for (int column = threadIdx.x; column < job.width; column += THREADS) {
+        float value = job.scale * job.bias[column];
+        if (job.format == FORMAT_F32) {
+            static_cast<float *>(job.output)[row + column] = value;
+        } else {
+            static_cast<uint16_t *>(job.output)[row + column] = pack_pair(job.format, value, 0);
+        }
+    }
+}
+
+struct GatherArguments {
+    const StepSample *samples;
+    const uint4 *input;
+    uint4 *output;
+    int eights; // In a row.
+};
+
+__global__ void gather_samples(GatherArguments job) {
+    release_successor();
+    const uint4 *source = job.input + size_t(job.samples[blockIdx.x].row) * job.eights;
+    await_predecessors();
+    for (int i = threadIdx.x; i < job.eights; i += THREADS) {
+        job.output[size_t(blockIdx.x) * job.eights + i] = source[i];
+    }
+}
+
+} // namespace
+
+void launch_embed(Gpu *gpu, const Matrix *table, const ResidualUpdate *update) {
+    launch_update(gpu, table->weights, table->inputs, 0, update);
+}
+
+void launch_add_product(Gpu *gpu, int32_t width, int32_t splits, const ResidualUpdate *update) {
+    launch_update(gpu, nullptr, width, splits, update);
+}
+
+void launch_gate_product(Gpu *gpu, int32_t width, void *output) {
+    launch(gpu, gate_product, {dim3(gpu->step.row_count), THREADS},
+           {Product(gpu, 2 * width, 1), output, width});
+}
+
+void launch_fill_bias(Gpu *gpu, const Matmul *matmul) {
+    Format format = matmul->kind == MATMUL_LOGITS ? FORMAT_F32 : gpu->backend.activation_format;
+    launch(gpu, fill_bias, {dim3(matmul->rows), THREADS},
+           {matmul->matrix->bias, matmul->output, format, matmul->matrix->outputs, matmul->scale});
+}
+
+void launch_gather_samples(Gpu *gpu, const void *input, int32_t width, int32_t first,
+                           int32_t count) {
+    launch(gpu, gather_samples, {dim3(count), THREADS},
+           {gpu->step.samples + first, static_cast<const uint4 *>(input),
+            static_cast<uint4 *>(gpu->products), width / 8});
+}

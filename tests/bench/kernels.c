@@ -1,0 +1,330 @@
+// Times each operation of the GPU backend in Llama-3.1-8B's shapes, on random numbers, and gives
+// its share of the card's memory bandwidth or arithmetic, whichever binds it.
+//
+//     bench-kernels [TB/s TFLOP/s]      the card's peaks; by default those of an H100 SXM
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "config/base/clock.h"
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "kernels/backend.h"
+#include "kernels/sampling.h"
+
+enum {
+    HIDDEN = 4096,
+    FEED_FORWARD = 14336,
+    QUERY_HEADS = 32,
+    KV_HEADS = 8,
+    HEAD_SIZE = 128,
+    KV_WIDTH = KV_HEADS * HEAD_SIZE,
+    QKV_WIDTH = HIDDEN + 2 * KV_WIDTH,
+    VOCABULARY = 128256,
+    LAYERS = 6, // Taken in turn, so that no operand stays in the cache.
+    MOST_ROWS = 8192,
+    MOST_SEQUENCES = 256,
+    POOL_TOKENS = 200000,
+};
+
+static const double LEAST_SECONDS = 0.05;
+
+typedef struct {
+    Matrix *qkv;
+    Matrix *output;
+    Matrix *gated;
+    Matrix *down;
+} Layer;
+
+typedef struct {
+    Backend *backend;
+    const BackendOperations *device;
+    uint16_t *noise; // As many bfloat16 numbers as the largest matrix has.
+    Layer layers[LAYERS];
+    Matrix *head;
+    View attended;
+    View expanded;
+    View logits;
+    ResidualUpdate update;
+    Attention attention;
+    int32_t *blocks; // Shuffled.
+    int32_t tokens[MOST_ROWS];
+    StepSequence sequences[MOST_SEQUENCES];
+    StepSample samples[MOST_SEQUENCES];
+    StepBatch batch;
+    double bandwidth;
+    double arithmetic;
+} Bench;
+
+typedef struct {
+    int32_t sequences;
+    int32_t rows; // Of each.
+    int32_t length;
+} Load;
+
+typedef struct {
+    double bytes;
+    double operations;
+} Work;
+
+// Queues one layer's operation, and returns the least work that it takes.
+typedef Work Operation(Bench *bench, int32_t layer);
+
+static void require(Status status, const Error *error) {
+    if (status != STATUS_OK) {
+        fprintf(stderr, "bench-kernels: %s\n", error->message);
+        exit(EXIT_FAILURE);
+    }
+}
+
+static uint16_t *make_noise(size_t count) {
+    enum {
+        PERIOD = 1000003
+    };
+    uint16_t *noise = memory_allocate(count, sizeof *noise);
+    for (size_t i = 0; i < PERIOD; i++) {
+        double radius = sqrt(-2 * log(1 - sampling_uniform(i, 0)));
+        float value = (float)(0.02 * radius * cos(2 * M_PI * sampling_uniform(i, 1)));
+        format_pack(FORMAT_BF16, &value, 1, &noise[i]);
+    }
+    for (size_t i = PERIOD; i < count; i++) {
+        noise[i] = noise[i - PERIOD];
+    }
+    return noise;
+}
+
+static Matrix *make_matrix(Bench *bench, MatrixKind kind, int32_t outputs, int32_t inputs) {
+    MatrixPart parts[2] = {{.weights = {"noise", FORMAT_BF16, outputs, inputs, bench->noise}}};
+    parts[1] = parts[0];
+    Matrix *matrix = NULL;
+    Error error;
+    int32_t count = kind == MATRIX_GATED ? 2 : 1;
+    require(bench->device->load_matrix(bench->backend, kind, parts, count, &matrix, &error),
+            &error);
+    return matrix;
+}
+
+static View make_view(Bench *bench, const void *data, size_t bytes) {
+    View view;
+    Error error;
+    require(bench->device->allocate(bench->backend, bytes, &view, &error), &error);
+    bench->device->upload(bench->backend, view, data, bytes);
+    return view;
+}
+
+static View make_rows(Bench *bench, size_t rows, size_t row_bytes) {
+    return make_view(bench, bench->noise, rows * row_bytes);
+}
+
+static void make_kv_pool(Bench *bench) {
+    int32_t block_size = bench->backend->default_block_size;
+    int32_t count = POOL_TOKENS / block_size;
+    StepLimits limits = {
+        .rows = MOST_ROWS,
+        .sequences = MOST_SEQUENCES,
+        .length = POOL_TOKENS,
+        .vocabulary = VOCABULARY,
+        .width = 2 * FEED_FORWARD,
+        .query_heads = QUERY_HEADS,
+        .kv_heads = KV_HEADS,
+        .head_size = HEAD_SIZE,
+        .block_size = block_size,
+        .kv_format = FORMAT_BF16,
+    };
+    Error error;
+    View pool;
+    require(bench->device->prepare(bench->backend, &limits, &error), &error);
+    require(bench->device->create_kv_pool(bench->backend, LAYERS, count + 1, &pool, &error),
+            &error);
+    size_t layer_bytes = (size_t)(count + 1) * block_size * 4 * KV_WIDTH;
+    for (int32_t layer = 0; layer < LAYERS; layer++, pool.offset += layer_bytes) {
+        bench->device->upload(bench->backend, pool, bench->noise, layer_bytes);
+    }
+    bench->blocks = memory_allocate((size_t)count, sizeof *bench->blocks);
+    for (int32_t i = 0; i < count; i++) {
+        int32_t other = (int32_t)(sampling_uniform(i, 2) * (i + 1));
+        bench->blocks[i] = bench->blocks[other];
+        bench->blocks[other] = i + 1;
+    }
+}
+
+static void make_model(Bench *bench) {
+    bench->noise = make_noise((size_t)VOCABULARY * HIDDEN);
+    for (int32_t i = 0; i < LAYERS; i++) {
+        bench->layers[i] = (Layer){
+            make_matrix(bench, MATRIX_STACKED, QKV_WIDTH, HIDDEN),
+            make_matrix(bench, MATRIX_STACKED, HIDDEN, HIDDEN),
+            make_matrix(bench, MATRIX_GATED, FEED_FORWARD, HIDDEN),
+            make_matrix(bench, MATRIX_STACKED, HIDDEN, FEED_FORWARD),
+        };
+    }
+    bench->head = make_matrix(bench, MATRIX_STACKED, VOCABULARY, HIDDEN);
+    float ones[HIDDEN];
+    for (int32_t i = 0; i < HIDDEN; i++) {
+        ones[i] = 1;
+    }
+    bench->update = (ResidualUpdate){
+        .residual = make_rows(bench, MOST_ROWS, HIDDEN * sizeof(float)),
+        .scale = 1,
+        .norm = {make_view(bench, ones, sizeof ones), 1e-5F},
+        .normed = make_rows(bench, MOST_ROWS, HIDDEN * sizeof(uint16_t)),
+    };
+    bench->attention = (Attention){
+        .rotation = {make_rows(bench, 1, HEAD_SIZE / 2 * sizeof(float)), 1},
+        .queries = make_rows(bench, MOST_ROWS, HIDDEN * sizeof(uint16_t)),
+        .scale = 1 / sqrtf(HEAD_SIZE),
+    };
+    bench->attended = make_rows(bench, MOST_ROWS, HIDDEN * sizeof(uint16_t));
+    bench->expanded = make_rows(bench, MOST_ROWS, FEED_FORWARD * sizeof(uint16_t));
+    bench->logits = make_rows(bench, MOST_SEQUENCES, VOCABULARY * sizeof(float));
+    make_kv_pool(bench);
+}
+
+static void make_batch(Bench *bench, Load load) {
+    int32_t blocks = DIVIDE_UP(load.length, bench->backend->default_block_size);
+    for (int32_t i = 0; i < load.sequences; i++) {
+        bench->sequences[i] = (StepSequence){i * load.rows, load.rows, load.length,
+                                             &bench->blocks[(size_t)i * blocks]};
+        bench->samples[i] = (StepSample){
+            .row = (i + 1) * load.rows - 1,
+            .scored_token = STEP_NO_TOKEN,
+            .top_logprobs = -1,
+            .slot = i,
+            .sampling = {.temperature = 0.8F, .top_p = 0.9F, .repetition_penalty = 1, .seed = i},
+        };
+    }
+    bench->batch = (StepBatch){
+        .tokens = bench->tokens,
+        .sequences = bench->sequences,
+        .samples = bench->samples,
+        .row_count = load.sequences * load.rows,
+        .sequence_count = load.sequences,
+        .sample_count = load.sequences,
+    };
+}
+
+static Work product_work(double rows, double outputs, double inputs) {
+    return (Work){2 * outputs * inputs, 2 * rows * outputs * inputs};
+}
+
+static Work project_qkv(Bench *bench, int32_t layer) {
+    bench->attention.layer = layer;
+    bench->device->project_qkv(bench->backend, bench->update.normed, bench->layers[layer].qkv,
+                               &bench->attention);
+    return product_work(bench->batch.row_count, QKV_WIDTH, HIDDEN);
+}
+
+static Work attend(Bench *bench, int32_t layer) {
+    bench->attention.layer = layer;
+    bench->device->attend(bench->backend, &bench->attention, bench->attended);
+    const StepSequence *each = bench->sequences;
+    double keys_seen = each->length - (each->row_count - 1) / 2.0;
+    return (Work){4.0 * KV_WIDTH * each->length * bench->batch.sequence_count,
+                  4.0 * HIDDEN * keys_seen * bench->batch.row_count};
+}
+
+static Work project_output(Bench *bench, int32_t layer) {
+    bench->device->project_residual(bench->backend, bench->attended, bench->layers[layer].output,
+                                    &bench->update);
+    return product_work(bench->batch.row_count, HIDDEN, HIDDEN);
+}
+
+static Work project_gated(Bench *bench, int32_t layer) {
+    bench->device->project_gated(bench->backend, bench->update.normed, bench->layers[layer].gated,
+                                 bench->expanded);
+    return product_work(bench->batch.row_count, 2 * FEED_FORWARD, HIDDEN);
+}
+
+static Work project_down(Bench *bench, int32_t layer) {
+    bench->device->project_residual(bench->backend, bench->expanded, bench->layers[layer].down,
+                                    &bench->update);
+    return product_work(bench->batch.row_count, HIDDEN, FEED_FORWARD);
+}
+
+static Work project_logits(Bench *bench, int32_t layer) {
+    (void)layer;
+    bench->device->project_logits(bench->backend, bench->update.normed, bench->head, 1, 0,
+                                  bench->batch.sample_count, bench->logits);
+    return product_work(bench->batch.sample_count, VOCABULARY, HIDDEN);
+}
+
+static Work sample(Bench *bench, int32_t layer) {
+    (void)layer;
+    bench->device->sample(bench->backend, 0, bench->batch.sample_count, bench->logits);
+    return (Work){4.0 * VOCABULARY * bench->batch.sample_count, 0};
+}
+
+// Returns the seconds that one call takes, in a step of many.
+static double time_operation(Bench *bench, Operation *operation, Work *work) {
+    for (int32_t calls = LAYERS;; calls *= 4) {
+        double start = clock_seconds();
+        bench->device->plan(bench->backend, &bench->batch);
+        for (int32_t i = 0; i < calls; i++) {
+            *work = operation(bench, i % LAYERS);
+        }
+        bench->device->fence(bench->backend);
+        const StepResult *results;
+        Error error;
+        require(bench->device->wait(bench->backend, &results, &error), &error);
+        double seconds = clock_seconds() - start;
+        if (seconds >= LEAST_SECONDS && calls > LAYERS) {
+            return seconds / calls;
+        }
+    }
+}
+
+static void report(Bench *bench, Load load) {
+    static const struct {
+        const char *name;
+        Operation *operation;
+    } operations[] = {
+        {"QKV, RoPE, KV write", project_qkv},
+        {"attention", attend},
+        {"output, add, norm", project_output},
+        {"gate and up", project_gated},
+        {"down, add, norm", project_down},
+        {"logits", project_logits},
+        {"top-p sampling", sample},
+    };
+    make_batch(bench, load);
+    printf("\n%d x %d rows, at a length of %d\n", load.sequences, load.rows, load.length);
+    for (size_t i = 0; i < COUNT_OF(operations); i++) {
+        Work work;
+        double seconds = time_operation(bench, operations[i].operation, &work);
+        double of_bandwidth = work.bytes / seconds / bench->bandwidth;
+        double of_arithmetic = work.operations / seconds / bench->arithmetic;
+        printf("  %-20s %8.1f us %5.2f TB/s %4.0f TFLOP/s %3.0f%% of %s\n", operations[i].name,
+               1e6 * seconds, work.bytes / seconds / 1e12, work.operations / seconds / 1e12,
+               100 * fmax(of_bandwidth, of_arithmetic),
+               of_bandwidth > of_arithmetic ? "bandwidth" : "arithmetic");
+    }
+}
+
+int main(int argument_count, char **arguments) {
+    static const Load loads[] = {
+        {1, 1, 256}, {64, 1, 640}, {256, 1, 192}, {128, 1, 1536}, {1, 1, 40000}, {2, 4096, 4096},
+    };
+    Bench bench = {
+        .bandwidth = 1e12 * (argument_count == 3 ? strtod(arguments[1], NULL) : 3.35),
+        .arithmetic = 1e12 * (argument_count == 3 ? strtod(arguments[2], NULL) : 989),
+    };
+    if ((argument_count != 1 && argument_count != 3) || bench.bandwidth <= 0 ||
+        bench.arithmetic <= 0) {
+        fprintf(stderr, "usage: bench-kernels [TB/s TFLOP/s]\n");
+        return EXIT_FAILURE;
+    }
+    Error error;
+    BackendOptions options = {.format = FORMAT_BF16, .threads = 4};
+    require(backend_open(DEVICE_CUDA, &options, &(Log){0}, &bench.backend, &error), &error);
+    bench.device = bench.backend->operations;
+    printf("%s, against %.2f TB/s and %.0f TFLOP/s\n", bench.backend->description,
+           bench.bandwidth / 1e12, bench.arithmetic / 1e12);
+    make_model(&bench);
+    for (size_t i = 0; i < COUNT_OF(loads); i++) {
+        report(&bench, loads[i]);
+    }
+    bench.device->close(bench.backend);
+    free(bench.blocks);
+    free(bench.noise);
+    return EXIT_SUCCESS;
+}
