@@ -151,7 +151,9 @@ static const CpuKernels *choose_kernels(const BackendOptions *options) {
     bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                   __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
     if (avx512 && options->kernel_generations_back < 1) {
-        bool pairs = options->format == FORMAT_BF16 && __builtin_cpu_supports("avx512bf16");
+        // AMD's cores multiply pairs at twice the rate of float32, and Intel's at half.
+        bool pairs = options->format == FORMAT_BF16 && __builtin_cpu_is("amd") &&
+                     __builtin_cpu_supports("avx512bf16");
         return pairs ? &cpu_kernels_avx512_bf16 : &cpu_kernels_avx512;
     }
     if (avx2 && options->kernel_generations_back < 2) {

@@ -94,13 +94,18 @@ SIMD_INLINE void multiply_tile(const Product *product, Tile *tile, Format format
     }
 }
 
-// Every column of `rows` rows. Few rows take wider tiles, to have enough sums under way at once.
+// Few rows take wider tiles, to have enough sums under way at once.
+SIMD_INLINE int tile_vectors(int rows) {
+    return rows <= 2 && SIMD_LANES * TILE_MAX_VECTORS <= CPU_PANEL ? TILE_MAX_VECTORS : 2;
+}
+
+// Every column of `rows` rows.
 SIMD_INLINE void multiply_rows(const Product *product, Tile *tile, Format format, bool paired,
                                int rows) {
     if (rows > SIMD_TILE_ROWS) {
         return; // Never called so: this spares the compiler the case.
     }
-    int vectors = rows <= 2 && SIMD_LANES * TILE_MAX_VECTORS <= CPU_PANEL ? TILE_MAX_VECTORS : 2;
+    int vectors = tile_vectors(rows);
     for (tile->column = 0; tile->column + (vectors - 1) * SIMD_LANES < product->columns;
          tile->column += vectors * SIMD_LANES) {
         multiply_tile(product, tile, format, paired, rows, vectors);

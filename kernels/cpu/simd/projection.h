@@ -6,6 +6,9 @@
 enum {
     // Of a panel, that every row passes over before the next: half of a first-level cache.
     STRETCH_BYTES = 16 << 10,
+    // How far ahead to fetch when one pass reads the panel, as fast as memory can give it. Several
+    // passes share the fetching of the next stretch.
+    STREAM_LEAD_BYTES = 3 << 10,
 };
 
 // The only kernel that knows how weights are stored.
@@ -15,6 +18,7 @@ SIMD_FUNCTION void multiply_panel(const Matrix *matrix, int32_t panel, const cha
     int32_t stretches = (int32_t)DIVIDE_UP(matrix->panel_bytes, STRETCH_BYTES);
     int32_t stretch = DIVIDE_UP(depth, stretches);
     size_t step_bytes = matrix->panel_bytes / depth;
+    bool one_pass = rows <= SIMD_TILE_ROWS && tile_vectors(rows) * SIMD_LANES == CPU_PANEL;
     Product product = {
         .rows = rows,
         .columns = CPU_PANEL,
@@ -29,7 +33,8 @@ SIMD_FUNCTION void multiply_panel(const Matrix *matrix, int32_t panel, const cha
         product.depth = MIN(stretch, depth - done);
         product.left = (const float *)input + done;
         product.right = matrix->weights + panel * matrix->panel_bytes + done * step_bytes;
-        product.upcoming = product.right + product.depth * step_bytes;
+        product.upcoming =
+            product.right + (one_pass ? STREAM_LEAD_BYTES : product.depth * step_bytes);
         multiply(&product);
     }
 }
