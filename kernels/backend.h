@@ -104,7 +104,8 @@ typedef struct {
     // These two wait for the queued work, and for the copy.
     void (*upload)(Backend *backend, View view, const void *data, size_t bytes);
     void (*download)(Backend *backend, View view, void *data, size_t bytes);
-    // Copies the parts, which have the same inputs. The error names the tensor.
+    // Copies the parts, which have the same inputs but may differ in format. Biases are not
+    // quantised. The error names the tensor.
     Status (*load_matrix)(Backend *backend, MatrixKind kind, const MatrixPart *parts,
                           int32_t part_count, Matrix **matrix, Error *error);
     // Once each, in this order. The pool takes
@@ -164,7 +165,9 @@ struct Backend {
 };
 
 typedef struct {
-    Format format; // The weights', or --dtype's. A backend computes in the nearest that it has.
+    // The weights', which may be quantised, or --dtype's. A backend computes in the nearest that it
+    // has.
+    Format format;
     int32_t device_index;
     int32_t threads;
     // For tests: 0 uses the device's best kernels, and each step up rules out a newer family

@@ -3,6 +3,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "config/base/status.h"
+#include "kernels/formats/block.h"
+
 static uint32_t bits_of(float value) {
     uint32_t bits = 0;
     memcpy(&bits, &value, sizeof bits);
@@ -63,14 +66,41 @@ const char *format_name(Format format) {
         [FORMAT_F16] = "float16",
         [FORMAT_BF16] = "bfloat16",
     };
-    return names[format];
+    return format_is_quantized(format) ? block_layout(format)->name : names[format];
+}
+
+bool format_is_quantized(Format format) {
+    return format > FORMAT_BF16;
+}
+
+int32_t format_block_size(Format format) {
+    return format_is_quantized(format) ? block_layout(format)->size : 1;
 }
 
 size_t format_bytes(Format format, size_t count) {
+    if (format_is_quantized(format)) {
+        const BlockLayout *layout = block_layout(format);
+        INVARIANT(count % layout->size == 0);
+        return count / layout->size * layout->bytes;
+    }
     return count * (format == FORMAT_F32 ? sizeof(float) : sizeof(uint16_t));
 }
 
+static void unpack_blocks(const BlockLayout *layout, const char *packed, size_t count,
+                          float *values) {
+    INVARIANT(count % layout->size == 0);
+    for (size_t i = 0; i < count / layout->size; i++) {
+        Block block;
+        block_decode(layout, packed + i * layout->bytes, &block);
+        block_weights(layout, &block, values + i * layout->size);
+    }
+}
+
 void format_unpack(Format format, const void *packed, size_t count, float *values) {
+    if (format_is_quantized(format)) {
+        unpack_blocks(block_layout(format), packed, count, values);
+        return;
+    }
     if (format == FORMAT_F32) {
         memcpy(values, packed, count * sizeof(float));
         return;
@@ -83,6 +113,7 @@ void format_unpack(Format format, const void *packed, size_t count, float *value
 }
 
 void format_pack(Format format, const float *values, size_t count, void *packed) {
+    INVARIANT(!format_is_quantized(format));
     if (format == FORMAT_F32) {
         memcpy(packed, values, count * sizeof(float));
         return;

@@ -1,6 +1,7 @@
 // The ways in which numbers are stored.
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -8,18 +9,40 @@ typedef enum {
     FORMAT_F32,
     FORMAT_F16,
     FORMAT_BF16,
+    // The quantised formats of GGUF, for weights alone. formats/block.h describes them.
+    FORMAT_Q4_0,
+    FORMAT_Q4_1,
+    FORMAT_Q5_0,
+    FORMAT_Q5_1,
+    FORMAT_Q8_0,
+    FORMAT_Q2_K,
+    FORMAT_Q3_K,
+    FORMAT_Q4_K,
+    FORMAT_Q5_K,
+    FORMAT_Q6_K,
+    FORMAT_Q8_K,
+    FORMAT_IQ4_NL,
+    FORMAT_IQ4_XS,
 } Format;
+
+enum {
+    FORMAT_COUNT = FORMAT_IQ4_XS + 1,
+};
 
 // A tensor as a file holds it: row-major, and not necessarily aligned. A vector has one row.
 typedef struct {
     const char *name;
     Format format;
     int32_t rows;
-    int32_t columns;
+    int32_t columns; // Whole blocks.
     const void *data;
 } HostTensor;
 
 const char *format_name(Format format);
+bool format_is_quantized(Format format);
+
+// How many numbers are stored together: 1, 32 or 256. Every `count` below is a multiple of it.
+int32_t format_block_size(Format format);
 
 // The size of `count` numbers.
 size_t format_bytes(Format format, size_t count);
@@ -27,5 +50,5 @@ size_t format_bytes(Format format, size_t count);
 // Exact.
 void format_unpack(Format format, const void *packed, size_t count, float *values);
 
-// Rounds to nearest, and ties to even.
+// Rounds to nearest, and ties to even. The format is not a quantised one.
 void format_pack(Format format, const float *values, size_t count, void *packed);

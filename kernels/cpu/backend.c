@@ -189,7 +189,7 @@ Status backend_open_cpu(const BackendOptions *options, Backend **backend, Error 
         .operations = &operations,
         .activation_format = cpu->kernels->activation_format,
         .steps_in_flight = 1,
-        .default_kv_format = options->format,
+        .default_kv_format = format_is_quantized(options->format) ? FORMAT_F16 : options->format,
         .default_block_size = 32,
         .default_sequences = 32,
         .default_rows = 256,

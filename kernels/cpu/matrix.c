@@ -118,7 +118,7 @@ static Matrix describe(Format activation_format, MatrixKind kind, const MatrixPa
     int32_t columns = 0;
     for (int32_t i = 0; i < part_count; i++) {
         columns += parts[i].weights.rows;
-        if (parts[i].weights.format != matrix.format) {
+        if (parts[i].weights.format != matrix.format || format_is_quantized(matrix.format)) {
             matrix.format = FORMAT_F32;
         }
     }

@@ -159,6 +159,12 @@ static Status upload_bias(Gpu *gpu, MatrixKind kind, const MatrixPart *parts, Ma
 
 Status gpu_load_matrix(Backend *backend, MatrixKind kind, const MatrixPart *parts,
                        int32_t part_count, Matrix **matrix, Error *error) {
+    for (const MatrixPart *part = parts; part < parts + part_count; part++) {
+        if (format_is_quantized(part->weights.format)) {
+            return error_set(error, STATUS_UNSUPPORTED, "%s: CUDA has no kernels for %s",
+                             part->weights.name, format_name(part->weights.format));
+        }
+    }
     Gpu *gpu = gpu_enter(backend);
     Uploader *uploader = gpu->uploader;
     Matrix *loaded = memory_allocate(1, sizeof *loaded);

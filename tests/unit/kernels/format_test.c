@@ -1,7 +1,8 @@
 #include <criterion/criterion.h>
 #include <math.h>
 
-#include "kernels/format.h"
+#include "kernels/formats/block.h"
+#include "kernels/sampling.h"
 
 static float unpack(Format format, uint16_t bits) {
     float value = 0;
@@ -39,5 +40,30 @@ Test(format, every_value_rounds_to_nearest_and_ties_to_even) {
                           pack(format, nextafterf(middle, INFINITY)) == bits + 1,
                       "%s 0x%04X", format_name(format), bits);
         }
+    }
+}
+
+// A device reads a block's numbers one by one, and the host reads them all at once.
+Test(format, blocks_decode_alike_both_ways_and_encode_back) {
+    for (Format format = FORMAT_Q4_0; (int)format < FORMAT_COUNT; format++) {
+        const BlockLayout *layout = block_layout(format);
+        uint8_t packed[BLOCK_MAX_SIZE * 2];
+        for (size_t i = 0; i < sizeof packed; i++) {
+            packed[i] = (uint8_t)sampling_mix(i + 1);
+        }
+        packed[layout->scale_offset + 1] &= 0xBF; // Finite scales.
+        packed[layout->scale_offset + 3] &= 0xBF;
+        Block block;
+        block_decode(layout, packed, &block);
+        float scale = layout->has_wide_scale ? block_wide_scale(layout, packed)
+                                             : unpack(FORMAT_F16, block_half(layout, packed, 0));
+        cr_assert_eq(block.scale, scale, "%s", layout->name);
+        for (int i = 0; i < layout->size; i++) {
+            cr_assert_eq(block.codes[i], block_code(layout, packed, i), "%s", layout->name);
+        }
+        uint8_t again[sizeof packed];
+        block_encode(layout, &block, again);
+        size_t level_sums = layout->has_wide_scale ? 32 : 0;
+        cr_expect_arr_eq(again, packed, layout->bytes - level_sums, "%s", layout->name);
     }
 }
