@@ -78,7 +78,15 @@ static const Option options[] = {
     {"--port", .placeholder = "N", FIELD(option_parse_int32, port), .initial = "8000",
      .least = 0, .most = 65535, .help = "The TCP port; 0 takes a free one."},
     {"--api-key", .placeholder = "KEY", FIELD(option_parse_text, api_key),
-     .help = "One key that clients must present."},
+     .help = "One key, for a tenant named default."},
+    {"--tenants", .placeholder = "FILE", FIELD(option_parse_text, tenants),
+     .help = "The tenants file: keys, weights and limits. Changes apply within a second."},
+    {"--usage-db", .placeholder = "FILE", FIELD(option_parse_text, usage_db),
+     .help = "The ledger, an SQLite file with a row for each request. Created if need be."},
+    {"--ssl-certfile", .placeholder = "FILE", FIELD(option_parse_text, ssl_certfile),
+     .help = "Serve HTTPS with this PEM certificate chain."},
+    {"--ssl-keyfile", .placeholder = "FILE", FIELD(option_parse_text, ssl_keyfile),
+     .otherwise = "the certificate's file", .help = "Its private key, unencrypted."},
     {"--no-auth", FIELD(option_parse_bool, no_auth),
      .help = "Allow serving beyond loopback with no keys. Keys that are set still apply."},
     {"--max-queued-requests", .placeholder = "N", FIELD(option_parse_int32, max_queued_requests),
@@ -135,10 +143,6 @@ static const Option options[] = {
     {"--spec-method", .placeholder = "METHOD", option_parse_only, .choices = only_none},
     {"--deterministic", .parse = option_parse_unbuilt_switch},
     {"--context-shift", .parse = option_parse_unbuilt_switch},
-    {"--tenants", .placeholder = "FILE", option_parse_only},
-    {"--usage-db", .placeholder = "FILE", option_parse_only},
-    {"--ssl-certfile", .placeholder = "FILE", option_parse_only},
-    {"--ssl-keyfile", .placeholder = "FILE", option_parse_only},
 };
 // clang-format on
 
@@ -185,12 +189,18 @@ static bool is_loopback(const char *host) {
            (inet_pton(AF_INET6, host, &six) == 1 && IN6_IS_ADDR_LOOPBACK(&six));
 }
 
+bool settings_have_keys(const Settings *settings) {
+    return settings->api_key != NULL || settings->tenants != NULL;
+}
+
 Status settings_check_serving(const Settings *settings, Error *error) {
-    bool keyed = settings->api_key != NULL;
-    if (!keyed && !settings->no_auth && !is_loopback(settings->host)) {
+    if (settings->ssl_keyfile != NULL && settings->ssl_certfile == NULL) {
+        return error_set(error, STATUS_INVALID, "--ssl-keyfile needs --ssl-certfile");
+    }
+    if (!settings_have_keys(settings) && !settings->no_auth && !is_loopback(settings->host)) {
         return error_set(error, STATUS_INVALID,
                          "--host %s would let anyone who can reach it use the model: set "
-                         "--api-key, or pass --no-auth",
+                         "--api-key or --tenants, or pass --no-auth",
                          settings->host);
     }
     return STATUS_OK;

@@ -61,6 +61,10 @@ typedef struct {
     int32_t port;
     const char *api_key;
     bool no_auth;
+    const char *tenants; // This and the next three are paths.
+    const char *usage_db;
+    const char *ssl_certfile;
+    const char *ssl_keyfile;
     int32_t max_queued_requests;
     double shutdown_timeout;
 
@@ -78,4 +82,5 @@ Status settings_read(char *const *arguments, char *const *environment, Settings 
                      Error *error);
 // Refuses settings that would be a mistake to listen with.
 Status settings_check_serving(const Settings *settings, Error *error);
+bool settings_have_keys(const Settings *settings);
 void settings_free(Settings *settings);

@@ -9,6 +9,7 @@ typedef enum {
     CALL_CHAT,
     CALL_TOKENIZE,
     CALL_DETOKENIZE,
+    CALL_USAGE, // The one GET: it has no body, and reads the ledger.
 } CallKind;
 
 // Takes over an exchange whose headers have just arrived.

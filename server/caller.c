@@ -1,15 +1,9 @@
 #include "server/caller.h"
 
-#include <gnutls/crypto.h>
+#include <math.h>
 #include <string.h>
 
-// Compares hashes, so that the time taken tells nothing of the key, not even its length.
-static bool keys_equal(const char *left, const char *right) {
-    uint8_t hashes[2][32];
-    INVARIANT(gnutls_hash_fast(GNUTLS_DIG_SHA256, left, strlen(left), hashes[0]) == 0);
-    INVARIANT(gnutls_hash_fast(GNUTLS_DIG_SHA256, right, strlen(right), hashes[1]) == 0);
-    return gnutls_memcmp(hashes[0], hashes[1], sizeof hashes[0]) == 0;
-}
+static const char tenant_header[] = "X-Pagoda-Tenant";
 
 // NULL if there is none.
 static const char *bearer_token(const HttpExchange *exchange) {
@@ -19,20 +13,82 @@ static const char *bearer_token(const HttpExchange *exchange) {
         return NULL;
     }
     const char *token = header + strlen(scheme);
-    return token + strspn(token, " ");
+    token += strspn(token, " ");
+    return *token != '\0' ? token : NULL;
+}
+
+static Status find_key(const Service *service, const HttpExchange *exchange, Key *key,
+                       ApiError *error) {
+    const Directory *directory = service->tenancy.directory;
+    if (!settings_have_keys(service->settings)) {
+        *key = (Key){.tenant = directory_find_tenant(directory, TENANCY_DEFAULT_TENANT)};
+        return STATUS_OK;
+    }
+    const char *token = bearer_token(exchange);
+    if (token == NULL) {
+        return api_error_set(error, 401, "invalid_api_key",
+                             "send an API key, in the header \"Authorization: Bearer KEY\"");
+    }
+    KeyDigest digest = tenants_digest(slice_of(token));
+    const Key *found = directory_find_key(directory, &digest);
+    if (found == NULL) {
+        return api_error_set(error, 401, "invalid_api_key", "the API key is not valid");
+    }
+    *key = *found;
+    return STATUS_OK;
+}
+
+static Status find_tenant(const Service *service, const HttpExchange *exchange, const Key *key,
+                          Tenant **tenant, ApiError *error) {
+    const char *name = http_header(exchange, tenant_header);
+    if (name == NULL) {
+        *tenant = key->tenant;
+        return STATUS_OK;
+    }
+    if (key->role != ROLE_GATEWAY) {
+        return api_error_set(error, 403, "permission_denied", "only a gateway key may send %s",
+                             tenant_header);
+    }
+    // A gateway that adds its header to a client's own must not have the client's believed.
+    if (http_header_count(exchange, tenant_header) > 1) {
+        return api_error_set(error, 400, NULL, "%s is sent more than once", tenant_header);
+    }
+    *tenant = directory_find_tenant(service->tenancy.directory, name);
+    if (*tenant == NULL) {
+        return api_error_set(error, 403, "unknown_tenant", "%s: there is no tenant '%s'",
+                             tenant_header, name);
+    }
+    return STATUS_OK;
+}
+
+static TenantShare share_of(const Tenant *tenant) {
+    double max_running = tenant->policy.limits[LIMIT_MAX_RUNNING];
+    return (TenantShare){
+        .id = tenant->id,
+        .weight = tenant->policy.weight,
+        .max_running = isinf(max_running) ? 0 : (int32_t)max_running,
+        .max_kv_share = fmin(1, tenant->policy.limits[LIMIT_MAX_KV_SHARE]),
+    };
 }
 
 Status caller_identify(const Service *service, const HttpExchange *exchange, Caller *caller,
                        ApiError *error) {
-    const char *key = service->settings->api_key;
-    const char *token = bearer_token(exchange);
-    if (key != NULL && token == NULL) {
-        return api_error_set(error, 401, "invalid_api_key",
-                             "send an API key, in the header \"Authorization: Bearer KEY\"");
-    }
-    if (key != NULL && !keys_equal(key, token)) {
-        return api_error_set(error, 401, "invalid_api_key", "the API key is not valid");
-    }
-    *caller = (Caller){.share = {.id = 0, .weight = 1, .max_kv_share = 1}};
+    Key key = {0};
+    Tenant *tenant = NULL;
+    TRY(find_key(service, exchange, &key, error));
+    TRY(find_tenant(service, exchange, &key, &tenant, error));
+    *caller = (Caller){key, tenant, share_of(tenant)};
     return STATUS_OK;
+}
+
+Status caller_confirm(const Service *service, const Caller *caller, ApiError *error) {
+    if (!settings_have_keys(service->settings)) {
+        return STATUS_OK;
+    }
+    const Key *key = directory_find_key(service->tenancy.directory, &caller->key.digest);
+    if (key != NULL &&
+        (key->tenant == caller->tenant || (key->role == ROLE_GATEWAY && caller->tenant->listed))) {
+        return STATUS_OK;
+    }
+    return api_error_set(error, 401, "invalid_api_key", "the API key has been revoked");
 }

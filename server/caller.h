@@ -4,9 +4,14 @@
 #include "server/service.h"
 
 typedef struct {
-    TenantShare share;
+    Key key;           // Where the server has no keys, a user's with an empty id.
+    Tenant *tenant;    // The key's own, or the one that a gateway named.
+    TenantShare share; // The tenant's, copied so that the work pool may read it.
 } Caller;
 
-// Fails with a 401 if the server has a key and the request does not carry it.
+// Fails with a 401 if the server has keys and the request carries none of them, or with a 403 if it
+// names a tenant that it may not.
 Status caller_identify(const Service *service, const HttpExchange *exchange, Caller *caller,
                        ApiError *error);
+// Fails with a 401 if the tenants file no longer lets the caller's key act for its tenant.
+Status caller_confirm(const Service *service, const Caller *caller, ApiError *error);

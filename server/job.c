@@ -3,8 +3,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "config/base/calendar.h"
 #include "config/base/clock.h"
 #include "config/base/memory.h"
+#include "server/admission.h"
 #include "server/limits.h"
 #include "server/openai/reply.h"
 #include "server/respond.h"
@@ -24,12 +26,15 @@ struct Job {
     LIST_ENTRY(Job) link;
     Request request;
     Reply *reply;
-    Bytes output;    // Of a stream: kept only to reuse its memory.
+    Bytes output;    // Not yet sent. The reply's last piece waits here for the ledger.
     Strand *strands; // [strand_count]
     size_t strand_count;
-    size_t running_count;
+    size_t running_count;  // Strands that the engine has. At 0, the job awaits its receipt.
+    size_t finished_count; // Strands whose part of the reply is complete.
     double last_served;
+    Demand demand;
     Usage usage; // Of the strands that have ended.
+    Outcome outcome;
 };
 
 Status job_create(Service *service, const Caller *caller, const json_t *body, bool chat,
@@ -47,6 +52,8 @@ Status job_create(Service *service, const Caller *caller, const json_t *body, bo
         request.owner = strand;
         request.tenant = caller->share;
         *strand = (Strand){.job = job, .progress.prompt_tokens = request.prompt_count};
+        job->demand.prompt_tokens += request.prompt_count;
+        job->demand.most_output_tokens += request.max_tokens;
         Status status =
             generation_create(service->engine, &request, &strand->generation, &error->cause);
         TRY(api_error_blame(error, request_prompt_field(&job->request), status));
@@ -72,14 +79,19 @@ void job_free(Job *job) {
 
 // Ending early.
 
-static void on_lost(void *context) {
-    Job *job = context;
+static void abandon(Job *job, Outcome outcome) {
     job->exchange = NULL;
+    job->outcome = outcome;
     for (size_t i = 0; i < job->strand_count; i++) {
         if (job->strands[i].generation != NULL) {
             engine_cancel(job->service->engine, job->strands[i].generation);
         }
     }
+}
+
+static void on_lost(void *context) {
+    Job *job = context;
+    abandon(job, job->running_count > 0 ? OUTCOME_CANCELLED : job->outcome);
 }
 
 static void send_output(Job *job) {
@@ -89,18 +101,23 @@ static void send_output(Job *job) {
     }
 }
 
-static void fail(Job *job, const ApiError *error) {
-    if (job->exchange == NULL) {
-        return;
-    }
+static void send_error(Job *job, const ApiError *error) {
     if (job->request.stream) {
+        bytes_consume(&job->output, job->output.length);
         reply_end_with_error(error, &job->output);
         send_output(job);
         http_stream_end(job->exchange);
     } else {
         respond_with_error(job->exchange, error);
     }
-    on_lost(job);
+}
+
+// A job whose row is already with the ledger is left to end as the row says.
+static void fail(Job *job, Outcome outcome, const ApiError *error) {
+    if (job->exchange != NULL && job->running_count > 0) {
+        send_error(job, error);
+        abandon(job, outcome);
+    }
 }
 
 static Status describe_stop(const Service *service, ApiError *error) {
@@ -116,7 +133,7 @@ void jobs_abort(Service *service) {
     describe_stop(service, &error);
     Job *job;
     LIST_FOREACH(job, &service->jobs, link) {
-        fail(job, &error);
+        fail(job, OUTCOME_FAILED, &error);
     }
 }
 
@@ -128,32 +145,31 @@ void jobs_expire(Service *service) {
     Job *job;
     LIST_FOREACH(job, &service->jobs, link) {
         if (now - job->last_served > LIMIT_QUEUE_SECONDS) {
-            fail(job, &error);
+            fail(job, OUTCOME_FAILED, &error);
+        }
+    }
+}
+
+void jobs_end_revoked(Service *service) {
+    Job *job;
+    LIST_FOREACH(job, &service->jobs, link) {
+        ApiError error;
+        if (caller_confirm(service, &job->caller, &error) != STATUS_OK) {
+            fail(job, OUTCOME_REVOKED, &error);
         }
     }
 }
 
 // Starting.
 
-// The last word on whether a job runs. Its prompts and limits are known by now.
-static Status admit(const Job *job, ApiError *error) {
+Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *error) {
     Service *service = job->service;
+    Tenant *tenant = job->caller.tenant;
+    int32_t count = (int32_t)job->strand_count;
     if (service->phase == PHASE_STOPPING) {
         return describe_stop(service, error);
     }
-    int32_t queued = service->generation_count - service->model.info->max_num_seqs;
-    if (queued >= service->settings->max_queued_requests) {
-        metrics_count_queue_refusal(service->metrics);
-        return api_error_set(error, 429, "queue_full",
-                             "the queue is full: max_queued_requests is %d",
-                             service->settings->max_queued_requests);
-    }
-    return STATUS_OK;
-}
-
-Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *error) {
-    TRY(admit(job, error));
-    Service *service = job->service;
+    TRY(admission_request(service, tenant, count, job->demand, exchange, error));
     LIST_INSERT_HEAD(&service->jobs, job, link);
     job->exchange = exchange;
     http_set_owner(exchange, (HttpOwner){.context = job, .on_lost = on_lost});
@@ -162,8 +178,10 @@ Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *err
     }
     job->last_served = clock_seconds();
     job->running_count = job->strand_count;
-    service->generation_count += (int32_t)job->strand_count;
+    service->generation_count += count;
+    tenant->generation_count += count;
     for (size_t i = 0; i < job->strand_count; i++) {
+        job->strands[i].progress.tenant = &tenant->counts;
         job->strands[i].progress.arrived = arrived;
         job->strands[i].progress.submitted = job->last_served;
         engine_submit(service->engine, job->strands[i].generation);
@@ -174,7 +192,14 @@ Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *err
 // Running.
 
 // Every admitted job ends here, once, with its usage final and its reply's last piece unsent.
-static void end_job(Job *job) {
+static void end_job(Job *job, bool recorded) {
+    if (!recorded && job->exchange != NULL) {
+        ApiError error;
+        api_error_ledger_failed(&error);
+        send_error(job, &error);
+        abandon(job, OUTCOME_FAILED);
+    }
+    job->caller.tenant->counts.outcomes[job->outcome]++;
     log_debug(&job->service->settings->log,
               "%s %s: %" PRId64 " prompt tokens, %" PRId64 " cached, %" PRId64 " output",
               reply_id(job->reply), job->exchange != NULL ? "finished" : "was cut short",
@@ -193,6 +218,29 @@ static void end_job(Job *job) {
     job_free(job);
 }
 
+static void record_job(Job *job) {
+    Service *service = job->service;
+    Tenant *tenant = job->caller.tenant;
+    Usage usage = job->usage;
+    double now = calendar_seconds();
+    quota_settle(&tenant->quota, &tenant->policy, job->demand,
+                 usage.prompt_tokens + usage.completion_tokens, now);
+    if (service->tenancy.ledger == NULL) {
+        end_job(job, true);
+        return;
+    }
+    LedgerRow row = {
+        .id = reply_id(job->reply),
+        .time = now,
+        .tenant = tenant->name,
+        .key_id = job->caller.key.id,
+        .model = service->model.name,
+        .tokens = {usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens},
+        .outcome = job->outcome,
+    };
+    ledger_append(service->tenancy.ledger, &row, job);
+}
+
 static void end_strand(Strand *strand, double now) {
     Job *job = strand->job;
     GenerationUsage usage = generation_usage(strand->generation);
@@ -203,8 +251,9 @@ static void end_strand(Strand *strand, double now) {
     job->usage.completion_tokens += strand->progress.output_tokens;
     metrics_count_end(job->service->metrics, &strand->progress, strand->finish, usage, now);
     job->service->generation_count--;
+    job->caller.tenant->generation_count--;
     if (--job->running_count == 0) {
-        end_job(job);
+        record_job(job);
     }
 }
 
@@ -213,11 +262,15 @@ static void add_to_reply(Strand *strand, const EngineEvent *event) {
     ApiError error;
     if (event->finish == FINISH_FAILED) {
         describe_stop(job->service, &error);
-        fail(job, &error);
+        fail(job, OUTCOME_FAILED, &error);
         return;
     }
     strand->finish = reply_add(job->reply, (size_t)(strand - job->strands), event, &job->output);
-    send_output(job);
+    job->finished_count += strand->finish != FINISH_NONE;
+    // No client may hold a whole reply that the ledger lacks.
+    if (job->finished_count < job->strand_count) {
+        send_output(job);
+    }
     if (strand->finish != event->finish) {
         engine_cancel(job->service->engine, strand->generation);
     }
@@ -225,7 +278,7 @@ static void add_to_reply(Strand *strand, const EngineEvent *event) {
         api_error_set(&error, 400, "reply_too_large",
                       "the reply is over %d bytes; ask for fewer prompts or logprobs",
                       LIMIT_REPLY_BYTES);
-        fail(job, &error);
+        fail(job, OUTCOME_FAILED, &error);
     }
 }
 
@@ -254,5 +307,11 @@ void jobs_advance(Service *service) {
     double now = clock_seconds();
     for (size_t i = 0; i < count; i++) {
         take_event(&events[i], now);
+    }
+    const LedgerReceipt *receipts = NULL;
+    Ledger *ledger = service->tenancy.ledger;
+    count = ledger != NULL ? ledger_take_receipts(ledger, &receipts) : 0;
+    for (size_t i = 0; i < count; i++) {
+        end_job(receipts[i].owner, receipts[i].committed);
     }
 }

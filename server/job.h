@@ -6,17 +6,19 @@
 
 typedef struct Job Job;
 
-// In the work pool. Whether or not this succeeds, the caller frees `*job` unless it starts it.
-Status job_create(Service *service, const Caller *caller, const json_t *body, bool chat, Job **job,
-                  ApiError *error);
+// In the work pool. Whether or not this succeeds, the caller frees the job unless it starts it.
+Status job_create(Service *service, const Caller *caller, const json_t *body, bool chat,
+                  Job **created, ApiError *error);
 void job_free(Job *job);
 
 // Admits the job, or refuses it. Once admitted, it owns the exchange, and frees itself at its end.
 Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *error);
 
-// Takes the engine's events, and sends each job's client what they add to its reply.
+// Takes the engine's events and the ledger's receipts, and sends each client what they add.
 void jobs_advance(Service *service);
 // Fails the jobs that the engine has not served for too long.
 void jobs_expire(Service *service);
+// Fails the jobs whose keys the tenants file no longer has.
+void jobs_end_revoked(Service *service);
 // Fails every job, because the server is stopping. Each is freed after the engine lets go of it.
 void jobs_abort(Service *service);

@@ -21,6 +21,7 @@ enum {
     LIMIT_JSON_VALUES = 2000000,
     LIMIT_JSON_CONTAINERS = 100000,  // Arrays and objects, which cost far more memory than numbers.
     LIMIT_PREPARING_REQUESTS = 4096, // Being parsed and tokenized, or waiting to be.
+    LIMIT_TENANT_THREADS = 3,        // Of the work pool's four, where there is a tenants file.
 
     LIMIT_PROMPTS = 2048,
     LIMIT_STOP_STRINGS = 64,

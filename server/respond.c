@@ -1,5 +1,10 @@
 #include "server/respond.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "config/base/numbers.h"
+
 static const char json_type[] = "application/json";
 
 void respond_with_json(HttpExchange *exchange, Bytes body) {
@@ -10,7 +15,9 @@ void respond_with_error(HttpExchange *exchange, const ApiError *error) {
     if (error->status == 401) {
         http_add_header(exchange, "WWW-Authenticate", "Bearer");
     } else if (error->status == 429 || error->status == 503) {
-        http_add_header(exchange, "Retry-After", "1");
+        char seconds[24];
+        snprintf(seconds, sizeof seconds, "%" PRId64, MAX(1, error->retry_seconds));
+        http_add_header(exchange, "Retry-After", seconds);
     }
     Bytes body = {0};
     api_error_write(error, &body);

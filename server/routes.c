@@ -4,7 +4,9 @@
 
 #include "config/base/memory.h"
 #include "config/version.h"
+#include "server/admission.h"
 #include "server/call.h"
+#include "server/metrics/by_tenant.h"
 #include "server/openai/json_text.h"
 #include "server/respond.h"
 
@@ -17,40 +19,45 @@ typedef enum {
 
 typedef struct {
     const char *path;
-    // A GET is answered at once, on the loop. A route without one is a POST that begins `call`.
-    void (*get)(const Service *service, HttpExchange *exchange);
+    // Answers at once, on the loop. A route without this begins `call`.
+    void (*get)(const Service *service, const Caller *caller, HttpExchange *exchange);
     CallKind call;
     bool open; // Probes and routers poll it, so it needs no key.
     Availability availability;
 } Route;
 
-static void get_status(const Service *service, HttpExchange *exchange) {
+static void get_status(const Service *service, const Caller *caller, HttpExchange *exchange) {
     (void)service;
+    (void)caller;
     Bytes body = {0};
     json_text_literal(&body, "{\"status\":\"ok\"}");
     respond_with_json(exchange, body);
 }
 
-static void get_version(const Service *service, HttpExchange *exchange) {
+static void get_version(const Service *service, const Caller *caller, HttpExchange *exchange) {
     (void)service;
+    (void)caller;
     Bytes body = {0};
     json_text_literal(&body, "{\"version\":\"" PAGODA_VERSION "\"}");
     respond_with_json(exchange, body);
 }
 
-static void get_models(const Service *service, HttpExchange *exchange) {
+static void get_models(const Service *service, const Caller *caller, HttpExchange *exchange) {
+    (void)caller;
     Bytes body = {0};
     served_model_write_list(&service->model, &body);
     respond_with_json(exchange, body);
 }
 
-static void get_tokenizer_info(const Service *service, HttpExchange *exchange) {
+static void get_tokenizer_info(const Service *service, const Caller *caller,
+                               HttpExchange *exchange) {
+    (void)caller;
     Bytes body = {0};
     served_model_write_tokenizer_info(&service->model, &body);
     respond_with_json(exchange, body);
 }
 
-static void get_metrics(const Service *service, HttpExchange *exchange) {
+static void get_metrics(const Service *service, const Caller *caller, HttpExchange *exchange) {
     MetricsSnapshot snapshot = {
         .engine = engine_stats(service->engine),
         .connections = http_load(service->http).connections,
@@ -58,6 +65,10 @@ static void get_metrics(const Service *service, HttpExchange *exchange) {
     };
     Bytes page = {0};
     metrics_write(service->metrics, &snapshot, &page);
+    if (caller->key.role == ROLE_ADMIN) {
+        by_tenant_write(service->tenancy.directory, service->engine,
+                        metrics_labels(service->metrics), &page);
+    }
     http_respond(exchange, 200, "text/plain; version=0.0.4; charset=utf-8", page);
 }
 
@@ -66,6 +77,7 @@ static const Route routes[] = {
     {"/v1/chat/completions", .call = CALL_CHAT},
     {"/tokenize", .call = CALL_TOKENIZE},
     {"/detokenize", .call = CALL_DETOKENIZE},
+    {"/v1/usage", .call = CALL_USAGE, .availability = WHEN_LOADED},
     {"/tokenizer_info", .get = get_tokenizer_info},
     {"/v1/models", .get = get_models, .open = true},
     {"/health", .get = get_status, .open = true},
@@ -86,20 +98,39 @@ static const Route *find_route(const char *path) {
 static Status check_method(const Route *route, HttpExchange *exchange, ApiError *error) {
     const char *method = http_method(exchange);
     bool reads = strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0;
-    if (route->get != NULL ? reads : strcmp(method, "POST") == 0) {
+    bool posts = route->get == NULL && route->call != CALL_USAGE;
+    if (posts ? strcmp(method, "POST") == 0 : reads) {
         return STATUS_OK;
     }
-    const char *allowed = route->get != NULL ? "GET, HEAD" : "POST";
+    const char *allowed = posts ? "POST" : "GET, HEAD";
     http_add_header(exchange, "Allow", allowed);
     return api_error_set(error, 405, NULL, "%s takes only %s", route->path, allowed);
 }
 
-static Status check_availability(const Route *route, Phase phase, ApiError *error) {
+static Status check_availability(const Route *route, const Service *service, ApiError *error) {
+    Phase phase = service->phase;
     if (phase == PHASE_LOADING && route->availability != WHEN_ALIVE) {
         return api_error_set(error, 503, "loading", "the model is still loading");
     }
     if (phase > PHASE_SERVING && route->availability == WHEN_SERVING) {
         return api_error_set(error, 503, "shutting_down", "the server is shutting down");
+    }
+    return route->availability == WHEN_SERVING ? admission_check_ledger(service, error) : STATUS_OK;
+}
+
+// An open route takes a request with no good key for that of a user with no tenant.
+static Status check_caller(const Route *route, Service *service, HttpExchange *exchange,
+                           Caller *caller, ApiError *error) {
+    Status status = caller_identify(service, exchange, caller, error);
+    if (route != NULL && route->open) {
+        return STATUS_OK;
+    }
+    TRY(status);
+    if (service->settings->tenants != NULL && !http_charge(exchange, &caller->tenant->account)) {
+        caller->tenant->counts.refusals++;
+        return api_error_set(error, 429, "too_many_connections",
+                             "tenant '%s' holds more than its share of the connections",
+                             caller->tenant->name);
     }
     return STATUS_OK;
 }
@@ -107,16 +138,14 @@ static Status check_availability(const Route *route, Phase phase, ApiError *erro
 static Status dispatch(Service *service, HttpExchange *exchange, ApiError *error) {
     const Route *route = find_route(http_path(exchange));
     Caller caller = {0};
-    if (route == NULL || !route->open) {
-        TRY(caller_identify(service, exchange, &caller, error));
-    }
+    TRY(check_caller(route, service, exchange, &caller, error));
     if (route == NULL) {
         return api_error_set(error, 404, NULL, "there is no route %s", http_path(exchange));
     }
     TRY(check_method(route, exchange, error));
-    TRY(check_availability(route, service->phase, error));
+    TRY(check_availability(route, service, error));
     if (route->get != NULL) {
-        route->get(service, exchange);
+        route->get(service, &caller, exchange);
     } else {
         call_begin(service, exchange, &caller, route->call);
     }

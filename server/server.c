@@ -25,6 +25,7 @@ typedef struct {
     uv_timer_t tick;
     uv_signal_t signals[COUNT_OF(stop_signals)];
     int32_t signal_count;
+    uv_signal_t hang_up;
 } Server;
 
 typedef struct {
@@ -43,8 +44,20 @@ static void on_wake(uv_async_t *wake) {
     jobs_advance(wake->data);
 }
 
+static void reload_tenants(Service *service, bool forced) {
+    if (tenancy_reload(&service->tenancy, forced)) {
+        jobs_end_revoked(service);
+    }
+}
+
 static void on_tick(uv_timer_t *tick) {
     jobs_expire(tick->data);
+    reload_tenants(tick->data, false);
+}
+
+static void on_hang_up(uv_signal_t *handle, int number) {
+    (void)number;
+    reload_tenants(handle->data, true);
 }
 
 static void on_signal(uv_signal_t *handle, int number) {
@@ -71,12 +84,20 @@ static void open_loop(Server *server) {
         server->signals[i].data = server;
         uv_signal_start(&server->signals[i], on_signal, stop_signals[i]);
     }
+    uv_signal_init(loop, &server->hang_up);
+    server->hang_up.data = &server->service;
+    if (server->service.settings->tenants != NULL) {
+        uv_signal_start(&server->hang_up, on_hang_up, SIGHUP);
+    }
+    // Either comes with a failed write, which the writer deals with.
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
 }
 
 static void close_loop(Server *server) {
     uv_close((uv_handle_t *)&server->wake, NULL);
     uv_close((uv_handle_t *)&server->tick, NULL);
+    uv_close((uv_handle_t *)&server->hang_up, NULL);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         uv_close((uv_handle_t *)&server->signals[i], NULL);
     }
@@ -127,9 +148,10 @@ static void serve(Server *server, double started) {
     Service *service = &server->service;
     const Settings *settings = service->settings;
     bool is_ipv6 = strchr(settings->host, ':') != NULL;
-    log_info(&settings->log, "serving %s at http://%s%s%s:%d, ready in %.1f s",
-             settings->served_model_name, is_ipv6 ? "[" : "", settings->host, is_ipv6 ? "]" : "",
-             settings->port, clock_seconds() - started);
+    log_info(&settings->log, "serving %s at %s://%s%s%s:%d, ready in %.1f s",
+             settings->served_model_name, settings->ssl_certfile != NULL ? "https" : "http",
+             is_ipv6 ? "[" : "", settings->host, is_ipv6 ? "]" : "", settings->port,
+             clock_seconds() - started);
     service->phase = PHASE_SERVING;
     while (server->signal_count == 0 && engine_failure(service->engine) == NULL) {
         turn(service);
@@ -178,8 +200,7 @@ static Status run(Server *server, Error *error) {
     const Settings *settings = service->settings;
     double started = clock_seconds();
     // First, so that a port in use is reported before a long download and not after it.
-    TRY(http_open(&service->loop, settings->host, settings->port, routes_handler(service),
-                  &service->http, error));
+    TRY(http_open(&service->loop, settings, routes_handler(service), &service->http, error));
     Status status = load(server, error);
     if (status == STATUS_OK) {
         serve(server, started);
@@ -189,10 +210,18 @@ static Status run(Server *server, Error *error) {
     return status == STATUS_OK ? unload(service, error) : status;
 }
 
+static Status run_with_tenants(Server *server, Error *error) {
+    Service *service = &server->service;
+    TRY(tenancy_open(service->settings, wake_loop, &server->wake, &service->tenancy, error));
+    Status status = run(server, error);
+    Status closed = tenancy_close(&service->tenancy, status == STATUS_OK ? error : &(Error){0});
+    return status != STATUS_OK ? status : closed;
+}
+
 Status server_run(const Settings *settings, Error *error) {
     Server server = {.service.settings = settings};
     open_loop(&server);
-    Status status = run(&server, error);
+    Status status = run_with_tenants(&server, error);
     close_loop(&server);
     return status;
 }

@@ -6,6 +6,7 @@
 #include "server/http/http.h"
 #include "server/metrics/metrics.h"
 #include "server/openai/served_model.h"
+#include "server/tenants/tenancy.h"
 
 typedef enum {
     PHASE_LOADING,
@@ -18,6 +19,7 @@ typedef struct {
     const Settings *settings;
     uv_loop_t loop;
     Http *http;
+    Tenancy tenancy;
     Phase phase;
 
     // Set when loading ends.
@@ -25,7 +27,7 @@ typedef struct {
     ServedModel model;
     Metrics *metrics;
 
-    int32_t preparing_count; // Calls in the work pool.
+    int32_t preparing_count; // Calls in the work pool, or waiting for it.
     LIST_HEAD(, Job) jobs;
     int32_t generation_count; // Of those jobs, waiting or running.
 } Service;

@@ -37,6 +37,7 @@ void connection_notify(void *context, struct MHD_Connection *native, void **stat
         return;
     }
     Connection *connection = *state;
+    connection_charge(connection, NULL);
     LIST_REMOVE(connection, link);
     free(connection);
     http->load.connections--;
@@ -46,6 +47,16 @@ void connection_notify(void *context, struct MHD_Connection *native, void **stat
 
 Connection *connection_of(struct MHD_Connection *native) {
     return MHD_get_connection_info(native, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
+void connection_charge(Connection *connection, HttpAccount *account) {
+    if (connection->account != NULL) {
+        connection->account->connections--;
+    }
+    connection->account = account;
+    if (account != NULL) {
+        account->connections++;
+    }
 }
 
 void connection_set_deadline(Connection *connection, double seconds) {

@@ -5,6 +5,7 @@
 #include <sys/queue.h>
 
 #include "server/http/http.h"
+#include "server/http/tls.h"
 
 typedef struct Connection {
     Http *http;
@@ -16,11 +17,13 @@ typedef struct Connection {
     bool hung_up;    // The client will send no more.
     bool surplus;    // It came past the limit, and only gets a refusal.
     bool dropped;
+    HttpAccount *account; // May be NULL.
 } Connection;
 
 struct Http {
     HttpHandler handler;
     struct MHD_Daemon *daemon;
+    TlsIdentity tls;    // Empty for plain HTTP.
     uv_poll_t activity; // Of the daemon's epoll set.
     uv_idle_t rerun;    // Active while the daemon has work that no socket will announce.
     uv_timer_t sweep;
@@ -43,6 +46,8 @@ void http_run_soon(Http *http);
 void connection_notify(void *context, struct MHD_Connection *native, void **state,
                        enum MHD_ConnectionNotificationCode code);
 Connection *connection_of(struct MHD_Connection *native);
+// Moves it to another account, or to none.
+void connection_charge(Connection *connection, HttpAccount *account);
 void connection_set_deadline(Connection *connection, double seconds);
 // Only from one of the daemon's callbacks for this connection.
 void connection_suspend(Connection *connection);

@@ -7,6 +7,7 @@
 #include "config/base/numbers.h"
 #include "server/http/connection.h"
 #include "server/limits.h"
+#include "server/share.h"
 
 enum {
     WHOLE_BLOCK_BYTES = 64 * 1024, // The most that the daemon takes at once.
@@ -46,6 +47,40 @@ const char *http_header(const HttpExchange *exchange, const char *name) {
     return MHD_lookup_connection_value(exchange->connection->native, MHD_HEADER_KIND, name);
 }
 
+typedef struct {
+    const char *name;
+    int count;
+} Tally;
+
+static enum MHD_Result tally_header(void *context, enum MHD_ValueKind kind, const char *name,
+                                    const char *value) {
+    (void)kind;
+    (void)value;
+    Tally *tally = context;
+    tally->count += strcasecmp(name, tally->name) == 0;
+    return MHD_YES;
+}
+
+int http_header_count(const HttpExchange *exchange, const char *name) {
+    Tally tally = {name, 0};
+    MHD_get_connection_values(exchange->connection->native, MHD_HEADER_KIND, tally_header, &tally);
+    return tally.count;
+}
+
+const char *http_parameter(const HttpExchange *exchange, const char *name) {
+    return MHD_lookup_connection_value(exchange->connection->native, MHD_GET_ARGUMENT_KIND, name);
+}
+
+bool http_charge(HttpExchange *exchange, HttpAccount *account) {
+    const Http *http = exchange->connection->http;
+    connection_charge(exchange->connection, account);
+    if (share_is_exceeded(account->connections, http->load.connections, http->connection_limit)) {
+        http_add_header(exchange, MHD_HTTP_HEADER_CONNECTION, "close");
+        return false;
+    }
+    return true;
+}
+
 void http_set_owner(HttpExchange *exchange, HttpOwner owner) {
     exchange->owner = owner;
 }
@@ -70,19 +105,10 @@ static void refuse_large_body(HttpExchange *exchange) {
     refuse(exchange, MHD_HTTP_CONTENT_TOO_LARGE, message);
 }
 
-static enum MHD_Result count_framing(void *count, enum MHD_ValueKind kind, const char *name,
-                                     const char *value) {
-    (void)kind;
-    (void)value;
-    *(int *)count += strcasecmp(name, MHD_HTTP_HEADER_CONTENT_LENGTH) == 0 ||
-                     strcasecmp(name, MHD_HTTP_HEADER_TRANSFER_ENCODING) == 0;
-    return MHD_YES;
-}
-
 // If the body's end can be found in two ways, a proxy in front may find the other one.
 static bool is_framed_one_way(const HttpExchange *exchange) {
-    int count = 0;
-    MHD_get_connection_values(exchange->connection->native, MHD_HEADER_KIND, count_framing, &count);
+    int count = http_header_count(exchange, MHD_HTTP_HEADER_CONTENT_LENGTH) +
+                http_header_count(exchange, MHD_HTTP_HEADER_TRANSFER_ENCODING);
     const char *encoding = http_header(exchange, MHD_HTTP_HEADER_TRANSFER_ENCODING);
     return count <= 1 && (encoding == NULL || strcasecmp(encoding, "chunked") == 0);
 }
@@ -110,9 +136,19 @@ static bool begin(HttpExchange *exchange) {
     return exchange->status == 0 || (!client_waits && length <= LIMIT_DISCARDED_BODY_BYTES);
 }
 
+static void count_body(HttpExchange *exchange, size_t length) {
+    Connection *connection = exchange->connection;
+    connection->http->body_bytes += length - exchange->counted;
+    if (connection->account != NULL) {
+        connection->account->body_bytes += length - exchange->counted;
+    }
+    exchange->counted = length;
+}
+
 // Returns whether to go on reading.
 static bool receive(HttpExchange *exchange, const char *piece, size_t length) {
     Http *http = exchange->connection->http;
+    HttpAccount *account = exchange->connection->account;
     exchange->received += length;
     if (exchange->status != 0) {
         return exchange->received <= LIMIT_DISCARDED_BODY_BYTES;
@@ -121,10 +157,14 @@ static bool receive(HttpExchange *exchange, const char *piece, size_t length) {
         refuse_large_body(exchange);
     } else if (http->body_bytes + length > LIMIT_ALL_BODIES_BYTES) {
         refuse(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, "the server holds too many large requests");
+    } else if (account != NULL &&
+               share_is_exceeded((int64_t)(account->body_bytes + length),
+                                 (int64_t)(http->body_bytes + length), LIMIT_ALL_BODIES_BYTES)) {
+        refuse(exchange, MHD_HTTP_TOO_MANY_REQUESTS,
+               "this tenant has too many large requests open");
     } else {
         bytes_append(&exchange->body, piece, length);
-        exchange->counted += length;
-        http->body_bytes += length;
+        count_body(exchange, exchange->counted + length);
     }
     return true;
 }
@@ -269,9 +309,8 @@ void exchange_complete(void *context, struct MHD_Connection *native, void **stat
         return;
     }
     disown(exchange);
-    Http *http = exchange->connection->http;
-    http->load.exchanges--;
-    http->body_bytes -= exchange->counted;
+    exchange->connection->http->load.exchanges--;
+    count_body(exchange, 0);
     connection_set_deadline(exchange->connection, LIMIT_HEADER_SECONDS);
     bytes_free(&exchange->body);
     bytes_free(&exchange->headers);

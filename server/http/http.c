@@ -91,13 +91,22 @@ static struct MHD_Daemon *start_daemon(Http *http, int listener) {
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, LIMIT_HEADER_BYTES, NULL},
         {MHD_OPTION_END, 0, NULL},
     };
+    bool secure = http->tls.chain.data != NULL;
+    struct MHD_OptionItem tls[] = {
+        {secure ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, http->tls.chain.data},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, http->tls.key.data},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
+        {MHD_OPTION_END, 0, NULL},
+    };
+    unsigned flags = MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | (secure ? MHD_USE_TLS : 0);
     // clang-format off
-    return MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL,
+    return MHD_start_daemon(flags, 0, NULL, NULL,
                             exchange_advance, NULL,
                             MHD_OPTION_NOTIFY_COMPLETED, exchange_complete, NULL,
                             MHD_OPTION_NOTIFY_CONNECTION, connection_notify, http,
                             MHD_OPTION_UNESCAPE_CALLBACK, unescape, NULL,
                             MHD_OPTION_ARRAY, numbers,
+                            MHD_OPTION_ARRAY, tls,
                             MHD_OPTION_END);
     // clang-format on
 }
@@ -108,21 +117,35 @@ static void watch(Http *http, uv_loop_t *loop, uv_poll_t *poll, int epoll, uv_po
     uv_poll_start(poll, UV_READABLE, callback);
 }
 
-Status http_open(uv_loop_t *loop, const char *host, int32_t port, HttpHandler handler,
-                 Http **opened, Error *error) {
+static Status start(Http *http, const Settings *settings, Error *error) {
+    if (settings->ssl_certfile != NULL) {
+        TRY(tls_read(settings->ssl_certfile, settings->ssl_keyfile, &http->tls, error));
+    }
     int listener;
-    Status status = listener_open(host, port, &listener, error);
-    TRY(error_wrap(error, status, "cannot listen on %s port %d", host, port));
-
-    Http *http = memory_allocate(1, sizeof *http);
-    http->handler = handler;
+    Status status = listener_open(settings->host, settings->port, &listener, error);
+    TRY(error_wrap(error, status, "cannot listen on %s port %d", settings->host, settings->port));
     http->connection_limit = reserve_connections();
     http->hang_ups = epoll_create1(EPOLL_CLOEXEC);
     http->daemon = http->hang_ups >= 0 ? start_daemon(http, listener) : NULL;
     if (http->daemon == NULL) {
         status = error_set(error, STATUS_SYSTEM, "cannot start serving: %s", strerror(errno));
         close(http->hang_ups);
-        free(http);
+    }
+    return status;
+}
+
+static void free_http(Http *http) {
+    tls_free(&http->tls);
+    free(http);
+}
+
+Status http_open(uv_loop_t *loop, const Settings *settings, HttpHandler handler, Http **opened,
+                 Error *error) {
+    Http *http = memory_allocate(1, sizeof *http);
+    http->handler = handler;
+    Status status = start(http, settings, error);
+    if (status != STATUS_OK) {
+        free_http(http);
         return status;
     }
     int activity = MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
@@ -141,7 +164,7 @@ Status http_open(uv_loop_t *loop, const char *host, int32_t port, HttpHandler ha
 static void on_handle_closed(uv_handle_t *handle) {
     Http *http = handle->data;
     if (--http->closing_handles == 0) {
-        free(http);
+        free_http(http);
     }
 }
 

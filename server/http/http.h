@@ -7,7 +7,7 @@
 #include <uv.h>
 
 #include "config/base/bytes.h"
-#include "config/base/status.h"
+#include "config/settings.h"
 
 typedef struct Http Http;
 // One request and its response.
@@ -35,7 +35,14 @@ typedef struct {
     int32_t exchanges; // Begun, and not yet sent in full.
 } HttpLoad;
 
-Status http_open(uv_loop_t *loop, const char *host, int32_t port, HttpHandler handler, Http **http,
+// What one client holds of the room that all share.
+typedef struct {
+    int32_t connections;
+    size_t body_bytes;
+} HttpAccount;
+
+// Listens at the settings' host and port, with TLS if they name a certificate.
+Status http_open(uv_loop_t *loop, const Settings *settings, HttpHandler handler, Http **opened,
                  Error *error);
 // Every open exchange is lost. The loop must then run again, to release the memory.
 void http_close(Http *http);
@@ -45,6 +52,13 @@ const char *http_method(const HttpExchange *exchange);
 const char *http_path(const HttpExchange *exchange);
 // NULL if the request has none of that name.
 const char *http_header(const HttpExchange *exchange, const char *name);
+int http_header_count(const HttpExchange *exchange, const char *name);
+// From the query string. NULL if it is absent.
+const char *http_parameter(const HttpExchange *exchange, const char *name);
+// Before the body arrives: counts it, and the connection until another account takes it, against
+// `account`, which must outlive the server. Returns false if that is more than the account's share
+// of the connections; this one then closes after its response.
+bool http_charge(HttpExchange *exchange, HttpAccount *account);
 void http_set_owner(HttpExchange *exchange, HttpOwner owner);
 
 // Before the response begins.

@@ -103,6 +103,20 @@ void metrics_free(Metrics *metrics) {
     free(metrics);
 }
 
+const Bytes *metrics_labels(const Metrics *metrics) {
+    return &metrics->labels;
+}
+
+TenantCounts metrics_tenant_counts(void) {
+    return (TenantCounts){.first_token_time.bounds = first_token_bounds,
+                          .token_gap.bounds = gap_bounds};
+}
+
+static void count_prompt(Metrics *metrics, TenantCounts *tenant, int32_t tokens) {
+    metrics->prompt_tokens += (uint64_t)tokens;
+    tenant->prompt_tokens += (uint64_t)tokens;
+}
+
 static void observe(Metrics *metrics, HistogramName name, double value) {
     histogram_observe(&metrics->histograms[name], value);
 }
@@ -110,25 +124,29 @@ static void observe(Metrics *metrics, HistogramName name, double value) {
 void metrics_count_token(Metrics *metrics, Progress *progress, double now) {
     if (progress->output_tokens == 0) {
         progress->first_token = now;
-        metrics->prompt_tokens += (uint64_t)progress->prompt_tokens;
+        count_prompt(metrics, progress->tenant, progress->prompt_tokens);
         observe(metrics, FIRST_TOKEN_TIME, now - progress->arrived);
+        histogram_observe(&progress->tenant->first_token_time, now - progress->arrived);
     } else {
         observe(metrics, TOKEN_GAP, now - progress->last_token);
+        histogram_observe(&progress->tenant->token_gap, now - progress->last_token);
     }
     progress->last_token = now;
     progress->output_tokens++;
+    progress->tenant->output_tokens++;
     metrics->output_tokens++;
 }
 
 void metrics_count_end(Metrics *metrics, const Progress *progress, Finish finish,
                        GenerationUsage usage, double now) {
     metrics->finishes[finish]++;
+    progress->tenant->cached_tokens += (uint64_t)usage.cached_tokens;
     observe(metrics, REQUEST_TIME, now - progress->arrived);
     observe(metrics, QUEUE_TIME, usage.queue_seconds);
     observe(metrics, PROMPT_LENGTH, progress->prompt_tokens);
     observe(metrics, OUTPUT_LENGTH, progress->output_tokens);
     if (progress->output_tokens == 0) {
-        metrics->prompt_tokens += (uint64_t)usage.prompt_tokens;
+        count_prompt(metrics, progress->tenant, usage.prompt_tokens);
         return;
     }
     double scheduled = progress->submitted + usage.queue_seconds;
@@ -141,7 +159,8 @@ void metrics_count_end(Metrics *metrics, const Progress *progress, Finish finish
     }
 }
 
-void metrics_count_queue_refusal(Metrics *metrics) {
+void metrics_count_queue_refusal(Metrics *metrics, TenantCounts *tenant) {
+    tenant->refusals++;
     metrics->queue_refusals++;
 }
 

@@ -3,11 +3,26 @@
 
 #include "engine/engine.h"
 #include "server/metrics/prometheus.h"
+#include "server/tenants/ledger.h"
 
 typedef struct Metrics Metrics;
 
+typedef struct {
+    uint64_t prompt_tokens;
+    uint64_t cached_tokens;
+    uint64_t output_tokens;
+    uint64_t outcomes[OUTCOME_COUNT];
+    uint64_t refusals;
+    Histogram first_token_time;
+    Histogram token_gap;
+} TenantCounts;
+
+// Those of a tenant that has done nothing.
+TenantCounts metrics_tenant_counts(void);
+
 // One generation's progress. Times are from clock_seconds.
 typedef struct {
+    TenantCounts *tenant;
     double arrived; // The request's body.
     double submitted;
     double first_token;
@@ -31,6 +46,8 @@ void metrics_free(Metrics *metrics);
 void metrics_count_token(Metrics *metrics, Progress *progress, double now);
 void metrics_count_end(Metrics *metrics, const Progress *progress, Finish finish,
                        GenerationUsage usage, double now);
-void metrics_count_queue_refusal(Metrics *metrics);
+void metrics_count_queue_refusal(Metrics *metrics, TenantCounts *tenant);
 
+// Those that every series has.
+const Bytes *metrics_labels(const Metrics *metrics);
 void metrics_write(const Metrics *metrics, const MetricsSnapshot *snapshot, Bytes *page);

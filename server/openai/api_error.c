@@ -33,10 +33,16 @@ Status api_error_blame(ApiError *error, const char *param, Status status) {
     return error_wrap(&error->cause, status, "%s", param);
 }
 
+Status api_error_ledger_failed(ApiError *error) {
+    return api_error_set(error, 503, "ledger_failed", "the usage ledger cannot be written");
+}
+
 static const char *type_of(int status) {
     switch (status) {
     case 401:
         return "authentication_error";
+    case 403:
+        return "permission_error";
     case 429:
         return "rate_limit_error";
     default:

@@ -1,6 +1,8 @@
 // A failure as OpenAI's clients expect it.
 #pragma once
 
+#include <stdint.h>
+
 #include "config/base/bytes.h"
 #include "config/base/status.h"
 
@@ -8,6 +10,7 @@ typedef struct {
     int status;        // Of HTTP.
     const char *param; // The field at fault. This and the next are literals, or NULL.
     const char *code;
+    int64_t retry_seconds; // For a 429 or 503. At least 1 is sent.
     Error cause;
 } ApiError;
 
@@ -20,5 +23,7 @@ Status api_error_invalid(ApiError *error, const char *param, const char *format,
 // Makes a 400 of a call that failed with `status` and wrote `error->cause`. STATUS_OK passes
 // through.
 Status api_error_blame(ApiError *error, const char *param, Status status);
+// The 503 for a request whose usage cannot be recorded.
+Status api_error_ledger_failed(ApiError *error);
 
 void api_error_write(const ApiError *error, Bytes *out);

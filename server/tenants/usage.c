@@ -11,7 +11,10 @@ const char *const usage_fields[USAGE_FIELD_COUNT] = {"tenant", "requests", "prom
                                                      "cached_tokens", "completion_tokens"};
 
 // Dates are compared as text, so one must be real and spelt in full.
-static Status check_date(const char *name, const char *date, Error *error) {
+static Status check_date(const char *date, Error *error) {
+    if (date == NULL) {
+        return STATUS_OK;
+    }
     struct tm day = {0};
     char spelt[16] = "";
     if (strptime(date, "%F", &day) != NULL) {
@@ -19,8 +22,18 @@ static Status check_date(const char *name, const char *date, Error *error) {
         strftime(spelt, sizeof spelt, "%F", &day);
     }
     if (strlen(spelt) != strlen("YYYY-MM-DD") || strcmp(spelt, date) != 0) {
-        return error_set(error, STATUS_INVALID, "%s: must be a date as YYYY-MM-DD, not '%.40s'",
-                         name, date);
+        return error_set(error, STATUS_INVALID, "must be a date as YYYY-MM-DD, not '%.40s'", date);
+    }
+    return STATUS_OK;
+}
+
+Status usage_check_dates(const UsageQuery *query, const char **field, Error *error) {
+    *field = "until";
+    TRY(check_date(query->until, error));
+    *field = "since";
+    TRY(check_date(query->since, error));
+    if (query->since != NULL && query->until != NULL && strcmp(query->since, query->until) > 0) {
+        return error_set(error, STATUS_INVALID, "%s is after %s", query->since, query->until);
     }
     return STATUS_OK;
 }
@@ -43,8 +56,10 @@ static Status read_sums(sqlite3 *database, const UsageQuery *query, json_t *data
     int result = sqlite3_prepare_v2(database, text, -1, &row, NULL);
     free(text);
     TRY(ledger_file_check(database, result, error));
-    sqlite3_bind_text(row, 1, query->since, -1, SQLITE_STATIC);
-    sqlite3_bind_text(row, 2, query->until, -1, SQLITE_STATIC);
+    sqlite3_bind_text(row, 1, query->since != NULL ? query->since : "0000-01-01", -1,
+                      SQLITE_STATIC);
+    sqlite3_bind_text(row, 2, query->until != NULL ? query->until : "9999-12-31", -1,
+                      SQLITE_STATIC);
     sqlite3_bind_text(row, 3, query->tenant, -1, SQLITE_STATIC);
     while ((result = sqlite3_step(row)) == SQLITE_ROW) {
         json_array_append_new(data, object_of(row));
@@ -55,18 +70,13 @@ static Status read_sums(sqlite3 *database, const UsageQuery *query, json_t *data
 }
 
 Status usage_report(const char *path, const UsageQuery *query, json_t **report, Error *error) {
-    UsageQuery bounded = {query->tenant, query->since != NULL ? query->since : "1970-01-01",
-                          query->until != NULL ? query->until : "9999-12-31"};
-    TRY(check_date("since", bounded.since, error));
-    TRY(check_date("until", bounded.until, error));
-    if (strcmp(bounded.since, bounded.until) > 0) {
-        return error_set(error, STATUS_INVALID, "since: %s is after %s", bounded.since,
-                         bounded.until);
-    }
+    const char *field = NULL;
+    Status status = usage_check_dates(query, &field, error);
+    TRY(error_wrap(error, status, "%s", field));
     sqlite3 *database = NULL;
     TRY(ledger_file_open_to_read(path, &database, error));
     json_t *data = json_array();
-    Status status = read_sums(database, &bounded, data, error);
+    status = read_sums(database, query, data, error);
     sqlite3_close(database);
     if (status != STATUS_OK) {
         json_decref(data);

@@ -18,6 +18,9 @@ typedef struct {
     const char *until;
 } UsageQuery;
 
+// `*field` becomes the name of the one at fault, which the message leaves out.
+Status usage_check_dates(const UsageQuery *query, const char **field, Error *error);
+
 // Gives {"data": [...]}, with an object of usage_fields for each tenant, in the order of their
 // names. The caller releases `*report`. It reads the disk, on any thread.
 Status usage_report(const char *path, const UsageQuery *query, json_t **report, Error *error);

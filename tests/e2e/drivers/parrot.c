@@ -3,7 +3,8 @@
 // A request's `priority` is its milliseconds between tokens, and its `cache_salt` may be:
 //   "hold"  it stays in the queue until it is cancelled;
 //   "fail"  the device fails;
-//   "skip"  the server's clock jumps ahead by `priority` seconds.
+//   "skip"  the server's clock jumps ahead by `priority` seconds;
+//   "stall" it keeps its thread of the work pool until the clock has jumped.
 // These definitions keep the linker from taking the real engine and clock from the library.
 #include <pthread.h>
 #include <stdatomic.h>
@@ -180,6 +181,9 @@ Status generation_create(const Engine *engine, const GenerationRequest *request,
     if (slice_equal(request->cache_salt, slice_of("skip"))) {
         skipped_seconds += request->priority;
     }
+    while (slice_equal(request->cache_salt, slice_of("stall")) && skipped_seconds == 0) {
+        usleep(1000);
+    }
     return STATUS_OK;
 }
 
@@ -217,6 +221,12 @@ size_t engine_take_events(Engine *engine, const EngineEvent **events) {
 EngineStats engine_stats(Engine *engine) {
     (void)engine;
     return (EngineStats){0};
+}
+
+EngineLoad engine_tenant_load(Engine *engine, int32_t tenant) {
+    (void)engine;
+    (void)tenant;
+    return (EngineLoad){0};
 }
 
 const char *engine_failure(Engine *engine) {

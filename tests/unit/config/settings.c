@@ -172,6 +172,7 @@ Test(settings, only_loopback_is_served_without_keys) {
         {"127.example.com", NULL, STATUS_INVALID},
         {"0.0.0.0", "--no-auth", STATUS_OK},
         {"0.0.0.0", "--api-key=k", STATUS_OK},
+        {"0.0.0.0", "--tenants=t.json", STATUS_OK},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         read_settings(LIST("m", "--host", cases[i].host, cases[i].flag), NOTHING);

@@ -1,0 +1,109 @@
+#include "server/tenants/directory.h"
+
+#include <gnutls/gnutls.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/base/memory.h"
+
+struct Directory {
+    Tenant **tenants; // By id.
+    size_t count;
+    size_t capacity;
+    json_t *ids; // By name.
+
+    Key *slots; // An open-addressed table, at most half full. An empty slot has no tenant.
+    size_t slot_count;
+};
+
+Directory *directory_create(void) {
+    Directory *directory = memory_allocate(1, sizeof *directory);
+    directory->ids = json_object();
+    directory_load(directory, NULL, 0);
+    return directory;
+}
+
+void directory_free(Directory *directory) {
+    for (size_t i = 0; i < directory->count; i++) {
+        free(directory->tenants[i]);
+    }
+    free(directory->tenants);
+    json_decref(directory->ids);
+    free(directory->slots);
+    free(directory);
+}
+
+static Tenant *find_any(const Directory *directory, const char *name) {
+    const json_t *id = json_object_get(directory->ids, name);
+    return id != NULL ? directory->tenants[json_integer_value(id)] : NULL;
+}
+
+Tenant *directory_find_tenant(const Directory *directory, const char *name) {
+    Tenant *tenant = find_any(directory, name);
+    return tenant != NULL && tenant->listed ? tenant : NULL;
+}
+
+Tenant *directory_remember(Directory *directory, const char *name) {
+    Tenant *tenant = find_any(directory, name);
+    if (tenant != NULL) {
+        return tenant;
+    }
+    tenant = memory_allocate(1, sizeof *tenant);
+    *tenant = (Tenant){.id = (int32_t)directory->count, .counts = metrics_tenant_counts()};
+    snprintf(tenant->name, sizeof tenant->name, "%s", name);
+    TAILQ_INIT(&tenant->waiting_calls);
+    json_object_set_new(directory->ids, name, json_integer(tenant->id));
+    directory->tenants = memory_grow(directory->tenants, &directory->capacity, directory->count + 1,
+                                     sizeof(Tenant *));
+    directory->tenants[directory->count++] = tenant;
+    return tenant;
+}
+
+// The digest's slot, or the empty one where it would go. Each comparison takes constant time.
+static Key *find_slot(const Directory *directory, const KeyDigest *digest) {
+    size_t place = 0;
+    memcpy(&place, digest->bytes, sizeof place);
+    for (;; place++) {
+        Key *slot = &directory->slots[place % directory->slot_count];
+        if (slot->tenant == NULL || gnutls_memcmp(&slot->digest, digest, sizeof *digest) == 0) {
+            return slot;
+        }
+    }
+}
+
+const Key *directory_find_key(const Directory *directory, const KeyDigest *digest) {
+    const Key *slot = find_slot(directory, digest);
+    return slot->tenant != NULL ? slot : NULL;
+}
+
+static void load_entry(Directory *directory, const TenantEntry *entry) {
+    Tenant *tenant = directory_remember(directory, entry->name);
+    tenant->listed = true;
+    tenant->policy = entry->policy;
+    for (size_t i = 0; i < entry->key_count; i++) {
+        const KeyEntry *key = &entry->keys[i];
+        Key *slot = find_slot(directory, &key->digest);
+        *slot = (Key){.tenant = tenant, .role = key->role, .digest = key->digest};
+        snprintf(slot->id, sizeof slot->id, "%s", key->id);
+    }
+}
+
+void directory_load(Directory *directory, const TenantEntry *entries, size_t count) {
+    for (size_t i = 0; i < directory->count; i++) {
+        directory->tenants[i]->listed = false;
+    }
+    directory->slot_count = 1;
+    for (size_t i = 0; i < count; i++) {
+        directory->slot_count += 2 * entries[i].key_count;
+    }
+    free(directory->slots);
+    directory->slots = memory_allocate(directory->slot_count, sizeof *directory->slots);
+    for (size_t i = 0; i < count; i++) {
+        load_entry(directory, &entries[i]);
+    }
+}
+
+size_t directory_tenants(const Directory *directory, Tenant *const **tenants) {
+    *tenants = directory->tenants;
+    return directory->count;
+}
