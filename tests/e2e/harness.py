@@ -146,6 +146,9 @@ class Server:
         self.process.kill()
         self.process.wait()
 
+    def connect(self):
+        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+
     def send(self, method, path, body=None, key=None, headers=None):
         """Returns the connection, with its reply unread. A body that is not bytes goes as JSON."""
         headers = {"Content-Type": "application/json"} | (headers or {})
@@ -153,7 +156,7 @@ class Server:
             headers["Authorization"] = f"Bearer {key}"
         if body is not None and not isinstance(body, bytes):
             body = json.dumps(body).encode()
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+        connection = self.connect()
         connection.request(method, path, body, headers)
         return connection
 

@@ -1,0 +1,159 @@
+"""What the ledger holds after replies, hang-ups, crashes and a full disk, and its reports."""
+
+import csv
+import http.client
+import itertools
+import json
+import os
+import random
+import resource
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from harness import Parrot, Server, wait_until
+from operator_files import Files, run, tenant
+
+COMPLETIONS = "/v1/completions"
+HELLO = {"prompt": [1, 2, 3], "max_tokens": 5}
+KILLS = int(os.environ.get("PAGODA_TEST_KILLS", 20))
+TOKENS = "prompt_tokens, cached_tokens, completion_tokens"
+
+
+@pytest.fixture
+def files(tmp_path):
+    return Files(tmp_path, tenant("ann"), tenant("bob"))
+
+
+def counts(usage):
+    cached = usage["prompt_tokens_details"]["cached_tokens"]
+    return usage["prompt_tokens"], cached, usage["completion_tokens"]
+
+
+def test_a_row_is_there_when_its_reply_is_and_cancelled_work_counts(real_model, files):
+    with Parrot(real_model, *files.flags, "--served-model-name", "m", key="ann") as server:
+        reply = server.complete([[1, 2], [3]], max_tokens=4)
+        fields = f"id, tenant, key_id, model, {TOKENS}, outcome, strftime('%s', time)"
+        [(*row, ended)] = files.query(f"SELECT {fields} FROM requests")
+        assert row == [reply["id"], "ann", "id of ann", "m", 3, 0, 8, "completed"]
+        assert reply["created"] <= int(ended) <= time.time() + 1
+
+        with closing(server.stream(COMPLETIONS, HELLO | {"max_tokens": 60000})) as events:
+            seen = list(itertools.islice(events, 7))
+    [(prompt, _, output, outcome)] = files.query(
+        f"SELECT {TOKENS}, outcome FROM requests WHERE id = '{seen[0]['id']}'"
+    )
+    assert prompt == 3 and output >= 7 and outcome == "cancelled"
+
+
+def test_the_last_token_never_leaves_before_the_commit(real_model, files):
+    with Parrot(real_model, *files.flags, key="ann") as server:
+        with closing(sqlite3.connect(files.ledger)) as rival:
+            rival.execute("BEGIN IMMEDIATE")
+            *tokens, failure, _ = server.stream(COMPLETIONS, HELLO)
+        assert [event["choices"][0]["finish_reason"] for event in tokens] == [None] * 4
+        assert failure["error"]["code"] == "ledger_failed" and "database is locked" in server.log()
+        wait_until(lambda: server.health() == 200, "the ledger is written again")
+        assert files.query("SELECT completion_tokens, outcome FROM requests") == [(5, "failed")]
+
+
+def test_a_full_disk_refuses_requests_and_loses_nothing_acknowledged(real_model, files):
+    def limit_files(size):
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+    def fill_disk():
+        limit_files(files.ledger.with_suffix(".db-wal").stat().st_size + 100000)
+        while (reply := server.request("POST", COMPLETIONS, HELLO)).status == 200:
+            acknowledged.append((reply.json()["id"],))
+        assert reply.error(503)["code"] == "ledger_failed"
+
+    acknowledged = []
+    with Parrot(real_model, *files.flags, key="ann") as server:
+        fill_disk()
+        assert "cannot be written: disk I/O error" in server.log()
+        server.request("POST", COMPLETIONS, HELLO | {"stream": True}).error(503)
+        assert server.health() == 503 and server.get("/livez")
+        assert server.get("/v1/usage")["data"][0]["requests"] == len(acknowledged) > 0
+
+        limit_files(resource.RLIM_INFINITY)
+        wait_until(lambda: server.health() == 200, "the ledger is written again")
+        fill_disk()
+        server.kill()
+    completed = files.query("SELECT id FROM requests WHERE outcome = 'completed' ORDER BY rowid")
+    assert completed == acknowledged
+
+
+def work_until_killed(server, key, streamed, received):
+    """Notes each reply that arrives in full, with its usage if that arrives too."""
+    body = {"prompt": [7] * 40, "max_tokens": 4, "ignore_eos": True}
+    try:
+        while not streamed:
+            reply = server.post(COMPLETIONS, body, key=key)
+            received[reply["id"]] = (key, *counts(reply["usage"]))
+        while streamed:
+            options = {"stream_options": {"include_usage": True}}
+            for event in server.stream(COMPLETIONS, body | options, key=key):
+                if event != "[DONE]" and event["usage"]:
+                    received[event["id"]] = (key, *counts(event["usage"]))
+                elif event != "[DONE]" and event["choices"][0]["finish_reason"]:
+                    received[event["id"]] = (key,)
+    except (OSError, http.client.HTTPException):
+        pass
+
+
+def test_every_reply_received_in_full_survives_kill_9_exactly_once(random_model, files):
+    chance = random.Random(1)
+    clients = list(itertools.product(["ann", "bob"], [False, True, True]))
+    received = {}
+    for _ in range(KILLS):
+        flags = [*files.flags, "--kv-cache-tokens", 1024, "--threads", 1]
+        with Server(random_model, *flags) as server, ThreadPoolExecutor(len(clients)) as pool:
+            before = len(received)
+            work = [pool.submit(work_until_killed, server, *one, received) for one in clients]
+            try:
+                wait_until(lambda before=before: len(received) > before, "replies flow")
+                time.sleep(chance.uniform(0, 0.2))
+            finally:
+                server.kill()
+            for client in work:
+                client.result()
+
+    assert files.query("PRAGMA integrity_check") == [("ok",)]
+    rows = files.query(f"SELECT id, tenant, {TOKENS} FROM requests")
+    recorded = {id: tuple(rest) for id, *rest in rows}
+    assert len(recorded) == len(rows)
+    assert {id: recorded.get(id, ())[: len(seen)] for id, seen in received.items()} == received
+    report = json.loads(run("usage", "--usage-db", files.ledger, "--format", "json"))
+    sums = "count(*), sum(prompt_tokens), sum(cached_tokens), sum(completion_tokens)"
+    assert [tuple(row.values()) for row in report["data"]] == files.query(
+        f"SELECT tenant, {sums} FROM requests GROUP BY tenant"
+    )
+    print(f"{KILLS} kills, {len(received)} replies received, {len(rows)} rows")
+
+
+def test_reports_agree_and_no_name_becomes_a_formula(real_model, tmp_path):
+    formulas = ["+1", "-1", "=1+1", "@SUM(A1)", "＝1"]
+    texts = ['a",=1', "研究"]
+    names = sorted(formulas + texts)
+    files = Files(tmp_path, *(tenant(name, key=name.encode().hex()) for name in names))
+    with Parrot(real_model, *files.flags) as server:
+        for name in names:
+            server.post(COMPLETIONS, HELLO, key=name.encode().hex())
+        served = server.get("/v1/usage", key="root")
+
+    def report(*flags):
+        return run("usage", "--usage-db", files.ledger, *flags)
+
+    row = {"requests": 1, "prompt_tokens": 3, "cached_tokens": 0, "completion_tokens": 5}
+    assert json.loads(report("--format=json")) == served
+    assert served == {"data": [{"tenant": name} | row for name in names]}
+    assert list(csv.reader(report("--format=csv").splitlines())) == [
+        ["tenant", *row],
+        *([f"'{name}" if name in formulas else name, "1", "3", "0", "5"] for name in names),
+    ]
+    assert report("--tenant", "研究") == (
+        "tenant  requests  prompt_tokens  cached_tokens  completion_tokens\n"
+        "研究           1              3              0                  5\n"
+    )
