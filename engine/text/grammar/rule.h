@@ -1,0 +1,41 @@
+// Describes the replies that a request allows, for grammar_compile.
+//
+// A rule is a JSON value, so that it can key a cache. Making one is cheap and cannot fail: faults
+// come to light when it is compiled. Each function takes over the rules that it is given and
+// returns a new one, which json_incref shares and json_decref frees. Text is UTF-8.
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "config/base/bytes.h"
+
+typedef json_t Rule;
+
+enum {
+    RULE_UNBOUNDED = -1,
+};
+
+// Exactly this text, in whichever tokens the model likes.
+Rule *rule_text(Slice text);
+// Text from a chat template. Where it spells a control token, it means that token.
+Rule *rule_markup(Slice markup);
+// Text that the regular expression matches from end to end.
+Rule *rule_regex(Slice pattern);
+// One JSON value, with no space around it, that is valid under `schema`. The schema is shared and
+// not taken over. `name` begins any message about it, and may be NULL.
+Rule *rule_schema(const json_t *schema, const char *name);
+
+// Free text up to the first `marker`, and the marker: one control token's spelling, or plain text.
+Rule *rule_through(Slice marker);
+// Free text in which `marker` does not occur. It may be empty.
+Rule *rule_without(Slice marker);
+
+// Each takes over a JSON array of rules, as from RULES.
+Rule *rule_sequence(json_t *rules);
+Rule *rule_choice(json_t *rules);
+// From `least` to `most` times over. `most` may be RULE_UNBOUNDED.
+Rule *rule_repeat(Rule *rule, int32_t least, int32_t most);
+
+#define RULES(...) rule_list((Rule *[]){__VA_ARGS__, NULL})
+json_t *rule_list(Rule *const *rules);
