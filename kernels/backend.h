@@ -2,7 +2,9 @@
 // and no request. One thread at a time may call it.
 //
 // Setting up:  open, load the weights, prepare, create_kv_pool.
-// Each step:   plan, run (the forward pass), project_logits and sample, fence; later, wait.
+// Each step:   plan, run (the forward pass), set_masks, project_logits and sample, fence; later,
+//              wait. A mask depends on the token before, so the wait for one step may also come
+//              between the next one's run and its set_masks.
 //
 // The operations of a step only queue work, on all the rows of the batch last planned. They cannot
 // fail: a device's error comes from `wait`. Closing releases everything that the backend made.
@@ -139,7 +141,7 @@ typedef struct {
                              const ResidualUpdate *update);
 
     // For `count` samples from `first`: logits[count][vocabulary] = scale * matrix * input[row],
-    // in float32. These and the next two are never part of a ForwardPass.
+    // in float32. This and the next three are never part of a ForwardPass.
     void (*project_logits)(Backend *backend, View input, const Matrix *matrix, float scale,
                            int32_t first, int32_t count, View logits);
     // Gives those samples their results, and may overwrite the logits. A chosen token becomes its
@@ -148,6 +150,9 @@ typedef struct {
     // Replaces a slot's history, which only penalties read. Call it between plan and sample.
     void (*set_history)(Backend *backend, int32_t slot, const int32_t *tokens, int32_t prompt_count,
                         int32_t count);
+    // Copies the step's masks, [count][STEP_MASK_WORDS], at most one a slot. Each allows some token
+    // that its sample does not ban. A step whose samples have none leaves this out.
+    void (*set_masks)(Backend *backend, const uint32_t *masks, int32_t count);
 } BackendOperations;
 
 struct Backend {

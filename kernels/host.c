@@ -40,6 +40,8 @@ void host_close(Backend *backend) {
     free(host->samples);
     free(host->results);
     free(host->bans);
+    free(host->biases);
+    free(host->masks);
     free(host->last_tokens);
     free(host->histories);
     free(host);
@@ -154,6 +156,11 @@ void host_plan(Backend *backend, const StepBatch *batch) {
     for (int32_t i = 0; i < batch->ban_count; i++) {
         host->bans[i] = batch->bans[i];
     }
+    host->biases =
+        memory_grow(host->biases, &host->bias_capacity, batch->bias_count, sizeof *host->biases);
+    for (int32_t i = 0; i < batch->bias_count; i++) {
+        host->biases[i] = batch->biases[i];
+    }
 }
 
 void host_run(Backend *backend, ForwardPass *pass, void *context) {
@@ -186,6 +193,18 @@ void host_set_history(Backend *backend, int32_t slot, const int32_t *tokens, int
     for (int32_t i = prompt_count; i < count; i++) {
         history[tokens[i]]++;
     }
+}
+
+void host_set_masks(Backend *backend, const uint32_t *masks, int32_t count) {
+    Host *host = (Host *)backend;
+    INVARIANT(count <= host->limits.sequences);
+    size_t words = count * STEP_MASK_WORDS(host->limits.vocabulary);
+    host->masks = memory_grow(host->masks, &host->mask_capacity, words, sizeof *masks);
+    memcpy(host->masks, masks, words * sizeof *masks);
+}
+
+const uint32_t *host_mask(const Host *host, const StepSample *sample) {
+    return host->masks + sample->mask_index * STEP_MASK_WORDS(host->limits.vocabulary);
 }
 
 void host_record_choice(const Host *host, const StepSample *sample, int32_t token) {

@@ -31,6 +31,10 @@ typedef struct {
     StepSample *samples;
     StepResult *results;
     int32_t *bans;
+    TokenBias *biases;
+    size_t bias_capacity;
+    uint32_t *masks;
+    size_t mask_capacity;
 
     int32_t *last_tokens; // [slot]
     uint32_t *histories;  // [slot][vocabulary], as sampling.h describes.
@@ -54,6 +58,8 @@ char *host_kv_tile(const Host *host, int32_t layer, const int32_t *blocks, int32
                    HostKvPart part, int32_t head);
 
 uint32_t *host_history(const Host *host, int32_t slot);
+// Of a sample that has one.
+const uint32_t *host_mask(const Host *host, const StepSample *sample);
 
 // Remembers that `sample` chose `token`.
 void host_record_choice(const Host *host, const StepSample *sample, int32_t token);
@@ -73,9 +79,11 @@ void host_fence(Backend *backend);
 Status host_wait(Backend *backend, const StepResult **results, Error *error);
 void host_set_history(Backend *backend, int32_t slot, const int32_t *tokens, int32_t prompt_count,
                       int32_t count);
+void host_set_masks(Backend *backend, const uint32_t *masks, int32_t count);
 
 // Those that no backend has to add to.
 #define HOST_OPERATIONS                                                                            \
     .memory = host_memory, .allocate = host_allocate, .upload = host_upload,                       \
     .download = host_download, .create_kv_pool = host_create_kv_pool, .run = host_run,             \
-    .fence = host_fence, .wait = host_wait, .set_history = host_set_history
+    .fence = host_fence, .wait = host_wait, .set_history = host_set_history,                       \
+    .set_masks = host_set_masks

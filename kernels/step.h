@@ -1,10 +1,12 @@
 // One step's work, as one ragged batch. A row is a token, and each sequence owns a run of rows.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum {
     STEP_MAX_TOP_LOGPROBS = 20,
+    STEP_MAX_BIASES = 1024, // Of one sample.
     STEP_NO_TOKEN = -1,
 };
 
@@ -15,6 +17,10 @@ enum {
 // The macro is its own inverse.
 #define STEP_LAST_SAMPLED(slot) (-1 - (slot))
 
+// A mask has a bit for each token that may be chosen: bit `token % 32` of word `token / 32`.
+#define STEP_MASK_WORDS(vocabulary) (((size_t)(vocabulary) + 31) / 32)
+#define STEP_MASK_ALLOWS(mask, token) (((mask)[(token) / 32] >> ((token) % 32) & 1) != 0)
+
 typedef struct {
     int32_t first_row;
     int32_t row_count;
@@ -22,8 +28,8 @@ typedef struct {
     const int32_t *blocks; // Enough to hold `length` tokens.
 } StepSequence;
 
-// How a token is chosen, in this order: penalties, bans, temperature, min-p, top-k, top-p, draw.
-// Wherever two tokens tie, the lower id ranks first.
+// How a token is chosen, in this order: biases, penalties, bans and mask, temperature, min-p,
+// top-k, top-p, draw. Wherever two tokens tie, the lower id ranks first.
 typedef struct {
     float temperature;        // 0 is greedy.
     float top_p;              // 1 is off. Keeps the fewest tokens whose share reaches it.
@@ -35,6 +41,11 @@ typedef struct {
     uint64_t seed;
 } Sampling;
 
+typedef struct {
+    int32_t token;
+    float bias; // Added to its logit.
+} TokenBias;
+
 // A row that needs logits: to choose a token, or to score one that is already known.
 typedef struct {
     int32_t row;
@@ -44,6 +55,10 @@ typedef struct {
     int32_t output_index; // With the seed, this alone decides the random draw.
     int32_t first_ban;    // This row may not choose these entries of StepBatch.bans.
     int32_t ban_count;
+    int32_t first_bias; // Its entries of StepBatch.biases, each for a different token.
+    int32_t bias_count;
+    bool has_mask; // If so, it may choose only what this one of the step's masks allows.
+    int32_t mask_index;
     Sampling sampling;
 } StepSample;
 
@@ -52,10 +67,12 @@ typedef struct {
     const StepSequence *sequences; // [sequence_count], in the order of their rows.
     const StepSample *samples;     // [sample_count], at most one a row.
     const int32_t *bans;           // [ban_count] token ids.
+    const TokenBias *biases;       // [bias_count]
     int32_t row_count;
     int32_t sequence_count;
     int32_t sample_count;
     int32_t ban_count;
+    int32_t bias_count;
 } StepBatch;
 
 typedef struct {
@@ -63,7 +80,7 @@ typedef struct {
     float logprob;
 } TokenLogprob;
 
-// Logprobs are the model's own: from before penalties, bans, temperature and filters.
+// Logprobs are the model's own: from before all that Sampling lists.
 typedef struct {
     TokenLogprob chosen;
     TokenLogprob top[STEP_MAX_TOP_LOGPROBS]; // Likeliest first.

@@ -195,6 +195,7 @@ static const BackendOperations operations = {
     .project_logits = project_logits,
     .sample = sample,
     .set_history = set_history,
+    .set_masks = gpu_set_masks,
 };
 
 static Status find_device(int32_t index, struct cudaDeviceProp *device, Error *error) {

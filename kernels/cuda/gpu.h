@@ -42,11 +42,13 @@ typedef struct {
     const int32_t *blocks;
     const StepSample *samples;
     const int32_t *bans;
+    const TokenBias *biases;
 } GpuStep;
 
 // Pinned host memory for one step in flight.
 typedef struct {
     char *upload;
+    uint32_t *masks;
     StepResult *results; // The sampler writes these across the bus itself.
     cudaEvent_t done;
 } StepStaging;
@@ -80,6 +82,7 @@ typedef struct {
 
     GpuStep step;
     char *step_memory;
+    uint32_t *masks; // [sequences][STEP_MASK_WORDS]
     StepStaging staging[BACKEND_MAX_STEPS_IN_FLIGHT];
     uint64_t steps_fenced;
     uint64_t steps_waited;

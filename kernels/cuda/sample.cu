@@ -262,6 +262,8 @@ __device__ int draw(const Distribution &distribution, Wide last, double uniform)
 struct SampleArguments {
     const StepSample *samples;
     const int32_t *bans;
+    const TokenBias *biases;
+    const uint32_t *masks;
     StepResult *results;
     float *logits;
     int32_t *last_tokens;
@@ -271,10 +273,15 @@ struct SampleArguments {
 
 __device__ int choose(const SampleArguments &job, const StepSample &sample, float *logits) {
     const Sampling &sampling = sample.sampling;
-    if (sample.ban_count > 0) {
-        for_tokens(
-            threadIdx.x, job.vocabulary, THREADS, [&](int token) { return logits[token]; },
-            [&](int token, float logit) { logits[token] = make_finite(logit); });
+    bool has_bans = sample.ban_count > 0 || sample.has_mask;
+    if (has_bans) {
+        const uint32_t *mask = job.masks + sample.mask_index * STEP_MASK_WORDS(job.vocabulary);
+        auto masked = [&](int token) {
+            float logit = make_finite(logits[token]);
+            return !sample.has_mask || STEP_MASK_ALLOWS(mask, token) ? logit : -INFINITY;
+        };
+        for_tokens(threadIdx.x, job.vocabulary, THREADS, masked,
+                   [&](int token, float logit) { logits[token] = logit; });
         __syncthreads();
         for (int i = threadIdx.x; i < sample.ban_count; i += THREADS) {
             logits[job.bans[sample.first_ban + i]] = -INFINITY;
@@ -284,8 +291,7 @@ __device__ int choose(const SampleArguments &job, const StepSample &sample, floa
     uint32_t *history = sampling_has_penalties(&sampling)
                             ? job.histories + size_t(sample.slot) * job.vocabulary
                             : nullptr;
-    Distribution distribution = {logits,         history, sampling,
-                                 job.vocabulary, 0,       sample.ban_count > 0};
+    Distribution distribution = {logits, history, sampling, job.vocabulary, 0, has_bans};
     Candidate best = {block_reduce(own_best(job.vocabulary, distribution), Larger())};
     int token = best.token();
     if (sampling.temperature >= FLT_MIN) {
@@ -303,6 +309,32 @@ __device__ int choose(const SampleArguments &job, const StepSample &sample, floa
     return token;
 }
 
+// A thread adds one bias, and puts the logit back afterwards for the chosen token's logprob.
+__device__ int choose_with_biases(const SampleArguments &job, const StepSample &sample,
+                                  float *logits) {
+    static_assert(STEP_MAX_BIASES <= THREADS);
+    __shared__ float unbiased[STEP_MAX_BIASES];
+    int index = threadIdx.x;
+    const TokenBias *biases = job.biases + sample.first_bias;
+    if (sample.bias_count > 0) {
+        __syncthreads();
+        if (index < sample.bias_count) {
+            unbiased[index] = make_finite(logits[biases[index].token]);
+            logits[biases[index].token] = unbiased[index] + biases[index].bias;
+        }
+        __syncthreads();
+    }
+    int token = choose(job, sample, logits);
+    if (sample.bias_count > 0) {
+        __syncthreads();
+        if (index < sample.bias_count) {
+            logits[biases[index].token] = unbiased[index];
+        }
+        __syncthreads();
+    }
+    return token;
+}
+
 __global__ void __launch_bounds__(THREADS) sample_rows(SampleArguments job) {
     StepSample sample = job.samples[blockIdx.x];
     StepResult *result = &job.results[blockIdx.x];
@@ -312,8 +344,8 @@ __global__ void __launch_bounds__(THREADS) sample_rows(SampleArguments job) {
     if (sample.top_logprobs >= 0) {
         normalizer = report_likeliest(logits, job.vocabulary, sample.top_logprobs, result->top);
     }
-    int token =
-        sample.scored_token == STEP_NO_TOKEN ? choose(job, sample, logits) : sample.scored_token;
+    int token = sample.scored_token == STEP_NO_TOKEN ? choose_with_biases(job, sample, logits)
+                                                     : sample.scored_token;
     if (threadIdx.x == 0) {
         bool is_reported = sample.top_logprobs >= 0;
         result->chosen = {token, is_reported ? normalizer.logprob(make_finite(logits[token])) : 0};
@@ -342,8 +374,9 @@ __global__ void add_history(const __grid_constant__ HistoryArguments job) {
 
 void launch_sample(Gpu *gpu, int32_t first, int32_t count, float *logits) {
     launch(gpu, sample_rows, {dim3(count), THREADS},
-           {gpu->step.samples + first, gpu->step.bans, gpu_staging(gpu)->results + first, logits,
-            gpu->last_tokens, gpu->histories, gpu->limits.vocabulary});
+           {gpu->step.samples + first, gpu->step.bans, gpu->step.biases, gpu->masks,
+            gpu_staging(gpu)->results + first, logits, gpu->last_tokens, gpu->histories,
+            gpu->limits.vocabulary});
 }
 
 void launch_set_history(Gpu *gpu, int32_t slot, const int32_t *tokens, int32_t prompt_count,

@@ -15,6 +15,7 @@ typedef struct {
     int32_t sequences;
     int32_t samples;
     int32_t bans;
+    int32_t biases;
     size_t blocks;
 } StepCounts;
 
@@ -29,6 +30,7 @@ typedef struct {
     size_t tiles;
     size_t samples;
     size_t bans;
+    size_t biases;
     size_t upload_bytes;
     size_t sequences; // The host's scratch, which is not uploaded.
     size_t bytes;
@@ -54,6 +56,7 @@ static StepLayout lay_out(const Gpu *gpu, StepCounts counts) {
     layout.tiles = add_section(&layout, tiles, sizeof(PromptTile));
     layout.samples = add_section(&layout, counts.samples, sizeof(StepSample));
     layout.bans = add_section(&layout, counts.bans, sizeof(int32_t));
+    layout.biases = add_section(&layout, counts.biases, sizeof(TokenBias));
     layout.upload_bytes = layout.bytes;
     layout.sequences = add_section(&layout, counts.sequences, sizeof(AttentionSequence));
     return layout;
@@ -70,18 +73,22 @@ Status gpu_steps_create(Gpu *gpu, Error *error) {
         .sequences = limits->sequences,
         .samples = limits->rows,
         .bans = limits->bans,
+        .biases = limits->sequences * STEP_MAX_BIASES,
         .blocks = (size_t)limits->sequences * DIVIDE_UP(limits->length, limits->block_size),
     };
     size_t bytes = lay_out(gpu, most).bytes;
     size_t result_bytes = (size_t)most.samples * sizeof(StepResult);
+    size_t mask_bytes = limits->sequences * STEP_MASK_WORDS(limits->vocabulary) * sizeof(uint32_t);
     gpu->graphs = memory_allocate(graph_count(gpu), sizeof(cudaGraphExec_t));
     for (size_t i = 0; i < COUNT_OF(gpu->staging); i++) {
         StepStaging *staging = &gpu->staging[i];
         gpu_check(gpu, cudaMallocHost((void **)&staging->upload, bytes), "pin memory");
         gpu_check(gpu, cudaMallocHost((void **)&staging->results, result_bytes), "pin memory");
+        gpu_check(gpu, cudaMallocHost((void **)&staging->masks, mask_bytes), "pin memory");
         unsigned flags = cudaEventBlockingSync | cudaEventDisableTiming;
         gpu_check(gpu, cudaEventCreateWithFlags(&staging->done, flags), "create an event");
     }
+    TRY(gpu_allocate(gpu, mask_bytes, (void **)&gpu->masks, error));
     return gpu_allocate(gpu, bytes, (void **)&gpu->step_memory, error);
 }
 
@@ -98,6 +105,7 @@ void gpu_steps_destroy(Gpu *gpu) {
     for (size_t i = 0; i < COUNT_OF(gpu->staging); i++) {
         cudaFreeHost(gpu->staging[i].upload);
         cudaFreeHost(gpu->staging[i].results);
+        cudaFreeHost(gpu->staging[i].masks);
         if (gpu->staging[i].done != NULL) {
             cudaEventDestroy(gpu->staging[i].done);
         }
@@ -110,10 +118,12 @@ static StepCounts count_batch(const Gpu *gpu, const StepBatch *batch) {
         .sequences = batch->sequence_count,
         .samples = batch->sample_count,
         .bans = batch->ban_count,
+        .biases = batch->bias_count,
     };
     const StepLimits *limits = &gpu->limits;
     INVARIANT(counts.rows <= limits->rows && counts.sequences <= limits->sequences);
     INVARIANT(counts.samples <= counts.rows && counts.bans <= limits->bans);
+    INVARIANT(counts.biases <= limits->sequences * STEP_MAX_BIASES);
     for (int32_t i = 0; i < batch->sequence_count; i++) {
         INVARIANT(batch->sequences[i].length <= limits->length);
         counts.blocks += DIVIDE_UP(batch->sequences[i].length, limits->block_size);
@@ -169,6 +179,9 @@ void gpu_plan(Backend *backend, const StepBatch *batch) {
     if (counts.bans > 0) {
         memcpy(host + layout.bans, batch->bans, counts.bans * sizeof *batch->bans);
     }
+    if (counts.biases > 0) {
+        memcpy(host + layout.biases, batch->biases, counts.biases * sizeof *batch->biases);
+    }
 
     char *device = gpu->step_memory;
     gpu_check(
@@ -184,6 +197,7 @@ void gpu_plan(Backend *backend, const StepBatch *batch) {
         .blocks = (int32_t *)(device + layout.blocks),
         .samples = (StepSample *)(device + layout.samples),
         .bans = (int32_t *)(device + layout.bans),
+        .biases = (TokenBias *)(device + layout.biases),
     };
 }
 
@@ -214,6 +228,15 @@ void gpu_run(Backend *backend, ForwardPass *pass, void *context) {
     if (*graph != NULL) {
         gpu_check(gpu, cudaGraphLaunch(*graph, gpu->stream), "replay a step");
     }
+}
+
+void gpu_set_masks(Backend *backend, const uint32_t *masks, int32_t count) {
+    Gpu *gpu = (Gpu *)backend;
+    INVARIANT(count <= gpu->limits.sequences);
+    size_t bytes = count * STEP_MASK_WORDS(gpu->limits.vocabulary) * sizeof *masks;
+    const uint32_t *pinned = memcpy(gpu_staging(gpu)->masks, masks, bytes);
+    gpu_check(gpu, cudaMemcpyAsync(gpu->masks, pinned, bytes, cudaMemcpyHostToDevice, gpu->stream),
+              "upload masks");
 }
 
 void gpu_fence(Backend *backend) {

@@ -76,10 +76,15 @@ static int32_t draw(const StepSample *sample, const Ranked *ranking, int32_t voc
 static int32_t choose(const Host *host, const StepSample *sample, const float *model_logits) {
     int32_t vocabulary = host->limits.vocabulary;
     const uint32_t *history = host_history(host, sample->slot);
-    float *logits = memory_allocate((size_t)vocabulary, sizeof *logits);
+    float *logits = memory_copy(model_logits, (size_t)vocabulary, sizeof *logits);
+    for (int32_t i = 0; i < sample->bias_count; i++) {
+        TokenBias entry = host->biases[sample->first_bias + i];
+        logits[entry.token] = make_finite(logits[entry.token] + entry.bias);
+    }
     for (int32_t token = 0; token < vocabulary; token++) {
-        float logit = sampling_penalize(&sample->sampling, model_logits[token], history[token]);
-        logits[token] = make_finite(logit);
+        float logit = sampling_penalize(&sample->sampling, logits[token], history[token]);
+        bool is_allowed = !sample->has_mask || STEP_MASK_ALLOWS(host_mask(host, sample), token);
+        logits[token] = is_allowed ? make_finite(logit) : -INFINITY;
     }
     for (int32_t i = 0; i < sample->ban_count; i++) {
         logits[host->bans[sample->first_ban + i]] = -INFINITY;

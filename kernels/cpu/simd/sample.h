@@ -150,9 +150,21 @@ SIMD_FUNCTION int32_t first_best(const Candidates *candidates) {
     return token;
 }
 
-SIMD_FUNCTION void penalize_and_ban(const Host *host, const StepSample *sample,
-                                    Candidates *candidates) {
+SIMD_FUNCTION void apply_mask(float *logits, const uint32_t *mask, int32_t vocabulary) {
+    for (size_t word = 0; word < STEP_MASK_WORDS(vocabulary); word++) {
+        for (uint32_t refused = ~mask[word]; refused != 0; refused &= refused - 1) {
+            logits[word * 32 + __builtin_ctz(refused)] = -INFINITY;
+        }
+    }
+}
+
+SIMD_FUNCTION void adjust_logits(const Host *host, const StepSample *sample,
+                                 Candidates *candidates) {
     float *logits = candidates->logits;
+    for (int32_t i = 0; i < sample->bias_count; i++) {
+        TokenBias entry = host->biases[sample->first_bias + i];
+        logits[entry.token] = finite_logit(logits[entry.token] + entry.bias);
+    }
     const uint32_t *history = host_history(host, sample->slot);
     int32_t penalized = sampling_has_penalties(&sample->sampling) ? host->limits.vocabulary : 0;
     for (int32_t token = 0; token < penalized; token++) {
@@ -164,14 +176,17 @@ SIMD_FUNCTION void penalize_and_ban(const Host *host, const StepSample *sample,
     for (int32_t i = 0; i < sample->ban_count; i++) {
         logits[host->bans[sample->first_ban + i]] = -INFINITY;
     }
-    if (penalized > 0 || sample->ban_count > 0) {
+    if (sample->has_mask) {
+        apply_mask(logits, host_mask(host, sample), host->limits.vocabulary);
+    }
+    if (sample->bias_count > 0 || penalized > 0 || sample->ban_count > 0 || sample->has_mask) {
         find_best(candidates);
     }
 }
 
 SIMD_FUNCTION int32_t choose(const Host *host, const StepSample *sample, Candidates *candidates) {
     const Sampling *sampling = &sample->sampling;
-    penalize_and_ban(host, sample, candidates);
+    adjust_logits(host, sample, candidates);
     if (sampling->temperature == 0 || sampling->top_p == 0) {
         return first_best(candidates);
     }

@@ -278,6 +278,7 @@ void rig_plan(Rig *rig, const Batch *batch) {
     copy->step.sequences = copy->sequences;
     copy->step.samples = copy->samples;
     copy->step.bans = copy->bans;
+    copy->step.biases = copy->biases;
     rig->call->plan(rig->backend, &copy->step);
     explicit_bzero(copy, sizeof *copy);
     free(copy);

@@ -78,6 +78,7 @@ typedef struct {
     StepSequence sequences[RIG_MAX_ROWS];
     StepSample samples[RIG_MAX_ROWS];
     int32_t bans[RIG_MAX_ROWS];
+    TokenBias biases[RIG_MAX_ROWS];
 } Batch;
 
 void batch_add_sequence(Batch *batch, int32_t row_count, int32_t length, const int32_t *blocks);

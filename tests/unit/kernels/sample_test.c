@@ -17,7 +17,9 @@ typedef struct {
     Rig *rig;
     View view;
     int32_t vocabulary;
-    float *logits; // [ROWS][vocabulary]
+    float *logits;   // [ROWS][vocabulary]
+    uint32_t *masks; // [ROWS][STEP_MASK_WORDS]
+    int32_t mask_count;
     Batch batch;
 } Sampler;
 
@@ -28,11 +30,13 @@ static Sampler *sampler_create(Rig *rig, int32_t vocabulary) {
     sampler->view = rig_allocate(rig, FORMAT_F32, (size_t)ROWS * vocabulary);
     sampler->vocabulary = vocabulary;
     sampler->logits = memory_allocate((size_t)ROWS * vocabulary, sizeof(float));
+    sampler->masks = memory_allocate(ROWS * STEP_MASK_WORDS(vocabulary), sizeof(uint32_t));
     return sampler;
 }
 
 static void sampler_free(Sampler *sampler) {
     free(sampler->logits);
+    free(sampler->masks);
     free(sampler);
 }
 
@@ -59,11 +63,30 @@ static void ban(Sampler *sampler, StepSample *sample, int32_t token) {
     sampler->batch.bans[step->ban_count++] = token;
 }
 
+static void bias(Sampler *sampler, StepSample *sample, int32_t token, float amount) {
+    StepBatch *step = &sampler->batch.step;
+    sample->first_bias = step->bias_count - sample->bias_count++;
+    sampler->batch.biases[step->bias_count++] = (TokenBias){token, amount};
+}
+
+// Gives the sample a mask if it has none, and adds the token to it.
+static void allow(Sampler *sampler, StepSample *sample, int32_t token) {
+    if (!sample->has_mask) {
+        sample->has_mask = true;
+        sample->mask_index = sampler->mask_count++;
+    }
+    uint32_t *mask = sampler->masks + sample->mask_index * STEP_MASK_WORDS(sampler->vocabulary);
+    mask[token / 32] |= 1u << token % 32;
+}
+
 // Samples the batch last planned, in two slices.
 static const StepResult *sample_planned(Sampler *sampler) {
     Rig *rig = sampler->rig;
     int32_t count = sampler->batch.step.sample_count;
     int32_t ends[] = {count / 3, count};
+    if (sampler->mask_count > 0) {
+        rig->call->set_masks(rig->backend, sampler->masks, sampler->mask_count);
+    }
     for (int32_t i = 0, first = 0; i < 2; first = ends[i++]) {
         if (ends[i] > first) {
             rig_upload(rig, sampler->view, FORMAT_F32, logits_of(sampler, first),
@@ -114,6 +137,45 @@ static void ties_and_bans(Rig *rig, const void *unused) {
 
 Test(sample, ties_go_to_the_lowest_id_that_is_not_banned) {
     rig_run(ties_and_bans, NULL, "ties");
+}
+
+static void masks_and_biases(Rig *rig, const void *unused) {
+    static const float logits[FEW] = {1, 2, 3, 4, 5, 6, 7, 8};
+    (void)unused;
+    Sampler *sampler = sampler_create(rig, SMALL_VOCABULARY);
+    StepSample *sample = add_row(sampler, logits, 0);
+    sample->top_logprobs = 1;
+    bias(sampler, sample, few[1], 6.5f);
+    sample = add_row(sampler, logits, 0); // No bias gets a token past a mask or a ban.
+    bias(sampler, sample, few[5], 100);
+    bias(sampler, sample, few[4], 100);
+    ban(sampler, sample, few[4]);
+    for (int32_t i = 2; i <= 4; i++) {
+        allow(sampler, sample, few[i]);
+    }
+    add_row(sampler, logits, 0);
+    sample = add_row(sampler, logits, -INFINITY); // The one token allowed has no chance.
+    sample->sampling.temperature = 1;
+    sample->sampling.top_p = 0.5f;
+    allow(sampler, sample, 999);
+    sample = add_row(sampler, logits, 0); // A bias for every token.
+    for (int32_t token = 0; token < SMALL_VOCABULARY; token++) {
+        bias(sampler, sample, token, token == 998 ? 0 : -100);
+    }
+
+    const StepResult *results = sample_all(sampler);
+    const int32_t wanted[] = {few[1], few[3], few[7], 999, 998};
+    for (size_t row = 0; row < COUNT_OF(wanted); row++) {
+        expect_token(rig, "choice", results[row].chosen.token, wanted[row]);
+    }
+    expect_token(rig, "likeliest", results[0].top[0].token, few[7]);
+    cr_expect_float_eq(results[0].chosen.logprob, results[0].top[0].logprob - 6, 1e-5, "%s",
+                       rig->label);
+    sampler_free(sampler);
+}
+
+Test(sample, masks_and_biases_change_the_choice_but_not_the_logprobs) {
+    rig_run(masks_and_biases, NULL, "masks and biases");
 }
 
 static void penalties(Rig *rig, const void *unused) {
@@ -284,6 +346,14 @@ static void add_random_row(Sampler *sampler, int32_t row) {
     } else if (row % 6 == 2) {
         logits_of(sampler, row)[sampler->vocabulary - 1] = 25;
         ban(sampler, sample, sampler->vocabulary - 1);
+    }
+    for (int32_t token = 0; row % 4 == 1 && token < sampler->vocabulary; token++) {
+        if (token == 0 || rig_random(rig, row + 1) == 0) {
+            allow(sampler, sample, token);
+        }
+    }
+    for (int32_t i = 0; row % 8 < 2 && i < 5; i++) {
+        bias(sampler, sample, i * (sampler->vocabulary / 5), (float)rig_random(rig, 24) - 4);
     }
 }
 
