@@ -55,6 +55,7 @@ static void choose_limits(Runner *runner, const Settings *settings) {
     int32_t sequences = choose_number(settings->max_num_seqs, backend->default_sequences);
     runner->step_rows =
         choose_number(settings->max_num_batched_tokens, MAX(backend->default_rows, sequences));
+    runner->is_shared = settings->tenants != NULL;
     sequences = MIN(sequences, runner->step_rows); // Each one that is decoding needs a row.
     runner->limits = (StepLimits){
         .rows = ROUND_UP(runner->step_rows, BACKEND_WIDTH_UNIT),

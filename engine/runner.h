@@ -17,6 +17,7 @@ typedef struct {
     // These are set by runner_load.
     StepLimits limits;
     int32_t step_rows; // `limits.rows`, before it was rounded up.
+    bool is_shared;    // Among the tenants of a file.
     int32_t max_model_len;
     int32_t block_count; // Besides the null block.
     View pool;

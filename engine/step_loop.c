@@ -190,6 +190,7 @@ void step_loop_run(Runner *runner, Mailbox *mailbox, const Log *log) {
         .slots = runner->limits.sequences,
         .block_size = runner->limits.block_size,
         .block_count = runner->block_count,
+        .is_shared = runner->is_shared,
     };
     StepLoop loop = {
         .runner = runner,

@@ -8,7 +8,9 @@ enum {
     // A short step has a quarter of the budget. A large GPU is fully used well before this many
     // rows, so more would only lengthen the gaps between a stream's tokens.
     SHORT_STEP_DIVISOR = 4,
-    SHORT_STEP_MAX_ROWS = 1280,
+    SHORT_STEP_MAX_ROWS = 1536,
+    // A tenant that turns up unannounced waits behind the two steps in flight.
+    SHARED_STEP_MAX_ROWS = 2560,
 };
 
 static void append_item(Plan *plan, const PlanItem *item) {
@@ -100,11 +102,14 @@ static void plan_prompts(Scheduler *scheduler, Plan *plan, int32_t budget) {
     }
 }
 
-static int32_t short_step_rows(int32_t rows, int32_t decodes) {
-    int32_t short_rows = MIN(DIVIDE_UP(rows, SHORT_STEP_DIVISOR), SHORT_STEP_MAX_ROWS);
+static int32_t step_rows(const SchedulerLimits *limits, bool is_short, int32_t decodes) {
+    int32_t rows = limits->is_shared ? SHARED_STEP_MAX_ROWS : limits->rows;
+    if (is_short) {
+        rows = MIN(DIVIDE_UP(limits->rows, SHORT_STEP_DIVISOR), SHORT_STEP_MAX_ROWS);
+    }
     // However many sequences are decoding, prompts keep moving.
-    int32_t least = decodes + DIVIDE_UP(short_rows, 2);
-    return MIN(MAX(short_rows, least), rows);
+    int32_t least = decodes + DIVIDE_UP(rows, 2);
+    return MIN(MAX(rows, least), limits->rows);
 }
 
 const Plan *scheduler_plan(Scheduler *scheduler, double now) {
@@ -120,8 +125,7 @@ const Plan *scheduler_plan(Scheduler *scheduler, double now) {
     }
 
     plan_decodes(scheduler, plan);
-    int32_t rows = scheduler->limits.rows;
-    plan_prompts(scheduler, plan, is_short ? short_step_rows(rows, plan->row_count) : rows);
+    plan_prompts(scheduler, plan, step_rows(&scheduler->limits, is_short, plan->row_count));
 
     if (plan->item_count == 0) {
         return NULL;

@@ -17,6 +17,7 @@ typedef struct {
     int32_t slots; // Sequences that run at once. At most `rows`.
     int32_t block_size;
     int32_t block_count; // Besides the null block.
+    bool is_shared;      // Another tenant may turn up at any moment.
 } SchedulerLimits;
 
 typedef struct {

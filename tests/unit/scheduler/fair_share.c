@@ -9,7 +9,7 @@ TestSuite(fair_share, .timeout = 240);
 
 static const SchedulerLimits FEW_SLOTS = {256, .slots = 16, .block_size = 16, .block_count = 1024};
 static const SchedulerLimits FEW_BLOCKS = {256, .slots = 64, .block_size = 16, .block_count = 256};
-static const SchedulerLimits H100 = {4096, .slots = 256, .block_size = 32, .block_count = 13500};
+static const SchedulerLimits H100 = {8192, .slots = 512, .block_size = 16, .block_count = 27000};
 
 // These runs are long, and the pool's books are audited elsewhere.
 static Simulation *start(SchedulerLimits limits, int32_t depth) {
@@ -173,15 +173,25 @@ Test(fair_share, steps_are_short_only_around_another_light_tenant) {
     Order long_prompt = tenant_order(0, 1, 300000, 1);
     simulation_submit(simulation, long_prompt);
     simulation_run(simulation, 1);
-    cr_assert_eq(simulation->last_row_count, 4096);
+    cr_assert_eq(simulation->last_row_count, 8192);
     simulation_finish(simulation, simulation_submit(simulation, tenant_order(1, 1, 128, 4)));
-    cr_assert_eq(simulation->last_row_count, 1024);
+    cr_assert_eq(simulation->last_row_count, 1536);
     simulation->now += 4;
     simulation_run(simulation, 1);
-    cr_assert_eq(simulation->last_row_count, 1024);
+    cr_assert_eq(simulation->last_row_count, 1536);
     simulation->now += 1;
     simulation_run(simulation, 1);
-    cr_assert_eq(simulation->last_row_count, 4096);
+    cr_assert_eq(simulation->last_row_count, 8192);
+    simulation_free(simulation);
+}
+
+Test(fair_share, a_shared_device_takes_no_step_that_would_hold_up_a_newcomer) {
+    SchedulerLimits limits = H100;
+    limits.is_shared = true;
+    Simulation *simulation = start(limits, 1);
+    simulation_submit(simulation, tenant_order(0, 1, 300000, 1));
+    simulation_run(simulation, 1);
+    cr_assert_eq(simulation->last_row_count, 2560);
     simulation_free(simulation);
 }
 
@@ -226,8 +236,9 @@ static void check_neighbour(SchedulerLimits limits) {
 }
 
 Test(fair_share, a_quiet_tenant_beside_a_flood) {
-    for (int32_t slots = 128; slots <= 512; slots *= 2) {
+    for (int32_t slots = 256; slots <= 1024; slots *= 2) {
         SchedulerLimits limits = H100;
+        limits.is_shared = true;
         limits.slots = slots;
         check_neighbour(limits);
     }

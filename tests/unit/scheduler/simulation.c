@@ -224,7 +224,7 @@ static void report(Simulation *simulation, const PlanItem *item, Request *reques
 }
 
 static double step_seconds(const DeviceStep *step) {
-    double seconds = MAX(step->row_count * ROW_SECONDS, WEIGHTS_SECONDS);
+    double seconds = WEIGHTS_SECONDS + step->row_count * ROW_SECONDS;
     for (int32_t i = 0; i < step->item_count; i++) {
         seconds += step->items[i].item.end * CONTEXT_TOKEN_SECONDS;
     }
