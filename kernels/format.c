@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "config/base/status.h"
-#include "kernels/formats/block.h"
+#include "kernels/formats/quantize.h"
 
 static uint32_t bits_of(float value) {
     uint32_t bits = 0;
@@ -112,8 +112,21 @@ void format_unpack(Format format, const void *packed, size_t count, float *value
     }
 }
 
+static void pack_blocks(const BlockLayout *layout, const float *values, size_t count,
+                        char *packed) {
+    INVARIANT(count % layout->size == 0);
+    for (size_t i = 0; i < count / layout->size; i++) {
+        Block block;
+        block_quantize(layout, values + i * layout->size, &block);
+        block_encode(layout, &block, packed + i * layout->bytes);
+    }
+}
+
 void format_pack(Format format, const float *values, size_t count, void *packed) {
-    INVARIANT(!format_is_quantized(format));
+    if (format_is_quantized(format)) {
+        pack_blocks(block_layout(format), values, count, packed);
+        return;
+    }
     if (format == FORMAT_F32) {
         memcpy(packed, values, count * sizeof(float));
         return;

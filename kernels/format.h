@@ -50,5 +50,6 @@ size_t format_bytes(Format format, size_t count);
 // Exact.
 void format_unpack(Format format, const void *packed, size_t count, float *values);
 
-// Rounds to nearest, and ties to even. The format is not a quantised one.
+// Rounds to nearest, and ties to even. For a quantised format it searches for the nearest blocks,
+// which mean nothing unless every value is finite.
 void format_pack(Format format, const float *values, size_t count, void *packed);
