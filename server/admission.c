@@ -78,13 +78,14 @@ static void describe_limits(Tenant *tenant, Limit refused, double now, HttpExcha
 static Status refuse(const Tenant *tenant, QuotaRefusal refusal, HttpExchange *exchange,
                      ApiError *error) {
     const char *name = tenants_limit_name(refusal.limit);
-    bool spent = refusal.hopeless && refusal.limit == LIMIT_TOKENS_PER_DAY;
-    double seconds = ceil(refusal.retry_seconds);
-    Status status = api_error_set(error, 429, spent ? "insufficient_quota" : "rate_limit_exceeded",
-                                  "the request would take tenant '%s' past its %s of %.15g",
-                                  tenant->name, name, tenant->policy.limits[refusal.limit]);
+    bool daily = refusal.limit == LIMIT_TOKENS_PER_DAY;
+    const char *code = daily && refusal.hopeless ? "insufficient_quota" : "rate_limit_exceeded";
+    const char *hint = daily && !refusal.hopeless ? ", counting max_tokens of those in flight" : "";
+    Status status =
+        api_error_set(error, 429, code, "the request would take tenant '%s' past its %s of %.15g%s",
+                      tenant->name, name, tenant->policy.limits[refusal.limit], hint);
     error->param = name;
-    error->retry_seconds = (int64_t)seconds;
+    error->retry_seconds = (int64_t)ceil(refusal.retry_seconds);
     if (refusal.hopeless) {
         http_add_header(exchange, "x-should-retry", "false");
     }
@@ -103,7 +104,7 @@ Status admission_request(Service *service, Tenant *tenant, int32_t count, Demand
     double now = calendar_seconds();
     QuotaRefusal refusal;
     if (fits_own_queue(service, tenant, count, &refusal) &&
-        quota_admit(&tenant->quota, &tenant->policy, demand, now, &refusal)) {
+        quota_admit(&tenant->quota, &tenant->policy, demand, count, now, &refusal)) {
         describe_limits(tenant, LIMIT_COUNT, now, exchange);
         return STATUS_OK;
     }

@@ -54,11 +54,12 @@ static bool fits_day(const Quota *quota, const TenantPolicy *policy, int64_t wan
     return room >= (double)quota->held;
 }
 
-bool quota_admit(Quota *quota, const TenantPolicy *policy, Demand demand, double now,
+bool quota_admit(Quota *quota, const TenantPolicy *policy, Demand demand, int32_t count, double now,
                  QuotaRefusal *refusal) {
     advance(quota, policy, now);
     double prompt = (double)demand.prompt_tokens;
-    if (!fits_day(quota, policy, demand.prompt_tokens, refusal) ||
+    int64_t other_outputs = demand.most_output_tokens - demand.most_output_tokens / count;
+    if (!fits_day(quota, policy, demand.prompt_tokens + other_outputs, refusal) ||
         !fits_minute(policy, LIMIT_TOKENS_PER_MINUTE, quota->recent_tokens, prompt, refusal) ||
         !fits_minute(policy, LIMIT_REQUESTS_PER_MINUTE, quota->recent_requests, 1, refusal)) {
         return false;

@@ -6,7 +6,8 @@
 //
 // A day runs from midnight UTC. An admitted request holds its prompt and all the output that it may
 // make, and the next is admitted only if its prompt fits beside what is spent and held. So however
-// many run at once, they overrun the budget by less than the output of one.
+// many run at once, they overrun the budget by less than the output of one. A list of prompts is
+// held to the same: all its outputs but one must fit too.
 #pragma once
 
 #include "config/tenants.h"
@@ -31,8 +32,9 @@ typedef struct {
     bool hopeless; // A client should not retry: the day's budget is spent, or it can never fit.
 } QuotaRefusal;
 
-// Charges the demand, or else describes the refusal and charges nothing.
-bool quota_admit(Quota *quota, const TenantPolicy *policy, Demand demand, double now,
+// Charges the demand, which is that of `count` generations, or else describes the refusal and
+// charges nothing.
+bool quota_admit(Quota *quota, const TenantPolicy *policy, Demand demand, int32_t count, double now,
                  QuotaRefusal *refusal);
 // Replaces an admitted demand with the tokens that it used.
 void quota_settle(Quota *quota, const TenantPolicy *policy, Demand demand, int64_t used_tokens,

@@ -18,7 +18,7 @@ static void set_up(void) {
 TestSuite(quota, .timeout = 20, .init = set_up);
 
 static bool admit(int64_t prompt, int64_t output, double now) {
-    return quota_admit(&quota, &policy, (Demand){prompt, output}, now, &refusal);
+    return quota_admit(&quota, &policy, (Demand){prompt, output}, 1, now, &refusal);
 }
 
 static void expect_refusal(bool admitted, Limit limit, double seconds, bool hopeless) {
@@ -80,6 +80,13 @@ Test(quota, a_crowd_overruns_the_day_by_less_than_one_output) {
     expect_refusal(admit(1, 1, NOON), LIMIT_TOKENS_PER_DAY, DAY / 2.0, true);
     cr_expect_not(admit(1, 1, NOON + DAY / 2.0 - 1));
     cr_expect(admit(1000, 1, NOON + DAY / 2.0));
+}
+
+Test(quota, a_list_of_prompts_overruns_the_day_no_more_than_a_crowd) {
+    policy.limits[LIMIT_TOKENS_PER_DAY] = 1000;
+    bool admitted = quota_admit(&quota, &policy, (Demand){50, 1450}, 5, NOON, &refusal);
+    expect_refusal(admitted, LIMIT_TOKENS_PER_DAY, DAY / 2.0, true);
+    cr_expect(quota_admit(&quota, &policy, (Demand){40, 1160}, 4, NOON, &refusal));
 }
 
 Test(quota, setting_the_clock_back_frees_nothing_and_adds_no_debt) {
