@@ -102,6 +102,11 @@ typedef struct {
     const char *id;
 } Revocation;
 
+static bool is_named(const KeyEntry *key, const char *name) {
+    KeyDigest digest = tenants_digest(slice_of(name));
+    return strcmp(key->id, name) == 0 || memcmp(&key->digest, &digest, sizeof digest) == 0;
+}
+
 static Status revoke_key(const TenantsFile *file, const void *change, Error *error) {
     const Revocation *revocation = change;
     const char *holder = NULL;
@@ -111,7 +116,7 @@ static Status revoke_key(const TenantsFile *file, const void *change, Error *err
             continue;
         }
         size_t key = 0;
-        while (key < tenant->key_count && strcmp(tenant->keys[key].id, revocation->id) != 0) {
+        while (key < tenant->key_count && !is_named(&tenant->keys[key], revocation->id)) {
             key++;
         }
         if (key == tenant->key_count) {

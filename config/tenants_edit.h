@@ -11,5 +11,6 @@ typedef struct {
 // Creates the file and the tenant if need be.
 Status tenants_add_key(const char *path, const char *tenant, Role role, NewKey *key, Error *error);
 
-// `tenant` may be NULL, unless several tenants have a key with this id.
+// `id` may also be the key itself, which is all that is known of one that has leaked. `tenant` may
+// be NULL, unless several tenants have a key with this id.
 Status tenants_revoke_key(const char *path, const char *tenant, const char *id, Error *error);

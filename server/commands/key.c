@@ -71,6 +71,6 @@ const Command command_key_list = {
     "key list", "--tenants FILE", "Check the tenants file, and list its keys",
     &(const OptionTable){list_options, COUNT_OF(list_options)}, run_list};
 const Command command_key_revoke = {
-    "key revoke", "KEY_ID --tenants FILE", "Remove a key, which ends its running requests",
+    "key revoke", "KEY_ID --tenants FILE", "Remove a key, given its id or itself",
     &(const OptionTable){revoke_options, COUNT_OF(revoke_options)}, run_revoke};
 // clang-format on

@@ -130,6 +130,14 @@ Test(tenants, adding_and_revoking_a_key_leaves_the_rest_as_it_was) {
     json_decref(before);
 }
 
+Test(tenants, a_leaked_key_is_revoked_without_its_id) {
+    ScratchPath path = write_tenants("{'name': 'a', 'keys': [{'id': 'k', " OTHER "}]},"
+                                     "{'name': 'b', 'keys': [{'id': 'k', " ABC "}]}");
+    cr_expect_eq(tenants_revoke_key(path.text, NULL, "abc", &error), STATUS_OK);
+    read_tenants(path.text);
+    cr_expect(file.tenants[0].key_count == 1 && file.tenants[1].key_count == 0);
+}
+
 Test(tenants, an_id_that_two_tenants_use_needs_the_tenant) {
     ScratchPath path = write_tenants("{'name': 'a', 'keys': [{'id': 'k', " ABC "}]},"
                                      "{'name': 'b', 'keys': [{'id': 'k', " OTHER "}]}");
