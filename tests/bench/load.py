@@ -54,6 +54,10 @@ WORKLOADS = {
         Traffic(1024, 256, streams=512),
         Traffic(128, 32, streams=90, tenant="quiet", delay=1, spacing=0.25),
     ],
+    "cpu-neighbour": [
+        Traffic(64, 64, streams=256),
+        Traffic(32, 8, streams=8, tenant="quiet", delay=2, spacing=1),
+    ],
 }
 GPU_WORKLOADS = ["single", "c8", "c64", "short", "long", "prefill"]
 CPU_WORKLOADS = ["cpu1", "cpu16"]
