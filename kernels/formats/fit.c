@@ -165,7 +165,7 @@ Grid group_fit(const Group *group) {
 
     Candidate best = {.error = INFINITY};
     for (int start = 0; start < STARTS; start++) {
-        float beyond = gap * 2 * (float)(start - STARTS / 2) / STARTS;
+        float beyond = gap * (float)(2 * start - STARTS) / STARTS;
         if (layout->has_mins) {
             float step = (most - least) / (highest + beyond);
             try_from(group, (Grid){step, -least}, &best);
