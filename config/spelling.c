@@ -1,6 +1,7 @@
 #include "config/spelling.h"
 
 #include <ctype.h>
+#include <stdbool.h>
 #include <string.h>
 
 #include "config/base/numbers.h"
@@ -9,7 +10,7 @@ enum {
     LONGEST_NAME = 64,
 };
 
-// Levenshtein's distance, blind to case.
+// The fewest insertions and deletions that turn one into the other, blind to case.
 static size_t edit_distance(const char *left, const char *right) {
     size_t width = strnlen(right, LONGEST_NAME);
     size_t row[LONGEST_NAME + 1];
@@ -19,10 +20,10 @@ static size_t edit_distance(const char *left, const char *right) {
     for (; *left != '\0'; left++) {
         size_t diagonal = row[0]++;
         for (size_t column = 1; column <= width; column++) {
-            size_t replaced = diagonal + (tolower((unsigned char)*left) !=
-                                          tolower((unsigned char)right[column - 1]));
+            bool same = tolower((unsigned char)*left) == tolower((unsigned char)right[column - 1]);
+            size_t distance = same ? diagonal : MIN(row[column], row[column - 1]) + 1;
             diagonal = row[column];
-            row[column] = MIN(replaced, MIN(row[column], row[column - 1]) + 1);
+            row[column] = distance;
         }
     }
     return row[width];
@@ -30,7 +31,7 @@ static size_t edit_distance(const char *left, const char *right) {
 
 void spelling_offer(Spelling *spelling, const char *name) {
     size_t distance = edit_distance(spelling->typed, name);
-    if (distance <= MAX(2, strlen(name) / 2) &&
+    if (distance <= MAX(2, (strlen(spelling->typed) + strlen(name)) / 3) &&
         (spelling->nearest == NULL || distance < spelling->distance)) {
         spelling->nearest = name;
         spelling->distance = distance;

@@ -83,6 +83,13 @@ Test(settings, a_flag_wins_over_a_variable_which_wins_over_the_file) {
     free(variable);
 }
 
+Test(settings, nothing_is_suggested_for_a_flag_like_no_other) {
+    Error error;
+    cr_assert_eq(settings_read(LIST("m", "--seed", "1"), NOTHING, &settings, &error),
+                 STATUS_INVALID);
+    cr_expect_str_eq(error.message, "unknown flag '--seed'");
+}
+
 Test(settings, a_mistake_is_named) {
     static const struct {
         char *flag, *value;
@@ -90,6 +97,7 @@ Test(settings, a_mistake_is_named) {
     } cases[] = {
         {"--prot", "1", "unknown flag '--prot'; did you mean '--port'?"},
         {"--max-model-length=1", NULL, "did you mean '--max-model-len'?"},
+        {"--max-seqs", "1", "did you mean '--max-num-seqs'?"},
         {"--no-port", NULL, "unknown flag"},
         {"--port", "65536", "--port: must be a whole number from 0 to 65535, not '65536'"},
         {"--port", "80.5", "whole number"},
