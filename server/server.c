@@ -150,7 +150,7 @@ static void serve(Server *server, double started) {
     bool is_ipv6 = strchr(settings->host, ':') != NULL;
     log_info(&settings->log, "serving %s at %s://%s%s%s:%d, ready in %.1f s",
              settings->served_model_name, settings->ssl_certfile != NULL ? "https" : "http",
-             is_ipv6 ? "[" : "", settings->host, is_ipv6 ? "]" : "", settings->port,
+             is_ipv6 ? "[" : "", settings->host, is_ipv6 ? "]" : "", http_port(service->http),
              clock_seconds() - started);
     service->phase = PHASE_SERVING;
     while (server->signal_count == 0 && engine_failure(service->engine) == NULL) {

@@ -189,6 +189,10 @@ void http_close(Http *http) {
     }
 }
 
+int32_t http_port(const Http *http) {
+    return MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_BIND_PORT)->port;
+}
+
 HttpLoad http_load(const Http *http) {
     return http->load;
 }

@@ -47,6 +47,8 @@ Status http_open(uv_loop_t *loop, const Settings *settings, HttpHandler handler,
 // Every open exchange is lost. The loop must then run again, to release the memory.
 void http_close(Http *http);
 HttpLoad http_load(const Http *http);
+// The port that it listens on, which the system chose if the settings said 0.
+int32_t http_port(const Http *http);
 
 const char *http_method(const HttpExchange *exchange);
 const char *http_path(const HttpExchange *exchange);

@@ -33,6 +33,7 @@ FAULTS = {
     "num_attention_heads must be": configure(num_attention_heads=0),
     "num_hidden_layers must be": configure(num_hidden_layers=10**9),
     "hidden_size must be": configure(hidden_size=2**32 + 576),
+    "intermediate_size must be": configure(intermediate_size=2**63 - 1),
     "model.embed_tokens.weight is 49152 x 576": configure(vocab_size=50000),
     "quantization_config": configure(quantization_config={"quant_method": "gptq"}),
     "cut short within the header": cut_weights(100),

@@ -1,13 +1,14 @@
 """Starting, draining and failing."""
 
 import os
+import re
 import signal
 import socket
 from contextlib import closing
 
 import openai
 import pytest
-from harness import Parrot, Server, model_variant, read_events, wait_until
+from harness import Parrot, Server, read_events, wait_until
 
 COMPLETIONS = "/v1/completions"
 HELD = {"prompt": "Hi", "cache_salt": "hold"}
@@ -27,20 +28,14 @@ def test_probes_are_answered_while_loading_and_a_signal_ends_it(real_model, tmp_
         server.stop()
 
 
-def test_a_model_that_is_cut_short_is_named(real_model, tmp_path):
-    weights = model_variant(real_model, tmp_path) / "model.safetensors"
-    with weights.open("rb") as whole:
-        start = whole.read(1 << 20)
-    weights.unlink()
-    weights.write_bytes(start)
-    server = Server(tmp_path)
-    assert server.wait() == 1 and "model.safetensors" in server.log()
-
-
-@pytest.mark.parametrize("size", [0, 2**31, 2**63 - 1])
-def test_a_size_that_cannot_be_is_named(real_model, tmp_path, size):
-    server = Server(model_variant(real_model, tmp_path, config={"hidden_size": size}))
-    assert server.wait() == 1 and "hidden_size" in server.log()
+def test_the_log_names_the_port_that_the_system_chose(random_model):
+    server = Server(random_model, "--port", 0, "--kv-cache-tokens", 64)
+    try:
+        wait_until(lambda: "ready in" in server.log(), "the server is ready")
+        server.port = int(re.search(r"at http://127\.0\.0\.1:(\d+)", server.log())[1])
+        assert server.get("/v1/models")["data"][0]["root"] == str(random_model)
+    finally:
+        server.stop()
 
 
 def test_a_port_in_use_is_reported_before_the_model_is_read():
