@@ -1,6 +1,7 @@
 """What a request may hold, and how it becomes tokens."""
 
 import json
+from pathlib import Path
 
 import pytest
 from harness import Parrot, model_variant
@@ -179,6 +180,19 @@ def test_a_long_run_of_one_character_is_tokenized(parrot):
         assert parrot.post("/detokenize", {"tokens": tokens_of(parrot, prompt=text)}) == {
             "prompt": text
         }
+
+
+def test_a_prompt_is_tokenized_off_the_thread_that_serves_the_other_clients(parrot):
+    def user_ticks():
+        process = Path(f"/proc/{parrot.process.pid}")
+        paths = [process / f"task/{parrot.process.pid}/stat", process / "stat"]
+        return [int(path.read_text().split()[13]) for path in paths]
+
+    before = user_ticks()
+    error = parrot.request("POST", COMPLETIONS, {"prompt": "a" * 2_000_000}).error(400)
+    assert error["code"] == "context_length_exceeded"
+    of_the_loop, of_all = (now - then for now, then in zip(user_ticks(), before))
+    assert of_the_loop < of_all / 2
 
 
 def test_bos_comes_once_and_a_templates_refusal_is_quoted(real_model, tmp_path):
