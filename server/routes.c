@@ -126,6 +126,7 @@ static Status check_caller(const Route *route, Service *service, HttpExchange *e
         return STATUS_OK;
     }
     TRY(status);
+    caller->tenant->has_called = true;
     if (service->settings->tenants != NULL && !http_charge(exchange, &caller->tenant->account)) {
         caller->tenant->counts.refusals++;
         return api_error_set(error, 429, "too_many_connections",

@@ -91,7 +91,7 @@ void by_tenant_write(const Directory *directory, Engine *engine, const Bytes *sh
     Row *rows = memory_allocate(known, sizeof *rows);
     size_t count = 0;
     for (size_t i = 0; i < known; i++) {
-        if (tenants[i]->listed) {
+        if (tenants[i]->listed && tenants[i]->has_called) {
             rows[count++] = row_of(tenants[i], engine, shared);
         }
     }

@@ -10,6 +10,9 @@ static const double first_token_bounds[] = {0.001, 0.005, 0.01, 0.02, 0.04, 0.06
                                             20,    40,    80,   160,  640,  2560, INFINITY};
 static const double gap_bounds[] = {0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5,
                                     0.75, 1,     2.5,  5,     7.5, 10,   20,  40,  80,  INFINITY};
+// Fewer, since each is a series for every tenant.
+static const double tenant_first_token_bounds[] = {0.04, 0.1, 0.25, 0.5, 1, 2.5, 10, 40, INFINITY};
+static const double tenant_gap_bounds[] = {0.01, 0.025, 0.05, 0.075, 0.1, 0.2, 1, INFINITY};
 static const double request_bounds[] = {0.3, 0.5, 0.8, 1,    1.5,  2,       2.5, 5,
                                         10,  15,  20,  30,   40,   50,      60,  120,
                                         240, 480, 960, 1920, 7680, INFINITY};
@@ -108,8 +111,8 @@ const Bytes *metrics_labels(const Metrics *metrics) {
 }
 
 TenantCounts metrics_tenant_counts(void) {
-    return (TenantCounts){.first_token_time.bounds = first_token_bounds,
-                          .token_gap.bounds = gap_bounds};
+    return (TenantCounts){.first_token_time.bounds = tenant_first_token_bounds,
+                          .token_gap.bounds = tenant_gap_bounds};
 }
 
 static void count_prompt(Metrics *metrics, TenantCounts *tenant, int32_t tokens) {

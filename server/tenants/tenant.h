@@ -11,6 +11,7 @@ typedef struct {
     int32_t id; // The engine's name for it, and so the root of its cached blocks.
     char name[TENANTS_NAME_SIZE];
     bool listed; // It is in the tenants file now. One that was removed keeps its counts.
+    bool has_called;
     TenantPolicy policy;
     Quota quota;
     TenantCounts counts;

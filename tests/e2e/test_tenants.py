@@ -98,11 +98,9 @@ def test_only_an_admin_sees_series_with_a_tenant(server):
         ("pagoda_tenant_generation_tokens_total", ODD_NAME, None): 2,
         ("pagoda_tenant_requests_total", ODD_NAME, "completed"): 1,
     }
+    assert 'tenant="ann"' not in page
     for name in ["time_to_first_token", "inter_token_latency"]:
-        series = f"pagoda_tenant_{name}_seconds_count"
-        assert server.metric(series, "root") == 1 and not server.metric(
-            series, "root", tenant="ann"
-        )
+        assert server.metric(f"pagoda_tenant_{name}_seconds_count", "root") == 1
 
 
 def test_no_cached_token_crosses_tenants_or_salts(random_model, files, tmp_path):
