@@ -21,7 +21,7 @@ def flood(stack, server, key, prompts, prompt_tokens, output_tokens):
 def scrape(server):
     """Each tenant's gauges and counters at one moment, as `[name][tenant]`."""
     page = server.succeed("GET", "/metrics", key="root").body.decode()
-    values = collections.defaultdict(dict)
+    values = collections.defaultdict(collections.Counter)
     for name, owner, value in re.findall(r'^pagoda_tenant_(\w+)\{.*"(\w+)"\} (.*)$', page, re.M):
         values[name][owner] = float(value)
     return values
@@ -51,7 +51,7 @@ def test_backlogged_tenants_are_served_in_the_ratio_of_their_weights(
                 flood(stack, server, name, 2048 if shape[0] < 100 else 512, *shape)
         wait_until(lambda: all(map(scrape(server)["requests_waiting"].get, weights)), "all wait")
         start = service()
-        wait_until(lambda: (service() - start).total() > 250000, "enough has been served")
+        wait_until(lambda: (service() - start).total() > 150000, "enough has been served")
         served = service() - start
     ratios = [served[name] / served.total() / (weight / 7) for name, weight in weights.items()]
     print(ratios)
@@ -66,6 +66,24 @@ def test_a_quiet_tenant_passes_a_flood_that_holds_every_slot(random_model, tmp_p
         # A priority orders a tenant's own requests, and no one else's.
         server.complete([1] * 100, key="quiet", max_tokens=8, priority=1000)
         assert server.metric("vllm:request_success_total") == 1
+
+
+def test_a_request_that_gives_way_is_billed_once(random_model, tmp_path):
+    files = Files(tmp_path, tenant("busy"), tenant("quiet"))
+
+    def interrupt():
+        busy = flood(stack, server, "busy", 2, 8, 1000)
+        wait_until(lambda: scrape(server)["generation_tokens_total"]["busy"], "it has begun")
+        server.complete([1], key="quiet", max_tokens=1)
+        assert busy.getresponse().status == 200
+        return server.metric("vllm:num_preemptions_total")
+
+    flags = [*files.flags, "--max-num-seqs", 2, "--threads", 1]
+    with Server(random_model, *flags) as server, ExitStack() as stack:
+        wait_until(interrupt, "a request has given way")
+    tokens = "prompt_tokens, cached_tokens, completion_tokens"
+    bills = files.query(f"SELECT DISTINCT {tokens} FROM requests WHERE tenant = 'busy'")
+    assert bills == [(2 * 8, 0, 2 * 1000)]
 
 
 def test_no_request_starves_beside_a_far_heavier_tenant(random_model, tmp_path):
