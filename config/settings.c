@@ -171,8 +171,9 @@ Status settings_read(char *const *arguments, char *const *environment, Settings 
     options_warn_of_variables(settings_options, environment, &settings->log);
 
     if (settings->model == NULL || *settings->model == '\0') {
-        return error_set(error, STATUS_INVALID,
-                         "name a model: a folder, or org/name on the Hugging Face hub");
+        return error_set(
+            error, STATUS_INVALID,
+            "name a model: a folder, a GGUF file, or org/name on the Hugging Face hub");
     }
     if (settings->served_model_name == NULL) {
         settings->served_model_name = settings->model;

@@ -6,11 +6,22 @@
 #include "engine/load/hub.h"
 #include "engine/runner.h"
 
+static void describe_mix(const ModelShape *shape, Bytes *report) {
+    for (int format = 0; format < FORMAT_COUNT; format++) {
+        size_t bytes = shape->bytes_by_format[format];
+        if (bytes > 0 && bytes < shape->weight_bytes) {
+            bytes_format(report, "  in %-13s%.1f%% of the bytes\n", format_name((Format)format),
+                         100 * (double)bytes / (double)shape->weight_bytes);
+        }
+    }
+}
+
 static void describe_model(const ModelShape *shape, Bytes *report) {
     bytes_format(report, "family            %s\n", shape->family);
     bytes_format(report, "parameters        %" PRId64 "\n", shape->parameters);
     bytes_format(report, "weights           %s, %.2f GiB\n", format_name(shape->format),
                  (double)shape->weight_bytes / RUNNER_GIB);
+    describe_mix(shape, report);
     bytes_format(report, "layers            %d\n", shape->layers);
     bytes_format(report, "hidden size       %d\n", shape->hidden);
     bytes_format(report, "feed-forward      %d\n", shape->feed_forward);
@@ -38,15 +49,15 @@ static Status describe_fit(Runner *runner, const Settings *settings, Bytes *repo
 }
 
 Status engine_inspect(const Settings *settings, Bytes *report, Error *error) {
-    char *folder;
-    TRY(hub_resolve(settings->model, &settings->hub, &settings->log, &folder, error));
+    char *path;
+    TRY(hub_resolve(settings->model, &settings->hub, &settings->log, &path, error));
     Runner runner = {0};
-    Status status = runner_open(&runner, folder, settings, error);
+    Status status = runner_open(&runner, path, settings, error);
     if (status == STATUS_OK) {
         describe_model(model_shape(runner.model), report);
         status = describe_fit(&runner, settings, report, error);
     }
     runner_close(&runner);
-    free(folder);
+    free(path);
     return status;
 }

@@ -8,19 +8,19 @@
 
 // The tokenizer and the template load on a thread of their own while the weights upload.
 typedef struct {
-    const char *folder;
+    const char *path;
     const Settings *settings;
     EngineParts *parts;
     Status status;
     Error error;
 } TextLoad;
 
-static Status load_text(const char *folder, const Settings *settings, EngineParts *parts,
+static Status load_text(const char *path, const Settings *settings, EngineParts *parts,
                         Error *error) {
-    TRY(tokenizer_load(folder, &parts->tokenizer, error));
+    TRY(tokenizer_load(path, &parts->tokenizer, error));
     Status status =
-        chat_template_load(folder, settings->chat_template,
-                           tokenizer_named_tokens(parts->tokenizer), &parts->chat_template, error);
+        chat_template_load(path, settings->chat_template, tokenizer_named_tokens(parts->tokenizer),
+                           &parts->chat_template, error);
     // A model with no template that we can use still completes text.
     if (settings->chat_template == NULL &&
         (status == STATUS_NOT_FOUND || status == STATUS_UNSUPPORTED)) {
@@ -32,23 +32,23 @@ static Status load_text(const char *folder, const Settings *settings, EnginePart
 
 static void *run_text_load(void *argument) {
     TextLoad *load = argument;
-    load->status = load_text(load->folder, load->settings, load->parts, &load->error);
+    load->status = load_text(load->path, load->settings, load->parts, &load->error);
     return NULL;
 }
 
-static Status load_runner(const char *folder, const Settings *settings, Runner *runner,
+static Status load_runner(const char *path, const Settings *settings, Runner *runner,
                           Error *error) {
-    TRY(runner_open(runner, folder, settings, error));
+    TRY(runner_open(runner, path, settings, error));
     TRY(runner_load(runner, settings, error));
     return runner->backend->is_accelerator ? runner_warm_up(runner, error) : STATUS_OK;
 }
 
-static Status load_parts(const char *folder, const Settings *settings, EngineParts *parts,
+static Status load_parts(const char *path, const Settings *settings, EngineParts *parts,
                          Error *error) {
-    TextLoad text = {.folder = folder, .settings = settings, .parts = parts};
+    TextLoad text = {.path = path, .settings = settings, .parts = parts};
     pthread_t thread;
     INVARIANT(pthread_create(&thread, NULL, run_text_load, &text) == 0);
-    Status status = load_runner(folder, settings, &parts->runner, error);
+    Status status = load_runner(path, settings, &parts->runner, error);
     pthread_join(thread, NULL);
     if (status == STATUS_OK && text.status != STATUS_OK) {
         *error = text.error;
@@ -72,12 +72,12 @@ static void log_ready(const Log *log, const Runner *runner, double seconds) {
 
 Status engine_open(const Settings *settings, EngineWake *wake, void *context, Engine **engine,
                    Error *error) {
-    char *folder;
-    TRY(hub_resolve(settings->model, &settings->hub, &settings->log, &folder, error));
+    char *path;
+    TRY(hub_resolve(settings->model, &settings->hub, &settings->log, &path, error));
     double started = clock_seconds();
     EngineParts parts = {0};
-    Status status = load_parts(folder, settings, &parts, error);
-    free(folder);
+    Status status = load_parts(path, settings, &parts, error);
+    free(path);
     if (status != STATUS_OK) {
         engine_parts_free(&parts);
         return status;

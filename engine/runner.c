@@ -24,8 +24,8 @@ static int32_t choose_number(int32_t setting, int32_t automatic) {
     return setting > 0 ? setting : automatic;
 }
 
-Status runner_open(Runner *runner, const char *folder, const Settings *settings, Error *error) {
-    TRY(model_open(folder, &runner->model, error));
+Status runner_open(Runner *runner, const char *path, const Settings *settings, Error *error) {
+    TRY(model_open(path, &runner->model, error));
     const ModelShape *shape = model_shape(runner->model);
     if (settings->max_model_len > shape->context) {
         return error_set(error, STATUS_INVALID,

@@ -23,8 +23,8 @@ typedef struct {
     View pool;
 } Runner;
 
-// Reads the description of the model in `folder`, and opens the device.
-Status runner_open(Runner *runner, const char *folder, const Settings *settings, Error *error);
+// Reads the description of the model in `path`, and opens the device.
+Status runner_open(Runner *runner, const char *path, const Settings *settings, Error *error);
 // Uploads the weights, and sizes and makes the pool. STATUS_TOO_LARGE if they do not fit.
 Status runner_load(Runner *runner, const Settings *settings, Error *error);
 // Whether or not the other two succeeded.

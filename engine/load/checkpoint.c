@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "config/base/memory.h"
+#include "engine/load/gguf/tensors.h"
 
 void checkpoint_close(Checkpoint *checkpoint) {
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
@@ -22,6 +23,7 @@ void checkpoint_close(Checkpoint *checkpoint) {
     free(checkpoint->files);
     json_decref(checkpoint->config);
     json_decref(checkpoint->generation_config);
+    json_decref(checkpoint->metadata);
     *checkpoint = (Checkpoint){0};
 }
 
@@ -36,11 +38,14 @@ static const CheckpointTensor *find(const Checkpoint *checkpoint, const char *na
 }
 
 bool checkpoint_has(const Checkpoint *checkpoint, const char *name) {
-    return find(checkpoint, name) != NULL;
+    TensorName in_gguf = gguf_tensor_name(name);
+    return find(checkpoint, checkpoint->metadata != NULL ? in_gguf.text : name) != NULL;
 }
 
 Status checkpoint_tensor(const Checkpoint *checkpoint, const char *name, int32_t rows,
                          int32_t columns, HostTensor *tensor, Error *error) {
+    TensorName in_gguf = gguf_tensor_name(name);
+    name = checkpoint->metadata != NULL ? in_gguf.text : name;
     const CheckpointTensor *found = find(checkpoint, name);
     if (found == NULL) {
         return error_set(error, STATUS_INVALID, "tensor %s is missing", name);

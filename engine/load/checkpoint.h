@@ -1,5 +1,5 @@
 // A model as it lies on disk: a configuration and named tensors. Whatever the files' format, both
-// are spelt as transformers spells them.
+// are asked for as transformers spells them. Messages, and a tensor's own name, are the file's.
 #pragma once
 
 #include <jansson.h>
@@ -23,6 +23,8 @@ typedef struct {
 typedef struct {
     json_t *config;
     json_t *generation_config; // May be NULL.
+    json_t *metadata;          // A GGUF file's, or NULL.
+    bool interleaves_pairs;    // In the rows of queries and keys: see gguf/tensors.h.
     CheckpointTensor *tensors; // In order of name, once sorted.
     size_t tensor_count;
     size_t tensor_capacity;

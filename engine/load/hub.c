@@ -3,12 +3,15 @@
 
 #include <errno.h>
 #include <fnmatch.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include "config/base/file.h"
 #include "config/base/memory.h"
+#include "engine/load/gguf.h"
 #include "engine/load/hub/download.h"
+#include "engine/load/hub/tag.h"
 
 #define INDEX_FILE "model.safetensors.index.json"
 #define WEIGHTS_FILE "model.safetensors"
@@ -36,7 +39,9 @@ static const struct {
 };
 
 typedef struct {
-    const char *model;
+    const char *model; // org/name
+    const char *tag;   // NULL for safetensors.
+    json_t *parts;     // The GGUF files that the tag has picked.
     const HubSettings *hub;
     const Log *log;
     HubCache cache;
@@ -93,9 +98,25 @@ static bool has_shards(const Source *source) {
     return complete;
 }
 
+static bool has_parts(const Source *source) {
+    json_t *names = hub_cache_list_gguf(&source->cache, source->commit);
+    Error ignored;
+    bool complete = hub_tag_choose(source->tag, names, source->parts, &ignored) == STATUS_OK;
+    for (size_t i = 0; i < json_array_size(source->parts); i++) {
+        complete = complete && has(source, json_string_value(json_array_get(source->parts, i)));
+    }
+    json_decref(names);
+    return complete;
+}
+
 static Cached examine_cache(Source *source) {
-    if (!hub_cache_read_ref(&source->cache, source->hub->revision, source->commit) ||
-        !(has(source, WEIGHTS_FILE) || has_shards(source))) {
+    if (!hub_cache_read_ref(&source->cache, source->hub->revision, source->commit)) {
+        return CACHED_UNUSABLE;
+    }
+    if (source->tag != NULL) {
+        return has_parts(source) ? CACHED_COMPLETE : CACHED_UNUSABLE;
+    }
+    if (!has(source, WEIGHTS_FILE) && !has_shards(source)) {
         return CACHED_UNUSABLE;
     }
     Cached cached = CACHED_COMPLETE;
@@ -118,7 +139,7 @@ static bool is_listed(const json_t *files, const char *name) {
     size_t i;
     json_t *file;
     json_array_foreach(files, i, file) {
-        const char *listed = json_string_value(json_object_get(file, "rfilename"));
+        const char *listed = json_string_value(file);
         if (listed != NULL && strcmp(listed, name) == 0) {
             return true;
         }
@@ -161,6 +182,26 @@ static Status fetch_shards(const Source *source, Error *error) {
     return status;
 }
 
+static Status fetch_safetensors(const Source *source, const json_t *files, Error *error) {
+    if (!is_listed(files, INDEX_FILE) && !is_listed(files, WEIGHTS_FILE)) {
+        error_set(error, STATUS_UNSUPPORTED,
+                  "the model has neither " WEIGHTS_FILE " nor " INDEX_FILE);
+        return hub_tag_offer(files, STATUS_UNSUPPORTED, error);
+    }
+    TRY(fetch_small_files(source, files, error));
+    return is_listed(files, WEIGHTS_FILE) ? fetch_file(source, WEIGHTS_FILE, error)
+                                          : fetch_shards(source, error);
+}
+
+static Status fetch_gguf(const Source *source, const json_t *files, Error *error) {
+    json_array_clear(source->parts);
+    TRY(hub_tag_choose(source->tag, files, source->parts, error));
+    for (size_t i = 0; i < json_array_size(source->parts); i++) {
+        TRY(fetch_file(source, json_string_value(json_array_get(source->parts, i)), error));
+    }
+    return STATUS_OK;
+}
+
 static Status fetch_record(Source *source, const char *revision, const json_t *record,
                            Error *error) {
     const char *commit = json_string_value(json_object_get(record, "sha"));
@@ -168,14 +209,16 @@ static Status fetch_record(Source *source, const char *revision, const json_t *r
         return error_set(error, STATUS_INVALID, "the hub named no commit");
     }
     memcpy(source->commit, commit, sizeof source->commit);
-    const json_t *files = json_object_get(record, "siblings");
-    if (!is_listed(files, INDEX_FILE) && !is_listed(files, WEIGHTS_FILE)) {
-        return error_set(error, STATUS_UNSUPPORTED,
-                         "the model has neither " WEIGHTS_FILE " nor " INDEX_FILE);
+    json_t *files = json_array();
+    size_t i;
+    json_t *sibling;
+    json_array_foreach(json_object_get(record, "siblings"), i, sibling) {
+        json_array_append(files, json_object_get(sibling, "rfilename"));
     }
-    TRY(fetch_small_files(source, files, error));
-    TRY(is_listed(files, WEIGHTS_FILE) ? fetch_file(source, WEIGHTS_FILE, error)
-                                       : fetch_shards(source, error));
+    Status status = source->tag != NULL ? fetch_gguf(source, files, error)
+                                        : fetch_safetensors(source, files, error);
+    json_decref(files);
+    TRY(status);
     // Last, so that an update that fails leaves the older commit in force.
     return hub_cache_write_ref(&source->cache, revision, commit, error);
 }
@@ -226,34 +269,55 @@ static Status fill_cache(Source *source, bool update, Error *error) {
     return STATUS_OK;
 }
 
-static Status resolve(Source *source, bool update, char **folder, Error *error) {
-    struct stat entry;
-    if (stat(source->model, &entry) == 0) {
-        if (!S_ISDIR(entry.st_mode)) {
-            return error_set(error, STATUS_UNSUPPORTED,
-                             "a file, not the folder that holds a model's config.json");
-        }
-        *folder = memory_format("%s", source->model);
-        return STATUS_OK;
-    }
+static Status find_in_hub(Source *source, bool update, char **path, Error *error) {
     if (!hub_is_model_name(source->model)) {
-        return errno == ENOENT ? error_set(error, STATUS_NOT_FOUND,
-                                           "no such folder, nor a name of the form org/name")
-                               : error_set(error, STATUS_SYSTEM, "%s", strerror(errno));
+        return error_set(error, STATUS_NOT_FOUND,
+                         "no such folder or file, nor a name of the form org/name");
+    }
+    if (source->tag != NULL && !hub_is_file_path(source->tag)) {
+        return error_set(error, STATUS_INVALID, "a tag such as Q4_K_M must follow the colon");
     }
     TRY(fill_cache(source, update, error));
-    *folder = memory_format("%s", hub_cache_snapshot(&source->cache, source->commit).text);
+    HubPath snapshot = hub_cache_snapshot(&source->cache, source->commit);
+    const char *first_part = json_string_value(json_array_get(source->parts, 0));
+    *path = first_part != NULL ? memory_format("%s/%s", snapshot.text, first_part)
+                               : memory_format("%s", snapshot.text);
     return STATUS_OK;
 }
 
-Status hub_resolve(const char *model, const HubSettings *hub, const Log *log, char **folder,
-                   Error *error) {
-    Source source = {.model = model, .hub = hub, .log = log};
-    return error_wrap(error, resolve(&source, false, folder, error), "%s", model);
+static Status resolve(const char *model, const HubSettings *hub, const Log *log, bool update,
+                      char **path, Error *error) {
+    if (access(model, F_OK) == 0) {
+        if (update && gguf_is_file(model)) {
+            json_t *metadata = NULL;
+            TRY(gguf_read_metadata(model, &metadata, error));
+            json_decref(metadata);
+        }
+        *path = memory_format("%s", model);
+        return STATUS_OK;
+    }
+    // A mistyped path such as models/llama.gguf is not sent to the hub.
+    bool is_file_name = fnmatch("*.gguf", model, 0) == 0 && strchr(model, ':') == NULL;
+    if (is_file_name || (errno != ENOENT && !hub_is_model_name(model))) {
+        return error_set(error, errno == ENOENT ? STATUS_NOT_FOUND : STATUS_SYSTEM, "%s",
+                         strerror(errno));
+    }
+    char *name = memory_format("%s", model);
+    char *tag = name;
+    strsep(&tag, ":");
+    Source source = {.model = name, .tag = tag, .parts = json_array(), .hub = hub, .log = log};
+    Status status = find_in_hub(&source, update, path, error);
+    json_decref(source.parts);
+    free(name);
+    return status;
 }
 
-Status hub_pull(const char *model, const HubSettings *hub, const Log *log, char **folder,
+Status hub_resolve(const char *model, const HubSettings *hub, const Log *log, char **path,
+                   Error *error) {
+    return error_wrap(error, resolve(model, hub, log, false, path, error), "%s", model);
+}
+
+Status hub_pull(const char *model, const HubSettings *hub, const Log *log, char **path,
                 Error *error) {
-    Source source = {.model = model, .hub = hub, .log = log};
-    return error_wrap(error, resolve(&source, true, folder, error), "%s", model);
+    return error_wrap(error, resolve(model, hub, log, true, path, error), "%s", model);
 }

@@ -3,11 +3,12 @@
 
 #include "config/settings.h"
 
-// `model` is a folder or "org/name". The caller frees `*folder`. A model that is in the cache is
-// used as it stands there, so a restart neither needs the network nor changes the weights.
-Status hub_resolve(const char *model, const HubSettings *hub, const Log *log, char **folder,
+// `model` is a folder, a GGUF file, "org/name" or "org/name:TAG". The caller frees `*path`, a
+// folder or a GGUF file. A model that is in the cache is used as it stands there, so a restart
+// neither needs the network nor changes the weights.
+Status hub_resolve(const char *model, const HubSettings *hub, const Log *log, char **path,
                    Error *error);
 
 // The same, but unless offline it asks the hub for the revision's newest commit.
-Status hub_pull(const char *model, const HubSettings *hub, const Log *log, char **folder,
+Status hub_pull(const char *model, const HubSettings *hub, const Log *log, char **path,
                 Error *error);

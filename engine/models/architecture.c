@@ -5,6 +5,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/load/gguf/config.h"
+#include "engine/load/gguf/tensors.h"
 #include "engine/models/family.h"
 #include "engine/models/field.h"
 
@@ -208,8 +210,26 @@ static Status read_config(const json_t *config, Architecture *architecture, Erro
     return read_end_tokens(config, shape, error);
 }
 
+static Status read_gguf(const Checkpoint *checkpoint, Architecture *architecture, Error *error) {
+    Status status = read_config(checkpoint->config, architecture, error);
+    if (status != STATUS_OK) {
+        gguf_config_respell(checkpoint, error);
+        return error_wrap(error, status, "GGUF metadata");
+    }
+    if (!checkpoint_has(checkpoint, GGUF_ROPE_DIVISORS)) {
+        return STATUS_OK;
+    }
+    HostTensor divisors;
+    Rope *rope = &architecture->rope;
+    TRY(checkpoint_tensor(checkpoint, GGUF_ROPE_DIVISORS, 1, rope->pairs, &divisors, error));
+    return rope_divide(rope, &divisors, error);
+}
+
 Status architecture_read(const Checkpoint *checkpoint, Architecture *architecture, Error *error) {
     *architecture = (Architecture){0};
+    if (checkpoint->metadata != NULL) {
+        return read_gguf(checkpoint, architecture, error);
+    }
     TRY(error_wrap(error, read_config(checkpoint->config, architecture, error), "config.json"));
     Status status = read_end_tokens(checkpoint->generation_config, &architecture->shape, error);
     return error_wrap(error, status, "generation_config.json");

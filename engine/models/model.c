@@ -4,12 +4,10 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-#include "engine/load/safetensors.h"
-#include "engine/models/weights.h"
+#include "engine/models/stored_model.h"
 
 struct Model {
-    Checkpoint checkpoint; // Empty once loaded.
-    Architecture architecture;
+    StoredModel stored; // Once loaded, only its architecture is left.
     Backend *backend;
     Weights weights;
 
@@ -22,15 +20,9 @@ struct Model {
     int32_t logit_rows;
 };
 
-static Status read_model(const char *folder, Model *model, Error *error) {
-    TRY(safetensors_open(folder, &model->checkpoint, error));
-    TRY(architecture_read(&model->checkpoint, &model->architecture, error));
-    return weights_check(&model->checkpoint, &model->architecture, error);
-}
-
-Status model_open(const char *folder, Model **model, Error *error) {
+Status model_open(const char *path, Model **model, Error *error) {
     Model *opened = memory_allocate(1, sizeof *opened);
-    Status status = read_model(folder, opened, error);
+    Status status = stored_model_open(path, &opened->stored, error);
     if (status != STATUS_OK) {
         model_free(opened);
         return status;
@@ -41,20 +33,20 @@ Status model_open(const char *folder, Model **model, Error *error) {
 
 void model_free(Model *model) {
     if (model != NULL) {
-        checkpoint_close(&model->checkpoint);
+        stored_model_close(&model->stored);
         free(model);
     }
 }
 
 const ModelShape *model_shape(const Model *model) {
-    return &model->architecture.shape;
+    return &model->stored.architecture.shape;
 }
 
 Status model_load(Model *model, Backend *backend, Error *error) {
     model->backend = backend;
-    Status status =
-        weights_load(&model->checkpoint, &model->architecture, backend, &model->weights, error);
-    checkpoint_close(&model->checkpoint);
+    Status status = weights_load(&model->stored.checkpoint, &model->stored.architecture, backend,
+                                 &model->weights, error);
+    stored_model_close(&model->stored);
     return status;
 }
 
@@ -99,7 +91,7 @@ Status model_prepare(Model *model, StepLimits *limits, Error *error) {
     int32_t qkv_width = (shape->query_heads + 2 * shape->kv_heads) * shape->head_size;
     limits->vocabulary = shape->vocabulary;
     limits->width = MAX(shape->hidden, MAX(qkv_width, 2 * shape->feed_forward));
-    limits->window = widest_window(&model->architecture);
+    limits->window = widest_window(&model->stored.architecture);
     limits->query_heads = shape->query_heads;
     limits->kv_heads = shape->kv_heads;
     limits->head_size = shape->head_size;
@@ -125,7 +117,7 @@ static Norm norm_before_layer(const Model *model, int32_t layer) {
 
 static void run_attention(Model *model, int32_t index) {
     Backend *backend = model->backend;
-    const Architecture *architecture = &model->architecture;
+    const Architecture *architecture = &model->stored.architecture;
     const LayerWeights *layer = &model->weights.layers[index];
     Attention attention = {
         .layer = index,
@@ -146,8 +138,8 @@ static void run_attention(Model *model, int32_t index) {
 static void run_feed_forward(Model *model, int32_t index) {
     Backend *backend = model->backend;
     const LayerWeights *layer = &model->weights.layers[index];
-    ResidualUpdate update =
-        update_then(model, model->architecture.residual_scale, norm_before_layer(model, index + 1));
+    ResidualUpdate update = update_then(model, model->stored.architecture.residual_scale,
+                                        norm_before_layer(model, index + 1));
     backend->operations->project_gated(backend, model->normed, layer->gate_up, model->gated);
     backend->operations->project_residual(backend, model->gated, layer->down, &update);
 }
@@ -155,7 +147,7 @@ static void run_feed_forward(Model *model, int32_t index) {
 static void run_layers(void *context) {
     Model *model = context;
     ResidualUpdate update =
-        update_then(model, model->architecture.embedding_scale, norm_before_layer(model, 0));
+        update_then(model, model->stored.architecture.embedding_scale, norm_before_layer(model, 0));
     model->backend->operations->embed(model->backend, model->weights.embedding, &update);
     for (int32_t layer = 0; layer < model_shape(model)->layers; layer++) {
         run_attention(model, layer);
@@ -169,7 +161,7 @@ void model_forward(Model *model) {
 
 void model_sample(Model *model, int32_t sample_count) {
     Backend *backend = model->backend;
-    float scale = (float)(1 / model->architecture.logits_divisor);
+    float scale = (float)(1 / model->stored.architecture.logits_divisor);
     for (int32_t first = 0; first < sample_count; first += model->logit_rows) {
         int32_t count = MIN(model->logit_rows, sample_count - first);
         backend->operations->project_logits(backend, model->normed, model->weights.head, scale,

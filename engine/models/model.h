@@ -23,12 +23,14 @@ typedef struct {
     int32_t context;
     int64_t parameters;
     size_t weight_bytes;
+    size_t bytes_by_format[FORMAT_COUNT];
     int32_t end_tokens[MODEL_MAX_END_TOKENS]; // From config.json and generation_config.json.
     int32_t end_token_count;
 } ModelShape;
 
-// Reads the configuration in `folder`, and checks each tensor against it. Touches no device.
-Status model_open(const char *folder, Model **model, Error *error);
+// Reads the configuration in a folder or a GGUF file, and checks each tensor against it. Touches no
+// device.
+Status model_open(const char *path, Model **model, Error *error);
 void model_free(Model *model);
 
 const ModelShape *model_shape(const Model *model);

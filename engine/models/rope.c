@@ -175,3 +175,16 @@ Status rope_read(const json_t *config, int32_t head_size, int32_t context, Rope 
     }
     return error_wrap(error, apply_scaling(&scaling, rope, error), "%s", section);
 }
+
+Status rope_divide(Rope *rope, const HostTensor *divisors, Error *error) {
+    float values[COUNT_OF(rope->frequencies)];
+    format_unpack(divisors->format, divisors->data, rope->pairs, values);
+    for (int32_t pair = 0; pair < rope->pairs; pair++) {
+        if (!isnormal(values[pair]) || values[pair] < 0) {
+            return error_set(error, STATUS_INVALID, "tensor %s must hold positive numbers",
+                             divisors->name);
+        }
+        rope->frequencies[pair] /= values[pair];
+    }
+    return STATUS_OK;
+}

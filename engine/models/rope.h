@@ -15,3 +15,6 @@ typedef struct {
 // `context` is max_position_embeddings.
 Status rope_read(const json_t *config, int32_t head_size, int32_t context, Rope *rope,
                  Error *error);
+
+// Slows each pair by its own divisor.
+Status rope_divide(Rope *rope, const HostTensor *divisors, Error *error);

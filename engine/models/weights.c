@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "config/base/memory.h"
+#include "engine/load/gguf/tensors.h"
 
 enum {
     MAX_PARTS = 3,
@@ -14,13 +15,12 @@ enum {
 typedef struct {
     const Checkpoint *checkpoint;
     const Architecture *architecture;
-    Backend *backend; // NULL when only checking.
+    Backend *backend;  // NULL when only checking.
+    UsedTensors *used; // NULL when loading.
     Error *error;
     char prefix[32]; // Of the names that are asked for.
 
-    int64_t parameters;
-    size_t bytes;
-    Format format; // Of the last matrix seen. The walk ends on a layer, and layers are the bulk.
+    Bytes reordered[MAX_PARTS][2]; // Room for a part's weights and bias, used by layer after layer.
 } Walk;
 
 // A linear map, named as in the checkpoint less ".weight" and ".bias".
@@ -29,6 +29,7 @@ typedef struct {
     int32_t outputs;
     int32_t inputs;
     bool has_bias;
+    bool is_rotated;
 } Linear;
 
 static Status find_tensor(Walk *walk, const char *name, const char *suffix, int32_t rows,
@@ -36,8 +37,40 @@ static Status find_tensor(Walk *walk, const char *name, const char *suffix, int3
     char whole_name[128];
     snprintf(whole_name, sizeof whole_name, "%s%s.%s", walk->prefix, name, suffix);
     TRY(checkpoint_tensor(walk->checkpoint, whole_name, rows, columns, tensor, walk->error));
-    walk->parameters += (int64_t)rows * columns;
-    walk->bytes += format_bytes(tensor->format, (size_t)rows * columns);
+    if (rows == 1 && format_is_quantized(tensor->format)) {
+        return error_set(walk->error, STATUS_UNSUPPORTED, "tensor %s: a vector cannot be in %s",
+                         tensor->name, format_name(tensor->format));
+    }
+    UsedTensors *used = walk->used;
+    if (used != NULL) {
+        used->items =
+            memory_grow(used->items, &used->capacity, used->count + 1, sizeof(UsedTensor));
+        used->items[used->count++] = (UsedTensor){.host = *tensor};
+    }
+    return STATUS_OK;
+}
+
+// Points `tensor` at a copy in which the two halves of each head are apart.
+static void separate_pairs(HostTensor *tensor, int32_t outputs, int32_t head_size, Bytes *copy) {
+    size_t bytes = format_bytes(tensor->format, (size_t)tensor->rows * tensor->columns / outputs);
+    const char *source = tensor->data;
+    bytes_consume(copy, copy->length);
+    for (int32_t output = 0; output < outputs; output++) {
+        bytes_append(copy, source + gguf_interleaved_row(output, head_size) * bytes, bytes);
+    }
+    tensor->data = copy->data;
+}
+
+static Status find_outputs(Walk *walk, const Linear *linear, bool is_bias, Bytes *room,
+                           HostTensor *tensor) {
+    TRY(is_bias
+            ? find_tensor(walk, linear->name, "bias", 1, linear->outputs, tensor)
+            : find_tensor(walk, linear->name, "weight", linear->outputs, linear->inputs, tensor));
+    if (walk->used != NULL) {
+        walk->used->items[walk->used->count - 1].is_rotated = linear->is_rotated;
+    } else if (linear->is_rotated && walk->checkpoint->interleaves_pairs) {
+        separate_pairs(tensor, linear->outputs, walk->architecture->shape.head_size, room);
+    }
     return STATUS_OK;
 }
 
@@ -66,14 +99,11 @@ static Status walk_matrix(Walk *walk, MatrixKind kind, const Linear *linears, in
                           Matrix **matrix) {
     MatrixPart parts[MAX_PARTS] = {0};
     for (int32_t i = 0; i < count; i++) {
-        const Linear *linear = &linears[i];
-        TRY(find_tensor(walk, linear->name, "weight", linear->outputs, linear->inputs,
-                        &parts[i].weights));
-        if (linear->has_bias) {
-            TRY(find_tensor(walk, linear->name, "bias", 1, linear->outputs, &parts[i].bias));
+        TRY(find_outputs(walk, &linears[i], false, &walk->reordered[i][0], &parts[i].weights));
+        if (linears[i].has_bias) {
+            TRY(find_outputs(walk, &linears[i], true, &walk->reordered[i][1], &parts[i].bias));
         }
     }
-    walk->format = parts[0].weights.format;
     if (walk->backend == NULL) {
         return STATUS_OK;
     }
@@ -87,11 +117,12 @@ static Status walk_attention(Walk *walk, LayerWeights *layer) {
     int32_t query_width = shape->query_heads * shape->head_size;
     int32_t kv_width = shape->kv_heads * shape->head_size;
     Linear qkv[] = {
-        {"self_attn.q_proj", query_width, shape->hidden, architecture->qkv_bias},
-        {"self_attn.k_proj", kv_width, shape->hidden, architecture->qkv_bias},
-        {"self_attn.v_proj", kv_width, shape->hidden, architecture->qkv_bias},
+        {"self_attn.q_proj", query_width, shape->hidden, architecture->qkv_bias, true},
+        {"self_attn.k_proj", kv_width, shape->hidden, architecture->qkv_bias, true},
+        {"self_attn.v_proj", kv_width, shape->hidden, architecture->qkv_bias, false},
     };
-    Linear output = {"self_attn.o_proj", shape->hidden, query_width, architecture->output_bias};
+    Linear output = {"self_attn.o_proj", shape->hidden, query_width, architecture->output_bias,
+                     false};
 
     TRY(walk_norm(walk, "input_layernorm", shape->hidden, &layer->attention_norm));
     TRY(walk_matrix(walk, MATRIX_STACKED, qkv, COUNT_OF(qkv), &layer->qkv));
@@ -106,10 +137,10 @@ static Status walk_feed_forward(Walk *walk, LayerWeights *layer) {
     const ModelShape *shape = &walk->architecture->shape;
     bool has_bias = walk->architecture->mlp_bias;
     Linear gate_up[] = {
-        {"mlp.gate_proj", shape->feed_forward, shape->hidden, has_bias},
-        {"mlp.up_proj", shape->feed_forward, shape->hidden, has_bias},
+        {"mlp.gate_proj", shape->feed_forward, shape->hidden, has_bias, false},
+        {"mlp.up_proj", shape->feed_forward, shape->hidden, has_bias, false},
     };
-    Linear down = {"mlp.down_proj", shape->hidden, shape->feed_forward, has_bias};
+    Linear down = {"mlp.down_proj", shape->hidden, shape->feed_forward, has_bias, false};
 
     TRY(walk_norm(walk, "post_attention_layernorm", shape->hidden, &layer->feed_forward_norm));
     TRY(walk_matrix(walk, MATRIX_GATED, gate_up, COUNT_OF(gate_up), &layer->gate_up));
@@ -118,8 +149,8 @@ static Status walk_feed_forward(Walk *walk, LayerWeights *layer) {
 
 static Status walk_vocabulary(Walk *walk, Weights *weights) {
     const ModelShape *shape = &walk->architecture->shape;
-    Linear embedding = {"model.embed_tokens", shape->vocabulary, shape->hidden, false};
-    Linear head = {"lm_head", shape->vocabulary, shape->hidden, false};
+    Linear embedding = {"model.embed_tokens", shape->vocabulary, shape->hidden, false, false};
+    Linear head = {"lm_head", shape->vocabulary, shape->hidden, false, false};
     TRY(walk_matrix(walk, MATRIX_STACKED, &embedding, 1, &weights->embedding));
     if (walk->architecture->tied_embeddings) {
         weights->head = weights->embedding;
@@ -160,15 +191,31 @@ static Status untie_own_head(const Checkpoint *checkpoint, Architecture *archite
     return STATUS_OK;
 }
 
-Status weights_check(const Checkpoint *checkpoint, Architecture *architecture, Error *error) {
+static void count_weights(const UsedTensors *used, ModelShape *shape) {
+    int64_t parameters[FORMAT_COUNT] = {0};
+    for (size_t i = 0; i < used->count; i++) {
+        const HostTensor *tensor = &used->items[i].host;
+        int64_t count = (int64_t)tensor->rows * tensor->columns;
+        size_t bytes = format_bytes(tensor->format, count);
+        shape->parameters += count;
+        shape->weight_bytes += bytes;
+        shape->bytes_by_format[tensor->format] += bytes;
+        parameters[tensor->format] += count;
+        if (parameters[tensor->format] > parameters[shape->format]) {
+            shape->format = tensor->format;
+        }
+    }
+}
+
+Status weights_check(const Checkpoint *checkpoint, Architecture *architecture, UsedTensors *used,
+                     Error *error) {
     TRY(untie_own_head(checkpoint, architecture, error));
-    Walk walk = {.checkpoint = checkpoint, .architecture = architecture, .error = error};
+    Walk walk = {
+        .checkpoint = checkpoint, .architecture = architecture, .used = used, .error = error};
     Weights *unused = memory_allocate(1, sizeof *unused);
     Status status = walk_model(&walk, unused);
     free(unused);
-    architecture->shape.format = walk.format;
-    architecture->shape.parameters = walk.parameters;
-    architecture->shape.weight_bytes = walk.bytes;
+    count_weights(used, &architecture->shape);
     return status;
 }
 
@@ -183,5 +230,10 @@ Status weights_load(const Checkpoint *checkpoint, const Architecture *architectu
     const Rope *rope = &architecture->rope;
     weights->rotation.scale = rope->scale;
     TRY(upload_floats(&walk, rope->frequencies, rope->pairs, &weights->rotation.frequencies));
-    return walk_model(&walk, weights);
+    Status status = walk_model(&walk, weights);
+    for (size_t part = 0; part < MAX_PARTS; part++) {
+        bytes_free(&walk.reordered[part][0]);
+        bytes_free(&walk.reordered[part][1]);
+    }
+    return status;
 }

@@ -23,9 +23,22 @@ typedef struct {
     Matrix *head; // The embedding itself, if the two are tied.
 } Weights;
 
-// Checks every tensor that the architecture needs, and completes its shape with their format,
-// number and size.
-Status weights_check(const Checkpoint *checkpoint, Architecture *architecture, Error *error);
+typedef struct {
+    HostTensor host;
+    bool is_rotated; // Its outputs are queries or keys.
+} UsedTensor;
+
+// In the order of the model's walk. The caller frees `items`.
+typedef struct {
+    UsedTensor *items;
+    size_t count;
+    size_t capacity;
+} UsedTensors;
+
+// Checks and lists every tensor that the architecture needs, and completes its shape with their
+// formats, number and size.
+Status weights_check(const Checkpoint *checkpoint, Architecture *architecture, UsedTensors *used,
+                     Error *error);
 
 Status weights_load(const Checkpoint *checkpoint, const Architecture *architecture,
                     Backend *backend, Weights *weights, Error *error);

@@ -5,6 +5,7 @@
 
 #include "config/base/file.h"
 #include "config/base/memory.h"
+#include "engine/load/gguf.h"
 #include "engine/text/jinja/jinja.h"
 
 enum {
@@ -99,11 +100,25 @@ static Status load_folder(const char *folder, ChatTemplate *chat_template, Error
     return status == STATUS_NOT_FOUND ? STATUS_OK : status;
 }
 
-Status chat_template_load(const char *folder, const char *path, const NamedTokens *tokens,
+static Status load_gguf(const char *path, ChatTemplate *chat_template, Error *error) {
+    json_t *metadata = NULL;
+    TRY(gguf_read_metadata(path, &metadata, error));
+    const json_t *plain = json_object_get(metadata, "tokenizer.chat_template");
+    const json_t *for_tools = json_object_get(metadata, "tokenizer.chat_template.tool_use");
+    Status status = compile_member(plain, chat_template, error);
+    if (status == STATUS_OK && for_tools != NULL && chat_template->for_tools == NULL) {
+        status = compile_json(for_tools, &chat_template->for_tools, error);
+    }
+    json_decref(metadata);
+    return error_wrap(error, status, "%s: tokenizer.chat_template", path);
+}
+
+Status chat_template_load(const char *model, const char *path, const NamedTokens *tokens,
                           ChatTemplate **chat_template, Error *error) {
     ChatTemplate *loaded = memory_allocate(1, sizeof *loaded);
-    Status status =
-        path != NULL ? load_file(path, loaded, error) : load_folder(folder, loaded, error);
+    Status status = path != NULL          ? load_file(path, loaded, error)
+                    : gguf_is_file(model) ? load_gguf(model, loaded, error)
+                                          : load_folder(model, loaded, error);
     if (status != STATUS_OK) {
         chat_template_free(loaded);
         // A model may lack a template, but a file that was asked for must be there.

@@ -9,9 +9,9 @@
 
 typedef struct ChatTemplate ChatTemplate;
 
-// Reads the template at `path`, or if that is NULL, the one in the model's `folder`. A model that
-// has none gives STATUS_NOT_FOUND. `tokens` must outlive the template.
-Status chat_template_load(const char *folder, const char *path, const NamedTokens *tokens,
+// Reads the template at `path`, or if that is NULL, the one in `model`, a folder or a GGUF file.
+// A model that has none gives STATUS_NOT_FOUND. `tokens` must outlive the template.
+Status chat_template_load(const char *model, const char *path, const NamedTokens *tokens,
                           ChatTemplate **chat_template, Error *error);
 void chat_template_free(ChatTemplate *chat_template);
 

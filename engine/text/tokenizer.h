@@ -15,7 +15,7 @@ enum {
     TOKENIZER_MAX_TEXT_BYTES = 64 << 20
 };
 
-// The spellings that tokenizer_config.json gives, or NULL.
+// The spellings that the model's files give, or NULL.
 typedef struct {
     const char *bos;
     const char *eos;
@@ -23,8 +23,8 @@ typedef struct {
     const char *unknown;
 } NamedTokens;
 
-// Reads tokenizer.json in `folder`, and tokenizer_config.json if it is there.
-Status tokenizer_load(const char *folder, Tokenizer **tokenizer, Error *error);
+// Reads a GGUF file's tokenizer, or a folder's tokenizer.json and tokenizer_config.json.
+Status tokenizer_load(const char *path, Tokenizer **tokenizer, Error *error);
 void tokenizer_free(Tokenizer *tokenizer);
 
 // One more than the highest id. The model's vocabulary may be larger.

@@ -26,10 +26,10 @@ static Status serve(const Settings *settings, Error *error) {
 }
 
 static Status pull(const Settings *settings, Error *error) {
-    char *folder = NULL;
-    TRY(hub_pull(settings->model, &settings->hub, &settings->log, &folder, error));
-    puts(folder);
-    free(folder);
+    char *path = NULL;
+    TRY(hub_pull(settings->model, &settings->hub, &settings->log, &path, error));
+    puts(path);
+    free(path);
     return STATUS_OK;
 }
 
@@ -53,10 +53,11 @@ static Status run_inspect(Invocation *invocation, Error *error) {
     return with_settings(invocation, inspect, error);
 }
 
-const Command command_serve = {"serve", "MODEL [flags]",
-                               "Serve a folder, or org/name from the hub, over OpenAI's API",
-                               &settings_options, run_serve};
-const Command command_pull = {"pull", "MODEL [flags]", "Download a model, and print its folder",
+const Command command_serve = {
+    "serve", "MODEL [flags]",
+    "Serve a folder, a GGUF file or org/name from the hub, over OpenAI's API", &settings_options,
+    run_serve};
+const Command command_pull = {"pull", "MODEL [flags]", "Download a model, and print its path",
                               &settings_options, run_pull};
 const Command command_inspect = {"inspect", "MODEL [flags]",
                                  "Describe a model, and what fits on this device",

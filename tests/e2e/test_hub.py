@@ -271,7 +271,10 @@ def test_an_index_cannot_name_another_place(hub, user, name):
         (["acme/../tiny"], "no such folder"),
         (["acme/a--b"], "no such folder"),
         (["acme/" + "x" * 250], "no such folder"),
-        ([__file__], "a file, not the folder"),
+        ([__file__], "not a GGUF file, nor the folder"),
+        (["models/absent.gguf"], "No such file"),
+        ([f"{MODEL}:"], "a tag such as Q4_K_M must follow"),
+        ([f"{MODEL}:../x"], "a tag such as Q4_K_M must follow"),
         ([MODEL, "--revision", "../main"], "is no branch, tag or commit"),
     ],
 )

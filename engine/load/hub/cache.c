@@ -1,6 +1,7 @@
 #include "engine/load/hub/cache.h"
 
 #include <errno.h>
+#include <glob.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -38,6 +39,10 @@ bool hub_is_model_name(const char *text) {
 
 bool hub_is_file_name(const char *text) {
     return count_plain_names(text) == 1;
+}
+
+bool hub_is_file_path(const char *text) {
+    return hub_is_file_name(text) || count_plain_names(text) == 2;
 }
 
 bool hub_is_revision(const char *text) {
@@ -154,10 +159,29 @@ bool hub_cache_has(const HubCache *cache, const char *commit, const char *name) 
     return access(file_path(cache, commit, name).text, F_OK) == 0;
 }
 
+json_t *hub_cache_list_gguf(const HubCache *cache, const char *commit) {
+    HubPath snapshot = hub_cache_snapshot(cache, commit);
+    Bytes pattern = {0};
+    for (const char *letter = snapshot.text; *letter != '\0'; letter++) {
+        bytes_format(&pattern, "%s%c", strchr("\\*?[{", *letter) != NULL ? "\\" : "", *letter);
+    }
+    bytes_format(&pattern, "/{,*/}*.gguf");
+    json_t *names = json_array();
+    glob_t found = {0};
+    glob(pattern.data, GLOB_BRACE, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        json_array_append_new(names, json_string(found.gl_pathv[i] + strlen(snapshot.text) + 1));
+    }
+    globfree(&found);
+    bytes_free(&pattern);
+    return names;
+}
+
 Status hub_cache_link(const HubCache *cache, const char *commit, const char *name, const char *etag,
                       Error *error) {
     HubPath path = file_path(cache, commit, name);
-    return replace(&path, symlink, hub_path("../../blobs/%s", etag).text, error);
+    HubPath blob = hub_path("%s../../blobs/%s", strchr(name, '/') != NULL ? "../" : "", etag);
+    return replace(&path, symlink, blob.text, error);
 }
 
 static HubPath absence_path(const HubCache *cache, const char *commit, const char *name) {

@@ -7,6 +7,7 @@
 //     .locks/models--org--name/ETAG.lock         held while the blob is written
 #pragma once
 
+#include <jansson.h>
 #include <limits.h>
 #include <stddef.h>
 
@@ -29,6 +30,7 @@ typedef struct {
 // out of the cache, and no path too long.
 bool hub_is_model_name(const char *text);
 bool hub_is_file_name(const char *text);
+bool hub_is_file_path(const char *text); // A file's name, perhaps after one folder's.
 bool hub_is_revision(const char *text);
 bool hub_is_digest(const char *text, size_t length);
 
@@ -48,6 +50,8 @@ Status hub_cache_write_ref(const HubCache *cache, const char *revision, const ch
                            Error *error);
 
 bool hub_cache_has(const HubCache *cache, const char *commit, const char *name);
+// The names of the snapshot's GGUF files, as a list that the caller releases.
+json_t *hub_cache_list_gguf(const HubCache *cache, const char *commit);
 Status hub_cache_link(const HubCache *cache, const char *commit, const char *name, const char *etag,
                       Error *error);
 

@@ -66,13 +66,49 @@ static Status add_rule(Bpe *bpe, const Merge *merge, uint32_t rank, Bytes *joine
     return STATUS_OK;
 }
 
-static Status add_rules(Bpe *bpe, const BpeDescription *description, Error *error) {
+static void allocate_rules(Bpe *bpe, size_t count) {
     size_t slot_count = 2;
-    while (slot_count < 2 * description->merge_count) {
+    while (slot_count < 2 * count) {
         slot_count *= 2;
     }
     bpe->rules = memory_allocate(slot_count, sizeof *bpe->rules);
     bpe->rule_mask = slot_count - 1;
+}
+
+// Counts the ways to cut a token into two others, and adds their rules if there is a table.
+static size_t add_cuts(Bpe *bpe, int32_t id, uint32_t rank) {
+    Slice spelling = slice_list_get(&bpe->vocabulary->spellings, (size_t)id);
+    size_t count = 0;
+    for (size_t cut = 1; cut < spelling.length && rank != NO_RANK; cut++) {
+        int32_t left = vocabulary_find(bpe->vocabulary, slice_between(spelling, 0, cut));
+        int32_t right =
+            vocabulary_find(bpe->vocabulary, slice_between(spelling, cut, spelling.length));
+        if (left == NONE || right == NONE) {
+            continue;
+        }
+        count++;
+        if (bpe->rules != NULL) {
+            *find_rule(bpe, left, right) = (Rule){left, right, id, rank};
+        }
+    }
+    return count;
+}
+
+static size_t add_ranked_rules(Bpe *bpe, const uint32_t *ranks) {
+    size_t count = 0;
+    for (size_t id = 0; id < bpe->vocabulary->spellings.count; id++) {
+        count += add_cuts(bpe, (int32_t)id, ranks[id]);
+    }
+    return count;
+}
+
+static Status add_rules(Bpe *bpe, const BpeDescription *description, Error *error) {
+    if (description->ranks != NULL) {
+        allocate_rules(bpe, add_ranked_rules(bpe, description->ranks));
+        add_ranked_rules(bpe, description->ranks);
+        return STATUS_OK;
+    }
+    allocate_rules(bpe, description->merge_count);
     Bytes joined = {0};
     Status status = STATUS_OK;
     for (size_t i = 0; i < description->merge_count && status == STATUS_OK; i++) {

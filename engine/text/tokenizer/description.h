@@ -59,6 +59,9 @@ typedef struct {
 typedef struct {
     const Merge *merges; // The earlier, the sooner it is applied.
     size_t merge_count;
+    // Or SentencePiece's way, by id: any two tokens merge if they spell one with a rank above 0.
+    // The lowest rank goes first.
+    const uint32_t *ranks;
     bool ignore_merges; // A word that is a token is taken whole.
     bool byte_fallback; // A character with no token is spelt with <0x00> to <0xFF>.
     int32_t unknown;    // Stands for a character that cannot be spelt. If -1, that is dropped.
@@ -90,6 +93,11 @@ typedef struct {
     NamedTokens named;
 } TokenizerDescription;
 
-// Checks that the parts agree with one another, and copies what it needs.
-Status tokenizer_build(const TokenizerDescription *description, Tokenizer **tokenizer,
-                       Error *error);
+typedef Status DescriptionUser(const TokenizerDescription *description, void *context,
+                               Error *error);
+
+// Each reads a description, lends it to `use`, and frees it. Whether its parts agree with one
+// another is checked only when a tokenizer is built from it.
+Status tokenizer_describe_folder(const char *folder, DescriptionUser *use, void *context,
+                                 Error *error);
+Status tokenizer_describe_gguf(const char *path, DescriptionUser *use, void *context, Error *error);

@@ -1,6 +1,8 @@
 #include "engine/text/tokenizer/fields.h"
 
-#include "engine/text/tokenizer/description.h"
+#include <string.h>
+
+#include "config/base/memory.h"
 
 Status field_require(const json_t *object, const char *key, json_type type, json_t **value,
                      Error *error) {
@@ -38,5 +40,36 @@ Status field_id(const json_t *number, int32_t *id, Error *error) {
                          TOKENIZER_MAX_TOKENS - 1);
     }
     *id = (int32_t)value;
+    return STATUS_OK;
+}
+
+// Reads ["left", "right"] or "left right".
+static bool read_merge(const json_t *item, Merge *merge) {
+    if (json_array_size(item) == 2) {
+        merge->left = field_slice(json_array_get(item, 0));
+        merge->right = field_slice(json_array_get(item, 1));
+        return merge->left.length > 0 && merge->right.length > 0;
+    }
+    Slice text = field_slice(item);
+    const char *space = memchr(text.data, ' ', text.length);
+    if (space == NULL) {
+        return false;
+    }
+    merge->left = (Slice){text.data, (size_t)(space - text.data)};
+    merge->right = (Slice){space + 1, text.length - merge->left.length - 1};
+    return true;
+}
+
+Status field_merges(const json_t *object, const char *key, Merge **merges, size_t *count,
+                    Error *error) {
+    json_t *items = NULL;
+    TRY(field_require(object, key, JSON_ARRAY, &items, error));
+    *count = json_array_size(items);
+    *merges = memory_allocate(*count, sizeof **merges);
+    for (size_t i = 0; i < *count; i++) {
+        if (!read_merge(json_array_get(items, i), &(*merges)[i])) {
+            return error_set(error, STATUS_INVALID, "%s[%zu] must be a pair of tokens", key, i);
+        }
+    }
     return STATUS_OK;
 }

@@ -57,38 +57,6 @@ static Status read_vocabulary(Folder *folder, Error *error) {
     return STATUS_OK;
 }
 
-// Reads ["left", "right"] or "left right".
-static bool read_merge(const json_t *item, Merge *merge) {
-    if (json_array_size(item) == 2) {
-        merge->left = field_slice(json_array_get(item, 0));
-        merge->right = field_slice(json_array_get(item, 1));
-        return merge->left.length > 0 && merge->right.length > 0;
-    }
-    Slice text = field_slice(item);
-    const char *space = memchr(text.data, ' ', text.length);
-    if (space == NULL) {
-        return false;
-    }
-    merge->left = (Slice){text.data, (size_t)(space - text.data)};
-    merge->right = (Slice){space + 1, text.length - merge->left.length - 1};
-    return true;
-}
-
-static Status read_merges(Folder *folder, const json_t *model, Error *error) {
-    json_t *merges = NULL;
-    TRY(field_require(model, "merges", JSON_ARRAY, &merges, error));
-    size_t count = json_array_size(merges);
-    folder->merges = memory_allocate(count, sizeof *folder->merges);
-    for (size_t i = 0; i < count; i++) {
-        if (!read_merge(json_array_get(merges, i), &folder->merges[i])) {
-            return error_set(error, STATUS_INVALID, "merges[%zu] must be a pair of tokens", i);
-        }
-    }
-    folder->description.bpe.merges = folder->merges;
-    folder->description.bpe.merge_count = count;
-    return STATUS_OK;
-}
-
 static Status check_model_kind(const json_t *model, Error *error) {
     // The oldest files, GPT-2's among them, give no type.
     if (field_get(model, "type") != NULL) {
@@ -111,7 +79,8 @@ static Status read_model(Folder *folder, const json_t *model, Error *error) {
     TRY(check_model_kind(model, error));
     TRY(field_require(model, "vocab", JSON_OBJECT, &folder->vocabulary, error));
     TRY(read_vocabulary(folder, error));
-    TRY(read_merges(folder, model, error));
+    TRY(field_merges(model, "merges", &folder->merges, &bpe->merge_count, error));
+    bpe->merges = folder->merges;
     TRY(field_boolean(model, "ignore_merges", &bpe->ignore_merges, error));
     TRY(field_boolean(model, "byte_fallback", &bpe->byte_fallback, error));
     TRY(field_boolean(model, "fuse_unk", &bpe->fuse_unknown, error));
@@ -216,8 +185,7 @@ static Status read_root(Folder *folder, Error *error) {
     return tokenizer_read_stages(folder->root, &folder->description, error);
 }
 
-static Status load(Folder *folder, const char *path, const char *config_path, Tokenizer **tokenizer,
-                   Error *error) {
+static Status read_files(Folder *folder, const char *path, const char *config_path, Error *error) {
     TRY(file_read_json(path, MAX_FILE_BYTES, JSON_ALLOW_NUL, &folder->root, error));
     TRY(error_wrap(error, read_root(folder, error), "%s", path));
     // `model_max_length` is often 1e30, written as an integer.
@@ -227,14 +195,18 @@ static Status load(Folder *folder, const char *path, const char *config_path, To
         TRY(status);
         TRY(error_wrap(error, read_named_tokens(folder, error), "%s", config_path));
     }
-    return error_wrap(error, tokenizer_build(&folder->description, tokenizer, error), "%s", path);
+    return STATUS_OK;
 }
 
-Status tokenizer_load(const char *folder, Tokenizer **tokenizer, Error *error) {
+Status tokenizer_describe_folder(const char *folder, DescriptionUser *use, void *context,
+                                 Error *error) {
     char *path = memory_format("%s/tokenizer.json", folder);
     char *config_path = memory_format("%s/tokenizer_config.json", folder);
     Folder contents = {.added_places = json_object()};
-    Status status = load(&contents, path, config_path, tokenizer, error);
+    Status status = read_files(&contents, path, config_path, error);
+    if (status == STATUS_OK) {
+        status = error_wrap(error, use(&contents.description, context, error), "%s", path);
+    }
     token_list_free(&contents.description.before);
     token_list_free(&contents.description.after);
     json_decref(contents.root);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "config/base/memory.h"
+#include "engine/load/gguf.h"
 #include "engine/text/tokenizer/added_tokens.h"
 #include "engine/text/tokenizer/bpe.h"
 #include "engine/text/tokenizer/characters.h"
@@ -87,16 +88,20 @@ static Status build_stages(const TokenizerDescription *description, Tokenizer *t
     return STATUS_OK;
 }
 
-Status tokenizer_build(const TokenizerDescription *description, Tokenizer **tokenizer,
-                       Error *error) {
+static Status build(const TokenizerDescription *description, void *tokenizer, Error *error) {
     Tokenizer *built = memory_allocate(1, sizeof *built);
     Status status = build_stages(description, built, error);
     if (status != STATUS_OK) {
         tokenizer_free(built);
         return status;
     }
-    *tokenizer = built;
+    *(Tokenizer **)tokenizer = built;
     return STATUS_OK;
+}
+
+Status tokenizer_load(const char *path, Tokenizer **tokenizer, Error *error) {
+    return gguf_is_file(path) ? tokenizer_describe_gguf(path, build, tokenizer, error)
+                              : tokenizer_describe_folder(path, build, tokenizer, error);
 }
 
 void tokenizer_free(Tokenizer *tokenizer) {

@@ -1,0 +1,14 @@
+// Reads a GGUF file, which holds a model's configuration, tokenizer, template and weights. A split
+// model is named by its first part, NAME-00001-of-0000N.gguf, and has the others beside it.
+#pragma once
+
+#include "engine/load/checkpoint.h"
+
+// A model is either a folder or a GGUF file.
+bool gguf_is_file(const char *path);
+
+// Fills the empty `checkpoint`, which the caller closes even if this fails.
+Status gguf_open(const char *path, Checkpoint *checkpoint, Error *error);
+
+// The metadata alone, as an object that the caller releases.
+Status gguf_read_metadata(const char *path, json_t **metadata, Error *error);

@@ -1,0 +1,283 @@
+// Values pass through unchecked: the reader of the configuration judges them.
+#include "engine/load/gguf/config.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "engine/load/gguf/metadata.h"
+#include "engine/models/field.h"
+
+#define ROPE_SECTION "rope_parameters"
+
+typedef struct {
+    const char *name;
+    const char *model_type;
+    bool interleaves_pairs;
+} GgufArchitecture;
+
+// GGUF calls Mistral "llama". Only a sliding window sets it apart.
+static const GgufArchitecture ARCHITECTURES[] = {
+    {"llama", "llama", true},  {"llama", "mistral", true},   {"qwen2", "qwen2", false},
+    {"qwen3", "qwen3", false}, {"granite", "granite", true},
+};
+
+enum {
+    REQUIRED = 1 << 0,
+    IN_ROPE_SECTION = 1 << 1,
+    ZERO_IS_ABSENT = 1 << 2,
+};
+
+static const struct {
+    const char *key; // After the architecture's name and a dot.
+    const char *field;
+    GgufType type;
+    unsigned flags;
+} FIELDS[] = {
+    {"block_count", "num_hidden_layers", GGUF_U32, REQUIRED},
+    {"context_length", "max_position_embeddings", GGUF_U32, REQUIRED},
+    {"embedding_length", "hidden_size", GGUF_U32, REQUIRED},
+    {"feed_forward_length", "intermediate_size", GGUF_U32, REQUIRED},
+    {"attention.head_count", "num_attention_heads", GGUF_U32, REQUIRED},
+    {"attention.head_count_kv", "num_key_value_heads", GGUF_U32, 0},
+    {"attention.key_length", "head_dim", GGUF_U32, 0},
+    {"attention.layer_norm_rms_epsilon", "rms_norm_eps", GGUF_F32, REQUIRED},
+    {"attention.sliding_window", "sliding_window", GGUF_U32, ZERO_IS_ABSENT},
+    {"attention.scale", "attention_multiplier", GGUF_F32, ZERO_IS_ABSENT},
+    {"embedding_scale", "embedding_multiplier", GGUF_F32, ZERO_IS_ABSENT},
+    {"residual_scale", "residual_multiplier", GGUF_F32, ZERO_IS_ABSENT},
+    {"logit_scale", "logits_scaling", GGUF_F32, 0},
+    {"rope.freq_base", "rope_theta", GGUF_F32, 0},
+    {"rope.scaling.type", "rope_type", GGUF_STRING, IN_ROPE_SECTION},
+    {"rope.scaling.factor", "factor", GGUF_F32, IN_ROPE_SECTION | ZERO_IS_ABSENT},
+    {"rope.scaling.original_context_length", "original_max_position_embeddings", GGUF_U32,
+     IN_ROPE_SECTION | ZERO_IS_ABSENT},
+    {"rope.scaling.yarn_attn_factor", "attention_factor", GGUF_F32, IN_ROPE_SECTION},
+    {"rope.scaling.yarn_beta_fast", "beta_fast", GGUF_F32, IN_ROPE_SECTION},
+    {"rope.scaling.yarn_beta_slow", "beta_slow", GGUF_F32, IN_ROPE_SECTION},
+};
+
+// Keys that say, with any other value, that the model does something that Pagoda does not.
+static const struct {
+    const char *key;
+    double value; // 1 or 0 for a boolean.
+} FIXED_VALUES[] = {
+    {"expert_count", 0},
+    {"attention.causal", 1},
+    {"rope.scaling.attn_factor", 1},
+    {"rope.scaling.yarn_ext_factor", 1},
+    {"rope.scaling.yarn_log_multiplier", 0},
+};
+
+// Files name at most three tokens that end a reply, and often too few. These always do.
+static const char *const END_SPELLINGS[] = {
+    "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>",
+};
+
+typedef struct {
+    char text[128];
+} Key;
+
+static Key make_key(const char *architecture, const char *name) {
+    Key key;
+    snprintf(key.text, sizeof key.text, "%s.%s", architecture, name);
+    return key;
+}
+
+static Key key_in(const json_t *metadata, const char *name) {
+    return make_key(json_string_value(json_object_get(metadata, "general.architecture")), name);
+}
+
+static json_t *value_in(const json_t *metadata, const char *name) {
+    return json_object_get(metadata, key_in(metadata, name).text);
+}
+
+static bool is_number(const json_t *value, double number) {
+    return json_is_boolean(value) ? json_is_true(value) == number
+                                  : json_is_number(value) && json_number_value(value) == number;
+}
+
+static Status read_architecture(Checkpoint *checkpoint, Error *error) {
+    const char *name = "";
+    TRY(field_string(checkpoint->metadata, "general.architecture", &name, error));
+    for (size_t i = 0; i < COUNT_OF(ARCHITECTURES); i++) {
+        if (strcmp(name, ARCHITECTURES[i].name) == 0) {
+            checkpoint->config =
+                json_pack("{s:s, s:{}, s:[]}", "model_type", ARCHITECTURES[i].model_type,
+                          ROPE_SECTION, "eos_token_id");
+            checkpoint->interleaves_pairs = ARCHITECTURES[i].interleaves_pairs;
+            return STATUS_OK;
+        }
+    }
+    return error_set(error, STATUS_UNSUPPORTED,
+                     "general.architecture \"%.64s\" is not one of llama, qwen2, qwen3, granite",
+                     name);
+}
+
+static Status require_value(const json_t *metadata, const char *name, double value, Error *error) {
+    const json_t *found = value_in(metadata, name);
+    if (found != NULL && !is_number(found, value)) {
+        return error_set(error, STATUS_UNSUPPORTED, "%s other than %g is not supported",
+                         key_in(metadata, name).text, value);
+    }
+    return STATUS_OK;
+}
+
+static Status copy_fields(const json_t *metadata, json_t *config, Error *error) {
+    for (size_t i = 0; i < COUNT_OF(FIXED_VALUES); i++) {
+        TRY(require_value(metadata, FIXED_VALUES[i].key, FIXED_VALUES[i].value, error));
+    }
+    for (size_t i = 0; i < COUNT_OF(FIELDS); i++) {
+        unsigned flags = FIELDS[i].flags;
+        json_t *value = value_in(metadata, FIELDS[i].key);
+        if (value == NULL && (flags & REQUIRED)) {
+            return error_set(error, STATUS_INVALID, "%s is missing",
+                             key_in(metadata, FIELDS[i].key).text);
+        }
+        json_t *section = flags & IN_ROPE_SECTION ? field_get(config, ROPE_SECTION) : config;
+        if (value != NULL && !((flags & ZERO_IS_ABSENT) && is_number(value, 0))) {
+            json_object_set(section, FIELDS[i].field, value);
+        }
+    }
+    return STATUS_OK;
+}
+
+static void set_default(json_t *object, const char *field, json_t *value) {
+    if (json_object_get(object, field) == NULL) {
+        json_object_set(object, field, value);
+    }
+    json_decref(value);
+}
+
+// GGUF's defaults for heads are the same in every family, and transformers' are not.
+static Status read_heads(const json_t *metadata, json_t *config, Error *error) {
+    int32_t hidden = 0;
+    int32_t heads = 1;
+    TRY(field_integer(config, "hidden_size", 1, INT32_MAX, &hidden, error));
+    TRY(field_integer(config, "num_attention_heads", 1, INT32_MAX, &heads, error));
+    int32_t head_size = hidden / heads;
+    TRY(field_integer(config, "head_dim", 1, INT32_MAX, &head_size, error));
+    set_default(config, "head_dim", json_integer(head_size));
+    set_default(config, "num_key_value_heads", json_integer(heads));
+    set_default(config, "attention_multiplier", json_real(1 / sqrt(head_size)));
+    TRY(require_value(metadata, "attention.value_length", head_size, error));
+    return require_value(metadata, "rope.dimension_count", head_size, error);
+}
+
+// A factor with no type is linear, and the oldest files give it another key.
+static void read_rope_type(const json_t *metadata, json_t *rope) {
+    set_default(rope, "factor", json_incref(value_in(metadata, "rope.scale_linear")));
+    set_default(rope, "rope_type", json_string("linear"));
+    const char *type = json_string_value(field_get(rope, "rope_type"));
+    bool is_scaled = field_get(rope, "factor") != NULL;
+    if (type != NULL &&
+        (strcmp(type, "none") == 0 || (strcmp(type, "linear") == 0 && !is_scaled))) {
+        json_object_clear(rope);
+    }
+}
+
+// The pattern says of each layer whether it has the window.
+static void read_windows(const json_t *metadata, json_t *config) {
+    if (field_get(config, "sliding_window") == NULL) {
+        return;
+    }
+    if (strcmp(json_string_value(field_get(config, "model_type")), "llama") == 0) {
+        json_object_set_new(config, "model_type", json_string("mistral"));
+    }
+    const json_t *pattern = value_in(metadata, "attention.sliding_window_pattern");
+    if (pattern != NULL) {
+        json_t *types = json_array();
+        for (size_t i = 0; i < json_array_size(pattern); i++) {
+            bool slides = json_is_true(json_array_get(pattern, i));
+            json_array_append_new(types,
+                                  json_string(slides ? "sliding_attention" : "full_attention"));
+        }
+        json_object_set_new(config, "layer_types", types);
+        json_object_set_new(config, "use_sliding_window", json_true());
+    }
+}
+
+// What transformers' configuration states, GGUF leaves to be seen from the tensors.
+static void read_parts(const Checkpoint *checkpoint) {
+    json_t *config = checkpoint->config;
+    bool has_output_bias = checkpoint_has(checkpoint, "model.layers.0.self_attn.o_proj.bias");
+    bool has_mlp_bias = checkpoint_has(checkpoint, "model.layers.0.mlp.up_proj.bias");
+    bool has_head = checkpoint_has(checkpoint, "lm_head.weight");
+    json_object_set_new(config, "attention_bias", json_boolean(has_output_bias));
+    json_object_set_new(config, "mlp_bias", json_boolean(has_mlp_bias));
+    json_object_set_new(config, "tie_word_embeddings", json_boolean(!has_head));
+}
+
+static bool is_end_spelling(const json_t *token) {
+    for (size_t i = 0; i < COUNT_OF(END_SPELLINGS) && json_is_string(token); i++) {
+        if (strcmp(json_string_value(token), END_SPELLINGS[i]) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static Status read_vocabulary(const json_t *metadata, json_t *config, Error *error) {
+    static const char *const end_keys[] = {
+        "tokenizer.ggml.eos_token_id",
+        "tokenizer.ggml.eot_token_id",
+        "tokenizer.ggml.eom_token_id",
+    };
+    const json_t *tokens = field_get(metadata, "tokenizer.ggml.tokens");
+    size_t count = json_array_size(tokens);
+    if (count == 0) {
+        return error_set(error, STATUS_INVALID, "tokenizer.ggml.tokens is missing or empty");
+    }
+    json_object_set_new(config, "vocab_size", json_integer((json_int_t)count));
+    json_t *ends = field_get(config, "eos_token_id");
+    for (size_t i = 0; i < COUNT_OF(end_keys); i++) {
+        json_array_append(ends, field_get(metadata, end_keys[i]));
+    }
+    // This list, where there is one, is complete.
+    if (json_array_extend(ends, field_get(metadata, "tokenizer.ggml.eos_token_ids")) == 0) {
+        return STATUS_OK;
+    }
+    for (size_t id = 0; id < count; id++) {
+        if (is_end_spelling(json_array_get(tokens, id))) {
+            json_array_append_new(ends, json_integer((json_int_t)id));
+        }
+    }
+    return STATUS_OK;
+}
+
+Status gguf_config_read(Checkpoint *checkpoint, Error *error) {
+    const json_t *metadata = checkpoint->metadata;
+    TRY(read_architecture(checkpoint, error));
+    json_t *config = checkpoint->config;
+    TRY(copy_fields(metadata, config, error));
+    Status status = read_heads(metadata, config, error);
+    if (status != STATUS_OK) {
+        gguf_config_respell(checkpoint, error);
+        return status;
+    }
+    read_rope_type(metadata, field_get(config, ROPE_SECTION));
+    read_windows(metadata, config);
+    read_parts(checkpoint);
+    return read_vocabulary(metadata, config, error);
+}
+
+void gguf_config_respell(const Checkpoint *checkpoint, Error *error) {
+    static const char letters[] = "abcdefghijklmnopqrstuvwxyz_.";
+    Bytes message = {0};
+    for (const char *rest = error->message; *rest != '\0';) {
+        Slice word = {rest, MAX(strspn(rest, letters), 1)};
+        rest += word.length;
+        Key key;
+        for (size_t i = 0; i < COUNT_OF(FIELDS); i++) {
+            if (slice_equal(word, slice_of(FIELDS[i].field))) {
+                key = key_in(checkpoint->metadata, FIELDS[i].key);
+                word = slice_of(key.text);
+            }
+        }
+        bytes_append(&message, word.data, word.length);
+    }
+    error_set(error, STATUS_INVALID, "%s", bytes_slice(&message).data);
+    bytes_free(&message);
+}

@@ -1,0 +1,23 @@
+// How GGUF's tensors differ from transformers': in name, in format and in the order of some rows.
+#pragma once
+
+#include "config/base/status.h"
+#include "kernels/format.h"
+
+// Llama 3's RoPE scaling, as a divisor for each frequency. transformers has no such tensor.
+#define GGUF_ROPE_DIVISORS "rope_freqs.weight"
+
+typedef struct {
+    char text[128];
+} TensorName;
+
+// GGUF's name for one of transformers', or the same name if GGUF has none for it.
+TensorName gguf_tensor_name(const char *name);
+
+Status gguf_format_of_number(uint64_t number, Format *format, Error *error);
+uint32_t gguf_number_of_format(Format format);
+
+// RoPE turns dimension i of a head with i + head_size / 2. Some architectures store the rows of
+// queries and keys with each such pair side by side. These give a row's place in the other order.
+int32_t gguf_interleaved_row(int32_t row, int32_t head_size);
+int32_t gguf_plain_row(int32_t interleaved_row, int32_t head_size);

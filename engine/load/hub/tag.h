@@ -1,0 +1,13 @@
+// The TAG of org/name:TAG, which picks one of a repository's GGUF models by the end of its name.
+#pragma once
+
+#include <jansson.h>
+
+#include "config/base/status.h"
+
+// Appends to `chosen` the files of the one model, among the list of file `names`, that `tag` picks.
+// Those are all of its parts, in order, whether or not `names` has them.
+Status hub_tag_choose(const char *tag, const json_t *names, json_t *chosen, Error *error);
+
+// Adds the models among `names` to the message, if there are any, and returns `status`.
+Status hub_tag_offer(const json_t *names, Status status, Error *error);

@@ -1,0 +1,42 @@
+#include "engine/models/stored_model.h"
+
+#include <stdlib.h>
+
+#include "engine/load/gguf.h"
+#include "engine/load/gguf/tensors.h"
+#include "engine/load/safetensors.h"
+
+// A GGUF file holds only what its model computes with, and its tensors are all that says which
+// parts the model has. So one that is left over is a part that the forward pass would leave out.
+static Status check_all_used(const StoredModel *stored, Error *error) {
+    json_t *used = json_pack("{s:b}", GGUF_ROPE_DIVISORS, true);
+    for (size_t i = 0; i < stored->tensors.count; i++) {
+        json_object_set_new(used, stored->tensors.items[i].host.name, json_true());
+    }
+    Status status = STATUS_OK;
+    for (size_t i = 0; i < stored->checkpoint.tensor_count && status == STATUS_OK; i++) {
+        const char *name = stored->checkpoint.tensors[i].host.name;
+        if (json_object_get(used, name) == NULL) {
+            status = error_set(
+                error, STATUS_UNSUPPORTED, "tensor %s has no place in a %s model of %d layers",
+                name, stored->architecture.shape.family, stored->architecture.shape.layers);
+        }
+    }
+    json_decref(used);
+    return status;
+}
+
+Status stored_model_open(const char *path, StoredModel *stored, Error *error) {
+    bool is_gguf = gguf_is_file(path);
+    Checkpoint *checkpoint = &stored->checkpoint;
+    TRY(is_gguf ? gguf_open(path, checkpoint, error) : safetensors_open(path, checkpoint, error));
+    TRY(architecture_read(checkpoint, &stored->architecture, error));
+    TRY(weights_check(checkpoint, &stored->architecture, &stored->tensors, error));
+    return is_gguf ? check_all_used(stored, error) : STATUS_OK;
+}
+
+void stored_model_close(StoredModel *stored) {
+    checkpoint_close(&stored->checkpoint);
+    free(stored->tensors.items);
+    stored->tensors = (UsedTensors){0};
+}

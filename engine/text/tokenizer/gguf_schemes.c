@@ -1,0 +1,55 @@
+#include "engine/text/tokenizer/gguf_schemes.h"
+
+#include <string.h>
+
+#include "config/base/memory.h"
+
+// The patterns are those of each model's own tokenizer.json.
+#define WORDS "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|"
+#define SPACES "|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+#define LLAMA3_PATTERN WORDS "\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*" SPACES
+#define QWEN_PATTERN WORDS "\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*" SPACES
+#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+#define TEKKEN_PATTERN                                                                             \
+    LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER "*|\\p{N}| "                                    \
+               "?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES
+
+static const GgufScheme SCHEMES[] = {
+    {"gpt-2", .patterns = {GPT2_PATTERN}},
+    {"llama-bpe", {LLAMA3_PATTERN}, .ignore_merges = true, .adds_bos = true},
+    {"llama3", {LLAMA3_PATTERN}, .ignore_merges = true, .adds_bos = true},
+    {"llama-v3", {LLAMA3_PATTERN}, .ignore_merges = true, .adds_bos = true},
+    {"dbrx", .patterns = {LLAMA3_PATTERN}},
+    {"smaug-bpe", .patterns = {LLAMA3_PATTERN}},
+    {"qwen2", {QWEN_PATTERN}, .composes = true},
+    {"deepseek-r1-qwen", {QWEN_PATTERN}, .composes = true},
+    {"tekken", {TEKKEN_PATTERN}, .ignore_merges = true, .adds_bos = true},
+    {"smollm", .patterns = {"\\p{N}", GPT2_PATTERN}},
+    {"refact", .patterns = {"\\p{N}", GPT2_PATTERN}},
+    {"starcoder", .patterns = {"\\p{N}", GPT2_PATTERN}},
+};
+
+const GgufScheme *gguf_scheme_named(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(SCHEMES); i++) {
+        if (strcmp(name, SCHEMES[i].name) == 0) {
+            return &SCHEMES[i];
+        }
+    }
+    return NULL;
+}
+
+void gguf_scheme_describe(const GgufScheme *scheme, TokenizerDescription *description) {
+    description->normalizers[0] = NORMALIZER_NFC;
+    description->normalizer_count = scheme->composes;
+    size_t count = 0;
+    for (; count < COUNT_OF(scheme->patterns) && scheme->patterns[count] != NULL; count++) {
+        description->pre_tokenizers[count] =
+            (PreTokenizerStep){PRE_TOKENIZER_SPLIT, scheme->patterns[count]};
+    }
+    description->pre_tokenizers[count] = (PreTokenizerStep){PRE_TOKENIZER_SPELL_BYTES, NULL};
+    description->pre_tokenizer_count = count + 1;
+    description->bpe.ignore_merges = scheme->ignore_merges;
+    description->decoder.byte_alphabet = true;
+}

@@ -1,0 +1,29 @@
+// GGUF does not spell out a tokenizer's stages. It names one of a few known schemes.
+#pragma once
+
+#include "engine/text/tokenizer/description.h"
+
+// The values of tokenizer.ggml.token_type.
+typedef enum {
+    GGUF_TOKEN_NORMAL = 1,
+    GGUF_TOKEN_UNKNOWN,
+    GGUF_TOKEN_CONTROL,
+    GGUF_TOKEN_USER_DEFINED,
+    GGUF_TOKEN_UNUSED,
+    GGUF_TOKEN_BYTE,
+} GgufTokenType;
+
+// A byte-level BPE's scheme, which tokenizer.ggml.pre names.
+typedef struct {
+    const char *name;
+    const char *patterns[2]; // Each splits the words that the one before it left.
+    bool composes;           // NFC
+    bool ignore_merges;
+    bool adds_bos; // Unless the file says.
+} GgufScheme;
+
+// NULL if there is none.
+const GgufScheme *gguf_scheme_named(const char *name);
+
+// Sets the stages that `scheme` stands for.
+void gguf_scheme_describe(const GgufScheme *scheme, TokenizerDescription *description);

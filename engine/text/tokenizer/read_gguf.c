@@ -1,0 +1,237 @@
+// Reads a GGUF file's tokenizer.ggml.* entries into a description.
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/base/memory.h"
+#include "engine/load/gguf.h"
+#include "engine/text/tokenizer/fields.h"
+#include "engine/text/tokenizer/gguf_schemes.h"
+
+#define KEY(name) "tokenizer.ggml." name
+
+enum {
+    MAX_PIECE_BYTES = 1024, // Of a SentencePiece token: finding its merges takes the square.
+};
+
+// A description, and all that it borrows.
+typedef struct {
+    TokenizerDescription description;
+    json_t *metadata;
+    size_t count;
+    Slice *spellings; // This and the next two are by id.
+    GgufTokenType *types;
+    uint32_t *ranks;
+    Merge *merges;
+    AddedToken *added;
+
+    // What holds where the file is silent.
+    bool adds_bos;
+    int32_t bos;
+    int32_t eos;
+} Reader;
+
+typedef struct {
+    double score;
+    int32_t id;
+} ScoredToken;
+
+// An optional list with an item for each token.
+static Status find_list(const Reader *reader, const char *key, const json_t **list, Error *error) {
+    *list = field_get(reader->metadata, key);
+    if (*list != NULL && json_array_size(*list) != reader->count) {
+        return error_set(error, STATUS_INVALID, "%s must have an item for each of the %zu tokens",
+                         key, reader->count);
+    }
+    return STATUS_OK;
+}
+
+static Status read_tokens(Reader *reader, Error *error) {
+    json_t *tokens = NULL;
+    const json_t *types = NULL;
+    TRY(field_require(reader->metadata, KEY("tokens"), JSON_ARRAY, &tokens, error));
+    reader->count = json_array_size(tokens);
+    TRY(find_list(reader, KEY("token_type"), &types, error));
+    reader->spellings = memory_allocate(reader->count, sizeof *reader->spellings);
+    reader->types = memory_allocate(reader->count, sizeof *reader->types);
+    for (size_t id = 0; id < reader->count; id++) {
+        const json_t *token = json_array_get(tokens, id);
+        json_int_t type =
+            types != NULL ? json_integer_value(json_array_get(types, id)) : GGUF_TOKEN_NORMAL;
+        if (!json_is_string(token)) {
+            return error_set(error, STATUS_INVALID, KEY("tokens[%zu] must be UTF-8 text"), id);
+        }
+        if (type < GGUF_TOKEN_NORMAL || type > GGUF_TOKEN_BYTE) {
+            return error_set(error, STATUS_INVALID, KEY("token_type[%zu] must be 1 to 6"), id);
+        }
+        reader->types[id] = (GgufTokenType)type;
+        reader->spellings[id] = type == GGUF_TOKEN_UNUSED ? slice_of("") : field_slice(token);
+    }
+    reader->description.spellings = reader->spellings;
+    reader->description.spelling_count = reader->count;
+    return STATUS_OK;
+}
+
+static Status read_byte_level(Reader *reader, Error *error) {
+    const char *name = "default";
+    TRY(field_string(reader->metadata, KEY("pre"), &name, error));
+    const GgufScheme *scheme = gguf_scheme_named(name);
+    if (strcmp(name, "default") == 0) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         KEY("pre does not say how to split words: convert the model again"));
+    }
+    if (scheme == NULL) {
+        return error_set(error, STATUS_UNSUPPORTED, KEY("pre \"%.64s\" is not supported"), name);
+    }
+    gguf_scheme_describe(scheme, &reader->description);
+    reader->adds_bos = scheme->adds_bos;
+    BpeDescription *bpe = &reader->description.bpe;
+    TRY(field_merges(reader->metadata, KEY("merges"), &reader->merges, &bpe->merge_count, error));
+    bpe->merges = reader->merges;
+    return STATUS_OK;
+}
+
+static int compare_scores(const void *left, const void *right) {
+    double first = ((const ScoredToken *)left)->score;
+    double second = ((const ScoredToken *)right)->score;
+    return (first < second) - (first > second);
+}
+
+// The highest score ranks first. Equal scores get equal ranks, so that the leftmost pair wins.
+static void rank_tokens(Reader *reader, const json_t *scores) {
+    ScoredToken *order = memory_allocate(reader->count, sizeof *order);
+    for (size_t id = 0; id < reader->count; id++) {
+        order[id] = (ScoredToken){json_number_value(json_array_get(scores, id)), (int32_t)id};
+    }
+    qsort(order, reader->count, sizeof *order, compare_scores);
+    reader->ranks = memory_allocate(reader->count, sizeof *reader->ranks);
+    uint32_t rank = 0;
+    for (size_t i = 0; i < reader->count; i++) {
+        rank += i == 0 || order[i].score != order[i - 1].score;
+        reader->ranks[order[i].id] = reader->types[order[i].id] == GGUF_TOKEN_NORMAL ? rank : 0;
+    }
+    free(order);
+}
+
+static Status read_sentence_piece(Reader *reader, Error *error) {
+    const json_t *scores = NULL;
+    bool prepends = true;
+    TRY(find_list(reader, KEY("scores"), &scores, error));
+    TRY(field_boolean(reader->metadata, KEY("add_space_prefix"), &prepends, error));
+    for (size_t id = 0; id < reader->count; id++) {
+        if (reader->spellings[id].length > MAX_PIECE_BYTES) {
+            return error_set(error, STATUS_TOO_LARGE, KEY("tokens[%zu] is over %d bytes"), id,
+                             MAX_PIECE_BYTES);
+        }
+        if (!json_is_number(json_array_get(scores, id))) {
+            return error_set(error, STATUS_INVALID, KEY("scores[%zu] must be a number"), id);
+        }
+    }
+    rank_tokens(reader, scores);
+    TokenizerDescription *description = &reader->description;
+    description->normalizers[0] = NORMALIZER_MARK_SPACES;
+    description->normalizers[1] = NORMALIZER_PREPEND_MARK;
+    description->normalizer_count = prepends ? 2 : 1;
+    description->bpe =
+        (BpeDescription){.ranks = reader->ranks, .byte_fallback = true, .fuse_unknown = true};
+    description->decoder =
+        (Decoder){.space_marks = true, .byte_fallback = true, .drops_first_space = prepends};
+    reader->adds_bos = true;
+    reader->bos = 1;
+    reader->eos = 2;
+    return STATUS_OK;
+}
+
+// `*id` holds the default, or -1. As in a folder, being named makes a token a control token.
+static Status read_named_token(Reader *reader, const char *key, int32_t *id, const char **name,
+                               Error *error) {
+    // Some converters write "none" as -1, in either sign.
+    json_int_t written = json_integer_value(field_get(reader->metadata, key));
+    if (written == -1 || written == UINT32_MAX) {
+        *id = -1;
+        return STATUS_OK;
+    }
+    TRY(field_integer(reader->metadata, key, 0, (int32_t)reader->count - 1, id, error));
+    if (*id < 0 || (size_t)*id >= reader->count || reader->spellings[*id].length == 0) {
+        *id = -1;
+        return STATUS_OK;
+    }
+    reader->types[*id] = GGUF_TOKEN_CONTROL;
+    *name = reader->spellings[*id].data;
+    return STATUS_OK;
+}
+
+static Status read_surroundings(Reader *reader, Error *error) {
+    bool adds_eos = false;
+    TRY(field_boolean(reader->metadata, KEY("add_bos_token"), &reader->adds_bos, error));
+    TRY(field_boolean(reader->metadata, KEY("add_eos_token"), &adds_eos, error));
+    if ((reader->adds_bos && reader->bos < 0) || (adds_eos && reader->eos < 0)) {
+        return error_set(error, STATUS_INVALID, "%s is missing, but every prompt is to have it",
+                         adds_eos && reader->eos < 0 ? KEY("eos_token_id") : KEY("bos_token_id"));
+    }
+    if (reader->adds_bos) {
+        token_list_append(&reader->description.before, reader->bos);
+    }
+    if (adds_eos) {
+        token_list_append(&reader->description.after, reader->eos);
+    }
+    return STATUS_OK;
+}
+
+static Status read_named_tokens(Reader *reader, bool has_unknown, Error *error) {
+    NamedTokens *named = &reader->description.named;
+    int32_t pad = -1;
+    int32_t unknown = reader->types[0] == GGUF_TOKEN_UNKNOWN ? 0 : -1;
+    TRY(read_named_token(reader, KEY("bos_token_id"), &reader->bos, &named->bos, error));
+    TRY(read_named_token(reader, KEY("eos_token_id"), &reader->eos, &named->eos, error));
+    TRY(read_named_token(reader, KEY("padding_token_id"), &pad, &named->pad, error));
+    TRY(read_named_token(reader, KEY("unknown_token_id"), &unknown, &named->unknown, error));
+    reader->description.bpe.unknown = has_unknown ? unknown : -1;
+    return read_surroundings(reader, error);
+}
+
+static void list_added_tokens(Reader *reader) {
+    size_t count = 0;
+    size_t capacity = 0;
+    for (size_t id = 0; id < reader->count; id++) {
+        GgufTokenType type = reader->types[id];
+        bool special = type == GGUF_TOKEN_CONTROL || type == GGUF_TOKEN_UNKNOWN;
+        if ((special || type == GGUF_TOKEN_USER_DEFINED) && reader->spellings[id].length > 0) {
+            reader->added = memory_grow(reader->added, &capacity, count + 1, sizeof(AddedToken));
+            reader->added[count++] = (AddedToken){
+                .spelling = reader->spellings[id], .id = (int32_t)id, .special = special};
+        }
+    }
+    reader->description.added = reader->added;
+    reader->description.added_count = count;
+}
+
+static Status describe(Reader *reader, DescriptionUser *use, void *context, Error *error) {
+    const char *model = "";
+    TRY(field_string(reader->metadata, KEY("model"), &model, error));
+    bool is_sentence_piece = strcmp(model, "llama") == 0;
+    if (!is_sentence_piece && strcmp(model, "gpt2") != 0) {
+        return error_set(error, STATUS_UNSUPPORTED, KEY("model \"%.64s\" is not gpt2 or llama"),
+                         model);
+    }
+    TRY(read_tokens(reader, error));
+    TRY(is_sentence_piece ? read_sentence_piece(reader, error) : read_byte_level(reader, error));
+    TRY(read_named_tokens(reader, is_sentence_piece, error));
+    list_added_tokens(reader);
+    return use(&reader->description, context, error);
+}
+
+Status tokenizer_describe_gguf(const char *path, DescriptionUser *use, void *context,
+                               Error *error) {
+    Reader reader = {.bos = -1, .eos = -1};
+    TRY(gguf_read_metadata(path, &reader.metadata, error));
+    Status status = describe(&reader, use, context, error);
+    token_list_free(&reader.description.before);
+    token_list_free(&reader.description.after);
+    json_decref(reader.metadata);
+    free(reader.spellings);
+    free(reader.types);
+    free(reader.ranks);
+    free(reader.merges);
+    free(reader.added);
+    return error_wrap(error, status, "%s", path);
+}
