@@ -2,6 +2,7 @@
 #include "kernels/cpu/kernels.h"
 
 #ifdef __x86_64__
+#define AVX512_EXTRA ""
 #include "kernels/cpu/avx512.h"
 #include "kernels/cpu/simd/tasks.h"
 

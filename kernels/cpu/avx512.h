@@ -1,14 +1,9 @@
-// The primitives of AVX-512, for the two sets of kernels that use it.
+// The primitives of AVX-512, for the sets of kernels that use it. Each names its AVX512_EXTRA.
 #pragma once
 
 #include <immintrin.h>
 
-#define AVX512_FEATURES "avx512f,avx512dq,avx512bw,avx512vl,fma"
-#ifdef SIMD_PAIRS
-#define SIMD_TARGET __attribute__((target(AVX512_FEATURES ",avx512bf16")))
-#else
-#define SIMD_TARGET __attribute__((target(AVX512_FEATURES)))
-#endif
+#define SIMD_TARGET __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,fma" AVX512_EXTRA)))
 #define SIMD_LANES 16
 #define SIMD_TILE_ROWS 8
 #include "kernels/cpu/simd/types.h"

@@ -3,6 +3,7 @@
 
 #ifdef __x86_64__
 #define SIMD_PAIRS
+#define AVX512_EXTRA ",avx512bf16"
 #include "kernels/cpu/avx512.h"
 
 SIMD_INLINE Vector vector_multiply_add_pairs(Vector left, Vector right, Vector sum) {

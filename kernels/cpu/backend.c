@@ -10,6 +10,7 @@
 typedef struct {
     Host host;
     const CpuKernels *kernels;
+    CpuBlockKernel *multiply_blocks;
     ThreadPool *threads;
     int32_t thread_count;
     CpuSlab slab;
@@ -18,6 +19,7 @@ typedef struct {
     float *heads;
     float *turns;
     float *sampling;
+    CpuRounded *rounded;
     char *sampled_rows; // [sequences][width] activations
 
     // Of the batch last planned.
@@ -50,6 +52,8 @@ static Status prepare(Backend *backend, const StepLimits *limits, Error *error) 
     size_t heads = one_head * (limits->query_heads + 2 * limits->kv_heads);
     size_t sampling = (size_t)cpu->thread_count * 2 * padded_vocabulary(limits) * sizeof(float);
     size_t sampled_rows = (size_t)limits->sequences * limits->width * sizeof(float);
+    size_t slices = (size_t)MAX(limits->rows, limits->sequences) * (limits->width / CPU_SLICE);
+    TRY(host_reserve(host, slices * sizeof(CpuRounded), (void **)&cpu->rounded, error));
     TRY(host_reserve(host, heads, (void **)&cpu->heads, error));
     TRY(host_reserve(host, one_head, (void **)&cpu->turns, error));
     TRY(host_reserve(host, sampling, (void **)&cpu->sampling, error));
@@ -73,15 +77,21 @@ static void plan(Backend *backend, const StepBatch *batch) {
     cpu->turns_frequencies = NULL;
 }
 
-static void run_projection(const Cpu *cpu, CpuProjection job) {
-    int32_t items = DIVIDE_UP(job.rows, CPU_PROJECTION_ROWS) * job.matrix->panels;
+static void project(const Cpu *cpu, const char *input, int32_t rows, const Matrix *matrix,
+                    CpuEpilogue epilogue, float scale, void *output) {
+    INVARIANT(matrix->inputs <= cpu->host.limits.width);
+    CpuProjection job = {matrix, input,  rows,         epilogue,
+                         scale,  output, cpu->rounded, cpu->multiply_blocks};
+    if (matrix->is_quantized) {
+        thread_pool_run(cpu->threads, DIVIDE_UP(rows, CPU_ITEM_ROWS), cpu->kernels->round, &job);
+    }
+    int32_t items = DIVIDE_UP(rows, CPU_PROJECTION_ROWS) * matrix->panels;
     thread_pool_run(cpu->threads, items, cpu->kernels->project, &job);
 }
 
 static void project_batch(const Cpu *cpu, View input, const Matrix *matrix, CpuEpilogue epilogue,
                           float scale, void *output) {
-    run_projection(cpu, (CpuProjection){matrix, host_address(input), cpu->host.row_count, epilogue,
-                                        scale, output});
+    project(cpu, host_address(input), cpu->host.row_count, matrix, epilogue, scale, output);
 }
 
 static void run_by_rows(const Cpu *cpu, ThreadTask *task, void *job) {
@@ -133,8 +143,7 @@ static void project_logits(Backend *backend, View input, const Matrix *matrix, f
         int32_t row = cpu->host.samples[first + i].row;
         memcpy(cpu->sampled_rows + i * bytes, rows + row * bytes, bytes);
     }
-    run_projection(cpu, (CpuProjection){matrix, cpu->sampled_rows, count, CPU_EPILOGUE_STORE, scale,
-                                        host_address(logits)});
+    project(cpu, cpu->sampled_rows, count, matrix, CPU_EPILOGUE_STORE, scale, host_address(logits));
 }
 
 static void sample(Backend *backend, int32_t first, int32_t count, View logits) {
@@ -144,24 +153,29 @@ static void sample(Backend *backend, int32_t first, int32_t count, View logits) 
     thread_pool_run(cpu->threads, count, cpu->kernels->sample, &job);
 }
 
-static const CpuKernels *choose_kernels(const BackendOptions *options) {
+static void choose_kernels(Cpu *cpu, const BackendOptions *options) {
+    cpu->kernels = &cpu_kernels_baseline;
+    cpu->multiply_blocks = cpu_multiply_blocks_baseline;
 #ifdef __x86_64__
     // Every processor with these two has F16C, and every one with AVX-512 has them.
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                   __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+    if (avx2 && options->kernel_generations_back < 2) {
+        cpu->kernels = &cpu_kernels_avx2;
+        cpu->multiply_blocks = cpu_multiply_blocks_avx2;
+    }
     if (avx512 && options->kernel_generations_back < 1) {
         // AMD's cores multiply pairs at twice the rate of float32, and Intel's at half.
         bool pairs = options->format == FORMAT_BF16 && __builtin_cpu_is("amd") &&
                      __builtin_cpu_supports("avx512bf16");
-        return pairs ? &cpu_kernels_avx512_bf16 : &cpu_kernels_avx512;
-    }
-    if (avx2 && options->kernel_generations_back < 2) {
-        return &cpu_kernels_avx2;
+        cpu->kernels = pairs ? &cpu_kernels_avx512_bf16 : &cpu_kernels_avx512;
+        if (__builtin_cpu_supports("avx512vnni")) {
+            cpu->multiply_blocks = cpu_multiply_blocks_avx512_vnni;
+        }
     }
 #endif
     (void)options;
-    return &cpu_kernels_baseline;
 }
 
 Status backend_open_cpu(const BackendOptions *options, Backend **backend, Error *error) {
@@ -181,7 +195,7 @@ Status backend_open_cpu(const BackendOptions *options, Backend **backend, Error 
     };
     (void)error;
     Cpu *cpu = memory_allocate(1, sizeof *cpu);
-    cpu->kernels = choose_kernels(options);
+    choose_kernels(cpu, options);
     cpu->thread_count = MAX(options->threads, 1);
     cpu->threads = thread_pool_create(cpu->thread_count);
     *backend = &cpu->host.backend;

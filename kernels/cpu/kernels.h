@@ -1,4 +1,4 @@
-// What backend.c asks of an instruction set: five tasks for the thread pool, and the job of each.
+// What backend.c asks of an instruction set: six tasks for the thread pool, and the job of each.
 // They are written once, in simd/, and compiled for each set.
 #pragma once
 
@@ -17,7 +17,27 @@ typedef enum {
     CPU_EPILOGUE_GATE,  // activations output = silu(gate) * up
 } CpuEpilogue;
 
-// An item is one panel for CPU_PROJECTION_ROWS rows, and the next item is the next panel.
+// A slice of one row of activations, rounded to scale * level for a quantised matrix.
+typedef struct {
+    int8_t levels[CPU_SLICE];
+    float scale;
+    int32_t minus_sums[3]; // Of the levels: of each half, and of all.
+} CpuRounded;
+
+// sums += rows * one panel of a quantised part
+typedef struct {
+    const CpuPart *part;
+    int32_t panel;
+    const CpuRounded *rounded; // [slice][stride]
+    int32_t stride;
+    int32_t rows;
+    float *sums; // [rows][CPU_PANEL]
+} CpuBlockProduct;
+
+typedef void CpuBlockKernel(const CpuBlockProduct *product);
+
+// To round, an item is CPU_ITEM_ROWS rows. To project, it is one panel (one of each part, if gated)
+// for CPU_PROJECTION_ROWS rows, and the next item is the next panel.
 typedef struct {
     const Matrix *matrix;
     const char *input; // [rows][inputs] activations
@@ -25,6 +45,9 @@ typedef struct {
     CpuEpilogue epilogue;
     float scale;
     void *output; // [rows][outputs]
+
+    CpuRounded *rounded; // [slice][rows]
+    CpuBlockKernel *multiply_blocks;
 } CpuProjection;
 
 // Norms the residual, after filling it from `table` if there is one.
@@ -71,6 +94,7 @@ typedef struct {
 typedef struct {
     const char *name;
     Format activation_format;
+    ThreadTask *round;
     ThreadTask *project;
     ThreadTask *norm;
     ThreadTask *place;
@@ -78,8 +102,12 @@ typedef struct {
     ThreadTask *sample;
 } CpuKernels;
 
+// The product with quantised weights is chosen apart, since it needs other instructions.
 extern const CpuKernels cpu_kernels_baseline;
+CpuBlockKernel cpu_multiply_blocks_baseline;
 // These exist on x86-64 alone.
 extern const CpuKernels cpu_kernels_avx2;
 extern const CpuKernels cpu_kernels_avx512;
 extern const CpuKernels cpu_kernels_avx512_bf16;
+CpuBlockKernel cpu_multiply_blocks_avx2;
+CpuBlockKernel cpu_multiply_blocks_avx512_vnni;

@@ -10,12 +10,12 @@ enum {
 };
 
 typedef struct {
-    Matrix *matrix;
-    MatrixKind kind;
-    const MatrixPart *parts;
+    const CpuPart *part;
+    const MatrixPart *source;
 } Repacking;
 
 static Status slab_take(Host *host, CpuSlab *slab, size_t bytes, void **memory, Error *error) {
+    bytes = ROUND_UP(bytes, BACKEND_ALIGNMENT);
     if (bytes > slab->left) {
         size_t size = MAX(bytes, SLAB_BYTES);
         TRY(host_reserve(host, size, memory, error));
@@ -31,10 +31,10 @@ static Status slab_take(Host *host, CpuSlab *slab, size_t bytes, void **memory, 
 
 // Copies `count` weights of one output between a plain row and a panel. The strides count units of
 // `interleave` weights.
-static void copy_weights(const Matrix *matrix, char *to, size_t to_stride, const char *from,
-                         size_t from_stride, int32_t count) {
-    size_t units = count / matrix->interleave;
-    if (format_bytes(matrix->format, matrix->interleave) == sizeof(uint32_t)) {
+static void copy_floats(const CpuPart *part, char *to, size_t to_stride, const char *from,
+                        size_t from_stride, int32_t count) {
+    size_t units = count / part->interleave;
+    if (format_bytes(part->format, part->interleave) == sizeof(uint32_t)) {
         for (size_t i = 0; i < units; i++) {
             memcpy(to + 4 * i * to_stride, from + 4 * i * from_stride, 4);
         }
@@ -45,118 +45,139 @@ static void copy_weights(const Matrix *matrix, char *to, size_t to_stride, const
     }
 }
 
-static char *weight_address(const Matrix *matrix, int32_t panel, int32_t column, int32_t input) {
-    size_t index = (size_t)input * CPU_PANEL + (size_t)column * matrix->interleave;
-    return matrix->weights + panel * matrix->panel_bytes + format_bytes(matrix->format, index);
-}
-
-// The part and its row that fill a column of a panel; NULL for padding.
-static const MatrixPart *find_source(const Repacking *job, int32_t panel, int32_t column,
-                                     int32_t *row) {
-    int32_t width = job->kind == MATRIX_GATED ? CPU_PANEL / 2 : CPU_PANEL;
-    const MatrixPart *part = &job->parts[column / width];
-    *row = panel * width + column % width;
-    if (*row >= job->matrix->outputs) {
-        return NULL;
+// Of a float, or of the block that begins at `input`.
+static char *weight_address(const CpuPart *part, int32_t output, int32_t input) {
+    char *panel = part->weights + output / CPU_PANEL * part->panel_bytes;
+    if (part->blocks.layout != NULL) {
+        return panel + (size_t)(input / part->blocks.layout->size) * part->blocks.block_bytes;
     }
-    for (; *row >= part->weights.rows; part++) {
-        *row -= part->weights.rows;
-    }
-    return part;
+    size_t index = (size_t)input * CPU_PANEL + (size_t)(output % CPU_PANEL) * part->interleave;
+    return panel + format_bytes(part->format, index);
 }
 
 static const char *element(const HostTensor *tensor, size_t index) {
     return (const char *)tensor->data + format_bytes(tensor->format, index);
 }
 
-static void repack_stretch(const Repacking *job, int32_t panel, int32_t column, int32_t input) {
-    static const float zeros[STRETCH] = {0};
-    const Matrix *matrix = job->matrix;
-    int32_t count = MIN(STRETCH, matrix->inputs - input);
-    int32_t row = 0;
-    const MatrixPart *part = find_source(job, panel, column, &row);
-    const void *source = zeros;
+static void repack_floats(const CpuPart *part, Format format, const char *source, int32_t count,
+                          char *stored) {
     float values[STRETCH];
     float converted[STRETCH];
-    if (part != NULL) {
-        source = element(&part->weights, (size_t)row * matrix->inputs + input);
+    if (format != part->format) {
+        format_unpack(format, source, count, values);
+        format_pack(part->format, values, count, converted);
+        source = (const char *)converted;
     }
-    if (part != NULL && part->weights.format != matrix->format) {
-        format_unpack(part->weights.format, source, count, values);
-        format_pack(matrix->format, values, count, converted);
-        source = converted;
+    copy_floats(part, stored, CPU_PANEL, source, 1, count);
+}
+
+static void repack_blocks(const BlockPanel *panel, int32_t column, const char *source,
+                          int32_t count, char *stored) {
+    for (int32_t done = 0; done < count; done += panel->layout->size) {
+        Block block;
+        block_decode(panel->layout, source, &block);
+        block_panel_write(panel, stored, column, &block);
+        source += panel->layout->bytes;
+        stored += panel->block_bytes;
     }
-    copy_weights(matrix, weight_address(matrix, panel, column, input), CPU_PANEL, source, 1, count);
 }
 
 static void repack_panel(void *context, int32_t panel, int32_t thread) {
-    const Repacking *job = context;
+    const CpuPart *part = ((const Repacking *)context)->part;
+    const MatrixPart *source = ((const Repacking *)context)->source;
     (void)thread;
-    for (int32_t input = 0; input < job->matrix->inputs; input += STRETCH) {
-        for (int32_t column = 0; column < CPU_PANEL; column++) {
-            repack_stretch(job, panel, column, input);
+    int32_t first = panel * CPU_PANEL;
+    int32_t columns = MIN(CPU_PANEL, part->outputs - first);
+    if (columns < CPU_PANEL) {
+        memset(weight_address(part, first, 0), 0, part->panel_bytes);
+    }
+    for (int32_t input = 0; input < part->inputs; input += STRETCH) {
+        int32_t count = MIN(STRETCH, part->inputs - input);
+        for (int32_t output = first; output < first + columns; output++) {
+            const char *row = element(&source->weights, (size_t)output * part->inputs + input);
+            char *stored = weight_address(part, output, input);
+            if (part->blocks.layout != NULL) {
+                repack_blocks(&part->blocks, output - first, row, count, stored);
+            } else {
+                repack_floats(part, source->weights.format, row, count, stored);
+            }
         }
     }
-    for (int32_t column = 0; column < CPU_PANEL; column++) {
-        int32_t row = 0;
-        const MatrixPart *part = find_source(job, panel, column, &row);
-        float *bias = &job->matrix->biases[panel * CPU_PANEL + column];
-        *bias = 0;
-        if (part != NULL && part->bias.data != NULL) {
-            format_unpack(part->bias.format, element(&part->bias, row), 1, bias);
-        }
+    memset(part->biases + first, 0, CPU_PANEL * sizeof(float));
+    if (source->bias.data != NULL) {
+        const char *biases = element(&source->bias, first);
+        format_unpack(source->bias.format, biases, columns, part->biases + first);
     }
 }
 
-static Matrix describe(Format activation_format, MatrixKind kind, const MatrixPart *parts,
-                       int32_t part_count) {
-    Matrix matrix = {
-        .format = parts[0].weights.format,
+static CpuPart describe(Format activation_format, const HostTensor *weights) {
+    CpuPart part = {
+        .format = weights->format,
         .interleave = 1,
-        .inputs = parts[0].weights.columns,
+        .inputs = weights->columns,
+        .outputs = weights->rows,
+        .panels = DIVIDE_UP(weights->rows, CPU_PANEL),
     };
-    int32_t columns = 0;
-    for (int32_t i = 0; i < part_count; i++) {
-        columns += parts[i].weights.rows;
-        if (parts[i].weights.format != matrix.format || format_is_quantized(matrix.format)) {
-            matrix.format = FORMAT_F32;
-        }
+    INVARIANT(part.inputs % MAX(BACKEND_WIDTH_UNIT, format_block_size(part.format)) == 0);
+    if (format_is_quantized(part.format)) {
+        part.blocks = block_panel_of(part.format);
+        part.panel_bytes =
+            (size_t)(part.inputs / part.blocks.layout->size) * part.blocks.block_bytes;
+        return part;
     }
     if (activation_format == FORMAT_BF16) {
-        matrix.format = FORMAT_BF16;
-        matrix.interleave = 2;
+        part.format = FORMAT_BF16;
+        part.interleave = 2;
     }
-    matrix.outputs = kind == MATRIX_GATED ? columns / 2 : columns;
-    matrix.panels = DIVIDE_UP(columns, CPU_PANEL);
-    matrix.panel_bytes = format_bytes(matrix.format, (size_t)matrix.inputs * CPU_PANEL);
-    return matrix;
+    part.panel_bytes = format_bytes(part.format, (size_t)part.inputs * CPU_PANEL);
+    return part;
+}
+
+static Status load_part(Host *host, CpuSlab *slab, ThreadPool *threads, const MatrixPart *source,
+                        CpuPart *part, Error *error) {
+    *part = describe(host->backend.activation_format, &source->weights);
+    size_t bias_bytes = (size_t)part->panels * CPU_PANEL * sizeof(float);
+    TRY(slab_take(host, slab, bias_bytes, (void **)&part->biases, error));
+    TRY(slab_take(host, slab, part->panels * part->panel_bytes, (void **)&part->weights, error));
+    thread_pool_run(threads, part->panels, repack_panel, &(Repacking){part, source});
+    return STATUS_OK;
 }
 
 Status cpu_matrix_load(Host *host, CpuSlab *slab, ThreadPool *threads, MatrixKind kind,
                        const MatrixPart *parts, int32_t part_count, Matrix **loaded, Error *error) {
-    Matrix matrix = describe(host->backend.activation_format, kind, parts, part_count);
-    INVARIANT(matrix.inputs % BACKEND_WIDTH_UNIT == 0);
-    size_t header_bytes = ROUND_UP(sizeof matrix, BACKEND_ALIGNMENT);
-    size_t bias_bytes = (size_t)matrix.panels * CPU_PANEL * sizeof(float);
-    size_t bytes = header_bytes + bias_bytes + matrix.panels * matrix.panel_bytes;
-    void *memory = NULL;
-    Status status = slab_take(host, slab, bytes, &memory, error);
-    if (status != STATUS_OK) {
-        return error_wrap(error, status, "%s", parts[0].weights.name);
+    size_t bytes = sizeof(Matrix) + part_count * sizeof(CpuPart);
+    Status status = slab_take(host, slab, bytes, (void **)loaded, error);
+    TRY(error_wrap(error, status, "%s", parts[0].weights.name));
+    Matrix *matrix = *loaded;
+    *matrix = (Matrix){.inputs = parts[0].weights.columns};
+    for (int32_t i = 0; i < part_count; i++) {
+        CpuPart *part = &matrix->parts[i];
+        status = load_part(host, slab, threads, &parts[i], part, error);
+        TRY(error_wrap(error, status, "%s", parts[i].weights.name));
+        matrix->is_quantized |= format_is_quantized(part->format);
+        if (kind == MATRIX_STACKED || i == 0) {
+            matrix->outputs += part->outputs;
+            matrix->panels += part->panels;
+        }
     }
-    matrix.biases = (float *)((char *)memory + header_bytes);
-    matrix.weights = (char *)memory + header_bytes + bias_bytes;
-    *loaded = memcpy(memory, &matrix, sizeof matrix);
-    thread_pool_run(threads, matrix.panels, repack_panel, &(Repacking){*loaded, kind, parts});
     return STATUS_OK;
 }
 
 void cpu_matrix_read(const Matrix *matrix, int32_t output, float *values) {
-    for (int32_t input = 0; input < matrix->inputs; input += STRETCH) {
-        int32_t count = MIN(STRETCH, matrix->inputs - input);
-        const char *source = weight_address(matrix, output / CPU_PANEL, output % CPU_PANEL, input);
-        char packed[STRETCH * sizeof(float)];
-        copy_weights(matrix, packed, 1, source, CPU_PANEL, count);
-        format_unpack(matrix->format, packed, count, values + input);
+    const CpuPart *part = &matrix->parts[0];
+    const BlockLayout *layout = part->blocks.layout;
+    int32_t stretch = layout != NULL ? layout->size : STRETCH;
+    for (int32_t input = 0; input < part->inputs; input += stretch) {
+        const char *stored = weight_address(part, output, input);
+        if (layout != NULL) {
+            Block block;
+            block_panel_read(&part->blocks, stored, output % CPU_PANEL, &block);
+            block_weights(layout, &block, values + input);
+        } else {
+            int32_t count = MIN(stretch, part->inputs - input);
+            char packed[STRETCH * sizeof(float)];
+            copy_floats(part, packed, 1, stored, CPU_PANEL, count);
+            format_unpack(part->format, packed, count, values + input);
+        }
     }
 }

@@ -1,26 +1,33 @@
-// The CPU's layout of a matrix: panels of CPU_PANEL outputs, each one run of memory that a product
-// reads from start to end. A panel is [inputs / interleave][CPU_PANEL][interleave].
+// The CPU's layout of a matrix. Each part keeps its own format, in panels of CPU_PANEL outputs,
+// each one run of memory that a product reads from start to end. Outputs past the last are zero.
 //
-// A panel of a gated matrix has the gate's outputs in its first half and the same outputs of the up
-// projection in its second. Outputs past the last are zero.
+// A panel of floats is [inputs / interleave][CPU_PANEL][interleave]. block_panel.h describes one of
+// quantised weights.
 #pragma once
 
+#include "kernels/cpu/block_panel.h"
 #include "kernels/host.h"
 #include "kernels/thread_pool.h"
 
-enum {
-    CPU_PANEL = 32,
-};
-
-struct Matrix {
+typedef struct {
     Format format;
-    int32_t interleave; // 2 where one instruction multiplies pairs of inputs, or else 1.
+    int32_t interleave; // 2 where one instruction multiplies pairs of floats, or else 1.
+    BlockPanel blocks;  // Its `layout` is NULL for floats.
     int32_t inputs;
-    int32_t outputs; // Of one part, if it is gated.
+    int32_t outputs;
     int32_t panels;
     size_t panel_bytes;
     float *biases; // [panels][CPU_PANEL]
     char *weights;
+} CpuPart;
+
+struct Matrix {
+    int32_t inputs;
+    // If it is gated, these two are of one part.
+    int32_t outputs;
+    int32_t panels;
+    bool is_quantized; // In any part.
+    CpuPart parts[];
 };
 
 // Matrices share slabs of memory, so that small ones lie in huge pages too.
@@ -32,5 +39,5 @@ typedef struct {
 Status cpu_matrix_load(Host *host, CpuSlab *slab, ThreadPool *threads, MatrixKind kind,
                        const MatrixPart *parts, int32_t part_count, Matrix **loaded, Error *error);
 
-// The weights of one output of a stacked matrix.
+// The weights of one output of a matrix of one part.
 void cpu_matrix_read(const Matrix *matrix, int32_t output, float *values);

@@ -8,7 +8,6 @@
 #include "kernels/cpu/simd/vector.h"
 
 enum {
-    CACHE_LINE = 64,
     TILE_MAX_VECTORS = 4,
 };
 

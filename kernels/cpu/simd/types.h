@@ -22,6 +22,10 @@
 #define SIMD_ACTIVATIONS FORMAT_F32
 #endif
 
+enum {
+    CACHE_LINE = 64,
+};
+
 typedef float Vector __attribute__((vector_size(4 * SIMD_LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * SIMD_LANES)));
 typedef int32_t Mask __attribute__((vector_size(4 * SIMD_LANES))); // What a comparison gives.

@@ -38,6 +38,12 @@ static Rows rows_create(Rig *rig, Format format, int32_t width) {
     };
 }
 
+static Rows inputs_create(Rig *rig, const MatrixShape *shape) {
+    Format format = rig->backend->activation_format;
+    View view = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * shape->inputs);
+    return (Rows){view, format, shape->inputs, rig_inputs(rig, shape, PERIOD)};
+}
+
 // Row counts only grow, so the rows after these still hold NaN, or a backend's padding.
 static void rows_fill(Rig *rig, const Rows *rows, int32_t count) {
     size_t width = rows->width;
@@ -63,9 +69,10 @@ static ResidualUpdate update_create(Rig *rig, const Rows *residual, float scale)
     return update;
 }
 
-static void check_update(Rig *rig, const ResidualUpdate *update, int32_t rows, int32_t hidden) {
+static void check_update(Rig *rig, const MatrixShape *shape, const ResidualUpdate *update,
+                         int32_t rows, int32_t hidden) {
     Format format = rig->backend->activation_format;
-    float roundoff = rig_roundoff(format);
+    float roundoff = rig_product_roundoff(rig, shape);
     rig_check(rig,
               &(Check){"residual", 0, update->residual, FORMAT_F32, rows, hidden, 2 * roundoff});
     rig_check(rig, &(Check){"normed", 1, update->normed, format, rows, hidden, 4 * roundoff});
@@ -90,7 +97,7 @@ static void embed(Rig *rig, const void *argument) {
         rig_plan(rig, &batch);
         rig->call->embed(rig->backend, table, &update);
         rig_finish(rig);
-        check_update(rig, &update, rows, hidden);
+        check_update(rig, shape, &update, rows, hidden);
     }
     free(residual.period);
 }
@@ -100,7 +107,7 @@ static void project_residual(Rig *rig, const void *argument) {
     int32_t hidden = shape->outputs[0] + shape->outputs[1];
     Matrix *matrix = rig_random_matrix(rig, shape);
     rig_prepare(rig, (StepLimits){.width = MAX(hidden, shape->inputs)}, 1, 1);
-    Rows input = rows_create(rig, rig->backend->activation_format, shape->inputs);
+    Rows input = inputs_create(rig, shape);
     Rows residual = rows_create(rig, FORMAT_F32, hidden);
     ResidualUpdate update = update_create(rig, &residual, 0.75f);
     for (int32_t i = 0, rows; (rows = row_count(rig, shape, i)) > 0; i++) {
@@ -109,7 +116,7 @@ static void project_residual(Rig *rig, const void *argument) {
         plan_rows(rig, rows);
         rig->call->project_residual(rig->backend, input.view, matrix, &update);
         rig_finish(rig);
-        check_update(rig, &update, rows, hidden);
+        check_update(rig, shape, &update, rows, hidden);
     }
     free(input.period);
     free(residual.period);
@@ -121,7 +128,7 @@ static void project_gated(Rig *rig, const void *argument) {
     int32_t width = shape->outputs[0];
     Matrix *matrix = rig_random_matrix(rig, shape);
     rig_prepare(rig, (StepLimits){.width = MAX(2 * width, shape->inputs)}, 1, 1);
-    Rows input = rows_create(rig, format, shape->inputs);
+    Rows input = inputs_create(rig, shape);
     View output = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width);
     for (int32_t i = 0, rows; (rows = row_count(rig, shape, i)) > 0; i++) {
         rows_fill(rig, &input, rows);
@@ -129,7 +136,8 @@ static void project_gated(Rig *rig, const void *argument) {
         plan_rows(rig, rows);
         rig->call->project_gated(rig->backend, input.view, matrix, output);
         rig_finish(rig);
-        rig_check(rig, &(Check){"gated", 0, output, format, rows, width, 5 * rig_roundoff(format)});
+        float tolerance = 5 * rig_product_roundoff(rig, shape);
+        rig_check(rig, &(Check){"gated", 0, output, format, rows, width, tolerance});
     }
     free(input.period);
 }
@@ -141,12 +149,11 @@ static void project_logits(Rig *rig, const void *argument) {
         MOST = 264
     };
     const MatrixShape *shape = argument;
-    Format format = rig->backend->activation_format;
     int32_t vocabulary = shape->outputs[0];
     Matrix *matrix = rig_random_matrix(rig, shape);
     StepLimits limits = {.width = shape->inputs, .vocabulary = vocabulary, .sequences = MOST};
     rig_prepare(rig, limits, 1, 1);
-    Rows input = rows_create(rig, format, shape->inputs);
+    Rows input = inputs_create(rig, shape);
     View logits = rig_allocate(rig, FORMAT_F32, (size_t)MOST * vocabulary);
     for (int32_t i = 0, count; (count = row_count(rig, shape, i)) > 0 && count < MOST; i++) {
         Batch batch = {0};
@@ -159,7 +166,7 @@ static void project_logits(Rig *rig, const void *argument) {
         rig_plan(rig, &batch);
         rig->call->project_logits(rig->backend, input.view, matrix, 0.75f, SKIPPED, count, logits);
         rig_finish(rig);
-        float tolerance = 2 * rig_roundoff(format);
+        float tolerance = 2 * rig_product_roundoff(rig, shape);
         rig_check(rig, &(Check){"logits", 0, logits, FORMAT_F32, count, vocabulary, tolerance});
     }
     free(input.period);
@@ -169,7 +176,7 @@ static void run_shapes(Scenario *scenario, const MatrixShape *shapes, size_t cou
     for (const MatrixShape *shape = shapes; shape < shapes + count; shape++) {
         int32_t outputs = shape->outputs[0] + shape->outputs[1];
         if (rig_tests_cuda() || (int64_t)outputs * shape->inputs <= CPU_MAX_WEIGHTS) {
-            rig_run(scenario, shape, "%s weights [%d][%d]", format_name(shape->format), outputs,
+            rig_run(scenario, shape, "%s weights [%d][%d]", format_name(shape->formats[0]), outputs,
                     shape->inputs);
         }
     }
@@ -177,53 +184,132 @@ static void run_shapes(Scenario *scenario, const MatrixShape *shapes, size_t cou
 
 Test(projection, embed) {
     static const MatrixShape shapes[] = {
-        {.format = FORMAT_BF16, .inputs = 8, .outputs = {17}},
-        {.format = FORMAT_F16, .inputs = 200, .outputs = {1003}},
-        {.format = FORMAT_F32, .inputs = 576, .outputs = {129}},
-        {.format = FORMAT_BF16, .inputs = 4096, .outputs = {67}},
-        {.format = FORMAT_BF16, .inputs = 8200, .outputs = {31}},
+        {.formats = {FORMAT_BF16}, .inputs = 8, .outputs = {17}},
+        {.formats = {FORMAT_F16}, .inputs = 200, .outputs = {1003}},
+        {.formats = {FORMAT_F32}, .inputs = 576, .outputs = {129}},
+        {.formats = {FORMAT_BF16}, .inputs = 4096, .outputs = {67}},
+        {.formats = {FORMAT_BF16}, .inputs = 8200, .outputs = {31}},
     };
     run_shapes(embed, shapes, COUNT_OF(shapes));
 }
 
 Test(projection, residual) {
     static const MatrixShape shapes[] = {
-        {MATRIX_STACKED, FORMAT_BF16, 8, {8}, {true}},
-        {MATRIX_STACKED, FORMAT_F16, 72, {40, 96}, {false, true}},
-        {MATRIX_STACKED, FORMAT_F32, 264, {200}, {true}},
-        {MATRIX_STACKED, FORMAT_BF16, 1536, {576}, {false}},
-        {MATRIX_STACKED, FORMAT_BF16, 2056, {40}, {true}},
-        {MATRIX_STACKED, FORMAT_F16, 4096, {256}, {false}},
-        {MATRIX_STACKED, FORMAT_BF16, 64, {8200}, {true}},
-        {MATRIX_STACKED, FORMAT_BF16, 14336, {1024}, {false}},
-        {MATRIX_STACKED, FORMAT_BF16, 4096, {4096}, {false}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 8, {8}, {true}},
+        {MATRIX_STACKED, {FORMAT_F16}, 72, {40, 96}, {false, true}},
+        {MATRIX_STACKED, {FORMAT_F32}, 264, {200}, {true}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 1536, {576}, {false}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 2056, {40}, {true}},
+        {MATRIX_STACKED, {FORMAT_F16}, 4096, {256}, {false}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 64, {8200}, {true}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 14336, {1024}, {false}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 4096, {4096}, {false}},
     };
     run_shapes(project_residual, shapes, COUNT_OF(shapes));
 }
 
 Test(projection, gated) {
     static const MatrixShape shapes[] = {
-        {MATRIX_GATED, FORMAT_F32, 8, {8, 8}, {true, true}},
-        {MATRIX_GATED, FORMAT_F16, 136, {72, 72}, {true, false}},
-        {MATRIX_GATED, FORMAT_BF16, 72, {200, 200}, {false, true}},
-        {MATRIX_GATED, FORMAT_BF16, 576, {1536, 1536}, {false, false}},
-        {MATRIX_GATED, FORMAT_BF16, 2120, {104, 104}, {true, true}},
-        {MATRIX_GATED, FORMAT_BF16, 40, {10008, 10008}, {false, false}},
-        {MATRIX_GATED, FORMAT_BF16, 1024, {14336, 14336}, {false, false}},
+        {MATRIX_GATED, {FORMAT_F32}, 8, {8, 8}, {true, true}},
+        {MATRIX_GATED, {FORMAT_F16}, 136, {72, 72}, {true, false}},
+        {MATRIX_GATED, {FORMAT_BF16}, 72, {200, 200}, {false, true}},
+        {MATRIX_GATED, {FORMAT_BF16}, 576, {1536, 1536}, {false, false}},
+        {MATRIX_GATED, {FORMAT_BF16}, 2120, {104, 104}, {true, true}},
+        {MATRIX_GATED, {FORMAT_BF16}, 40, {10008, 10008}, {false, false}},
+        {MATRIX_GATED, {FORMAT_BF16}, 1024, {14336, 14336}, {false, false}},
     };
     run_shapes(project_gated, shapes, COUNT_OF(shapes));
 }
 
 Test(projection, logits) {
     static const MatrixShape shapes[] = {
-        {MATRIX_STACKED, FORMAT_F32, 8, {5}, {false}},
-        {MATRIX_STACKED, FORMAT_F16, 200, {1003}, {true}},
-        {MATRIX_STACKED, FORMAT_BF16, 2056, {259}, {false}},
-        {MATRIX_STACKED, FORMAT_BF16, 72, {20011}, {false}},
-        {MATRIX_STACKED, FORMAT_BF16, 576, {49152}, {false}},
-        {MATRIX_STACKED, FORMAT_BF16, 128, {128256}, {false}},
+        {MATRIX_STACKED, {FORMAT_F32}, 8, {5}, {false}},
+        {MATRIX_STACKED, {FORMAT_F16}, 200, {1003}, {true}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 2056, {259}, {false}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 72, {20011}, {false}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 576, {49152}, {false}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 128, {128256}, {false}},
     };
     run_shapes(project_logits, shapes, COUNT_OF(shapes));
+}
+
+// Each format at a size of several blocks that fills no tile, and then at a model's size.
+static void run_quantized(Scenario *scenario, MatrixKind kind, int32_t outputs) {
+    for (Format format = FORMAT_Q4_0; (int)format < FORMAT_COUNT; format++) {
+        int32_t inputs = format_block_size(format) == 32 ? 96 : 512;
+        bool is_gated = kind == MATRIX_GATED;
+        MatrixShape shapes[] = {
+            {kind, {format}, inputs, {outputs, is_gated ? outputs : 0}, {scenario != embed}},
+            {kind, {format}, 4096, {1056, is_gated ? 1056 : 0}, {false}},
+        };
+        run_shapes(scenario, shapes, COUNT_OF(shapes));
+    }
+}
+
+Test(quantized, embed) {
+    run_quantized(embed, MATRIX_STACKED, 67);
+}
+
+Test(quantized, residual) {
+    run_quantized(project_residual, MATRIX_STACKED, 40);
+}
+
+Test(quantized, gated) {
+    run_quantized(project_gated, MATRIX_GATED, 24);
+}
+
+Test(quantized, logits) {
+    run_quantized(project_logits, MATRIX_STACKED, 75);
+}
+
+Test(quantized, parts_of_different_formats) {
+    static const MatrixShape stacked[] = {
+        {MATRIX_STACKED, {FORMAT_Q4_K, FORMAT_Q6_K}, 256, {24, 48}, {false, true}},
+        {MATRIX_STACKED, {FORMAT_F16, FORMAT_Q8_0}, 32, {8, 8}, {true, false}},
+        {MATRIX_STACKED, {FORMAT_F32, FORMAT_BF16}, 40, {40, 8}, {true, true}},
+    };
+    static const MatrixShape gated[] = {
+        {MATRIX_GATED, {FORMAT_Q2_K, FORMAT_IQ4_XS}, 256, {40, 40}, {true, true}},
+        {MATRIX_GATED, {FORMAT_Q5_0, FORMAT_BF16}, 160, {72, 72}, {false, false}},
+    };
+    run_shapes(project_residual, stacked, COUNT_OF(stacked));
+    run_shapes(project_gated, gated, COUNT_OF(gated));
+}
+
+// Inputs move by less than half of the CPU's step, so rounding must bring each of them back. Those
+// in 16 bits are left unmoved. The first row is zero, and the last holds a NaN.
+static void round_inputs(Rig *rig, const void *argument) {
+    const MatrixShape *shape = argument;
+    int32_t hidden = shape->outputs[0];
+    Matrix *matrix = rig_random_matrix(rig, shape);
+    rig_prepare(rig, (StepLimits){.width = MAX(hidden, shape->inputs)}, 1, 1);
+    Rows input = inputs_create(rig, shape);
+    Rows residual = rows_create(rig, FORMAT_F32, hidden);
+    ResidualUpdate update = update_create(rig, &residual, 1);
+    for (int32_t i = 0;
+         !rig->is_reference && input.format == FORMAT_F32 && i < PERIOD * input.width; i++) {
+        if (fabsf(input.period[i]) < 126 * 0x1p-9f) {
+            input.period[i] += 0.49f * 0x1p-9f * sinf((float)i);
+        }
+    }
+    memset(input.period, 0, input.width * sizeof(float));
+    rows_fill(rig, &residual, PERIOD);
+    input.period[(PERIOD - 1) * input.width + 5] = NAN;
+    rows_fill(rig, &input, PERIOD);
+    plan_rows(rig, PERIOD);
+    rig->call->project_residual(rig->backend, input.view, matrix, &update);
+    rig_finish(rig);
+    Numbers got = rig_download(rig, residual.view, FORMAT_F32, (size_t)PERIOD * hidden);
+    cr_expect(isnan(got.values[got.count - 1]), "%s: NaN was lost", rig->label);
+    check_update(rig, shape, &update, PERIOD - 1, hidden);
+    free(got.values);
+    free(input.period);
+    free(residual.period);
+}
+
+Test(quantized, inputs_round_to_nearest) {
+    run_shapes(round_inputs,
+               &(MatrixShape){.formats = {FORMAT_Q4_K}, .inputs = 256, .outputs = {40}}, 1);
 }
 
 // Weights keep every bit that the activations have room for.

@@ -22,14 +22,33 @@ enum {
     DECODES = 9, // A batch of more rows ends in a prompt.
 };
 
-static void check_batch(Rig *rig, const QkvShape *shape, const Matrix *matrix,
+// The weights' formats go with a shape.
+typedef struct {
+    QkvShape shape;
+    Format formats[3];
+} QkvCase;
+
+static MatrixShape matrix_shape_of(const QkvCase *test) {
+    const QkvShape *shape = &test->shape;
+    int32_t kv_width = shape->kv_heads * shape->head_size;
+    return (MatrixShape){
+        .formats = {test->formats[0], test->formats[1], test->formats[2]},
+        .inputs = shape->inputs,
+        .outputs = {shape->query_heads * shape->head_size, kv_width, kv_width},
+        .biased = {shape->biased[0], shape->biased[1], shape->biased[2]},
+    };
+}
+
+static void check_batch(Rig *rig, const QkvCase *test, const Matrix *matrix,
                         const Attention *attention, const View views[2], int32_t index) {
+    const QkvShape *shape = &test->shape;
+    MatrixShape matrix_shape = matrix_shape_of(test);
     Format format = rig->backend->activation_format;
     int32_t rows = rig_row_counts[index];
     int32_t width = shape->query_heads * shape->head_size;
     View input = views[0];
     View output = views[1];
-    float *values = rig_uniform(rig, (size_t)rows * shape->inputs, -1, 1);
+    float *values = rig_inputs(rig, &matrix_shape, rows);
     rig_upload(rig, input, format, values, (size_t)rows * shape->inputs);
     free(values);
 
@@ -46,23 +65,19 @@ static void check_batch(Rig *rig, const QkvShape *shape, const Matrix *matrix,
     rig->call->attend(rig->backend, attention, output);
     rig_finish(rig);
 
-    rig_check(rig, &(Check){"queries", 2 * index, attention->queries, format, rows, width,
-                            8 * rig_roundoff(format)});
+    float roundoff = rig_product_roundoff(rig, &matrix_shape);
+    rig_check(
+        rig, &(Check){"queries", 2 * index, attention->queries, format, rows, width, 8 * roundoff});
     rig_check(rig, &(Check){"keys and values", 2 * index + 1, output, format, rows, width,
-                            10 * rig_attention_roundoff(rig)});
+                            10 * fmaxf(roundoff, rig_attention_roundoff(rig))});
 }
 
 static void project_qkv(Rig *rig, const void *argument) {
-    const QkvShape *shape = argument;
+    const QkvCase *test = argument;
+    const QkvShape *shape = &test->shape;
     Format format = rig->backend->activation_format;
     int32_t width = shape->query_heads * shape->head_size;
-    int32_t kv_width = shape->kv_heads * shape->head_size;
-    MatrixShape matrix_shape = {
-        .format = FORMAT_BF16,
-        .inputs = shape->inputs,
-        .outputs = {width, kv_width, kv_width},
-        .biased = {shape->biased[0], shape->biased[1], shape->biased[2]},
-    };
+    MatrixShape matrix_shape = matrix_shape_of(test);
     Matrix *matrix = rig_random_matrix(rig, &matrix_shape);
     StepLimits limits = {
         .length = shape->first_position + RIG_MAX_ROWS,
@@ -92,7 +107,7 @@ static void project_qkv(Rig *rig, const void *argument) {
         rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width),
     };
     for (int32_t i = 0; i < RIG_ROW_COUNTS && rig_row_counts[i] <= shape->most_rows; i++) {
-        check_batch(rig, shape, matrix, &attention, views, i);
+        check_batch(rig, test, matrix, &attention, views, i);
     }
 }
 
@@ -111,8 +126,23 @@ Test(qkv, matches_the_reference) {
         {32, 2, 1, 64, 64, FORMAT_F16, false, {false}, 130, 30000},
     };
     for (const QkvShape *shape = shapes; shape < shapes + COUNT_OF(shapes); shape++) {
-        rig_run(project_qkv, shape, "%d inputs, %d/%d heads of %d, %s blocks of %d%s",
-                shape->inputs, shape->query_heads, shape->kv_heads, shape->head_size,
+        rig_run(project_qkv, &(QkvCase){*shape, {FORMAT_BF16}},
+                "%d inputs, %d/%d heads of %d, %s blocks of %d%s", shape->inputs,
+                shape->query_heads, shape->kv_heads, shape->head_size,
                 format_name(shape->kv_format), shape->block_size, shape->normed ? ", normed" : "");
+    }
+}
+
+Test(qkv, quantized_parts_of_different_formats) {
+    static const QkvCase cases[] = {
+        {{32, 2, 1, 8, 16, FORMAT_F16, false, {true, true, true}, 2048, 0},
+         {FORMAT_Q5_0, FORMAT_Q4_1, FORMAT_Q8_0}},
+        {{256, 3, 1, 24, 32, FORMAT_BF16, true, {false}, 130, 0},
+         {FORMAT_Q4_K, FORMAT_Q4_K, FORMAT_Q6_K}},
+        {{512, 2, 1, 128, 64, FORMAT_F32, false, {false}, 65, 0},
+         {FORMAT_Q3_K, FORMAT_F16, FORMAT_Q5_K}},
+    };
+    for (const QkvCase *test = cases; test < cases + COUNT_OF(cases); test++) {
+        rig_run(project_qkv, test, "%s queries", format_name(test->formats[0]));
     }
 }

@@ -5,10 +5,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "kernels/formats/block.h"
 #include "kernels/sampling.h"
 
-const int32_t rig_row_counts[RIG_ROW_COUNTS] = {1,  2,   7,   8,   9,   17,  33,  64,
-                                                65, 128, 130, 200, 256, 257, 600, 1100};
+const int32_t rig_row_counts[RIG_ROW_COUNTS] = {1,   2,   7,   8,   9,   17,  33,   64,  65,
+                                                128, 130, 200, 256, 257, 600, 1100, 2048};
 
 enum {
     VARIANTS = 4,
@@ -187,8 +188,35 @@ static void tensor_free(const HostTensor *tensor) {
     }
 }
 
+// Every bit is random, but that the scales keep the weights' variance near that of numbers between
+// -size and size. They have both signs.
+static void random_block(Rig *rig, const BlockLayout *layout, float size, uint8_t *packed) {
+    for (int i = 0; i < layout->bytes; i++) {
+        packed[i] = (uint8_t)rig_random(rig, 256);
+    }
+    Block block;
+    block_decode(layout, packed, &block);
+    float highest = (float)block_level(layout, (1 << bit_array_width(&layout->codes)) - 1);
+    float unit = size * (float)(512 + rig_random(rig, 512)) / (rig_random(rig, 2) ? 768 : -768);
+    if (block_has_subs(layout)) {
+        unit *= sqrtf(3) / (float)((1 << bit_array_width(&layout->subs)) - 1 - layout->subs.zero);
+    }
+    block.scale = unit / highest;
+    block.min_scale = block_has_subs(layout) ? unit / 2 : -unit / 2;
+    block_encode(layout, &block, packed);
+}
+
 static HostTensor random_tensor(Rig *rig, Format format, int32_t rows, int32_t columns,
                                 float size) {
+    if (format_is_quantized(format)) {
+        const BlockLayout *layout = block_layout(format);
+        size_t bytes = format_bytes(format, (size_t)rows * columns);
+        uint8_t *memory = memory_allocate(bytes + 1, 1);
+        for (size_t done = 0; done < bytes; done += layout->bytes) {
+            random_block(rig, layout, size, memory + 1 + done);
+        }
+        return (HostTensor){"tensor", format, rows, columns, memory + 1};
+    }
     float *values = rig_uniform(rig, (size_t)rows * columns, -size, size);
     HostTensor tensor = tensor_of(format, values, rows, columns);
     free(values);
@@ -212,12 +240,37 @@ Matrix *rig_random_matrix(Rig *rig, const MatrixShape *shape) {
     int32_t count = 0;
     for (; count < (int32_t)COUNT_OF(parts) && shape->outputs[count] > 0; count++) {
         int32_t outputs = shape->outputs[count];
-        parts[count].weights = random_tensor(rig, shape->format, outputs, shape->inputs, size);
+        Format format = shape->formats[count] != 0 ? shape->formats[count] : shape->formats[0];
+        parts[count].weights = random_tensor(rig, format, outputs, shape->inputs, size);
         if (shape->biased[count]) {
-            parts[count].bias = random_tensor(rig, shape->format, 1, outputs, 0.5f);
+            Format bias_format = format_is_quantized(format) ? FORMAT_F32 : format;
+            parts[count].bias = random_tensor(rig, bias_format, 1, outputs, 0.5f);
         }
     }
     return load_and_free(rig, shape->kind, parts, count);
+}
+
+static bool is_quantized(const MatrixShape *shape) {
+    return format_is_quantized(shape->formats[0]) || format_is_quantized(shape->formats[1]) ||
+           format_is_quantized(shape->formats[2]);
+}
+
+// For quantised weights, the CPU rounds each 32 inputs to 127ths of the largest.
+float *rig_inputs(Rig *rig, const MatrixShape *shape, int32_t rows) {
+    size_t count = (size_t)rows * shape->inputs;
+    if (!is_quantized(shape)) {
+        return rig_uniform(rig, count, -1, 1);
+    }
+    float *values = memory_allocate(count, sizeof *values);
+    for (float *slice = values; slice < values + count; slice += 32) {
+        float unit = rig_random(rig, 4) > 0 ? 0x1p-7f : 0x1p-9f;
+        for (int i = 0; i < 32; i++) {
+            slice[i] = unit * ((float)rig_random(rig, 255) - 127);
+        }
+        float largest = rig_random(rig, 2) ? 127 : -127;
+        slice[rig_random(rig, 32)] = unit * largest;
+    }
+    return values;
 }
 
 Matrix *rig_matrix_of(Rig *rig, Format format, const float *weights, int32_t outputs,
@@ -303,6 +356,12 @@ float rig_roundoff(Format format) {
         [FORMAT_BF16] = 0x1p-8f,
     };
     return roundoffs[format];
+}
+
+// It may round a step, a min and then the weight.
+float rig_product_roundoff(const Rig *rig, const MatrixShape *shape) {
+    float roundings = rig->backend->is_accelerator && is_quantized(shape) ? 3 : 1;
+    return roundings * rig_roundoff(rig->backend->activation_format);
 }
 
 // An accelerator may multiply float32 KV as float16, which is no coarser than its activations.

@@ -10,9 +10,9 @@
 #include "kernels/backend.h"
 
 enum {
-    RIG_MAX_ROWS = 1104,
+    RIG_MAX_ROWS = 2048,
     RIG_MAX_KEYS = 64,
-    RIG_ROW_COUNTS = 16,
+    RIG_ROW_COUNTS = 17,
 };
 
 // On both sides of each size at which a backend may change kernels.
@@ -58,7 +58,7 @@ Numbers rig_download(Rig *rig, View view, Format format, size_t count);
 
 typedef struct {
     MatrixKind kind;
-    Format format;
+    Format formats[3]; // Of each part. Those left out are as the first.
     int32_t inputs;
     int32_t outputs[3]; // Of each part; 0 where there are fewer.
     bool biased[3];
@@ -66,6 +66,8 @@ typedef struct {
 
 // Its products with inputs between -1 and 1 have a variance of 1.
 Matrix *rig_random_matrix(Rig *rig, const MatrixShape *shape);
+// Rows of inputs for it, which no backend changes by rounding. The caller frees them.
+float *rig_inputs(Rig *rig, const MatrixShape *shape, int32_t rows);
 Matrix *rig_matrix_of(Rig *rig, Format format, const float *weights, int32_t outputs,
                       int32_t inputs);
 Norm rig_random_norm(Rig *rig, int32_t width);
@@ -95,6 +97,8 @@ const StepResult *rig_finish(Rig *rig);
 
 // The relative error of one rounding. For float32, that of a long sum.
 float rig_roundoff(Format format);
+// The same for a product, whose quantised weights an accelerator unpacks in 16-bit arithmetic.
+float rig_product_roundoff(const Rig *rig, const MatrixShape *shape);
 // The same for attention, whose probabilities may be rounded as its keys and values are.
 float rig_attention_roundoff(const Rig *rig);
 

@@ -34,7 +34,7 @@ typedef struct {
 } Toy;
 
 static Matrix *toy_matrix(Rig *rig, MatrixKind kind, int32_t inputs, int32_t outputs) {
-    MatrixShape shape = {.kind = kind, .format = FORMAT_BF16, .inputs = inputs};
+    MatrixShape shape = {.kind = kind, .formats = {FORMAT_BF16}, .inputs = inputs};
     shape.outputs[0] = outputs;
     shape.outputs[1] = kind == MATRIX_GATED ? outputs : 0;
     return rig_random_matrix(rig, &shape);

@@ -1,0 +1,53 @@
+// Rounds activations to 8 bits for a quantised matrix, with a scale for each slice of each row.
+#pragma once
+
+#include "kernels/cpu/simd/vector.h"
+
+// The loops have a fixed length and reduce only integers, so the compiler makes vectors of them.
+SIMD_INLINE void round_slice(const float *values, CpuRounded *restrict rounded) {
+    enum {
+        HALF = CPU_SLICE / 2
+    };
+    // As bits, NaN is the largest size of all, so it reaches the scale and then the product.
+    uint32_t largest = 0;
+    for (int i = 0; i < CPU_SLICE; i++) {
+        uint32_t bits = 0;
+        memcpy(&bits, values + i, sizeof bits);
+        largest = MAX(largest, bits & 0x7FFFFFFF);
+    }
+    float size = 0;
+    memcpy(&size, &largest, sizeof size);
+    rounded->scale = size / INT8_MAX;
+    float inverse = size > 0x1p-120f ? INT8_MAX / size : 0;
+
+    const float rounder = 0x1.8p23f; // Added to a number, leaves it rounded in the low bits.
+    for (int i = 0; i < CPU_SLICE; i++) {
+        float sum = values[i] * inverse + rounder;
+        uint32_t bits = 0;
+        memcpy(&bits, &sum, sizeof bits);
+        rounded->levels[i] = (int8_t)bits;
+    }
+    int32_t sums[2] = {0};
+    for (int i = 0; i < HALF; i++) {
+        sums[0] += rounded->levels[i];
+        sums[1] += rounded->levels[HALF + i];
+    }
+    rounded->minus_sums[0] = -sums[0];
+    rounded->minus_sums[1] = -sums[1];
+    rounded->minus_sums[2] = -sums[0] - sums[1];
+}
+
+SIMD_FUNCTION void round_task(void *context, int32_t item, int32_t thread) {
+    const CpuProjection *job = context;
+    (void)thread;
+    size_t inputs = job->matrix->inputs;
+    int32_t end = MIN((item + 1) * CPU_ITEM_ROWS, job->rows);
+    for (size_t slice = 0; slice < inputs / CPU_SLICE; slice++) {
+        for (int32_t row = item * CPU_ITEM_ROWS; row < end; row++) {
+            size_t start = bytes_of(SIMD_ACTIVATIONS, row * inputs + slice * CPU_SLICE);
+            _Alignas(CACHE_LINE) float values[CPU_SLICE];
+            convert(SIMD_ACTIVATIONS, job->input + start, CPU_SLICE, 1, FORMAT_F32, values);
+            round_slice(values, &job->rounded[slice * job->rows + row]);
+        }
+    }
+}
