@@ -1,0 +1,121 @@
+// Times the CPU's product with weights of each format, on one thread and from main memory.
+//
+//     bench-formats [GENERATIONS]      how many instruction sets to rule out: 1 leaves AVX2
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/base/clock.h"
+#include "config/base/memory.h"
+#include "kernels/backend.h"
+#include "kernels/sampling.h"
+
+enum {
+    WIDTH = 2048,
+    MATRICES = 32, // Of two parts each. Taken in turn, so that none stays in the cache.
+    MOST_ROWS = 256,
+    TRIES = 5,
+};
+
+static void require(Status status, const Error *error) {
+    if (status != STATUS_OK) {
+        fprintf(stderr, "bench-formats: %s\n", error->message);
+        exit(EXIT_FAILURE);
+    }
+}
+
+// `rows` copies of one random row.
+static void *make_noise(Format format, size_t rows) {
+    float values[WIDTH];
+    for (int32_t i = 0; i < WIDTH; i++) {
+        values[i] = (float)(sampling_uniform(i, 0) - 0.5);
+    }
+    size_t row_bytes = format_bytes(format, WIDTH);
+    char *noise = memory_allocate(rows, row_bytes);
+    format_pack(format, values, WIDTH, noise);
+    for (size_t row = 1; row < rows; row++) {
+        memcpy(noise + row * row_bytes, noise, row_bytes);
+    }
+    return noise;
+}
+
+static View make_rows(Backend *backend) {
+    size_t bytes = format_bytes(backend->activation_format, (size_t)MOST_ROWS * WIDTH);
+    void *noise = make_noise(backend->activation_format, MOST_ROWS);
+    View view;
+    Error error;
+    require(backend->operations->allocate(backend, bytes, &view, &error), &error);
+    backend->operations->upload(backend, view, noise, bytes);
+    free(noise);
+    return view;
+}
+
+// Returns the seconds that one matrix takes, at best.
+static double load_matrices(Backend *backend, Format format, Matrix **matrices) {
+    void *noise = make_noise(format, WIDTH);
+    MatrixPart parts[2] = {{.weights = {"noise", format, WIDTH, WIDTH, noise}}};
+    parts[1] = parts[0];
+    double least = INFINITY;
+    for (int32_t i = 0; i < MATRICES; i++) {
+        Error error;
+        double start = clock_seconds();
+        require(
+            backend->operations->load_matrix(backend, MATRIX_GATED, parts, 2, &matrices[i], &error),
+            &error);
+        least = fmin(least, clock_seconds() - start);
+    }
+    free(noise);
+    return least;
+}
+
+// The same.
+static double multiply(Backend *backend, Matrix **matrices, int32_t rows) {
+    static const int32_t zeros[MOST_ROWS] = {0};
+    StepSequence sequence = {0, rows, rows, zeros};
+    StepBatch batch = {zeros, &sequence, .row_count = rows, .sequence_count = 1};
+    backend->operations->plan(backend, &batch);
+    View input = make_rows(backend);
+    View output = make_rows(backend);
+    int32_t calls = rows < MOST_ROWS ? MATRICES : 1;
+    double least = INFINITY;
+    for (int32_t try = 0; try < TRIES; try++) {
+        double start = clock_seconds();
+        for (int32_t i = 0; i < calls; i++) {
+            backend->operations->project_gated(backend, input, matrices[(try + i) % MATRICES],
+                                               output);
+        }
+        least = fmin(least, (clock_seconds() - start) / calls);
+    }
+    return least;
+}
+
+static void measure(const BackendOptions *options) {
+    Backend *backend = NULL;
+    Error error;
+    require(backend_open_cpu(options, &backend, &error), &error);
+    StepLimits limits = {
+        MOST_ROWS,       1, MOST_ROWS, .width = 2 * WIDTH, .query_heads = 1, .kv_heads = 1,
+        .block_size = 16};
+    require(backend->operations->prepare(backend, &limits, &error), &error);
+    Matrix *matrices[MATRICES];
+    double billions = 2e-9 * WIDTH * WIDTH;
+    printf("%-9s %5.1f", format_name(options->format),
+           billions / load_matrices(backend, options->format, matrices));
+    for (int32_t rows = 1; rows <= MOST_ROWS; rows *= 16) {
+        printf(" %8.0f", rows * billions / multiply(backend, matrices, rows));
+    }
+    printf("  %s\n", backend->description);
+    backend->operations->close(backend);
+}
+
+int main(int argument_count, char **arguments) {
+    BackendOptions options = {.threads = 1};
+    options.kernel_generations_back = argument_count > 1 ? atoi(arguments[1]) : 0;
+    printf("Billions of weights loaded, and of products, a second\n");
+    printf("%-9s %5s %8s %8s %8s\n", "format", "load", "1 row", "16 rows", "256 rows");
+    for (options.format = FORMAT_BF16; (int)options.format < FORMAT_COUNT; options.format++) {
+        measure(&options);
+    }
+    return EXIT_SUCCESS;
+}
