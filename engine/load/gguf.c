@@ -5,13 +5,13 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/load/gguf/config.h"
 #include "engine/load/gguf/metadata.h"
 #include "engine/load/gguf/split.h"
 #include "engine/load/gguf/tensors.h"
-#include "engine/models/field.h"
 
 enum {
     MAX_RANK = 4,

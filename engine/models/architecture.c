@@ -5,10 +5,10 @@
 #include <math.h>
 #include <string.h>
 
+#include "config/base/field.h"
 #include "engine/load/gguf/config.h"
 #include "engine/load/gguf/tensors.h"
 #include "engine/models/family.h"
-#include "engine/models/field.h"
 
 enum {
     MAX_WIDTH = 1 << 18,

@@ -3,9 +3,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-#include "engine/models/field.h"
 
 // What every kind of scaling starts from.
 typedef struct {

@@ -5,10 +5,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/load/gguf/metadata.h"
-#include "engine/models/field.h"
 
 #define ROPE_SECTION "rope_parameters"
 

@@ -1,7 +1,7 @@
 // The kinds of field that a tokenizer's files have beyond those of a model's configuration.
 #pragma once
 
-#include "engine/models/field.h"
+#include "config/base/field.h"
 #include "engine/text/tokenizer/description.h"
 
 // A field that must be there, and be an object, an array or a string.

@@ -1,5 +1,5 @@
-// Typed fields of a model's configuration. The caller puts the default in `*value`, which a field
-// that is absent or null leaves alone. Every message names the field.
+// Typed fields of a JSON object. The caller puts the default in `*value`, which a field that is
+// absent or null leaves alone. Every message names the field.
 #pragma once
 
 #include <jansson.h>

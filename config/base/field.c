@@ -1,4 +1,4 @@
-#include "engine/models/field.h"
+#include "config/base/field.h"
 
 static const double LEAST_POSITIVE = 1e-15;
 static const double MOST_POSITIVE = 1e15;
