@@ -153,7 +153,8 @@ static void sample(Backend *backend, int32_t first, int32_t count, View logits) 
     thread_pool_run(cpu->threads, count, cpu->kernels->sample, &job);
 }
 
-static void choose_kernels(Cpu *cpu, const BackendOptions *options) {
+// Returns whether it chose VNNI.
+static bool choose_kernels(Cpu *cpu, const BackendOptions *options) {
     cpu->kernels = &cpu_kernels_baseline;
     cpu->multiply_blocks = cpu_multiply_blocks_baseline;
 #ifdef __x86_64__
@@ -172,10 +173,12 @@ static void choose_kernels(Cpu *cpu, const BackendOptions *options) {
         cpu->kernels = pairs ? &cpu_kernels_avx512_bf16 : &cpu_kernels_avx512;
         if (__builtin_cpu_supports("avx512vnni")) {
             cpu->multiply_blocks = cpu_multiply_blocks_avx512_vnni;
+            return true;
         }
     }
 #endif
     (void)options;
+    return false;
 }
 
 Status backend_open_cpu(const BackendOptions *options, Backend **backend, Error *error) {
@@ -195,7 +198,7 @@ Status backend_open_cpu(const BackendOptions *options, Backend **backend, Error 
     };
     (void)error;
     Cpu *cpu = memory_allocate(1, sizeof *cpu);
-    choose_kernels(cpu, options);
+    bool vnni = choose_kernels(cpu, options);
     cpu->thread_count = MAX(options->threads, 1);
     cpu->threads = thread_pool_create(cpu->thread_count);
     *backend = &cpu->host.backend;
@@ -208,7 +211,8 @@ Status backend_open_cpu(const BackendOptions *options, Backend **backend, Error 
         .default_sequences = 32,
         .default_rows = 256,
     };
-    snprintf((*backend)->description, sizeof(*backend)->description, "cpu (%s, %d thread%s)",
-             cpu->kernels->name, cpu->thread_count, cpu->thread_count > 1 ? "s" : "");
+    snprintf((*backend)->description, sizeof(*backend)->description, "cpu (%s%s, %d thread%s)",
+             cpu->kernels->name, vnni && format_is_quantized(options->format) ? " VNNI" : "",
+             cpu->thread_count, cpu->thread_count > 1 ? "s" : "");
     return STATUS_OK;
 }

@@ -18,14 +18,28 @@ BlockPanel block_panel_of(Format format) {
     return panel;
 }
 
-// `words` is the first of a column's, which lie CPU_PANEL apart.
-static void write_field(uint32_t *words, int width, const uint32_t *quads, int shift) {
-    for (int word = 0, quad = 0; word < width; word++) {
-        uint32_t bits = 0;
-        for (int filled = 0; filled < 8; filled += width) {
-            bits |= (quads[quad++] >> shift & field_mask(width)) << filled;
+static inline void write_field_as(uint32_t *words, int width, const uint32_t *quads, int shift) {
+    uint32_t bits = 0;
+#pragma GCC unroll 8
+    for (int quad = 0; quad < CPU_SLICE_QUADS; quad++) {
+        bits |= (quads[quad] >> shift & field_mask(width)) << quad * width % 8;
+        if ((quad + 1) * width % 8 == 0) {
+            words[quad * width / 8 * CPU_PANEL] = bits;
+            bits = 0;
         }
-        words[word * CPU_PANEL] = bits;
+    }
+}
+
+// `words` is the first of a column's, which lie CPU_PANEL apart. The width becomes a constant.
+static void write_field(uint32_t *words, int width, const uint32_t *quads, int shift) {
+    if (width == 1) {
+        write_field_as(words, 1, quads, shift);
+    } else if (width == 2) {
+        write_field_as(words, 2, quads, shift);
+    } else if (width == 4) {
+        write_field_as(words, 4, quads, shift);
+    } else if (width == 8) {
+        write_field_as(words, 8, quads, shift);
     }
 }
 

@@ -1,25 +1,29 @@
 #include "kernels/formats/block.h"
 
-// Codes move this many at a time, since loading a model decodes every one.
-typedef uint8_t Sixteen __attribute__((vector_size(16)));
+// Codes move sixteen at a time, a byte each, since loading a model decodes every one. They lie in
+// wide lanes because not every processor can shift bytes.
+typedef uint64_t Sixteen __attribute__((vector_size(16)));
+
+static uint64_t in_each_byte(uint8_t byte) {
+    return byte * UINT64_C(0x0101010101010101);
+}
 
 // Numbers `first` and on. Such a field has runs of at least 16, or is a plain string of bits.
-static Sixteen read_sixteen(BitField field, const uint8_t *packed, int first) {
-    static const Sixteen own_bit = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
+static inline Sixteen read_sixteen(const BitField *field, const uint8_t *packed, int first) {
     Sixteen bytes = {0};
-    if (field.width == 0) {
+    if (field->width == 0) {
         return bytes;
     }
-    int position = bit_field_position(field, first);
+    unsigned position = bit_field_position(*field, first);
     const uint8_t *start = packed + position / 8;
-    if (field.run == 1) {
-        uint64_t repeated[] = {start[0] * 0x0101010101010101u, start[1] * 0x0101010101010101u};
-        memcpy(&bytes, repeated, sizeof bytes);
-        return (Sixteen)((bytes & own_bit) != 0) & 1;
+    if (field->run == 1) {
+        // Byte i keeps bit i, which the sum then carries to its top.
+        bytes = (Sixteen){in_each_byte(start[0]), in_each_byte(start[1])} & 0x8040201008040201;
+        return (bytes + in_each_byte(0x7F)) >> 7 & in_each_byte(1);
     }
     memcpy(&bytes, start, sizeof bytes);
-    return field.width == 8 ? bytes ^ 0x80
-                            : bytes >> position % 8 & (uint8_t)((1 << field.width) - 1);
+    return field->width == 8 ? bytes ^ in_each_byte(0x80)
+                             : bytes >> position % 8 & in_each_byte((1 << field->width) - 1);
 }
 
 void block_decode(const BlockLayout *layout, const void *packed, Block *block) {
@@ -35,8 +39,8 @@ void block_decode(const BlockLayout *layout, const void *packed, Block *block) {
     }
     const BitArray *array = &layout->codes;
     for (int first = 0; first < layout->size; first += sizeof(Sixteen)) {
-        Sixteen codes = read_sixteen(array->low, packed, first) |
-                        read_sixteen(array->high, packed, first) << array->low.width % 8;
+        Sixteen codes = read_sixteen(&array->low, packed, first) |
+                        read_sixteen(&array->high, packed, first) << array->low.width;
         memcpy(block->codes + first, &codes, sizeof codes);
     }
 }
@@ -55,17 +59,21 @@ static void bit_array_write(const BitArray *array, uint8_t *packed, int index, i
 }
 
 static void write_sixteen(BitField field, uint8_t *packed, int first, Sixteen bits) {
+    if (field.width == 0) {
+        return;
+    }
     if (field.run < (int)sizeof bits) {
         for (int i = 0; i < (int)sizeof bits; i++) {
-            bit_field_write(field, packed, first + i, bits[i]);
+            bit_field_write(field, packed, first + i, (uint8_t)(bits[i / 8] >> i % 8 * 8));
         }
         return;
     }
     int position = bit_field_position(field, first);
     Sixteen bytes;
     memcpy(&bytes, packed + position / 8, sizeof bytes);
-    bytes |=
-        field.width == 8 ? bits ^ 0x80 : (bits & (uint8_t)((1 << field.width) - 1)) << position % 8;
+    bits =
+        field.width == 8 ? bits ^ in_each_byte(0x80) : bits & in_each_byte((1 << field.width) - 1);
+    bytes |= bits << position % 8;
     memcpy(packed + position / 8, &bytes, sizeof bytes);
 }
 
@@ -94,7 +102,7 @@ void block_encode(const BlockLayout *layout, const Block *block, void *packed) {
         Sixteen codes;
         memcpy(&codes, block->codes + first, sizeof codes);
         write_sixteen(array->low, packed, first, codes);
-        write_sixteen(array->high, packed, first, codes >> array->low.width % 8);
+        write_sixteen(array->high, packed, first, codes >> array->low.width);
     }
     if (layout->has_wide_scale) {
         write_level_sums(layout, block, packed);

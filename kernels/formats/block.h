@@ -90,9 +90,9 @@ BLOCK_FUNCTION int bit_array_width(const BitArray *array) {
 // Where the bits of number `index` begin, counted in bits from the start of the block.
 BLOCK_FUNCTION int bit_field_position(BitField field, int index) {
     if (field.run != BLOCK_FOLDED) {
-        int bits_before = index / field.run * field.width;
-        return 8 * (field.offset + bits_before / 8 * field.run + index % field.run) +
-               bits_before % 8;
+        unsigned bits_before = (unsigned)index / field.run * field.width;
+        unsigned byte = field.offset + bits_before / 8 * field.run + (index & (field.run - 1));
+        return (int)(8 * byte + bits_before % 8);
     }
     // Eight bytes hold the first four sub-scales and sub-mins whole, under the top two bits of the
     // last four. Four more bytes hold the rest of those.
@@ -109,7 +109,7 @@ BLOCK_FUNCTION int bit_field_read(BitField field, const uint8_t *packed, int ind
     if (field.width == 0) {
         return 0;
     }
-    int position = bit_field_position(field, index);
+    unsigned position = bit_field_position(field, index);
     int bits = packed[position / 8] >> position % 8 & ((1 << field.width) - 1);
     return field.width == 8 ? bits ^ 0x80 : bits;
 }
