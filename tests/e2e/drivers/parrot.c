@@ -127,18 +127,18 @@ static void *run_steps(void *context) {
     return NULL;
 }
 
-Status engine_open(const Settings *settings, EngineWake *wake, void *context, Engine **opened,
+Status engine_open(const Settings *settings, EngineWake *wake, void *context, Engine **engine,
                    Error *error) {
-    Engine *engine = *opened = memory_allocate(1, sizeof *engine);
-    *engine = (Engine){.wake = wake, .context = context, .lock = PTHREAD_MUTEX_INITIALIZER};
-    TRY(tokenizer_load(settings->model, &engine->tokenizer, error));
+    Engine *opened = *engine = memory_allocate(1, sizeof *opened);
+    *opened = (Engine){.wake = wake, .context = context, .lock = PTHREAD_MUTEX_INITIALIZER};
+    TRY(tokenizer_load(settings->model, &opened->tokenizer, error));
     TRY(chat_template_load(settings->model, settings->chat_template,
-                           tokenizer_named_tokens(engine->tokenizer), &engine->chat_template,
+                           tokenizer_named_tokens(opened->tokenizer), &opened->chat_template,
                            error));
-    engine->info = (EngineInfo){
-        .tokenizer = engine->tokenizer,
-        .chat_template = engine->chat_template,
-        .vocabulary = tokenizer_size(engine->tokenizer),
+    opened->info = (EngineInfo){
+        .tokenizer = opened->tokenizer,
+        .chat_template = opened->chat_template,
+        .vocabulary = tokenizer_size(opened->tokenizer),
         .max_model_len = 1 << 16,
         .max_num_seqs = settings->max_num_seqs,
         .block_size = 16,
@@ -146,10 +146,10 @@ Status engine_open(const Settings *settings, EngineWake *wake, void *context, En
         .kv_format = "none",
     };
     for (int32_t i = 0; i < STEP_MAX_TOP_LOGPROBS; i++) {
-        engine->top[i] = (TokenLogprob){1000 + i, -1.0f - (float)i};
+        opened->top[i] = (TokenLogprob){1000 + i, -1.0f - (float)i};
     }
-    TAILQ_INIT(&engine->generations);
-    INVARIANT(pthread_create(&engine->thread, NULL, run_steps, engine) == 0);
+    TAILQ_INIT(&opened->generations);
+    INVARIANT(pthread_create(&opened->thread, NULL, run_steps, opened) == 0);
     return STATUS_OK;
 }
 
@@ -169,15 +169,15 @@ const EngineInfo *engine_info(const Engine *engine) {
 }
 
 Status generation_create(const Engine *engine, const GenerationRequest *request,
-                         Generation **created, Error *error) {
+                         Generation **generation, Error *error) {
     (void)engine;
     (void)error;
-    Generation *generation = *created = memory_allocate(1, sizeof *generation);
-    generation->request = *request;
-    generation->request.prompt =
+    Generation *created = *generation = memory_allocate(1, sizeof *created);
+    created->request = *request;
+    created->request.prompt =
         memory_copy(request->prompt, (size_t)request->prompt_count, sizeof *request->prompt);
-    generation->held = slice_equal(request->cache_salt, slice_of("hold"));
-    generation->fails = slice_equal(request->cache_salt, slice_of("fail"));
+    created->held = slice_equal(request->cache_salt, slice_of("hold"));
+    created->fails = slice_equal(request->cache_salt, slice_of("fail"));
     if (slice_equal(request->cache_salt, slice_of("skip"))) {
         skipped_seconds += request->priority;
     }
