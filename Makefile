@@ -33,7 +33,7 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 # Tasks. They run one at a time, and build in a second make, which sees what set-up installed.
 
 TASKS := run test lint format bench clean
-.PHONY: all programs bundle $(TASKS) FORCE
+.PHONY: all programs bundle tidy $(TASKS) FORCE
 ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
 .NOTPARALLEL:
 endif
@@ -55,14 +55,15 @@ run: set-up-build
 
 test: set-up-build set-up-test
 	@$(MAKE) programs
-	@$(MAKE) programs PROGRAMS='pagoda $(UNIT_TESTS)' BUILD=$(BUILD)/asan CUDA=0 \
+	@$(MAKE) programs BUILD=$(BUILD)/asan CUDA=0 \
 	    CFLAGS='-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all'
-	@$(MAKE) BUILD=$(BUILD)/tsan CUDA=0 CFLAGS='-O1 -g -fsanitize=thread'
+	@$(MAKE) programs PROGRAMS='pagoda driver-parrot' BUILD=$(BUILD)/tsan CUDA=0 \
+	    CFLAGS='-O1 -g -fsanitize=thread'
 	@tests/run.sh $(BUILD) $(PYTHON) $(DEVICE)
 
 FOLDERS = $(wildcard config kvcache scheduler kernels engine server tests)
 C_FILES = $(sort $(shell find $(FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh'))
-TIDY_FILES = $(filter-out kernels/cuda/%,$(filter %.c,$(C_FILES)))
+TIDY_FILES = $(filter-out $(if $(TOOLKIT),,kernels/cuda/%),$(filter %.c,$(C_FILES)))
 
 lint: set-up-build set-up-lint
 	@clang-format --dry-run --Werror $(C_FILES)
@@ -71,7 +72,9 @@ lint: set-up-build set-up-lint
 	@$(VENV)/ruff format --check .
 	@$(VENV)/mypy tests/check_includes.py tests/bench
 	@shellcheck .ci/run deploy/*.sh tests/*.sh
-	@$(MAKE) --keep-going $(TIDY_FILES:%=tidy/%)
+	@$(MAKE) --keep-going tidy
+
+tidy: $$(addprefix tidy/,$$(TIDY_FILES))
 
 tidy/%: FORCE
 	@echo "  tidy  $*"
@@ -88,8 +91,8 @@ bench: set-up-bench
 else
 bench: set-up-build set-up-bench
 	@$(MAKE) programs PROGRAMS='pagoda $(BENCHES)'
-	@export PAGODA_TEST_BUILD=$(BUILD) PAGODA_TEST_DEVICE=$(DEVICE); \
-	    $(PYTHON) -m tests.bench.run $(WORKLOADS) $(ARGS) $(BENCHES:%=&& $(BUILD)/%)
+	@PAGODA_TEST_BUILD=$(BUILD) PAGODA_TEST_DEVICE=$(DEVICE) \
+	    $(PYTHON) -m tests.bench.run $(WORKLOADS) $(ARGS)
 endif
 
 clean:

@@ -6,15 +6,16 @@ cd "$(dirname "$0")/.." || exit
 
 build=$1
 pytest=("$2" -m pytest --quiet -ra)
+# A file's tests share servers and models, so they stay in one process.
+on_every_core=(--numprocesses auto --maxprocesses 4 --dist loadfile)
 device=$3
 failures=()
 
 # stage NAME COMMAND...
 stage() {
-    local started=$SECONDS
+    local TIMEFORMAT="== $1: %1R s (%1U s in programs, %1S s in the kernel)"
     echo "== $1"
-    env "${@:2}" || failures+=("$1")
-    echo "== $1: $((SECONDS - started)) s"
+    time env "${@:2}" || failures+=("$1")
 }
 
 # The sanitizers of gcc 12 cannot start under the address randomisation of recent kernels.
@@ -24,15 +25,19 @@ fixed_addresses=(setarch --addr-no-randomize)
 export ASAN_OPTIONS=abort_on_error=1
 export PAGODA_TEST_BUILD=$build PAGODA_TEST_DEVICE=cpu
 
+# One test at a time: Criterion 2.4 drops and leaks a time-out when a shorter one overtakes it.
 for folder in tests/unit/*/; do
     name=test-$(basename "$folder")
-    stage "$name, ASan and UBSan" "${fixed_addresses[@]}" "$build/asan/$name"
+    stage "$name, ASan and UBSan" "${fixed_addresses[@]}" "$build/asan/$name" --jobs 1
 done
-stage "end to end" "${pytest[@]}" tests/e2e
-for sanitizer in asan tsan; do
-    stage "a busy server, $sanitizer" PAGODA_TEST_BUILD="$build/$sanitizer" \
-        "${fixed_addresses[@]}" "${pytest[@]}" tests/e2e/test_busy_server.py
-done
+stage "end to end" "${pytest[@]}" "${on_every_core[@]}" tests/e2e
+# The tests that need no real model are quick enough to run again under the sanitizers.
+stage "end to end, ASan and UBSan" PAGODA_TEST_BUILD="$build/asan" "${fixed_addresses[@]}" \
+    "${pytest[@]}" "${on_every_core[@]}" \
+    tests/e2e/test_{bad_models,busy_server,commands,http,hub,ledger,lifecycle,quotas}.py \
+    tests/e2e/test_{replies,requests,tenants}.py
+stage "end to end, TSan" PAGODA_TEST_BUILD="$build/tsan" "${fixed_addresses[@]}" \
+    "${pytest[@]}" "${on_every_core[@]}" tests/e2e/test_{busy_server,ledger,lifecycle,tenants}.py
 
 if [[ $device == cuda ]]; then
     export PAGODA_TEST_DEVICE=cuda

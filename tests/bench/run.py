@@ -1,4 +1,4 @@
-"""Starts Pagoda at its default settings and times it: `python -m tests.bench.run`.
+"""Starts Pagoda at its default settings and times it, then times its parts.
 
 On a GPU the model has Llama-3.1-8B's shapes, and on the CPU it is SmolLM2-135M.
 """
@@ -6,36 +6,65 @@ On a GPU the model has Llama-3.1-8B's shapes, and on the CPU it is SmolLM2-135M.
 import argparse
 import json
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
 from tests.bench import load, make_model
 from tests.e2e import harness
 
+ON_GPU = harness.DEVICE != "cpu"
 
-def prepare_model(device: str, folder: Path) -> str:
-    if device == "cpu":
+
+def default_model() -> str:
+    if not ON_GPU:
         subprocess.run([harness.PAGODA, "pull", harness.REAL_MODEL], check=True)
         return harness.REAL_MODEL
+    folder = harness.BUILD / "llama-8b-shapes"
     if not (folder / "config.json").exists():
         print(f"writing 16 GB of random weights to {folder}", flush=True)
         make_model.write_model(folder, make_model.Shapes())
     return str(folder)
 
 
+def add_key(tenant: str, file: Path) -> str:
+    command = [harness.PAGODA, "key", "add", tenant, "--tenants", file]
+    return subprocess.check_output(command, text=True).strip()
+
+
+def time_server(model: str, workloads: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        tenants = Path(folder, "tenants.json")
+        keys = {tenant: add_key(tenant, tenants) for tenant in ("busy", "quiet")}
+        started = time.monotonic()
+        with harness.Server(model, "--tenants", tenants) as server:
+            ready = round(time.monotonic() - started, 1)
+            print(json.dumps({"device": harness.DEVICE, "ready_s": ready}), flush=True)
+            load.report(load.Target(server.url, keys=keys), workloads)
+
+
+def time_parts() -> None:
+    for source in sorted(Path(__file__).parent.glob("*.c")):
+        program = f"bench-{source.stem}"
+        if program == "bench-kernels" and not ON_GPU:
+            print(f"== {program} needs a GPU, so it was not run", flush=True)
+        else:
+            print(f"== {program}", flush=True)
+            subprocess.run([harness.BUILD / program], check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", type=load.workload_name)
-    parser.add_argument("--weights", type=Path, default=harness.BUILD / "llama-8b-shapes")
-    options = parser.parse_args()
-    defaults = load.CPU_WORKLOADS if harness.DEVICE == "cpu" else load.GPU_WORKLOADS
+    parser.add_argument(
+        "workloads", nargs="*", type=load.workload_name, help="these alone, and none of the parts"
+    )
+    parser.add_argument("--model", help="serve this one instead")
+    options = parser.parse_intermixed_args()
+    defaults = [*load.GPU_WORKLOADS, "neighbour"] if ON_GPU else load.CPU_WORKLOADS
 
-    model = prepare_model(harness.DEVICE, options.weights)
-    started = time.monotonic()
-    with harness.Server(model) as server:
-        ready = round(time.monotonic() - started, 1)
-        print(json.dumps({"device": harness.DEVICE, "ready_s": ready}), flush=True)
-        load.report(load.Target(server.url), options.workloads or defaults)
+    time_server(options.model or default_model(), options.workloads or defaults)
+    if not options.workloads:
+        time_parts()
 
 
 if __name__ == "__main__":
