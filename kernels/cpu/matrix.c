@@ -47,7 +47,7 @@ static void copy_floats(const CpuPart *part, char *to, size_t to_stride, const c
 
 // Of a float, or of the block that begins at `input`.
 static char *weight_address(const CpuPart *part, int32_t output, int32_t input) {
-    char *panel = part->weights + output / CPU_PANEL * part->panel_bytes;
+    char *panel = part->weights + output / CPU_PANEL * part->panel_stride;
     if (part->blocks.layout != NULL) {
         return panel + (size_t)(input / part->blocks.layout->size) * part->blocks.block_bytes;
     }
@@ -133,13 +133,22 @@ static CpuPart describe(Format activation_format, const HostTensor *weights) {
     return part;
 }
 
-static Status load_part(Host *host, CpuSlab *slab, ThreadPool *threads, const MatrixPart *source,
-                        CpuPart *part, Error *error) {
-    *part = describe(host->backend.activation_format, &source->weights);
-    size_t bias_bytes = (size_t)part->panels * CPU_PANEL * sizeof(float);
-    TRY(slab_take(host, slab, bias_bytes, (void **)&part->biases, error));
-    TRY(slab_take(host, slab, part->panels * part->panel_bytes, (void **)&part->weights, error));
-    thread_pool_run(threads, part->panels, repack_panel, &(Repacking){part, source});
+// Lays the panels out in the order in which a product reads them.
+static Status place_parts(Host *host, CpuSlab *slab, MatrixKind kind, CpuPart *parts,
+                          int32_t part_count, Error *error) {
+    size_t bytes = 0;
+    for (CpuPart *part = parts; part < parts + part_count; part++) {
+        size_t bias_bytes = (size_t)part->panels * CPU_PANEL * sizeof(float);
+        TRY(slab_take(host, slab, bias_bytes, (void **)&part->biases, error));
+        bytes += part->panels * part->panel_bytes;
+    }
+    char *weights = NULL;
+    TRY(slab_take(host, slab, bytes, (void **)&weights, error));
+    for (CpuPart *part = parts; part < parts + part_count; part++) {
+        part->weights = weights;
+        part->panel_stride = kind == MATRIX_GATED ? bytes / part->panels : part->panel_bytes;
+        weights += kind == MATRIX_GATED ? part->panel_bytes : part->panels * part->panel_bytes;
+    }
     return STATUS_OK;
 }
 
@@ -152,13 +161,18 @@ Status cpu_matrix_load(Host *host, CpuSlab *slab, ThreadPool *threads, MatrixKin
     *matrix = (Matrix){.inputs = parts[0].weights.columns};
     for (int32_t i = 0; i < part_count; i++) {
         CpuPart *part = &matrix->parts[i];
-        status = load_part(host, slab, threads, &parts[i], part, error);
-        TRY(error_wrap(error, status, "%s", parts[i].weights.name));
+        *part = describe(host->backend.activation_format, &parts[i].weights);
         matrix->is_quantized |= format_is_quantized(part->format);
         if (kind == MATRIX_STACKED || i == 0) {
             matrix->outputs += part->outputs;
             matrix->panels += part->panels;
         }
+    }
+    status = place_parts(host, slab, kind, matrix->parts, part_count, error);
+    TRY(error_wrap(error, status, "%s", parts[0].weights.name));
+    for (int32_t i = 0; i < part_count; i++) {
+        Repacking job = {&matrix->parts[i], &parts[i]};
+        thread_pool_run(threads, job.part->panels, repack_panel, &job);
     }
     return STATUS_OK;
 }

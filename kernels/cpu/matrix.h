@@ -17,7 +17,8 @@ typedef struct {
     int32_t outputs;
     int32_t panels;
     size_t panel_bytes;
-    float *biases; // [panels][CPU_PANEL]
+    size_t panel_stride; // A gate's panels alternate with those of its up projection.
+    float *biases;       // [panels][CPU_PANEL]
     char *weights;
 } CpuPart;
 

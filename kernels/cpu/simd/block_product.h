@@ -178,7 +178,7 @@ SIMD_INLINE void multiply_blocks_as(const CpuBlockProduct *product, Variant vari
     int zero_bits = layout.is_curved ? 7 : __builtin_ctz(layout.codes.zero | 0x80);
     size_t slice_bytes = (size_t)bit_array_width(&layout.codes) * CPU_WORD_ROW_BYTES;
     const CpuRounded *rounded = product->rounded;
-    const char *block = product->part->weights + product->panel * product->part->panel_bytes;
+    const char *block = product->part->weights + product->panel * product->part->panel_stride;
     const char *fetched = block + BLOCK_LEAD_BYTES;
     for (const char *end = block + product->part->panel_bytes; block < end;
          block += panel.block_bytes) {

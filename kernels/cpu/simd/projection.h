@@ -31,7 +31,7 @@ SIMD_FUNCTION void multiply_floats(const CpuPart *part, int32_t panel, const cha
     for (int32_t done = 0; done < depth; done += stretch) {
         product.depth = MIN(stretch, depth - done);
         product.left = (const float *)input + done;
-        product.right = part->weights + panel * part->panel_bytes + done * step_bytes;
+        product.right = part->weights + panel * part->panel_stride + done * step_bytes;
         product.upcoming =
             product.right + (one_pass ? STREAM_LEAD_BYTES : product.depth * step_bytes);
         multiply(&product);
