@@ -43,6 +43,10 @@ Rule *rule_repeat(Rule *rule, int32_t least, int32_t most) {
     return json_pack("[soii]", "repeat", rule, least, most);
 }
 
+Rule *rule_opening(Rule *rule) {
+    return json_pack("[so]", "opening", rule);
+}
+
 json_t *rule_list(Rule *const *rules) {
     json_t *list = json_array();
     for (; *rules != NULL; rules++) {

@@ -37,5 +37,8 @@ Rule *rule_choice(json_t *rules);
 // From `least` to `most` times over. `most` may be RULE_UNBOUNDED.
 Rule *rule_repeat(Rule *rule, int32_t least, int32_t most);
 
+// For a reply that is a text of its own, from whose start some tokenizers drop a space.
+Rule *rule_opening(Rule *rule);
+
 #define RULES(...) rule_list((Rule *[]){__VA_ARGS__, NULL})
 json_t *rule_list(Rule *const *rules);

@@ -1,0 +1,120 @@
+#include "engine/text/grammar/compile.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/text/grammar/edges.h"
+#include "engine/text/grammar/product.h"
+#include "engine/text/grammar/regex.h"
+#include "engine/text/grammar/schema.h"
+
+// The longest whose spelling begins `text`, or -1.
+static int32_t find_control_token(const Lexicon *lexicon, Slice text, size_t *length) {
+    int32_t found = -1;
+    *length = 0;
+    for (size_t i = 0; i < lexicon->control_tokens.count; i++) {
+        int32_t id = lexicon->control_tokens.ids[i];
+        Slice spelling = tokenizer_token_bytes(lexicon->tokenizer, id, false);
+        if (spelling.length > *length && spelling.length <= text.length &&
+            memcmp(spelling.data, text.data, spelling.length) == 0) {
+            found = id;
+            *length = spelling.length;
+        }
+    }
+    return found;
+}
+
+static Expression compile_markup(Expressions *all, const Lexicon *lexicon, Slice markup) {
+    ExpressionList parts = {0};
+    while (markup.length > 0) {
+        size_t length = 0;
+        bool may_begin = lexicon->begins_control_token[(uint8_t)markup.data[0]];
+        int32_t token = may_begin ? find_control_token(lexicon, markup, &length) : -1;
+        length = token >= 0 ? length : 1;
+        expression_list_append(&parts, token >= 0 ? expression_token(all, token)
+                                                  : expression_text(all, (Slice){markup.data, 1}));
+        markup = (Slice){markup.data + length, markup.length - length};
+    }
+    Expression result = expression_sequence(all, parts.items, parts.count);
+    free(parts.items);
+    return result;
+}
+
+static Expression compile_free_text(Expressions *all, Expression marker, bool includes_marker) {
+    Expression byte = expression_bytes(all, 0, UINT8_MAX, true);
+    Expression text = expression_any_number(all, byte);
+    Expression through = expression_then(all, text, marker);
+    return includes_marker
+               ? product_minus(all, through, EXPRESSION_SEQUENCE(all, through, byte, text))
+               : product_minus(all, text, expression_then(all, through, text));
+}
+
+// A first space is dropped from the reply, so one may come, and must if the reply begins with one.
+static Expression allow_for_dropped_space(Expressions *all, Expression reply) {
+    Expression result = expression_then(all, expression_literal(all, " "), reply);
+    bool needs_space = edges_follow(all, reply, ' ') != EXPRESSION_NOTHING;
+    if (!needs_space) {
+        return expression_or(all, result, reply);
+    }
+    for (EdgeRange edges = edges_of(all, reply); edges.first < edges.end; edges.first++) {
+        Edge edge = all->edges.items[edges.first];
+        for (int32_t symbol = edge.low; symbol <= edge.high; symbol++) {
+            Expression first = expression_intern(all, TERM_SYMBOLS, symbol, symbol, true);
+            result = symbol == ' '
+                         ? result
+                         : expression_or(all, expression_then(all, first, edge.target), result);
+        }
+    }
+    return all->terms[reply].matches_empty ? expression_optional(all, result) : result;
+}
+
+static Status compile_list(Expressions *all, const Lexicon *lexicon, const json_t *rules,
+                           bool is_choice, Expression *expression, Error *error) {
+    *expression = is_choice ? EXPRESSION_NOTHING : EXPRESSION_EMPTY;
+    for (size_t i = json_array_size(rules); i-- > 0;) {
+        Expression part = EXPRESSION_NOTHING;
+        TRY(compile_rule(all, lexicon, json_array_get(rules, i), &part, error));
+        *expression = (is_choice ? expression_or : expression_then)(all, part, *expression);
+    }
+    return STATUS_OK;
+}
+
+static int32_t read_count(const Rule *rule, size_t index) {
+    int32_t count = (int32_t)json_integer_value(json_array_get(rule, index));
+    return count == RULE_UNBOUNDED ? EXPRESSION_UNBOUNDED : count;
+}
+
+static bool is_kind(const Rule *rule, const char *kind) {
+    return strcmp(json_string_value(json_array_get(rule, 0)), kind) == 0;
+}
+
+Status compile_rule(Expressions *all, const Lexicon *lexicon, const Rule *rule,
+                    Expression *expression, Error *error) {
+    const json_t *first = json_array_get(rule, 1);
+    Slice text = {json_string_value(first), json_string_length(first)};
+    if (is_kind(rule, "text")) {
+        *expression = expression_text(all, text);
+    } else if (is_kind(rule, "markup")) {
+        *expression = compile_markup(all, lexicon, text);
+    } else if (is_kind(rule, "through") || is_kind(rule, "without")) {
+        Expression marker = compile_markup(all, lexicon, text);
+        *expression = compile_free_text(all, marker, is_kind(rule, "through"));
+    } else if (is_kind(rule, "regex")) {
+        Status status = regex_compile(all, text, REGEX_WHOLE, SPELLING_UTF8, expression, error);
+        TRY(error_wrap(error, status, "the pattern"));
+    } else if (is_kind(rule, "schema")) {
+        const char *name = json_string_value(json_array_get(rule, 2));
+        Status status = schema_compile(all, first, expression, error);
+        TRY(name != NULL ? error_wrap(error, status, "%.100s", name) : status);
+    } else if (is_kind(rule, "repeat")) {
+        TRY(compile_rule(all, lexicon, first, expression, error));
+        *expression = expression_repeat(all, *expression, read_count(rule, 2), read_count(rule, 3));
+    } else if (is_kind(rule, "opening")) {
+        TRY(compile_rule(all, lexicon, first, expression, error));
+        *expression =
+            lexicon->drops_first_space ? allow_for_dropped_space(all, *expression) : *expression;
+    } else {
+        TRY(compile_list(all, lexicon, first, is_kind(rule, "choice"), expression, error));
+    }
+    return product_check_work(all, error);
+}

@@ -1,0 +1,129 @@
+// Regular expressions over bytes and control tokens, which are also the states of their own
+// automaton: an expression's edges say what is left of it after each symbol.
+//
+// Equal expressions are stored once, so a state is a number and its edges are found once. Every
+// expression but EXPRESSION_NOTHING matches something, so no edge leads to a dead end.
+#pragma once
+
+#include <stdint.h>
+
+#include "config/base/bytes.h"
+
+typedef int32_t Expression;
+
+enum {
+    EXPRESSION_NOTHING, // Matches no text at all.
+    EXPRESSION_EMPTY,   // Matches only the empty text.
+    EXPRESSION_UNBOUNDED = INT32_MAX,
+    EXPRESSION_FIRST_TOKEN = 256, // The symbol of a control token is this plus its id.
+    EXPRESSION_UNEXPANDED = -1,
+};
+
+// What each kind keeps in a term's `left`, `right` and `extra`.
+typedef enum {
+    TERM_CONSTANT,
+    TERM_SYMBOLS,  // The lowest, the highest, and whether such a symbol begins a character.
+    TERM_SEQUENCE, // The first part, and the rest.
+    TERM_CHOICE,   // The newest member, and the rest.
+    TERM_REPEAT,   // The body, and the least and the most times.
+    TERM_WITHIN,   // The body, and the most characters.
+    TERM_UNIT,     // The body. See expression_unit.
+    TERM_MULTIPLE, // The divisor, the remainder so far, and 2 * places left + past the point.
+    TERM_PRODUCT,  // Two expressions, and whether the second is subtracted. See product.h.
+} TermKind;
+
+typedef struct {
+    TermKind kind;
+    int32_t left;
+    int32_t right;
+    int32_t extra;
+
+    int32_t shortest; // Match, in characters.
+    bool matches_empty;
+    bool begins_character; // With its next symbol.
+    int32_t first_edge;
+    int32_t edge_count; // Or EXPRESSION_UNEXPANDED.
+} Term;
+
+typedef struct {
+    int32_t low;
+    int32_t high;
+    Expression target;
+} Edge;
+
+typedef struct {
+    Expression *items;
+    size_t count;
+    size_t capacity;
+} ExpressionList;
+
+typedef struct {
+    Edge *items;
+    size_t count;
+    size_t capacity;
+} EdgeList;
+
+// Pointers into it last only until the next call that takes it.
+typedef struct {
+    const bool *usable_bytes; // [256] No expression matches the others.
+    Term *terms;
+    size_t term_count;
+    size_t term_capacity;
+    Expression *index; // An open hash table of the terms.
+    size_t index_size;
+    EdgeList edges; // Each term's are together, in order and disjoint.
+    int64_t work;   // Grows with the time spent, for callers to put a limit on.
+
+    // Scratch.
+    ExpressionList members;
+    ExpressionList targets;
+    EdgeList branches;
+} Expressions;
+
+void expressions_init(Expressions *all, const bool *usable_bytes);
+void expressions_free(Expressions *all);
+size_t expressions_bytes(const Expressions *all);
+// Forgets the edges from `edge_count` on, and the terms from `term_count` on that the `live`
+// expressions do not need. Those are renumbered in place. No product may be among the terms.
+void expressions_collect(Expressions *all, size_t term_count, size_t edge_count,
+                         ExpressionList *live);
+
+void expression_list_append(ExpressionList *list, Expression expression);
+void edge_list_append(EdgeList *list, Edge edge);
+
+// One byte from `low` to `high`: a character or its first byte, or else a later byte of one.
+Expression expression_bytes(Expressions *all, int32_t low, int32_t high, bool begins_character);
+Expression expression_text(Expressions *all, Slice text);
+Expression expression_token(Expressions *all, int32_t id);
+Expression expression_then(Expressions *all, Expression first, Expression rest);
+Expression expression_or(Expressions *all, Expression one, Expression other);
+Expression expression_choice(Expressions *all, const Expression *members, size_t count);
+Expression expression_repeat(Expressions *all, Expression body, int32_t least, int32_t most);
+// The matches of `body` that have at most `characters`.
+Expression expression_within(Expressions *all, Expression body, int32_t characters);
+// The same as `body`, none of whose matches may begin another. It stays in one piece as it is
+// consumed, so that what is learnt about the inside of a string serves wherever the string stands.
+Expression expression_unit(Expressions *all, Expression body);
+// Digits, perhaps with a point, whose value times 10^places is a multiple of `divisor`. Only for
+// the second part of a product, since it has dead ends.
+Expression expression_multiple(Expressions *all, int32_t divisor, int32_t places);
+// For the files that find edges. It does not simplify.
+Expression expression_intern(Expressions *all, TermKind kind, int32_t left, int32_t right,
+                             int32_t extra);
+
+Expression expression_sequence(Expressions *all, const Expression *parts, size_t count);
+#define EXPRESSION_SEQUENCE(all, ...)                                                              \
+    expression_sequence(all, (Expression[]){__VA_ARGS__},                                          \
+                        sizeof((Expression[]){__VA_ARGS__}) / sizeof(Expression))
+
+static inline Expression expression_optional(Expressions *all, Expression body) {
+    return expression_or(all, body, EXPRESSION_EMPTY);
+}
+
+static inline Expression expression_any_number(Expressions *all, Expression body) {
+    return expression_repeat(all, body, 0, EXPRESSION_UNBOUNDED);
+}
+
+static inline Expression expression_literal(Expressions *all, const char *text) {
+    return expression_text(all, slice_of(text));
+}

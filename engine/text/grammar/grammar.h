@@ -1,0 +1,38 @@
+// Holds a reply to a rule, by telling the sampler which tokens may come next.
+//
+// Any thread may compile a grammar, and share or release it. A grammar makes its states as they are
+// reached and keeps them for later replies, so all its matchers belong to one thread.
+#pragma once
+
+#include "engine/text/grammar/lexicon.h"
+#include "engine/text/grammar/rule.h"
+
+typedef struct Grammar Grammar;
+typedef struct Matcher Matcher; // One reply's place in a grammar.
+
+// The rule must allow some text that is not empty. A failure is the rule's fault. The lexicon must
+// outlive the grammar.
+Status grammar_compile(const Lexicon *lexicon, const Rule *rule, Grammar **grammar, Error *error);
+Grammar *grammar_share(Grammar *grammar);
+// Does nothing for NULL.
+void grammar_release(Grammar *grammar);
+bool grammar_is_shared(const Grammar *grammar);
+size_t grammar_bytes(const Grammar *grammar);
+
+typedef enum {
+    MATCH_UNFINISHED,
+    MATCH_MAY_END,
+    MATCH_ENDED,     // No token can follow.
+    MATCH_EXHAUSTED, // The grammar is so ambiguous that going on would hold up other replies.
+} MatchStatus;
+
+// The grammar must outlive it.
+Matcher *matcher_create(Grammar *grammar);
+void matcher_free(Matcher *matcher);
+
+MatchStatus matcher_status(Matcher *matcher);
+// Writes the tokens that may come next: at least one, unless the match has ended. The model's end
+// tokens are left to the caller.
+void matcher_mask(Matcher *matcher, uint32_t *mask);
+// Returns false, and stays where it was, if the token may not come next.
+bool matcher_advance(Matcher *matcher, int32_t token);

@@ -1,0 +1,28 @@
+// Every limit on a grammar. docs/structured-output.md states them.
+#pragma once
+
+enum {
+    // On compiling one.
+    GRAMMAR_MAX_RULE_BYTES = 1 << 20,
+    GRAMMAR_MAX_PATTERN_BYTES = 4096,
+    GRAMMAR_MAX_GROUP_NESTING = 64,
+    GRAMMAR_MAX_SCHEMA_NESTING = 256, // Each reference and branch counts.
+    GRAMMAR_MAX_WORK = 2000000,       // As Expressions.work counts it.
+
+    // On the JSON that it allows, so that only a string or an array can go on for ever.
+    GRAMMAR_MAX_DEPTH = 32,
+    GRAMMAR_MAX_OTHER_PROPERTIES = 1024,
+    GRAMMAR_MAX_INDENT = 32,
+    GRAMMAR_MAX_INTEGER_DIGITS = 20,
+    GRAMMAR_MAX_NUMBER_CHARACTERS = 32, // Besides its sign and exponent.
+
+    // On using one.
+    GRAMMAR_MAX_LEARNT_BYTES = 8 << 20, // States and masks, beyond which it starts afresh.
+    GRAMMAR_WORK_ALLOWANCE = 200000,    // The most that a reply can have in hand,
+    GRAMMAR_WORK_PER_TOKEN = 2000,      // and what it earns.
+
+    // On one tenant's.
+    GRAMMAR_MAX_CACHED = 256,
+    GRAMMAR_MAX_CACHED_BYTES = 32 << 20,
+    GRAMMAR_MAX_BYTES_IN_USE = 256 << 20,
+};
