@@ -5,7 +5,7 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-#include "engine/generation.h"
+#include "engine/constraint.h"
 
 BatchBuffers batch_buffers_create(const StepLimits *limits) {
     return (BatchBuffers){
@@ -13,6 +13,11 @@ BatchBuffers batch_buffers_create(const StepLimits *limits) {
         .sequences = memory_allocate(limits->sequences, sizeof(StepSequence)),
         .samples = memory_allocate(limits->rows, sizeof(StepSample)),
         .bans = memory_allocate(limits->bans, sizeof(int32_t)),
+        .biases = memory_allocate(limits->sequences, STEP_MAX_BIASES * sizeof(TokenBias)),
+        .vocabulary = limits->vocabulary,
+        .masks = memory_allocate(limits->sequences,
+                                 STEP_MASK_WORDS(limits->vocabulary) * sizeof(uint32_t)),
+        .masked = memory_allocate(limits->sequences, sizeof(Sequence *)),
     };
 }
 
@@ -21,6 +26,9 @@ void batch_buffers_free(BatchBuffers *buffers) {
     free(buffers->sequences);
     free(buffers->samples);
     free(buffers->bans);
+    free(buffers->biases);
+    free(buffers->masks);
+    free(buffers->masked);
 }
 
 int32_t batch_score_count(const PlanItem *item) {
@@ -41,10 +49,12 @@ static void add_scores(const BatchBuffers *buffers, StepBatch *batch, const Plan
     }
 }
 
-static void add_choice(const BatchBuffers *buffers, StepBatch *batch, const PlanItem *item) {
+static void add_choice(BatchBuffers *buffers, StepBatch *batch, const PlanItem *item) {
     const Generation *generation = item->sequence->owner;
     int32_t output_index = item->end - item->sequence->prompt_count;
-    int32_t ban_count = output_index < generation->min_tokens ? generation->stop_token_count : 0;
+    bool has_mask = generation->matcher != NULL;
+    bool has_bans = output_index < generation->min_tokens && !has_mask;
+    int32_t ban_count = has_bans ? generation->stop_token_count : 0;
     buffers->samples[batch->sample_count++] = (StepSample){
         .row = batch->row_count + item->end - item->start - 1,
         .scored_token = STEP_NO_TOKEN,
@@ -53,10 +63,20 @@ static void add_choice(const BatchBuffers *buffers, StepBatch *batch, const Plan
         .output_index = output_index,
         .first_ban = batch->ban_count,
         .ban_count = ban_count,
+        .first_bias = batch->bias_count,
+        .bias_count = generation->bias_count,
+        .has_mask = has_mask,
+        .mask_index = buffers->mask_count,
         .sampling = generation->sampling,
     };
     memcpy(&buffers->bans[batch->ban_count], generation->stop_tokens, ban_count * sizeof(int32_t));
     batch->ban_count += ban_count;
+    memcpy(&buffers->biases[batch->bias_count], generation->biases,
+           generation->bias_count * sizeof(TokenBias));
+    batch->bias_count += generation->bias_count;
+    if (has_mask) {
+        buffers->masked[buffers->mask_count++] = item->sequence;
+    }
 }
 
 static void add_rows(const BatchBuffers *buffers, StepBatch *batch, const PlanItem *item) {
@@ -74,13 +94,15 @@ static void add_rows(const BatchBuffers *buffers, StepBatch *batch, const PlanIt
     }
 }
 
-StepBatch batch_build(const BatchBuffers *buffers, const Plan *plan) {
+StepBatch batch_build(BatchBuffers *buffers, const Plan *plan) {
     StepBatch batch = {
         .tokens = buffers->tokens,
         .sequences = buffers->sequences,
         .samples = buffers->samples,
         .bans = buffers->bans,
+        .biases = buffers->biases,
     };
+    buffers->mask_count = 0;
     for (int32_t i = 0; i < plan->item_count; i++) {
         const PlanItem *item = &plan->items[i];
         add_scores(buffers, &batch, item);
@@ -90,4 +112,17 @@ StepBatch batch_build(const BatchBuffers *buffers, const Plan *plan) {
         add_rows(buffers, &batch, item);
     }
     return batch;
+}
+
+void batch_find_masks(const BatchBuffers *buffers) {
+    size_t words = STEP_MASK_WORDS(buffers->vocabulary);
+    for (int32_t i = 0; i < buffers->mask_count; i++) {
+        const Generation *generation = buffers->masked[i]->owner;
+        uint32_t *mask = buffers->masks + i * words;
+        if (generation != NULL) {
+            constraint_mask(generation, buffers->vocabulary, mask);
+        } else {
+            lexicon_allow(mask, 0); // The step before ended it, so any token will do.
+        }
+    }
 }

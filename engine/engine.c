@@ -30,12 +30,21 @@ static EndTokens find_end_tokens(const ModelShape *shape, const Tokenizer *token
     return end;
 }
 
+static GrammarCache *create_grammars(const Tokenizer *tokenizer, int32_t vocabulary,
+                                     EndTokens end) {
+    return tokenizer != NULL
+               ? grammar_cache_create(lexicon_create(tokenizer, vocabulary, end.ids, end.count))
+               : NULL;
+}
+
 static GenerationRules make_rules(const EngineParts *parts, const Settings *settings) {
     const Runner *runner = &parts->runner;
     const ModelShape *shape = model_shape(runner->model);
+    EndTokens end_tokens = find_end_tokens(shape, parts->tokenizer);
     EngineInfo info = {
         .tokenizer = parts->tokenizer,
         .chat_template = parts->chat_template,
+        .grammars = create_grammars(parts->tokenizer, shape->vocabulary, end_tokens),
         .vocabulary = shape->vocabulary,
         .max_model_len = runner->max_model_len,
         .max_num_seqs = runner->limits.sequences,
@@ -45,7 +54,7 @@ static GenerationRules make_rules(const EngineParts *parts, const Settings *sett
     };
     return (GenerationRules){
         .info = info,
-        .end_tokens = find_end_tokens(shape, parts->tokenizer),
+        .end_tokens = end_tokens,
         .model_key = block_key_for_model(),
         .enable_prefix_caching = settings->enable_prefix_caching,
     };
@@ -82,6 +91,9 @@ void engine_close(Engine *engine) {
     mailbox_send(&engine->mailbox, (Message){.kind = MESSAGE_CLOSE});
     pthread_join(engine->thread, NULL);
     mailbox_destroy(&engine->mailbox);
+    if (engine->rules.info.grammars != NULL) {
+        grammar_cache_free(engine->rules.info.grammars);
+    }
     engine_parts_free(&engine->parts);
     free(engine);
 }

@@ -8,6 +8,7 @@
 #include "config/base/bytes.h"
 #include "config/settings.h"
 #include "engine/text/chat_template.h"
+#include "engine/text/grammar/cache.h"
 #include "engine/text/tokenizer.h"
 #include "kernels/step.h"
 
@@ -22,6 +23,7 @@ enum {
 typedef struct {
     const Tokenizer *tokenizer;
     const ChatTemplate *chat_template; // NULL if the model has none.
+    GrammarCache *grammars;
     int32_t vocabulary;
     int32_t max_model_len; // Prompt and output together. One such sequence fits in the pool.
     int32_t max_num_seqs;
@@ -52,6 +54,9 @@ typedef struct {
     int32_t stop_token_count;
     bool ignore_eos;
     Sampling sampling;
+    const TokenBias *biases; // At most STEP_MAX_BIASES, each for a different token.
+    int32_t bias_count;
+    Grammar *grammar;     // From EngineInfo.grammars, or NULL.
     int32_t top_logprobs; // -1 for no logprobs.
     bool score_prompt;    // Reports the logprobs of the prompt too.
 } GenerationRequest;
@@ -59,12 +64,13 @@ typedef struct {
 typedef enum {
     EVENT_PROMPT_SCORE, // Once for each prompt token after the first, in order, before any output.
     EVENT_TOKEN,
-    EVENT_END, // No token: the generation was cancelled, failed, or asked for none.
+    EVENT_END, // No token: the generation was cancelled, failed, asked for none or used up its
+               // grammar.
 } EventKind;
 
 typedef enum {
     FINISH_NONE, // More events follow.
-    FINISH_STOP, // This event's token is a stop token or ends the turn.
+    FINISH_STOP, // This event's token is a stop token or ends the turn, or the grammar is complete.
     FINISH_LENGTH,
     FINISH_CANCELLED,
     FINISH_FAILED, // The device failed: see engine_failure.

@@ -11,6 +11,7 @@ static Status check_request(const EngineInfo *info, const GenerationRequest *req
     INVARIANT(request->max_tokens <= info->max_model_len - request->prompt_count);
     INVARIANT(request->stop_token_count <= ENGINE_MAX_STOP_TOKENS);
     INVARIANT(request->top_logprobs <= STEP_MAX_TOP_LOGPROBS);
+    INVARIANT(request->bias_count <= STEP_MAX_BIASES);
     if (request->prompt_count > max_blocks * info->block_size) {
         return error_set(error, STATUS_TOO_LARGE,
                          "the prompt has %d tokens, but this tenant's share of the KV cache "
@@ -68,6 +69,9 @@ Status generation_create(const Engine *engine, const GenerationRequest *request,
         .tenant = share->id,
         .policy = {share->weight, share->max_running, max_blocks},
         .sampling = request->sampling,
+        .biases = memory_copy(request->biases, request->bias_count, sizeof *request->biases),
+        .bias_count = request->bias_count,
+        .grammar = request->grammar != NULL ? grammar_share(request->grammar) : NULL,
         .top_logprobs = request->top_logprobs,
         .min_tokens = request->min_tokens,
         .sequence = create_sequence(rules, request, created),
@@ -96,6 +100,8 @@ void generation_free(Generation *generation) {
     if (generation->sequence != NULL) { // It was never submitted.
         sequence_free(generation->sequence);
     }
+    grammar_release(generation->grammar);
+    free(generation->biases);
     free(generation);
 }
 

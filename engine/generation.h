@@ -34,6 +34,9 @@ struct Generation {
     int32_t tenant;
     TenantPolicy policy;
     Sampling sampling;
+    TokenBias *biases;
+    int32_t bias_count;
+    Grammar *grammar;
     int32_t top_logprobs;
     int32_t min_tokens;
     int32_t stop_tokens[GENERATION_MAX_STOP_TOKENS];
@@ -42,6 +45,7 @@ struct Generation {
 
     // From submission to the final event, the rest belongs to the engine's thread.
     Sequence *sequence; // The scheduler's once it is added, and NULL once it has ended.
+    Matcher *matcher;   // While it is live, if it has a grammar.
     bool is_live;       // In the scheduler.
     bool was_admitted;
     bool is_cancelled;

@@ -135,8 +135,11 @@ Status runner_load(Runner *runner, const Settings *settings, Error *error) {
                                                runner->block_count + 1, &runner->pool, error);
 }
 
-void runner_launch(Runner *runner, const StepBatch *batch) {
-    model_forward(runner->model);
-    model_sample(runner->model, batch->sample_count);
+void runner_sample(Runner *runner, int32_t sample_count, const uint32_t *masks,
+                   int32_t mask_count) {
+    if (mask_count > 0) {
+        runner->backend->operations->set_masks(runner->backend, masks, mask_count);
+    }
+    model_sample(runner->model, sample_count);
     runner->backend->operations->fence(runner->backend);
 }

@@ -33,8 +33,8 @@ void runner_close(Runner *runner);
 // Of the pool, for one token in every layer.
 size_t runner_token_bytes(const Runner *runner);
 
-// Queues the rest of the step whose `batch` the backend has just planned.
-void runner_launch(Runner *runner, const StepBatch *batch);
+// Queues the end of a step whose forward pass is queued: its masks, its samples and its fence.
+void runner_sample(Runner *runner, int32_t sample_count, const uint32_t *masks, int32_t mask_count);
 
 // Runs steps of several shapes, so that no request waits for a device to load or record a kernel.
 Status runner_warm_up(Runner *runner, Error *error);

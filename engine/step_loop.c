@@ -7,7 +7,7 @@
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/batch.h"
-#include "engine/generation.h"
+#include "engine/constraint.h"
 #include "kernels/sampling.h"
 
 static_assert((int)BACKEND_MAX_STEPS_IN_FLIGHT <= SCHEDULER_MAX_STEPS_IN_FLIGHT, "a plan a step");
@@ -45,6 +45,10 @@ static void settle(StepLoop *loop, Generation *generation) {
     }
     generation->sequence = NULL;
     generation->is_live = false;
+    if (generation->matcher != NULL) {
+        matcher_free(generation->matcher);
+        generation->matcher = NULL;
+    }
     LIST_REMOVE(generation, in_live);
     scheduler_cancel(loop->scheduler, sequence);
 }
@@ -69,6 +73,8 @@ static void handle_message(StepLoop *loop, const Message *message) {
     switch (message->kind) {
     case MESSAGE_SUBMIT:
         generation->is_live = true;
+        generation->matcher =
+            generation->grammar != NULL ? matcher_create(generation->grammar) : NULL;
         LIST_INSERT_HEAD(&loop->live, generation, in_live);
         scheduler_add(loop->scheduler, generation->sequence, generation->tenant,
                       &generation->policy);
@@ -102,17 +108,21 @@ static void welcome(StepLoop *loop, const Sequence *sequence, double now) {
     }
 }
 
-static void launch_step(StepLoop *loop, const Plan *plan, double now) {
-    Backend *backend = loop->runner->backend;
-    StepBatch batch = batch_build(&loop->buffers, plan);
-    backend->operations->plan(backend, &batch);
-    for (int32_t i = 0; i < plan->item_count; i++) {
-        if (plan->items[i].admitted) {
-            welcome(loop, plan->items[i].sequence, now);
-        }
+// `finish` is how the generation ends here if the token gives it no other cause.
+static void report_choice(StepLoop *loop, Generation *generation, const StepResult *result,
+                          Finish finish) {
+    int32_t token = result->chosen.token;
+    generation->usage.output_tokens++;
+    if (generation_stops_at(generation, token)) {
+        emit(loop, generation, EVENT_TOKEN, FINISH_STOP, result);
+        return;
     }
-    runner_launch(loop->runner, &batch);
-    loop->plans[loop->steps_launched++ % COUNT_OF(loop->plans)] = plan;
+    Finish ending =
+        generation->matcher != NULL ? constraint_advance(generation, token) : FINISH_NONE;
+    emit(loop, generation, EVENT_TOKEN, ending == FINISH_NONE ? finish : FINISH_NONE, result);
+    if (ending != FINISH_NONE) {
+        emit(loop, generation, EVENT_END, ending, NULL);
+    }
 }
 
 // `results` are the item's own: its prompt scores, then its choice.
@@ -126,9 +136,7 @@ static void report_item(StepLoop *loop, const PlanItem *item, const StepResult *
     }
     Finish finish = item->is_last ? FINISH_LENGTH : FINISH_NONE;
     if (item->chooses) {
-        bool stops = generation_stops_at(generation, results->chosen.token);
-        generation->usage.output_tokens++;
-        emit(loop, generation, EVENT_TOKEN, stops ? FINISH_STOP : finish, results);
+        report_choice(loop, generation, results, finish);
     } else if (item->is_last) {
         emit(loop, generation, EVENT_END, finish, NULL);
     }
@@ -165,6 +173,29 @@ static void finish_step(StepLoop *loop) {
         }
     }
     scheduler_commit(loop->scheduler, loop->chosen);
+}
+
+static void launch_step(StepLoop *loop, const Plan *plan, double now) {
+    Backend *backend = loop->runner->backend;
+    BatchBuffers *buffers = &loop->buffers;
+    StepBatch batch = batch_build(buffers, plan);
+    backend->operations->plan(backend, &batch);
+    for (int32_t i = 0; i < plan->item_count; i++) {
+        if (plan->items[i].admitted) {
+            welcome(loop, plan->items[i].sequence, now);
+        }
+    }
+    model_forward(loop->runner->model);
+    loop->plans[loop->steps_launched++ % COUNT_OF(loop->plans)] = plan;
+    // A mask depends on the token before it. The device is busy with this step's forward pass while
+    // the host waits for that token and finds the mask, so no sequence is held up.
+    while (buffers->mask_count > 0 && steps_in_flight(loop) > 1) {
+        finish_step(loop);
+    }
+    if (!loop->has_failed) {
+        batch_find_masks(buffers);
+        runner_sample(loop->runner, batch.sample_count, buffers->masks, buffers->mask_count);
+    }
 }
 
 // Launches a step if it can, and waits for the oldest only when it cannot launch another. So a

@@ -28,7 +28,8 @@ static Status run_step(Runner *runner, int32_t count, int32_t rows, const StepSa
     };
     Backend *backend = runner->backend;
     backend->operations->plan(backend, &batch);
-    runner_launch(runner, &batch);
+    model_forward(runner->model);
+    runner_sample(runner, count, NULL, 0);
     free(samples);
     free(sequences);
     free(zeros);

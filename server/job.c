@@ -9,6 +9,7 @@
 #include "server/admission.h"
 #include "server/limits.h"
 #include "server/openai/reply.h"
+#include "server/openai/structured.h"
 #include "server/respond.h"
 
 // One prompt of a job. It is the owner that its generation's events name.
@@ -43,6 +44,7 @@ Status job_create(Service *service, const Caller *caller, const json_t *body, bo
     job->service = service;
     job->caller = *caller;
     TRY(request_read(service->model.info, body, chat, &job->request, error));
+    TRY(structured_compile(service->model.info, caller->share.id, &job->request, error));
     job->reply = reply_create(&service->model, &job->request);
     job->strand_count = job->request.prompt_count;
     job->strands = memory_allocate(job->strand_count, sizeof *job->strands);

@@ -8,6 +8,7 @@
 #include "server/limits.h"
 #include "server/openai/body.h"
 #include "server/openai/prompt.h"
+#include "server/openai/structured.h"
 #include "server/openai/unsupported.h"
 
 enum {
@@ -111,7 +112,7 @@ static Status read_reply_form(const json_t *body, Request *request, ApiError *er
     if (!request->chat) {
         request->top_logprobs = -1;
         return body_int32(body, "logprobs", 0, STEP_MAX_TOP_LOGPROBS, &request->top_logprobs,
-                           error);
+                          error);
     }
     if (request->echo) {
         return api_error_invalid(error, "echo", "is only for /v1/completions");
@@ -185,6 +186,7 @@ Status request_read(const EngineInfo *info, const json_t *body, bool chat, Reque
     *request = (Request){.chat = chat};
     TRY(unsupported_refuse(body, error));
     TRY(read_sampling(body, request, error));
+    TRY(structured_read(info, body, request, error));
     TRY(read_endings(info, body, request, error));
     TRY(read_scheduling(body, request, error));
     TRY(read_reply_form(body, request, error));
@@ -200,6 +202,9 @@ void request_free(Request *request) {
     token_list_free(&request->stop_tokens);
     stop_strings_free(&request->stop_strings);
     bytes_free(&request->cache_salt);
+    free(request->biases);
+    json_decref(request->rule);
+    grammar_release(request->grammar);
 }
 
 GenerationRequest request_generation(const Request *request, size_t index) {
@@ -215,6 +220,9 @@ GenerationRequest request_generation(const Request *request, size_t index) {
         .stop_token_count = (int32_t)request->stop_tokens.count,
         .ignore_eos = request->ignore_eos,
         .sampling = request->sampling,
+        .biases = request->biases,
+        .bias_count = request->bias_count,
+        .grammar = request->grammar,
         .top_logprobs = request->top_logprobs,
         .score_prompt = request->echo && request->top_logprobs >= 0,
     };

@@ -22,6 +22,11 @@ typedef struct {
     bool ignore_eos;
     Sampling sampling;
     bool seeded;
+    TokenBias *biases;
+    int32_t bias_count;
+    Rule *rule;             // What the reply must match, or NULL. Compiling it takes it away.
+    const char *rule_field; // Which a fault in it is blamed on.
+    Grammar *grammar;
     Bytes cache_salt;
     int32_t priority;
 

@@ -93,8 +93,6 @@ def test_a_token_id_out_of_range_is_refused_in_every_field(parrot, bad):
         ("best_of", 1, 2),
         ("tools", [], [{"type": "function", "function": {"name": "f"}}]),
         ("tool_choice", "auto", "required"),
-        ("response_format", {"type": "text"}, {"type": "json_object"}),
-        ("logit_bias", {}, {"5": 1}),
         ("suffix", "", "end"),
         ("guided_regex", None, "a+"),
         ("skip_special_tokens", True, False),

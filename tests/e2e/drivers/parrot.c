@@ -145,6 +145,8 @@ Status engine_open(const Settings *settings, EngineWake *wake, void *context, En
         .block_count = 1,
         .kv_format = "none",
     };
+    engine->info.grammars =
+        grammar_cache_create(lexicon_create(engine->tokenizer, engine->info.vocabulary, NULL, 0));
     for (int32_t i = 0; i < STEP_MAX_TOP_LOGPROBS; i++) {
         opened->top[i] = (TokenLogprob){1000 + i, -1.0f - (float)i};
     }
@@ -157,6 +159,7 @@ void engine_close(Engine *engine) {
     engine->closing = true;
     pthread_join(engine->thread, NULL);
     INVARIANT(TAILQ_EMPTY(&engine->generations));
+    grammar_cache_free(engine->info.grammars);
     chat_template_free(engine->chat_template);
     tokenizer_free(engine->tokenizer);
     free(engine->fresh.events);

@@ -1,0 +1,178 @@
+#include "server/openai/structured.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "config/base/memory.h"
+#include "server/openai/body.h"
+
+enum {
+    MOST_BIAS = 100,
+};
+
+static bool is_word(const json_t *value, const char *word) {
+    return json_is_string(value) && slice_equal(body_slice(value), slice_of(word));
+}
+
+// Takes over the schema.
+static Rule *rule_of_own_schema(json_t *schema) {
+    Rule *rule = rule_schema(schema, NULL);
+    json_decref(schema);
+    return rule;
+}
+
+static Rule *any_object(void) {
+    return rule_of_own_schema(json_pack("{ss}", "type", "object"));
+}
+
+static Status read_response_format(const json_t *format, Rule **rule, ApiError *error) {
+    const json_t *type = body_get(format, "type");
+    const json_t *schema = body_get(body_get(format, "json_schema"), "schema");
+    if (is_word(type, "json_object")) {
+        *rule = any_object();
+    } else if (is_word(type, "json_schema") && json_is_object(schema)) {
+        *rule = rule_schema(schema, NULL);
+    } else if (is_word(type, "json_schema")) {
+        return api_error_invalid(error, "response_format", "needs an object in json_schema.schema");
+    } else if (format != NULL && !is_word(type, "text")) {
+        return api_error_invalid(error, "response_format",
+                                 "must have a type of text, json_object or json_schema");
+    }
+    return STATUS_OK;
+}
+
+// Each of these gives NULL for a value of the wrong shape.
+
+static Rule *read_schema(const json_t *value) {
+    json_t *schema = NULL;
+    ApiError unused;
+    if (json_is_string(value) && body_parse(body_slice(value), &schema, &unused) == STATUS_OK) {
+        return rule_of_own_schema(schema);
+    }
+    return json_is_object(value) ? rule_schema(value, NULL) : NULL;
+}
+
+static Rule *read_json_object(const json_t *value) {
+    return json_is_true(value) ? any_object() : NULL;
+}
+
+static Rule *read_regex(const json_t *value) {
+    return json_is_string(value) ? rule_regex(body_slice(value)) : NULL;
+}
+
+static Rule *read_choice(const json_t *value) {
+    json_t *rules = json_array();
+    for (size_t i = 0; json_is_string(json_array_get(value, i)); i++) {
+        json_array_append_new(rules, rule_text(body_slice(json_array_get(value, i))));
+    }
+    if (json_array_size(rules) > 0 && json_array_size(rules) == json_array_size(value)) {
+        return rule_choice(rules);
+    }
+    json_decref(rules);
+    return NULL;
+}
+
+static const struct {
+    const char *name;
+    Rule *(*read)(const json_t *value); // NULL if it is not supported.
+    const char *shape;
+} kinds[] = {
+    {"json", read_schema, "a schema, as an object or as its text"},
+    {"json_object", read_json_object, "true"},
+    {"regex", read_regex, "a string"},
+    {"choice", read_choice, "a list of at least one string"},
+    {"grammar", NULL, NULL},
+    {"structural_tag", NULL, NULL},
+    {"whitespace_pattern", NULL, NULL},
+    {"disable_any_whitespace", NULL, NULL},
+    {"disable_additional_properties", NULL, NULL},
+};
+
+static Status read_structured_outputs(const json_t *options, Request *request, ApiError *error) {
+    const char *field = "structured_outputs";
+    if (options != NULL && !json_is_object(options)) {
+        return api_error_invalid(error, field, "must be an object");
+    }
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        const json_t *value = body_get(options, kinds[i].name);
+        if (value == NULL || json_is_false(value)) {
+            continue;
+        }
+        if (kinds[i].read == NULL) {
+            Status status =
+                error_set(&error->cause, STATUS_UNSUPPORTED, "%s is not supported", kinds[i].name);
+            return api_error_blame(error, field, status);
+        }
+        if (request->rule != NULL) {
+            return api_error_invalid(error, field,
+                                     "%s is a second constraint, and only one may be given",
+                                     kinds[i].name);
+        }
+        request->rule = kinds[i].read(value);
+        request->rule_field = field;
+        if (request->rule == NULL) {
+            return api_error_invalid(error, field, "%s must be %s", kinds[i].name, kinds[i].shape);
+        }
+    }
+    return STATUS_OK;
+}
+
+// An id has one spelling, so no token can be given twice. -1 for any other text.
+static int32_t read_token_id(Slice text, int32_t vocabulary) {
+    long id = strtol(text.data, NULL, 10);
+    char spelling[24];
+    snprintf(spelling, sizeof spelling, "%ld", id);
+    return id >= 0 && id < vocabulary && slice_equal(text, slice_of(spelling)) ? (int32_t)id : -1;
+}
+
+static Status read_biases(json_t *biases, int32_t vocabulary, Request *request, ApiError *error) {
+    const char *field = "logit_bias";
+    if ((biases != NULL && !json_is_object(biases)) || json_object_size(biases) > STEP_MAX_BIASES) {
+        return api_error_invalid(error, field, "must be an object of at most %d entries",
+                                 STEP_MAX_BIASES);
+    }
+    request->biases = memory_allocate(json_object_size(biases), sizeof *request->biases);
+    const char *key;
+    size_t length;
+    json_t *value;
+    json_object_keylen_foreach(biases, key, length, value) {
+        int32_t token = read_token_id((Slice){key, length}, vocabulary);
+        if (token < 0) {
+            return api_error_invalid(error, field, "'%.20s' is not a token id from 0 to %d", key,
+                                     vocabulary - 1);
+        }
+        if (!json_is_number(value) || fabs(json_number_value(value)) > MOST_BIAS) {
+            return api_error_invalid(error, field, "token %d needs a number from %d to %d", token,
+                                     -MOST_BIAS, MOST_BIAS);
+        }
+        request->biases[request->bias_count++] =
+            (TokenBias){token, (float)json_number_value(value)};
+    }
+    return STATUS_OK;
+}
+
+Status structured_read(const EngineInfo *info, const json_t *body, Request *request,
+                       ApiError *error) {
+    request->rule_field = "response_format";
+    TRY(read_response_format(body_get(body, "response_format"), &request->rule, error));
+    TRY(read_structured_outputs(body_get(body, "structured_outputs"), request, error));
+    return read_biases(body_get(body, "logit_bias"), info->vocabulary, request, error);
+}
+
+Status structured_compile(const EngineInfo *info, int32_t tenant, Request *request,
+                          ApiError *error) {
+    if (request->rule == NULL) {
+        return STATUS_OK;
+    }
+    Rule *rule = request->chat ? rule_opening(request->rule) : request->rule;
+    request->rule = NULL; // It holds part of the body, which a job need not keep.
+    Error cause = {0};
+    Status status = grammar_cache_get(info->grammars, tenant, rule, &request->grammar, &cause);
+    json_decref(rule);
+    if (status == STATUS_BUSY) {
+        return api_error_set(error, 429, "rate_limit_exceeded", "%s", cause.message);
+    }
+    error->cause = cause;
+    return api_error_blame(error, request->rule_field, status);
+}
