@@ -1,0 +1,104 @@
+// Tries texts on grammars, for the tests of structured output: `driver-grammar TOKENIZER_FOLDER`.
+//
+// Each line of input has a `rule` and `texts`. Each line of output has `error`, or says of each
+// text whether the masks `allowed` it, in the tokenizer's own tokens. With `audit`, every mask on
+// the way must also agree with trying each token of the vocabulary by itself.
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "config/base/memory.h"
+#include "engine/text/grammar/compile.h"
+#include "engine/text/grammar/edges.h"
+#include "engine/text/grammar/grammar.h"
+#include "kernels/step.h"
+
+typedef struct {
+    const Tokenizer *tokenizer;
+    Lexicon *lexicon;
+    uint32_t *mask;
+    Grammar *grammar;
+    Expressions audit;      // The same rule, compiled apart.
+    Expression audit_start; // Or EXPRESSION_NOTHING for no audit.
+} Driver;
+
+static Expression follow(Driver *driver, Expression state, int32_t token) {
+    Slice bytes = tokenizer_token_bytes(driver->tokenizer, token, false);
+    return tokenizer_is_special(driver->tokenizer, token)
+               ? edges_follow(&driver->audit, state, EXPRESSION_FIRST_TOKEN + token)
+               : edges_follow_text(&driver->audit, state, bytes);
+}
+
+static void audit_mask(Driver *driver, Expression state) {
+    for (int32_t token = 0; token < tokenizer_size(driver->tokenizer); token++) {
+        bool fits = follow(driver, state, token) != EXPRESSION_NOTHING;
+        INVARIANT(STEP_MASK_ALLOWS(driver->mask, token) == fits);
+    }
+}
+
+static bool is_allowed(Driver *driver, const json_t *text) {
+    TokenList tokens = {0};
+    Error error;
+    Slice bytes = {json_string_value(text), json_string_length(text)};
+    INVARIANT(tokenizer_encode(driver->tokenizer, bytes, false, &tokens, &error) == STATUS_OK);
+    Matcher *matcher = matcher_create(driver->grammar);
+    Expression state = driver->audit_start;
+    bool fits = true;
+    for (size_t i = 0; fits && i < tokens.count; i++) {
+        matcher_mask(matcher, driver->mask);
+        if (state != EXPRESSION_NOTHING) {
+            audit_mask(driver, state);
+            state = follow(driver, state, tokens.ids[i]);
+        }
+        fits = STEP_MASK_ALLOWS(driver->mask, tokens.ids[i]);
+        INVARIANT(matcher_advance(matcher, tokens.ids[i]) == fits);
+    }
+    MatchStatus status = matcher_status(matcher);
+    matcher_free(matcher);
+    token_list_free(&tokens);
+    return fits && (status == MATCH_ENDED || status == MATCH_MAY_END);
+}
+
+static json_t *answer(Driver *driver, const json_t *job) {
+    const Rule *rule = json_object_get(job, "rule");
+    const json_t *texts = json_object_get(job, "texts");
+    Error error;
+    if (grammar_compile(driver->lexicon, rule, &driver->grammar, &error) != STATUS_OK) {
+        return json_pack("{ss}", "error", error.message);
+    }
+    expressions_init(&driver->audit, driver->lexicon->usable_bytes);
+    driver->audit_start = EXPRESSION_NOTHING;
+    if (json_is_true(json_object_get(job, "audit"))) {
+        compile_rule(&driver->audit, driver->lexicon, rule, &driver->audit_start, &error);
+    }
+    json_t *verdicts = json_array();
+    for (size_t i = 0; i < json_array_size(texts); i++) {
+        json_array_append_new(verdicts, json_boolean(is_allowed(driver, json_array_get(texts, i))));
+    }
+    expressions_free(&driver->audit);
+    grammar_release(driver->grammar);
+    return json_pack("{so}", "allowed", verdicts);
+}
+
+int main(int count, char **arguments) {
+    Tokenizer *tokenizer = NULL;
+    Error error;
+    INVARIANT(count == 2 && tokenizer_load(arguments[1], &tokenizer, &error) == STATUS_OK);
+    Driver driver = {
+        .tokenizer = tokenizer,
+        .lexicon = lexicon_create(tokenizer, tokenizer_size(tokenizer), NULL, 0),
+        .mask = memory_allocate(STEP_MASK_WORDS(tokenizer_size(tokenizer)), sizeof(uint32_t)),
+    };
+    for (json_t *job; (job = json_loadf(stdin, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL));) {
+        json_t *result = answer(&driver, job);
+        INVARIANT(result != NULL); // Messages are valid UTF-8.
+        json_dumpf(result, stdout, JSON_ENSURE_ASCII);
+        putchar('\n');
+        fflush(stdout);
+        json_decref(result);
+        json_decref(job);
+    }
+    free(driver.mask);
+    lexicon_free(driver.lexicon);
+    tokenizer_free(tokenizer);
+    return 0;
+}
