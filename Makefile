@@ -6,11 +6,16 @@
 #
 # docs/development.md describes the variables.
 
+# Only the command line sets these: other tools export such names with meanings of their own.
 MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
-BUILD ?= build
+ARGS =
+URL =
+WORKLOADS =
+BUILD = build
+CUDA = auto
+
 CFLAGS ?= -O2 -g
 NVCCFLAGS ?= -O3
-CUDA ?= auto
 VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pagoda/venv/bin
 PYTHON = $(VENV)/python
 DEVICE = $(shell [ -n "$$(deploy/find-cuda.sh $(CUDA))" ] && nvidia-smi -L >/dev/null 2>&1 \
@@ -51,7 +56,7 @@ set-up-%: FORCE
 # A newer compiler's new warning must not keep a user from running.
 run: set-up-build
 	@$(MAKE) C_STRICT= CUDA_STRICT=
-	@exec $(BUILD)/pagoda serve $(MODEL) $(ARGS)
+	@exec $(BUILD)/pagoda serve "$(patsubst ~/%,$(HOME)/%,$(MODEL))" $(ARGS)
 
 test: set-up-build set-up-test
 	@$(MAKE) programs
