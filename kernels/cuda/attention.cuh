@@ -7,6 +7,7 @@
 #pragma once
 
 #include "kernels/cuda/kv.cuh"
+#include "kernels/cuda/tensor_core.cuh"
 
 struct AttentionArguments {
     KvLayer kv;
@@ -65,57 +66,60 @@ AttentionKernel choose_kernel(const Gpu *gpu) {
                                                 : Kernel<FORMAT_F16, HEAD>::function;
 }
 
-// The keys or values of TOKENS tokens in shared memory, as panels of 64 dimensions. The 16-byte
-// chunks of a panel's rows are swizzled, so that eight rows of one column use every bank once.
-template <Format FORMAT, int HEAD, int TOKENS>
-struct KvTile {
-    static constexpr int PANEL_BYTES = TOKENS * 128;
-    static constexpr int BYTES = PANEL_BYTES * HEAD / 64;
-    uint32_t start;
+// The keys that some query of a tile or a span sees.
+struct KeyRange {
+    int first;
+    int end;
 
-    __device__ uint32_t address(int token, int chunk) const {
-        return start + chunk / 8 * PANEL_BYTES + token * 128 + (chunk % 8 ^ token % 8) * 16;
+    __device__ bool holds(int key) const {
+        return unsigned(key - first) < unsigned(end - first);
     }
+};
 
+__device__ inline KeyRange visible_keys(const AttentionArguments &job, const PromptTile &tile) {
+    return {job.first_visible(job.position(tile.sequence, tile.first_query)), tile.visible_end};
+}
+
+// The keys or values of TOKENS tokens in shared memory.
+template <Format FORMAT, int HEAD, int TOKENS>
+struct KvTile : SharedTile<TOKENS, HEAD> {
     // One warp moves a group of keys from `key` on, to `token` on, by calling move(address in the
-    // tile, index in the layer, is_live) for each chunk. What lies past the end of the sequence
-    // must become zeros, so that whatever the block held before is never read.
+    // tile, index in the layer, is_live) for each chunk. What no query sees must become zeros, so
+    // that whatever else the block holds is never read.
     template <typename Move>
     __device__ void move_group(int token, const KvLayer &kv, int block, KvPart part, int head,
-                               int key, int length, Move move) const {
+                               int key, KeyRange visible, Move move) const {
         constexpr int CHUNKS = HEAD / 8;
         constexpr int ROWS_AT_ONCE = WARP / CHUNKS;
         int chunk = threadIdx.x % CHUNKS;
         int first_row = threadIdx.x % WARP / CHUNKS;
-        int live_rows = 8 * chunk < kv.head_size ? length - key : 0;
+        visible.end = 8 * chunk < kv.head_size ? visible.end : visible.first;
         size_t index = kv.index(block, part, head, key) + first_row * kv.head_size + 8 * chunk;
 #pragma unroll
         for (int i = 0; i < ATTENTION_KEY_GROUP / ROWS_AT_ONCE; i++) {
             int row = first_row + i * ROWS_AT_ONCE;
-            move(address(row, chunk) + token * 128, index, row < live_rows);
+            move(this->address(row, chunk) + token * 128, index, visible.holds(key + row));
             index += ROWS_AT_ONCE * kv.head_size;
         }
     }
 
     // Starts the copy of a group of 16-bit numbers.
     __device__ void copy_group(int token, const KvLayer &kv, int block, KvPart part, int head,
-                               int key, int length) const {
-        move_group(token, kv, block, part, head, key, length,
+                               int key, KeyRange visible) const {
+        move_group(token, kv, block, part, head, key, visible,
                    [&](uint32_t target, size_t index, bool is_live) {
-                       asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target),
-                                    "l"(kv.base + 2 * index), "r"(is_live ? 16 : 0)
-                                    : "memory");
+                       start_load(target, kv.base + 2 * index, is_live);
                    });
     }
 
     // The same, for any format.
     __device__ void load_group(int token, const KvLayer &kv, int block, KvPart part, int head,
-                               int key, int length) const {
+                               int key, KeyRange visible) const {
         if (FORMAT == FORMAT_BF16 || kv.format == FORMAT) {
-            copy_group(token, kv, block, part, head, key, length);
+            copy_group(token, kv, block, part, head, key, visible);
             return;
         }
-        move_group(token, kv, block, part, head, key, length,
+        move_group(token, kv, block, part, head, key, visible,
                    [&](uint32_t target, size_t index, bool is_live) {
                        float4 low = is_live ? load_four(FORMAT_F32, kv.base, index) : float4{};
                        float4 high = is_live ? load_four(FORMAT_F32, kv.base, index + 4) : float4{};
@@ -125,16 +129,6 @@ struct KvTile {
                    });
     }
 };
-
-__device__ inline void commit_loads() {
-    asm volatile("cp.async.commit_group;" ::: "memory");
-}
-
-// Waits until at most PENDING of this thread's committed groups of loads are unfinished.
-template <int PENDING>
-__device__ void await_loads() {
-    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-}
 
 __device__ inline float power_of_two(float exponent) {
     float power;
@@ -245,15 +239,13 @@ struct WarpAttention {
     template <int TOKENS>
     __device__ void absorb(const AttentionArguments &job, int first_key,
                            KvTile<FORMAT, HEAD, TOKENS> keys, KvTile<FORMAT, HEAD, TOKENS> values) {
-        int lane = threadIdx.x % WARP;
         float scores[TOKENS / 2] = {};
 #pragma unroll
         for (int depth = 0; depth < HEAD / 16; depth++) {
 #pragma unroll
             for (int token = 0; token < TOKENS; token += 16) {
-                multiply<false>(
-                    &scores[token / 2], queries[depth],
-                    keys.address(token + lane / 16 * 8 + lane % 8, 2 * depth + lane / 8 % 2));
+                warp_multiply<FORMAT, false>(&scores[token / 2], queries[depth], keys, token,
+                                             16 * depth);
             }
         }
         scale_outputs(weigh(job, first_key, scores));
@@ -263,39 +255,8 @@ struct WarpAttention {
             pack_weights(&scores[token / 2], weights);
 #pragma unroll
             for (int depth = 0; depth < HEAD / 16; depth++) {
-                multiply<true>(&outputs[8 * depth], weights,
-                               values.address(token + lane % 16, 2 * depth + lane / 16));
-            }
-        }
-    }
-
-    // sums[16 x 16] += left[16 x 16] * right, whose four 8 x 8 quarters the lanes point to.
-    template <bool TRANSPOSE>
-    __device__ static void multiply(float *sums, const uint32_t (&left)[4], uint32_t address) {
-        uint32_t right[4];
-#define LOAD_QUARTERS(option)                                                                      \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4" option ".shared.b16 {%0, %1, %2, %3}, [%4];"      \
-                 : "=r"(right[0]), "=r"(right[1]), "=r"(right[2]), "=r"(right[3])                  \
-                 : "r"(address)                                                                    \
-                 : "memory")
-#define MULTIPLY_HALF(type)                                                                        \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                             \
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                          \
-        : "+f"(sums[4 * half]), "+f"(sums[4 * half + 1]), "+f"(sums[4 * half + 2]),                \
-          "+f"(sums[4 * half + 3])                                                                 \
-        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[2 * half]),            \
-          "r"(right[2 * half + 1]))
-        if constexpr (TRANSPOSE) {
-            LOAD_QUARTERS(".trans");
-        } else {
-            LOAD_QUARTERS("");
-        }
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            if constexpr (FORMAT == FORMAT_BF16) {
-                MULTIPLY_HALF("bf16");
-            } else {
-                MULTIPLY_HALF("f16");
+                warp_multiply<FORMAT, true>(&outputs[8 * depth], weights, values, token,
+                                            16 * depth);
             }
         }
     }
@@ -322,17 +283,5 @@ struct WarpAttention {
             size_t index = size_t(places[side]) * (job.kv.head_size / 2) + pair;
             job.output[index] = pack_pair(job.format, low, high);
         });
-    }
-};
-
-// The tiles of TOKENS keys that some query of a prompt tile sees.
-template <int TOKENS>
-struct KeyRange {
-    int first;
-    int end;
-
-    __device__ KeyRange(const AttentionArguments &job, const PromptTile &tile)
-        : first(job.first_visible(job.position(tile.sequence, tile.first_query)) / TOKENS * TOKENS),
-          end(tile.visible_end) {
     }
 };

@@ -28,10 +28,11 @@ __device__ void attend_span(const AttentionArguments &job, const DecodeSpan &spa
                             int first_query, uint32_t memory) {
     using Tile = KvTile<FORMAT, HEAD, ATTENTION_KEY_GROUP>;
     auto tile = [&](int group, KvPart part) {
-        return Tile{memory + (group % STAGES * 2 + part) * Tile::BYTES};
+        return Tile{{memory + (group % STAGES * 2 + part) * Tile::BYTES}};
     };
     const AttentionSequence &sequence = span.sequence;
-    int first = max(span.first_group, job.first_visible(sequence.length - 1) / ATTENTION_KEY_GROUP);
+    KeyRange visible = {job.first_visible(sequence.length - 1), sequence.length};
+    int first = max(span.first_group, visible.first / ATTENTION_KEY_GROUP);
 
     // Groups load in order, and each looks up the next one's block.
     int block = job.block(sequence, first * ATTENTION_KEY_GROUP);
@@ -42,8 +43,8 @@ __device__ void attend_span(const AttentionArguments &job, const DecodeSpan &spa
             if (key + ATTENTION_KEY_GROUP >= sequence.length) {
                 await_predecessors();
             }
-            tile(group, KEYS).load_group(0, job.kv, block, KEYS, kv_head, key, sequence.length);
-            tile(group, VALUES).load_group(0, job.kv, block, VALUES, kv_head, key, sequence.length);
+            tile(group, KEYS).load_group(0, job.kv, block, KEYS, kv_head, key, visible);
+            tile(group, VALUES).load_group(0, job.kv, block, VALUES, kv_head, key, visible);
             block = job.block(sequence, key + ATTENTION_KEY_GROUP);
         }
         commit_loads();
@@ -95,9 +96,30 @@ struct DecodeKernel {
     static constexpr AttentionKernel function = attend_decodes<FORMAT, HEAD>;
 };
 
-// A warp merges one head of one sequence, in the order of the partials.
+// Four columns of a softmax-weighted sum of partial outputs.
+struct MergedColumns {
+    float best = -FLT_MAX;
+    float total = 0;
+    float4 sum = {};
+
+    __device__ void add(MergedColumns other) {
+        float new_best = fmaxf(best, other.best);
+        float shrink = power_of_two(best - new_best);
+        float share = power_of_two(other.best - new_best);
+        sum = sum * shrink + other.sum * share;
+        total = total * shrink + other.total * share;
+        best = new_best;
+    }
+
+    __device__ MergedColumns from_lane_at(int distance) const {
+        auto fetch = [&](float own) { return __shfl_xor_sync(ALL_LANES, own, distance); };
+        return {
+            fetch(best), fetch(total), {fetch(sum.x), fetch(sum.y), fetch(sum.z), fetch(sum.w)}};
+    }
+};
+
+// A warp merges one slice of one head, always in the same order.
 __global__ void merge_partials(const __grid_constant__ AttentionArguments job) {
-    constexpr int AT_ONCE = 8;
     release_successor();
     DecodeMerge merge = job.plan.merges[blockIdx.y];
     int head = blockIdx.x * MERGE_WARPS + threadIdx.x / WARP;
@@ -106,34 +128,36 @@ __global__ void merge_partials(const __grid_constant__ AttentionArguments job) {
     if (merge.partial_count == 0 || head >= job.query_heads()) {
         return;
     }
-    for (int column = 4 * (threadIdx.x % WARP); column < head_size; column += 4 * WARP) {
-        float best = -FLT_MAX;
-        float total = 0;
-        float4 sum = {};
-        for (int first = 0; first < merge.partial_count; first += AT_ONCE) {
-            float weights[AT_ONCE];
-            float4 outputs[AT_ONCE];
+    int lane = threadIdx.x % WARP;
+    int slice_lanes = WARP / merge.slices;
+    for (int start = 4 * slice_lanes * merge.slice; start < head_size; start += 4 * WARP) {
+        int column = min(start + 4 * (lane % slice_lanes), head_size - 4);
+        MergedColumns merged;
+        for (int first = lane / slice_lanes; first < merge.partial_count;
+             first += merge.slices * ATTENTION_MERGED_AT_ONCE) {
+            MergedColumns partials[ATTENTION_MERGED_AT_ONCE];
 #pragma unroll
-            for (int i = 0; i < AT_ONCE; i++) {
-                size_t place = size_t(merge.first_partial + first + i) * job.query_heads() + head;
-                bool is_live = first + i < merge.partial_count;
-                weights[i] = is_live ? job.partial_weights[place] : -INFINITY;
-                outputs[i] =
-                    is_live ? load_four(FORMAT_F32, job.partial_outputs, place * head_size + column)
-                            : float4{};
+            for (int i = 0; i < ATTENTION_MERGED_AT_ONCE; i++) {
+                int partial = min(first + i * merge.slices, merge.partial_count - 1);
+                size_t place = size_t(merge.first_partial + partial) * job.query_heads() + head;
+                partials[i] = {
+                    job.partial_weights[place], 1,
+                    load_four(FORMAT_F32, job.partial_outputs, place * head_size + column)};
             }
 #pragma unroll
-            for (int i = 0; i < AT_ONCE; i++) {
-                float new_best = fmaxf(best, weights[i]);
-                float shrink = power_of_two(best - new_best);
-                float share = power_of_two(weights[i] - new_best);
-                sum = sum * shrink + outputs[i] * share;
-                total = total * shrink + share;
-                best = new_best;
+            for (int i = 0; i < ATTENTION_MERGED_AT_ONCE; i++) {
+                bool is_live = first + i * merge.slices < merge.partial_count;
+                merged.add({is_live ? partials[i].best : -INFINITY, 1, partials[i].sum});
             }
         }
-        size_t place = size_t(merge.row) * job.query_heads() + head;
-        store_four(job.format, job.output, place * head_size + column, sum * (1 / total));
+        for (int distance = slice_lanes; distance < WARP; distance *= 2) {
+            merged.add(merged.from_lane_at(distance));
+        }
+        if (lane < slice_lanes && start + 4 * lane < head_size) {
+            size_t place = size_t(merge.row) * job.query_heads() + head;
+            store_four(job.format, job.output, place * head_size + column,
+                       merged.sum * (1 / merged.total));
+        }
     }
 }
 

@@ -13,6 +13,7 @@ enum {
     // In key groups: what it costs to begin a sequence, and the least that is worth a merge.
     SEQUENCE_COST = 2,
     LEAST_SHARE = 2,
+    MOST_MERGE_SLICES = 32,
 };
 
 AttentionShape attention_shape(const StepLimits *limits, int32_t multiprocessors) {
@@ -36,8 +37,9 @@ int32_t attention_partial_count(const AttentionShape *shape) {
     return 2 * shape->teams;
 }
 
+// A sequence has fewer slices than partials, and each slice past its first has a half-full load.
 int32_t attention_merge_count(const AttentionShape *shape, int32_t rows) {
-    return MIN(shape->teams, rows);
+    return MIN(shape->teams, rows + 2 * (shape->teams + rows) / ATTENTION_MERGED_AT_ONCE);
 }
 
 int32_t attention_tile_capacity(const AttentionShape *shape, int32_t rows, int32_t sequences) {
@@ -64,6 +66,18 @@ static int64_t team_share(const AttentionShape *shape, const AttentionSequence *
         }
     }
     return MAX(LEAST_SHARE, DIVIDE_UP(total, shape->teams));
+}
+
+static DecodeMerge *add_slices(DecodeMerge *next, DecodeMerge merge) {
+    merge.slices = 1;
+    while (merge.slices * ATTENTION_MERGED_AT_ONCE < merge.partial_count &&
+           merge.slices < MOST_MERGE_SLICES) {
+        merge.slices *= 2;
+    }
+    for (; merge.slice < merge.slices; merge.slice++) {
+        *next++ = merge;
+    }
+    return next;
 }
 
 static void plan_decodes(const AttentionShape *shape, const AttentionSequence *sequences,
@@ -93,8 +107,10 @@ static void plan_decodes(const AttentionShape *shape, const AttentionSequence *s
             dealt += groups;
         }
         if (is_cut) {
-            *merge++ =
-                (DecodeMerge){sequences[i].first_row, first_partial, partial_count - first_partial};
+            merge =
+                add_slices(merge, (DecodeMerge){.row = sequences[i].first_row,
+                                                .first_partial = first_partial,
+                                                .partial_count = partial_count - first_partial});
         }
         dealt += SEQUENCE_COST;
     }

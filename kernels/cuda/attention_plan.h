@@ -13,6 +13,7 @@ enum {
     ATTENTION_KEY_GROUP = 16,    // Keys that load together. They never straddle a block.
     ATTENTION_WARP_QUERIES = 16, // A tensor-core tile's rows.
     ATTENTION_TILE_QUERIES = 128,
+    ATTENTION_MERGED_AT_ONCE = 8, // Partial results that a thread reads together.
     ATTENTION_NO_PARTIAL = -1,
 };
 
@@ -40,10 +41,13 @@ typedef struct {
     int32_t partial; // Where the result goes, or ATTENTION_NO_PARTIAL for the output itself.
 } DecodeSpan;
 
+// Many partials are merged in narrow slices of the head, so that more threads read them at once.
 typedef struct {
     int32_t row;
     int32_t first_partial;
     int32_t partial_count; // 0 in an unused entry.
+    int32_t slice;
+    int32_t slices; // A power of two.
 } DecodeMerge;
 
 typedef struct {

@@ -19,30 +19,30 @@ __global__ void __launch_bounds__(WARPS *WARP)
     using Tile = KvTile<FORMAT, HEAD, TOKENS>;
     extern __shared__ __align__(128) char memory[];
     auto kv_tile = [&](int key, KvPart part) {
-        return Tile{shared_address(memory) + (key / TOKENS % STAGES * 2 + part) * Tile::BYTES};
+        return Tile{{shared_address(memory) + (key / TOKENS % STAGES * 2 + part) * Tile::BYTES}};
     };
     PromptTile tile = job.plan.tiles[blockIdx.x / job.kv.heads];
     int kv_head = blockIdx.x % job.kv.heads;
     int warp_index = threadIdx.x / WARP;
-    KeyRange<TOKENS> keys(job, tile);
+    KeyRange keys = visible_keys(job, tile);
+    int first_key = keys.first / TOKENS * TOKENS;
 
     // Each warp loads one group of the keys, or of the values.
     KvPart part = KvPart(warp_index % 2);
     int token = warp_index / 2 * ATTENTION_KEY_GROUP;
-    int block = job.block(tile.sequence, keys.first + token);
+    int block = job.block(tile.sequence, first_key + token);
     auto load = [&](int key) {
         if (key < keys.end && token < TOKENS) {
-            kv_tile(key, part).load_group(token, job.kv, block, part, kv_head, key + token,
-                                          tile.sequence.length);
+            kv_tile(key, part).load_group(token, job.kv, block, part, kv_head, key + token, keys);
             block = job.block(tile.sequence, key + TOKENS + token);
         }
         commit_loads();
     };
     await_predecessors();
-    load(keys.first);
+    load(first_key);
     WarpAttention<FORMAT, HEAD> warp;
     warp.begin(job, tile.sequence, kv_head, tile.first_query + warp_index * ATTENTION_WARP_QUERIES);
-    for (int key = keys.first; key < keys.end; key += TOKENS) {
+    for (int key = first_key; key < keys.end; key += TOKENS) {
         await_loads<0>();
         __syncthreads();
         load(key + TOKENS);

@@ -24,7 +24,7 @@ struct Pipeline {
                STAGES} {
     }
     __device__ Tile tile() const {
-        return {tiles + ring.stage * Tile::BYTES};
+        return {{tiles + ring.stage * Tile::BYTES}};
     }
     __device__ void acquire() const {
         ring.await_full();
@@ -58,8 +58,9 @@ __device__ void produce(const AttentionArguments &job, int warp) {
     Pipeline<FORMAT, HEAD> values(VALUES);
     int first_token = warp * WARP_GROUPS * ATTENTION_KEY_GROUP;
     for_each_tile(job, [&](const PromptTile &tile, int kv_head) {
-        KeyRange<TOKENS> range(job, tile);
-        for (int key = range.first; key < range.end; key += TOKENS) {
+        KeyRange range = visible_keys(job, tile);
+        int first_key = range.first / TOKENS * TOKENS;
+        for (int key = first_key; key < range.end; key += TOKENS) {
             int blocks[WARP_GROUPS];
 #pragma unroll
             for (int i = 0; i < WARP_GROUPS; i++) {
@@ -71,7 +72,7 @@ __device__ void produce(const AttentionArguments &job, int warp) {
                 for (int i = 0; i < WARP_GROUPS; i++) {
                     int token = first_token + i * ATTENTION_KEY_GROUP;
                     pipeline.tile().copy_group(token, job.kv, blocks[i], part, kv_head, key + token,
-                                               tile.sequence.length);
+                                               range);
                 }
                 pipeline.ring.full().arrive_after_loads();
                 pipeline.ring.advance();
@@ -147,14 +148,15 @@ struct Consumer {
 
     // One tile's scores are weighed while the tile before it is added to the outputs.
     __device__ void attend(const AttentionArguments &job, const PromptTile &tile, int kv_head) {
-        KeyRange<TOKENS> range(job, tile);
+        KeyRange range = visible_keys(job, tile);
+        int first_key = range.first / TOKENS * TOKENS;
         warp.begin(job, tile.sequence, kv_head,
                    tile.first_query + threadIdx.x / WARP * ATTENTION_WARP_QUERIES);
         keys.acquire();
         start_scores();
-        finish_scores<0>(job, range.first);
+        finish_scores<0>(job, first_key);
         pack_weights();
-        for (int key = range.first + TOKENS; key < range.end; key += TOKENS) {
+        for (int key = first_key + TOKENS; key < range.end; key += TOKENS) {
             keys.ring.await_full();
             values.acquire();
             take_turn();

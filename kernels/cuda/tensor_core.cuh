@@ -1,0 +1,71 @@
+// The asynchronous loads and the warp-wide products that every supported GPU has.
+#pragma once
+
+#include "kernels/cuda/device.cuh"
+
+// Rows of 16-bit numbers in shared memory, as panels of 64 columns. The 16-byte chunks of a panel's
+// rows are swizzled, so that eight rows of one column use every bank once.
+template <int ROWS, int COLUMNS>
+struct SharedTile {
+    static constexpr int PANEL_BYTES = ROWS * 128;
+    static constexpr int BYTES = PANEL_BYTES * COLUMNS / 64;
+    uint32_t start;
+
+    __device__ uint32_t address(int row, int chunk) const {
+        return start + chunk / 8 * PANEL_BYTES + row * 128 + (chunk % 8 ^ row % 8) * 16;
+    }
+};
+
+// Starts the copy of 16 bytes to shared memory, or writes zeros there and reads nothing.
+__device__ inline void start_load(uint32_t target, const void *source, bool is_live = true) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
+                 "r"(is_live ? 16 : 0)
+                 : "memory");
+}
+
+__device__ inline void commit_loads() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits until at most PENDING of this thread's committed groups of loads are unfinished.
+template <int PENDING>
+__device__ void await_loads() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+// sums[16 x 16] += left[16 x 16] * right, which is sixteen rows and columns of the tile. The sum
+// runs along the tile's rows, or with TRANSPOSE down its columns.
+template <Format FORMAT, bool TRANSPOSE, int ROWS, int COLUMNS>
+__device__ void warp_multiply(float *sums, const uint32_t (&left)[4],
+                              SharedTile<ROWS, COLUMNS> tile, int row, int column) {
+    int lane = threadIdx.x % WARP;
+    uint32_t address =
+        TRANSPOSE ? tile.address(row + lane % 16, column / 8 + lane / 16)
+                  : tile.address(row + lane / 16 * 8 + lane % 8, column / 8 + lane / 8 % 2);
+    uint32_t right[4];
+#define LOAD_QUARTERS(option)                                                                      \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" option ".shared.b16 {%0, %1, %2, %3}, [%4];"      \
+                 : "=r"(right[0]), "=r"(right[1]), "=r"(right[2]), "=r"(right[3])                  \
+                 : "r"(address)                                                                    \
+                 : "memory")
+#define MULTIPLY_HALF(type)                                                                        \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                             \
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                          \
+        : "+f"(sums[4 * half]), "+f"(sums[4 * half + 1]), "+f"(sums[4 * half + 2]),                \
+          "+f"(sums[4 * half + 3])                                                                 \
+        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[2 * half]),            \
+          "r"(right[2 * half + 1]))
+    if constexpr (TRANSPOSE) {
+        LOAD_QUARTERS(".trans");
+    } else {
+        LOAD_QUARTERS("");
+    }
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        if constexpr (FORMAT == FORMAT_BF16) {
+            MULTIPLY_HALF("bf16");
+        } else {
+            MULTIPLY_HALF("f16");
+        }
+    }
+}
