@@ -187,10 +187,10 @@ __global__ void __launch_bounds__(THREADS, 1)
     await_predecessors();
     int warp = uniform_warp_index();
     if (warp >= CONSUMERS * WARPGROUP / WARP) {
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+        give_up_registers();
         produce<FORMAT, HEAD>(job, warp % (WARPGROUP / WARP));
     } else {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+        take_registers();
         Consumer<FORMAT, HEAD> consumer;
         consumer.index = warp / (WARPGROUP / WARP);
         if (consumer.index == 1) {

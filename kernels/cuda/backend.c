@@ -98,20 +98,12 @@ static Status create_kv_pool(Backend *backend, int32_t layers, int32_t blocks, V
 
 // Returns the number of splits in the output.
 static int32_t multiply(Gpu *gpu, Matmul matmul) {
-    if (gpu->hopper) {
+    if (gpu->hopper || matmul.matrix->is_packed) {
         Tiling tiling = tiling_choose(gpu, &matmul);
-        launch_matmul_hopper(gpu, &matmul, tiling);
+        (gpu->hopper ? launch_matmul_hopper : launch_matmul_packed)(gpu, &matmul, tiling);
         return tiling.splits;
     }
-    if (matmul.kind == MATMUL_GATED) {
-        void *output = matmul.output;
-        matmul.kind = MATMUL_PLAIN;
-        matmul.output = gpu->products;
-        blas_multiply(gpu, &matmul);
-        launch_gate_product(gpu, matmul.matrix->outputs / 2, output);
-    } else {
-        blas_multiply(gpu, &matmul);
-    }
+    blas_multiply(gpu, &matmul);
     return 1;
 }
 
@@ -121,7 +113,9 @@ static int32_t project(Gpu *gpu, MatmulKind kind, View input, const Matrix *matr
 }
 
 static void embed(Backend *backend, const Matrix *table, const ResidualUpdate *update) {
-    launch_embed((Gpu *)backend, table, update);
+    Gpu *gpu = (Gpu *)backend;
+    launch_embed(gpu, table);
+    launch_update_residual(gpu, RESIDUAL_REPLACE, table->inputs, 1, update);
 }
 
 static void project_qkv(Backend *backend, View input, const Matrix *matrix,
@@ -147,14 +141,20 @@ static void attend(Backend *backend, const Attention *attention, View output) {
 }
 
 static void project_gated(Backend *backend, View input, const Matrix *matrix, View output) {
-    project((Gpu *)backend, MATMUL_GATED, input, matrix, gpu_address(output));
+    Gpu *gpu = (Gpu *)backend;
+    if (matrix->is_interleaved && (gpu->hopper || matrix->is_packed)) {
+        project(gpu, MATMUL_GATED, input, matrix, gpu_address(output));
+    } else {
+        int32_t splits = project(gpu, MATMUL_PLAIN, input, matrix, gpu->products);
+        launch_gate_product(gpu, matrix, splits, gpu_address(output));
+    }
 }
 
 static void project_residual(Backend *backend, View input, const Matrix *matrix,
                              const ResidualUpdate *update) {
     Gpu *gpu = (Gpu *)backend;
     int32_t splits = project(gpu, MATMUL_PLAIN, input, matrix, gpu->products);
-    launch_add_product(gpu, matrix->outputs, splits, update);
+    launch_update_residual(gpu, RESIDUAL_ADD, matrix->outputs, splits, update);
 }
 
 static void project_logits(Backend *backend, View input, const Matrix *matrix, float scale,

@@ -95,10 +95,10 @@ void blas_multiply(Gpu *gpu, const Matmul *matmul) {
         launch_fill_bias(gpu, matmul);
         keep = 1;
     }
-    check(gpu, blas->cublasLtMatmul(blas->handle, blas->operation, &matmul->scale, matrix->weights,
-                                    weights, matmul->input, input, &keep, matmul->output, output,
-                                    matmul->output, output, NULL, blas->workspace, WORKSPACE_BYTES,
-                                    gpu->stream));
+    check(gpu, blas->cublasLtMatmul(blas->handle, blas->operation, &matmul->scale,
+                                    matrix->segments[0].weights, weights, matmul->input, input,
+                                    &keep, matmul->output, output, matmul->output, output, NULL,
+                                    blas->workspace, WORKSPACE_BYTES, gpu->stream));
     blas->cublasLtMatrixLayoutDestroy(weights);
     blas->cublasLtMatrixLayoutDestroy(input);
     blas->cublasLtMatrixLayoutDestroy(output);

@@ -4,6 +4,8 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <type_traits>
+
 #include "config/base/numbers.h"
 #include "kernels/cuda/launch.h"
 

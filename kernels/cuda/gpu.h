@@ -10,22 +10,10 @@ extern "C" {
 
 #include "kernels/backend.h"
 #include "kernels/cuda/attention_plan.h"
+#include "kernels/cuda/matrix.h"
 
 typedef struct Blas Blas;
 typedef struct Uploader Uploader;
-
-enum {
-    // A gated matrix holds this many rows of the gate, as many of the up projection, and so on, so
-    // that one thread of a tensor-core product ends up with both numbers of a pair.
-    GATE_INTERLEAVE = 8,
-};
-
-struct Matrix {
-    void *weights; // [outputs][inputs], in the activation format.
-    float *bias;   // [outputs], or NULL.
-    int32_t outputs;
-    int32_t inputs;
-};
 
 typedef struct {
     int32_t token;

@@ -101,6 +101,15 @@ __device__ inline void named_barrier_arrive(int name, int threads) {
     asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 
+// In a block of three warpgroups, one gives up registers and the other two take them.
+__device__ inline void give_up_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+}
+
+__device__ inline void take_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+}
+
 // The compiler can keep this one in a uniform register.
 __device__ inline int uniform_warp_index() {
     return __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
@@ -133,6 +142,13 @@ __device__ void pin(float (&sums)[COUNT]) {
 #pragma unroll
     for (float &sum : sums) {
         asm volatile("" : "+f"(sum)::"memory");
+    }
+}
+
+__device__ inline void pin(uint32_t (&operands)[4][4]) {
+#pragma unroll
+    for (int i = 0; i < 16; i++) {
+        asm volatile("" : "+r"(operands[i / 4][i % 4])::"memory");
     }
 }
 
@@ -212,5 +228,9 @@ DEFINE_SHARED_PRODUCT(128, 256, "%128", "%129, %130")
                 "r"(left[2]), "r"(left[3]), "l"(right), "n"(int(TRANSPOSE)))                       \
     }
 
+DEFINE_REGISTER_PRODUCT(8, 16, "%8", "{%9, %10, %11, %12}, %13, add, 1, 1, %14")
+DEFINE_REGISTER_PRODUCT(16, 32, "%16", "{%17, %18, %19, %20}, %21, add, 1, 1, %22")
 DEFINE_REGISTER_PRODUCT(32, 64, "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, %38")
 DEFINE_REGISTER_PRODUCT(64, 128, "%64", "{%65, %66, %67, %68}, %69, add, 1, 1, %70")
+DEFINE_REGISTER_PRODUCT(96, 192, "%96", "{%97, %98, %99, %100}, %101, add, 1, 1, %102")
+DEFINE_REGISTER_PRODUCT(128, 256, "%128", "{%129, %130, %131, %132}, %133, add, 1, 1, %134")

@@ -23,30 +23,45 @@ typedef struct {
     float scale;
 } Matmul;
 
-// How Hopper's kernel cuts a product up.
+// How one of our kernels cuts a product up.
 typedef struct {
     int32_t rows;   // Of the input, in one tile.
     int32_t splits; // Of the sum.
 } Tiling;
 
 enum {
-    TILE_OUTPUTS = 128,
-    TILE_INPUTS = 64,
     TILE_MOST_SPLITS = 8,
     // From this many rows up, two blocks work side by side and load the input once between them.
     TILE_PAIRED_ROWS = 64,
 };
 
-// Each Tiling.rows that there is a kernel for.
+// Each Tiling.rows that there is a kernel for: on Hopper, dense and packed, and elsewhere.
 #define FOR_EACH_TILE_ROWS(X) X(16) X(32) X(64) X(96) X(128) X(160) X(192) X(224) X(256)
+#define FOR_EACH_PACKED_TILE_ROWS(X) X(16) X(32) X(64) X(128) X(192) X(256)
+#define FOR_EACH_PORTABLE_TILE_ROWS(X) X(16) X(64)
 
-// matmul_hopper.cu
+// matmul_*.cu
 void launch_matmul_hopper(Gpu *gpu, const Matmul *matmul, Tiling tiling);
+void launch_matmul_packed(Gpu *gpu, const Matmul *matmul, Tiling tiling);
 
-// rowwise.cu. A product is the output of MATMUL_PLAIN, in gpu->products.
-void launch_embed(Gpu *gpu, const Matrix *table, const ResidualUpdate *update);
-void launch_add_product(Gpu *gpu, int32_t width, int32_t splits, const ResidualUpdate *update);
-void launch_gate_product(Gpu *gpu, int32_t width, void *output);
+// pack.cu. Fills whole panels. Unquantised rows are in the activation format.
+void launch_pack(Gpu *gpu, Format format, const void *rows, int32_t outputs, int32_t inputs,
+                 void *panels);
+
+// A product is the output of MATMUL_PLAIN, in gpu->products.
+
+// embed.cu. Leaves the tokens' rows as a product of one split.
+void launch_embed(Gpu *gpu, const Matrix *table);
+
+// rowwise.cu
+typedef enum {
+    RESIDUAL_REPLACE,
+    RESIDUAL_ADD,
+} ResidualChange;
+
+void launch_update_residual(Gpu *gpu, ResidualChange change, int32_t width, int32_t splits,
+                            const ResidualUpdate *update);
+void launch_gate_product(Gpu *gpu, const Matrix *matrix, int32_t splits, void *output);
 // Gives each row of the output its scaled bias, for a product to be added to.
 void launch_fill_bias(Gpu *gpu, const Matmul *matmul);
 // Copies the samples' rows of `input` to gpu->products.

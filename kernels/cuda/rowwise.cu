@@ -8,9 +8,7 @@ constexpr int MOST_THREADS = 1024;
 
 struct ResidualArguments {
     Product product;
-    const void *table; // If set, its row for the token replaces the residual.
-    const GpuRow *rows;
-    const int32_t *last_tokens;
+    ResidualChange change;
     float *residual;
     const float *weight;
     void *normed;
@@ -35,17 +33,10 @@ __global__ void __launch_bounds__(MOST_THREADS) update_residual(ResidualArgument
     }
     await_predecessors();
 
-    size_t table_row = 0;
-    if (job.table != nullptr) {
-        int token = job.rows[blockIdx.x].token;
-        table_row =
-            size_t(token < 0 ? job.last_tokens[STEP_LAST_SAMPLED(token)] : token) * job.width;
-    }
     auto updated = [&](int column) {
-        if (job.table != nullptr) {
-            return load_four(format, job.table, table_row + column) * job.scale;
-        }
-        float4 before = load_four(FORMAT_F32, job.residual, row + column);
+        float4 before = job.change == RESIDUAL_ADD
+                            ? load_four(FORMAT_F32, job.residual, row + column)
+                            : float4{};
         return before + job.product.load(row + column) * job.scale;
     };
     float4 kept[KEPT];
@@ -77,38 +68,20 @@ __global__ void __launch_bounds__(MOST_THREADS) update_residual(ResidualArgument
     }
 }
 
-void launch_update(Gpu *gpu, const void *table, int width, int splits,
-                   const ResidualUpdate *update) {
-    constexpr int KEPT = 2;
-    ResidualArguments job = {
-        Product(gpu, width, splits),
-        table,
-        gpu->step.rows,
-        gpu->last_tokens,
-        static_cast<float *>(gpu_address(update->residual)),
-        static_cast<const float *>(gpu_address(update->norm.weight)),
-        gpu_address(update->normed),
-        width,
-        update->scale,
-        update->norm.epsilon,
-    };
-    int threads = MIN(MOST_THREADS, ROUND_UP(DIVIDE_UP(width, 4 * KEPT), WARP));
-    launch(gpu, update_residual<KEPT>, {dim3(gpu->step.row_count), threads}, job);
-}
-
 struct GateArguments {
     Product product;
     void *output;
     int width;
+    int run; // Of gates, before their ups.
 };
 
 __global__ void gate_product(GateArguments job) {
     await_predecessors();
     size_t row = size_t(blockIdx.x) * job.width;
     for (int column = 4 * threadIdx.x; column < job.width; column += 4 * THREADS) {
-        size_t pair = 2 * (row + column) - column % GATE_INTERLEAVE;
+        size_t pair = 2 * (row + column) - column % job.run;
         float4 gates = job.product.load(pair);
-        float4 ups = job.product.load(pair + GATE_INTERLEAVE);
+        float4 ups = job.product.load(pair + job.run);
         store_four(job.product.format, job.output, row + column,
                    {gate(gates.x, ups.x), gate(gates.y, ups.y), gate(gates.z, ups.z),
                     gate(gates.w, ups.w)});
@@ -154,17 +127,28 @@ __global__ void gather_samples(GatherArguments job) {
 
 } // namespace
 
-void launch_embed(Gpu *gpu, const Matrix *table, const ResidualUpdate *update) {
-    launch_update(gpu, table->weights, table->inputs, 0, update);
+void launch_update_residual(Gpu *gpu, ResidualChange change, int32_t width, int32_t splits,
+                            const ResidualUpdate *update) {
+    constexpr int KEPT = 2;
+    ResidualArguments job = {
+        Product(gpu, width, splits),
+        change,
+        static_cast<float *>(gpu_address(update->residual)),
+        static_cast<const float *>(gpu_address(update->norm.weight)),
+        gpu_address(update->normed),
+        width,
+        update->scale,
+        update->norm.epsilon,
+    };
+    int threads = MIN(MOST_THREADS, ROUND_UP(DIVIDE_UP(width, 4 * KEPT), WARP));
+    launch(gpu, update_residual<KEPT>, {dim3(gpu->step.row_count), threads}, job);
 }
 
-void launch_add_product(Gpu *gpu, int32_t width, int32_t splits, const ResidualUpdate *update) {
-    launch_update(gpu, nullptr, width, splits, update);
-}
-
-void launch_gate_product(Gpu *gpu, int32_t width, void *output) {
+void launch_gate_product(Gpu *gpu, const Matrix *matrix, int32_t splits, void *output) {
+    int width = matrix->outputs / 2;
     launch(gpu, gate_product, {dim3(gpu->step.row_count), THREADS},
-           {Product(gpu, 2 * width, 1), output, width});
+           {Product(gpu, 2 * width, splits), output, width,
+            matrix->is_interleaved ? GATE_INTERLEAVE : width});
 }
 
 void launch_fill_bias(Gpu *gpu, const Matmul *matmul) {

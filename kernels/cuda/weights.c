@@ -7,6 +7,7 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "kernels/cuda/launch.h"
 #include "kernels/thread_pool.h"
 
 enum {
@@ -24,6 +25,7 @@ struct Uploader {
     ThreadPool *threads;
     Stage stages[2];
     size_t stages_sent;
+    void *unpacked; // On the device: a stage's rows, before they become panels.
     Matrix **matrices;
     size_t matrix_count;
     size_t matrix_capacity;
@@ -31,7 +33,7 @@ struct Uploader {
 
 // Rows of a matrix on their way to a stage.
 typedef struct {
-    MatrixKind kind;
+    const Matrix *matrix;
     const MatrixPart *parts;
     Format format;
     size_t row_bytes;
@@ -69,8 +71,8 @@ void uploader_destroy(Uploader *uploader) {
 }
 
 // Turns a row of the device's matrix into a part, and a row of that part.
-static const MatrixPart *find_source(MatrixKind kind, const MatrixPart *parts, int32_t *row) {
-    if (kind == MATRIX_GATED) {
+static const MatrixPart *find_source(const Matrix *matrix, const MatrixPart *parts, int32_t *row) {
+    if (matrix->is_interleaved) {
         int32_t run = *row / GATE_INTERLEAVE;
         *row = run / 2 * GATE_INTERLEAVE + *row % GATE_INTERLEAVE;
         return &parts[run % 2];
@@ -103,49 +105,92 @@ static void stage_rows(void *context, int32_t index, int32_t thread) {
     int32_t first = transfer->first + index * transfer->task_rows;
     for (int32_t row = first; row < MIN(transfer->end, first + transfer->task_rows); row++) {
         int32_t part_row = row;
-        const MatrixPart *part = find_source(transfer->kind, transfer->parts, &part_row);
+        const MatrixPart *part = find_source(transfer->matrix, transfer->parts, &part_row);
         copy_row(&part->weights, part_row, transfer->format,
                  transfer->memory + (row - transfer->first) * transfer->row_bytes);
     }
 }
 
-static Status upload_weights(Gpu *gpu, MatrixKind kind, const MatrixPart *parts, Matrix *matrix,
-                             Error *error) {
+// Sends the transfer's rows to `destination` as they are.
+static void send_rows(Gpu *gpu, Transfer *transfer, void *destination) {
     Uploader *uploader = gpu->uploader;
-    Transfer transfer = {.kind = kind, .parts = parts, .format = gpu->backend.activation_format};
-    transfer.row_bytes = format_bytes(transfer.format, matrix->inputs);
-    if (transfer.row_bytes > STAGE_BYTES) {
-        return error_set(error, STATUS_TOO_LARGE, "a row is over %d bytes", STAGE_BYTES);
+    Stage *stage = &uploader->stages[uploader->stages_sent++ % COUNT_OF(uploader->stages)];
+    const char *action = "upload weights";
+    gpu_check(gpu, cudaEventSynchronize(stage->sent), action);
+    int32_t rows = transfer->end - transfer->first;
+    transfer->memory = stage->memory;
+    thread_pool_run(uploader->threads, DIVIDE_UP(rows, transfer->task_rows), stage_rows, transfer);
+    gpu_check(gpu,
+              cudaMemcpyAsync(destination, stage->memory, rows * transfer->row_bytes,
+                              cudaMemcpyHostToDevice, gpu->stream),
+              action);
+    gpu_check(gpu, cudaEventRecord(stage->sent, gpu->stream), action);
+}
+
+// Of the first `outputs` of a segment, on the device.
+static size_t stored_bytes(const Matrix *matrix, const Segment *segment, size_t outputs) {
+    if (!matrix->is_packed) {
+        return outputs * matrix->inputs * sizeof(uint16_t);
     }
-    TRY(gpu_allocate(gpu, matrix->outputs * transfer.row_bytes, &matrix->weights, error));
+    return DIVIDE_UP(outputs, PANEL_OUTPUTS) * DIVIDE_UP(matrix->inputs, PANEL_INPUTS) *
+           segment->packing.bytes;
+}
+
+static Status upload_segment(Gpu *gpu, const Matrix *matrix, const MatrixPart *parts, Format format,
+                             Segment *segment, Error *error) {
+    Transfer transfer = {.matrix = matrix, .parts = parts, .format = format};
+    transfer.row_bytes = format_bytes(format, matrix->inputs);
     transfer.task_rows = (int32_t)DIVIDE_UP(TASK_BYTES, transfer.row_bytes);
-    for (; transfer.first < matrix->outputs; transfer.first = transfer.end) {
-        Stage *stage = &uploader->stages[uploader->stages_sent++ % COUNT_OF(uploader->stages)];
-        gpu_check(gpu, cudaEventSynchronize(stage->sent), "upload weights");
-        int32_t rows =
-            MIN(matrix->outputs - transfer.first, (int32_t)(STAGE_BYTES / transfer.row_bytes));
-        transfer.end = transfer.first + rows;
-        transfer.memory = stage->memory;
-        thread_pool_run(uploader->threads, DIVIDE_UP(rows, transfer.task_rows), stage_rows,
-                        &transfer);
-        char *destination = (char *)matrix->weights + transfer.first * transfer.row_bytes;
-        gpu_check(gpu,
-                  cudaMemcpyAsync(destination, stage->memory, rows * transfer.row_bytes,
-                                  cudaMemcpyHostToDevice, gpu->stream),
-                  "upload weights");
-        gpu_check(gpu, cudaEventRecord(stage->sent, gpu->stream), "upload weights");
+    int32_t stage_outputs = STAGE_BYTES / PANEL_OUTPUTS / transfer.row_bytes * PANEL_OUTPUTS;
+    if (stage_outputs == 0) {
+        return error_set(error, STATUS_TOO_LARGE, "a row is over %d bytes",
+                         STAGE_BYTES / PANEL_OUTPUTS);
+    }
+    void **unpacked = &gpu->uploader->unpacked;
+    if (matrix->is_packed && *unpacked == NULL) {
+        TRY(gpu_allocate(gpu, STAGE_BYTES, unpacked, error));
+    }
+    TRY(gpu_allocate(gpu, stored_bytes(matrix, segment, segment->outputs), &segment->weights,
+                     error));
+    for (int32_t done = 0; done < segment->outputs; done += stage_outputs) {
+        int32_t outputs = MIN(segment->outputs - done, stage_outputs);
+        transfer.first = segment->first_output + done;
+        transfer.end = transfer.first + outputs;
+        char *destination = (char *)segment->weights + stored_bytes(matrix, segment, done);
+        send_rows(gpu, &transfer, matrix->is_packed ? *unpacked : destination);
+        if (matrix->is_packed) {
+            launch_pack(gpu, format, *unpacked, outputs, matrix->inputs, destination);
+        }
     }
     return gpu_status(gpu, error);
 }
 
-static Status upload_bias(Gpu *gpu, MatrixKind kind, const MatrixPart *parts, Matrix *matrix,
-                          Error *error) {
+// Neighbouring parts that are stored alike share a segment. Gives each segment's format.
+static void divide(const Gpu *gpu, const MatrixPart *parts, int32_t part_count, Matrix *matrix,
+                   Format *formats) {
+    INVARIANT(part_count <= MATRIX_MOST_SEGMENTS);
+    matrix->inputs = parts[0].weights.columns;
+    for (int32_t i = 0; i < part_count; i++) {
+        bool is_quantized = format_is_quantized(parts[i].weights.format);
+        Format format = is_quantized ? parts[i].weights.format : gpu->backend.activation_format;
+        if (i == 0 || format != formats[matrix->segment_count - 1]) {
+            formats[matrix->segment_count] = format;
+            matrix->segments[matrix->segment_count++] =
+                (Segment){.packing = packing_of(format), .first_output = matrix->outputs};
+        }
+        matrix->segments[matrix->segment_count - 1].outputs += parts[i].weights.rows;
+        matrix->outputs += parts[i].weights.rows;
+        matrix->is_packed = matrix->is_packed || is_quantized;
+    }
+}
+
+static Status upload_bias(Gpu *gpu, const MatrixPart *parts, Matrix *matrix, Error *error) {
     size_t bytes = matrix->outputs * sizeof(float);
     TRY(gpu_allocate(gpu, bytes, (void **)&matrix->bias, error));
     float *values = memory_allocate(1, bytes);
     for (int32_t row = 0; row < matrix->outputs; row++) {
         int32_t part_row = row;
-        const HostTensor *bias = &find_source(kind, parts, &part_row)->bias;
+        const HostTensor *bias = &find_source(matrix, parts, &part_row)->bias;
         if (bias->data != NULL) {
             const char *source = (const char *)bias->data + format_bytes(bias->format, part_row);
             format_unpack(bias->format, source, 1, &values[row]);
@@ -159,12 +204,6 @@ static Status upload_bias(Gpu *gpu, MatrixKind kind, const MatrixPart *parts, Ma
 
 Status gpu_load_matrix(Backend *backend, MatrixKind kind, const MatrixPart *parts,
                        int32_t part_count, Matrix **matrix, Error *error) {
-    for (const MatrixPart *part = parts; part < parts + part_count; part++) {
-        if (format_is_quantized(part->weights.format)) {
-            return error_set(error, STATUS_UNSUPPORTED, "%s: CUDA has no kernels for %s",
-                             part->weights.name, format_name(part->weights.format));
-        }
-    }
     Gpu *gpu = gpu_enter(backend);
     Uploader *uploader = gpu->uploader;
     Matrix *loaded = memory_allocate(1, sizeof *loaded);
@@ -172,15 +211,17 @@ Status gpu_load_matrix(Backend *backend, MatrixKind kind, const MatrixPart *part
                                      uploader->matrix_count + 1, sizeof(Matrix *));
     uploader->matrices[uploader->matrix_count++] = loaded;
 
-    bool has_bias = false;
-    loaded->inputs = parts[0].weights.columns;
-    for (int32_t i = 0; i < part_count; i++) {
-        loaded->outputs += parts[i].weights.rows;
-        has_bias = has_bias || parts[i].bias.data != NULL;
+    Format formats[MATRIX_MOST_SEGMENTS];
+    divide(gpu, parts, part_count, loaded, formats);
+    loaded->is_interleaved = kind == MATRIX_GATED && loaded->segment_count == 1;
+    Status status = STATUS_OK;
+    for (int32_t i = 0; i < loaded->segment_count && status == STATUS_OK; i++) {
+        status = upload_segment(gpu, loaded, parts, formats[i], &loaded->segments[i], error);
     }
-    Status status = upload_weights(gpu, kind, parts, loaded, error);
-    if (status == STATUS_OK && has_bias) {
-        status = upload_bias(gpu, kind, parts, loaded, error);
+    for (int32_t i = 0; i < part_count && status == STATUS_OK; i++) {
+        if (parts[i].bias.data != NULL && loaded->bias == NULL) {
+            status = upload_bias(gpu, parts, loaded, error);
+        }
     }
     *matrix = loaded;
     return error_wrap(error, status, "%s", parts[0].weights.name);

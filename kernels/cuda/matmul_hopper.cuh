@@ -1,0 +1,283 @@
+// Matrix products on Hopper, for one row or thousands, whatever the weights are stored as.
+//
+// In each block one warp loads weights, one loads the input, and two warpgroups multiply half of a
+// tile each. Weights depend on no earlier kernel, so they are already streaming in while those
+// finish. `Weights` says how a step of them is loaded and multiplied.
+#pragma once
+
+#include <cuda.h>
+
+#include "kernels/cuda/hopper.cuh"
+#include "kernels/cuda/matmul.cuh"
+
+constexpr int CONSUMERS = TILE_THREADS / WARPGROUP;
+constexpr int CONSUMER_WARPS = TILE_THREADS / WARP;
+constexpr int CONSUMER_OUTPUTS = TILE_OUTPUTS / CONSUMERS;
+constexpr int BLOCK_THREADS = TILE_THREADS + WARPGROUP;
+constexpr int ROW_BYTES = TILE_INPUTS * sizeof(uint16_t);
+constexpr int FIRST_STORE_BARRIER = 1;
+constexpr int MOST_SHARED_BYTES = 227 << 10;
+
+extern int tune_shared_bytes, tune_input_bytes, tune_blocks;
+
+__host__ __device__ constexpr int cluster_size(int rows) {
+    return rows >= TILE_PAIRED_ROWS ? 2 : 1;
+}
+
+// Shared memory: the stages of input, each consumer's finished rows, the stages of weights, and the
+// barriers.
+struct SharedLayout {
+    int input_stages;
+    int weight_stages;
+    int weight_bytes; // Of a stage.
+    int finished;
+    int weights;
+    int barriers;
+    int bytes;
+
+    // Weights come from further away, so they get all the room that the input can spare.
+    SharedLayout(int rows, int step_bytes, bool is_packed) : weight_bytes(step_bytes) {
+        int input_bytes = rows * ROW_BYTES;
+        input_stages =
+            MIN(16, MAX(4, (tune_input_bytes ? tune_input_bytes : 64 << 10) / input_bytes));
+        if (!is_packed) {
+            input_stages = (MOST_SHARED_BYTES - 2 * SWIZZLE_BYTES - rows * TILE_OUTPUTS) /
+                           (input_bytes + step_bytes);
+        }
+        finished = input_stages * input_bytes;
+        weights = finished + rows * TILE_OUTPUTS;
+        weight_stages = ((tune_shared_bytes && rows <= 32 ? tune_shared_bytes : MOST_SHARED_BYTES) -
+                         2 * SWIZZLE_BYTES - weights) /
+                        step_bytes;
+        barriers = weights + weight_stages * step_bytes;
+        bytes = SWIZZLE_BYTES + barriers + Ring::bytes(input_stages + weight_stages);
+    }
+};
+
+struct HopperJob {
+    CUtensorMap weight_map; // Unless they are packed.
+    CUtensorMap input_map;
+    CUtensorMap output_maps[MATRIX_MOST_SEGMENTS]; // Unless they are logits.
+    MatmulJob matmul;
+    SharedLayout layout;
+};
+
+// The two rings of a block, from one thread's place in them.
+template <int ROWS>
+struct Stages {
+    static constexpr int CLUSTER = cluster_size(ROWS);
+    const SharedLayout &layout;
+    uint32_t memory;
+    Ring input;
+    Ring weights;
+
+    __device__ explicit Stages(const SharedLayout &shared)
+        : layout(shared),
+          memory(aligned_shared_memory()), input{memory + shared.barriers, shared.input_stages},
+          weights{input.barriers + Ring::bytes(input.stages), shared.weight_stages} {
+    }
+    __device__ uint32_t input_address() const {
+        return memory + input.stage * ROWS * ROW_BYTES;
+    }
+    __device__ uint32_t weight_address() const {
+        return memory + layout.weights + weights.stage * layout.weight_bytes;
+    }
+    // Each consumer warp calls these, with the stage's `empty` barrier, once it is done with it.
+    __device__ static void release_weights(Barrier empty) {
+        if (threadIdx.x % WARP == 0) {
+            empty.arrive();
+        }
+    }
+    __device__ static void release_input(Barrier empty) {
+        int lane = threadIdx.x % WARP;
+        if (lane < CLUSTER) {
+            CLUSTER == 1 ? empty.arrive() : empty.arrive_in(lane);
+        }
+    }
+};
+
+#define LOAD_BOX "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+
+template <typename Weights, int ROWS>
+__device__ void load_weights(const HopperJob &job, Stages<ROWS> stages) {
+    // Weights that only one tile reads should not push the activations out of the cache.
+    uint64_t policy;
+    if (job.matmul.row_tiles == 1) {
+        asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    } else {
+        asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+    }
+    job.matmul.for_each_tile<ROWS, cluster_size(ROWS)>([&](Tile tile) {
+        for (int step = tile.first_step; step < tile.end_step; step++) {
+            stages.weights.await_empty();
+            Weights::load(job, tile, step, stages.weight_address(), stages.weights.full(), policy);
+            stages.weights.advance();
+        }
+    });
+}
+
+// Each block of a pair loads half of the rows, into both.
+template <typename Weights, int ROWS>
+__device__ void load_input(const HopperJob &job, Stages<ROWS> stages) {
+    int skipped = blockIdx.x % cluster_size(ROWS) * ROWS / 2;
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&job.input_map));
+    await_predecessors();
+    job.matmul.for_each_tile<ROWS, cluster_size(ROWS)>([&](Tile tile) {
+        for (int input = tile.first_step * Weights::STEP_INPUTS;
+             input < tile.end_step * Weights::STEP_INPUTS; input += TILE_INPUTS) {
+            stages.input.await_empty();
+            stages.input.full().arrive_expecting(ROWS * ROW_BYTES);
+#define LOAD_INPUT(option, mask)                                                                   \
+    asm volatile(LOAD_BOX option " [%0], [%1, {%2, %3}], [%4]" mask                                \
+                                 ";" ::"r"(stages.input_address() + skipped * ROW_BYTES),          \
+                 "l"(&job.input_map), "r"(input), "r"(tile.first_row + skipped),                   \
+                 "r"(stages.input.full().address)                                                  \
+                 : "memory")
+            if constexpr (cluster_size(ROWS) == 1) {
+                LOAD_INPUT("", "");
+            } else {
+                LOAD_INPUT(".multicast::cluster", ", 3");
+            }
+            stages.input.advance();
+        }
+    });
+}
+
+// Has the copy engine store a warpgroup's sums, while the next tile is already being multiplied.
+// There is room for all the gated outputs at once, or half of the plain ones.
+template <Format FORMAT, int ROWS>
+struct SumStore {
+    const CUtensorMap &map;
+    uint32_t finished;
+    int consumer;
+
+    // Transposes a pair from each lane into a 16-byte chunk of eight finished rows.
+    __device__ void put(int first_row, int row_bytes, int chunk, float low, float high) const {
+        int offset = (first_row + threadIdx.x % 8) * row_bytes + chunk * 16;
+        offset ^= offset / 128 % (row_bytes / 16) * 16;
+        asm volatile(
+            "stmatrix.sync.aligned.m8n8.x1.trans.shared.b16 [%0], {%1};" ::"r"(finished + offset),
+            "r"(pack_pair(FORMAT, low, high))
+            : "memory");
+    }
+
+    template <typename Fill>
+    __device__ void store(int column, int row, int split, Fill fill) const {
+        bool is_leader = threadIdx.x % WARPGROUP == 0;
+        if (is_leader) {
+            asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+        }
+        named_barrier_wait(FIRST_STORE_BARRIER + consumer, WARPGROUP);
+        fill(int(threadIdx.x % WARPGROUP / WARP));
+        fence_shared_memory();
+        named_barrier_wait(FIRST_STORE_BARRIER + consumer, WARPGROUP);
+        if (is_leader) {
+            asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group "
+                         "[%0, {%1, %2, %3}], [%4]; cp.async.bulk.commit_group;" ::"l"(&map),
+                         "r"(column), "r"(row), "r"(split), "r"(finished)
+                         : "memory");
+        }
+    }
+
+    __device__ void store_plain(const Tile &tile, const Sums<ROWS> &sums) const {
+#pragma unroll
+        for (int first = 0; first < ROWS; first += ROWS / 2) {
+            int column = tile.first_output + consumer * CONSUMER_OUTPUTS;
+            store(column, tile.first_row + first, tile.split, [&](int warp) {
+#pragma unroll
+                for (int row = 0; row < ROWS / 2; row += 8) {
+                    const float *four = &sums[(first + row) / 2];
+                    put(row, 2 * CONSUMER_OUTPUTS, 2 * warp, four[0], four[1]);
+                    put(row, 2 * CONSUMER_OUTPUTS, 2 * warp + 1, four[2], four[3]);
+                }
+            });
+        }
+    }
+
+    __device__ void store_gated(const Tile &tile, const Sums<ROWS> &sums) const {
+        int column = (tile.first_output + consumer * CONSUMER_OUTPUTS) / 2;
+        store(column, tile.first_row, 0, [&](int warp) {
+#pragma unroll
+            for (int row = 0; row < ROWS; row += 8) {
+                const float *four = &sums[row / 2];
+                put(row, CONSUMER_OUTPUTS, warp, gate(four[0], four[2]), gate(four[1], four[3]));
+            }
+        });
+    }
+};
+
+template <typename Weights, Format FORMAT, int ROWS>
+__device__ void consume(const HopperJob &job, Stages<ROWS> stages, int consumer) {
+    uint32_t finished = stages.memory + job.layout.finished + consumer * ROWS * CONSUMER_OUTPUTS;
+    job.matmul.for_each_tile<ROWS, cluster_size(ROWS)>([&](Tile tile) {
+        Sums<ROWS> sums;
+        Weights::template accumulate<FORMAT>(job.matmul, tile, consumer, stages, sums);
+        add_bias<ROWS>(job.matmul, tile, sums);
+        SumStore<FORMAT, ROWS> store = {job.output_maps[tile.segment], finished, consumer};
+        if (job.matmul.kind == MATMUL_PLAIN) {
+            store.store_plain(tile, sums);
+        } else if (job.matmul.kind == MATMUL_GATED) {
+            store.store_gated(tile, sums);
+        } else {
+            store_logits<ROWS>(job.matmul, tile, sums);
+        }
+    });
+    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+template <int CLUSTER>
+__device__ void synchronize_cluster() {
+    if constexpr (CLUSTER == 1) {
+        __syncthreads();
+    } else {
+        asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+    }
+}
+
+template <typename Weights, Format FORMAT, int ROWS>
+__global__ void __launch_bounds__(BLOCK_THREADS, 1)
+    multiply_tiles(const __grid_constant__ HopperJob job) {
+    constexpr int CLUSTER = cluster_size(ROWS);
+    release_successor();
+    Stages<ROWS> stages(job.layout);
+    if (threadIdx.x == 0) {
+        stages.weights.initialize(1, CONSUMER_WARPS);
+    } else if (threadIdx.x == WARP) {
+        stages.input.initialize(1, CONSUMER_WARPS * CLUSTER);
+    } else if (threadIdx.x == 2 * WARP) {
+        Weights::prefetch(job);
+        if (job.matmul.kind != MATMUL_LOGITS) {
+            asm volatile("prefetch.tensormap [%0];" ::"l"(&job.output_maps[0]));
+        }
+    }
+    __syncthreads();
+    if constexpr (CLUSTER > 1) {
+        synchronize_cluster<CLUSTER>();
+    }
+    int warp = uniform_warp_index();
+    // The largest tiles need the registers that the loading warpgroup can do without.
+    constexpr bool MOVES_REGISTERS = ROWS / 2 + Weights::OPERAND_REGISTERS > 120;
+    if (warp < CONSUMER_WARPS) {
+        if constexpr (MOVES_REGISTERS) {
+            take_registers();
+        }
+        consume<Weights, FORMAT>(job, stages, warp / (WARPGROUP / WARP));
+    } else {
+        if constexpr (MOVES_REGISTERS) {
+            give_up_registers();
+        }
+        if (threadIdx.x == TILE_THREADS) {
+            load_weights<Weights>(job, stages);
+        } else if (threadIdx.x == TILE_THREADS + WARP) {
+            load_input<Weights>(job, stages);
+        }
+    }
+    // A block must outlive its partner's last arrival at its barriers.
+    __syncwarp();
+    synchronize_cluster<CLUSTER>();
+}
+
+using HopperKernel = void (*)(HopperJob);
+
+// In matmul_packed_hopper.cu.
+HopperKernel choose_packed_kernel(Format format, int rows);

@@ -1,0 +1,100 @@
+// Hopper's products of quantised matrices. The weights go from shared memory through registers,
+// where the next 64 inputs' are unpacked while the tensor cores multiply the last.
+#include "kernels/cuda/matmul_hopper.cuh"
+#include "kernels/cuda/unpack.cuh"
+
+namespace {
+
+struct PackedWeights {
+    static constexpr int STEP_INPUTS = PANEL_INPUTS;
+    static constexpr int OPERAND_REGISTERS = 32;
+
+    __device__ static void prefetch(const HopperJob &) {
+    }
+
+    __device__ static void load(const HopperJob &job, const Tile &tile, int step, uint32_t target,
+                                Barrier full, uint64_t policy) {
+        int bytes = job.matmul.segment(tile).packing.bytes;
+        const char *panel = job.matmul.first_panel(tile) + size_t(step - tile.first_step) * bytes;
+        full.arrive_expecting(bytes);
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+                     ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(target),
+                     "l"(panel), "r"(bytes), "r"(full.address), "l"(policy)
+                     : "memory");
+    }
+
+    // Returns the barrier that frees the input once the products are done.
+    template <Format FORMAT, int ROWS>
+    __device__ static Barrier start_products(uint32_t (&operands)[4][4], Stages<ROWS> &stages,
+                                             Sums<ROWS> &sums) {
+        uint64_t input = describe_operand(stages.input_address());
+        Barrier empty = stages.input.empty();
+        stages.input.await_full();
+        stages.input.advance();
+        pin(operands);
+        begin_products();
+#pragma unroll
+        for (int depth = 0; depth < 4; depth++) {
+            multiply<FORMAT, false>(sums, operands[depth], input + 2 * depth, true);
+        }
+        commit_products();
+        return empty;
+    }
+
+    // No product outlives its turn of the loop. If one did, the assembler would set its operands'
+    // registers aside for the whole kernel, once for each kind of code.
+    template <Format FORMAT, typename Kind, int ROWS>
+    __device__ static void multiply_panels(const Packing packing, int steps, Stages<ROWS> &stages,
+                                           Sums<ROWS> &sums) {
+        uint32_t operands[2][4][4];
+        Unpacker<FORMAT, Kind> unpacker(packing, threadIdx.x);
+        auto begin_panel = [&] {
+            stages.weights.await_full();
+            unpacker.begin(__cvta_shared_to_generic(stages.weight_address()));
+            unpacker.unpack(0, operands[0]);
+        };
+        begin_panel();
+#pragma unroll 1
+        do {
+            Barrier first_input = start_products<FORMAT>(operands[0], stages, sums);
+            unpacker.unpack(1, operands[1]);
+            Barrier second_input = start_products<FORMAT>(operands[1], stages, sums);
+            stages.release_weights(stages.weights.empty());
+            stages.weights.advance();
+            await_products<1>();
+            stages.release_input(first_input);
+            if (--steps > 0) {
+                begin_panel();
+            }
+            await_products<0>();
+            pin(sums);
+            stages.release_input(second_input);
+        } while (steps > 0);
+    }
+
+    template <Format FORMAT, int ROWS>
+    __device__ static void accumulate(const MatmulJob &job, const Tile &tile, int,
+                                      Stages<ROWS> &stages, Sums<ROWS> &sums) {
+        const Packing &packing = job.segment(tile).packing;
+        for (float &sum : sums) {
+            sum = 0;
+        }
+        pin(sums);
+        with_code_kind(packing, [&](auto kind) {
+            multiply_panels<FORMAT, decltype(kind)>(packing, tile.end_step - tile.first_step,
+                                                    stages, sums);
+        });
+    }
+};
+
+} // namespace
+
+HopperKernel choose_packed_kernel(Format format, int rows) {
+#define CHOOSE(ROWS)                                                                               \
+    if (rows == ROWS) {                                                                            \
+        return format == FORMAT_BF16 ? multiply_tiles<PackedWeights, FORMAT_BF16, ROWS>            \
+                                     : multiply_tiles<PackedWeights, FORMAT_F16, ROWS>;            \
+    }
+    FOR_EACH_PACKED_TILE_ROWS(CHOOSE)
+    return nullptr;
+}

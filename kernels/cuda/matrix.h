@@ -1,0 +1,58 @@
+// Weights on the GPU.
+#pragma once
+
+#include "config/base/numbers.h"
+#include "kernels/backend.h"
+#include "kernels/cuda/packing.h"
+
+enum {
+    // A gated matrix holds this many rows of the gate, as many of the up projection, and so on, so
+    // that one thread of a tensor-core product ends up with both numbers of a pair.
+    GATE_INTERLEAVE = 8,
+    MATRIX_MOST_SEGMENTS = 3,
+    TILE_OUTPUTS = PANEL_OUTPUTS,
+    TILE_INPUTS = 64,
+};
+
+// A run of outputs that are stored in one way.
+typedef struct {
+    void *weights;
+    Packing packing;
+    int32_t first_output;
+    int32_t outputs;
+} Segment;
+
+struct Matrix {
+    // With any quantised part, it is in the panels of packing.h. Otherwise its one segment is
+    // [outputs][inputs], in the activation format.
+    bool is_packed;
+    // A gate and an up projection of different formats are not: one follows the other.
+    bool is_interleaved;
+    Segment segments[MATRIX_MOST_SEGMENTS];
+    int32_t segment_count;
+    float *bias; // [outputs], or NULL.
+    int32_t outputs;
+    int32_t inputs;
+};
+
+// A product is summed in steps, each of which takes one load of weights.
+static inline int32_t matrix_step_inputs(const Matrix *matrix) {
+    return matrix->is_packed ? (int32_t)PANEL_INPUTS : (int32_t)TILE_INPUTS;
+}
+
+// The largest such load.
+static inline int32_t matrix_step_bytes(const Matrix *matrix) {
+    int32_t bytes = 0;
+    for (int32_t i = 0; i < matrix->segment_count; i++) {
+        bytes = MAX(bytes, matrix->segments[i].packing.bytes);
+    }
+    return bytes * matrix_step_inputs(matrix) / PANEL_INPUTS;
+}
+
+static inline int32_t matrix_output_tiles(const Matrix *matrix) {
+    int32_t tiles = 0;
+    for (int32_t i = 0; i < matrix->segment_count; i++) {
+        tiles += DIVIDE_UP(matrix->segments[i].outputs, TILE_OUTPUTS);
+    }
+    return tiles;
+}
