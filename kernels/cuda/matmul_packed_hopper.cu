@@ -80,10 +80,11 @@ struct PackedWeights {
             sum = 0;
         }
         pin(sums);
-        with_code_kind(packing, [&](auto kind) {
-            multiply_panels<FORMAT, decltype(kind)>(packing, tile.end_step - tile.first_step,
-                                                    stages, sums);
-        });
+        with_code_kind(
+            packing, [&](auto kind) __attribute__((always_inline)) {
+                multiply_panels<FORMAT, decltype(kind)>(packing, tile.end_step - tile.first_step,
+                                                        stages, sums);
+            });
     }
 };
 

@@ -16,7 +16,7 @@ struct CodeKind {
 
 // Calls work(CodeKind) for the packing's kind.
 template <typename Work>
-__device__ void with_code_kind(const Packing &packing, Work work) {
+__device__ __forceinline__ void with_code_kind(const Packing &packing, Work work) {
 #define TRY_KIND(bits, group, mins, curved)                                                        \
     if (packing.code_bits == bits && packing.is_curved == curved) {                                \
         return work(CodeKind<bits, group, mins, curved>());                                        \

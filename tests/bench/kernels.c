@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "config/base/clock.h"
 #include "config/base/memory.h"
@@ -34,6 +35,7 @@ typedef struct {
     Matrix *output;
     Matrix *gated;
     Matrix *down;
+    Format format;
 } Layer;
 
 typedef struct {
@@ -93,15 +95,50 @@ static uint16_t *make_noise(size_t count) {
     return noise;
 }
 
-static Matrix *make_matrix(Bench *bench, MatrixKind kind, int32_t outputs, int32_t inputs) {
-    MatrixPart parts[2] = {{.weights = {"noise", FORMAT_BF16, outputs, inputs, bench->noise}}};
-    parts[1] = parts[0];
+// The same for a quantised format, as many as a layer's largest matrix has. The caller frees them.
+static void *quantize_noise(const Bench *bench, Format format) {
+    enum {
+        PERIOD = 256 * 251
+    };
+    float *values = memory_allocate(PERIOD, sizeof *values);
+    format_unpack(FORMAT_BF16, bench->noise, PERIOD, values);
+    size_t bytes = format_bytes(format, PERIOD);
+    size_t periods = DIVIDE_UP((size_t)FEED_FORWARD * HIDDEN, PERIOD);
+    char *packed = memory_allocate(periods, bytes);
+    format_pack(format, values, PERIOD, packed);
+    for (size_t i = 1; i < periods; i++) {
+        memcpy(packed + i * bytes, packed, bytes);
+    }
+    free(values);
+    return packed;
+}
+
+static Matrix *make_matrix(Bench *bench, MatrixKind kind, HostTensor tensor, int32_t outputs,
+                           int32_t inputs) {
+    tensor.rows = outputs;
+    tensor.columns = inputs;
+    MatrixPart parts[2] = {{.weights = tensor}, {.weights = tensor}};
     Matrix *matrix = NULL;
     Error error;
     int32_t count = kind == MATRIX_GATED ? 2 : 1;
     require(bench->device->load_matrix(bench->backend, kind, parts, count, &matrix, &error),
             &error);
     return matrix;
+}
+
+static void make_layers(Bench *bench, Format format) {
+    void *packed = format_is_quantized(format) ? quantize_noise(bench, format) : NULL;
+    HostTensor noise = {"noise", format, .data = packed != NULL ? packed : bench->noise};
+    for (int32_t i = 0; i < LAYERS; i++) {
+        bench->layers[i] = (Layer){
+            make_matrix(bench, MATRIX_STACKED, noise, QKV_WIDTH, HIDDEN),
+            make_matrix(bench, MATRIX_STACKED, noise, HIDDEN, HIDDEN),
+            make_matrix(bench, MATRIX_GATED, noise, FEED_FORWARD, HIDDEN),
+            make_matrix(bench, MATRIX_STACKED, noise, HIDDEN, FEED_FORWARD),
+            format,
+        };
+    }
+    free(packed);
 }
 
 static View make_view(Bench *bench, const void *data, size_t bytes) {
@@ -150,15 +187,9 @@ static void make_kv_pool(Bench *bench) {
 
 static void make_model(Bench *bench) {
     bench->noise = make_noise((size_t)VOCABULARY * HIDDEN);
-    for (int32_t i = 0; i < LAYERS; i++) {
-        bench->layers[i] = (Layer){
-            make_matrix(bench, MATRIX_STACKED, QKV_WIDTH, HIDDEN),
-            make_matrix(bench, MATRIX_STACKED, HIDDEN, HIDDEN),
-            make_matrix(bench, MATRIX_GATED, FEED_FORWARD, HIDDEN),
-            make_matrix(bench, MATRIX_STACKED, HIDDEN, FEED_FORWARD),
-        };
-    }
-    bench->head = make_matrix(bench, MATRIX_STACKED, VOCABULARY, HIDDEN);
+    make_layers(bench, FORMAT_BF16);
+    HostTensor noise = {"noise", FORMAT_BF16, .data = bench->noise};
+    bench->head = make_matrix(bench, MATRIX_STACKED, noise, VOCABULARY, HIDDEN);
     float ones[HIDDEN];
     for (int32_t i = 0; i < HIDDEN; i++) {
         ones[i] = 1;
@@ -203,15 +234,16 @@ static void make_batch(Bench *bench, Load load) {
     };
 }
 
-static Work product_work(double rows, double outputs, double inputs) {
-    return (Work){2 * outputs * inputs, 2 * rows * outputs * inputs};
+static Work product_work(Format format, double rows, size_t outputs, size_t inputs) {
+    return (Work){(double)format_bytes(format, outputs * inputs),
+                  2 * rows * (double)(outputs * inputs)};
 }
 
 static Work project_qkv(Bench *bench, int32_t layer) {
     bench->attention.layer = layer;
     bench->device->project_qkv(bench->backend, bench->update.normed, bench->layers[layer].qkv,
                                &bench->attention);
-    return product_work(bench->batch.row_count, QKV_WIDTH, HIDDEN);
+    return product_work(bench->layers[layer].format, bench->batch.row_count, QKV_WIDTH, HIDDEN);
 }
 
 static Work attend(Bench *bench, int32_t layer) {
@@ -226,26 +258,27 @@ static Work attend(Bench *bench, int32_t layer) {
 static Work project_output(Bench *bench, int32_t layer) {
     bench->device->project_residual(bench->backend, bench->attended, bench->layers[layer].output,
                                     &bench->update);
-    return product_work(bench->batch.row_count, HIDDEN, HIDDEN);
+    return product_work(bench->layers[layer].format, bench->batch.row_count, HIDDEN, HIDDEN);
 }
 
 static Work project_gated(Bench *bench, int32_t layer) {
     bench->device->project_gated(bench->backend, bench->update.normed, bench->layers[layer].gated,
                                  bench->expanded);
-    return product_work(bench->batch.row_count, 2 * FEED_FORWARD, HIDDEN);
+    return product_work(bench->layers[layer].format, bench->batch.row_count, 2 * FEED_FORWARD,
+                        HIDDEN);
 }
 
 static Work project_down(Bench *bench, int32_t layer) {
     bench->device->project_residual(bench->backend, bench->expanded, bench->layers[layer].down,
                                     &bench->update);
-    return product_work(bench->batch.row_count, HIDDEN, FEED_FORWARD);
+    return product_work(bench->layers[layer].format, bench->batch.row_count, HIDDEN, FEED_FORWARD);
 }
 
 static Work project_logits(Bench *bench, int32_t layer) {
     (void)layer;
     bench->device->project_logits(bench->backend, bench->update.normed, bench->head, 1, 0,
                                   bench->batch.sample_count, bench->logits);
-    return product_work(bench->batch.sample_count, VOCABULARY, HIDDEN);
+    return product_work(FORMAT_BF16, bench->batch.sample_count, VOCABULARY, HIDDEN);
 }
 
 static Work sample(Bench *bench, int32_t layer) {
@@ -300,6 +333,23 @@ static void report(Bench *bench, Load load) {
     }
 }
 
+static void report_formats(Bench *bench) {
+    printf("\nGate and up, by format: of bandwidth at 1 and 16 rows, and of arithmetic at 2,048\n");
+    for (Format format = FORMAT_BF16; (int)format < FORMAT_COUNT; format++) {
+        static const int32_t row_counts[] = {1, 16, 2048};
+        make_layers(bench, format);
+        printf("  %-9s", format_name(format));
+        for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
+            make_batch(bench, (Load){1, row_counts[i], row_counts[i]});
+            Work work;
+            double seconds = time_operation(bench, project_gated, &work);
+            double least = fmax(work.bytes / bench->bandwidth, work.operations / bench->arithmetic);
+            printf(" %8.1f us %3.0f%%", 1e6 * seconds, 100 * least / seconds);
+        }
+        printf("\n");
+    }
+}
+
 int main(int argument_count, char **arguments) {
     static const Load loads[] = {
         {1, 1, 256}, {64, 1, 640}, {256, 1, 192}, {128, 1, 1536}, {1, 1, 40000}, {2, 4096, 4096},
@@ -323,6 +373,7 @@ int main(int argument_count, char **arguments) {
     for (size_t i = 0; i < COUNT_OF(loads); i++) {
         report(&bench, loads[i]);
     }
+    report_formats(&bench);
     bench.device->close(bench.backend);
     free(bench.blocks);
     free(bench.noise);
