@@ -46,7 +46,7 @@ struct MatmulJob {
     // Calls work(tile) for this block's share. Tiles run down a band of rows before they move on to
     // the next weights, so those that run at the same time find both operands in the cache.
     template <int ROWS, int CLUSTER, typename Work>
-    __device__ void for_each_tile(Work work) const {
+    __device__ __forceinline__ void for_each_tile(Work work) const {
         for (int index = blockIdx.x / CLUSTER; index < tile_count(); index += gridDim.x / CLUSTER) {
             int split = index % splits;
             int place = index / splits;

@@ -206,10 +206,12 @@ struct SumStore {
     }
 };
 
+// A call between here and the products would take the sums out of registers, so all is inlined.
 template <typename Weights, Format FORMAT, int ROWS>
-__device__ void consume(const HopperJob &job, Stages<ROWS> stages, int consumer) {
+__device__ __forceinline__ void consume(const HopperJob &job, Stages<ROWS> stages, int consumer) {
     uint32_t finished = stages.memory + job.layout.finished + consumer * ROWS * CONSUMER_OUTPUTS;
-    job.matmul.for_each_tile<ROWS, cluster_size(ROWS)>([&](Tile tile) {
+    job.matmul.for_each_tile<ROWS, cluster_size(ROWS)>([&](
+        Tile tile) __attribute__((always_inline)) {
         Sums<ROWS> sums;
         Weights::template accumulate<FORMAT>(job.matmul, tile, consumer, stages, sums);
         add_bias<ROWS>(job.matmul, tile, sums);

@@ -73,8 +73,8 @@ struct PackedWeights {
     }
 
     template <Format FORMAT, int ROWS>
-    __device__ static void accumulate(const MatmulJob &job, const Tile &tile, int,
-                                      Stages<ROWS> &stages, Sums<ROWS> &sums) {
+    __device__ __forceinline__ static void accumulate(const MatmulJob &job, const Tile &tile, int,
+                                                      Stages<ROWS> &stages, Sums<ROWS> &sums) {
         const Packing &packing = job.segment(tile).packing;
         for (float &sum : sums) {
             sum = 0;
