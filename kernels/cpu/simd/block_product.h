@@ -16,7 +16,7 @@
 enum {
     SLICE_VECTORS = SIMD_LANES == 16 ? 2 : 1, // Whose codes fill half of the registers.
     HALF_QUADS = CPU_SLICE_QUADS / 2,
-    BLOCK_LEAD_BYTES = 3 << 10, // How far ahead to fetch.
+    BLOCK_LEAD_BYTES = 6 << 10, // How far ahead to fetch.
 };
 
 // Weights are steps * (codes - zero) - mins. Where a group is a whole slice, only the first half's
