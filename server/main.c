@@ -10,9 +10,9 @@
 #include "config/version.h"
 #include "server/commands/command.h"
 
-static const Command *const commands[] = {&command_serve,   &command_pull,     &command_inspect,
-                                          &command_key_add, &command_key_list, &command_key_revoke,
-                                          &command_usage};
+static const Command *const commands[] = {&command_serve,      &command_pull,    &command_inspect,
+                                          &command_quantize,   &command_key_add, &command_key_list,
+                                          &command_key_revoke, &command_usage};
 
 static bool asks_for_help(char *const *arguments) {
     for (; *arguments != NULL; arguments++) {
@@ -55,9 +55,6 @@ static char *const *after_name(const Command *command, char *const *arguments) {
 }
 
 static Status refuse_command(const char *name, Error *error) {
-    if (strcmp(name, "quantize") == 0) {
-        return error_set(error, STATUS_UNSUPPORTED, "quantize is not in this version of Pagoda");
-    }
     print_overview(stderr);
     if (strcmp(name, "key") == 0) {
         return error_set(error, STATUS_INVALID, "key must be followed by add, list or revoke");

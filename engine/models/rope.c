@@ -7,15 +7,7 @@
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 
-// What every kind of scaling starts from.
-typedef struct {
-    const json_t *fields;
-    double theta;
-    double factor;           // 0 if absent.
-    int32_t trained_context; // Before the scaling.
-} Scaling;
-
-typedef Status ScalingMethod(const Scaling *scaling, Rope *rope, Error *error);
+typedef Status ScalingMethod(const json_t *fields, Rope *rope, Error *error);
 
 // Moves a pair's frequency this `share` of the way to being `factor` times slower.
 static void slow_down(Rope *rope, int32_t pair, double factor, double share) {
@@ -23,37 +15,39 @@ static void slow_down(Rope *rope, int32_t pair, double factor, double share) {
     rope->frequencies[pair] = (float)(rope->frequencies[pair] * (1 - share + share / factor));
 }
 
-static Status scale_linearly(const Scaling *scaling, Rope *rope, Error *error) {
-    if (scaling->factor == 0) {
+static Status scale_linearly(const json_t *fields, Rope *rope, Error *error) {
+    (void)fields;
+    if (rope->recipe.factor == 0) {
         return error_set(error, STATUS_INVALID, "factor is missing");
     }
     for (int32_t pair = 0; pair < rope->pairs; pair++) {
-        slow_down(rope, pair, scaling->factor, 1);
+        slow_down(rope, pair, rope->recipe.factor, 1);
     }
     return STATUS_OK;
 }
 
 // Pairs that turned fewer than `low` times in the trained context are slowed in full, those that
 // turned more than `high` times not at all, and those between in proportion.
-static Status scale_as_llama3(const Scaling *scaling, Rope *rope, Error *error) {
+static Status scale_as_llama3(const json_t *fields, Rope *rope, Error *error) {
     double low = 0;
     double high = 0;
-    TRY(field_positive(scaling->fields, "low_freq_factor", &low, error));
-    TRY(field_positive(scaling->fields, "high_freq_factor", &high, error));
-    if (scaling->factor == 0 || low == 0 || high <= low) {
+    TRY(field_positive(fields, "low_freq_factor", &low, error));
+    TRY(field_positive(fields, "high_freq_factor", &high, error));
+    if (rope->recipe.factor == 0 || low == 0 || high <= low) {
         return error_set(error, STATUS_INVALID,
                          "needs factor, low_freq_factor and a greater high_freq_factor");
     }
     for (int32_t pair = 0; pair < rope->pairs; pair++) {
-        double turns = scaling->trained_context * (double)rope->frequencies[pair] / (2 * M_PI);
-        slow_down(rope, pair, scaling->factor, (high - turns) / (high - low));
+        double turns = rope->recipe.trained_context * (double)rope->frequencies[pair] / (2 * M_PI);
+        slow_down(rope, pair, rope->recipe.factor, (high - turns) / (high - low));
     }
     return STATUS_OK;
 }
 
 // The pair, as a fraction, that turns this many times in the trained context.
-static double pair_with_turns(const Scaling *scaling, const Rope *rope, double turns) {
-    return rope->pairs * log(scaling->trained_context / (2 * M_PI * turns)) / log(scaling->theta);
+static double pair_with_turns(const Rope *rope, double turns) {
+    return rope->pairs * log(rope->recipe.trained_context / (2 * M_PI * turns)) /
+           log(rope->recipe.theta);
 }
 
 static double yarn_gain(double factor, double weight) {
@@ -75,27 +69,27 @@ static Status read_yarn_scale(const json_t *fields, double factor, Rope *rope, E
 
 // YaRN (arXiv 2309.00071): as Llama 3's, but the ramp is straight in the pair's index, and the
 // scores are sharpened to make up for the longer context.
-static Status scale_as_yarn(const Scaling *scaling, Rope *rope, Error *error) {
-    double fast = 32;
-    double slow = 1;
-    bool whole_pairs = true;
-    TRY(field_positive(scaling->fields, "beta_fast", &fast, error));
-    TRY(field_positive(scaling->fields, "beta_slow", &slow, error));
-    TRY(field_boolean(scaling->fields, "truncate", &whole_pairs, error));
-    double factor =
-        scaling->factor > 0 ? scaling->factor : (double)rope->context / scaling->trained_context;
-    double first = pair_with_turns(scaling, rope, fast);
-    double last = pair_with_turns(scaling, rope, slow);
-    first = fmax(whole_pairs ? floor(first) : first, 0);
-    last = fmin(whole_pairs ? ceil(last) : last, 2 * rope->pairs - 1);
+static Status scale_as_yarn(const json_t *fields, Rope *rope, Error *error) {
+    RopeRecipe *recipe = &rope->recipe;
+    TRY(field_positive(fields, "beta_fast", &recipe->fast_turns, error));
+    TRY(field_positive(fields, "beta_slow", &recipe->slow_turns, error));
+    TRY(field_boolean(fields, "truncate", &recipe->whole_pairs, error));
+    if (recipe->factor == 0) {
+        recipe->factor = (double)rope->context / recipe->trained_context;
+    }
+    double factor = recipe->factor;
+    double first = pair_with_turns(rope, recipe->fast_turns);
+    double last = pair_with_turns(rope, recipe->slow_turns);
+    first = fmax(recipe->whole_pairs ? floor(first) : first, 0);
+    last = fmin(recipe->whole_pairs ? ceil(last) : last, 2 * rope->pairs - 1);
     double span = last == first ? 0.001 : last - first;
     for (int32_t pair = 0; pair < rope->pairs; pair++) {
         slow_down(rope, pair, factor, (pair - first) / span);
     }
     // Qwen's instructions add YaRN to a configuration and leave max_position_embeddings as it was.
-    double stretched = fmin(factor * scaling->trained_context, MODEL_MAX_CONTEXT);
+    double stretched = fmin(factor * recipe->trained_context, MODEL_MAX_CONTEXT);
     rope->context = MAX(rope->context, (int32_t)stretched);
-    return read_yarn_scale(scaling->fields, factor, rope, error);
+    return read_yarn_scale(fields, factor, rope, error);
 }
 
 static const struct {
@@ -107,17 +101,18 @@ static const struct {
     {"yarn", scale_as_yarn},
 };
 
-static Status apply_scaling(Scaling *scaling, Rope *rope, Error *error) {
+static Status apply_scaling(const json_t *fields, Rope *rope, Error *error) {
     const char *type = "default";
-    TRY(field_string(scaling->fields, "type", &type, error));
-    TRY(field_string(scaling->fields, "rope_type", &type, error));
+    TRY(field_string(fields, "type", &type, error));
+    TRY(field_string(fields, "rope_type", &type, error));
     if (strcmp(type, "default") == 0) {
         return STATUS_OK;
     }
-    TRY(field_positive(scaling->fields, "factor", &scaling->factor, error));
+    TRY(field_positive(fields, "factor", &rope->recipe.factor, error));
     for (size_t i = 0; i < COUNT_OF(METHODS); i++) {
         if (strcmp(type, METHODS[i].type) == 0) {
-            return METHODS[i].apply(scaling, rope, error);
+            rope->recipe.type = METHODS[i].type;
+            return METHODS[i].apply(fields, rope, error);
         }
     }
     return error_set(error, STATUS_UNSUPPORTED,
@@ -144,16 +139,17 @@ static Status find_fields(const json_t *config, const char **section, const json
 
 // These may stand at the top of the configuration or in its section. The order of reading decides
 // which wins, and is transformers'.
-static Status read_shared_fields(const json_t *config, Scaling *scaling, Error *error) {
-    const json_t *places[] = {config, scaling->fields};
+static Status read_shared_fields(const json_t *config, const json_t *fields, RopeRecipe *recipe,
+                                 Error *error) {
+    const json_t *places[] = {config, fields};
     double rotated_share = 1;
     for (size_t i = 0; i < COUNT_OF(places); i++) {
-        TRY(field_positive(places[i], "rope_theta", &scaling->theta, error));
+        TRY(field_positive(places[i], "rope_theta", &recipe->theta, error));
         TRY(field_positive(places[i], "partial_rotary_factor", &rotated_share, error));
         TRY(field_integer(places[1 - i], "original_max_position_embeddings", 1, MODEL_MAX_CONTEXT,
-                          &scaling->trained_context, error));
+                          &recipe->trained_context, error));
     }
-    if (scaling->theta <= 1) {
+    if (recipe->theta <= 1) {
         return error_set(error, STATUS_INVALID, "rope_theta must be greater than 1");
     }
     if (rotated_share != 1) {
@@ -162,18 +158,30 @@ static Status read_shared_fields(const json_t *config, Scaling *scaling, Error *
     return STATUS_OK;
 }
 
+// In float32, as the models were trained: a far position magnifies any other rounding.
+float rope_unscaled_frequency(const Rope *rope, int32_t pair) {
+    return 1 / powf((float)rope->recipe.theta, (float)pair / (float)rope->pairs);
+}
+
 Status rope_read(const json_t *config, int32_t head_size, int32_t context, Rope *rope,
                  Error *error) {
     const char *section = NULL;
-    Scaling scaling = {.theta = 10000, .trained_context = context};
-    TRY(find_fields(config, &section, &scaling.fields, error));
-    TRY(read_shared_fields(config, &scaling, error));
+    const json_t *fields = NULL;
     *rope = (Rope){.pairs = head_size / 2, .scale = 1, .context = context};
+    rope->recipe = (RopeRecipe){
+        .type = "default",
+        .theta = 10000,
+        .trained_context = context,
+        .fast_turns = 32,
+        .slow_turns = 1,
+        .whole_pairs = true,
+    };
+    TRY(find_fields(config, &section, &fields, error));
+    TRY(read_shared_fields(config, fields, &rope->recipe, error));
     for (int32_t pair = 0; pair < rope->pairs; pair++) {
-        // In float32, as the models were trained: a far position magnifies any other rounding.
-        rope->frequencies[pair] = 1 / powf((float)scaling.theta, (float)pair / (float)rope->pairs);
+        rope->frequencies[pair] = rope_unscaled_frequency(rope, pair);
     }
-    return error_wrap(error, apply_scaling(&scaling, rope, error), "%s", section);
+    return error_wrap(error, apply_scaling(fields, rope, error), "%s", section);
 }
 
 Status rope_divide(Rope *rope, const HostTensor *divisors, Error *error) {

@@ -5,7 +5,19 @@
 
 #include "engine/models/model.h"
 
+// What the frequencies were made from.
 typedef struct {
+    const char *type; // As rope_type.
+    double theta;
+    double factor;           // 0 if absent.
+    int32_t trained_context; // Before the scaling.
+    double fast_turns;       // This and the next two are YaRN's.
+    double slow_turns;
+    bool whole_pairs;
+} RopeRecipe;
+
+typedef struct {
+    RopeRecipe recipe;
     float frequencies[BACKEND_MAX_HEAD_SIZE / 2]; // Radians a position.
     int32_t pairs;
     float scale;     // Of the rotated queries and keys.
@@ -15,6 +27,8 @@ typedef struct {
 // `context` is max_position_embeddings.
 Status rope_read(const json_t *config, int32_t head_size, int32_t context, Rope *rope,
                  Error *error);
+
+float rope_unscaled_frequency(const Rope *rope, int32_t pair);
 
 // Slows each pair by its own divisor.
 Status rope_divide(Rope *rope, const HostTensor *divisors, Error *error);

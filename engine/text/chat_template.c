@@ -145,6 +145,10 @@ const char *chat_template_source(const ChatTemplate *chat_template) {
     return jinja_source(chat_template->plain);
 }
 
+const char *chat_template_source_for_tools(const ChatTemplate *chat_template) {
+    return chat_template->for_tools != NULL ? jinja_source(chat_template->for_tools) : NULL;
+}
+
 Status chat_template_render(const ChatTemplate *chat_template, const json_t *variables,
                             MarkedText *text, Error *error) {
     bool has_tools = json_is_array(json_object_get(variables, "tools"));

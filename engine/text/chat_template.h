@@ -17,6 +17,8 @@ void chat_template_free(ChatTemplate *chat_template);
 
 // Of a model with several templates, the one for requests without tools.
 const char *chat_template_source(const ChatTemplate *chat_template);
+// The one for requests with tools, or NULL if that is the same.
+const char *chat_template_source_for_tools(const ChatTemplate *chat_template);
 
 // Renders into the empty `text`. `variables` is an object that holds `messages` and
 // `add_generation_prompt`, and its strings are all untrusted, keys too. The one exception is a

@@ -21,6 +21,7 @@ typedef struct {
 extern const Command command_serve;
 extern const Command command_pull;
 extern const Command command_inspect;
+extern const Command command_quantize;
 extern const Command command_key_add;
 extern const Command command_key_list;
 extern const Command command_key_revoke;

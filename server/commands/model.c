@@ -1,10 +1,13 @@
 // The commands that take a model. They share one table of settings, so that one file serves all.
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "config/base/memory.h"
 #include "config/settings.h"
 #include "engine/engine.h"
 #include "engine/load/hub.h"
+#include "engine/quantize.h"
 #include "server/commands/command.h"
 #include "server/server.h"
 
@@ -53,6 +56,33 @@ static Status run_inspect(Invocation *invocation, Error *error) {
     return with_settings(invocation, inspect, error);
 }
 
+static Status run_quantize(Invocation *invocation, Error *error) {
+    char *const *words = invocation->arguments;
+    for (size_t i = 0; i < 3; i++) {
+        if (words[i] == NULL || words[i][0] == '-') {
+            return error_set(error, STATUS_INVALID, "expected: pagoda quantize %s",
+                             command_quantize.synopsis);
+        }
+    }
+    // The settings see only the model and the flags.
+    size_t count = 3;
+    while (words[count] != NULL) {
+        count++;
+    }
+    char **arguments = memory_copy(words + 2, count - 1, sizeof *arguments);
+    arguments[0] = words[0];
+    Settings settings;
+    Status status = settings_read(arguments, invocation->environment, &settings, error);
+    invocation->log = settings.log;
+    if (status == STATUS_OK) {
+        signal(SIGXFSZ, SIG_IGN); // So that a limit on file size is an error like any other.
+        status = quantize_model(&settings, words[1], words[2], error);
+    }
+    settings_free(&settings);
+    free(arguments);
+    return status;
+}
+
 const Command command_serve = {
     "serve", "MODEL [flags]",
     "Serve a folder, a GGUF file or org/name from the hub, over OpenAI's API", &settings_options,
@@ -62,3 +92,7 @@ const Command command_pull = {"pull", "MODEL [flags]", "Download a model, and pr
 const Command command_inspect = {"inspect", "MODEL [flags]",
                                  "Describe a model, and what fits on this device",
                                  &settings_options, run_inspect};
+const Command command_quantize = {
+    "quantize", "MODEL OUT.gguf TYPE [flags]",
+    "Write a model as GGUF: Q2_K, Q3_K_M, Q4_0, Q4_K_M, Q5_K_M, Q6_K, Q8_0, BF16, F16 or F32",
+    &settings_options, run_quantize};

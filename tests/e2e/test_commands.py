@@ -27,7 +27,7 @@ def test_every_command_has_help():
     ("line", "words"),
     [
         ("sevre m", "did you mean 'serve'?"),
-        ("quantize m", "not in this version"),
+        ("quantize m", "expected: pagoda quantize MODEL OUT.gguf TYPE"),
         ("serve m --prot 1", "did you mean '--port'?"),
         ("serve m --ssl-keyfile key.pem", "needs --ssl-certfile"),
         ("key", "add, list or revoke"),

@@ -8,7 +8,6 @@
 #include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-#include "engine/load/gguf/metadata.h"
 
 #define ROPE_SECTION "rope_parameters"
 
@@ -280,4 +279,33 @@ void gguf_config_respell(const Checkpoint *checkpoint, Error *error) {
     }
     error_set(error, STATUS_INVALID, "%s", bytes_slice(&message).data);
     bytes_free(&message);
+}
+
+bool gguf_config_write(const char *model_type, const json_t *fields, GgufHeader *header) {
+    static const struct {
+        const char *key;
+        const char *field;
+        GgufType type;
+    } others[] = {
+        {"attention.value_length", "head_dim", GGUF_U32},
+        {"rope.dimension_count", "head_dim", GGUF_U32},
+        {"vocab_size", "vocab_size", GGUF_U32},
+        {"attention.sliding_window_pattern", "layer_types", GGUF_BOOLEAN},
+    };
+    size_t row = 0;
+    while (strcmp(model_type, ARCHITECTURES[row].model_type) != 0) {
+        row++;
+        INVARIANT(row < COUNT_OF(ARCHITECTURES));
+    }
+    const char *name = ARCHITECTURES[row].name;
+    gguf_header_add(header, "general.architecture", GGUF_STRING, json_string(name));
+    for (size_t i = 0; i < COUNT_OF(FIELDS); i++) {
+        gguf_header_add(header, make_key(name, FIELDS[i].key).text, FIELDS[i].type,
+                        json_incref(field_get(fields, FIELDS[i].field)));
+    }
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        gguf_header_add(header, make_key(name, others[i].key).text, others[i].type,
+                        json_incref(field_get(fields, others[i].field)));
+    }
+    return ARCHITECTURES[row].interleaves_pairs;
 }

@@ -1,7 +1,7 @@
 // Between GGUF's metadata and the configuration that transformers would have for the same model.
 #pragma once
 
-#include "engine/load/checkpoint.h"
+#include "engine/load/gguf/header.h"
 
 // Gives a checkpoint that has its metadata and sorted tensors the rest: `config` and
 // `interleaves_pairs`.
@@ -9,3 +9,7 @@ Status gguf_config_read(Checkpoint *checkpoint, Error *error);
 
 // Rewrites a message about `config` to name the fields as the checkpoint's metadata does.
 void gguf_config_respell(const Checkpoint *checkpoint, Error *error);
+
+// The other way. `fields` is flat, with RoPE's among the rest, and its layer_types says of each
+// layer whether it slides. Returns whether the file must have pairs of rows interleaved.
+bool gguf_config_write(const char *model_type, const json_t *fields, GgufHeader *header);

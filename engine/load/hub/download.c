@@ -10,13 +10,13 @@
 #include <unistd.h>
 
 #include "config/base/clock.h"
+#include "config/base/progress.h"
 
 enum {
     SHA1_DIGITS = 40,
     SHA256_DIGITS = 64,
     MAX_FRUITLESS_TRIES = 4,
     FIRST_PAUSE_MICROSECONDS = 100000,
-    BAR_WIDTH = 24,
     QUIET_FILE_BYTES = 1000000, // Anything smaller is over before it could be read about.
 };
 
@@ -31,7 +31,6 @@ typedef struct {
     int descriptor;
     int64_t length; // Bytes in it so far.
 
-    bool draws_bar; // On a terminal. Elsewhere, progress is a log line now and then.
     double shown_at;
     int64_t shown_length;
 } Download;
@@ -42,22 +41,14 @@ static double megabytes(int64_t bytes) {
 
 static void show_progress(Download *download) {
     double elapsed = clock_seconds() - download->shown_at;
-    bool finished = download->length == download->file.size;
-    if (download->draws_bar ? elapsed < 0.2 && !finished : elapsed < 10) {
+    if (!progress_is_due(download->log, elapsed, download->length == download->file.size)) {
         return;
     }
-    double share = (double)download->length / (double)download->file.size;
     char figures[128];
-    snprintf(figures, sizeof figures, "%3.0f%% of %.1f MB, %.1f MB/s", 100 * share,
-             megabytes(download->file.size),
+    snprintf(figures, sizeof figures, "of %.1f MB, %.1f MB/s", megabytes(download->file.size),
              megabytes(download->length - download->shown_length) / elapsed);
-    if (download->draws_bar) {
-        char bar[BAR_WIDTH + 1] = "";
-        memset(bar, '#', (size_t)(share * BAR_WIDTH));
-        fprintf(stderr, "\r[%-*s] %s\033[K", BAR_WIDTH, bar, figures);
-    } else {
-        log_info(download->log, "%s: %s", download->name, figures);
-    }
+    progress_show(download->log, download->name,
+                  (double)download->length / (double)download->file.size, figures);
     download->shown_at += elapsed;
     download->shown_length = download->length;
 }
@@ -90,9 +81,7 @@ static Status try_once(Download *download, Error *error) {
     download->shown_length = download->length;
     Status status = hub_client_download(download->client, download->commit, download->name,
                                         download->length, receive, download, error);
-    if (download->draws_bar) {
-        fputs("\r\033[K", stderr);
-    }
+    progress_clear(download->log);
     if (status == STATUS_OK && download->length < download->file.size) {
         return error_set(error, STATUS_BUSY, "the hub sent less than the file's size");
     }
@@ -227,7 +216,6 @@ Status hub_download(HubClient *client, const HubCache *cache, const char *commit
         .commit = commit,
         .name = name,
         .log = log,
-        .draws_bar = isatty(STDERR_FILENO) && !log->json && log->level <= LOG_LEVEL_INFO,
     };
     TRY(hub_client_describe(client, commit, name, &download.file, error));
     const char *etag = download.file.etag;

@@ -53,3 +53,36 @@ void gguf_scheme_describe(const GgufScheme *scheme, TokenizerDescription *descri
     description->bpe.ignore_merges = scheme->ignore_merges;
     description->decoder.byte_alphabet = true;
 }
+
+// A scheme's last pattern leaves no gaps, so it is all one whether they are kept.
+static bool is_same_step(PreTokenizerStep step, PreTokenizerStep expected, bool is_last_pattern) {
+    bool keeps_matches = step.kind == PRE_TOKENIZER_KEEP_MATCHES && is_last_pattern;
+    return (step.kind == expected.kind || keeps_matches) &&
+           (expected.text == NULL || strcmp(step.text, expected.text) == 0);
+}
+
+static bool has_same_stages(const TokenizerDescription *description,
+                            const TokenizerDescription *expected) {
+    size_t count = expected->pre_tokenizer_count;
+    bool same =
+        description->bpe.ignore_merges == expected->bpe.ignore_merges &&
+        description->normalizer_count == expected->normalizer_count &&
+        (expected->normalizer_count == 0 || description->normalizers[0] == NORMALIZER_NFC) &&
+        description->pre_tokenizer_count == count;
+    for (size_t i = 0; i < count && same; i++) {
+        same = is_same_step(description->pre_tokenizers[i], expected->pre_tokenizers[i],
+                            i + 2 == count);
+    }
+    return same;
+}
+
+const GgufScheme *gguf_scheme_of(const TokenizerDescription *description) {
+    for (size_t i = 0; i < COUNT_OF(SCHEMES); i++) {
+        TokenizerDescription expected = {0};
+        gguf_scheme_describe(&SCHEMES[i], &expected);
+        if (has_same_stages(description, &expected)) {
+            return &SCHEMES[i];
+        }
+    }
+    return NULL;
+}

@@ -22,8 +22,9 @@ typedef struct {
     bool adds_bos; // Unless the file says.
 } GgufScheme;
 
-// NULL if there is none.
+// These give NULL if there is none.
 const GgufScheme *gguf_scheme_named(const char *name);
+const GgufScheme *gguf_scheme_of(const TokenizerDescription *description);
 
 // Sets the stages that `scheme` stands for.
 void gguf_scheme_describe(const GgufScheme *scheme, TokenizerDescription *description);

@@ -1,0 +1,16 @@
+// The metadata of a GGUF file that is made from a folder.
+#pragma once
+
+#include "engine/load/gguf/header.h"
+#include "engine/models/architecture.h"
+
+// Adds the model's entries, and says whether its architecture has pairs of rows interleaved.
+Status describe_architecture(const Architecture *architecture, GgufHeader *header,
+                             bool *interleaves_pairs, Error *error);
+
+// Fills in GGUF_ROPE_DIVISORS, or returns false if the entries say all there is about RoPE.
+bool describe_rope_divisors(const Rope *rope, float *divisors);
+
+// Adds the entries of the folder's tokenizer and chat template.
+Status describe_text(const char *folder, const Settings *settings, const ModelShape *shape,
+                     GgufHeader *header, Error *error);
