@@ -43,10 +43,9 @@ class Errors(NamedTuple):
         return self.mean <= 2 * other.mean and self.worst <= 2 * other.worst
 
 
-def ids_by_spelling(folder):
+def ids_by_spelling(vocabulary):
     """Maps each token of a byte-level vocabulary, as a reply's logprobs spell it, to its id."""
     byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
-    vocabulary = json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]
     ids = {}
     for token, token_id in vocabulary.items():
         data = bytes(map(byte_of.get, token))
@@ -61,9 +60,11 @@ def ids_by_spelling(folder):
 class Server(harness.Server):
     """Takes a list of prompts of ids, runs them together, and gives a Scored for each."""
 
-    def __init__(self, folder, *flags):
-        self.ids = ids_by_spelling(folder)
-        super().__init__(folder, *flags)
+    def __init__(self, model, *flags, vocabulary=None):
+        if vocabulary is None:
+            vocabulary = json.loads((model / "tokenizer.json").read_text())["model"]["vocab"]
+        self.ids = ids_by_spelling(vocabulary)
+        super().__init__(model, *flags)
 
     def score(self, prompts):
         replies = self.logprobs(prompts, echo=True, max_tokens=0)

@@ -194,9 +194,9 @@ def write_model(folder, case):
         (folder / "config.json").write_text(json.dumps(fields))
 
     # Spellings for the ids, which is all that these tests need of a tokenizer.
-    spellings = [*bytes_to_unicode().values(), *(f"<{i}>" for i in range(256, VOCABULARY))]
+    spellings = [*bytes_to_unicode().values(), "ab", *(f"<{i}>" for i in range(257, VOCABULARY))]
     ids = {spelling: i for i, spelling in enumerate(spellings)}
-    tokenizers.ByteLevelBPETokenizer(ids, merges=[]).save(str(folder / "tokenizer.json"))
+    tokenizers.ByteLevelBPETokenizer(ids, merges=[("a", "b")]).save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text("{}")
 
 

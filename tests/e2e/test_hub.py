@@ -286,3 +286,64 @@ def test_a_bad_name_never_reaches_the_hub(hub, user, words, message):
 def test_a_cache_that_cannot_be_written_is_named(user):
     user.home.write_text("a file, where a folder should be")
     assert f"{user.cache}: Not a directory" in user.fail_to_pull()
+
+
+GGUF_FILES = [
+    "tiny-Q4_K.gguf",
+    "tiny-Q4_K_M.gguf",
+    "tiny.bf16.gguf",
+    "tiny.f16.gguf",
+    "mmproj-tiny-F16.gguf",
+    "tiny-Q6_K-00001-of-00002.gguf",
+    "tiny-Q6_K-00002-of-00002.gguf",
+    "tiny-Q6_K.gguf",
+    "Q8_0/tiny-Q8_0-00001-of-00002.gguf",
+    "Q8_0/tiny-Q8_0-00002-of-00002.gguf",
+    "tiny-Q2_K.gguf",
+    "tiny-UD-Q2_K.gguf",
+    "../tiny-Q5_0.gguf",
+]
+
+
+@pytest.mark.parametrize(
+    ("tag", "places"),
+    [
+        ("Q4_K", [0]),
+        ("q4_k_m", [1]),
+        ("F16", [3]),
+        ("Q6_K", [7]),
+        ("Q8_0", [8, 9]),
+        ("UD-Q2_K", [11]),
+        ("tiny-Q2_K.gguf", [10]),
+    ],
+)
+def test_a_tag_fetches_one_gguf_model(hub, user, tag, places):
+    hub.files |= {name: name.encode() for name in GGUF_FILES}
+    names = [GGUF_FILES[place] for place in places]
+    snapshot = user.folder / "snapshots" / hub.commit
+    for variables in [{}, {"HF_HUB_OFFLINE": "1"}]:
+        path, _ = user.run("pull", f"{MODEL}:{tag}", succeeds=True, **variables)
+        assert path == str(snapshot / names[0])
+    assert [(snapshot / name).read_text() for name in names] == hub.downloads() == names
+    assert scan_cache_dir(user.cache).warnings == []
+    (snapshot / names[-1]).resolve().unlink()
+    assert "not complete" in user.fail_to_pull(f"{MODEL}:{tag}", HF_HUB_OFFLINE="1")
+
+
+def test_a_tag_that_picks_no_one_model(hub, user):
+    hub.files = {name: name.encode() for name in GGUF_FILES}
+    offer = "it has GGUF files for :Q4_K :Q4_K_M :bf16 :f16 :Q6_K :Q8_0 :Q2_K\n"
+    assert offer in user.fail_to_pull()
+    assert f"no GGUF file for Q5_0; {offer}" in user.fail_to_pull(f"{MODEL}:Q5_0")
+    assert "both tiny-Q2_K and tiny-UD-Q2_K end in Q2_K" in user.fail_to_pull(f"{MODEL}:Q2_K")
+    assert hub.downloads() == []
+
+
+def test_a_cached_gguf_model_needs_no_hub(hub, user, tmp_path):
+    user.run("quantize", MODEL, tmp_path / "tiny.gguf", "Q8_0", succeeds=True)
+    hub.files["tiny-Q8_0.gguf"] = (tmp_path / "tiny.gguf").read_bytes()
+    for _ in range(2):
+        hub.requests.clear()
+        report, _ = user.run("inspect", f"{MODEL}:Q8_0", "--device", "cpu", succeeds=True)
+        assert "weights           Q8_0" in report
+    assert hub.requests == []

@@ -1,0 +1,125 @@
+"""The tokenizers inside GGUF files."""
+
+import json
+import os
+import random
+from pathlib import Path
+
+import gguf
+import gguf_files
+import pytest
+from test_tokenizer import TEXTS, Pair
+from tokenizer_families import train
+
+from tests.bench.make_model import Shapes, write_model
+
+PUBLIC_CASES = os.environ.get("PAGODA_TEST_VOCABULARIES")
+
+
+def model_with(folder, description):
+    write_model(folder, Shapes(1, 32, 32, heads=2, kv_heads=1, vocabulary=1600))
+    (folder / "tokenizer.json").write_text(json.dumps(description))
+    names = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(names))
+    return folder
+
+
+def without_options(description):
+    """GGUF keeps only an added token's spelling, and whether it is a control token."""
+    for token in description["added_tokens"]:
+        token.update(dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False))
+    return description
+
+
+class InGguf(Pair):
+    def __init__(self, path):
+        self.folder = path
+
+
+@pytest.mark.parametrize(
+    ("family", "scheme"),
+    [
+        ("gpt2", "gpt-2"),
+        ("llama2", None),
+        ("llama3", "llama-bpe"),
+        ("tekken", "tekken"),
+        ("qwen", "qwen2"),
+        ("granite3", "smollm"),
+        ("granite4", "dbrx"),
+    ],
+)
+def test_a_tokenizer_is_the_same_in_gguf(tmp_path, family, scheme):
+    pair = Pair(model_with(tmp_path, without_options(train(family))))
+    pair.folder = gguf_files.quantize(tmp_path, tmp_path / "model.gguf", "F16")
+    assert gguf_files.Contents(pair.folder).metadata.get("tokenizer.ggml.pre") == scheme
+    pair.assert_same_ids(TEXTS)
+    lists = [pair.reference.encode(text).ids for text in TEXTS] + [[1599]]
+    for ids, line in zip(lists, pair.ask({"ids": ids} for ids in lists), strict=True):
+        text = bytes.fromhex(line).decode(errors="replace")
+        assert text == pair.reference.decode(ids, skip_special_tokens=False)
+
+
+@pytest.mark.parametrize(
+    ("family", "succeeds", "message"),
+    [
+        ("gpt2", True, "cannot describe an added token's single_word, lstrip or rstrip"),
+        ("mistral", True, "cannot describe a space that is put before only some texts"),
+        ("whole_numbers", False, "GGUF has no name for this normalizer, pre_tokenizer"),
+        ("unknown", False, "SentencePiece with byte_fallback"),
+    ],
+)
+def test_what_gguf_cannot_hold_is_said(tmp_path, family, succeeds, message):
+    folder = model_with(tmp_path, train(family))
+    result = gguf_files.run("quantize", folder, tmp_path / "model.gguf", "F16")
+    assert message in result.stderr
+    assert (result.returncode == 0) == (tmp_path / "model.gguf").exists() == succeeds
+
+
+def merge_by_score(text, scores):
+    """SentencePiece, slowly: the pair that spells the best token merges, the leftmost of equals."""
+    pieces = list(text)
+    while pairs := [i for i in range(len(pieces) - 1) if pieces[i] + pieces[i + 1] in scores]:
+        best = max(pairs, key=lambda i: scores[pieces[i] + pieces[i + 1]])
+        pieces[best : best + 2] = [pieces[best] + pieces[best + 1]]
+    return pieces
+
+
+@pytest.mark.parametrize("prefix", ["▁", ""])
+def test_sentence_piece_merges_by_score(tmp_path, prefix):
+    generator = random.Random(0)
+    words = ["".join(generator.choices("ab▁é", k=generator.randint(2, 5))) for _ in range(200)]
+    scores = {word: float(generator.randrange(-9, 0)) for word in [*"ab▁é", *words]}
+    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *scores]
+    kind = gguf.TokenType
+    types = [kind.UNKNOWN, kind.CONTROL, kind.CONTROL, *[kind.BYTE] * 256]
+    metadata = {
+        "general.architecture": "llama",
+        "tokenizer.ggml.model": "llama",
+        "tokenizer.ggml.tokens": tokens,
+        "tokenizer.ggml.scores": [scores.get(token, 0.0) for token in tokens],
+        "tokenizer.ggml.token_type": types + [kind.NORMAL] * len(scores),
+        "tokenizer.ggml.add_space_prefix": None if prefix else False,
+    }
+    metadata = {key: value for key, value in metadata.items() if value is not None}
+    tokenizer = InGguf(gguf_files.write(tmp_path / "vocabulary.gguf", metadata))
+
+    def spell(piece):
+        return [tokens.index(piece)] if piece in scores else [3 + byte for byte in piece.encode()]
+
+    texts = [
+        "".join(generator.choices("aaabb  é塔", k=generator.randint(1, 30))) for _ in range(300)
+    ]
+    found = tokenizer.encode({"text": text, "add_special_tokens": True} for text in texts)
+    for text, ids in zip(texts, found, strict=True):
+        pieces = merge_by_score(prefix + text.replace(" ", "▁"), scores)
+        assert ids == [1, *(id for piece in pieces for id in spell(piece))], text
+
+
+if PUBLIC_CASES:
+
+    @pytest.mark.parametrize("path", sorted(Path(PUBLIC_CASES).glob("*.gguf")), ids=str)
+    def test_llama_cpps_cases(path):
+        texts = Path(f"{path}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+        lines = Path(f"{path}.out").read_text().splitlines()
+        found = InGguf(path).encode({"pieces": [[text, True]]} for text in texts)
+        assert found == [[int(id) for id in line.split()] for line in lines] != []
