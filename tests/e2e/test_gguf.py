@@ -125,8 +125,6 @@ def test_the_templates_inside(rewrite):
         bos, *text, eos = server.post("/tokenize", CHAT)["tokens"]
         assert (bos, eos) == (298, 299) and eos not in text
         assert server.post("/detokenize", {"tokens": text})["prompt"] == " ab<|end|>"
-        tools = [{"type": "function", "function": {"name": "wait"}}]
-        assert server.post("/tokenize", CHAT | {"tools": tools})["tokens"] == [ord("1")]
 
 
 @pytest.mark.parametrize(

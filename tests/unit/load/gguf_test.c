@@ -31,11 +31,12 @@ static void add_tensors(GgufHeader *header) {
     static const char *const vectors[] = {"output_norm.weight", "blk.0.attn_norm.weight",
                                           "blk.0.ffn_norm.weight"};
     static const char *const matrices[] = {
-        "blk.0.attn_q.weight",   "blk.0.attn_k.weight", "blk.0.attn_v.weight",
-        "blk.0.ffn_gate.weight", "blk.0.ffn_up.weight", "blk.0.ffn_down.weight",
+        "blk.0.attn_q.weight",      "blk.0.attn_k.weight", "blk.0.attn_v.weight",
+        "blk.0.ffn_gate.weight",    "blk.0.ffn_up.weight", "blk.0.ffn_down.weight",
         "blk.0.attn_output.weight",
     };
-    gguf_header_add_tensor(header, &(HostTensor){"token_embd.weight", FORMAT_F16, TOKENS, WIDTH, 0});
+    gguf_header_add_tensor(header,
+                           &(HostTensor){"token_embd.weight", FORMAT_F16, TOKENS, WIDTH, 0});
     for (size_t i = 0; i < COUNT_OF(vectors); i++) {
         gguf_header_add_tensor(header, &(HostTensor){vectors[i], FORMAT_F32, 1, WIDTH, 0});
     }
@@ -47,10 +48,10 @@ static void add_tensors(GgufHeader *header) {
 // Writes a model whose weights are zeros, and returns the file's descriptor.
 static int write_model(Bytes *start) {
     GgufHeader header = {0};
-    json_t *fields = json_pack("{s:i, s:i, s:i, s:i, s:i, s:f}", "num_hidden_layers", 1,
-                               "max_position_embeddings", 64, "hidden_size", WIDTH,
-                               "intermediate_size", WIDTH, "num_attention_heads", 2, "rms_norm_eps",
-                               1e-5);
+    json_t *fields =
+        json_pack("{s:i, s:i, s:i, s:i, s:i, s:f}", "num_hidden_layers", 1,
+                  "max_position_embeddings", 64, "hidden_size", WIDTH, "intermediate_size", WIDTH,
+                  "num_attention_heads", 2, "rms_norm_eps", 1e-5);
     gguf_config_write("llama", fields, &header);
     json_decref(fields);
     add_tokenizer(&header);
