@@ -58,11 +58,12 @@ run: set-up-build
 	@$(MAKE) C_STRICT= CUDA_STRICT=
 	@exec $(BUILD)/pagoda serve "$(patsubst ~/%,$(HOME)/%,$(MODEL))" $(ARGS)
 
+# Sanitizers provoke false warnings, so only the optimised build heeds any.
 test: set-up-build set-up-test
 	@$(MAKE) programs
-	@$(MAKE) programs BUILD=$(BUILD)/asan CUDA=0 \
+	@$(MAKE) programs BUILD=$(BUILD)/asan CUDA=0 C_STRICT=-w \
 	    CFLAGS='-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all'
-	@$(MAKE) programs PROGRAMS='pagoda driver-parrot' BUILD=$(BUILD)/tsan CUDA=0 \
+	@$(MAKE) programs PROGRAMS='pagoda driver-parrot' BUILD=$(BUILD)/tsan CUDA=0 C_STRICT=-w \
 	    CFLAGS='-O1 -g -fsanitize=thread'
 	@tests/run.sh $(BUILD) $(PYTHON) $(DEVICE)
 
