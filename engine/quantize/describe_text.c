@@ -47,10 +47,12 @@ static void add_tokens(const Writer *writer) {
         json_array_set_new(tokens, token->id,
                            json_stringn(token->spelling.data, token->spelling.length));
         json_array_set_new(types, token->id, json_integer(type));
-        has_options |= token->single_word || token->strip_left || token->strip_right;
+        has_options |= token->single_word || token->strip_left || token->strip_right ||
+                       (token->normalized && !description->decoder.byte_alphabet &&
+                        description->normalizer_count > 0);
     }
     if (has_options) {
-        warn_of_loss(writer, "an added token's single_word, lstrip or rstrip");
+        warn_of_loss(writer, "an added token's single_word, lstrip, rstrip or normalized");
     }
     gguf_header_add(writer->header, KEY("tokens"), GGUF_STRING, tokens);
     gguf_header_add(writer->header, KEY("token_type"), GGUF_I32, types);

@@ -62,7 +62,7 @@ def test_a_tokenizer_is_the_same_in_gguf(tmp_path, family, scheme):
 @pytest.mark.parametrize(
     ("family", "succeeds", "message"),
     [
-        ("gpt2", True, "cannot describe an added token's single_word, lstrip or rstrip"),
+        ("gpt2", True, "cannot describe an added token's single_word, lstrip, rstrip"),
         ("mistral", True, "cannot describe a space that is put before only some texts"),
         ("whole_numbers", False, "GGUF has no name for this normalizer, pre_tokenizer"),
         ("unknown", False, "SentencePiece with byte_fallback"),
@@ -73,6 +73,29 @@ def test_what_gguf_cannot_hold_is_said(tmp_path, family, succeeds, message):
     result = gguf_files.run("quantize", folder, tmp_path / "model.gguf", "F16")
     assert message in result.stderr
     assert (result.returncode == 0) == (tmp_path / "model.gguf").exists() == succeeds
+
+
+def test_which_tokens_a_message_can_hold(tmp_path):
+    kind = gguf.TokenType
+    added = {
+        "[INST]": kind.CONTROL,
+        "<|im_start|>": kind.USER_DEFINED,
+        "<think>": kind.USER_DEFINED,
+    }
+    letters = sorted(set("".join(added)))
+    metadata = {
+        "general.architecture": "llama",
+        "tokenizer.ggml.model": "gpt2",
+        "tokenizer.ggml.pre": "gpt-2",
+        "tokenizer.ggml.tokens": [*added, *letters, "ST"],
+        "tokenizer.ggml.token_type": [*added.values(), *[kind.NORMAL] * (len(letters) + 1)],
+        "tokenizer.ggml.merges": ["S T"],
+    }
+    tokenizer = InGguf(gguf_files.write(tmp_path / "vocabulary.gguf", metadata))
+    text = "".join(added)
+    in_template, in_message = tokenizer.encode({"pieces": [[text, flag]]} for flag in (False, True))
+    assert in_template == [0, 1, 2]
+    assert [id for id in in_message if id < len(added)] == [2]
 
 
 def merge_by_score(text, scores):

@@ -1,4 +1,5 @@
 // Reads a GGUF file's tokenizer.ggml.* entries into a description.
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -189,13 +190,21 @@ static Status read_named_tokens(Reader *reader, bool has_unknown, Error *error) 
     return read_surroundings(reader, error);
 }
 
+// Older converters left such tokens as <|im_start|> unmarked, which would let a message write them.
+static bool is_control(const Reader *reader, size_t id) {
+    GgufTokenType type = reader->types[id];
+    return type == GGUF_TOKEN_CONTROL || type == GGUF_TOKEN_UNKNOWN ||
+           (type == GGUF_TOKEN_USER_DEFINED &&
+            fnmatch("<|*|>", reader->spellings[id].data, 0) == 0);
+}
+
 static void list_added_tokens(Reader *reader) {
     size_t count = 0;
     size_t capacity = 0;
     for (size_t id = 0; id < reader->count; id++) {
-        GgufTokenType type = reader->types[id];
-        bool special = type == GGUF_TOKEN_CONTROL || type == GGUF_TOKEN_UNKNOWN;
-        if ((special || type == GGUF_TOKEN_USER_DEFINED) && reader->spellings[id].length > 0) {
+        bool special = is_control(reader, id);
+        bool is_added = special || reader->types[id] == GGUF_TOKEN_USER_DEFINED;
+        if (is_added && reader->spellings[id].length > 0) {
             reader->added = memory_grow(reader->added, &capacity, count + 1, sizeof(AddedToken));
             reader->added[count++] = (AddedToken){
                 .spelling = reader->spellings[id], .id = (int32_t)id, .special = special};
