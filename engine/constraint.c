@@ -17,7 +17,7 @@ void constraint_mask(const Generation *generation, int32_t vocabulary, uint32_t 
     for (int32_t i = 0; i < generation->stop_token_count; i++) {
         int32_t token = generation->stop_tokens[i];
         if (is_too_soon) {
-            mask[token / 32] &= ~(1u << token % 32);
+            lexicon_forbid(mask, token);
         } else if (may_end) {
             lexicon_allow(mask, token);
         }

@@ -155,7 +155,7 @@ static Status compile_other(SchemaCompiler *compiler, const json_t *schema, int3
         name = product_minus(all, expression_any_number(all, character),
                              expression_choice(all, names->items, names->count));
     }
-    *member = make_member(all, keyword_quote(all, name), value);
+    *member = make_member(all, keyword_quote(all, name, EXPRESSION_UNBOUNDED), value);
     return STATUS_OK;
 }
 

@@ -136,7 +136,7 @@ void matcher_mask(Matcher *matcher, uint32_t *mask) {
 
 bool matcher_advance(Matcher *matcher, int32_t token) {
     Expressions *all = &matcher->grammar->all;
-    const Tokenizer *tokenizer = matcher->grammar->masks.lexicon->tokenizer;
+    const Tokenizer *tokenizer = matcher->grammar->masks.walk.lexicon->tokenizer;
     Slice bytes = tokenizer_token_bytes(tokenizer, token, false);
     int64_t before = all->work;
     Expression next = tokenizer_is_special(tokenizer, token)

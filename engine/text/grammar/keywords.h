@@ -44,5 +44,5 @@ static inline Slice keyword_text(const json_t *string) {
     return (Slice){json_string_value(string), json_string_length(string)};
 }
 
-// A JSON string with these insides.
-Expression keyword_quote(Expressions *all, Expression insides);
+// A JSON string with these insides, of at most `most` characters.
+Expression keyword_quote(Expressions *all, Expression insides, int32_t most);

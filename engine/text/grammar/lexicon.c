@@ -77,9 +77,8 @@ static void classify(Lexicon *lexicon, Entry *entry) {
             lexicon_allow(lexicon->by_kind + kind * lexicon->mask_words, entry->id);
         }
     }
-    for (int length = entry->length;
-         length <= LEXICON_LONGEST_IN_BULK && !(entry->kinds & 1 << KIND_OTHER); length++) {
-        lexicon_allow(lexicon->by_length + length * lexicon->mask_words, entry->id);
+    if (entry->length <= LEXICON_LONGEST_IN_BULK && !(entry->kinds & 1 << KIND_OTHER)) {
+        lexicon_allow(lexicon->by_length + entry->length * lexicon->mask_words, entry->id);
     }
 }
 
@@ -117,6 +116,22 @@ static TrieNode take_child(const Entry *entries, Subtree *rest, Subtree *below) 
     return node;
 }
 
+// Lays the nodes out in the order in which a walk comes to them. Returns how many there then are.
+static int32_t add_children(TrieNode *nodes, int32_t parent, int32_t made, const Entry *entries,
+                            Subtree subtree) {
+    Subtree below;
+    nodes[parent].first_child = made;
+    for (Subtree rest = subtree; rest.first < rest.end;) {
+        nodes[made++] = take_child(entries, &rest, &below);
+    }
+    nodes[parent].child_count = made - nodes[parent].first_child;
+    for (int32_t child = nodes[parent].first_child; subtree.first < subtree.end; child++) {
+        take_child(entries, &subtree, &below);
+        made = add_children(nodes, child, made, entries, below);
+    }
+    return made;
+}
+
 static TrieNode *build_trie(Entry *entries, size_t count) {
     qsort(entries, count, sizeof *entries, compare_entries);
     size_t most = 1;
@@ -124,16 +139,7 @@ static TrieNode *build_trie(Entry *entries, size_t count) {
         most += entries[i].bytes.length;
     }
     TrieNode *nodes = memory_allocate(most, sizeof *nodes);
-    Subtree *subtrees = memory_allocate(most, sizeof *subtrees);
-    subtrees[0].end = count;
-    for (int32_t parent = 0, made = 1; parent < made; parent++) {
-        nodes[parent].first_child = made;
-        for (; subtrees[parent].first < subtrees[parent].end; made++) {
-            nodes[made] = take_child(entries, &subtrees[parent], &subtrees[made]);
-        }
-        nodes[parent].child_count = made - nodes[parent].first_child;
-    }
-    free(subtrees);
+    add_children(nodes, 0, 1, entries, (Subtree){.end = count});
     return nodes;
 }
 
@@ -143,7 +149,7 @@ static bool is_usable(const Lexicon *lexicon, Slice bytes) {
             return false;
         }
     }
-    return bytes.length > 0;
+    return bytes.length > 0 && bytes.length <= LEXICON_LONGEST_TOKEN;
 }
 
 Lexicon *lexicon_create(const Tokenizer *tokenizer, int32_t vocabulary, const int32_t *end_tokens,
@@ -176,6 +182,9 @@ Lexicon *lexicon_create(const Tokenizer *tokenizer, int32_t vocabulary, const in
             classify(lexicon, &entries[id]);
             entries[count++] = entries[id];
         }
+    }
+    for (size_t i = 0; i < LEXICON_LONGEST_IN_BULK * words; i++) {
+        lexicon->by_length[words + i] |= lexicon->by_length[i];
     }
     lexicon->nodes = build_trie(entries, count);
     free(entries);

@@ -19,6 +19,7 @@ typedef enum {
 
 enum {
     LEXICON_LONGEST_IN_BULK = 32, // Characters.
+    LEXICON_LONGEST_TOKEN = 1024, // Bytes. Walks recurse, so longer tokens are never allowed.
 };
 
 // In a trie of the tokens' bytes. Its children are together, in order of their bytes.
@@ -57,4 +58,8 @@ void lexicon_take_in_bulk(const Lexicon *lexicon, uint8_t kinds, int32_t length,
 
 static inline void lexicon_allow(uint32_t *mask, int32_t token) {
     mask[token / 32] |= 1u << token % 32;
+}
+
+static inline void lexicon_forbid(uint32_t *mask, int32_t token) {
+    mask[token / 32] &= ~(1u << token % 32);
 }

@@ -1,27 +1,24 @@
-// Finds the tokens that a state allows, by walking its automaton and the lexicon's trie together.
+// Finds the tokens that a state allows, and remembers the long walks that this takes.
 //
-// A long walk is remembered. Inside a string it is remembered for the rest of that string alone,
-// with the places in the trie where the string can end, so it serves whatever follows the string.
+// Inside a string, a walk is for the rest of that string alone and takes no account of a limit on
+// its length. So one walk serves wherever the string stands, and however long it has grown.
 #pragma once
 
-#include "engine/text/grammar/lexicon.h"
+#include "engine/text/grammar/walk.h"
 
-typedef struct Walk Walk;
+typedef struct Findings Findings;
 
 typedef struct {
-    const Lexicon *lexicon;
-    Expressions *all;
-    Expression kinds[KIND_OTHER]; // One character of each.
-    Walk **walks;                 // By the expression that each began from, or NULL.
-    size_t walk_capacity;
+    Walk walk;
+    Expression kinds[KIND_OTHER];
+    Findings **findings; // By the expression that the walk began from, or NULL.
+    size_t findings_capacity;
     size_t bytes;
-    TokenList exits; // Scratch.
 } Masks;
 
 void masks_init(Masks *masks, const Lexicon *lexicon, Expressions *all);
-// Drops every walk, and leaves `masks` usable.
+// Frees all that it has found, and leaves `masks` usable.
 void masks_forget(Masks *masks);
 
-// Once the work passes `work_limit`, it makes no new state, and leaves out tokens that need one.
-// Those of one byte never do.
+// `work_limit` is as for a walk.
 void masks_find(Masks *masks, Expression state, int64_t work_limit, uint32_t *mask);

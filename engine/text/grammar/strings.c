@@ -51,9 +51,11 @@ static const struct {
     {"uuid", HEX "{8}(-" HEX "{4}){3}-" HEX "{12}", EXPRESSION_UNBOUNDED},
 };
 
-Expression keyword_quote(Expressions *all, Expression insides) {
+Expression keyword_quote(Expressions *all, Expression insides, int32_t most) {
     Expression quote = expression_literal(all, "\"");
-    return expression_then(all, quote, expression_unit(all, expression_then(all, insides, quote)));
+    Expression rest = expression_unit(all, expression_then(all, insides, quote));
+    return expression_then(all, quote,
+                           expression_within(all, rest, most + (most < EXPRESSION_UNBOUNDED)));
 }
 
 // Also lowers `most` to the format's longest.
@@ -88,11 +90,9 @@ Status keywords_of_string(SchemaCompiler *compiler, const json_t *schema, Expres
     int32_t most = EXPRESSION_UNBOUNDED;
     TRY(keyword_count(compiler, schema, "minLength", &least));
     TRY(keyword_count(compiler, schema, "maxLength", &most));
-    if (format == NULL && pattern == NULL) {
-        *expression = keyword_quote(all, expression_repeat(all, compiler->character, least, most));
-        return STATUS_OK;
-    }
-    Expression insides = EXPRESSION_NOTHING;
+    Expression long_enough =
+        expression_repeat(all, compiler->character, least, EXPRESSION_UNBOUNDED);
+    Expression insides = long_enough;
     if (format != NULL) {
         TRY(keyword_blame(compiler, "format", compile_format(compiler, format, &most, &insides)));
     }
@@ -101,12 +101,10 @@ Status keywords_of_string(SchemaCompiler *compiler, const json_t *schema, Expres
         TRY(keyword_blame(compiler, "pattern", compile_pattern(compiler, pattern, &matches)));
         insides = format != NULL ? product_and(all, insides, matches) : matches;
     }
-    if (least > all->terms[insides].shortest) {
-        Expression enough =
-            expression_repeat(all, compiler->character, least, EXPRESSION_UNBOUNDED);
-        insides = product_and(all, insides, enough);
+    if (insides != long_enough && least > all->terms[insides].shortest) {
+        insides = product_and(all, insides, long_enough);
         TRY(keyword_blame(compiler, "minLength", product_check_work(all, compiler->error)));
     }
-    *expression = keyword_quote(all, expression_within(all, insides, most));
+    *expression = keyword_quote(all, insides, most);
     return STATUS_OK;
 }
