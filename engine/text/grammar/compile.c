@@ -68,6 +68,13 @@ static Expression allow_for_dropped_space(Expressions *all, Expression reply) {
     return all->terms[reply].matches_empty ? expression_optional(all, result) : result;
 }
 
+static Status compile_regex(Expressions *all, Slice pattern, Expression *expression, Error *error) {
+    int32_t most = EXPRESSION_UNBOUNDED;
+    TRY(regex_compile(all, pattern, REGEX_WHOLE, SPELLING_UTF8, expression, &most, error));
+    *expression = expression_within(all, *expression, most);
+    return STATUS_OK;
+}
+
 static Status compile_list(Expressions *all, const Lexicon *lexicon, const json_t *rules,
                            bool is_choice, Expression *expression, Error *error) {
     *expression = is_choice ? EXPRESSION_NOTHING : EXPRESSION_EMPTY;
@@ -100,8 +107,7 @@ Status compile_rule(Expressions *all, const Lexicon *lexicon, const Rule *rule,
         Expression marker = compile_markup(all, lexicon, text);
         *expression = compile_free_text(all, marker, is_kind(rule, "through"));
     } else if (is_kind(rule, "regex")) {
-        Status status = regex_compile(all, text, REGEX_WHOLE, SPELLING_UTF8, expression, error);
-        TRY(error_wrap(error, status, "the pattern"));
+        TRY(error_wrap(error, compile_regex(all, text, expression, error), "the pattern"));
     } else if (is_kind(rule, "schema")) {
         const char *name = json_string_value(json_array_get(rule, 2));
         Status status = schema_compile(all, first, expression, error);

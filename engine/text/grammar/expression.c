@@ -136,25 +136,29 @@ static void describe(const Expressions *all, Term *term) {
     const Term *left = &all->terms[has_left ? term->left : EXPRESSION_NOTHING];
     const Term *right = &all->terms[has_right ? term->right : EXPRESSION_NOTHING];
     int64_t shortest = left->shortest;
+    int64_t longest = left->longest;
     term->matches_empty = left->matches_empty;
     term->begins_character = left->begins_character;
     switch (term->kind) {
     case TERM_SYMBOLS:
-        shortest = term->extra;
+        shortest = longest = term->extra;
         term->begins_character = term->extra;
         break;
     case TERM_SEQUENCE:
         shortest += right->shortest;
+        longest += right->longest;
         term->matches_empty &= right->matches_empty;
         term->begins_character |= left->matches_empty && right->begins_character;
         break;
     case TERM_CHOICE:
         shortest = MIN(shortest, right->shortest);
+        longest = MAX(longest, right->longest);
         term->matches_empty |= right->matches_empty;
         term->begins_character |= right->begins_character;
         break;
     case TERM_REPEAT:
         shortest *= term->right;
+        longest *= term->extra;
         term->matches_empty = term->right == 0;
         break;
     case TERM_MULTIPLE:
@@ -167,6 +171,7 @@ static void describe(const Expressions *all, Term *term) {
         break;
     }
     term->shortest = (int32_t)MIN(shortest, EXPRESSION_UNBOUNDED - 1);
+    term->longest = (int32_t)MIN(longest, EXPRESSION_UNBOUNDED);
 }
 
 Expression expression_intern(Expressions *all, TermKind kind, int32_t left, int32_t right,

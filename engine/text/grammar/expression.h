@@ -39,6 +39,7 @@ typedef struct {
     int32_t extra;
 
     int32_t shortest; // Match, in characters.
+    int32_t longest;  // At most.
     bool matches_empty;
     bool begins_character; // With its next symbol.
     int32_t first_edge;

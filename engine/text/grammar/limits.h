@@ -19,7 +19,7 @@ enum {
     // On using one.
     GRAMMAR_MAX_LEARNT_BYTES = 8 << 20, // States and masks, beyond which it starts afresh.
     GRAMMAR_WORK_ALLOWANCE = 200000,    // The most that a reply can have in hand,
-    GRAMMAR_WORK_PER_TOKEN = 2000,      // and what it earns.
+    GRAMMAR_WORK_PER_TOKEN = 4000,      // and what it earns.
 
     // On one tenant's.
     GRAMMAR_MAX_CACHED = 256,

@@ -72,7 +72,7 @@ static Split split(Expressions *all, Expression state) {
     }
     Term term = all->terms[first];
     Expression unit = term.kind == TERM_WITHIN ? term.left : first;
-    if (all->terms[unit].kind != TERM_UNIT) {
+    if (all->terms[unit].kind != TERM_UNIT && first != state) {
         return parts;
     }
     for (; parts.head != first; parts.head = all->terms[parts.head].left) {

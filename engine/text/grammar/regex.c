@@ -344,8 +344,28 @@ static Status parse_alternatives(Parser *parser, Piece *piece) {
     return STATUS_OK;
 }
 
+static bool has_one_length(const Term *term) {
+    return term->shortest == term->longest;
+}
+
+// Where one counted class is all that varies in length, as in [A-Z][a-z ]{0,500}, its count is the
+// same as a limit on the whole. Without it there are few states, and each needs a walk.
+static Expression remove_count(Expressions *all, Expression expression) {
+    Term term = all->terms[expression];
+    if (term.kind == TERM_SEQUENCE && has_one_length(&all->terms[term.right])) {
+        return expression_then(all, remove_count(all, term.left), term.right);
+    }
+    if (term.kind == TERM_SEQUENCE && has_one_length(&all->terms[term.left])) {
+        return expression_then(all, term.left, remove_count(all, term.right));
+    }
+    if (term.kind == TERM_REPEAT && has_one_length(&all->terms[term.left])) {
+        return expression_repeat(all, term.left, term.right, EXPRESSION_UNBOUNDED);
+    }
+    return expression;
+}
+
 Status regex_compile(Expressions *all, Slice pattern, RegexReach reach, Spelling spelling,
-                     Expression *expression, Error *error) {
+                     Expression *expression, int32_t *most, Error *error) {
     if (pattern.length > GRAMMAR_MAX_PATTERN_BYTES) {
         return error_set(error, STATUS_INVALID, "is over %d bytes", GRAMMAR_MAX_PATTERN_BYTES);
     }
@@ -364,6 +384,12 @@ Status regex_compile(Expressions *all, Slice pattern, RegexReach reach, Spelling
             EXPRESSION_SEQUENCE(all, i & AT_START ? EXPRESSION_EMPTY : around, piece.where[i],
                                 i & AT_END ? EXPRESSION_EMPTY : around);
     }
-    *expression = product_tabulate(all, expression_choice(all, piece.where, ANCHORINGS));
+    Expression whole = expression_choice(all, piece.where, ANCHORINGS);
+    Term term = all->terms[whole];
+    if (!has_one_length(&term) && term.longest < EXPRESSION_UNBOUNDED) {
+        *most = MIN(*most, term.longest);
+        whole = remove_count(all, whole);
+    }
+    *expression = product_tabulate(all, whole);
     return product_check_work(all, error);
 }

@@ -9,6 +9,7 @@ typedef enum {
     REGEX_SEARCH, // It must match somewhere, as a schema's `pattern` must.
 } RegexReach;
 
+// The matches are those of `expression` that have at most `most` characters, which this may lower.
 // The error's words follow the pattern's name, as in "has an unclosed group".
 Status regex_compile(Expressions *all, Slice pattern, RegexReach reach, Spelling spelling,
-                     Expression *expression, Error *error);
+                     Expression *expression, int32_t *most, Error *error);

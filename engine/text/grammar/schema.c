@@ -299,7 +299,6 @@ static Status check_keywords(const SchemaCompiler *compiler, const json_t *schem
 static Status merge(SchemaCompiler *compiler, const json_t *outer, const char *keyword,
                     const json_t **schema) {
     const json_t *inner = *schema;
-    TRY(check_keywords(compiler, inner));
     json_t *merged = json_object();
     json_array_append_new(compiler->merged, merged);
     compiler->all->work += SCHEMA_WORK;
@@ -317,7 +316,7 @@ static Status merge(SchemaCompiler *compiler, const json_t *outer, const char *k
         json_object_set(merged, name, added != NULL ? added : own);
         *schema = added != NULL && !json_is_false(inner) ? merged : *schema;
     }
-    return STATUS_OK;
+    return *schema == merged ? check_keywords(compiler, inner) : STATUS_OK;
 }
 
 static Status compile(SchemaCompiler *compiler, const json_t *schema, int32_t depth,

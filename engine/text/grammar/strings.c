@@ -58,14 +58,14 @@ Expression keyword_quote(Expressions *all, Expression insides, int32_t most) {
                            expression_within(all, rest, most + (most < EXPRESSION_UNBOUNDED)));
 }
 
-// Also lowers `most` to the format's longest.
+// This and the next may lower `most`.
 static Status compile_format(const SchemaCompiler *compiler, const json_t *name, int32_t *most,
                              Expression *expression) {
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         if (json_is_string(name) && slice_equal(keyword_text(name), slice_of(formats[i].name))) {
             *most = MIN(*most, formats[i].longest);
             return regex_compile(compiler->all, slice_of(formats[i].pattern), REGEX_WHOLE,
-                                 SPELLING_JSON, expression, compiler->error);
+                                 SPELLING_JSON, expression, most, compiler->error);
         }
     }
     return error_set(compiler->error, STATUS_UNSUPPORTED,
@@ -73,13 +73,13 @@ static Status compile_format(const SchemaCompiler *compiler, const json_t *name,
                      "hostname, ipv4, ipv6 or uuid");
 }
 
-static Status compile_pattern(const SchemaCompiler *compiler, const json_t *pattern,
+static Status compile_pattern(const SchemaCompiler *compiler, const json_t *pattern, int32_t *most,
                               Expression *expression) {
     if (!json_is_string(pattern)) {
         return error_set(compiler->error, STATUS_INVALID, "must be a string");
     }
     return regex_compile(compiler->all, keyword_text(pattern), REGEX_SEARCH, SPELLING_JSON,
-                         expression, compiler->error);
+                         expression, most, compiler->error);
 }
 
 Status keywords_of_string(SchemaCompiler *compiler, const json_t *schema, Expression *expression) {
@@ -98,7 +98,8 @@ Status keywords_of_string(SchemaCompiler *compiler, const json_t *schema, Expres
     }
     if (pattern != NULL) {
         Expression matches = EXPRESSION_NOTHING;
-        TRY(keyword_blame(compiler, "pattern", compile_pattern(compiler, pattern, &matches)));
+        TRY(keyword_blame(compiler, "pattern",
+                          compile_pattern(compiler, pattern, &most, &matches)));
         insides = format != NULL ? product_and(all, insides, matches) : matches;
     }
     if (insides != long_enough && least > all->terms[insides].shortest) {

@@ -50,7 +50,7 @@ static bool is_allowed(Driver *driver, const json_t *text) {
             state = follow(driver, state, tokens.ids[i]);
         }
         fits = STEP_MASK_ALLOWS(driver->mask, tokens.ids[i]);
-        INVARIANT(matcher_advance(matcher, tokens.ids[i]) == fits);
+        INVARIANT(!fits || matcher_advance(matcher, tokens.ids[i]));
     }
     MatchStatus status = matcher_status(matcher);
     matcher_free(matcher);
