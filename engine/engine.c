@@ -22,7 +22,7 @@ static EndTokens find_end_tokens(const ModelShape *shape, const Tokenizer *token
     for (int32_t i = 0; i < shape->end_token_count; i++) {
         end.ids[end.count++] = shape->end_tokens[i];
     }
-    const char *eos = tokenizer != NULL ? tokenizer_named_tokens(tokenizer)->eos : NULL;
+    const char *eos = tokenizer_named_tokens(tokenizer)->eos;
     int32_t id = eos != NULL ? tokenizer_find(tokenizer, slice_of(eos)) : -1;
     if (id >= 0) {
         end.ids[end.count++] = id;
@@ -30,21 +30,16 @@ static EndTokens find_end_tokens(const ModelShape *shape, const Tokenizer *token
     return end;
 }
 
-static GrammarCache *create_grammars(const Tokenizer *tokenizer, int32_t vocabulary,
-                                     EndTokens end) {
-    return tokenizer != NULL
-               ? grammar_cache_create(lexicon_create(tokenizer, vocabulary, end.ids, end.count))
-               : NULL;
-}
-
 static GenerationRules make_rules(const EngineParts *parts, const Settings *settings) {
     const Runner *runner = &parts->runner;
     const ModelShape *shape = model_shape(runner->model);
     EndTokens end_tokens = find_end_tokens(shape, parts->tokenizer);
+    Lexicon *lexicon =
+        lexicon_create(parts->tokenizer, shape->vocabulary, end_tokens.ids, end_tokens.count);
     EngineInfo info = {
         .tokenizer = parts->tokenizer,
         .chat_template = parts->chat_template,
-        .grammars = create_grammars(parts->tokenizer, shape->vocabulary, end_tokens),
+        .grammars = grammar_cache_create(lexicon),
         .vocabulary = shape->vocabulary,
         .max_model_len = runner->max_model_len,
         .max_num_seqs = runner->limits.sequences,
@@ -91,9 +86,7 @@ void engine_close(Engine *engine) {
     mailbox_send(&engine->mailbox, (Message){.kind = MESSAGE_CLOSE});
     pthread_join(engine->thread, NULL);
     mailbox_destroy(&engine->mailbox);
-    if (engine->rules.info.grammars != NULL) {
-        grammar_cache_free(engine->rules.info.grammars);
-    }
+    grammar_cache_free(engine->rules.info.grammars);
     engine_parts_free(&engine->parts);
     free(engine);
 }

@@ -6,7 +6,7 @@
 
 typedef struct {
     Runner runner;
-    Tokenizer *tokenizer;        // May be NULL.
+    Tokenizer *tokenizer;
     ChatTemplate *chat_template; // May be NULL.
 } EngineParts;
 

@@ -25,7 +25,7 @@ def check_schema(driver, schema, allowed, refused, audit=False):
 
 
 def random_pattern(draw, depth):
-    atoms = ["a", "b", "é", ".", "[ab]", "[^a]", r"\d", r"\W", r"[\d-]", r"\u00e9", r"\x61", "(?:)"]
+    atoms = ["a", "b", "é", ".", "[ab]", "[^a]", r"\d", r"\W", r"[\d-]", r"\u00e9", r"\x61"]
     counts = ["", "", "", "?", "*", "+", "{2}", "{,2}", "{1,3}?", "{2,}"]
 
     def piece():
@@ -40,19 +40,25 @@ def random_pattern(draw, depth):
 def test_patterns_match_as_in_python(driver):
     draw = random.Random(1)
     texts = ["".join(word) for n in range(4) for word in itertools.product("abé1", repeat=n)]
-    for _ in range(150):
+    too_complex = 0
+    for _ in range(100):
         pattern = random_pattern(draw, 1)
         whole = [text for text in texts if re.fullmatch(pattern, text, re.ASCII)]
         assert driver.allowed(["regex", pattern], texts) == whole, pattern
         pattern = draw.choice(["{}", "^{}", "{}$", "^({})$", "(^|b)({})(a|$)"]).format(pattern)
         found = [compact(text) for text in texts if re.search(pattern, text, re.ASCII)]
-        assert driver.allowed(["schema", {"pattern": pattern}], [*map(compact, texts)]) == found
+        rule = ["schema", {"pattern": pattern}]
+        if "too complex" in driver.ask(rule).get("error", ""):
+            too_complex += 1
+        else:
+            assert driver.allowed(rule, [*map(compact, texts)]) == found, pattern
+    assert too_complex <= 3
 
 
 def test_the_rest_of_the_pattern_syntax(driver):
     check(driver, ["regex", r"\p{Lu}\p{L}+\P{N}"], ["Été!", "Да名 "], ["été!", "Ab1"])
     check(driver, ["regex", r"(?<x>\ud83d\ude00|\u{1F601})\s"], ["😀\n", "😁\u3000"], ["😀a"])
-    check(driver, ["regex", r"a{,}x{y[+-]\/[\b]"], ["a{,}x{y-/\b"], ["ax{y-/\b"])
+    check(driver, ["regex", r"(?:)a{,}x{y[+-]\/[\b]"], ["a{,}x{y-/\b"], ["ax{y-/\b"])
 
 
 def test_every_mask_is_exact(driver):

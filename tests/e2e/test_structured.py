@@ -134,7 +134,10 @@ def test_logit_bias_changes_the_choice_but_not_the_logprobs(server):
         ("logit_bias", dict.fromkeys(range(1025), 1), "at most 1024"),
         ("logit_bias", {"5": 101}, "from -100 to 100"),
         ("logit_bias", {"5": "1"}, "from -100 to 100"),
-        *[("logit_bias", {key: 1}, "not a token id") for key in ["-1", "05", 49152, 2**32, "é" * 20]],
+        *[
+            ("logit_bias", {key: 1}, "not a token id")
+            for key in ["-1", "05", 49152, 2**32, "é" * 20]
+        ],
     ],
     ids=lambda value: str(value)[:20],
 )

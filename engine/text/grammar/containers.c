@@ -169,7 +169,7 @@ Status keywords_of_object(SchemaCompiler *compiler, const json_t *schema, int32_
         status = compile_other(compiler, schema, depth, &properties.names, &other);
     }
     Ending ending = end_with(compiler, other, 0, GRAMMAR_MAX_OTHER_PROPERTIES, "}");
-    for (size_t i = properties.members.count; i-- > 0;) {
+    for (size_t i = properties.members.count; i-- > 0 && all->work <= GRAMMAR_MAX_WORK;) {
         bool is_required = properties.are_required.items[i];
         Expression with =
             expression_then(all, properties.members.items[i], after(compiler, ending, false));

@@ -46,7 +46,8 @@ Status grammar_compile(const Lexicon *lexicon, const Rule *rule, Grammar **compi
     EdgeRange edges =
         edges_of(&grammar->all, status == STATUS_OK ? grammar->start : EXPRESSION_NOTHING);
     if (status == STATUS_OK && edges.first == edges.end) {
-        status = error_set(error, STATUS_INVALID, "allows no text that this model can write");
+        status =
+            error_set(error, STATUS_INVALID, "allows no text, or none that this model can write");
     }
     if (status != STATUS_OK) {
         grammar_release(grammar);
@@ -106,6 +107,7 @@ Matcher *matcher_create(Grammar *grammar) {
 }
 
 void matcher_free(Matcher *matcher) {
+    measure(matcher->grammar);
     LIST_REMOVE(matcher, link);
     free(matcher);
 }

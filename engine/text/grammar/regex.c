@@ -387,8 +387,9 @@ Status regex_compile(Expressions *all, Slice pattern, RegexReach reach, Spelling
     Expression whole = expression_choice(all, piece.where, ANCHORINGS);
     Term term = all->terms[whole];
     if (!has_one_length(&term) && term.longest < EXPRESSION_UNBOUNDED) {
-        *most = MIN(*most, term.longest);
-        whole = remove_count(all, whole);
+        Expression uncounted = remove_count(all, whole);
+        *most = uncounted != whole ? MIN(*most, term.longest) : *most;
+        whole = uncounted;
     }
     *expression = product_tabulate(all, whole);
     return product_check_work(all, error);

@@ -63,6 +63,7 @@ static void start(int32_t depth, int32_t rows, int32_t pool_tokens) {
     cr_assert_eq(runner_open(&parts.runner, scratch_path("").text, &settings, &error), STATUS_OK,
                  "%s", error.message);
     cr_assert_eq(runner_load(&parts.runner, &settings, &error), STATUS_OK, "%s", error.message);
+    cr_assert_eq(tokenizer_load(scratch_path("").text, &parts.tokenizer, &error), STATUS_OK);
     pipeline_wrap(parts.runner.backend, depth);
     engine = engine_start(&parts, &settings, wake, &woken);
 }
@@ -99,6 +100,7 @@ static void submit(GenerationRequest request, Reply *reply) {
     request.owner = reply;
     Error error;
     cr_assert_eq(generation_create(engine, &request, &reply->generation, &error), STATUS_OK);
+    grammar_release(request.grammar);
     engine_submit(engine, reply->generation);
 }
 
@@ -148,7 +150,19 @@ static void expect_same(const TokenLogprob *got, const TokenLogprob *wanted, int
     }
 }
 
+// Submitting a request releases its grammar.
+static Grammar *grammar_of(const char *pattern) {
+    Rule *rule = rule_regex(slice_of(pattern));
+    Grammar *grammar = NULL;
+    Error error;
+    cr_assert_eq(grammar_cache_get(engine_info(engine)->grammars, 0, rule, &grammar, &error),
+                 STATUS_OK);
+    json_decref(rule);
+    return grammar;
+}
+
 static GenerationRequest crowd_request(int32_t i) {
+    static const TokenBias biases[] = {{20, 2}, {50, -100}};
     GenerationRequest request = request_of(1 + i * 37 % 90, 70 - i);
     request.tenant.id = i % 2;
     request.sampling.seed = i;
@@ -159,14 +173,18 @@ static GenerationRequest crowd_request(int32_t i) {
     request.min_tokens = i % 12 == 1 ? 20 : 0;
     request.top_logprobs = i % 5 - 1;
     request.score_prompt = i % 5 >= 3;
+    request.biases = biases;
+    request.bias_count = i % 7 == 3 ? COUNT_OF(biases) : 0;
+    request.grammar = i % 4 == 1 ? grammar_of("([A-H][a-h]{1,2}){2,12}") : NULL;
     return request;
 }
 
 static void check_crowd(const Reply *alone) {
     static Reply replies[CROWD];
+    GenerationRequest requests[CROWD];
     pipeline_allow(0);
     for (int32_t i = 0; i < CROWD; i++) {
-        submit(crowd_request(i), &replies[i]);
+        submit(requests[i] = crowd_request(i), &replies[i]);
     }
     pipeline_allow(INT32_MAX);
     for (int32_t i = 0; i < CROWD; i++) {
@@ -176,8 +194,8 @@ static void check_crowd(const Reply *alone) {
         cr_assert_eq(reply->token_count, alone[i].token_count);
         cr_assert_eq(reply->score_count, alone[i].score_count);
         cr_assert_eq(reply->usage.output_tokens, reply->token_count);
-        cr_assert_eq(reply->usage.prompt_tokens, crowd_request(i).prompt_count);
-        bool with_logprobs = crowd_request(i).top_logprobs >= 0;
+        cr_assert_eq(reply->usage.prompt_tokens, requests[i].prompt_count);
+        bool with_logprobs = requests[i].top_logprobs >= 0;
         expect_same(reply->tokens, alone[i].tokens, reply->token_count, with_logprobs);
         expect_same(reply->likeliest, alone[i].likeliest, reply->token_count, true);
         expect_same(reply->scores, alone[i].scores, reply->score_count, true);
@@ -294,6 +312,36 @@ Test(generations, a_cancel_may_find_it_waiting_or_already_ended) {
     await(&queued);
     cr_assert_eq(first.finish, FINISH_LENGTH);
     cr_assert(queued.finish == FINISH_CANCELLED && queued.usage.prompt_tokens == 0);
+}
+
+Test(generations, a_step_is_queued_before_the_token_that_its_mask_needs) {
+    Reply reply;
+    start(2, 16, 512);
+    GenerationRequest request = request_of(8, 100);
+    request.grammar = grammar_of("ABCDEF");
+    submit_and_hold(request, &reply, 3);
+    cr_assert_eq(pipeline_planned(), 5);
+    pipeline_allow(INT32_MAX);
+    await(&reply);
+    cr_assert(reply.finish == FINISH_STOP && reply.last_kind == EVENT_END &&
+              reply.token_count == 6);
+    for (int32_t i = 0; i < 6; i++) {
+        cr_assert_eq(reply.tokens[i].token, 'A' - '0' + i);
+    }
+}
+
+Test(generations, a_device_may_fail_while_a_step_waits_for_its_masks) {
+    cr_redirect_stderr();
+    Reply reply;
+    start(2, 16, 512);
+    GenerationRequest request = request_of(8, 100);
+    request.grammar = grammar_of("A+");
+    submit_and_hold(request, &reply, 2);
+    pipeline_fail();
+    pipeline_allow(INT32_MAX);
+    await(&reply);
+    cr_assert_eq(reply.finish, FINISH_FAILED);
+    cr_assert_eq(engine_stats(engine).load.blocks_held, 0);
 }
 
 Test(generations, a_failed_device_fails_every_generation) {

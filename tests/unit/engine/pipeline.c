@@ -15,6 +15,7 @@ static BackendOperations operations;
 static StepResult kept[BACKEND_MAX_STEPS_IN_FLIGHT][MAX_SAMPLES];
 static int32_t sample_count;
 static int32_t waited;
+static atomic_int planned;
 static atomic_int launched;
 static atomic_int deepest;
 static atomic_int allowed;
@@ -24,6 +25,7 @@ static atomic_bool fails;
 static void plan(Backend *backend, const StepBatch *batch) {
     INVARIANT(batch->sample_count <= MAX_SAMPLES);
     sample_count = batch->sample_count;
+    planned++;
     inner->plan(backend, batch);
 }
 
@@ -59,6 +61,7 @@ void pipeline_wrap(Backend *backend, int32_t depth) {
     backend->operations = &operations;
     backend->steps_in_flight = depth;
     waited = 0;
+    planned = 0;
     launched = 0;
     deepest = 0;
     allowed = INT32_MAX;
@@ -76,6 +79,10 @@ void pipeline_await_stall(void) {
 
 void pipeline_fail(void) {
     fails = true;
+}
+
+int32_t pipeline_planned(void) {
+    return planned;
 }
 
 int32_t pipeline_launched(void) {

@@ -13,5 +13,6 @@ void pipeline_await_stall(void);
 // The next `wait` fails.
 void pipeline_fail(void);
 
+int32_t pipeline_planned(void);
 int32_t pipeline_launched(void);
 int32_t pipeline_deepest(void);

@@ -110,6 +110,7 @@ Test(sizing, inspect_says_whether_it_fits) {
 Test(sizing, opening_names_a_missing_tokenizer) {
     ScratchPath folder = scratch_path("");
     settings.model = folder.text;
+    remove(scratch_path("tokenizer.json").text);
     Engine *engine;
     cr_assert_neq(engine_open(&settings, NULL, NULL, &engine, &error), STATUS_OK);
     cr_assert(strstr(error.message, "tokenizer.json"), "%s", error.message);

@@ -44,6 +44,17 @@ static void write_config(int end_token_count) {
     json_decref(config);
 }
 
+static void write_tokenizer(void) {
+    json_t *ids = json_object();
+    for (int id = 0; id < TINY_VOCABULARY; id++) {
+        json_object_set_new(ids, (char[]){(char)('0' + id), '\0'}, json_integer(id));
+    }
+    json_t *file = json_pack("{s{ss so s[]} s{ss}}", "model", "type", "BPE", "vocab", ids, "merges",
+                             "decoder", "type", "Fuse");
+    cr_assert_eq(json_dump_file(file, scratch_path("tokenizer.json").text, 0), 0);
+    json_decref(file);
+}
+
 static json_t *add_tensor(Bytes *data, int rows, unsigned *seed) {
     json_int_t start = (json_int_t)data->length;
     for (int i = 0; i < (rows > 0 ? rows : 1) * WIDTH; i++) {
@@ -57,6 +68,7 @@ static json_t *add_tensor(Bytes *data, int rows, unsigned *seed) {
 
 void tiny_model_write(int end_token_count) {
     write_config(end_token_count);
+    write_tokenizer();
     json_t *header = json_object();
     Bytes data = {0};
     unsigned seed = 1;

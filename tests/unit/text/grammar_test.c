@@ -1,0 +1,167 @@
+// What a grammar keeps, and for whom. tests/e2e/test_grammar.py tests which texts it allows.
+#include <string.h>
+
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "engine/text/grammar/cache.h"
+#include "engine/text/grammar/limits.h"
+#include "kernels/step.h"
+#include "tests/unit/scratch.h"
+
+enum {
+    VOCABULARY = 128,
+    OPEN_TWICE = VOCABULARY - 1,
+};
+
+static Tokenizer *tokenizer;
+static GrammarCache *cache;
+
+// A token's id is its character's code.
+static void set_up(void) {
+    json_t *ids = json_pack("{si}", "[[", OPEN_TWICE);
+    for (int id = 0; id < OPEN_TWICE; id++) {
+        json_object_set_new(ids,
+                            id < ' ' ? (char[]){'^', (char)('@' + id), 0} : (char[]){(char)id, 0},
+                            json_integer(id));
+    }
+    json_t *file = json_pack("{s{ss so s[]} s{ss}}", "model", "type", "BPE", "vocab", ids, "merges",
+                             "decoder", "type", "Fuse");
+    cr_assert_eq(json_dump_file(file, scratch_path("tokenizer.json").text, 0), 0);
+    json_decref(file);
+    Error error;
+    cr_assert_eq(tokenizer_load(scratch_path("").text, &tokenizer, &error), STATUS_OK, "%s",
+                 error.message);
+    cache = grammar_cache_create(lexicon_create(tokenizer, VOCABULARY, NULL, 0));
+}
+
+static void clean_up(void) {
+    grammar_cache_free(cache);
+    tokenizer_free(tokenizer);
+    scratch_remove();
+}
+
+TestSuite(grammar, .timeout = 120, .init = set_up, .fini = clean_up);
+
+// These take over the rule or schema.
+static Status try_get(int32_t tenant, Rule *rule, Grammar **grammar) {
+    Error error;
+    Status status = grammar_cache_get(cache, tenant, rule, grammar, &error);
+    json_decref(rule);
+    return status;
+}
+
+static Grammar *get(int32_t tenant, Rule *rule) {
+    Grammar *grammar = NULL;
+    cr_assert_eq(try_get(tenant, rule, &grammar), STATUS_OK);
+    return grammar;
+}
+
+static Grammar *get_schema(json_t *schema) {
+    Grammar *grammar = get(0, rule_schema(schema, NULL));
+    json_decref(schema);
+    return grammar;
+}
+
+static Rule *numbered_rule(int32_t number) {
+    return rule_repeat(rule_text(slice_of("a")), 1, 1 + number);
+}
+
+// Returns whether the mask allowed every character.
+static bool feed(Matcher *matcher, const char *text) {
+    for (uint32_t mask[VOCABULARY / 32]; *text != '\0'; text++) {
+        matcher_mask(matcher, mask);
+        if (!STEP_MASK_ALLOWS(mask, *text) || !matcher_advance(matcher, *text)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+// Uses the grammar, and says whether that taught it anything: if not, it was the one used before.
+static bool is_fresh(int32_t tenant, int32_t number) {
+    Grammar *grammar = get(tenant, numbered_rule(number));
+    size_t bytes = grammar_bytes(grammar);
+    Matcher *matcher = matcher_create(grammar);
+    feed(matcher, "aaaa");
+    matcher_free(matcher);
+    bool has_grown = grammar_bytes(grammar) > bytes;
+    grammar_release(grammar);
+    return has_grown;
+}
+
+Test(grammar, each_tenant_has_a_cache_of_its_own) {
+    cr_assert(is_fresh(0, 9) && is_fresh(3, 9));
+    cr_assert(!is_fresh(0, 9) && !is_fresh(3, 9));
+    Grammar *in_use = get(3, numbered_rule(8));
+    for (int32_t i = 0; i < GRAMMAR_MAX_CACHED + 2; i++) {
+        grammar_release(get(3, numbered_rule(100 + i)));
+    }
+    cr_assert(!is_fresh(0, 9) && is_fresh(3, 9));
+    cr_assert_eq(get(3, numbered_rule(8)), in_use);
+    grammar_release(in_use);
+    grammar_release(in_use);
+}
+
+Test(grammar, a_tenant_with_too_much_in_use_must_wait) {
+    static char text[GRAMMAR_MAX_RULE_BYTES / 4];
+    Grammar *held[64];
+    size_t count = 0;
+    size_t bytes = 0;
+    memset(text, 'a', sizeof text);
+    while (try_get(1, rule_text((Slice){text, sizeof text - count}), &held[count]) == STATUS_OK) {
+        bytes += grammar_bytes(held[count++]);
+        cr_assert_lt(count, COUNT_OF(held));
+    }
+    cr_assert_gt(bytes, GRAMMAR_MAX_BYTES_IN_USE);
+    cr_assert_eq(try_get(1, numbered_rule(1), &held[count]), STATUS_BUSY);
+    grammar_release(get(2, numbered_rule(1)));
+    while (count > 0) {
+        grammar_release(held[--count]);
+    }
+    grammar_release(get(1, numbered_rule(1)));
+}
+
+Test(grammar, replies_keep_their_places_when_it_forgets) {
+    enum {
+        ITEMS = 12000
+    };
+    Grammar *grammar = get_schema(json_pack("{si si s{s{s{si}}}}", "minItems", ITEMS, "maxItems",
+                                            ITEMS, "items", "properties", "name", "maxLength", 3));
+    Matcher *paused = matcher_create(grammar);
+    Matcher *running = matcher_create(grammar);
+    cr_assert(feed(paused, "[{},{\"name\":\"ab") && feed(running, "[{}"));
+    size_t most = 0;
+    bool has_shrunk = false;
+    for (int32_t i = 1; i < ITEMS; i++) {
+        INVARIANT(!feed(running, "]") && feed(running, ", {\"name\": \"abc\"}"));
+        has_shrunk |= grammar_bytes(grammar) < most;
+        most = MAX(most, grammar_bytes(grammar));
+    }
+    cr_assert(has_shrunk && most < 2 * (size_t)GRAMMAR_MAX_LEARNT_BYTES);
+    cr_assert(!feed(running, ",") && feed(running, "]") && matcher_status(running) == MATCH_ENDED);
+    cr_assert(feed(paused, "c") && !feed(paused, "d") && feed(paused, "\"},{}"));
+    matcher_free(paused);
+    matcher_free(running);
+    grammar_release(grammar);
+}
+
+Test(grammar, a_reply_that_costs_too_much_gets_short_tokens_and_then_ends) {
+    json_t *branches = json_array();
+    for (int count = 1; count <= 200; count++) {
+        json_array_append_new(branches,
+                              json_pack("{s{ss} si}", "items", "$ref", "#", "maxItems", count));
+    }
+    Grammar *grammar = get_schema(json_pack("{so}", "anyOf", branches));
+    Matcher *matcher = matcher_create(grammar);
+    uint32_t mask[VOCABULARY / 32];
+    bool was_cut_short = false;
+    for (int32_t i = 0; i < 30 && matcher_status(matcher) != MATCH_EXHAUSTED; i++) {
+        matcher_mask(matcher, mask);
+        was_cut_short |= !STEP_MASK_ALLOWS(mask, OPEN_TWICE);
+        cr_assert(feed(matcher, "["));
+    }
+    cr_assert(was_cut_short);
+    cr_assert_eq(matcher_status(matcher), MATCH_EXHAUSTED);
+    matcher_free(matcher);
+    grammar_release(grammar);
+}
