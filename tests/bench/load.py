@@ -16,6 +16,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import aiohttp
@@ -26,6 +27,7 @@ TOKEN_IDS = range(300, 30000)
 SUSPECT_CACHED_TOKENS = 16
 # Time for the client's processes to start, so that their streams begin together.
 LEAD_SECONDS = 0.3
+ORDERS = Path(__file__).with_name("orders.json")
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,14 @@ class Traffic:
     tenant: str = "busy"
     delay: float = 0  # Seconds until the first stream starts.
     spacing: float = 0  # Seconds between one stream's start and the next one's.
+    schema: Path | None = None  # That holds every reply, and that none is long enough to finish.
 
 
 WORKLOADS = {
     "single": [Traffic(128, 256, streams=1, rounds=3)],
     "c8": [Traffic(512, 256, streams=8, rounds=2)],
     "c64": [Traffic(512, 256, streams=64, rounds=2)],
+    "c64-schema": [Traffic(512, 256, streams=64, rounds=2, schema=ORDERS)],
     "short": [Traffic(128, 128, streams=256, rounds=4)],
     "long": [Traffic(1024, 1024, streams=128)],
     "prefill": [Traffic(4096, 1, streams=4, rounds=6)],
@@ -59,7 +63,7 @@ WORKLOADS = {
         Traffic(32, 8, streams=8, tenant="quiet", delay=2, spacing=1),
     ],
 }
-GPU_WORKLOADS = ["single", "c8", "c64", "short", "long", "prefill"]
+GPU_WORKLOADS = ["single", "c8", "c64", "c64-schema", "short", "long", "prefill"]
 CPU_WORKLOADS = ["cpu1", "cpu16"]
 
 
@@ -107,7 +111,7 @@ def check_usage(usage: dict[str, Any], traffic: Traffic) -> None:
 
 
 async def time_request(http: aiohttp.ClientSession, model: str | None, traffic: Traffic) -> Timing:
-    request = {
+    request: dict[str, Any] = {
         "model": model,
         "prompt": random.choices(TOKEN_IDS, k=traffic.prompt_tokens),
         "temperature": 0,
@@ -116,6 +120,9 @@ async def time_request(http: aiohttp.ClientSession, model: str | None, traffic: 
         "stream": True,
         "stream_options": {"include_usage": True},
     }
+    if traffic.schema:
+        schema = {"name": traffic.schema.stem, "schema": json.loads(traffic.schema.read_text())}
+        request["response_format"] = {"type": "json_schema", "json_schema": schema}
     timing = Timing(sent=time.monotonic())
     usage: dict[str, Any] = {}
     async with http.post("completions", json=request) as response:

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.bench import load, make_model
+from tests.bench import load, make_model, make_vocabulary
 from tests.e2e import harness
 
 ON_GPU = harness.DEVICE != "cpu"
@@ -50,7 +50,10 @@ def time_parts() -> None:
             print(f"== {program} needs a GPU, so it was not run", flush=True)
         else:
             print(f"== {program}", flush=True)
-            subprocess.run([harness.BUILD / program], check=True)
+            inputs = [harness.BUILD / "vocabulary"] if program == "bench-grammar" else []
+            for folder in inputs:
+                make_vocabulary.write_inputs(folder)
+            subprocess.run([harness.BUILD / program, *inputs], check=True)
 
 
 def main() -> None:
