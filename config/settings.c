@@ -55,6 +55,8 @@ static const OptionChoice log_levels[] = {
     {"debug", LOG_LEVEL_DEBUG}, {"info", LOG_LEVEL_INFO}, {"warning", LOG_LEVEL_WARNING},
     {"error", LOG_LEVEL_ERROR}, {0}};
 static const OptionChoice log_formats[] = {{"text", false}, {"json", true}, {0}};
+static const OptionChoice default_sources[] = {
+    {"auto", true}, {"none", false}, {"vllm", false}, {0}};
 static const OptionChoice automatic[] = {{"auto", 0}, {"-1", 0}, {0}};
 static const OptionChoice only_none[] = {{"none", 0}, {0}};
 static const OptionChoice only_one[] = {{"1", 0}, {0}};
@@ -72,6 +74,15 @@ static const Option options[] = {
      .otherwise = "the model as typed", .help = "What requests call the model."},
     {"--chat-template", .placeholder = "FILE", FIELD(option_parse_text, chat_template),
      .otherwise = "the model's", .help = "A Jinja template for chats."},
+    {"--tool-call-parser", .placeholder = "NAME", FIELD(option_parse_text, tool_call_parser),
+     .otherwise = "found from the template",
+     .help = "hermes, qwen3_coder, llama3_json, mistral, granite, lfm2 or kimi_k2."},
+    {"--reasoning-parser", .placeholder = "NAME", FIELD(option_parse_text, reasoning_parser),
+     .otherwise = "found from the template",
+     .help = "qwen3, deepseek_r1, kimi_k2, mistral, granite or none."},
+    {"--generation-config", .placeholder = "SOURCE", FIELD(option_parse_enum, generation_config),
+     .initial = "auto", .choices = default_sources,
+     .help = "auto takes sampling defaults from the model; none (vllm) does not."},
 
     {"--host", .placeholder = "ADDRESS", FIELD(option_parse_text, host), .initial = "127.0.0.1",
      .help = "Where to listen. Any address but loopback needs keys, or --no-auth."},

@@ -41,6 +41,9 @@ typedef struct {
     const char *model;
     const char *served_model_name; // Never NULL: `model` unless given.
     const char *chat_template;     // A path.
+    const char *tool_call_parser;
+    const char *reasoning_parser;
+    int generation_config; // Whether the model's file gives the sampling defaults.
     HubSettings hub;
 
     DeviceChoice device;

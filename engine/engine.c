@@ -39,6 +39,7 @@ static GenerationRules make_rules(const EngineParts *parts, const Settings *sett
     EngineInfo info = {
         .tokenizer = parts->tokenizer,
         .chat_template = parts->chat_template,
+        .generation_config = model_generation_config(runner->model),
         .grammars = grammar_cache_create(lexicon),
         .vocabulary = shape->vocabulary,
         .max_model_len = runner->max_model_len,

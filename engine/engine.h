@@ -23,6 +23,7 @@ enum {
 typedef struct {
     const Tokenizer *tokenizer;
     const ChatTemplate *chat_template; // NULL if the model has none.
+    const json_t *generation_config;   // The same.
     GrammarCache *grammars;
     int32_t vocabulary;
     int32_t max_model_len; // Prompt and output together. One such sequence fits in the pool.
@@ -127,8 +128,8 @@ GenerationUsage generation_usage(const Generation *generation);
 void generation_free(Generation *generation);
 
 void engine_submit(Engine *engine, Generation *generation);
-// Any number of times, until the generation is freed. Events already on their way still arrive,
-// and one of them may be the final one.
+// Any number of times, even before the generation is submitted, until it is freed. Events already
+// on their way still arrive, and one of them may be the final one.
 void engine_cancel(Engine *engine, Generation *generation);
 // Returns how many events there are. They last until the next call.
 size_t engine_take_events(Engine *engine, const EngineEvent **events);

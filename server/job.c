@@ -12,12 +12,15 @@
 #include "server/openai/structured.h"
 #include "server/respond.h"
 
-// One prompt of a job. It is the owner that its generation's events name.
+// One choice of a job. It is the owner that its generation's events name.
 typedef struct {
     Job *job;
     Generation *generation; // NULL after its final event.
     Progress progress;
     Finish finish; // A stop string sets this before the engine has finished.
+    // A prompt's first choice computes it, and is alone charged for it. The strands after it are
+    // submitted once its blocks are in the prefix cache.
+    int32_t waiting_followers;
 } Strand;
 
 struct Job {
@@ -43,18 +46,23 @@ Status job_create(Service *service, const Caller *caller, const json_t *body, bo
     Job *job = *created = memory_allocate(1, sizeof *job);
     job->service = service;
     job->caller = *caller;
-    TRY(request_read(service->model.info, body, chat, &job->request, error));
+    TRY(request_read(&service->model, body, chat, &job->request, error));
     TRY(structured_compile(service->model.info, caller->share.id, &job->request, error));
     job->reply = reply_create(&service->model, &job->request);
-    job->strand_count = job->request.prompt_count;
+    job->strand_count = job->request.choice_count;
     job->strands = memory_allocate(job->strand_count, sizeof *job->strands);
     for (size_t i = 0; i < job->strand_count; i++) {
         Strand *strand = &job->strands[i];
         GenerationRequest request = request_generation(&job->request, i);
         request.owner = strand;
         request.tenant = caller->share;
-        *strand = (Strand){.job = job, .progress.prompt_tokens = request.prompt_count};
-        job->demand.prompt_tokens += request.prompt_count;
+        bool follows = i % (size_t)job->request.choices_a_prompt > 0;
+        *strand = (Strand){
+            .job = job,
+            .progress = {.prompt_tokens = request.prompt_count, .repeats_prompt = follows},
+            .waiting_followers = follows ? 0 : job->request.choices_a_prompt - 1,
+        };
+        job->demand.prompt_tokens += follows ? 0 : request.prompt_count;
         job->demand.most_output_tokens += request.max_tokens;
         Status status =
             generation_create(service->engine, &request, &strand->generation, &error->cause);
@@ -186,7 +194,9 @@ Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *err
         job->strands[i].progress.tenant = &tenant->counts;
         job->strands[i].progress.arrived = arrived;
         job->strands[i].progress.submitted = job->last_served;
-        engine_submit(service->engine, job->strands[i].generation);
+        if (!job->strands[i].progress.repeats_prompt) {
+            engine_submit(service->engine, job->strands[i].generation);
+        }
     }
     return STATUS_OK;
 }
@@ -248,6 +258,9 @@ static void end_strand(Strand *strand, double now) {
     GenerationUsage usage = generation_usage(strand->generation);
     generation_free(strand->generation);
     strand->generation = NULL;
+    if (strand->progress.repeats_prompt) {
+        usage.prompt_tokens = usage.cached_tokens = 0;
+    }
     job->usage.prompt_tokens += usage.prompt_tokens;
     job->usage.cached_tokens += usage.cached_tokens;
     job->usage.completion_tokens += strand->progress.output_tokens;
@@ -284,10 +297,22 @@ static void add_to_reply(Strand *strand, const EngineEvent *event) {
     }
 }
 
+// Those of a job that has been abandoned are already cancelled, and end at once.
+static void submit_followers(Strand *leader, double now) {
+    for (Strand *strand = leader + 1; leader->waiting_followers > 0; strand++) {
+        leader->waiting_followers--;
+        strand->progress.submitted = now;
+        engine_submit(leader->job->service->engine, strand->generation);
+    }
+}
+
 static void take_event(const EngineEvent *event, double now) {
     Strand *strand = event->owner;
     Job *job = strand->job;
     job->last_served = now;
+    if (event->kind != EVENT_PROMPT_SCORE) {
+        submit_followers(strand, now);
+    }
     // Tokens that were already on their way when a stop string matched are not part of the reply.
     if (strand->finish == FINISH_NONE) {
         if (event->kind == EVENT_TOKEN) {

@@ -1,5 +1,4 @@
-// A completion on its way through the engine: one generation for each of its prompts, and one
-// reply.
+// A completion on its way through the engine: one generation for each choice, and one reply.
 #pragma once
 
 #include "server/caller.h"

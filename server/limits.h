@@ -23,7 +23,11 @@ enum {
     LIMIT_PREPARING_REQUESTS = 4096, // Being parsed and tokenized, or waiting to be.
     LIMIT_TENANT_THREADS = 3,        // Of the work pool's four, where there is a tenants file.
 
-    LIMIT_PROMPTS = 2048,
+    LIMIT_CHOICES = 2048, // Of a reply: its prompts times `n`.
+    LIMIT_CHOICES_A_PROMPT = 128,
+    LIMIT_PROMPT_TOKENS = 16 * MEBIBYTE, // Of a request, counting a prompt once for each choice.
+    LIMIT_TOOLS = 1024,
+    LIMIT_TOOL_NAME_BYTES = 256,
     LIMIT_STOP_STRINGS = 64,
     LIMIT_STOP_STRING_BYTES = 256,
     LIMIT_CACHE_SALT_BYTES = 1024,

@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "config/base/clock.h"
@@ -133,12 +132,7 @@ static Status load(Server *server, Error *error) {
     }
     TRY(loading.status);
     service->engine = loading.engine;
-    service->model = (ServedModel){
-        .name = service->settings->served_model_name,
-        .source = service->settings->model,
-        .loaded = time(NULL),
-        .info = engine_info(service->engine),
-    };
+    service->model = served_model_describe(service->settings, engine_info(service->engine));
     service->metrics = metrics_create(service->settings, service->model.info);
     return STATUS_OK;
 }
@@ -199,6 +193,7 @@ static Status run(Server *server, Error *error) {
     Service *service = &server->service;
     const Settings *settings = service->settings;
     double started = clock_seconds();
+    TRY(dialect_check_settings(settings, error));
     // First, so that a port in use is reported before a long download and not after it.
     TRY(http_open(&service->loop, settings, routes_handler(service), &service->http, error));
     Status status = load(server, error);

@@ -35,7 +35,7 @@ stage "end to end" "${pytest[@]}" "${on_every_core[@]}" tests/e2e
 stage "end to end, ASan and UBSan" PAGODA_TEST_BUILD="$build/asan" "${fixed_addresses[@]}" \
     "${pytest[@]}" "${on_every_core[@]}" \
     tests/e2e/test_{bad_models,busy_server,commands,http,hub,ledger,lifecycle,quotas}.py \
-    tests/e2e/test_{gguf,quantize,replies,requests,tenants}.py
+    tests/e2e/test_{chat,gguf,quantize,replies,requests,tenants}.py
 stage "end to end, TSan" PAGODA_TEST_BUILD="$build/tsan" "${fixed_addresses[@]}" \
     "${pytest[@]}" "${on_every_core[@]}" tests/e2e/test_{busy_server,ledger,lifecycle,tenants}.py
 

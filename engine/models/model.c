@@ -8,6 +8,7 @@
 
 struct Model {
     StoredModel stored; // Once loaded, only its architecture is left.
+    json_t *generation_config;
     Backend *backend;
     Weights weights;
 
@@ -27,6 +28,7 @@ Status model_open(const char *path, Model **model, Error *error) {
         model_free(opened);
         return status;
     }
+    opened->generation_config = json_incref(opened->stored.checkpoint.generation_config);
     *model = opened;
     return STATUS_OK;
 }
@@ -34,12 +36,17 @@ Status model_open(const char *path, Model **model, Error *error) {
 void model_free(Model *model) {
     if (model != NULL) {
         stored_model_close(&model->stored);
+        json_decref(model->generation_config);
         free(model);
     }
 }
 
 const ModelShape *model_shape(const Model *model) {
     return &model->stored.architecture.shape;
+}
+
+const json_t *model_generation_config(const Model *model) {
+    return model->generation_config;
 }
 
 Status model_load(Model *model, Backend *backend, Error *error) {

@@ -1,6 +1,8 @@
 // A model: its description, its weights on a device, and its forward pass.
 #pragma once
 
+#include <jansson.h>
+
 #include "kernels/backend.h"
 
 typedef struct Model Model;
@@ -34,6 +36,8 @@ Status model_open(const char *path, Model **model, Error *error);
 void model_free(Model *model);
 
 const ModelShape *model_shape(const Model *model);
+// NULL if it has no generation_config.json.
+const json_t *model_generation_config(const Model *model);
 
 // Copies the weights to `backend`, which then owns them, and lets go of the files.
 Status model_load(Model *model, Backend *backend, Error *error);

@@ -20,6 +20,18 @@ void marked_text_append(MarkedText *text, Slice piece, bool untrusted) {
     text->untrusted[text->untrusted_count++] = range;
 }
 
+void marked_text_truncate(MarkedText *text, size_t length) {
+    if (length < text->bytes.length) {
+        text->bytes.length = length;
+        text->bytes.data[length] = '\0';
+    }
+    while (text->untrusted_count > 0 && text->untrusted[text->untrusted_count - 1].end > length) {
+        ByteRange *last = &text->untrusted[text->untrusted_count - 1];
+        last->end = length;
+        text->untrusted_count -= last->start >= length;
+    }
+}
+
 void marked_text_free(MarkedText *text) {
     bytes_free(&text->bytes);
     free(text->untrusted);

@@ -27,6 +27,7 @@ typedef struct {
 
 // Both kinds are empty when zeroed, and again once freed.
 void marked_text_append(MarkedText *text, Slice piece, bool untrusted);
+void marked_text_truncate(MarkedText *text, size_t length);
 void marked_text_free(MarkedText *text);
 void token_list_append(TokenList *list, int32_t id);
 void token_list_free(TokenList *list);

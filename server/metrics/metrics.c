@@ -127,7 +127,8 @@ static void observe(Metrics *metrics, HistogramName name, double value) {
 void metrics_count_token(Metrics *metrics, Progress *progress, double now) {
     if (progress->output_tokens == 0) {
         progress->first_token = now;
-        count_prompt(metrics, progress->tenant, progress->prompt_tokens);
+        count_prompt(metrics, progress->tenant,
+                     progress->repeats_prompt ? 0 : progress->prompt_tokens);
         observe(metrics, FIRST_TOKEN_TIME, now - progress->arrived);
         histogram_observe(&progress->tenant->first_token_time, now - progress->arrived);
     } else {

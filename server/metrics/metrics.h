@@ -29,6 +29,7 @@ typedef struct {
     double last_token;
     int32_t prompt_tokens;
     int32_t output_tokens;
+    bool repeats_prompt; // It is a later choice for a prompt whose tokens are already counted.
 } Progress;
 
 // What is read at the moment of a scrape, and not counted here.

@@ -14,30 +14,27 @@ static size_t skip_string(Slice text, size_t opening) {
     return i;
 }
 
-// Only counts. Malformed text is left for the parser to describe.
-static Status check_limits(Slice text, ApiError *error) {
+Status body_count(Slice text, BodyCounts *counts, Error *error) {
     int32_t depth = 0;
-    int32_t containers = 0;
-    int32_t commas = 0;
     for (size_t i = 0; i < text.length && depth <= LIMIT_JSON_DEPTH; i++) {
         char byte = text.data[i];
         bool opens = byte == '[' || byte == '{';
         depth += opens - (byte == ']' || byte == '}');
-        containers += opens;
-        commas += byte == ',';
+        counts->containers += opens;
+        counts->values += opens || byte == ',';
         if (byte == '"') {
             i = skip_string(text, i);
         }
     }
     if (depth > LIMIT_JSON_DEPTH) {
-        return api_error_set(error, 400, NULL, "the body is nested over %d deep", LIMIT_JSON_DEPTH);
+        return error_set(error, STATUS_INVALID, "JSON is nested over %d deep", LIMIT_JSON_DEPTH);
     }
-    if (containers > LIMIT_JSON_CONTAINERS) {
-        return api_error_set(error, 400, NULL, "the body has over %d arrays and objects",
-                             LIMIT_JSON_CONTAINERS);
+    if (counts->containers > LIMIT_JSON_CONTAINERS) {
+        return error_set(error, STATUS_INVALID, "JSON has over %d arrays and objects",
+                         LIMIT_JSON_CONTAINERS);
     }
-    if (containers + commas > LIMIT_JSON_VALUES) {
-        return api_error_set(error, 400, NULL, "the body has over %d values", LIMIT_JSON_VALUES);
+    if (counts->values > LIMIT_JSON_VALUES) {
+        return error_set(error, STATUS_INVALID, "JSON has over %d values", LIMIT_JSON_VALUES);
     }
     return STATUS_OK;
 }
@@ -47,7 +44,10 @@ Status body_parse(Slice text, json_t **body, ApiError *error) {
     if (text.length >= 3 && memcmp(text.data, "\xEF\xBB\xBF", 3) == 0) {
         text = (Slice){text.data + 3, text.length - 3};
     }
-    TRY(check_limits(text, error));
+    Error excess;
+    if (body_count(text, &(BodyCounts){0}, &excess) != STATUS_OK) {
+        return api_error_set(error, 400, NULL, "the body's %s", excess.message);
+    }
     json_error_t failure;
     json_t *parsed = json_loadb(text.data, text.length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &failure);
     if (parsed == NULL) {
@@ -69,6 +69,10 @@ json_t *body_get(const json_t *object, const char *name) {
 
 Slice body_slice(const json_t *string) {
     return (Slice){json_string_value(string), json_string_length(string)};
+}
+
+bool body_is_text(const json_t *value, const char *text) {
+    return json_is_string(value) && slice_equal(body_slice(value), slice_of(text));
 }
 
 Status body_boolean(const json_t *object, const char *name, bool *value, ApiError *error) {
@@ -103,7 +107,7 @@ static bool is_whole_within(const json_t *field, double least, double most) {
 }
 
 Status body_number(const json_t *object, const char *name, double least, double most, float *value,
-                    ApiError *error) {
+                   ApiError *error) {
     const json_t *field = body_get(object, name);
     if (is_within(field, least, most)) {
         *value = (float)json_number_value(field);
@@ -126,7 +130,7 @@ Status body_int64(const json_t *object, const char *name, int64_t *value, ApiErr
 }
 
 Status body_int32(const json_t *object, const char *name, int32_t least, int32_t most,
-                   int32_t *value, ApiError *error) {
+                  int32_t *value, ApiError *error) {
     const json_t *field = body_get(object, name);
     if (is_whole_within(field, least, most)) {
         *value = (int32_t)json_number_value(field);
@@ -137,7 +141,7 @@ Status body_int32(const json_t *object, const char *name, int32_t least, int32_t
 }
 
 Status body_token_ids(const json_t *array, const char *name, int32_t vocabulary, TokenList *tokens,
-                       ApiError *error) {
+                      ApiError *error) {
     if (!json_is_array(array)) {
         return api_error_invalid(error, name, "must be a list of token ids");
     }

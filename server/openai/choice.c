@@ -3,7 +3,7 @@
 #include "server/openai/json_text.h"
 
 static void begin_echo(Choice *choice) {
-    const Prompt *prompt = &choice->request->prompts[choice->index];
+    const Prompt *prompt = request_prompt(choice->request, choice->index);
     bytes_append(&choice->text, prompt->echo.data, prompt->echo.length);
     logprobs_add_first(&choice->logprobs, prompt->tokens.ids[0]);
     // A BOS that the tokenizer added takes no room in the text.
@@ -22,7 +22,9 @@ void choice_init(Choice *choice, const Request *request, size_t index, const Tok
         .logprobs = {.tokenizer = tokenizer,
                      .chat = request->chat,
                      .top_count = request->top_logprobs},
+        .turn = {.form = &request->turn, .stream = request->stream},
     };
+    splitter_init(&choice->splitter, &choice->turn);
     if (request->echo) {
         begin_echo(choice);
     }
@@ -31,6 +33,8 @@ void choice_init(Choice *choice, const Request *request, size_t index, const Tok
 void choice_free(Choice *choice) {
     bytes_free(&choice->held);
     bytes_free(&choice->text);
+    splitter_free(&choice->splitter);
+    turn_free(&choice->turn);
     logprobs_free(&choice->logprobs);
 }
 
@@ -45,6 +49,16 @@ static void add_prompt_score(Choice *choice, const EngineEvent *event) {
     choice->offset += utf8_count_characters(bytes);
 }
 
+static bool is_text(const Choice *choice, const EngineEvent *event, Slice bytes) {
+    const Request *request = choice->request;
+    bool is_control = tokenizer_is_special(choice->tokenizer, event->token.token);
+    if (is_control && splitter_wants(&choice->splitter, bytes)) {
+        return true;
+    }
+    return !(is_control && request->skips_control_tokens) &&
+           (event->finish != FINISH_STOP || request->stop_strings.are_kept);
+}
+
 static void add_token(Choice *choice, const EngineEvent *event) {
     bool first = choice->output_tokens++ == 0;
     if (first) {
@@ -52,13 +66,22 @@ static void add_token(Choice *choice, const EngineEvent *event) {
         choice->offset = utf8_count_characters(bytes_slice(&choice->text));
     }
     logprobs_add(&choice->logprobs, event, choice->offset);
-    int32_t token = event->token.token;
-    if (event->finish != FINISH_STOP && !tokenizer_is_special(choice->tokenizer, token)) {
-        // A completion carries on from its prompt, but a chat's reply is a text of its own.
-        Slice bytes =
-            tokenizer_token_bytes(choice->tokenizer, token, first && choice->request->chat);
+    bool starts_text = first && request_starts_text(choice->request);
+    Slice bytes = tokenizer_token_bytes(choice->tokenizer, event->token.token, starts_text);
+    if (is_text(choice, event, bytes)) {
         choice->offset += utf8_count_characters(bytes);
         utf8_decode(&choice->decoder, bytes, &choice->held);
+    }
+}
+
+static void add_to_turn(Choice *choice) {
+    if (splitter_add(&choice->splitter, bytes_slice(&choice->text))) {
+        choice->finish = FINISH_STOP;
+    }
+    bytes_consume(&choice->text, choice->text.length);
+    if (choice->finish != FINISH_NONE) {
+        bool cut_off = choice->finish == FINISH_LENGTH;
+        choice->ends_in_calls = splitter_finish(&choice->splitter, cut_off) && !cut_off;
     }
 }
 
@@ -80,21 +103,13 @@ void choice_add(Choice *choice, const EngineEvent *event) {
     if (!may_stop || choice->finish != FINISH_NONE) {
         release_all(choice);
     }
+    if (choice->request->chat) {
+        add_to_turn(choice);
+    }
 }
 
 size_t choice_size(const Choice *choice) {
-    return choice->text.length + logprobs_size(&choice->logprobs);
-}
-
-static const char *text_opening(const Choice *choice) {
-    if (!choice->request->chat) {
-        return "\"text\":";
-    }
-    if (!choice->request->stream) {
-        return "\"message\":{\"role\":\"assistant\",\"content\":";
-    }
-    return choice->begun ? "\"delta\":{\"content\":"
-                         : "\"delta\":{\"role\":\"assistant\",\"content\":";
+    return choice->text.length + turn_size(&choice->turn) + logprobs_size(&choice->logprobs);
 }
 
 void choice_write(Choice *choice, Bytes *out) {
@@ -104,11 +119,16 @@ void choice_write(Choice *choice, Bytes *out) {
         [FINISH_LENGTH] = ",\"finish_reason\":\"length\"}",
     };
     bytes_format(out, "{\"index\":%zu,", choice->index);
-    json_text_literal(out, text_opening(choice));
-    json_text_string(out, bytes_slice(&choice->text));
-    json_text_literal(out, choice->request->chat ? "},\"logprobs\":" : ",\"logprobs\":");
+    if (choice->request->chat) {
+        turn_write(&choice->turn, out);
+    } else {
+        json_text_literal(out, "\"text\":");
+        json_text_string(out, bytes_slice(&choice->text));
+        bytes_consume(&choice->text, choice->text.length);
+    }
+    json_text_literal(out, ",\"logprobs\":");
     logprobs_write(&choice->logprobs, out);
-    json_text_literal(out, endings[choice->finish]);
-    bytes_consume(&choice->text, choice->text.length);
+    json_text_literal(out, choice->ends_in_calls ? ",\"finish_reason\":\"tool_calls\"}"
+                                                 : endings[choice->finish]);
     choice->begun = true;
 }

@@ -1,7 +1,8 @@
-// One prompt's part of a reply. Tokens go in, and gather as text and logprobs until the choice is
+// One of a reply's choices. Tokens go in, and gather as text and logprobs until the choice is
 // next written: after each token in a stream, and once at the end otherwise.
 #pragma once
 
+#include "server/openai/chat/splitter.h"
 #include "server/openai/logprobs.h"
 #include "server/openai/request.h"
 #include "server/openai/utf8.h"
@@ -13,16 +14,19 @@ typedef struct {
 
     Utf8Decoder decoder;
     Bytes held; // Text that may yet turn out to begin a stop string.
-    Bytes text;
+    Bytes text; // In a chat, it goes straight on, through the splitter and into the turn.
+    Splitter splitter;
+    Turn turn;
     Logprobs logprobs;
     size_t offset; // Characters before the next token.
 
     int32_t output_tokens;
     Finish finish; // FINISH_NONE, FINISH_STOP or FINISH_LENGTH.
-    bool begun;    // It has been written before.
+    bool ends_in_calls;
+    bool begun; // It has been written before.
 } Choice;
 
-// `request` must outlive the choice.
+// `request` must outlive the choice, which must not move.
 void choice_init(Choice *choice, const Request *request, size_t index, const Tokenizer *tokenizer);
 void choice_free(Choice *choice);
 

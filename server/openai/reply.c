@@ -33,8 +33,8 @@ Reply *reply_create(const ServedModel *model, const Request *request) {
     json_text_string(&reply->opening, slice_of(model->name));
     json_text_literal(&reply->opening, ",\"choices\":[");
 
-    reply->choices = memory_allocate(request->prompt_count, sizeof *reply->choices);
-    for (size_t i = 0; i < request->prompt_count; i++) {
+    reply->choices = memory_allocate(request->choice_count, sizeof *reply->choices);
+    for (size_t i = 0; i < request->choice_count; i++) {
         choice_init(&reply->choices[i], request, i, model->info->tokenizer);
         reply->size += choice_size(&reply->choices[i]);
     }
@@ -45,7 +45,7 @@ void reply_free(Reply *reply) {
     if (reply == NULL) {
         return;
     }
-    for (size_t i = 0; i < reply->request->prompt_count; i++) {
+    for (size_t i = 0; i < reply->request->choice_count; i++) {
         choice_free(&reply->choices[i]);
     }
     free(reply->choices);
@@ -77,8 +77,8 @@ static void write_event(Reply *reply, Choice *choice, Bytes *out) {
     choice_write(choice, out);
     json_text_literal(out, "]");
     if (request->include_usage && request->continuous_usage) {
-        write_usage((int64_t)request->prompts[choice->index].tokens.count, choice->output_tokens,
-                    out);
+        write_usage((int64_t)request_prompt(request, choice->index)->tokens.count,
+                    choice->output_tokens, out);
         json_text_literal(out, "}");
     } else if (request->include_usage) {
         json_text_literal(out, ",\"usage\":null");
@@ -96,7 +96,7 @@ static void write_events(Reply *reply, Choice *changed, Bytes *out) {
     if (changed->begun) {
         write_event(reply, changed, out);
     }
-    while (reply->begun_count < reply->request->prompt_count &&
+    while (reply->begun_count < reply->request->choice_count &&
            has_output(&reply->choices[reply->begun_count])) {
         write_event(reply, &reply->choices[reply->begun_count++], out);
     }
@@ -117,7 +117,7 @@ void reply_end(Reply *reply, Usage usage, Bytes *out) {
     const Request *request = reply->request;
     if (!request->stream || request->include_usage) {
         bytes_append(out, reply->opening.data, reply->opening.length);
-        for (size_t i = reply->begun_count; i < request->prompt_count; i++) {
+        for (size_t i = reply->begun_count; i < request->choice_count; i++) {
             json_text_literal(out, i > 0 ? "," : "");
             choice_write(&reply->choices[i], out);
         }

@@ -7,7 +7,10 @@
 #include "config/base/numbers.h"
 #include "server/limits.h"
 #include "server/openai/body.h"
+#include "server/openai/chat/conversation.h"
+#include "server/openai/chat/turn_rule.h"
 #include "server/openai/prompt.h"
+#include "server/openai/sampling_fields.h"
 #include "server/openai/structured.h"
 #include "server/openai/unsupported.h"
 
@@ -21,21 +24,13 @@ static const float nearly_zero = 1e-5f;
 
 static Status read_sampling(const json_t *body, Request *request, ApiError *error) {
     Sampling *sampling = &request->sampling;
-    *sampling = (Sampling){.temperature = 1, .top_p = 1, .repetition_penalty = 1};
     int64_t seed = 0;
-    TRY(body_number(body, "temperature", 0, 100, &sampling->temperature, error));
-    TRY(body_number(body, "top_p", 0, 1, &sampling->top_p, error));
-    TRY(body_number(body, "min_p", 0, 1, &sampling->min_p, error));
-    TRY(body_int32(body, "top_k", -1, INT32_MAX, &sampling->top_k, error));
-    TRY(body_number(body, "repetition_penalty", 0.01, 100, &sampling->repetition_penalty, error));
-    TRY(body_number(body, "presence_penalty", -2, 2, &sampling->presence_penalty, error));
-    TRY(body_number(body, "frequency_penalty", -2, 2, &sampling->frequency_penalty, error));
+    TRY(sampling_fields_read(body, sampling, error));
     TRY(body_int64(body, "seed", &seed, error));
     if (sampling->temperature < nearly_zero || sampling->top_p < nearly_zero) {
         sampling->temperature = 0;
         sampling->top_p = 1;
     }
-    sampling->top_k = MAX(sampling->top_k, 0);
     sampling->seed = (uint64_t)seed;
     request->seeded = body_get(body, "seed") != NULL && seed != -1;
     return STATUS_OK;
@@ -75,6 +70,7 @@ static Status read_endings(const EngineInfo *info, const json_t *body, Request *
     }
     TRY(body_int32(body, "min_tokens", 0, INT32_MAX, &request->min_tokens, error));
     TRY(body_boolean(body, "ignore_eos", &request->ignore_eos, error));
+    TRY(body_boolean(body, "include_stop_str_in_output", &request->stop_strings.are_kept, error));
     return read_stop_strings(body, &request->stop_strings, error);
 }
 
@@ -108,6 +104,8 @@ static Status read_reply_form(const json_t *body, Request *request, ApiError *er
     TRY(body_boolean(body, "stream", &request->stream, error));
     TRY(body_boolean(options, "include_usage", &request->include_usage, error));
     TRY(body_boolean(options, "continuous_usage_stats", &request->continuous_usage, error));
+    TRY(body_int32(body, "n", 1, LIMIT_CHOICES_A_PROMPT, &request->choices_a_prompt, error));
+    TRY(body_boolean(body, "skip_special_tokens", &request->skips_control_tokens, error));
     TRY(body_boolean(body, "echo", &request->echo, error));
     if (!request->chat) {
         request->top_logprobs = -1;
@@ -155,8 +153,9 @@ static Status read_prompt(const EngineInfo *info, const json_t *body, const json
     return STATUS_OK;
 }
 
-static Status read_prompts(const EngineInfo *info, const json_t *body, Request *request,
+static Status read_prompts(const ServedModel *model, const json_t *body, Request *request,
                            ApiError *error) {
+    const EngineInfo *info = model->info;
     int32_t asked = NOT_GIVEN;
     int32_t least = request->chat ? 1 : 0;
     TRY(body_int32(body, "max_tokens", least, INT32_MAX, &asked, error));
@@ -166,31 +165,63 @@ static Status read_prompts(const EngineInfo *info, const json_t *body, Request *
     const json_t *first = json_array_get(field, 0);
     bool several = json_is_string(first) || json_is_array(first);
     size_t count = several ? json_array_size(field) : 1;
-    if (count > LIMIT_PROMPTS) {
-        return api_error_invalid(error, "prompt", "has over %d prompts", LIMIT_PROMPTS);
+    size_t copies = (size_t)request->choices_a_prompt;
+    if (count * copies > LIMIT_CHOICES) {
+        return api_error_invalid(error, "prompt", "has over %zu prompts, which is %d choices",
+                                 LIMIT_CHOICES / copies, LIMIT_CHOICES);
     }
     request->prompts = memory_allocate(count, sizeof *request->prompts);
     request->prompt_count = count;
+    request->choice_count = count * copies;
+    size_t total = 0;
     for (size_t i = 0; i < count; i++) {
         Prompt *prompt = &request->prompts[i];
         const json_t *value = several ? json_array_get(field, i) : field;
-        TRY(request->chat ? prompt_encode_chat(info, body, &prompt->tokens, error)
+        TRY(request->chat ? conversation_encode(info, &model->dialect, body, &prompt->tokens,
+                                                &request->turn, error)
                           : read_prompt(info, body, value, request->echo, prompt, error));
         TRY(fit_in_context(info, request, asked, prompt, error));
+        total += prompt->tokens.count * copies;
+    }
+    if (total > LIMIT_PROMPT_TOKENS) {
+        return api_error_invalid(error, request_prompt_field(request),
+                                 "has over %d tokens, counted once for each choice",
+                                 LIMIT_PROMPT_TOKENS);
     }
     return STATUS_OK;
 }
 
-Status request_read(const EngineInfo *info, const json_t *body, bool chat, Request *request,
+static Status constrain_turn(const Dialect *dialect, Request *request, ApiError *error) {
+    const TurnForm *turn = &request->turn;
+    if (turn->calls != NULL && dialect->calls_are_foreign && !turn->tools.required) {
+        Status status = error_set(&error->cause, STATUS_UNSUPPORTED,
+                                  "this model writes calls in a syntax that Pagoda cannot read, so "
+                                  "it must be \"required\", \"none\" or a function");
+        return api_error_blame(error, "tool_choice", status);
+    }
+    if (request->rule == NULL || turn->tools.required) {
+        request->rule_field = "tools";
+    }
+    request->rule = turn_rule(turn, request->rule);
+    return STATUS_OK;
+}
+
+Status request_read(const ServedModel *model, const json_t *body, bool chat, Request *request,
                     ApiError *error) {
-    *request = (Request){.chat = chat};
+    *request = (Request){
+        .chat = chat,
+        .choices_a_prompt = 1,
+        .sampling = model->sampling,
+        .skips_control_tokens = true,
+    };
     TRY(unsupported_refuse(body, error));
     TRY(read_sampling(body, request, error));
-    TRY(structured_read(info, body, request, error));
-    TRY(read_endings(info, body, request, error));
+    TRY(structured_read(model->info, body, request, error));
+    TRY(read_endings(model->info, body, request, error));
     TRY(read_scheduling(body, request, error));
     TRY(read_reply_form(body, request, error));
-    return read_prompts(info, body, request, error);
+    TRY(read_prompts(model, body, request, error));
+    return chat ? constrain_turn(&model->dialect, request, error) : STATUS_OK;
 }
 
 void request_free(Request *request) {
@@ -199,6 +230,7 @@ void request_free(Request *request) {
         bytes_free(&request->prompts[i].echo);
     }
     free(request->prompts);
+    tools_free(&request->turn.tools);
     token_list_free(&request->stop_tokens);
     stop_strings_free(&request->stop_strings);
     bytes_free(&request->cache_salt);
@@ -207,8 +239,12 @@ void request_free(Request *request) {
     grammar_release(request->grammar);
 }
 
-GenerationRequest request_generation(const Request *request, size_t index) {
-    const Prompt *prompt = &request->prompts[index];
+const Prompt *request_prompt(const Request *request, size_t choice) {
+    return &request->prompts[choice / (size_t)request->choices_a_prompt];
+}
+
+GenerationRequest request_generation(const Request *request, size_t choice) {
+    const Prompt *prompt = request_prompt(request, choice);
     GenerationRequest generation = {
         .cache_salt = bytes_slice(&request->cache_salt),
         .priority = request->priority,
@@ -226,8 +262,10 @@ GenerationRequest request_generation(const Request *request, size_t index) {
         .top_logprobs = request->top_logprobs,
         .score_prompt = request->echo && request->top_logprobs >= 0,
     };
+    uint64_t *seed = &generation.sampling.seed;
+    // Far apart, so that the second choice of one seed is not the first of the next.
+    *seed += choice % (size_t)request->choices_a_prompt * 0xD1B54A32D192ED03u;
     if (!request->seeded) {
-        uint64_t *seed = &generation.sampling.seed;
         INVARIANT(getrandom(seed, sizeof *seed, 0) == sizeof *seed);
     }
     return generation;
@@ -235,4 +273,8 @@ GenerationRequest request_generation(const Request *request, size_t index) {
 
 const char *request_prompt_field(const Request *request) {
     return request->chat ? "messages" : "prompt";
+}
+
+bool request_starts_text(const Request *request) {
+    return request->chat && !request->turn.continues;
 }

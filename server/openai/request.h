@@ -1,8 +1,8 @@
 // A request to /v1/completions or /v1/chat/completions, checked and tokenized.
 #pragma once
 
-#include "engine/engine.h"
-#include "server/openai/api_error.h"
+#include "server/openai/chat/turn.h"
+#include "server/openai/served_model.h"
 #include "server/openai/stop_strings.h"
 
 typedef struct {
@@ -13,8 +13,11 @@ typedef struct {
 
 typedef struct {
     bool chat;
-    Prompt *prompts; // One for each choice of the reply.
+    Prompt *prompts;
     size_t prompt_count;
+    int32_t choices_a_prompt; // `n`. A prompt's choices are next to one another.
+    size_t choice_count;
+    TurnForm turn; // Of a chat.
 
     int32_t min_tokens;
     TokenList stop_tokens;
@@ -32,17 +35,21 @@ typedef struct {
 
     int32_t top_logprobs; // -1 for no logprobs.
     bool echo;
+    bool skips_control_tokens;
     bool stream;
     bool include_usage;
     bool continuous_usage;
 } Request;
 
 // Whether or not this succeeds, the caller frees `request`.
-Status request_read(const EngineInfo *info, const json_t *body, bool chat, Request *request,
+Status request_read(const ServedModel *model, const json_t *body, bool chat, Request *request,
                     ApiError *error);
 void request_free(Request *request);
 
-// What the engine needs for one prompt, less its owner and tenant. It points into `request`.
-GenerationRequest request_generation(const Request *request, size_t index);
+const Prompt *request_prompt(const Request *request, size_t choice);
+// What the engine needs for one choice, less its owner and tenant. It points into `request`.
+GenerationRequest request_generation(const Request *request, size_t choice);
 // The field that holds the prompts.
 const char *request_prompt_field(const Request *request);
+// Whether the reply is a text of its own, as a chat's new turn is, or carries on from the prompt.
+bool request_starts_text(const Request *request);

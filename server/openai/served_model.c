@@ -1,11 +1,42 @@
 #include "server/openai/served_model.h"
 
 #include <inttypes.h>
+#include <time.h>
 
 #include "server/openai/body.h"
+#include "server/openai/chat/conversation.h"
 #include "server/openai/json_text.h"
 #include "server/openai/prompt.h"
+#include "server/openai/sampling_fields.h"
 #include "server/openai/unsupported.h"
+
+static Sampling default_sampling(const json_t *generation_config, const Log *log) {
+    const Sampling neutral = {.temperature = 1, .top_p = 1, .repetition_penalty = 1};
+    Sampling sampling = neutral;
+    ApiError error;
+    if (sampling_fields_read(generation_config, &sampling, &error) != STATUS_OK) {
+        log_warning(log, "generation_config.json gives no defaults: %s", error.cause.message);
+        sampling = neutral;
+    }
+    log_info(log,
+             "sampling defaults: temperature %g, top_p %g, top_k %d, min_p %g, "
+             "repetition_penalty %g",
+             (double)sampling.temperature, (double)sampling.top_p, sampling.top_k,
+             (double)sampling.min_p, (double)sampling.repetition_penalty);
+    return sampling;
+}
+
+ServedModel served_model_describe(const Settings *settings, const EngineInfo *info) {
+    const json_t *generation_config = settings->generation_config ? info->generation_config : NULL;
+    return (ServedModel){
+        .name = settings->served_model_name,
+        .source = settings->model,
+        .loaded = time(NULL),
+        .info = info,
+        .dialect = dialect_find(info->chat_template, settings),
+        .sampling = default_sampling(generation_config, &settings->log),
+    };
+}
 
 Status served_model_check_name(const ServedModel *model, const json_t *body, ApiError *error) {
     Slice name = slice_of(model->name);
@@ -41,9 +72,10 @@ Status served_model_tokenize(const ServedModel *model, const json_t *body, Bytes
                              ApiError *error) {
     TRY(unsupported_refuse(body, error));
     TokenList tokens = {0};
+    TurnForm form = {0};
     Status status =
         body_get(body, "messages") != NULL
-            ? prompt_encode_chat(model->info, body, &tokens, error)
+            ? conversation_encode(model->info, &model->dialect, body, &tokens, &form, error)
             : prompt_encode(model->info, body, body_get(body, "prompt"), &tokens, error);
     if (status == STATUS_OK) {
         bytes_format(out, "{\"count\":%zu,\"max_model_len\":%d,\"tokens\":[", tokens.count,
@@ -53,6 +85,7 @@ Status served_model_tokenize(const ServedModel *model, const json_t *body, Bytes
         }
         json_text_literal(out, "]}");
     }
+    tools_free(&form.tools);
     token_list_free(&tokens);
     return status;
 }
@@ -60,8 +93,8 @@ Status served_model_tokenize(const ServedModel *model, const json_t *body, Bytes
 Status served_model_detokenize(const ServedModel *model, const json_t *body, Bytes *out,
                                ApiError *error) {
     TokenList tokens = {0};
-    Status status = body_token_ids(body_get(body, "tokens"), "tokens", model->info->vocabulary,
-                                    &tokens, error);
+    Status status =
+        body_token_ids(body_get(body, "tokens"), "tokens", model->info->vocabulary, &tokens, error);
     if (status == STATUS_OK) {
         Bytes text = {0};
         prompt_decode(model->info->tokenizer, &tokens, &text);

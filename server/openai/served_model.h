@@ -3,6 +3,7 @@
 
 #include "engine/engine.h"
 #include "server/openai/api_error.h"
+#include "server/openai/chat/dialect.h"
 
 // It never changes, so any thread may read it.
 typedef struct {
@@ -10,7 +11,12 @@ typedef struct {
     const char *source; // The folder or hub name that was loaded.
     int64_t loaded;     // Unix time.
     const EngineInfo *info;
+    Dialect dialect;
+    Sampling sampling; // What a request starts from.
 } ServedModel;
+
+// Logs what it finds. Both arguments must outlive the result.
+ServedModel served_model_describe(const Settings *settings, const EngineInfo *info);
 
 // A request may leave out `model`, but may not name another.
 Status served_model_check_name(const ServedModel *model, const json_t *body, ApiError *error);

@@ -6,10 +6,11 @@
 typedef struct {
     Bytes *strings; // None is empty.
     size_t count;
+    bool are_kept; // The reply ends after the one that matches, and not before it.
 } StopStrings;
 
 // `held` is the text not yet released. Moves to `released` all of it but the longest tail that may
-// still begin a stop string. If it holds a whole one, moves only what precedes the earliest,
+// still begin a stop string. If it holds a whole one, moves only as far as the earliest,
 // discards the rest and returns true.
 bool stop_strings_release(const StopStrings *stops, Bytes *held, Bytes *released);
 

@@ -11,10 +11,6 @@ enum {
     MOST_BIAS = 100,
 };
 
-static bool is_word(const json_t *value, const char *word) {
-    return json_is_string(value) && slice_equal(body_slice(value), slice_of(word));
-}
-
 // Takes over the schema.
 static Rule *rule_of_own_schema(json_t *schema) {
     Rule *rule = rule_schema(schema, NULL);
@@ -29,13 +25,13 @@ static Rule *any_object(void) {
 static Status read_response_format(const json_t *format, Rule **rule, ApiError *error) {
     const json_t *type = body_get(format, "type");
     const json_t *schema = body_get(body_get(format, "json_schema"), "schema");
-    if (is_word(type, "json_object")) {
+    if (body_is_text(type, "json_object")) {
         *rule = any_object();
-    } else if (is_word(type, "json_schema") && json_is_object(schema)) {
+    } else if (body_is_text(type, "json_schema") && json_is_object(schema)) {
         *rule = rule_schema(schema, NULL);
-    } else if (is_word(type, "json_schema")) {
+    } else if (body_is_text(type, "json_schema")) {
         return api_error_invalid(error, "response_format", "needs an object in json_schema.schema");
-    } else if (format != NULL && !is_word(type, "text")) {
+    } else if (format != NULL && !body_is_text(type, "text")) {
         return api_error_invalid(error, "response_format",
                                  "must have a type of text, json_object or json_schema");
     }
@@ -165,7 +161,7 @@ Status structured_compile(const EngineInfo *info, int32_t tenant, Request *reque
     if (request->rule == NULL) {
         return STATUS_OK;
     }
-    Rule *rule = request->chat ? rule_opening(request->rule) : request->rule;
+    Rule *rule = request_starts_text(request) ? rule_opening(request->rule) : request->rule;
     request->rule = NULL; // It holds part of the body, which a job need not keep.
     Error cause = {0};
     Status status = grammar_cache_get(info->grammars, tenant, rule, &request->grammar, &cause);

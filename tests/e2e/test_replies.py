@@ -111,3 +111,33 @@ def test_a_stream_is_data_lines_that_no_client_can_split_further(parrot):
     *events, done, rest = reply.body.decode().split("\n\n")
     assert (done, rest) == ("data: [DONE]", "")
     assert all(event.startswith("data: {") and len(event.splitlines()) == 1 for event in events)
+
+
+def test_the_stop_string_and_control_tokens_are_kept_on_request(parrot):
+    body = {"prompt": "a", "cache_salt": "say:one<|im_start|> two three"}
+    keep = {"include_stop_str_in_output": True}
+    show = {"skip_special_tokens": False}
+    assert both_ways(parrot, **body, **keep, stop="wo t") == ("one two t", "stop")
+    assert both_ways(parrot, **body, **keep) == ("one two three", "stop")
+    assert both_ways(parrot, **body, **show) == ("one<|im_start|> two three", "stop")
+    assert both_ways(parrot, **body, **show, **keep)[0].endswith("three<|im_end|>")
+
+
+def test_each_prompt_has_n_choices_and_is_counted_once(parrot):
+    body = {"prompt": ["a b c", "d"], "n": 3, "max_tokens": 2, "echo": True, "logprobs": 0}
+    before = parrot.metric("vllm:prompt_tokens_total")
+    reply = parrot.post(COMPLETIONS, body)
+    assert parrot.metric("vllm:prompt_tokens_total") - before == 4
+    assert (reply["usage"]["prompt_tokens"], reply["usage"]["completion_tokens"]) == (4, 12)
+    texts = ["a b ca b"] * 3 + ["ddd"] * 3
+    assert [(c["index"], c["text"]) for c in reply["choices"]] == list(enumerate(texts))
+    pieces = streamed_choices(parrot, **body)
+    assert list(dict.fromkeys(piece["index"] for piece in pieces)) == list(range(6))
+    assert ["".join(p["text"] for p in pieces if p["index"] == i) for i in range(6)] == texts
+
+
+def test_choices_that_wait_for_the_first_end_when_their_client_leaves(parrot):
+    connection = parrot.send("POST", COMPLETIONS, {"prompt": "a", "n": 4, "cache_salt": "hold"})
+    parrot.wait_for_requests(4)
+    connection.close()
+    parrot.wait_for_requests(0)

@@ -2,6 +2,7 @@
 // that a test chooses every token of a reply. It also does what a real engine cannot be made to.
 // A request's `priority` is its milliseconds between tokens, and its `cache_salt` may be:
 //   "hold"  it stays in the queue until it is cancelled;
+//   "say:"  and then the text to reply with, in place of the prompt, before the end of the turn;
 //   "fail"  the device fails;
 //   "skip"  the server's clock jumps ahead by `priority` seconds;
 //   "stall" it keeps its thread of the work pool until the clock has jumped.
@@ -17,6 +18,7 @@
 #include "config/base/clock.h"
 #include "config/base/memory.h"
 #include "engine/engine.h"
+#include "server/openai/chat/scan.h"
 #include "server/server.h"
 
 enum {
@@ -27,6 +29,7 @@ struct Generation {
     GenerationRequest request;
     GenerationUsage usage;
     TAILQ_ENTRY(Generation) link;
+    TokenList script;
     double due;
     bool held;
     bool fails;
@@ -94,9 +97,17 @@ static void advance(Engine *engine, Generation *generation) {
         emit(engine, generation, EVENT_END, FINISH_LENGTH, 0);
         return;
     }
-    int32_t token = request->prompt[usage->output_tokens++ % request->prompt_count];
-    bool last = usage->output_tokens == request->max_tokens;
-    emit(engine, generation, EVENT_TOKEN, last ? FINISH_LENGTH : FINISH_NONE, token);
+    const TokenList *script = &generation->script;
+    int32_t index = usage->output_tokens++;
+    int32_t token =
+        script->count > 0 ? script->ids[index] : request->prompt[index % request->prompt_count];
+    Finish finish = usage->output_tokens == (int32_t)script->count ? FINISH_STOP
+                    : usage->output_tokens == request->max_tokens  ? FINISH_LENGTH
+                                                                   : FINISH_NONE;
+    emit(engine, generation, EVENT_TOKEN, finish, token);
+    if (script->count > 0 && finish == FINISH_NONE) {
+        advance(engine, generation);
+    }
 }
 
 static void step(Engine *engine) {
@@ -173,14 +184,18 @@ const EngineInfo *engine_info(const Engine *engine) {
 
 Status generation_create(const Engine *engine, const GenerationRequest *request,
                          Generation **generation, Error *error) {
-    (void)engine;
-    (void)error;
     Generation *created = *generation = memory_allocate(1, sizeof *created);
     created->request = *request;
     created->request.prompt =
         memory_copy(request->prompt, (size_t)request->prompt_count, sizeof *request->prompt);
     created->held = slice_equal(request->cache_salt, slice_of("hold"));
     created->fails = slice_equal(request->cache_salt, slice_of("fail"));
+    Slice salt = request->cache_salt;
+    if (scan_skip(&salt, "say:")) {
+        TRY(tokenizer_encode(engine->tokenizer, salt, false, &created->script, error));
+        Slice end = slice_of(tokenizer_named_tokens(engine->tokenizer)->eos);
+        token_list_append(&created->script, tokenizer_find(engine->tokenizer, end));
+    }
     if (slice_equal(request->cache_salt, slice_of("skip"))) {
         skipped_seconds += request->priority;
     }
@@ -196,6 +211,7 @@ GenerationUsage generation_usage(const Generation *generation) {
 
 void generation_free(Generation *generation) {
     free((void *)generation->request.prompt);
+    token_list_free(&generation->script);
     free(generation);
 }
 

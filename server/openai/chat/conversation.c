@@ -1,0 +1,159 @@
+#include "server/openai/chat/conversation.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "server/openai/body.h"
+#include "server/openai/chat/messages.h"
+#include "server/openai/chat/scan.h"
+
+// Follows a message that is to be continued, to show where the template puts its end. Some
+// templates look for this very word, which is transformers'.
+#define CONTINUATION_TAG "CONTINUE_FINAL_MESSAGE_TAG"
+
+static Status read_own_variables(const json_t *body, json_t *variables, ApiError *error) {
+    json_t *documents = body_get(body, "documents");
+    if (documents != NULL && !json_is_array(documents)) {
+        return api_error_invalid(error, "documents", "must be a list");
+    }
+    if (json_array_size(documents) > 0) {
+        json_object_set(variables, "documents", documents);
+    }
+    Slice effort = {0};
+    TRY(body_string(body, "reasoning_effort", &effort, error));
+    if (effort.length > 0) {
+        json_object_set(variables, "reasoning_effort", body_get(body, "reasoning_effort"));
+        json_object_set_new(variables, "enable_thinking",
+                            json_boolean(!slice_equal(effort, slice_of("none"))));
+    }
+    json_t *own = body_get(body, "chat_template_kwargs");
+    if (own != NULL && json_object_update(variables, own) != 0) {
+        return api_error_invalid(error, "chat_template_kwargs", "must be an object");
+    }
+    return STATUS_OK;
+}
+
+static Status read_ending(const json_t *body, json_t *variables, bool *continues, ApiError *error) {
+    TRY(body_boolean(body, "continue_final_message", continues, error));
+    bool opens_turn = !*continues;
+    TRY(body_boolean(body, "add_generation_prompt", &opens_turn, error));
+    if (*continues && opens_turn) {
+        return api_error_invalid(error, "continue_final_message",
+                                 "cannot be true if add_generation_prompt is");
+    }
+    json_object_set_new(variables, "add_generation_prompt", json_boolean(opens_turn));
+    return STATUS_OK;
+}
+
+// Just past the last `marker`, or 0.
+static size_t find_last(Slice text, const char *marker) {
+    Slice rest = text;
+    size_t end = 0;
+    for (size_t offset; scan_find(rest, marker, &offset) == SCAN_WHOLE;) {
+        scan_take(&rest, offset + strlen(marker));
+        end = text.length - rest.length;
+    }
+    return end;
+}
+
+static Slice without_last_space(Slice text) {
+    while (text.length > 0 && isspace((unsigned char)text.data[text.length - 1])) {
+        text.length--;
+    }
+    return text;
+}
+
+static bool ends_with(Slice text, const char *marker) {
+    size_t length = strlen(marker);
+    return text.length >= length && memcmp(text.data + text.length - length, marker, length) == 0;
+}
+
+static Status render_new_turn(const ChatTemplate *chat_template, const json_t *variables,
+                              MarkedText *text, TurnForm *form, Error *error) {
+    TRY(chat_template_render(chat_template, variables, text, error));
+    if (form->reasoning != NULL) {
+        Slice prompt = without_last_space(bytes_slice(&text->bytes));
+        form->starts_in_reasoning = ends_with(prompt, form->reasoning->opening);
+        form->reasoning = ends_with(prompt, form->reasoning->closing) ? NULL : form->reasoning;
+    }
+    return STATUS_OK;
+}
+
+static Status render_open_turn(const ChatTemplate *chat_template, const json_t *variables,
+                               MarkedText *text, TurnForm *form, Error *error) {
+    const json_t *messages = body_get(variables, "messages");
+    json_t *content = body_get(json_array_get(messages, json_array_size(messages) - 1), "content");
+    Slice begun = body_slice(content);
+    if (form->reasoning != NULL) {
+        form->starts_in_reasoning =
+            find_last(begun, form->reasoning->opening) > find_last(begun, form->reasoning->closing);
+        form->reasoning = form->starts_in_reasoning ? form->reasoning : NULL;
+    }
+    Bytes tagged = {0};
+    bytes_append(&tagged, begun.data, begun.length);
+    bytes_format(&tagged, CONTINUATION_TAG " ");
+    json_string_setn(content, tagged.data, tagged.length);
+    bytes_free(&tagged);
+    TRY(chat_template_render(chat_template, variables, text, error));
+
+    Slice rest = bytes_slice(&text->bytes);
+    size_t end = find_last(rest, CONTINUATION_TAG);
+    if (end == 0) {
+        return error_set(error, STATUS_INVALID,
+                         "the template leaves out the last one, so it cannot be continued");
+    }
+    Slice kept = scan_take(&rest, end);
+    kept.length -= strlen(CONTINUATION_TAG);
+    // A template that trimmed the tag's space would have trimmed the message's.
+    marked_text_truncate(text, (scan_skip(&rest, " ") ? kept : without_last_space(kept)).length);
+    return STATUS_OK;
+}
+
+static Status encode(const EngineInfo *info, const json_t *variables, TokenList *tokens,
+                     TurnForm *form, Error *error) {
+    if (info->chat_template == NULL) {
+        return error_set(error, STATUS_INVALID,
+                         "the model has no chat template; the server needs --chat-template");
+    }
+    MarkedText text = {0};
+    Status status = (form->continues ? render_open_turn : render_new_turn)(
+        info->chat_template, variables, &text, form, error);
+    if (status == STATUS_OK) {
+        status = tokenizer_encode_marked(info->tokenizer, &text, tokens, error);
+    }
+    marked_text_free(&text);
+    return status;
+}
+
+static Status read_and_encode(const EngineInfo *info, const Dialect *dialect, const json_t *body,
+                              json_t *variables, TokenList *tokens, TurnForm *form,
+                              ApiError *error) {
+    TRY(read_own_variables(body, variables, error));
+    TRY(read_ending(body, variables, &form->continues, error));
+    if (form->tools.offered != NULL) {
+        json_object_set(variables, "tools", form->tools.offered);
+    }
+    json_t *messages = json_array();
+    json_object_set_new(variables, "messages", messages);
+    Status status = messages_normalise(body_get(body, "messages"), dialect, messages,
+                                       &form->earlier_calls, &error->cause);
+    if (status == STATUS_OK) {
+        status = encode(info, variables, tokens, form, &error->cause);
+    }
+    return api_error_blame(error, "messages", status);
+}
+
+Status conversation_encode(const EngineInfo *info, const Dialect *dialect, const json_t *body,
+                           TokenList *tokens, TurnForm *form, ApiError *error) {
+    *form = (TurnForm){.reasoning = dialect->reasoning};
+    bool includes_reasoning = true;
+    TRY(body_boolean(body, "include_reasoning", &includes_reasoning, error));
+    form->hides_reasoning = !includes_reasoning;
+    TRY(tools_read(body, &form->tools, error));
+    form->calls = json_object_size(form->tools.callable) > 0 ? dialect->calls : NULL;
+
+    json_t *variables = json_object();
+    Status status = read_and_encode(info, dialect, body, variables, tokens, form, error);
+    json_decref(variables);
+    return status;
+}

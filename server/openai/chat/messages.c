@@ -1,0 +1,231 @@
+#include "server/openai/chat/messages.h"
+
+#include <inttypes.h>
+
+#include "config/base/memory.h"
+#include "server/openai/body.h"
+
+typedef struct {
+    const Dialect *dialect;
+    BodyCounts parsed; // Of all calls' arguments, which are JSON inside the body's strings.
+    size_t *call_count;
+} History;
+
+// The role that templates know, or NULL.
+static const char *role_of(const json_t *message) {
+    static const char *const roles[] = {"system", "user", "assistant", "tool"};
+    const json_t *role = body_get(message, "role");
+    for (size_t i = 0; i < COUNT_OF(roles); i++) {
+        if (body_is_text(role, roles[i])) {
+            return roles[i];
+        }
+    }
+    return body_is_text(role, "developer") ? "system" : NULL;
+}
+
+static bool has_role(const json_t *message, const char *role) {
+    return body_is_text(body_get(message, "role"), role);
+}
+
+static Status join_parts(const json_t *parts, Bytes *text, Error *error) {
+    for (size_t i = 0; i < json_array_size(parts); i++) {
+        const json_t *part = json_array_get(parts, i);
+        const json_t *type = body_get(part, "type");
+        if (!body_is_text(type, "text") && !body_is_text(type, "refusal")) {
+            return error_set(error, STATUS_UNSUPPORTED, "part %zu is not of the type \"text\"", i);
+        }
+        const json_t *piece = body_get(part, json_string_value(type));
+        if (!json_is_string(piece)) {
+            return error_set(error, STATUS_INVALID, "part %zu has no text", i);
+        }
+        bytes_append(text, "\n", i > 0);
+        bytes_append(text, json_string_value(piece), json_string_length(piece));
+    }
+    return STATUS_OK;
+}
+
+static Status add_content(const json_t *message, json_t *normal, Error *error) {
+    json_t *content = body_get(message, "content");
+    bool may_be_silent = has_role(message, "assistant") || has_role(message, "tool");
+    if (content == NULL && may_be_silent) {
+        content = body_get(message, "refusal");
+    }
+    if (json_is_string(content)) {
+        json_object_set(normal, "content", content);
+        return STATUS_OK;
+    }
+    if (!json_is_array(content) && !(content == NULL && may_be_silent)) {
+        return error_set(error, STATUS_INVALID, "content must be text or a list of parts");
+    }
+    Bytes text = {0};
+    Status status = join_parts(content, &text, error);
+    json_object_set_new(normal, "content", json_stringn(bytes_slice(&text).data, text.length));
+    bytes_free(&text);
+    return status;
+}
+
+// A call and its result get the same id, however far apart they are.
+static void add_id(const History *history, json_t *normal, const char *key, json_t *id) {
+    if (!json_is_string(id)) {
+        return;
+    }
+    Slice text = body_slice(id);
+    if (history->dialect->calls->id_style != CALL_ID_NINE || text.length == 9) {
+        json_object_set(normal, key, id);
+        return;
+    }
+    uint64_t hash = 0xCBF29CE484222325u; // FNV-1a.
+    for (size_t i = 0; i < text.length; i++) {
+        hash = (hash ^ (uint8_t)text.data[i]) * 0x100000001B3u;
+    }
+    json_object_set_new(normal, key, json_sprintf("%09" PRIx64, hash >> 28));
+}
+
+// Text that is no object, as of a call that was cut off, is shown to the model inside one.
+static Status parse_arguments(History *history, json_t *given, json_t **arguments, Error *error) {
+    if (json_is_object(given)) {
+        *arguments = json_incref(given);
+        return STATUS_OK;
+    }
+    if (given != NULL && !json_is_string(given)) {
+        return error_set(error, STATUS_INVALID, "function.arguments must be a string");
+    }
+    Slice text = json_string_length(given) > 0 ? body_slice(given) : slice_of("{}");
+    TRY(error_wrap(error, body_count(text, &history->parsed, error), "function.arguments"));
+    *arguments = json_loadb(text.data, text.length, JSON_ALLOW_NUL, NULL);
+    if (!json_is_object(*arguments)) {
+        json_decref(*arguments);
+        *arguments = json_pack("{sO}", "arguments", given);
+    }
+    return STATUS_OK;
+}
+
+static Status add_call(History *history, const json_t *call, json_t *calls, Error *error) {
+    const json_t *function = body_get(call, "function");
+    json_t *name = body_get(function, "name");
+    if (!json_is_string(name)) {
+        return error_set(error, STATUS_INVALID, "function.name must be a string");
+    }
+    json_t *arguments = NULL;
+    TRY(parse_arguments(history, body_get(function, "arguments"), &arguments, error));
+    json_t *normal = json_object();
+    add_id(history, normal, "id", body_get(call, "id"));
+    json_object_set_new(normal, "type", json_string("function"));
+    json_object_set_new(normal, "function",
+                        json_pack("{sOso}", "name", name, "arguments", arguments));
+    json_array_append_new(calls, normal);
+    ++*history->call_count;
+    return STATUS_OK;
+}
+
+// Some templates take even an empty `tool_calls` for a call.
+static Status add_calls(History *history, const json_t *calls, json_t *normal, Error *error) {
+    if (calls != NULL && !json_is_array(calls)) {
+        return error_set(error, STATUS_INVALID, "tool_calls must be a list");
+    }
+    if (json_array_size(calls) > 0) {
+        json_object_set_new(normal, "tool_calls", json_array());
+    }
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        Status status =
+            add_call(history, json_array_get(calls, i), body_get(normal, "tool_calls"), error);
+        TRY(error_wrap(error, status, "call %zu", i));
+    }
+    return STATUS_OK;
+}
+
+static Status normalise_message(History *history, const json_t *message, json_t *normal,
+                                Error *error) {
+    const char *role = role_of(message);
+    if (role == NULL) {
+        return error_set(error, STATUS_INVALID,
+                         "role must be system, developer, user, assistant or tool");
+    }
+    if (body_get(message, "function_call") != NULL) {
+        return error_set(error, STATUS_UNSUPPORTED, "function_call is replaced by tool_calls");
+    }
+    json_object_set_new(normal, "role", json_string(role));
+    TRY(add_content(message, normal, error));
+    if (json_is_string(body_get(message, "name"))) {
+        json_object_set(normal, "name", body_get(message, "name"));
+    }
+    add_id(history, normal, "tool_call_id", body_get(message, "tool_call_id"));
+    json_t *reasoning = body_get(message, "reasoning_content");
+    reasoning = json_is_string(reasoning) ? reasoning : body_get(message, "reasoning");
+    if (json_is_string(reasoning)) {
+        json_object_set(normal, "reasoning_content", reasoning);
+        json_object_set(normal, "reasoning", reasoning);
+    }
+    return has_role(message, "assistant")
+               ? add_calls(history, body_get(message, "tool_calls"), normal, error)
+               : STATUS_OK;
+}
+
+static Slice id_of(const json_t *object, const char *key) {
+    const json_t *id = body_get(object, key);
+    return id != NULL ? body_slice(id) : slice_of("");
+}
+
+// Appends a message for each call of `messages[first]`, each followed by its result. Returns the
+// index of the message after those results.
+static size_t separate_calls(const json_t *messages, size_t first, json_t *separated) {
+    const json_t *calls = body_get(json_array_get(messages, first), "tool_calls");
+    json_t *results = json_object(); // By id.
+    size_t end = first + 1;
+    for (json_t *result; has_role(result = json_array_get(messages, end), "tool"); end++) {
+        Slice id = id_of(result, "tool_call_id");
+        json_object_setn(results, id.data, id.length, result);
+    }
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        json_t *message = i == 0 ? json_copy(json_array_get(messages, first))
+                                 : json_pack("{ssss}", "role", "assistant", "content", "");
+        json_object_set_new(message, "tool_calls", json_pack("[O]", json_array_get(calls, i)));
+        json_array_append_new(separated, message);
+        Slice id = id_of(json_array_get(calls, i), "id");
+        json_t *result = json_object_getn(results, id.data, id.length);
+        if (result != NULL) {
+            json_array_append(separated, result);
+            json_object_deln(results, id.data, id.length);
+            json_object_set_new(result, "placed", json_true());
+        }
+    }
+    for (size_t i = first + 1; i < end; i++) {
+        json_t *result = json_array_get(messages, i);
+        if (json_object_del(result, "placed") != 0) {
+            json_array_append(separated, result);
+        }
+    }
+    json_decref(results);
+    return end;
+}
+
+static void separate_all_calls(json_t *normal) {
+    json_t *messages = json_copy(normal);
+    json_array_clear(normal);
+    for (size_t i = 0; i < json_array_size(messages);) {
+        if (json_array_size(body_get(json_array_get(messages, i), "tool_calls")) > 1) {
+            i = separate_calls(messages, i, normal);
+        } else {
+            json_array_append(normal, json_array_get(messages, i++));
+        }
+    }
+    json_decref(messages);
+}
+
+Status messages_normalise(const json_t *messages, const Dialect *dialect, json_t *normal,
+                          size_t *call_count, Error *error) {
+    if (json_array_size(messages) == 0) {
+        return error_set(error, STATUS_INVALID, "must be a list of at least one message");
+    }
+    History history = {.dialect = dialect, .call_count = call_count};
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_object();
+        json_array_append_new(normal, message);
+        Status status = normalise_message(&history, json_array_get(messages, i), message, error);
+        TRY(error_wrap(error, status, "message %zu", i));
+    }
+    if (dialect->one_call_a_message) {
+        separate_all_calls(normal);
+    }
+    return STATUS_OK;
+}

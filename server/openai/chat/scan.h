@@ -1,0 +1,28 @@
+// Looks for markup in text that is still arriving.
+#pragma once
+
+#include "config/base/bytes.h"
+
+typedef enum {
+    SCAN_NONE,
+    SCAN_BEGUN, // The text ends partway through the marker.
+    SCAN_WHOLE,
+} ScanMatch;
+
+// At the start of `text`. A marker that is NULL never matches.
+ScanMatch scan_match(Slice text, const char *marker);
+// The first match. `*offset` is where it starts, or the text's length if there is none.
+ScanMatch scan_find(Slice text, const char *marker, size_t *offset);
+
+// Each removes something from the front of `text`, and returns it.
+Slice scan_take(Slice *text, size_t length);
+Slice scan_take_any(Slice *text, const char *characters);
+Slice scan_take_space(Slice *text);
+// What may name a function or a parameter.
+Slice scan_take_name(Slice *text);
+// Removes `marker`, if it is there whole.
+bool scan_skip(Slice *text, const char *marker);
+
+// Appends `text` to `out`, but for the white space at its end. That waits in `gap` for more text,
+// since space before markup belongs to the markup.
+void scan_pass_text(Slice text, Bytes *gap, Bytes *out);

@@ -1,0 +1,102 @@
+#include "server/openai/chat/turn_rule.h"
+
+#include "server/openai/body.h"
+
+static Rule *markup(const char *text) {
+    return rule_markup(slice_of(text != NULL ? text : ""));
+}
+
+static Rule *pattern(const char *text) {
+    return rule_regex(slice_of(text));
+}
+
+static Rule *optional(Rule *rule) {
+    return rule_repeat(rule, 0, 1);
+}
+
+// Arguments are an object, even if their schema does not say so.
+static Rule *arguments_rule(const Tools *tools, const char *name, const json_t *function) {
+    json_t *parameters = body_get(function, "parameters");
+    bool is_held = tools->required || json_is_true(body_get(function, "strict"));
+    json_t *schema = is_held && parameters != NULL ? json_copy(parameters) : json_object();
+    if (parameters == NULL) {
+        json_object_set_new(schema, "additionalProperties", json_false());
+    }
+    if (body_get(schema, "type") == NULL && body_get(schema, "$ref") == NULL) {
+        json_object_set_new(schema, "type", json_string("object"));
+    }
+    Rule *rule = rule_schema(schema, name);
+    json_decref(schema);
+    return rule;
+}
+
+static Rule *call_rule(const TurnForm *form) {
+    const CallLayout *layout = &form->calls->layout;
+    json_t *functions = json_array();
+    const char *name;
+    const json_t *function;
+    json_object_foreach(form->tools.callable, name, function) {
+        Rule *number = pattern(form->calls->id_style == CALL_ID_NUMBERED ? ":[0-9]{1,5}" : "");
+        json_array_append_new(
+            functions,
+            rule_sequence(RULES(rule_text(slice_of(name)), number, markup(layout->before_arguments),
+                                arguments_rule(&form->tools, name, function))));
+    }
+    return rule_sequence(
+        RULES(markup(layout->before_name), rule_choice(functions), markup(layout->after)));
+}
+
+// `opening` is the rule for all that comes up to the end of the opening marker.
+static Rule *calls_rule(const TurnForm *form, Rule *opening) {
+    const CallLayout *layout = &form->calls->layout;
+    Rule *call = call_rule(form);
+    json_t *parts = RULES(opening, markup(layout->first), call);
+    if (form->tools.parallel) {
+        Rule *another = rule_sequence(RULES(markup(layout->between), json_incref(call)));
+        json_array_append_new(parts, rule_repeat(another, 0, RULE_UNBOUNDED));
+    }
+    json_array_append_new(parts, markup(layout->last));
+    return rule_sequence(parts);
+}
+
+// Where calls have no marker, an answer is told from them, and from reasoning, by how it begins.
+static Rule *unmarked_answer_rule(const TurnForm *form) {
+    Bytes text = {0};
+    bytes_format(&text, "[ \\t\\r\\n\\[\\],;]*([^ \\t\\r\\n\\[\\],;{\\x%02x][\\s\\S]*)?",
+                 form->reasoning != NULL ? form->reasoning->opening[0] : '{');
+    Rule *rule = rule_regex(bytes_slice(&text));
+    bytes_free(&text);
+    return rule;
+}
+
+static Rule *answer_or_calls_rule(const TurnForm *form, Rule *answer) {
+    if (form->calls == NULL || (answer == NULL && !form->tools.held)) {
+        return answer;
+    }
+    const char *opening = form->calls->opening;
+    if (form->tools.required) {
+        json_decref(answer);
+        return calls_rule(form, markup(opening));
+    }
+    if (answer == NULL && opening != NULL) {
+        return rule_choice(RULES(rule_without(slice_of(opening)),
+                                 calls_rule(form, rule_through(slice_of(opening)))));
+    }
+    return rule_choice(RULES(answer != NULL ? answer : unmarked_answer_rule(form),
+                             calls_rule(form, markup(opening))));
+}
+
+Rule *turn_rule(const TurnForm *form, Rule *answer) {
+    static const char space[] = "[ \\n]{0,4}";
+    Rule *rest = answer_or_calls_rule(form, answer);
+    if (rest == NULL || form->reasoning == NULL) {
+        return rest;
+    }
+    Rule *reasoning =
+        rule_sequence(RULES(rule_through(slice_of(form->reasoning->closing)), pattern(space)));
+    if (!form->starts_in_reasoning) {
+        reasoning = optional(
+            rule_sequence(RULES(pattern(space), markup(form->reasoning->opening), reasoning)));
+    }
+    return rule_sequence(RULES(reasoning, rest));
+}

@@ -1,0 +1,10 @@
+// The fields that shape the next token's distribution, in a request or in generation_config.json.
+#pragma once
+
+#include <jansson.h>
+
+#include "engine/engine.h"
+#include "server/openai/api_error.h"
+
+// Changes only what `object` gives. It may be NULL.
+Status sampling_fields_read(const json_t *object, Sampling *sampling, ApiError *error);
