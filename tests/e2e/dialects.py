@@ -33,7 +33,8 @@ OBJECT = "{{ call.function | tojson }}"
 CALLS = {
     "hermes": "{{ '\\n' }}<tool_call>\n" + OBJECT + "\n</tool_call>",
     "qwen3_coder": "<tool_call>\n<function={{ name }}>\n{% for key in arguments %}"
-    "<parameter={{ key }}>\n{{ arguments[key] }}\n</parameter>\n{% endfor %}</function>\n</tool_call>",
+    "<parameter={{ key }}>\n{{ arguments[key] }}\n</parameter>\n{% endfor %}"
+    "</function>\n</tool_call>",
     "llama3_json": "{{ raise_exception('one at a time') if not loop.first }}"
     "{{ {'name': name, 'parameters': arguments} | tojson }}",
     "mistral_list": "{{ raise_exception('nine, please') if call.id | length != 9 }}"
@@ -43,7 +44,7 @@ CALLS = {
     "lfm2": listed(
         "<|tool_call_start|>[",
         "{{ name }}({% for key, value in arguments.items() %}{{ ', ' if not loop.first }}{{ key }}="
-        "{{ \"'\" + value + \"'\" if value is string else value }}{% endfor %})",
+        '{{ "\'" + value + "\'" if value is string else value }}{% endfor %})',
         "]<|tool_call_end|>",
     ),
     "kimi_k2": listed(

@@ -21,7 +21,12 @@ from harness import PAGODA, Parrot
 
 TEXT, NUMBER = {"type": "string"}, {"type": "number"}
 TOOLS = [tool("note", text=TEXT, pin=TEXT, size=NUMBER, tags={"type": "array"}), tool("ping")]
-NOTE = {"text": 'It\'s "é}" (a, b)\n🦊', "pin": "12", "size": -0.1, "tags": [True, None, {"a": "'"}]}
+NOTE = {
+    "text": 'It\'s "é}" (a, b)\n🦊',
+    "pin": "12",
+    "size": -0.1,
+    "tags": [True, None, {"a": "'"}],
+}
 ASK = {"role": "user", "content": "Go on."}
 
 
@@ -190,6 +195,87 @@ def test_a_model_whose_calls_cannot_be_read_is_not_left_to_make_them(serve):
     server = serve(TEMPLATES["granite"].replace("<|tool_call|>", "Action: "))
     error = server.request("POST", CHAT, {"messages": [ASK], "tools": TOOLS}).error(400)
     assert error["code"] == "unsupported_parameter"
+    assert parsed(hear(server, hermes("ping"), tool_choice="required")) == [("ping", {})]
+
+
+def allows(server, text, **body):
+    return hear(server, text, **body)["finish"] != "length"
+
+
+def hermes(name, **arguments):
+    return written("hermes", calling((name, arguments))).lstrip()
+
+
+SIZED = [tool("exact", strict=True, size=NUMBER), tool("loose", size=NUMBER)]
+GOOD, BAD = hermes("exact", size=1), hermes("exact", size="1")
+LOOSE = hermes("loose", size="1")
+
+
+@pytest.mark.parametrize(
+    ("choice", "allowed", "forbidden"),
+    [
+        (
+            "auto",
+            ["", "Hi.", "So:\n" + GOOD, f"{GOOD}\n{LOOSE}", f"<think>{BAD}</think>\n\n{GOOD}"],
+            [BAD, "So:\n" + BAD, f"{GOOD}\n{BAD}", hermes("other"), f"<think></think>{BAD}"],
+        ),
+        (
+            "required",
+            [GOOD, f"{GOOD}\n{GOOD}", f"<think>a</think>\n\n{GOOD}"],
+            ["", "So:\n" + GOOD, BAD, LOOSE, "<think>a</think>Hi."],
+        ),
+        ({"type": "function", "function": {"name": "loose"}}, [hermes("loose", size=1)], [GOOD]),
+        (
+            {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": SIZED[1:]}},
+            ["Hi.", LOOSE],
+            [GOOD],
+        ),
+    ],
+)
+def test_tool_choice_and_strict_decide_what_may_be_written(serve, choice, allowed, forbidden):
+    body = {"tools": SIZED, "tool_choice": choice}
+    assert [
+        text for text in allowed + forbidden if allows(serve("hermes"), text, **body)
+    ] == allowed
+
+
+def test_a_strict_call_with_no_marker_is_held_too(serve):
+    good, bad = (written("llama3_json", calling(("exact", {"size": size}))) for size in (1, "1"))
+    texts = [
+        "Hi {}",
+        "[1]",
+        good,
+        f"<think></think>{good}",
+        bad,
+        f" [{bad}]",
+        f"<think></think>{bad}",
+    ]
+    assert [text for text in texts if allows(serve("llama3_json"), text, tools=SIZED)] == texts[:4]
+
+
+def test_a_schema_binds_the_answer_but_not_reasoning_or_calls(serve):
+    def allowed(*texts, **body):
+        body["response_format"] = {"type": "json_object"}
+        return [allows(serve("hermes"), text, **body) for text in texts]
+
+    texts = [
+        "{}",
+        "<think>No JSON.</think>\n{}",
+        "No JSON.</think>{}",
+        "<think>{}</think>No.",
+        GOOD,
+    ]
+    assert allowed(*texts, tools=[]) == [True, True, False, False, False]
+    assert allowed(*texts, tools=SIZED) == [True, True, False, False, True]
+    assert allowed(*texts, tools=[], reasoning_effort="low") == [False, True, True, False, False]
+    assert allowed(*texts, tools=[], reasoning_effort="none") == [True, False, False, False, False]
+
+
+def test_a_keyword_that_cannot_be_enforced_matters_only_if_the_call_is_held(serve):
+    body = {"messages": [ASK], "tools": [tool("odd", a={"not": TEXT})], "max_tokens": 1}
+    serve("hermes").post(CHAT, body)
+    error = serve("hermes").request("POST", CHAT, body | {"tool_choice": "required"}).error(400)
+    assert error["param"] == "tools" and "odd" in error["message"] and "not" in error["message"]
 
 
 def result(number):
@@ -201,7 +287,13 @@ def test_a_history_as_clients_send_it_renders_as_in_transformers(serve, syntax):
     calls = [("note", NOTE), ("ping", {})]
     extras = {"content": None, "refusal": None, "function_call": None, "reasoning": "Hm."}
     done = {"role": "assistant", "content": "Done."}
-    sent = [ASK, calling(*calls, dump=True) | extras, result(0), result(1), done | {"tool_calls": []}]
+    sent = [
+        ASK,
+        calling(*calls, dump=True) | extras,
+        result(0),
+        result(1),
+        done | {"tool_calls": []},
+    ]
     meant = [ASK, calling(*calls) | {"reasoning_content": "Hm."}, result(0), result(1), done]
     expected = render(TEMPLATES[syntax], meant, tools=TOOLS, add_generation_prompt=True)
     assert prompt_of(serve(syntax), messages=sent, tools=TOOLS) == expected

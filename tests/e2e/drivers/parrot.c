@@ -2,7 +2,8 @@
 // that a test chooses every token of a reply. It also does what a real engine cannot be made to.
 // A request's `priority` is its milliseconds between tokens, and its `cache_salt` may be:
 //   "hold"  it stays in the queue until it is cancelled;
-//   "say:"  and then the text to reply with, in place of the prompt, before the end of the turn;
+//   "say:"  and then the text to reply with, in place of the prompt, before the end of the turn.
+//           It is cut off at the first token that the request's grammar forbids;
 //   "fail"  the device fails;
 //   "skip"  the server's clock jumps ahead by `priority` seconds;
 //   "stall" it keeps its thread of the work pool until the clock has jumped.
@@ -79,6 +80,26 @@ static void emit(Engine *engine, Generation *generation, EventKind kind, Finish 
     }
 }
 
+static void say(Engine *engine, Generation *generation) {
+    const GenerationRequest *request = &generation->request;
+    Matcher *matcher = request->grammar != NULL ? matcher_create(request->grammar) : NULL;
+    for (Finish finish = FINISH_NONE; finish == FINISH_NONE;) {
+        int32_t token = generation->script.ids[generation->usage.output_tokens++];
+        int32_t count = generation->usage.output_tokens;
+        bool ends = count == (int32_t)generation->script.count;
+        if (matcher != NULL && (ends ? matcher_status(matcher) == MATCH_UNFINISHED
+                                     : !matcher_advance(matcher, token))) {
+            emit(engine, generation, EVENT_END, FINISH_LENGTH, 0);
+            break;
+        }
+        finish = ends ? FINISH_STOP : count == request->max_tokens ? FINISH_LENGTH : FINISH_NONE;
+        emit(engine, generation, EVENT_TOKEN, finish, token);
+    }
+    if (matcher != NULL) {
+        matcher_free(matcher);
+    }
+}
+
 static void advance(Engine *engine, Generation *generation) {
     const GenerationRequest *request = &generation->request;
     GenerationUsage *usage = &generation->usage;
@@ -97,17 +118,13 @@ static void advance(Engine *engine, Generation *generation) {
         emit(engine, generation, EVENT_END, FINISH_LENGTH, 0);
         return;
     }
-    const TokenList *script = &generation->script;
-    int32_t index = usage->output_tokens++;
-    int32_t token =
-        script->count > 0 ? script->ids[index] : request->prompt[index % request->prompt_count];
-    Finish finish = usage->output_tokens == (int32_t)script->count ? FINISH_STOP
-                    : usage->output_tokens == request->max_tokens  ? FINISH_LENGTH
-                                                                   : FINISH_NONE;
-    emit(engine, generation, EVENT_TOKEN, finish, token);
-    if (script->count > 0 && finish == FINISH_NONE) {
-        advance(engine, generation);
+    if (generation->script.count > 0) {
+        say(engine, generation);
+        return;
     }
+    int32_t token = request->prompt[usage->output_tokens++ % request->prompt_count];
+    bool last = usage->output_tokens == request->max_tokens;
+    emit(engine, generation, EVENT_TOKEN, last ? FINISH_LENGTH : FINISH_NONE, token);
 }
 
 static void step(Engine *engine) {
