@@ -151,10 +151,11 @@ SIMD_FUNCTION int32_t first_best(const Candidates *candidates) {
 }
 
 SIMD_FUNCTION void apply_mask(float *logits, const uint32_t *mask, int32_t vocabulary) {
-    for (size_t word = 0; word < STEP_MASK_WORDS(vocabulary); word++) {
-        for (uint32_t refused = ~mask[word]; refused != 0; refused &= refused - 1) {
-            logits[word * 32 + __builtin_ctz(refused)] = -INFINITY;
-        }
+    Words lane_bits = ((Words){0} + 1) << (Words)vector_count_from(0);
+    for (int32_t i = 0; i < vocabulary; i += SIMD_LANES) {
+        Mask is_allowed = (lane_bits & mask[i / 32] >> i % 32) != 0;
+        vector_store(logits + i,
+                     vector_select(is_allowed, vector_load(logits + i), vector_of(-INFINITY)));
     }
 }
 
