@@ -22,6 +22,8 @@ def take_turns(server, seed):
             "ignore_eos": True,
             "temperature": chance.choice([0, 1]),
             "logprobs": chance.choice([None, 2]),
+            "logit_bias": chance.choice([None, {9: 2}]),
+            "structured_outputs": chance.choice([None, {"regex": f"[a-z ]{{{turn},}}"}]),
         }
         if turn % 4 == 0:
             usage = server.post("/v1/completions", body, key=key)["usage"]

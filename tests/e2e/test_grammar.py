@@ -131,6 +131,7 @@ def test_objects_and_combinations(driver):
     schema = {"maxLength": 1, "anyOf": [{"enum": ["a", "bb", 3]}, {"allOf": [{"type": "null"}]}]}
     check_schema(driver, schema, ['"a"', "3", "null"], ['"bb"'])
     check_schema(driver, {"type": "integer", "format": "int32", "enum": [1, "1"]}, ["1"], ['"1"'])
+    check_schema(driver, {"propertyNames": {"type": "string"}}, ['{"a":1}'], [])
     pets = [
         {"type": "object", "properties": {"kind": {"const": kind}}, "required": ["kind"]}
         for kind in ("cat", "dog", "cat")

@@ -65,7 +65,7 @@ static Expression one_of(Expressions *all, const char *letters) {
 static Expression spell_escape(Expressions *all, int32_t character) {
     static const char meanings[] = "\"\\\b\f\n\r\t";
     static const char letters[] = "\"\\bfnrt";
-    const char *found = memchr(meanings, character, strlen(meanings));
+    const char *found = character != 0 ? strchr(meanings, character) : NULL;
     Expression backslash = expression_literal(all, "\\");
     if (found != NULL) {
         return expression_then(all, backslash, one_of(all, (char[]){letters[found - meanings], 0}));

@@ -37,26 +37,30 @@ static size_t measure(Grammar *grammar) {
     return bytes;
 }
 
-Status grammar_compile(const Lexicon *lexicon, const Rule *rule, Grammar **compiled, Error *error) {
-    Grammar *grammar = memory_allocate(1, sizeof *grammar);
-    grammar->references = 1;
-    expressions_init(&grammar->all, lexicon->usable_bytes);
-    masks_init(&grammar->masks, lexicon, &grammar->all);
-    Status status = compile_rule(&grammar->all, lexicon, rule, &grammar->start, error);
-    EdgeRange edges =
-        edges_of(&grammar->all, status == STATUS_OK ? grammar->start : EXPRESSION_NOTHING);
-    if (status == STATUS_OK && edges.first == edges.end) {
-        status =
-            error_set(error, STATUS_INVALID, "allows no text, or none that this model can write");
-    }
-    if (status != STATUS_OK) {
-        grammar_release(grammar);
-        return status;
+static Status compile(Grammar *grammar, const Lexicon *lexicon, const Rule *rule, Error *error) {
+    TRY(compile_rule(&grammar->all, lexicon, rule, &grammar->start, error));
+    EdgeRange edges = edges_of(&grammar->all, grammar->start);
+    if (edges.first == edges.end) {
+        return error_set(error, STATUS_INVALID,
+                         "allows no text, or none that this model can write");
     }
     grammar->compiled_terms = grammar->all.term_count;
     grammar->compiled_edges = grammar->all.edges.count;
     grammar->most_bytes = measure(grammar) + GRAMMAR_MAX_LEARNT_BYTES;
-    *compiled = grammar;
+    return STATUS_OK;
+}
+
+Status grammar_compile(const Lexicon *lexicon, const Rule *rule, Grammar **grammar, Error *error) {
+    Grammar *made = memory_allocate(1, sizeof *made);
+    made->references = 1;
+    expressions_init(&made->all, lexicon->usable_bytes);
+    masks_init(&made->masks, lexicon, &made->all);
+    Status status = compile(made, lexicon, rule, error);
+    if (status != STATUS_OK) {
+        grammar_release(made);
+        return status;
+    }
+    *grammar = made;
     return STATUS_OK;
 }
 

@@ -1,11 +1,24 @@
-// What the files that compile a JSON Schema share. Each adds the values of one type that a schema
-// allows; `depth` is how many objects and arrays may still be opened.
+// Reading a JSON Schema's keywords, and all else that the files which compile one share.
+// Throughout, `depth` is how many objects and arrays may still be opened.
 #pragma once
 
 #include <jansson.h>
 
 #include "config/base/status.h"
 #include "engine/text/grammar/expression.h"
+
+enum {
+    TYPE_NULL = 1 << 0,
+    TYPE_BOOLEAN = 1 << 1,
+    TYPE_INTEGER = 1 << 2,
+    TYPE_NUMBER = 1 << 3,
+    TYPE_STRING = 1 << 4,
+    TYPE_ARRAY = 1 << 5,
+    TYPE_OBJECT = 1 << 6,
+    TYPE_ANY = (1 << 7) - 1,
+
+    SCHEMA_WORK = 20, // Of looking at one.
+};
 
 typedef struct {
     Expressions *all;
@@ -32,6 +45,21 @@ json_t *keyword_get(const json_t *schema, const char *keyword);
 Status keyword_count(const SchemaCompiler *compiler, const json_t *schema, const char *keyword,
                      int32_t *count);
 
+// Fails on a keyword that cannot be enforced.
+Status keyword_check_all(const SchemaCompiler *compiler, const json_t *schema);
+// Makes `*schema` one that also has the keywords of `outer`, other than `keyword`. That means the
+// same as both, as long as the two do not speak of the same thing.
+Status keyword_merge(SchemaCompiler *compiler, const json_t *outer, const char *keyword,
+                     const json_t **schema);
+
+// Types are sets of TYPE_ bits. This leaves `types` alone if the schema names none.
+Status keyword_types(const SchemaCompiler *compiler, const json_t *schema, int *types);
+// Those that the schema's keywords are about.
+int keyword_implied_types(const json_t *schema);
+int keyword_type_named(const json_t *name);
+int keyword_type_of(const json_t *value);
+
+// The values of one type that the schema allows.
 Status keywords_of_string(SchemaCompiler *compiler, const json_t *schema, Expression *expression);
 Status keywords_of_number(SchemaCompiler *compiler, const json_t *schema, bool is_integer,
                           Expression *expression);
