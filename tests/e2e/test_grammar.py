@@ -147,6 +147,13 @@ def test_openais_largest_schemas_compile(driver):
     check_schema(driver, {"enum": names[:1000]}, ['"property_999"'], ['"property_1000"'])
 
 
+def test_as_many_tools_as_openai_takes_compile(driver):
+    properties = {"at": {"format": "date-time"}, "to": {"format": "email"}, "data": {}}
+    schema = ["schema", {"properties": properties}]
+    tools = [["sequence", [["text", f"tool_{index}"], schema]] for index in range(128)]
+    check(driver, ["choice", tools], ['tool_127{"data":[1]}'], ["tool_128{}"])
+
+
 def test_ambiguity_does_not_multiply_with_depth(driver):
     branches = [{"items": {"$ref": "#"}, "maxItems": count} for count in range(1, 6)]
     deep = "[" * 14 + "[],[]" + "]" * 14

@@ -71,6 +71,13 @@ def test_each_kind_holds_on_both_routes_streamed_or_not(server, fields, pattern)
     assert pieces[-1]["finish_reason"] == "stop"
 
 
+def test_each_choice_has_its_own_place(server):
+    pattern = r"a\d{4}|b[x-z]{9}"
+    reply = server.complete([1], n=12, seed=1, structured_outputs={"regex": pattern})
+    texts = {choice["text"] for choice in reply["choices"]}
+    assert len(texts) > 6 and all(re.fullmatch(pattern, text) for text in texts)
+
+
 def test_a_crowd_that_is_preempted_keeps_to_its_patterns(server):
     def run(index):
         pattern = rf"({index}[a-f]{{2}} ){{20}}" if index % 3 else None
