@@ -35,6 +35,10 @@ enum {
     TILE_PAIRED_ROWS = 64,
 };
 
+// On Hopper a block has this many teams, each with tiles of its own. Unpacking leaves a warp
+// waiting on its own results, so where the registers allow, a second team fills the gaps.
+#define TILE_TEAMS(is_packed, rows) ((is_packed) && (rows) <= 64 ? 2 : 1)
+
 // Each Tiling.rows that there is a kernel for: on Hopper, dense and packed, and elsewhere.
 #define FOR_EACH_TILE_ROWS(X) X(16) X(32) X(64) X(96) X(128) X(160) X(192) X(224) X(256)
 #define FOR_EACH_PACKED_TILE_ROWS(X) X(16) X(32) X(64) X(128) X(192) X(256)

@@ -9,6 +9,11 @@
 constexpr int TILE_THREADS = PANEL_THREADS; // Those that hold sums.
 constexpr int BAND_ROWS = 2048;
 
+// Among the threads that share a tile.
+__device__ inline int tile_thread() {
+    return threadIdx.x % TILE_THREADS;
+}
+
 struct Tile {
     int segment;
     int first_row;
@@ -43,11 +48,14 @@ struct MatmulJob {
         return row_tiles * output_tiles * splits;
     }
 
-    // Calls work(tile) for this block's share. Tiles run down a band of rows before they move on to
-    // the next weights, so those that run at the same time find both operands in the cache.
-    template <int ROWS, int CLUSTER, typename Work>
-    __device__ __forceinline__ void for_each_tile(Work work) const {
-        for (int index = blockIdx.x / CLUSTER; index < tile_count(); index += gridDim.x / CLUSTER) {
+    // Calls work(tile) for a team's share of its block's tiles. Tiles run down a band of rows
+    // before they move on to the next weights, so those that run at the same time find both
+    // operands in the cache.
+    template <int ROWS, int CLUSTER, int TEAMS, typename Work>
+    __device__ __forceinline__ void for_each_tile(int team, Work work) const {
+        int clusters = gridDim.x / CLUSTER;
+        for (int index = team * clusters + blockIdx.x / CLUSTER; index < tile_count();
+             index += TEAMS * clusters) {
             int split = index % splits;
             int place = index / splits;
             int band_start = place / (band_tiles * output_tiles) * band_tiles;
@@ -91,7 +99,7 @@ __device__ void add_bias(const MatmulJob &job, const Tile &tile, Sums<ROWS> &sum
     float biases[2];
 #pragma unroll
     for (int side = 0; side < 2; side++) {
-        int output = tile.first_output + packing_output(threadIdx.x, side);
+        int output = tile.first_output + packing_output(tile_thread(), side);
         biases[side] = job.matrix.bias[segment.first_output + min(output, segment.outputs - 1)];
     }
 #pragma unroll
@@ -105,7 +113,7 @@ template <int ROWS, typename Visit>
 __device__ void for_each_sum(const MatmulJob &job, const Tile &tile, Visit visit) {
     const Segment &segment = job.segment(tile);
     int first_row = tile.first_row + 2 * (threadIdx.x % 4);
-    int first_output = tile.first_output + packing_output(threadIdx.x, 0);
+    int first_output = tile.first_output + packing_output(tile_thread(), 0);
 #pragma unroll
     for (int i = 0; i < ROWS / 2; i++) {
         int row = first_row + 8 * (i / 4) + i % 2;

@@ -2,17 +2,11 @@
 // the launch of either kind.
 #include "kernels/cuda/matmul_hopper.cuh"
 
-int tune_shared_bytes, tune_input_bytes, tune_blocks;
-
 namespace {
 
 struct DenseWeights {
     static constexpr int STEP_INPUTS = TILE_INPUTS;
-    static constexpr int OPERAND_REGISTERS = 0;
-
-    __device__ static void prefetch(const HopperJob &job) {
-        asm volatile("prefetch.tensormap [%0];" ::"l"(&job.weight_map));
-    }
+    static constexpr bool IS_PACKED = false;
 
     __device__ static void load(const HopperJob &job, const Tile &tile, int step, uint32_t target,
                                 Barrier full, uint64_t policy) {
@@ -116,7 +110,7 @@ void launch_matmul_hopper(Gpu *gpu, const Matmul *matmul, Tiling tiling) {
                   {TILE_INPUTS, tiling.rows / cluster, 0}),
         {},
         MatmulJob(matmul, tiling, cluster),
-        SharedLayout(tiling.rows, matrix_step_bytes(matrix), matrix->is_packed),
+        SharedLayout(tiling.rows, matrix),
     };
     if (!matrix->is_packed) {
         job.weight_map =
@@ -128,10 +122,10 @@ void launch_matmul_hopper(Gpu *gpu, const Matmul *matmul, Tiling tiling) {
     }
     // Every cluster gets the same number of tiles, or one fewer.
     int tiles = job.matmul.tile_count();
-    int rounds = DIVIDE_UP(
-        tiles, (tune_blocks && tiling.rows <= 32 ? tune_blocks : gpu->multiprocessors) / cluster);
+    int rounds = DIVIDE_UP(tiles, gpu->multiprocessors / cluster);
+    int teams = TILE_TEAMS(matrix->is_packed, tiling.rows);
     dim3 blocks(DIVIDE_UP(tiles, rounds) * cluster);
     auto choose_kernel = matrix->is_packed ? choose_packed_kernel : choose_dense_kernel;
     launch(gpu, choose_kernel(gpu->backend.activation_format, tiling.rows),
-           {blocks, BLOCK_THREADS, job.layout.bytes, cluster}, job);
+           {blocks, block_threads(teams), SWIZZLE_BYTES + teams * job.layout.bytes, cluster}, job);
 }

@@ -1,6 +1,6 @@
 // Matrix products on Hopper, for one row or thousands, whatever the weights are stored as.
 //
-// In each block one warp loads weights, one loads the input, and two warpgroups multiply half of a
+// In each team one warp loads weights, one loads the input, and two warpgroups multiply half of a
 // tile each. Weights depend on no earlier kernel, so they are already streaming in while those
 // finish. `Weights` says how a step of them is loaded and multiplied.
 #pragma once
@@ -13,19 +13,21 @@
 constexpr int CONSUMERS = TILE_THREADS / WARPGROUP;
 constexpr int CONSUMER_WARPS = TILE_THREADS / WARP;
 constexpr int CONSUMER_OUTPUTS = TILE_OUTPUTS / CONSUMERS;
-constexpr int BLOCK_THREADS = TILE_THREADS + WARPGROUP;
 constexpr int ROW_BYTES = TILE_INPUTS * sizeof(uint16_t);
 constexpr int FIRST_STORE_BARRIER = 1;
 constexpr int MOST_SHARED_BYTES = 227 << 10;
 
-extern int tune_shared_bytes, tune_input_bytes, tune_blocks;
+// One more warpgroup holds the loading warps.
+__host__ __device__ constexpr int block_threads(int teams) {
+    return teams * TILE_THREADS + WARPGROUP;
+}
 
 __host__ __device__ constexpr int cluster_size(int rows) {
     return rows >= TILE_PAIRED_ROWS ? 2 : 1;
 }
 
-// Shared memory: the stages of input, each consumer's finished rows, the stages of weights, and the
-// barriers.
+// A team's shared memory: the stages of input, each consumer's finished rows, the stages of
+// weights, and the barriers.
 struct SharedLayout {
     int input_stages;
     int weight_stages;
@@ -36,21 +38,18 @@ struct SharedLayout {
     int bytes;
 
     // Weights come from further away, so they get all the room that the input can spare.
-    SharedLayout(int rows, int step_bytes, bool is_packed) : weight_bytes(step_bytes) {
+    SharedLayout(int rows, const Matrix *matrix) : weight_bytes(matrix_step_bytes(matrix)) {
         int input_bytes = rows * ROW_BYTES;
+        int teams = TILE_TEAMS(matrix->is_packed, rows);
+        int room =
+            (MOST_SHARED_BYTES - SWIZZLE_BYTES) / teams - SWIZZLE_BYTES - rows * TILE_OUTPUTS;
         input_stages =
-            MIN(16, MAX(4, (tune_input_bytes ? tune_input_bytes : 64 << 10) / input_bytes));
-        if (!is_packed) {
-            input_stages = (MOST_SHARED_BYTES - 2 * SWIZZLE_BYTES - rows * TILE_OUTPUTS) /
-                           (input_bytes + step_bytes);
-        }
+            matrix->is_packed ? (rows <= 32 ? 8 : 4) : room / (input_bytes + weight_bytes);
         finished = input_stages * input_bytes;
         weights = finished + rows * TILE_OUTPUTS;
-        weight_stages = ((tune_shared_bytes && rows <= 32 ? tune_shared_bytes : MOST_SHARED_BYTES) -
-                         2 * SWIZZLE_BYTES - weights) /
-                        step_bytes;
-        barriers = weights + weight_stages * step_bytes;
-        bytes = SWIZZLE_BYTES + barriers + Ring::bytes(input_stages + weight_stages);
+        weight_stages = (room - finished) / weight_bytes;
+        barriers = weights + weight_stages * weight_bytes;
+        bytes = ROUND_UP(barriers + Ring::bytes(input_stages + weight_stages), SWIZZLE_BYTES);
     }
 };
 
@@ -62,18 +61,20 @@ struct HopperJob {
     SharedLayout layout;
 };
 
-// The two rings of a block, from one thread's place in them.
+// The two rings of a team, from one thread's place in them.
 template <int ROWS>
 struct Stages {
     static constexpr int CLUSTER = cluster_size(ROWS);
     const SharedLayout &layout;
+    int team;
     uint32_t memory;
     Ring input;
     Ring weights;
 
-    __device__ explicit Stages(const SharedLayout &shared)
-        : layout(shared),
-          memory(aligned_shared_memory()), input{memory + shared.barriers, shared.input_stages},
+    __device__ Stages(const SharedLayout &shared, int own_team)
+        : layout(shared), team(own_team),
+          memory(aligned_shared_memory() + team * shared.bytes), input{memory + shared.barriers,
+                                                                       shared.input_stages},
           weights{input.barriers + Ring::bytes(input.stages), shared.weight_stages} {
     }
     __device__ uint32_t input_address() const {
@@ -96,6 +97,10 @@ struct Stages {
     }
 };
 
+__device__ inline void prefetch_map(const CUtensorMap &map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+
 #define LOAD_BOX "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
 
 template <typename Weights, int ROWS>
@@ -107,40 +112,43 @@ __device__ void load_weights(const HopperJob &job, Stages<ROWS> stages) {
     } else {
         asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
     }
-    job.matmul.for_each_tile<ROWS, cluster_size(ROWS)>([&](Tile tile) {
-        for (int step = tile.first_step; step < tile.end_step; step++) {
-            stages.weights.await_empty();
-            Weights::load(job, tile, step, stages.weight_address(), stages.weights.full(), policy);
-            stages.weights.advance();
-        }
-    });
+    job.matmul.for_each_tile<ROWS, cluster_size(ROWS), TILE_TEAMS(Weights::IS_PACKED, ROWS)>(
+        stages.team, [&](Tile tile) {
+            for (int step = tile.first_step; step < tile.end_step; step++) {
+                stages.weights.await_empty();
+                Weights::load(job, tile, step, stages.weight_address(), stages.weights.full(),
+                              policy);
+                stages.weights.advance();
+            }
+        });
 }
 
 // Each block of a pair loads half of the rows, into both.
 template <typename Weights, int ROWS>
 __device__ void load_input(const HopperJob &job, Stages<ROWS> stages) {
     int skipped = blockIdx.x % cluster_size(ROWS) * ROWS / 2;
-    asm volatile("prefetch.tensormap [%0];" ::"l"(&job.input_map));
+    prefetch_map(job.input_map);
     await_predecessors();
-    job.matmul.for_each_tile<ROWS, cluster_size(ROWS)>([&](Tile tile) {
-        for (int input = tile.first_step * Weights::STEP_INPUTS;
-             input < tile.end_step * Weights::STEP_INPUTS; input += TILE_INPUTS) {
-            stages.input.await_empty();
-            stages.input.full().arrive_expecting(ROWS * ROW_BYTES);
+    job.matmul.for_each_tile<ROWS, cluster_size(ROWS), TILE_TEAMS(Weights::IS_PACKED, ROWS)>(
+        stages.team, [&](Tile tile) {
+            for (int input = tile.first_step * Weights::STEP_INPUTS;
+                 input < tile.end_step * Weights::STEP_INPUTS; input += TILE_INPUTS) {
+                stages.input.await_empty();
+                stages.input.full().arrive_expecting(ROWS * ROW_BYTES);
 #define LOAD_INPUT(option, mask)                                                                   \
     asm volatile(LOAD_BOX option " [%0], [%1, {%2, %3}], [%4]" mask                                \
                                  ";" ::"r"(stages.input_address() + skipped * ROW_BYTES),          \
                  "l"(&job.input_map), "r"(input), "r"(tile.first_row + skipped),                   \
                  "r"(stages.input.full().address)                                                  \
                  : "memory")
-            if constexpr (cluster_size(ROWS) == 1) {
-                LOAD_INPUT("", "");
-            } else {
-                LOAD_INPUT(".multicast::cluster", ", 3");
+                if constexpr (cluster_size(ROWS) == 1) {
+                    LOAD_INPUT("", "");
+                } else {
+                    LOAD_INPUT(".multicast::cluster", ", 3");
+                }
+                stages.input.advance();
             }
-            stages.input.advance();
-        }
-    });
+        });
 }
 
 // Has the copy engine store a warpgroup's sums, while the next tile is already being multiplied.
@@ -150,6 +158,7 @@ struct SumStore {
     const CUtensorMap &map;
     uint32_t finished;
     int consumer;
+    int barrier;
 
     // Transposes a pair from each lane into a 16-byte chunk of eight finished rows.
     __device__ void put(int first_row, int row_bytes, int chunk, float low, float high) const {
@@ -167,10 +176,10 @@ struct SumStore {
         if (is_leader) {
             asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
         }
-        named_barrier_wait(FIRST_STORE_BARRIER + consumer, WARPGROUP);
+        named_barrier_wait(barrier, WARPGROUP);
         fill(int(threadIdx.x % WARPGROUP / WARP));
         fence_shared_memory();
-        named_barrier_wait(FIRST_STORE_BARRIER + consumer, WARPGROUP);
+        named_barrier_wait(barrier, WARPGROUP);
         if (is_leader) {
             asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group "
                          "[%0, {%1, %2, %3}], [%4]; cp.async.bulk.commit_group;" ::"l"(&map),
@@ -210,20 +219,22 @@ struct SumStore {
 template <typename Weights, Format FORMAT, int ROWS>
 __device__ __forceinline__ void consume(const HopperJob &job, Stages<ROWS> stages, int consumer) {
     uint32_t finished = stages.memory + job.layout.finished + consumer * ROWS * CONSUMER_OUTPUTS;
-    job.matmul.for_each_tile<ROWS, cluster_size(ROWS)>([&](
-        Tile tile) __attribute__((always_inline)) {
-        Sums<ROWS> sums;
-        Weights::template accumulate<FORMAT>(job.matmul, tile, consumer, stages, sums);
-        add_bias<ROWS>(job.matmul, tile, sums);
-        SumStore<FORMAT, ROWS> store = {job.output_maps[tile.segment], finished, consumer};
-        if (job.matmul.kind == MATMUL_PLAIN) {
-            store.store_plain(tile, sums);
-        } else if (job.matmul.kind == MATMUL_GATED) {
-            store.store_gated(tile, sums);
-        } else {
-            store_logits<ROWS>(job.matmul, tile, sums);
-        }
-    });
+    job.matmul.for_each_tile<ROWS, cluster_size(ROWS), TILE_TEAMS(Weights::IS_PACKED, ROWS)>(
+        stages.team, [&](Tile tile) __attribute__((always_inline)) {
+            Sums<ROWS> sums;
+            Weights::template accumulate<FORMAT>(job.matmul, tile, consumer, stages, sums);
+            add_bias<ROWS>(job.matmul, tile, sums);
+            SumStore<FORMAT, ROWS> store = {job.output_maps[tile.segment], finished, consumer,
+                                            FIRST_STORE_BARRIER + stages.team * CONSUMERS +
+                                                consumer};
+            if (job.matmul.kind == MATMUL_PLAIN) {
+                store.store_plain(tile, sums);
+            } else if (job.matmul.kind == MATMUL_GATED) {
+                store.store_gated(tile, sums);
+            } else {
+                store_logits<ROWS>(job.matmul, tile, sums);
+            }
+        });
     asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
@@ -237,40 +248,45 @@ __device__ void synchronize_cluster() {
 }
 
 template <typename Weights, Format FORMAT, int ROWS>
-__global__ void __launch_bounds__(BLOCK_THREADS, 1)
+__global__ void __launch_bounds__(block_threads(TILE_TEAMS(Weights::IS_PACKED, ROWS)), 1)
     multiply_tiles(const __grid_constant__ HopperJob job) {
     constexpr int CLUSTER = cluster_size(ROWS);
+    constexpr int TEAMS = TILE_TEAMS(Weights::IS_PACKED, ROWS);
     release_successor();
-    Stages<ROWS> stages(job.layout);
-    if (threadIdx.x == 0) {
+    int warp = uniform_warp_index();
+    int loader = warp - TEAMS * CONSUMER_WARPS; // Each team's for weights, and then its for input.
+    bool is_loading = loader >= 0 && loader < 2 * TEAMS && threadIdx.x % WARP == 0;
+    Stages<ROWS> stages(job.layout, loader < 0 ? warp / CONSUMER_WARPS : loader / 2);
+    if (is_loading && loader % 2 == 0) {
         stages.weights.initialize(1, CONSUMER_WARPS);
-    } else if (threadIdx.x == WARP) {
+    } else if (is_loading) {
         stages.input.initialize(1, CONSUMER_WARPS * CLUSTER);
-    } else if (threadIdx.x == 2 * WARP) {
-        Weights::prefetch(job);
+    } else if (threadIdx.x == 0) {
+        if (!Weights::IS_PACKED) {
+            prefetch_map(job.weight_map);
+        }
         if (job.matmul.kind != MATMUL_LOGITS) {
-            asm volatile("prefetch.tensormap [%0];" ::"l"(&job.output_maps[0]));
+            prefetch_map(job.output_maps[0]);
         }
     }
     __syncthreads();
     if constexpr (CLUSTER > 1) {
         synchronize_cluster<CLUSTER>();
     }
-    int warp = uniform_warp_index();
     // The largest tiles need the registers that the loading warpgroup can do without.
-    constexpr bool MOVES_REGISTERS = ROWS / 2 + Weights::OPERAND_REGISTERS > 120;
-    if (warp < CONSUMER_WARPS) {
+    constexpr bool MOVES_REGISTERS = ROWS > (Weights::IS_PACKED ? 128 : 224);
+    if (loader < 0) {
         if constexpr (MOVES_REGISTERS) {
             take_registers();
         }
-        consume<Weights, FORMAT>(job, stages, warp / (WARPGROUP / WARP));
+        consume<Weights, FORMAT>(job, stages, warp / (WARPGROUP / WARP) % CONSUMERS);
     } else {
         if constexpr (MOVES_REGISTERS) {
             give_up_registers();
         }
-        if (threadIdx.x == TILE_THREADS) {
+        if (is_loading && loader % 2 == 0) {
             load_weights<Weights>(job, stages);
-        } else if (threadIdx.x == TILE_THREADS + WARP) {
+        } else if (is_loading) {
             load_input<Weights>(job, stages);
         }
     }

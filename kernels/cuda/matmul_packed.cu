@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(TILE_THREADS)
     multiply_panels(const __grid_constant__ MatmulJob job) {
     extern __shared__ __align__(128) char memory[];
     await_predecessors();
-    job.for_each_tile<ROWS, 1>([&](Tile tile) {
+    job.for_each_tile<ROWS, 1, 1>(0, [&](Tile tile) {
         const Packing &packing = job.segment(tile).packing;
         auto stage = [&](int step) {
             return memory + step % STAGES * (InputTile<ROWS>::BYTES + packing.bytes);

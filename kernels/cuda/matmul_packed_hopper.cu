@@ -7,10 +7,7 @@ namespace {
 
 struct PackedWeights {
     static constexpr int STEP_INPUTS = PANEL_INPUTS;
-    static constexpr int OPERAND_REGISTERS = 32;
-
-    __device__ static void prefetch(const HopperJob &) {
-    }
+    static constexpr bool IS_PACKED = true;
 
     __device__ static void load(const HopperJob &job, const Tile &tile, int step, uint32_t target,
                                 Barrier full, uint64_t policy) {
@@ -47,7 +44,7 @@ struct PackedWeights {
     __device__ static void multiply_panels(const Packing packing, int steps, Stages<ROWS> &stages,
                                            Sums<ROWS> &sums) {
         uint32_t operands[2][4][4];
-        Unpacker<FORMAT, Kind> unpacker(packing, threadIdx.x);
+        Unpacker<FORMAT, Kind> unpacker(packing, tile_thread());
         auto begin_panel = [&] {
             stages.weights.await_full();
             unpacker.begin(__cvta_shared_to_generic(stages.weight_address()));

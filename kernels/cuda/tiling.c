@@ -6,16 +6,32 @@
 
 enum {
     LARGEST_TILE_ROWS = 256,
-    PORTABLE_BLOCKS_PER_MULTIPROCESSOR = 3,
 };
 
-// In one clock cycle: bytes, bytes, and weights.
+// Measured on an H100: bytes in one clock cycle, and the cycles in which a team unpacks a panel,
+// alone and beside another.
 static const double MULTIPROCESSOR_BANDWIDTH = 48;
 static const double CACHE_BANDWIDTH = 2500;
-static const double UNPACKING_RATE = 32;
+static const double UNPACKING_ALONE = 900;
+static const double UNPACKING_TOGETHER = 1200;
 
 size_t tiling_split_capacity(const Gpu *gpu) {
     return (size_t)4 * gpu->multiprocessors * TILE_OUTPUTS * LARGEST_TILE_ROWS;
+}
+
+// For a multiprocessor to take one step of each of its tiles.
+static double step_cycles(const Gpu *gpu, const Matrix *matrix, int32_t rows, int32_t tiles) {
+    int32_t inputs = matrix_step_inputs(matrix);
+    double arithmetic = inputs * rows / 16.0;
+    double loads = (matrix_step_bytes(matrix) + 2.0 * inputs * rows) / MULTIPROCESSOR_BANDWIDTH;
+    double cycles = tiles * fmax(arithmetic, loads);
+    if (!matrix->is_packed) {
+        return cycles;
+    }
+    // A warp that unpacks also waits for its own products.
+    int32_t pairs = !gpu->hopper || TILE_TEAMS(true, rows) > 1 ? tiles / 2 : 0;
+    return fmax(cycles, pairs * (UNPACKING_TOGETHER + arithmetic / 2) +
+                            (tiles - 2 * pairs) * (UNPACKING_ALONE + arithmetic / 2));
 }
 
 // In clock cycles, apart from the wait for the weights, which no tiling changes.
@@ -24,19 +40,12 @@ static double estimate(const Gpu *gpu, const Matmul *matmul, Tiling tiling) {
     int32_t pair = gpu->hopper && tiling.rows >= TILE_PAIRED_ROWS ? 2 : 1;
     int32_t tiles = DIVIDE_UP(matrix_output_tiles(matrix), pair) *
                     DIVIDE_UP(matmul->rows, tiling.rows) * tiling.splits;
-    int32_t at_once = gpu->hopper ? 1 : PORTABLE_BLOCKS_PER_MULTIPROCESSOR;
-    int32_t waves = at_once * DIVIDE_UP(tiles, at_once * gpu->multiprocessors / pair);
-    int32_t inputs = matrix_step_inputs(matrix);
-    int32_t steps = DIVIDE_UP(DIVIDE_UP(matrix->inputs, inputs), tiling.splits);
-    double arithmetic = inputs * tiling.rows / 16.0;
-    if (matrix->is_packed) {
-        arithmetic = fmax(arithmetic, inputs * TILE_OUTPUTS / UNPACKING_RATE);
-    }
-    double loads =
-        (matrix_step_bytes(matrix) + 2.0 * inputs * tiling.rows) / MULTIPROCESSOR_BANDWIDTH;
-    double ending = 1000 + 4.0 * tiling.rows;
+    int32_t waves = DIVIDE_UP(tiles, gpu->multiprocessors / pair);
+    int32_t steps = DIVIDE_UP(DIVIDE_UP(matrix->inputs, matrix_step_inputs(matrix)), tiling.splits);
+    int32_t endings = DIVIDE_UP(waves, TILE_TEAMS(matrix->is_packed, tiling.rows));
     double split_bytes = 4.0 * tiling.splits * matmul->rows * matrix->outputs;
-    return waves * (steps * fmax(arithmetic, loads) + ending) + split_bytes / CACHE_BANDWIDTH +
+    return steps * step_cycles(gpu, matrix, tiling.rows, waves) +
+           endings * (1000 + 4.0 * tiling.rows) + split_bytes / CACHE_BANDWIDTH +
            200.0 * tiling.splits;
 }
 
