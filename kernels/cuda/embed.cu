@@ -32,6 +32,7 @@ __global__ void copy_rows(const __grid_constant__ EmbedArguments job) {
 template <Format FORMAT>
 __global__ void unpack_rows(const __grid_constant__ EmbedArguments job) {
     release_successor();
+    CurveTable<1> curve = make_small_curve_table(FORMAT, job.table);
     await_predecessors();
     const Segment &table = job.table.segments[0];
     int token = job.token();
@@ -44,7 +45,7 @@ __global__ void unpack_rows(const __grid_constant__ EmbedArguments job) {
                             (size_t(token / PANEL_OUTPUTS) * steps + step) * table.packing.bytes;
         uint32_t pairs[2][4][4];
         with_code_kind(table.packing, [&](auto kind) {
-            Unpacker<FORMAT, decltype(kind)> unpacker(table.packing, thread);
+            Unpacker<FORMAT, decltype(kind), 1> unpacker(table.packing, curve, thread);
             unpacker.begin(panel);
             unpacker.unpack(0, pairs[0]);
             unpacker.unpack(1, pairs[1]);

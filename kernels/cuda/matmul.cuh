@@ -131,3 +131,18 @@ __device__ void store_logits(const MatmulJob &job, const Tile &tile, const Sums<
             job.scale * sums[i];
     });
 }
+
+template <Format FORMAT, int ROWS>
+__device__ void store_activations(const MatmulJob &job, const Tile &tile, const Sums<ROWS> &sums) {
+    uint16_t *numbers = static_cast<uint16_t *>(job.output);
+    size_t outputs = job.matrix.outputs;
+    for_each_sum<ROWS>(job, tile, [&](int i, int row, int output) {
+        if (job.kind == MATMUL_PLAIN) {
+            numbers[(tile.split * job.rows + row) * outputs + output] =
+                pack_pair(FORMAT, sums[i], 0);
+        } else if (i / 2 % 2 == 0) {
+            numbers[(row * outputs + output + output % GATE_INTERLEAVE) / 2] =
+                pack_pair(FORMAT, gate(sums[i], sums[i ^ 2]), 0);
+        }
+    });
+}

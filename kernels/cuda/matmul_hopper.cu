@@ -2,6 +2,8 @@
 // the launch of either kind.
 #include "kernels/cuda/matmul_hopper.cuh"
 
+int tune_stages;
+
 namespace {
 
 struct DenseWeights {
@@ -19,7 +21,7 @@ struct DenseWeights {
 
     template <Format FORMAT, int ROWS>
     __device__ static void accumulate(const MatmulJob &, const Tile &tile, int consumer,
-                                      Stages<ROWS> &stages, Sums<ROWS> &sums) {
+                                      Stages<false, ROWS> &stages, Sums<ROWS> &sums) {
         Barrier weights_in_use = {};
         Barrier input_in_use = {};
         for (int step = tile.first_step; step < tile.end_step; step++) {
@@ -103,29 +105,30 @@ CUtensorMap map_output(Gpu *gpu, const Matmul *matmul, Tiling tiling, const Segm
 
 void launch_matmul_hopper(Gpu *gpu, const Matmul *matmul, Tiling tiling) {
     const Matrix *matrix = matmul->matrix;
-    int cluster = cluster_size(tiling.rows);
+    BlockShape shape = {matrix->is_packed, tiling.rows};
+    int cluster = shape.cluster();
     HopperJob job = {
         {},
         map_boxes(gpu, matmul->input, matrix->inputs, {matrix->inputs, matmul->rows, 0},
                   {TILE_INPUTS, tiling.rows / cluster, 0}),
         {},
         MatmulJob(matmul, tiling, cluster),
-        SharedLayout(tiling.rows, matrix),
+        SharedLayout(shape, matrix),
     };
     if (!matrix->is_packed) {
         job.weight_map =
             map_boxes(gpu, matrix->segments[0].weights, matrix->inputs,
                       {matrix->inputs, matrix->outputs, 0}, {TILE_INPUTS, TILE_OUTPUTS, 0});
     }
-    for (int i = 0; i < matrix->segment_count && matmul->kind != MATMUL_LOGITS; i++) {
+    bool stores_directly = matmul->kind == MATMUL_LOGITS || shape.stores_directly();
+    for (int i = 0; i < matrix->segment_count && !stores_directly; i++) {
         job.output_maps[i] = map_output(gpu, matmul, tiling, matrix->segments[i]);
     }
     // Every cluster gets the same number of tiles, or one fewer.
     int tiles = job.matmul.tile_count();
     int rounds = DIVIDE_UP(tiles, gpu->multiprocessors / cluster);
-    int teams = TILE_TEAMS(matrix->is_packed, tiling.rows);
     dim3 blocks(DIVIDE_UP(tiles, rounds) * cluster);
     auto choose_kernel = matrix->is_packed ? choose_packed_kernel : choose_dense_kernel;
     launch(gpu, choose_kernel(gpu->backend.activation_format, tiling.rows),
-           {blocks, block_threads(teams), SWIZZLE_BYTES + teams * job.layout.bytes, cluster}, job);
+           {blocks, shape.threads(), job.layout.bytes, cluster}, job);
 }

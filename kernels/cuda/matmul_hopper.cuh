@@ -7,6 +7,7 @@
 
 #include <cuda.h>
 
+#include "kernels/cuda/curve.cuh"
 #include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/matmul.cuh"
 
@@ -15,19 +16,44 @@ constexpr int CONSUMER_WARPS = TILE_THREADS / WARP;
 constexpr int CONSUMER_OUTPUTS = TILE_OUTPUTS / CONSUMERS;
 constexpr int ROW_BYTES = TILE_INPUTS * sizeof(uint16_t);
 constexpr int FIRST_STORE_BARRIER = 1;
+// For a few rows. With more in flight, the loads that a step waits for queue behind them.
+constexpr int MOST_PANELS_AHEAD = 4;
 constexpr int MOST_SHARED_BYTES = 227 << 10;
 
-// One more warpgroup holds the loading warps.
-__host__ __device__ constexpr int block_threads(int teams) {
-    return teams * TILE_THREADS + WARPGROUP;
-}
+extern int tune_stages;
 
-__host__ __device__ constexpr int cluster_size(int rows) {
-    return rows >= TILE_PAIRED_ROWS ? 2 : 1;
-}
+// How a block works on tiles of one size.
+struct BlockShape {
+    bool is_packed;
+    int rows;
+
+    __host__ __device__ constexpr int teams() const {
+        return TILE_TEAMS(is_packed, rows);
+    }
+    // One more warpgroup holds the loading warps.
+    __host__ __device__ constexpr int threads() const {
+        return teams() * TILE_THREADS + WARPGROUP;
+    }
+    __host__ __device__ constexpr int cluster() const {
+        return rows >= TILE_PAIRED_ROWS ? 2 : 1;
+    }
+    // A few rows of sums are stored soonest by the threads that hold them.
+    __host__ __device__ constexpr bool stores_directly() const {
+        return rows <= 32;
+    }
+    // A few rows of input travel in their panel's stage, which spares the unpacking warps two
+    // barriers in three.
+    __host__ __device__ constexpr bool has_one_ring() const {
+        return is_packed && rows <= 32;
+    }
+    // The largest tiles need the registers that the loading warpgroup can do without.
+    __host__ __device__ constexpr bool moves_registers() const {
+        return rows > (is_packed ? 128 : 224);
+    }
+};
 
 // A team's shared memory: the stages of input, each consumer's finished rows, the stages of
-// weights, and the barriers.
+// weights, and the barriers. After every team's comes the table of a curve, if there is one.
 struct SharedLayout {
     int input_stages;
     int weight_stages;
@@ -35,50 +61,69 @@ struct SharedLayout {
     int finished;
     int weights;
     int barriers;
+    int team_bytes;
     int bytes;
 
-    // Weights come from further away, so they get all the room that the input can spare.
-    SharedLayout(int rows, const Matrix *matrix) : weight_bytes(matrix_step_bytes(matrix)) {
-        int input_bytes = rows * ROW_BYTES;
-        int teams = TILE_TEAMS(matrix->is_packed, rows);
-        int room =
-            (MOST_SHARED_BYTES - SWIZZLE_BYTES) / teams - SWIZZLE_BYTES - rows * TILE_OUTPUTS;
-        input_stages =
-            matrix->is_packed ? (rows <= 32 ? 8 : 4) : room / (input_bytes + weight_bytes);
+    SharedLayout(BlockShape shape, const Matrix *matrix) : weight_bytes(matrix_step_bytes(matrix)) {
+        int input_bytes = shape.rows * ROW_BYTES;
+        int finished_bytes = shape.stores_directly() ? 0 : shape.rows * TILE_OUTPUTS;
+        int others = SWIZZLE_BYTES + (matrix->has_curve ? CurveTable<WARP>::BYTES : 0);
+        int room = (MOST_SHARED_BYTES - others) / shape.teams() - SWIZZLE_BYTES - finished_bytes;
+        if (shape.is_packed && !shape.has_one_ring()) {
+            input_stages = 4;
+            weight_stages = (room - input_stages * input_bytes) / weight_bytes;
+        } else {
+            int inputs_in_step = matrix_step_inputs(matrix) / TILE_INPUTS;
+            weight_stages = room / (inputs_in_step * input_bytes + weight_bytes);
+            if (shape.is_packed) {
+                weight_stages = MIN(weight_stages, tune_stages ? tune_stages : MOST_PANELS_AHEAD);
+            }
+            input_stages = inputs_in_step * weight_stages;
+        }
         finished = input_stages * input_bytes;
-        weights = finished + rows * TILE_OUTPUTS;
-        weight_stages = (room - finished) / weight_bytes;
+        weights = finished + finished_bytes;
         barriers = weights + weight_stages * weight_bytes;
-        bytes = ROUND_UP(barriers + Ring::bytes(input_stages + weight_stages), SWIZZLE_BYTES);
+        team_bytes = ROUND_UP(barriers + Ring::bytes(input_stages + weight_stages), SWIZZLE_BYTES);
+        bytes = shape.teams() * team_bytes + others;
     }
 };
 
 struct HopperJob {
     CUtensorMap weight_map; // Unless they are packed.
     CUtensorMap input_map;
-    CUtensorMap output_maps[MATRIX_MOST_SEGMENTS]; // Unless they are logits.
+    CUtensorMap output_maps[MATRIX_MOST_SEGMENTS]; // Unless the sums are stored directly.
     MatmulJob matmul;
     SharedLayout layout;
 };
 
-// The two rings of a team, from one thread's place in them.
-template <int ROWS>
+// The rings of a team, from one thread's place in them.
+template <bool IS_PACKED, int ROWS>
 struct Stages {
-    static constexpr int CLUSTER = cluster_size(ROWS);
+    static constexpr BlockShape SHAPE = {IS_PACKED, ROWS};
+    static constexpr int CLUSTER = SHAPE.cluster();
+    static constexpr int TEAMS = SHAPE.teams();
+    static constexpr bool HAS_ONE_RING = SHAPE.has_one_ring();
     const SharedLayout &layout;
     int team;
     uint32_t memory;
     Ring input;
     Ring weights;
 
-    __device__ Stages(const SharedLayout &shared, int own_team)
-        : layout(shared), team(own_team),
-          memory(aligned_shared_memory() + team * shared.bytes), input{memory + shared.barriers,
-                                                                       shared.input_stages},
-          weights{input.barriers + Ring::bytes(input.stages), shared.weight_stages} {
+    __device__ Stages(const SharedLayout &shared, int own_team) : layout(shared), team(own_team) {
+        memory = aligned_shared_memory() + team * layout.team_bytes;
+        input = {memory + layout.barriers, layout.input_stages};
+        weights = {input.barriers + Ring::bytes(input.stages), layout.weight_stages};
     }
-    __device__ uint32_t input_address() const {
-        return memory + input.stage * ROWS * ROW_BYTES;
+    template <typename Work>
+    __device__ __forceinline__ void for_each_tile(const MatmulJob &job, Work work) const {
+        job.for_each_tile<ROWS, CLUSTER, TEAMS>(team, work);
+    }
+    __device__ CurveTable<WARP> curve() const {
+        return {aligned_shared_memory() + TEAMS * layout.team_bytes};
+    }
+    // With one ring, a stage holds both halves of a panel's input.
+    __device__ uint32_t input_address(int half = 0) const {
+        return memory + (HAS_ONE_RING ? 2 * weights.stage + half : input.stage) * ROWS * ROW_BYTES;
     }
     __device__ uint32_t weight_address() const {
         return memory + layout.weights + weights.stage * layout.weight_bytes;
@@ -104,7 +149,10 @@ __device__ inline void prefetch_map(const CUtensorMap &map) {
 #define LOAD_BOX "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
 
 template <typename Weights, int ROWS>
-__device__ void load_weights(const HopperJob &job, Stages<ROWS> stages) {
+using StagesOf = Stages<Weights::IS_PACKED, ROWS>;
+
+template <typename Weights, int ROWS>
+__device__ void load_weights(const HopperJob &job, StagesOf<Weights, ROWS> stages) {
     // Weights that only one tile reads should not push the activations out of the cache.
     uint64_t policy;
     if (job.matmul.row_tiles == 1) {
@@ -112,43 +160,43 @@ __device__ void load_weights(const HopperJob &job, Stages<ROWS> stages) {
     } else {
         asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
     }
-    job.matmul.for_each_tile<ROWS, cluster_size(ROWS), TILE_TEAMS(Weights::IS_PACKED, ROWS)>(
-        stages.team, [&](Tile tile) {
-            for (int step = tile.first_step; step < tile.end_step; step++) {
-                stages.weights.await_empty();
-                Weights::load(job, tile, step, stages.weight_address(), stages.weights.full(),
-                              policy);
-                stages.weights.advance();
-            }
-        });
+    stages.for_each_tile(job.matmul, [&](Tile tile) {
+        for (int step = tile.first_step; step < tile.end_step; step++) {
+            stages.weights.await_empty();
+            Weights::load(job, tile, step, stages.weight_address(), stages.weights.full(), policy);
+            stages.weights.advance();
+        }
+    });
 }
 
 // Each block of a pair loads half of the rows, into both.
 template <typename Weights, int ROWS>
-__device__ void load_input(const HopperJob &job, Stages<ROWS> stages) {
-    int skipped = blockIdx.x % cluster_size(ROWS) * ROWS / 2;
+__device__ void load_input(const HopperJob &job, StagesOf<Weights, ROWS> stages) {
+    constexpr int BOXES = stages.HAS_ONE_RING ? 2 : 1;
+    Ring &ring = stages.HAS_ONE_RING ? stages.weights : stages.input;
+    int skipped = blockIdx.x % stages.CLUSTER * ROWS / 2;
     prefetch_map(job.input_map);
     await_predecessors();
-    job.matmul.for_each_tile<ROWS, cluster_size(ROWS), TILE_TEAMS(Weights::IS_PACKED, ROWS)>(
-        stages.team, [&](Tile tile) {
-            for (int input = tile.first_step * Weights::STEP_INPUTS;
-                 input < tile.end_step * Weights::STEP_INPUTS; input += TILE_INPUTS) {
-                stages.input.await_empty();
-                stages.input.full().arrive_expecting(ROWS * ROW_BYTES);
+    stages.for_each_tile(job.matmul, [&](Tile tile) {
+        int input = tile.first_step * Weights::STEP_INPUTS;
+        for (; input < tile.end_step * Weights::STEP_INPUTS; ring.advance()) {
+            ring.await_empty();
+            ring.full().arrive_expecting(BOXES * ROWS * ROW_BYTES);
+            for (int box = 0; box < BOXES; box++, input += TILE_INPUTS) {
 #define LOAD_INPUT(option, mask)                                                                   \
     asm volatile(LOAD_BOX option " [%0], [%1, {%2, %3}], [%4]" mask                                \
-                                 ";" ::"r"(stages.input_address() + skipped * ROW_BYTES),          \
+                                 ";" ::"r"(stages.input_address(box) + skipped * ROW_BYTES),       \
                  "l"(&job.input_map), "r"(input), "r"(tile.first_row + skipped),                   \
-                 "r"(stages.input.full().address)                                                  \
+                 "r"(ring.full().address)                                                          \
                  : "memory")
-                if constexpr (cluster_size(ROWS) == 1) {
+                if constexpr (stages.CLUSTER == 1) {
                     LOAD_INPUT("", "");
                 } else {
                     LOAD_INPUT(".multicast::cluster", ", 3");
                 }
-                stages.input.advance();
             }
-        });
+        }
+    });
 }
 
 // Has the copy engine store a warpgroup's sums, while the next tile is already being multiplied.
@@ -217,22 +265,26 @@ struct SumStore {
 
 // A call between here and the products would take the sums out of registers, so all is inlined.
 template <typename Weights, Format FORMAT, int ROWS>
-__device__ __forceinline__ void consume(const HopperJob &job, Stages<ROWS> stages, int consumer) {
+__device__ __forceinline__ void consume(const HopperJob &job, StagesOf<Weights, ROWS> stages,
+                                        int consumer) {
+    const MatmulJob &matmul = job.matmul;
     uint32_t finished = stages.memory + job.layout.finished + consumer * ROWS * CONSUMER_OUTPUTS;
-    job.matmul.for_each_tile<ROWS, cluster_size(ROWS), TILE_TEAMS(Weights::IS_PACKED, ROWS)>(
-        stages.team, [&](Tile tile) __attribute__((always_inline)) {
+    int barrier = FIRST_STORE_BARRIER + stages.team * CONSUMERS + consumer;
+    stages.for_each_tile(
+        matmul, [&](Tile tile) __attribute__((always_inline)) {
             Sums<ROWS> sums;
-            Weights::template accumulate<FORMAT>(job.matmul, tile, consumer, stages, sums);
-            add_bias<ROWS>(job.matmul, tile, sums);
+            Weights::template accumulate<FORMAT, ROWS>(matmul, tile, consumer, stages, sums);
+            add_bias<ROWS>(matmul, tile, sums);
             SumStore<FORMAT, ROWS> store = {job.output_maps[tile.segment], finished, consumer,
-                                            FIRST_STORE_BARRIER + stages.team * CONSUMERS +
-                                                consumer};
-            if (job.matmul.kind == MATMUL_PLAIN) {
+                                            barrier};
+            if (matmul.kind == MATMUL_LOGITS) {
+                store_logits<ROWS>(matmul, tile, sums);
+            } else if (BlockShape{Weights::IS_PACKED, ROWS}.stores_directly()) {
+                store_activations<FORMAT, ROWS>(matmul, tile, sums);
+            } else if (matmul.kind == MATMUL_PLAIN) {
                 store.store_plain(tile, sums);
-            } else if (job.matmul.kind == MATMUL_GATED) {
-                store.store_gated(tile, sums);
             } else {
-                store_logits<ROWS>(job.matmul, tile, sums);
+                store.store_gated(tile, sums);
             }
         });
     asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
@@ -248,46 +300,48 @@ __device__ void synchronize_cluster() {
 }
 
 template <typename Weights, Format FORMAT, int ROWS>
-__global__ void __launch_bounds__(block_threads(TILE_TEAMS(Weights::IS_PACKED, ROWS)), 1)
+__global__ void __launch_bounds__(BlockShape{Weights::IS_PACKED, ROWS}.threads(), 1)
     multiply_tiles(const __grid_constant__ HopperJob job) {
-    constexpr int CLUSTER = cluster_size(ROWS);
-    constexpr int TEAMS = TILE_TEAMS(Weights::IS_PACKED, ROWS);
+    constexpr BlockShape SHAPE = {Weights::IS_PACKED, ROWS};
+    constexpr int CLUSTER = SHAPE.cluster();
+    constexpr int TEAMS = SHAPE.teams();
     release_successor();
     int warp = uniform_warp_index();
     int loader = warp - TEAMS * CONSUMER_WARPS; // Each team's for weights, and then its for input.
     bool is_loading = loader >= 0 && loader < 2 * TEAMS && threadIdx.x % WARP == 0;
-    Stages<ROWS> stages(job.layout, loader < 0 ? warp / CONSUMER_WARPS : loader / 2);
+    StagesOf<Weights, ROWS> stages(job.layout, loader < 0 ? warp / CONSUMER_WARPS : loader / 2);
     if (is_loading && loader % 2 == 0) {
-        stages.weights.initialize(1, CONSUMER_WARPS);
-    } else if (is_loading) {
+        stages.weights.initialize(SHAPE.has_one_ring() ? 2 : 1, CONSUMER_WARPS);
+    } else if (is_loading && !SHAPE.has_one_ring()) {
         stages.input.initialize(1, CONSUMER_WARPS * CLUSTER);
     } else if (threadIdx.x == 0) {
         if (!Weights::IS_PACKED) {
             prefetch_map(job.weight_map);
         }
-        if (job.matmul.kind != MATMUL_LOGITS) {
+        if (job.matmul.kind != MATMUL_LOGITS && !SHAPE.stores_directly()) {
             prefetch_map(job.output_maps[0]);
         }
+    }
+    if constexpr (Weights::IS_PACKED) {
+        stages.curve().fill(FORMAT, job.matmul.matrix);
     }
     __syncthreads();
     if constexpr (CLUSTER > 1) {
         synchronize_cluster<CLUSTER>();
     }
-    // The largest tiles need the registers that the loading warpgroup can do without.
-    constexpr bool MOVES_REGISTERS = ROWS > (Weights::IS_PACKED ? 128 : 224);
     if (loader < 0) {
-        if constexpr (MOVES_REGISTERS) {
+        if constexpr (SHAPE.moves_registers()) {
             take_registers();
         }
-        consume<Weights, FORMAT>(job, stages, warp / (WARPGROUP / WARP) % CONSUMERS);
+        consume<Weights, FORMAT, ROWS>(job, stages, warp / (WARPGROUP / WARP) % CONSUMERS);
     } else {
-        if constexpr (MOVES_REGISTERS) {
+        if constexpr (SHAPE.moves_registers()) {
             give_up_registers();
         }
         if (is_loading && loader % 2 == 0) {
-            load_weights<Weights>(job, stages);
+            load_weights<Weights, ROWS>(job, stages);
         } else if (is_loading) {
-            load_input<Weights>(job, stages);
+            load_input<Weights, ROWS>(job, stages);
         }
     }
     // A block must outlive its partner's last arrival at its barriers.

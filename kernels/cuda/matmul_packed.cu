@@ -31,8 +31,9 @@ __device__ void load_step(const MatmulJob &job, const Tile &tile, int step, uint
 }
 
 template <Format FORMAT, int ROWS, typename Kind>
-__device__ void multiply_panel(const Packing &packing, const char *stage, Sums<ROWS> &sums) {
-    Unpacker<FORMAT, Kind> unpacker(packing, threadIdx.x);
+__device__ void multiply_panel(const Packing &packing, CurveTable<1> curve, const char *stage,
+                               Sums<ROWS> &sums) {
+    Unpacker<FORMAT, Kind, 1> unpacker(packing, curve, threadIdx.x);
     unpacker.begin(stage + InputTile<ROWS>::BYTES);
     InputTile<ROWS> input = {shared_address(stage)};
 #pragma unroll
@@ -51,27 +52,10 @@ __device__ void multiply_panel(const Packing &packing, const char *stage, Sums<R
 }
 
 template <Format FORMAT, int ROWS>
-__device__ void store(const MatmulJob &job, const Tile &tile, const Sums<ROWS> &sums) {
-    if (job.kind == MATMUL_LOGITS) {
-        return store_logits<ROWS>(job, tile, sums);
-    }
-    uint16_t *numbers = static_cast<uint16_t *>(job.output);
-    size_t outputs = job.matrix.outputs;
-    for_each_sum<ROWS>(job, tile, [&](int i, int row, int output) {
-        if (job.kind == MATMUL_PLAIN) {
-            numbers[(tile.split * job.rows + row) * outputs + output] =
-                pack_pair(FORMAT, sums[i], 0);
-        } else if (i / 2 % 2 == 0) {
-            numbers[(row * outputs + output + output % GATE_INTERLEAVE) / 2] =
-                pack_pair(FORMAT, gate(sums[i], sums[i ^ 2]), 0);
-        }
-    });
-}
-
-template <Format FORMAT, int ROWS>
 __global__ void __launch_bounds__(TILE_THREADS)
     multiply_panels(const __grid_constant__ MatmulJob job) {
     extern __shared__ __align__(128) char memory[];
+    CurveTable<1> curve = make_small_curve_table(FORMAT, job.matrix);
     await_predecessors();
     job.for_each_tile<ROWS, 1, 1>(0, [&](Tile tile) {
         const Packing &packing = job.segment(tile).packing;
@@ -87,11 +71,15 @@ __global__ void __launch_bounds__(TILE_THREADS)
                 load_step<ROWS>(job, tile, step + 1, shared_address(stage(step + 1)));
             }
             with_code_kind(packing, [&](auto kind) {
-                multiply_panel<FORMAT, ROWS, decltype(kind)>(packing, stage(step), sums);
+                multiply_panel<FORMAT, ROWS, decltype(kind)>(packing, curve, stage(step), sums);
             });
         }
         add_bias<ROWS>(job, tile, sums);
-        store<FORMAT, ROWS>(job, tile, sums);
+        if (job.kind == MATMUL_LOGITS) {
+            store_logits<ROWS>(job, tile, sums);
+        } else {
+            store_activations<FORMAT, ROWS>(job, tile, sums);
+        }
     });
 }
 

@@ -22,12 +22,14 @@ struct PackedWeights {
 
     // Returns the barrier that frees the input once the products are done.
     template <Format FORMAT, int ROWS>
-    __device__ static Barrier start_products(uint32_t (&operands)[4][4], Stages<ROWS> &stages,
-                                             Sums<ROWS> &sums) {
-        uint64_t input = describe_operand(stages.input_address());
+    __device__ static Barrier start_products(int half, uint32_t (&operands)[4][4],
+                                             Stages<true, ROWS> &stages, Sums<ROWS> &sums) {
+        uint64_t input = describe_operand(stages.input_address(half));
         Barrier empty = stages.input.empty();
-        stages.input.await_full();
-        stages.input.advance();
+        if constexpr (!Stages<true, ROWS>::HAS_ONE_RING) {
+            stages.input.await_full();
+            stages.input.advance();
+        }
         pin(operands);
         begin_products();
 #pragma unroll
@@ -41,10 +43,11 @@ struct PackedWeights {
     // No product outlives its turn of the loop. If one did, the assembler would set its operands'
     // registers aside for the whole kernel, once for each kind of code.
     template <Format FORMAT, typename Kind, int ROWS>
-    __device__ static void multiply_panels(const Packing packing, int steps, Stages<ROWS> &stages,
-                                           Sums<ROWS> &sums) {
+    __device__ static void multiply_panels(const Packing packing, int steps,
+                                           Stages<true, ROWS> &stages, Sums<ROWS> &sums) {
+        constexpr bool HAS_ONE_RING = Stages<true, ROWS>::HAS_ONE_RING;
         uint32_t operands[2][4][4];
-        Unpacker<FORMAT, Kind> unpacker(packing, tile_thread());
+        Unpacker<FORMAT, Kind, WARP> unpacker(packing, stages.curve(), tile_thread());
         auto begin_panel = [&] {
             stages.weights.await_full();
             unpacker.begin(__cvta_shared_to_generic(stages.weight_address()));
@@ -53,25 +56,29 @@ struct PackedWeights {
         begin_panel();
 #pragma unroll 1
         do {
-            Barrier first_input = start_products<FORMAT>(operands[0], stages, sums);
+            Barrier first_input = start_products<FORMAT>(0, operands[0], stages, sums);
             unpacker.unpack(1, operands[1]);
-            Barrier second_input = start_products<FORMAT>(operands[1], stages, sums);
-            stages.release_weights(stages.weights.empty());
+            Barrier second_input = start_products<FORMAT>(1, operands[1], stages, sums);
+            Barrier panel = stages.weights.empty();
             stages.weights.advance();
             await_products<1>();
-            stages.release_input(first_input);
+            if constexpr (!HAS_ONE_RING) {
+                stages.release_weights(panel);
+                stages.release_input(first_input);
+            }
             if (--steps > 0) {
                 begin_panel();
             }
             await_products<0>();
             pin(sums);
-            stages.release_input(second_input);
+            HAS_ONE_RING ? stages.release_weights(panel) : stages.release_input(second_input);
         } while (steps > 0);
     }
 
     template <Format FORMAT, int ROWS>
     __device__ __forceinline__ static void accumulate(const MatmulJob &job, const Tile &tile, int,
-                                                      Stages<ROWS> &stages, Sums<ROWS> &sums) {
+                                                      Stages<true, ROWS> &stages,
+                                                      Sums<ROWS> &sums) {
         const Packing &packing = job.segment(tile).packing;
         for (float &sum : sums) {
             sum = 0;

@@ -30,7 +30,9 @@ struct Matrix {
     bool is_interleaved;
     Segment segments[MATRIX_MOST_SEGMENTS];
     int32_t segment_count;
-    float *bias; // [outputs], or NULL.
+    bool has_curve;
+    int8_t curve[BLOCK_CURVE_LEVELS]; // Every curved format has the same.
+    float *bias;                      // [outputs], or NULL.
     int32_t outputs;
     int32_t inputs;
 };

@@ -44,12 +44,13 @@ struct Source {
             return 0;
         }
         int group = index / layout.group_size;
-        auto scale = [&](int i) { return block_sub_scale(&layout, block, group + i) & 0xFF; };
+        auto scale = [&](int i) { return block_sub_scale(&layout, block, group + i); };
         auto min = [&](int i) { return block_sub_min(&layout, block, group + i); };
-        if (layout.group_size == 32) {
-            return scale(0) | min(0) << 8;
+        if (layout.group_size == 16 && layout.has_mins) {
+            return scale(0) | min(0) << 4 | scale(1) << 8 | min(1) << 12;
         }
-        return scale(0) | min(0) << 4 | scale(1) << 8 | min(1) << 12;
+        int second = layout.group_size == 16 ? scale(1) : min(0);
+        return (scale(0) + PANEL_SUB_ZERO) | (second + PANEL_SUB_ZERO) << 8;
     }
 };
 
@@ -63,7 +64,7 @@ __device__ void pack_codes(const PackArguments &job, uint32_t *panel) {
         uint32_t first = Source(job, pair % 2, input).code();
         uint32_t second = Source(job, pair % 2, input + 1).code();
         if (job.packing.is_curved) {
-            // These index a table, four at a time, so both codes of a pair share a byte.
+            // Both codes of a pair share a byte, which indexes the table of curve.cuh.
             strings[pair / 2 % 2] |= (first | second << bits) << pair % 2 * 8;
         } else {
             strings[0] |= first << length;

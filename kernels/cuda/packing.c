@@ -1,7 +1,5 @@
 #include "kernels/cuda/packing.h"
 
-#include <stdlib.h>
-
 #include "config/base/status.h"
 
 static bool has_kernels(const BlockLayout *layout) {
@@ -30,13 +28,7 @@ Packing packing_of(Format format) {
     packing.is_curved = layout->is_curved;
     packing.has_wide_scale = layout->has_wide_scale;
     packing.scale_shift = layout->size >= PANEL_INPUTS ? 2 : 0;
-    if (layout->is_curved) {
-        for (int32_t code = 0; code < BLOCK_CURVE_LEVELS; code++) {
-            INVARIANT((layout->curve[code] < 0) == (code < BLOCK_CURVE_LEVELS / 2));
-            packing.curve_magnitudes[code / 4] |= (uint32_t)abs(layout->curve[code])
-                                                  << code % 4 * 8;
-        }
-    } else {
+    if (!layout->is_curved) {
         packing.middle = (float)block_level(layout, 1 << (packing.code_bits - 1));
         INVARIANT(layout->has_mins || packing.middle == 0);
     }

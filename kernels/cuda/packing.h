@@ -22,6 +22,8 @@ enum {
     PANEL_THREADS = 256,
     PANEL_HALF_PAIRS = 16, // A thread's, in 64 inputs. They fill as many words as a code has bits.
     PANEL_UNQUANTIZED_BITS = 16,
+    PANEL_SUB_ZERO = 128, // A sub that has a whole byte is stored with this added.
+    PANEL_NO_SUBS = (PANEL_SUB_ZERO - 1) << 8 | (PANEL_SUB_ZERO + 1),
 };
 
 // X(code bits, group size, whether there may be mins, whether the levels lie on a curve)
@@ -44,9 +46,8 @@ typedef struct {
     int32_t min_scales;
     int32_t subs;
     int32_t bytes;
-    int32_t scale_shift;          // log2 of the threads that share a word of scales.
-    float middle;                 // The level of the middle code, which the kernels count from.
-    uint32_t curve_magnitudes[4]; // A byte each. The first half of the curve is negative.
+    int32_t scale_shift; // log2 of the threads that share a word of scales.
+    float middle;        // The level of the middle code, which the kernels count from.
 } Packing;
 
 // An unquantised format is stored as activations are. It occurs beside a quantised one.

@@ -62,15 +62,17 @@ struct Candidate {
     }
 };
 
-// The best of this thread's tokens among those whose keys are below `bound`.
+// The key of this thread's best token, or 0 if it has none. It sees its tokens in order of id, so a
+// tie leaves the first in place.
 template <typename Load>
-__device__ Wide own_best(int vocabulary, Load logit, Wide bound = ~Wide(0)) {
-    Wide best = 0;
+__device__ Wide own_best(int vocabulary, Load logit) {
+    float best = -INFINITY;
+    int best_token = threadIdx.x;
     for_tokens(threadIdx.x, vocabulary, THREADS, logit, [&](int token, float value) {
-        Wide key = Candidate::of(token, value).key;
-        best = key < bound ? max(best, key) : best;
+        best_token = value > best ? token : best_token;
+        best = fmaxf(best, value);
     });
-    return best;
+    return best_token < vocabulary ? Candidate::of(best_token, best).key : 0;
 }
 
 struct Normalizer {
@@ -95,7 +97,10 @@ __device__ Normalizer report_likeliest(const float *logits, int vocabulary, int 
     for (int i = 0; i < min(count, vocabulary); i++) {
         if (own == next.key) {
             top[i] = {next.token(), normalizer.logprob(next.logit())};
-            own = i + 1 < count ? own_best(vocabulary, logit, own) : 0;
+            auto if_later = [&](int token) {
+                return Candidate::of(token, logit(token)).key < next.key ? logit(token) : -INFINITY;
+            };
+            own = i + 1 < count ? own_best(vocabulary, if_later) : 0;
         }
         next = {block_reduce(own, Larger())};
     }

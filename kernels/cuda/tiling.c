@@ -12,8 +12,8 @@ enum {
 // alone and beside another.
 static const double MULTIPROCESSOR_BANDWIDTH = 48;
 static const double CACHE_BANDWIDTH = 2500;
-static const double UNPACKING_ALONE = 900;
-static const double UNPACKING_TOGETHER = 1200;
+static const double UNPACKING_ALONE = 780;
+static const double UNPACKING_TOGETHER = 1350;
 
 size_t tiling_split_capacity(const Gpu *gpu) {
     return (size_t)4 * gpu->multiprocessors * TILE_OUTPUTS * LARGEST_TILE_ROWS;
@@ -46,7 +46,7 @@ static double estimate(const Gpu *gpu, const Matmul *matmul, Tiling tiling) {
     double split_bytes = 4.0 * tiling.splits * matmul->rows * matrix->outputs;
     return steps * step_cycles(gpu, matrix, tiling.rows, waves) +
            endings * (1000 + 4.0 * tiling.rows) + split_bytes / CACHE_BANDWIDTH +
-           200.0 * tiling.splits;
+           750.0 * tiling.splits;
 }
 
 // Ends in 0.

@@ -4,7 +4,7 @@
 // mantissa. Each instruction works on a pair.
 #pragma once
 
-#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/curve.cuh"
 
 template <int CODE_BITS, int GROUP_SIZE, bool MAY_HAVE_MINS, bool IS_CURVED>
 struct CodeKind {
@@ -24,23 +24,25 @@ __device__ __forceinline__ void with_code_kind(const Packing &packing, Work work
     FOR_EACH_CODE_KIND(TRY_KIND)
 }
 
+template <typename To, typename From>
+__device__ To bits_as(From from) {
+    To to;
+    memcpy(static_cast<void *>(&to), &from, sizeof to);
+    return to;
+}
+
 // (bits & mask) | rest, which the compiler would make two instructions of.
 __device__ inline uint32_t insert_bits(uint32_t bits, uint32_t mask, uint32_t rest) {
     asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(bits) : "r"(mask), "r"(rest));
     return bits;
 }
 
-// Each four bits of `choices` pick one of the eight bytes; with their top bit set, only its sign.
-__device__ inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t choices) {
-    asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(choices));
-    return low;
-}
-
-template <Format FORMAT, typename Kind>
+template <Format FORMAT, typename Kind, int CURVE_COPIES>
 class Unpacker {
   public:
     // The whole warp calls each method. `thread` is the caller's place in a panel.
-    __device__ Unpacker(const Packing &packing, int thread) : packing(packing), thread(thread) {
+    __device__ Unpacker(const Packing &packing, CurveTable<CURVE_COPIES> curve, int thread)
+        : packing(packing), curve(curve), thread(thread) {
     }
 
     __device__ void begin(const void *new_panel) {
@@ -54,22 +56,27 @@ class Unpacker {
     __device__ void unpack(int half, uint32_t (&operands)[4][4]) const {
         alignas(16) uint32_t codes[BITS];
         load_codes(half, codes);
-        Pair factors[2] = {};
+        Pair steps = {};
+        Pair offsets = {};
 #pragma unroll
         for (int pair = 0; pair < PANEL_HALF_PAIRS; pair++) {
             uint32_t &operand = operands[pair / 4][pair % 4];
             if constexpr (BITS == PANEL_UNQUANTIZED_BITS) {
                 operand = codes[pair];
-            } else {
-                int sixteen = 4 * half + pair / 4;
-                Pair &factor = factors[pair % 2];
-                if (pair % (8 / FACTOR_WORDS) < 2) {
-                    uint32_t own = own_factors[pair % 2][sixteen % FACTOR_WORDS];
-                    factor = as_pair(__shfl_sync(ALL_LANES, own, sixteen / 2, 4));
-                }
-                Pair weights = weigh(levels(codes, pair), factor, sixteen);
-                memcpy(&operand, &weights, sizeof operand);
+                continue;
             }
+            if (pair % (Kind::GROUP / 4) == 0) {
+                int group = (half * PANEL_HALF_PAIRS + pair) / (Kind::GROUP / 4);
+                steps = share(own_steps, group);
+                offsets = Kind::MINS ? share(own_offsets, group) : offsets;
+            }
+            auto of_side = [&](Pair sides) {
+                return pair % 2 == 0 ? Pair{sides.x, sides.x} : Pair{sides.y, sides.y};
+            };
+            Pair level = levels(codes, pair);
+            operand =
+                bits_as<uint32_t>(Kind::MINS ? __hfma2(level, of_side(steps), of_side(offsets))
+                                             : __hmul2(level, of_side(steps)));
         }
     }
 
@@ -78,20 +85,24 @@ class Unpacker {
     static constexpr int BITS = Kind::BITS;
     static constexpr int MANTISSA = FORMAT == FORMAT_BF16 ? 7 : 10;
     static constexpr int EXPONENT_BIAS = FORMAT == FORMAT_BF16 ? 127 : 15;
-    static constexpr int FACTOR_WORDS = Kind::MINS && Kind::GROUP == 16 ? 2 : 1;
+    static constexpr int OWN_GROUPS = 32 / Kind::GROUP;
     static constexpr uint32_t BOTH = 0x10001;
 
     const Packing &packing;
+    CurveTable<CURVE_COPIES> curve;
     int thread;
     const char *panel;
-    // Of this thread's 32 inputs, for each side: a scale and an offset, or two groups' scales. The
-    // offset is from the middle code, so it is small, and rounding it loses little.
-    uint32_t own_factors[2][FACTOR_WORDS];
+    // Of the groups in this thread's 32 inputs, for both sides. An offset is the weight of the
+    // middle code, so it is small, and rounding it loses little.
+    uint32_t own_steps[OWN_GROUPS];
+    uint32_t own_offsets[OWN_GROUPS];
 
     __device__ static Pair as_pair(uint32_t bits) {
-        Pair pair;
-        memcpy(static_cast<void *>(&pair), &bits, sizeof pair);
-        return pair;
+        return bits_as<Pair>(bits);
+    }
+
+    __device__ static Pair share(const uint32_t (&own)[OWN_GROUPS], int group) {
+        return as_pair(__shfl_sync(ALL_LANES, own[group % OWN_GROUPS], group / OWN_GROUPS, 4));
     }
 
     // Two numbers in which bit `place` counts for 1, and the bits from there up are free.
@@ -106,34 +117,34 @@ class Unpacker {
         int owner = thread >> packing.scale_shift;
         uint32_t scale_bits = read(packing.scales, owner);
         uint32_t min_bits = packing.min_scales != 0 ? read(packing.min_scales, owner) : 0;
-        uint32_t subs = packing.subs != 0 ? read(packing.subs, thread) : BOTH * 0xFF01;
-        float2 scales = unpack_pair(FORMAT_F16, scale_bits);
-        float2 min_scales = unpack_pair(FORMAT_F16, min_bits);
-        if (BITS == 8 && packing.has_wide_scale) {
-            scales = {__uint_as_float(pick_bytes(scale_bits, min_bits, 0x5410)),
-                      __uint_as_float(pick_bytes(scale_bits, min_bits, 0x7632))};
-        }
+        uint32_t subs = packing.subs != 0 ? read(packing.subs, thread) : BOTH * PANEL_NO_SUBS;
+        auto sub = [&](int index) {
+            constexpr int WIDTH = Kind::MINS && OWN_GROUPS == 2 ? 4 : 8;
+            constexpr uint32_t EXPONENTS =
+                BOTH * 0x6400; // Under which the lowest bit counts for 1.
+            uint32_t bits =
+                insert_bits(subs >> WIDTH * index, BOTH * ((1 << WIDTH) - 1), EXPONENTS);
+            uint32_t zero = EXPONENTS + (WIDTH == 8 ? BOTH * PANEL_SUB_ZERO : 0);
+            return bits_as<__half2>(bits) - bits_as<__half2>(zero);
+        };
+        auto convert = [](__half2 sides) {
+            return FORMAT == FORMAT_F16 ? bits_as<uint32_t>(sides)
+                                        : pack_pair(FORMAT, sides.x, sides.y);
+        };
 #pragma unroll
-        for (int side = 0; side < 2; side++) {
-            float scale = side == 0 ? scales.x : scales.y;
-            float min_scale = side == 0 ? min_scales.x : min_scales.y;
-            auto sub = [&](int index, uint32_t mask, int shift) {
-                return float(int8_t((subs >> shift & mask) >> 8 * (2 * side + index)));
-            };
-            auto with_offset = [&](float sub_scale, float sub_min) {
-                float step = scale * sub_scale;
-                return pack_pair(FORMAT, step, step * packing.middle - min_scale * sub_min);
-            };
-            if constexpr (FACTOR_WORDS == 2) {
-                constexpr uint32_t LOW = 0x0F0F0F0F;
-                own_factors[side][0] = with_offset(sub(0, LOW, 0), sub(0, LOW, 4));
-                own_factors[side][1] = with_offset(sub(1, LOW, 0), sub(1, LOW, 4));
-            } else if constexpr (Kind::MINS) {
-                own_factors[side][0] = with_offset(sub(0, ~0u, 0), sub(1, ~0u, 0));
-            } else {
-                own_factors[side][0] = pack_pair(FORMAT, scale * sub(0, ~0u, 0),
-                                                 scale * sub(Kind::GROUP == 16, ~0u, 0));
+        for (int group = 0; group < OWN_GROUPS; group++) {
+            __half2 steps = bits_as<__half2>(scale_bits) * sub(Kind::MINS ? 2 * group : group);
+            own_steps[group] = convert(steps);
+            if constexpr (Kind::MINS) {
+                __half2 mins = bits_as<__half2>(min_bits) * sub(2 * group + 1);
+                own_offsets[group] =
+                    convert(__hfma2(steps, __float2half2_rn(packing.middle), -mins));
             }
+        }
+        if (BITS == 8 && packing.has_wide_scale) {
+            own_steps[0] =
+                pack_pair(FORMAT, __uint_as_float(__byte_perm(scale_bits, min_bits, 0x5410)),
+                          __uint_as_float(__byte_perm(scale_bits, min_bits, 0x7632)));
         }
     }
 
@@ -153,14 +164,7 @@ class Unpacker {
         uint32_t word = codes[pair * BITS / 16];
         int start = pair * BITS % 16;
         if constexpr (Kind::CURVED) {
-            // Magnitudes have no sign, so the half of the curve that a code is not in gives 0.
-            const uint32_t *curve = packing.curve_magnitudes;
-            int shift = pair / 2 % 2 * 16;
-            uint32_t negative = pick_bytes(curve[0], curve[1], word >> shift);
-            uint32_t positive = pick_bytes(curve[2], curve[3], (word ^ 0x88888888) >> shift);
-            uint32_t choices = pair % 2 == 0 ? 0x5150 : 0x5352;
-            return __hsub2(as_pair(pick_bytes(positive, exponents(0), choices)),
-                           as_pair(pick_bytes(negative, exponents(0), choices)));
+            return as_pair(curve.levels(word, pair % 4));
         } else if constexpr (BITS > MANTISSA) {
             // The top bit lands in the exponent of what is subtracted, and doubles it if clear.
             return __hsub2(as_pair(insert_bits(word >> start, BOTH * 0x7F, exponents(0))),
@@ -177,14 +181,5 @@ class Unpacker {
             }
             return __hsub2(as_pair(bits), as_pair(exponents(place) | BOTH << (place + BITS - 1)));
         }
-    }
-
-    __device__ static Pair weigh(Pair levels, Pair factor, int sixteen) {
-        Pair low = {factor.x, factor.x};
-        Pair high = {factor.y, factor.y};
-        if constexpr (Kind::MINS) {
-            return __hfma2(levels, low, high);
-        }
-        return __hmul2(levels, sixteen % 2 == 0 ? low : high);
     }
 };

@@ -181,6 +181,10 @@ static void divide(const Gpu *gpu, const MatrixPart *parts, int32_t part_count, 
         matrix->segments[matrix->segment_count - 1].outputs += parts[i].weights.rows;
         matrix->outputs += parts[i].weights.rows;
         matrix->is_packed = matrix->is_packed || is_quantized;
+        if (is_quantized && block_layout(format)->is_curved) {
+            matrix->has_curve = true;
+            memcpy(matrix->curve, block_layout(format)->curve, sizeof matrix->curve);
+        }
     }
 }
 
