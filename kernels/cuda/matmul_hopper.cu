@@ -2,8 +2,6 @@
 // the launch of either kind.
 #include "kernels/cuda/matmul_hopper.cuh"
 
-int tune_stages;
-
 namespace {
 
 struct DenseWeights {

@@ -20,8 +20,6 @@ constexpr int FIRST_STORE_BARRIER = 1;
 constexpr int MOST_PANELS_AHEAD = 4;
 constexpr int MOST_SHARED_BYTES = 227 << 10;
 
-extern int tune_stages;
-
 // How a block works on tiles of one size.
 struct BlockShape {
     bool is_packed;
@@ -76,7 +74,7 @@ struct SharedLayout {
             int inputs_in_step = matrix_step_inputs(matrix) / TILE_INPUTS;
             weight_stages = room / (inputs_in_step * input_bytes + weight_bytes);
             if (shape.is_packed) {
-                weight_stages = MIN(weight_stages, tune_stages ? tune_stages : MOST_PANELS_AHEAD);
+                weight_stages = MIN(weight_stages, MOST_PANELS_AHEAD);
             }
             input_stages = inputs_in_step * weight_stages;
         }

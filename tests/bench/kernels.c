@@ -187,7 +187,6 @@ static void make_kv_pool(Bench *bench) {
 
 static void make_model(Bench *bench) {
     bench->noise = make_noise((size_t)VOCABULARY * HIDDEN);
-    make_layers(bench, FORMAT_BF16);
     HostTensor noise = {"noise", FORMAT_BF16, .data = bench->noise};
     bench->head = make_matrix(bench, MATRIX_STACKED, noise, VOCABULARY, HIDDEN);
     float ones[HIDDEN];
@@ -333,18 +332,18 @@ static void report(Bench *bench, Load load) {
     }
 }
 
+// Larger batches would lower the clock for the formats that follow.
 static void report_formats(Bench *bench) {
-    printf("\nGate and up, by format: of bandwidth at 1 and 16 rows, and of arithmetic at 2,048\n");
+    printf("\nGate and up in each format, at 1 and 16 rows: share of bandwidth\n");
     for (Format format = FORMAT_BF16; (int)format < FORMAT_COUNT; format++) {
-        static const int32_t row_counts[] = {1, 16, 2048};
         make_layers(bench, format);
         printf("  %-9s", format_name(format));
-        for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
-            make_batch(bench, (Load){1, row_counts[i], row_counts[i]});
+        for (int32_t rows = 1; rows <= 16; rows *= 16) {
+            make_batch(bench, (Load){1, rows, rows});
             Work work;
             double seconds = time_operation(bench, project_gated, &work);
-            double least = fmax(work.bytes / bench->bandwidth, work.operations / bench->arithmetic);
-            printf(" %8.1f us %3.0f%%", 1e6 * seconds, 100 * least / seconds);
+            printf(" %6.1f us %5.1f%%", 1e6 * seconds,
+                   100 * work.bytes / seconds / bench->bandwidth);
         }
         printf("\n");
     }
@@ -370,10 +369,11 @@ int main(int argument_count, char **arguments) {
     printf("%s, against %.2f TB/s and %.0f TFLOP/s\n", bench.backend->description,
            bench.bandwidth / 1e12, bench.arithmetic / 1e12);
     make_model(&bench);
+    report_formats(&bench);
+    make_layers(&bench, FORMAT_BF16);
     for (size_t i = 0; i < COUNT_OF(loads); i++) {
         report(&bench, loads[i]);
     }
-    report_formats(&bench);
     bench.device->close(bench.backend);
     free(bench.blocks);
     free(bench.noise);
