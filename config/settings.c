@@ -138,6 +138,8 @@ static const Option options[] = {
      .help = "Tokens in a KV block: 16, 32, 64, 128 or 256."},
     {"--enable-prefix-caching", FIELD(option_parse_bool, enable_prefix_caching), .initial = "on",
      .help = "Reuse the KV of earlier prompts; --no-enable-prefix-caching turns it off."},
+    {"--deterministic", FIELD(option_parse_bool, deterministic),
+     .help = "Give a request the same bits in any batch. The CPU always does."},
 
     {"--log-level", .placeholder = "LEVEL", FIELD(option_parse_enum, log.level), .initial = "info",
      .choices = log_levels, .help = "debug, info, warning or error."},
@@ -152,7 +154,6 @@ static const Option options[] = {
     // Known, so that they are refused for what they are.
     {"--quantization", "-q", "METHOD", option_parse_only, .choices = only_none},
     {"--spec-method", .placeholder = "METHOD", option_parse_only, .choices = only_none},
-    {"--deterministic", .parse = option_parse_unbuilt_switch},
     {"--context-shift", .parse = option_parse_unbuilt_switch},
 };
 // clang-format on

@@ -52,6 +52,7 @@ typedef struct {
     int32_t threads;
     double gpu_memory_utilization;
     bool enable_prefix_caching;
+    bool deterministic;
 
     // For these, 0 leaves the choice to the engine.
     int32_t max_model_len;

@@ -36,6 +36,7 @@ Status runner_open(Runner *runner, const char *path, const Settings *settings, E
         .format = choose_format(settings->dtype, shape->format),
         .device_index = settings->device.index,
         .threads = settings->threads,
+        .deterministic = settings->deterministic,
     };
     return backend_open(settings->device.kind, &options, &settings->log, &runner->backend, error);
 }

@@ -175,6 +175,11 @@ typedef struct {
     Format format;
     int32_t device_index;
     int32_t threads;
+    // A row's activations, KV, logits and result must then be the same bits whatever else is in its
+    // batch, however its sequence was cut into chunks, whichever blocks and slot it has, and
+    // whatever `rows`, `sequences` and `length` are in the StepLimits. They may still depend on the
+    // device, the formats and the block size. The CPU's backends are always so.
+    bool deterministic;
     // For tests: 0 uses the device's best kernels, and each step up rules out a newer family
     // (AVX-512, then AVX2; Hopper's).
     int32_t kernel_generations_back;

@@ -248,6 +248,10 @@ static Status start(Gpu *gpu, int32_t threads, Error *error) {
 Status backend_open_cuda(const BackendOptions *options, Backend **backend, Error *error) {
     struct cudaDeviceProp device = {0};
     TRY(find_device(options->device_index, &device, error));
+    if (options->deterministic) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "--deterministic on a GPU is not in this version of Pagoda");
+    }
     Format format = options->format == FORMAT_F16 ? FORMAT_F16 : FORMAT_BF16;
     bool is_large = device.totalGlobalMem > (size_t)64 << 30;
     Gpu *gpu = memory_allocate(1, sizeof *gpu);

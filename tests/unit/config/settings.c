@@ -123,13 +123,13 @@ Test(settings, a_mistake_is_named) {
 }
 
 Test(settings, a_missing_feature_is_refused_as_such) {
-    static char *const flags[] = {
-        "--quantization=fp8",  "--kv-cache-dtype=fp8", "--deterministic",         "--context-shift",
-        "--spec-method=ngram", "--device=cuda:0,cpu",  "--tensor-parallel-size=2"};
+    static char *const flags[] = {"--quantization=fp8",  "--kv-cache-dtype=fp8",
+                                  "--context-shift",     "--spec-method=ngram",
+                                  "--device=cuda:0,cpu", "--tensor-parallel-size=2"};
     for (size_t i = 0; i < COUNT_OF(flags); i++) {
         expect_refusal(LIST("m", flags[i]), NOTHING, STATUS_UNSUPPORTED, "not in this version");
     }
-    read_settings(LIST("m", "--no-deterministic", "--quantization", "None"), NOTHING);
+    read_settings(LIST("m", "--no-context-shift", "--quantization", "None"), NOTHING);
 }
 
 Test(settings, a_mistake_in_the_file_is_named) {
