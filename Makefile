@@ -62,9 +62,9 @@ run: set-up-build
 test: set-up-build set-up-test
 	@$(MAKE) programs
 	@$(MAKE) programs BUILD=$(BUILD)/asan CUDA=0 C_STRICT=-w \
-	    CFLAGS='-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all'
+	    CFLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
 	@$(MAKE) programs PROGRAMS='pagoda driver-parrot' BUILD=$(BUILD)/tsan CUDA=0 C_STRICT=-w \
-	    CFLAGS='-O1 -g -fsanitize=thread'
+	    CFLAGS='-O1 -g1 -fsanitize=thread'
 	@tests/run.sh $(BUILD) $(PYTHON) $(DEVICE)
 
 FOLDERS = $(wildcard config kvcache scheduler kernels engine server tests)

@@ -9,35 +9,44 @@ pytest=("$2" -m pytest --quiet -ra)
 # A file's tests share servers and models, so they stay in one process.
 on_every_core=(--numprocesses auto --maxprocesses 4 --dist loadfile)
 device=$3
-failures=()
+failures=$build/failures.log
+: >"$failures"
 
 # stage NAME COMMAND...
 stage() {
     local TIMEFORMAT="== $1: %1R s (%1U s in programs, %1S s in the kernel)"
     echo "== $1"
-    time env "${@:2}" || failures+=("$1")
+    time env "${@:2}" || echo "FAILED: $1" >>"$failures"
 }
 
 # The sanitizers of gcc 12 cannot start under the address randomisation of recent kernels.
 fixed_addresses=(setarch --addr-no-randomize)
 "${fixed_addresses[@]}" true 2>/dev/null || fixed_addresses=()
-# Without this, a leak in a Criterion test still exits with 0.
-export ASAN_OPTIONS=abort_on_error=1
+# Without the first, a leak in a Criterion test still exits with 0. Without the second, gcc 14 moves
+# locals to frames that are not aligned for AVX-512.
+export ASAN_OPTIONS=abort_on_error=1:detect_stack_use_after_return=0
 export PAGODA_TEST_BUILD=$build PAGODA_TEST_DEVICE=cpu
 
-# One test at a time: Criterion 2.4 drops and leaks a time-out when a shorter one overtakes it.
+# One test at a time, since Criterion 2.4 leaks a time-out when a shorter one overtakes it. That
+# leaves cores for the stages below.
 for folder in tests/unit/*/; do
     name=test-$(basename "$folder")
     stage "$name, ASan and UBSan" "${fixed_addresses[@]}" "$build/asan/$name" --jobs 1
-done
+done >"$build/unit.log" 2>&1 &
+# Ctrl-C does not reach a script's background jobs.
+trap 'kill $!; exit 130' INT
+
 stage "end to end" "${pytest[@]}" "${on_every_core[@]}" tests/e2e
-# The tests that need no real model are quick enough to run again under the sanitizers.
+# The tests that run no real model are quick enough to run again under the sanitizers.
 stage "end to end, ASan and UBSan" PAGODA_TEST_BUILD="$build/asan" "${fixed_addresses[@]}" \
     "${pytest[@]}" "${on_every_core[@]}" \
     tests/e2e/test_{bad_models,busy_server,commands,http,hub,ledger,lifecycle,quotas}.py \
     tests/e2e/test_{chat,gguf,quantize,replies,requests,tenants}.py
 stage "end to end, TSan" PAGODA_TEST_BUILD="$build/tsan" "${fixed_addresses[@]}" \
     "${pytest[@]}" "${on_every_core[@]}" tests/e2e/test_{busy_server,ledger,lifecycle,tenants}.py
+
+wait
+cat "$build/unit.log"
 
 if [[ $device == cuda ]]; then
     export PAGODA_TEST_DEVICE=cuda
@@ -54,8 +63,8 @@ else
     echo "== no GPU is in use, so the CUDA backend was not tested"
 fi
 
-if ((${#failures[@]} > 0)); then
-    printf 'FAILED: %s\n' "${failures[@]}"
+if [[ -s $failures ]]; then
+    cat "$failures"
     exit 1
 fi
 echo "All tests passed."
