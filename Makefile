@@ -72,7 +72,7 @@ C_FILES = $(sort $(shell find $(FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name
 TIDY_FILES = $(filter-out $(if $(TOOLKIT),,kernels/cuda/%),$(filter %.c,$(C_FILES)))
 
 lint: set-up-build set-up-lint
-	@clang-format --dry-run --Werror $(C_FILES)
+	@clang-format-14 --dry-run --Werror $(C_FILES)
 	@$(PYTHON) tests/check_includes.py $(C_FILES)
 	@$(VENV)/ruff check .
 	@$(VENV)/ruff format --check .
@@ -84,10 +84,11 @@ tidy: $$(addprefix tidy/,$$(TIDY_FILES))
 
 tidy/%: FORCE
 	@echo "  tidy  $*"
-	@report=$$(clang-tidy --quiet $* -- $(C_OPTIONS) $(C_STRICT) 2>&1) || { echo "$$report"; false; }
+	@report=$$(clang-tidy-14 --quiet $* -- $(C_OPTIONS) $(C_STRICT) 2>&1) \
+	    || { echo "$$report"; false; }
 
 format: set-up-lint
-	@clang-format -i $(C_FILES)
+	@clang-format-14 -i $(C_FILES)
 	@$(VENV)/ruff check --quiet --fix-only .
 	@$(VENV)/ruff format --quiet .
 

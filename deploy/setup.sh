@@ -112,8 +112,8 @@ case ${1-} in
         ;;
     lint)
         want libcriterion-dev pkg-config criterion
-        want clang-format command -v clang-format
-        want clang-tidy command -v clang-tidy
+        want clang-format-14 command -v clang-format-14
+        want clang-tidy-14 command -v clang-tidy-14
         want shellcheck command -v shellcheck
         install_missing
         install_python lint
