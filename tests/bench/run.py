@@ -28,7 +28,7 @@ def default_model() -> str:
 
 
 def add_key(tenant: str, file: Path) -> str:
-    command = [harness.PAGODA, "key", "add", tenant, "--tenants", file]
+    command = [str(harness.PAGODA), "key", "add", tenant, "--tenants", str(file)]
     return subprocess.check_output(command, text=True).strip()
 
 

@@ -119,7 +119,8 @@ STATEMENTS = [
     "{{ loop.index }}{% endfor %}",
     "{% for n in missing %}a{% else %}b{% endfor %}{% for n in 1, 2 %}c{% else %}d{% endfor %}",
     "{% for n in numbers %}{{ n }}{% break %}{% else %}none finished{% endfor %}",
-    "{% for n in numbers %}{% for m in [] %}{% else %}{% continue %}{% endfor %}{{ n }}{% endfor %}",
+    "{% for n in numbers %}{% for m in [] %}{% else %}{% continue %}{% endfor %}"
+    "{{ n }}{% endfor %}",
     "{% for n in none %}{% endfor %}",
     "{% macro m(a, b=a ~ '!', c=2) %}{{ [a, b, c] }}{% endmacro %}{{ m(1) }}{{ m(c=3) }}",
     "{% macro m(a) %}{% endmacro %}{{ m(1, 2) }}",
