@@ -8,6 +8,7 @@
 #include "config/base/numbers.h"
 #include "config/cores.h"
 #include "config/hub_settings.h"
+#include "config/origins.h"
 
 enum {
     MOST_THREADS = 1024,
@@ -100,12 +101,18 @@ static const Option options[] = {
      .otherwise = "the certificate's file", .help = "Its private key, unencrypted."},
     {"--no-auth", FIELD(option_parse_bool, no_auth),
      .help = "Allow serving beyond loopback with no keys. Keys that are set still apply."},
+    {"--allowed-origins", .placeholder = "LIST", FIELD(origins_parse, allowed_origins),
+     .takes_list = true, .otherwise = "none",
+     .help = "Origins whose pages may call the API, in JSON or with commas; * is any."},
     {"--max-queued-requests", .placeholder = "N", FIELD(option_parse_int32, max_queued_requests),
      .initial = "4096", .least = 1, .most = 1000000,
      .help = "Requests that may wait their turn; more get 429."},
     {"--shutdown-timeout", .placeholder = "SECONDS", FIELD(option_parse_double, shutdown_timeout),
      .initial = "30", .least = 0, .most = 86400,
      .help = "How long running requests get to finish after SIGTERM."},
+    {"--step-timeout", .placeholder = "SECONDS", FIELD(option_parse_double, step_timeout),
+     .initial = "300", .least = 1, .most = 86400,
+     .help = "A step that takes longer fails /livez, and the requests in flight."},
 
     {"--device", .placeholder = "DEVICE", FIELD(parse_device, device), .initial = "auto",
      .choices = devices, .help = "auto, cpu, cuda or cuda:N."},
@@ -145,6 +152,9 @@ static const Option options[] = {
      .choices = log_levels, .help = "debug, info, warning or error."},
     {"--log-format", .placeholder = "FORMAT", FIELD(parse_log_format, log.json), .initial = "text",
      .choices = log_formats, .help = "text or json. Prompts and keys are never logged."},
+    {"--disable-log-requests", "--disable-uvicorn-access-log",
+     FIELD(option_parse_bool, disable_log_requests),
+     .help = "Log each request's line only at the level debug."},
 
     // A vLLM launch script may carry these, and loses nothing by them.
     {"--enable-auto-tool-choice", .parse = option_parse_no_effect},

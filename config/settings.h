@@ -70,9 +70,12 @@ typedef struct {
     const char *ssl_certfile;
     const char *ssl_keyfile;
     int32_t max_queued_requests;
+    const char *allowed_origins; // As origins.h reads them.
     double shutdown_timeout;
+    double step_timeout;
 
     Log log;
+    bool disable_log_requests;
 
     const char *config; // The path that --config names.
     TextPool strings;

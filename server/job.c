@@ -1,6 +1,6 @@
 #include "server/job.h"
 
-#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "config/base/calendar.h"
@@ -10,6 +10,7 @@
 #include "server/limits.h"
 #include "server/openai/reply.h"
 #include "server/openai/structured.h"
+#include "server/request_log.h"
 #include "server/respond.h"
 
 // One choice of a job. It is the owner that its generation's events name.
@@ -27,6 +28,7 @@ struct Job {
     Service *service;
     Caller caller;
     HttpExchange *exchange; // NULL once the client has left, or has been sent an error.
+    RequestLog *entry;
     LIST_ENTRY(Job) link;
     Request request;
     Reply *reply;
@@ -113,6 +115,7 @@ static void send_output(Job *job) {
 
 static void send_error(Job *job, const ApiError *error) {
     if (job->request.stream) {
+        job->entry->error = error->code;
         bytes_consume(&job->output, job->output.length);
         reply_end_with_error(error, &job->output);
         send_output(job);
@@ -130,17 +133,21 @@ static void fail(Job *job, Outcome outcome, const ApiError *error) {
     }
 }
 
-static Status describe_stop(const Service *service, ApiError *error) {
+Status jobs_describe_stop(const Service *service, ApiError *error) {
     const char *failure = engine_failure(service->engine);
     if (failure != NULL) {
         return api_error_set(error, 500, "device_failed", "the device failed: %s", failure);
+    }
+    if (service->is_stuck) {
+        return api_error_set(error, 503, "engine_stuck", "a step has taken over %g seconds",
+                             service->settings->step_timeout);
     }
     return api_error_set(error, 503, "shutting_down", "the server is shutting down");
 }
 
 void jobs_abort(Service *service) {
     ApiError error;
-    describe_stop(service, &error);
+    jobs_describe_stop(service, &error);
     Job *job;
     LIST_FOREACH(job, &service->jobs, link) {
         fail(job, OUTCOME_FAILED, &error);
@@ -176,12 +183,13 @@ Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *err
     Service *service = job->service;
     Tenant *tenant = job->caller.tenant;
     int32_t count = (int32_t)job->strand_count;
-    if (service->phase == PHASE_STOPPING) {
-        return describe_stop(service, error);
+    if (service->phase == PHASE_STOPPING || service->is_stuck) {
+        return jobs_describe_stop(service, error);
     }
     TRY(admission_request(service, tenant, count, job->demand, exchange, error));
     LIST_INSERT_HEAD(&service->jobs, job, link);
     job->exchange = exchange;
+    job->entry = request_log_retain(request_log_of(exchange));
     http_set_owner(exchange, (HttpOwner){.context = job, .on_lost = on_lost});
     if (job->request.stream) {
         http_stream_begin(exchange, "text/event-stream");
@@ -203,6 +211,17 @@ Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *err
 
 // Running.
 
+static void log_job(Job *job) {
+    RequestLog *entry = job->entry;
+    Usage usage = job->usage;
+    snprintf(entry->reply_id, sizeof entry->reply_id, "%s", reply_id(job->reply));
+    entry->outcome = ledger_outcome_name(job->outcome);
+    entry->tokens =
+        (TokenCounts){usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens};
+    entry->first_token = job->strands[0].progress.first_token;
+    request_log_release(entry);
+}
+
 // Every admitted job ends here, once, with its usage final and its reply's last piece unsent.
 static void end_job(Job *job, bool recorded) {
     if (!recorded && job->exchange != NULL) {
@@ -212,10 +231,7 @@ static void end_job(Job *job, bool recorded) {
         abandon(job, OUTCOME_FAILED);
     }
     job->caller.tenant->counts.outcomes[job->outcome]++;
-    log_debug(&job->service->settings->log,
-              "%s %s: %" PRId64 " prompt tokens, %" PRId64 " cached, %" PRId64 " output",
-              reply_id(job->reply), job->exchange != NULL ? "finished" : "was cut short",
-              job->usage.prompt_tokens, job->usage.cached_tokens, job->usage.completion_tokens);
+    log_job(job);
     if (job->exchange != NULL) {
         reply_end(job->reply, job->usage, &job->output);
         if (job->request.stream) {
@@ -276,7 +292,7 @@ static void add_to_reply(Strand *strand, const EngineEvent *event) {
     Job *job = strand->job;
     ApiError error;
     if (event->finish == FINISH_FAILED) {
-        describe_stop(job->service, &error);
+        jobs_describe_stop(job->service, &error);
         fail(job, OUTCOME_FAILED, &error);
         return;
     }

@@ -19,5 +19,7 @@ void jobs_advance(Service *service);
 void jobs_expire(Service *service);
 // Fails the jobs whose keys the tenants file no longer has.
 void jobs_end_revoked(Service *service);
-// Fails every job, because the server is stopping. Each is freed after the engine lets go of it.
+// Fails with the reason that no job can run: a failed device, a stuck step or else a shutdown.
+Status jobs_describe_stop(const Service *service, ApiError *error);
+// Fails every job with that. Each is freed after the engine lets go of it.
 void jobs_abort(Service *service);

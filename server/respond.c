@@ -4,14 +4,16 @@
 #include <stdio.h>
 
 #include "config/base/numbers.h"
+#include "server/request_log.h"
 
-static const char json_type[] = "application/json";
+static const char content_type[] = "application/json";
 
 void respond_with_json(HttpExchange *exchange, Bytes body) {
-    http_respond(exchange, 200, json_type, body);
+    http_respond(exchange, 200, content_type, body);
 }
 
 void respond_with_error(HttpExchange *exchange, const ApiError *error) {
+    request_log_of(exchange)->error = error->code;
     if (error->status == 401) {
         http_add_header(exchange, "WWW-Authenticate", "Bearer");
     } else if (error->status == 429 || error->status == 503) {
@@ -21,5 +23,5 @@ void respond_with_error(HttpExchange *exchange, const ApiError *error) {
     }
     Bytes body = {0};
     api_error_write(error, &body);
-    http_respond(exchange, error->status, json_type, body);
+    http_respond(exchange, error->status, content_type, body);
 }

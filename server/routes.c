@@ -1,13 +1,17 @@
 #include "server/routes.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "config/base/memory.h"
 #include "config/version.h"
 #include "server/admission.h"
 #include "server/call.h"
+#include "server/cors.h"
+#include "server/job.h"
 #include "server/metrics/by_tenant.h"
 #include "server/openai/json_text.h"
+#include "server/request_log.h"
 #include "server/respond.h"
 
 // When a route answers. At other times it gives 503.
@@ -15,6 +19,7 @@ typedef enum {
     WHEN_SERVING,
     WHEN_LOADED,
     WHEN_ALIVE,
+    ALWAYS,
 } Availability;
 
 typedef struct {
@@ -22,7 +27,7 @@ typedef struct {
     // Answers at once, on the loop. A route without this begins `call`.
     void (*get)(const Service *service, const Caller *caller, HttpExchange *exchange);
     CallKind call;
-    bool open; // Probes and routers poll it, so it needs no key.
+    bool open; // Probes and routers poll it, so it needs no key, and is logged only for debugging.
     Availability availability;
 } Route;
 
@@ -83,7 +88,7 @@ static const Route routes[] = {
     {"/health", .get = get_status, .open = true},
     {"/livez", .get = get_status, .open = true, .availability = WHEN_ALIVE},
     {"/metrics", .get = get_metrics, .open = true, .availability = WHEN_LOADED},
-    {"/version", .get = get_version, .availability = WHEN_ALIVE},
+    {"/version", .get = get_version, .availability = ALWAYS},
 };
 
 static const Route *find_route(const char *path) {
@@ -109,23 +114,29 @@ static Status check_method(const Route *route, HttpExchange *exchange, ApiError 
 
 static Status check_availability(const Route *route, const Service *service, ApiError *error) {
     Phase phase = service->phase;
-    if (phase == PHASE_LOADING && route->availability != WHEN_ALIVE) {
+    Availability when = route->availability;
+    if (phase == PHASE_LOADING && when != WHEN_ALIVE && when != ALWAYS) {
         return api_error_set(error, 503, "loading", "the model is still loading");
     }
-    if (phase > PHASE_SERVING && route->availability == WHEN_SERVING) {
-        return api_error_set(error, 503, "shutting_down", "the server is shutting down");
+    if ((phase > PHASE_SERVING && when == WHEN_SERVING) ||
+        (service->is_stuck && (when == WHEN_SERVING || when == WHEN_ALIVE))) {
+        return jobs_describe_stop(service, error);
     }
-    return route->availability == WHEN_SERVING ? admission_check_ledger(service, error) : STATUS_OK;
+    return when == WHEN_SERVING ? admission_check_ledger(service, error) : STATUS_OK;
 }
 
 // An open route takes a request with no good key for that of a user with no tenant.
 static Status check_caller(const Route *route, Service *service, HttpExchange *exchange,
                            Caller *caller, ApiError *error) {
     Status status = caller_identify(service, exchange, caller, error);
+    RequestLog *entry = request_log_of(exchange);
     if (route != NULL && route->open) {
+        entry->level = LOG_LEVEL_DEBUG;
         return STATUS_OK;
     }
     TRY(status);
+    entry->tenant = caller->tenant->name;
+    snprintf(entry->key_id, sizeof entry->key_id, "%s", caller->key.id);
     caller->tenant->has_called = true;
     if (service->settings->tenants != NULL && !http_charge(exchange, &caller->tenant->account)) {
         caller->tenant->counts.refusals++;
@@ -137,6 +148,9 @@ static Status check_caller(const Route *route, Service *service, HttpExchange *e
 }
 
 static Status dispatch(Service *service, HttpExchange *exchange, ApiError *error) {
+    if (cors_is_preflight(exchange)) {
+        return cors_answer_preflight(service->settings, exchange, error);
+    }
     const Route *route = find_route(http_path(exchange));
     Caller caller = {0};
     TRY(check_caller(route, service, exchange, &caller, error));
@@ -153,6 +167,22 @@ static Status dispatch(Service *service, HttpExchange *exchange, ApiError *error
     return STATUS_OK;
 }
 
+static void *on_begin(void *context, HttpExchange *exchange) {
+    const Service *service = context;
+    if (service->phase > PHASE_SERVING) {
+        // Or a client's pool would keep sending to a server that is about to go.
+        http_add_header(exchange, "Connection", "close");
+    }
+    cors_add_headers(service->settings, exchange);
+    return request_log_open(service->settings, exchange);
+}
+
+static void on_end(void *tag, int status) {
+    RequestLog *entry = tag;
+    entry->status = status;
+    request_log_release(entry);
+}
+
 static void on_request(void *service, HttpExchange *exchange) {
     ApiError error;
     if (dispatch(service, exchange, &error) != STATUS_OK) {
@@ -167,5 +197,5 @@ static void refuse(HttpExchange *exchange, int status, const char *message) {
 }
 
 HttpHandler routes_handler(Service *service) {
-    return (HttpHandler){.context = service, .on_request = on_request, .refuse = refuse};
+    return (HttpHandler){service, on_begin, on_request, refuse, on_end};
 }

@@ -25,6 +25,8 @@ typedef struct {
     uv_signal_t signals[COUNT_OF(stop_signals)];
     int32_t signal_count;
     uv_signal_t hang_up;
+    uint64_t steps_seen;
+    int64_t stalled_ticks; // Ticks and not time, so that a process that was paused is not stuck.
 } Server;
 
 typedef struct {
@@ -49,9 +51,30 @@ static void reload_tenants(Service *service, bool forced) {
     }
 }
 
+// An engine that has any generation takes steps.
+static void watch_engine(Server *server) {
+    Service *service = &server->service;
+    uint64_t steps = service->generation_count > 0 ? engine_stats(service->engine).steps : 0;
+    bool stalled = service->generation_count > 0 && steps == server->steps_seen;
+    server->steps_seen = steps;
+    server->stalled_ticks = stalled ? server->stalled_ticks + 1 : 0;
+    double seconds = 1e-3 * TICK_MILLISECONDS * (double)server->stalled_ticks;
+    bool was_stuck = service->is_stuck;
+    service->is_stuck = seconds >= service->settings->step_timeout;
+    if (service->is_stuck && !was_stuck) {
+        log_error(&service->settings->log, "a step has taken %g seconds, and has not ended",
+                  seconds);
+        jobs_abort(service);
+    } else if (was_stuck && !service->is_stuck) {
+        log_warning(&service->settings->log, "the stuck step has ended");
+    }
+}
+
 static void on_tick(uv_timer_t *tick) {
-    jobs_expire(tick->data);
-    reload_tenants(tick->data, false);
+    Server *server = tick->data;
+    watch_engine(server);
+    jobs_expire(&server->service);
+    reload_tenants(&server->service, false);
 }
 
 static void on_hang_up(uv_signal_t *handle, int number) {
@@ -76,7 +99,7 @@ static void open_loop(Server *server) {
     INVARIANT(uv_async_init(loop, &server->wake, on_wake) == 0);
     server->wake.data = &server->service;
     uv_timer_init(loop, &server->tick);
-    server->tick.data = &server->service;
+    server->tick.data = server;
     uv_timer_start(&server->tick, on_tick, TICK_MILLISECONDS, TICK_MILLISECONDS);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         uv_signal_init(loop, &server->signals[i]);
@@ -175,9 +198,22 @@ static void drain(Server *server) {
     }
 }
 
+// The engine's thread cannot be joined, and the device's library might wait for it in exit().
+static _Noreturn void abandon_engine(Service *service) {
+    Error error;
+    if (tenancy_close(&service->tenancy, &error) != STATUS_OK) {
+        log_error(&service->settings->log, "%s", error.message);
+    }
+    log_error(&service->settings->log, "stopped with a step still stuck");
+    _exit(EXIT_FAILURE);
+}
+
 static Status unload(Service *service, Error *error) {
-    while (service->preparing_count > 0 || !LIST_EMPTY(&service->jobs)) {
+    while (service->preparing_count > 0 || (!LIST_EMPTY(&service->jobs) && !service->is_stuck)) {
         turn(service);
+    }
+    if (!LIST_EMPTY(&service->jobs)) {
+        abandon_engine(service);
     }
     const char *failure = engine_failure(service->engine);
     Status status = STATUS_OK;

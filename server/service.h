@@ -21,6 +21,7 @@ typedef struct {
     Http *http;
     Tenancy tenancy;
     Phase phase;
+    bool is_stuck; // The engine has work, and its step has outlasted --step-timeout.
 
     // Set when loading ends.
     Engine *engine;

@@ -4,8 +4,15 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <utf8proc.h>
+
+#include "config/base/bytes.h"
+
+enum {
+    TEXT_SIZE = 1024, // Longer messages and fields are cut.
+};
 
 // Messages quote names from files and requests. Those must not start a line of their own, drive
 // the terminal or spoil the JSON.
@@ -21,29 +28,71 @@ static void replace_unprintable(char *message) {
     }
 }
 
-void log_write(const Log *log, LogLevel level, const char *format, ...) {
+static json_t *printable(const char *text) {
+    char copy[TEXT_SIZE];
+    snprintf(copy, sizeof copy, "%s", text);
+    replace_unprintable(copy);
+    return json_string(copy);
+}
+
+static void append_json(Bytes *line, const json_t *value) {
+    char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
+    bytes_format(line, "%s", text);
+    free(text);
+}
+
+// Text is quoted only where it could be taken for more than one field.
+static void append_field(Bytes *line, const char *name, const json_t *value) {
+    bytes_format(line, " %s=", name);
+    const char *text = json_string_value(value);
+    if (text != NULL && strpbrk(text, " =\"\\") == NULL) {
+        bytes_format(line, "%s", text);
+    } else {
+        append_json(line, value);
+    }
+}
+
+void log_write_fields(const Log *log, LogLevel level, const char *message, const LogField *fields,
+                      size_t count) {
     static const char *const level_names[] = {"debug", "info", "warning", "error"};
     if (level < log->level) {
         return;
     }
-    char message[1024] = "";
+    char stamp[32];
+    time_t now = time(NULL);
+    strftime(stamp, sizeof stamp, "%FT%TZ", gmtime_r(&now, &(struct tm){0}));
+    json_t *words = printable(message);
+    json_t *event =
+        json_pack("{ssssso}", "time", stamp, "level", level_names[level], "message", words);
+    Bytes line = {0};
+    if (!log->json) {
+        bytes_format(&line, "%s %-7s %s", stamp, level_names[level], json_string_value(words));
+    }
+    for (const LogField *field = fields; field < fields + count; field++) {
+        if (field->is_number || (field->text != NULL && *field->text != '\0')) {
+            json_t *value = field->is_number ? json_integer(field->number) : printable(field->text);
+            json_object_set_new(event, field->name, value);
+            if (!log->json) {
+                append_field(&line, field->name, value);
+            }
+        }
+    }
+    if (log->json) {
+        append_json(&line, event);
+    }
+    fprintf(stderr, "%s\n", line.data);
+    bytes_free(&line);
+    json_decref(event);
+}
+
+void log_write(const Log *log, LogLevel level, const char *format, ...) {
+    if (level < log->level) {
+        return;
+    }
+    char message[TEXT_SIZE] = "";
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-    replace_unprintable(message);
-
-    char stamp[32];
-    time_t now = time(NULL);
-    strftime(stamp, sizeof stamp, "%FT%TZ", gmtime_r(&now, &(struct tm){0}));
-    if (log->json) {
-        json_t *event =
-            json_pack("{ssssss}", "time", stamp, "level", level_names[level], "message", message);
-        char *line = json_dumps(event, JSON_COMPACT);
-        fprintf(stderr, "%s\n", line);
-        free(line);
-        json_decref(event);
-    } else {
-        fprintf(stderr, "%s %-7s %s\n", stamp, level_names[level], message);
-    }
+    log_write_fields(log, level, message, &(LogField){0}, 0);
 }

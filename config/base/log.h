@@ -2,6 +2,8 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 
 typedef enum {
     LOG_LEVEL_DEBUG,
@@ -17,6 +19,18 @@ typedef struct {
 
 void log_write(const Log *log, LogLevel level, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+// One that is no number, and has no text or an empty one, is left out.
+typedef struct {
+    const char *name;
+    const char *text;
+    int64_t number;
+    bool is_number;
+} LogField;
+
+// The fields follow the message as name=value, or are members of the JSON beside it.
+void log_write_fields(const Log *log, LogLevel level, const char *message, const LogField *fields,
+                      size_t count);
 
 #define log_debug(log, ...) log_write(log, LOG_LEVEL_DEBUG, __VA_ARGS__)
 #define log_info(log, ...) log_write(log, LOG_LEVEL_INFO, __VA_ARGS__)

@@ -18,6 +18,7 @@ struct HttpExchange {
     Connection *connection;
     const char *method;
     const char *path;
+    void *tag;
     HttpOwner owner; // Zeroed once the response has ended.
 
     Bytes body;
@@ -34,6 +35,10 @@ struct HttpExchange {
 };
 
 // The request.
+
+void *http_tag(const HttpExchange *exchange) {
+    return exchange->tag;
+}
 
 const char *http_method(const HttpExchange *exchange) {
     return exchange->method;
@@ -117,6 +122,7 @@ static bool is_framed_one_way(const HttpExchange *exchange) {
 // a client that is still writing sees as a broken pipe, and not as the response.
 static bool begin(HttpExchange *exchange) {
     Http *http = exchange->connection->http;
+    exchange->tag = http->handler.on_begin(http->handler.context, exchange);
     if (!is_framed_one_way(exchange)) {
         refuse(exchange, MHD_HTTP_BAD_REQUEST,
                "a request may have one Content-Length or Transfer-Encoding: chunked, and no more");
@@ -309,6 +315,7 @@ void exchange_complete(void *context, struct MHD_Connection *native, void **stat
         return;
     }
     disown(exchange);
+    exchange->connection->http->handler.on_end(exchange->tag, exchange->status);
     exchange->connection->http->load.exchanges--;
     count_body(exchange, 0);
     connection_set_deadline(exchange->connection, LIMIT_HEADER_SECONDS);

@@ -15,10 +15,14 @@ typedef struct HttpExchange HttpExchange;
 
 typedef struct {
     void *context;
-    // The headers have arrived. Either responds, which discards the body, or names an owner.
+    // The headers have arrived, and nothing has been decided. Returns the exchange's tag.
+    void *(*on_begin)(void *context, HttpExchange *exchange);
+    // Follows, unless `refuse` does. Either responds, which discards the body, or names an owner.
     void (*on_request)(void *context, HttpExchange *exchange);
     // Responds to a request that breaks a rule or a limit of this layer.
     void (*refuse)(HttpExchange *exchange, int status, const char *message);
+    // The response has been sent, or never will be. `status` is 0 if none was begun.
+    void (*on_end)(void *tag, int status);
 } HttpHandler;
 
 // Whoever will respond. It may use the exchange until it ends the response or hears of its loss.
@@ -50,6 +54,7 @@ HttpLoad http_load(const Http *http);
 // The port that it listens on, which the system chose if the settings said 0.
 int32_t http_port(const Http *http);
 
+void *http_tag(const HttpExchange *exchange);
 const char *http_method(const HttpExchange *exchange);
 const char *http_path(const HttpExchange *exchange);
 // NULL if the request has none of that name.

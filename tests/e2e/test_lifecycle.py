@@ -56,8 +56,9 @@ def test_a_signal_lets_running_requests_finish_and_refuses_new_ones(real_model, 
             wait_until(lambda: server.health() == 503, "the server drains")
             server.get("/livez")
             server.succeed("GET", "/metrics")
-            refusal = server.request("POST", COMPLETIONS, {"prompt": "Hi"}).error(503)
-            assert refusal["code"] == "shutting_down"
+            refusal = server.request("POST", COMPLETIONS, {"prompt": "Hi"})
+            assert refusal.error(503)["code"] == "shutting_down"
+            assert refusal.headers["Connection"] == "close"
         *_, last, done = events
         assert (last["choices"][0]["finish_reason"], done) == ("length", "[DONE]")
         assert server.wait() == 0, server.log()
@@ -101,3 +102,26 @@ def test_a_device_failure_reaches_every_client_and_the_exit_status(real_model):
                 list(stream)
         assert server.wait() == 1
         assert server.log().endswith("the device failed: as the test asked\n")
+
+
+def test_a_stuck_step_fails_the_probes_and_clients_and_cannot_hold_up_the_exit(real_model):
+    with Parrot(real_model, "--step-timeout", 1) as server:
+        # Neither waiting in the queue nor a slow reply is a stuck step.
+        with closing(server.send("POST", COMPLETIONS, HELD)) as held:
+            server.complete("Hi", max_tokens=2, priority=1500)
+            hang = {"prompt": "Hi", "cache_salt": "hang", "priority": 10**9}
+            assert next(server.stream(COMPLETIONS, hang))["error"]["code"] == "engine_stuck"
+            assert held.getresponse().status == 503
+        for method, path in [("GET", "/livez"), ("GET", "/health"), ("POST", COMPLETIONS)]:
+            assert server.request(method, path).error(503)["code"] == "engine_stuck"
+        server.succeed("GET", "/metrics")
+        server.process.terminate()
+        assert server.wait() == 1 and "still stuck" in server.log()
+
+
+def test_a_server_whose_stuck_step_ends_serves_again(real_model):
+    with Parrot(real_model, "--step-timeout", 1) as server:
+        hang = {"prompt": "Hi", "cache_salt": "hang", "priority": 3000}
+        assert server.request("POST", COMPLETIONS, hang).error(503)["code"] == "engine_stuck"
+        wait_until(lambda: server.health() == 200, "the step has ended")
+        server.assert_unharmed()

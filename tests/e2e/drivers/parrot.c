@@ -5,6 +5,7 @@
 //   "say:"  and then the text to reply with, in place of the prompt, before the end of the turn.
 //           It is cut off at the first token that the request's grammar forbids;
 //   "fail"  the device fails;
+//   "hang"  the step that meets it lasts `priority` milliseconds;
 //   "skip"  the server's clock jumps ahead by `priority` seconds;
 //   "stall" it keeps its thread of the work pool until the clock has jumped.
 // These definitions keep the linker from taking the real engine and clock from the library.
@@ -34,6 +35,7 @@ struct Generation {
     double due;
     bool held;
     bool fails;
+    bool hangs;
     bool cancelled;
 };
 
@@ -53,6 +55,8 @@ struct Engine {
     pthread_t thread;
     atomic_bool closing;
     atomic_bool failed;
+    atomic_ulong steps;
+    double hung_until;
     Events taken;
 
     pthread_mutex_t lock; // Guards what follows.
@@ -131,6 +135,11 @@ static void step(Engine *engine) {
     Generation *next;
     for (Generation *one = TAILQ_FIRST(&engine->generations); one != NULL; one = next) {
         next = TAILQ_NEXT(one, link);
+        if (one->hangs) {
+            one->hangs = false;
+            engine->hung_until = clock_seconds() + 1e-3 * one->request.priority;
+            return;
+        }
         engine->failed = engine->failed || one->fails;
         if (engine->failed || one->cancelled) {
             emit(engine, one, EVENT_END, engine->failed ? FINISH_FAILED : FINISH_CANCELLED, 0);
@@ -144,6 +153,10 @@ static void *run_steps(void *context) {
     Engine *engine = context;
     while (!engine->closing) {
         usleep(1000);
+        if (clock_seconds() < engine->hung_until) {
+            continue;
+        }
+        engine->steps++;
         pthread_mutex_lock(&engine->lock);
         step(engine);
         bool has_events = engine->fresh.count > 0;
@@ -207,6 +220,7 @@ Status generation_create(const Engine *engine, const GenerationRequest *request,
         memory_copy(request->prompt, (size_t)request->prompt_count, sizeof *request->prompt);
     created->held = slice_equal(request->cache_salt, slice_of("hold"));
     created->fails = slice_equal(request->cache_salt, slice_of("fail"));
+    created->hangs = slice_equal(request->cache_salt, slice_of("hang"));
     Slice salt = request->cache_salt;
     if (scan_skip(&salt, "say:")) {
         TRY(tokenizer_encode(engine->tokenizer, salt, false, &created->script, error));
@@ -255,8 +269,7 @@ size_t engine_take_events(Engine *engine, const EngineEvent **events) {
 }
 
 EngineStats engine_stats(Engine *engine) {
-    (void)engine;
-    return (EngineStats){0};
+    return (EngineStats){.steps = engine->steps};
 }
 
 EngineLoad engine_tenant_load(Engine *engine, int32_t tenant) {

@@ -1,0 +1,12 @@
+// Lets pages from the origins in --allowed-origins call the server from a browser.
+#pragma once
+
+#include "server/http/http.h"
+#include "server/openai/api_error.h"
+
+// For every response, so that a page can read refusals too.
+void cors_add_headers(const Settings *settings, HttpExchange *exchange);
+
+// Whether a browser is asking what it may send. It does so without the page's key.
+bool cors_is_preflight(const HttpExchange *exchange);
+Status cors_answer_preflight(const Settings *settings, HttpExchange *exchange, ApiError *error);

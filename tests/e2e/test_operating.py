@@ -1,0 +1,106 @@
+"""What an operator sees and sets: the request log, other pages' origins and the limits."""
+
+import json
+import re
+from contextlib import closing
+
+import pytest
+from harness import Parrot, wait_until
+from operator_files import Files, run, tenant
+
+COMPLETIONS = "/v1/completions"
+ODD_NAME = 'a "b" status=500'
+PAGE = "https://chat.example"
+
+
+@pytest.fixture(scope="module")
+def server(real_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("operating")
+    files = Files(folder, tenant(ODD_NAME, key="secret"))
+    settings = {"log-format": "json", "allowed-origins": [f"{PAGE}/", "http://[::1]:3000"]}
+    (folder / "pagoda.json").write_text(json.dumps(settings))
+    with Parrot(real_model, *files.flags, "--config", folder / "pagoda.json") as server:
+        yield server
+
+
+def logged(server, id):
+    """The one line about a request, less its times."""
+    wait_until(lambda: f'"id":"{id}"' in server.log(), "the request is logged")
+    (line,) = [line for line in map(json.loads, server.log().splitlines()) if line.get("id") == id]
+    assert 0 <= line.pop("first_token_ms", 0) <= line.pop("total_ms")
+    return {name: line[name] for name in line.keys() - {"time", "level", "message", "id"}}
+
+
+def test_a_request_has_one_line_with_its_own_id_and_its_usage(server):
+    body = {"prompt": "private words", "max_tokens": 3}
+    headers = {"X-Request-Id": "trace/1"}
+    reply = server.succeed("POST", f"{COMPLETIONS}?private", body, key="secret", headers=headers)
+    assert reply.headers["X-Request-Id"] == "trace/1"
+    assert logged(server, "trace/1") == {
+        "method": "POST",
+        "path": COMPLETIONS,
+        "status": 200,
+        "tenant": ODD_NAME,
+        "key_id": f"id of {ODD_NAME}",
+        "reply_id": reply.json()["id"],
+        "outcome": "completed",
+        "prompt_tokens": 2,
+        "cached_tokens": 0,
+        "completion_tokens": 3,
+    }
+    assert not re.search("private|secret|/health", server.log())
+
+
+@pytest.mark.parametrize("given", ["", "two words", "x" * 129, "caf\xe9"])
+def test_a_refusal_is_logged_and_an_unfit_id_is_replaced(server, given):
+    reply = server.request("GET", "/%ff%0a", headers={"X-Request-Id": given})
+    assert re.fullmatch("req-[0-9a-f]{16}", reply.headers["X-Request-Id"])
+    line = logged(server, reply.headers["X-Request-Id"])
+    assert line == {"method": "GET", "path": "/??", "status": 401, "error": "invalid_api_key"}
+
+
+def test_a_client_that_leaves_is_logged_with_what_it_used(server):
+    body = {"prompt": "Hi", "max_tokens": 60000, "priority": 10}
+    events = server.stream(COMPLETIONS, body, key="root", headers={"X-Request-Id": "left"})
+    with closing(events):
+        next(events)
+    line = logged(server, "left")
+    assert line["outcome"] == "cancelled" and line["completion_tokens"] >= 1
+
+
+def test_a_line_of_text_quotes_what_would_pass_for_another_field(parrot):
+    parrot.request("GET", "/a%20status=200", headers={"X-Request-Id": "text"})
+    line = 'request id=text method=GET path="/a status=200" status=404 tenant=default total_ms='
+    wait_until(lambda: line in parrot.log(), "the request is logged")
+
+
+def preflight(server, origin):
+    asked = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "a,b"}
+    return server.request("OPTIONS", COMPLETIONS, headers={"Origin": origin, **asked})
+
+
+@pytest.mark.parametrize("origin", [PAGE, "http://[::1]:3000"])
+def test_an_allowed_origin_may_ask_with_no_key_and_read_refusals(server, origin):
+    answer = preflight(server, origin)
+    assert answer.status == 200 and answer.headers["Access-Control-Allow-Headers"] == "a,b"
+    refusal = server.request("POST", COMPLETIONS, {}, headers={"Origin": origin})
+    assert refusal.status == 401
+    for reply in answer, refusal:
+        assert reply.headers["Access-Control-Allow-Origin"] == origin
+        assert reply.headers["Vary"] == "Origin"
+
+
+@pytest.mark.parametrize("origin", [f"{PAGE}.test", PAGE[:-1], "http://chat.example", "null"])
+def test_no_other_origin_is_allowed(server, origin):
+    answer = preflight(server, origin)
+    assert answer.error(403)["code"] == "origin_not_allowed"
+    assert "Access-Control-Allow-Origin" not in answer.headers
+
+
+def test_by_default_no_origin_is_allowed(parrot):
+    preflight(parrot, PAGE).error(403)
+
+
+@pytest.mark.parametrize("origin", ["chat.example", f"{PAGE}/app", "https://*.example", "https://"])
+def test_an_origin_that_could_never_match_is_refused(origin):
+    assert "an origin is" in run("serve", "m", "--allowed-origins", f"{PAGE},{origin}", status=1)
