@@ -31,9 +31,7 @@ struct Pipeline {
         fence_shared_memory();
     }
     __device__ void release() {
-        if (threadIdx.x % WARP == 0) {
-            ring.empty().arrive();
-        }
+        ring.empty().arrive_for_warp();
         ring.advance();
     }
 };

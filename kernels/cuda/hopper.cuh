@@ -19,8 +19,11 @@ struct Barrier {
     __device__ void initialize(int arrivals) const {
         asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals));
     }
-    __device__ void arrive() const {
-        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+    // The whole warp calls this, and one lane arrives.
+    __device__ void arrive_for_warp() const {
+        asm volatile("{ .reg .pred chosen; elect.sync _|chosen, 0xFFFFFFFF;"
+                     "@chosen mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address)
+                     : "memory");
     }
     // Arrives at the same barrier of a block of this cluster.
     __device__ void arrive_in(int block) const {

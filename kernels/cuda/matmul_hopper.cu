@@ -37,7 +37,7 @@ struct DenseWeights {
             commit_products();
             await_products<1>();
             if (step > tile.first_step) {
-                stages.release_weights(weights_in_use);
+                weights_in_use.arrive_for_warp();
                 stages.release_input(input_in_use);
             }
             weights_in_use = stages.weights.empty();
@@ -47,7 +47,7 @@ struct DenseWeights {
         }
         await_products<0>();
         pin(sums);
-        stages.release_weights(weights_in_use);
+        weights_in_use.arrive_for_warp();
         stages.release_input(input_in_use);
     }
 };

@@ -126,16 +126,12 @@ struct Stages {
     __device__ uint32_t weight_address() const {
         return memory + layout.weights + weights.stage * layout.weight_bytes;
     }
-    // Each consumer warp calls these, with the stage's `empty` barrier, once it is done with it.
-    __device__ static void release_weights(Barrier empty) {
-        if (threadIdx.x % WARP == 0) {
-            empty.arrive();
-        }
-    }
+    // Each consumer warp calls this, with a stage's `empty` barrier, once it is done with it.
     __device__ static void release_input(Barrier empty) {
-        int lane = threadIdx.x % WARP;
-        if (lane < CLUSTER) {
-            CLUSTER == 1 ? empty.arrive() : empty.arrive_in(lane);
+        if constexpr (CLUSTER == 1) {
+            empty.arrive_for_warp();
+        } else if (threadIdx.x % WARP < CLUSTER) {
+            empty.arrive_in(threadIdx.x % WARP);
         }
     }
 };

@@ -24,9 +24,11 @@ struct PackedWeights {
     template <Format FORMAT, int ROWS>
     __device__ static Barrier start_products(int half, uint32_t (&operands)[4][4],
                                              Stages<true, ROWS> &stages, Sums<ROWS> &sums) {
-        uint64_t input = describe_operand(stages.input_address(half));
+        uint64_t input = describe_operand(stages.input_address());
         Barrier empty = stages.input.empty();
-        if constexpr (!Stages<true, ROWS>::HAS_ONE_RING) {
+        if constexpr (Stages<true, ROWS>::HAS_ONE_RING) {
+            input += half * ROWS * ROW_BYTES / 16;
+        } else {
             stages.input.await_full();
             stages.input.advance();
         }
@@ -63,7 +65,7 @@ struct PackedWeights {
             stages.weights.advance();
             await_products<1>();
             if constexpr (!HAS_ONE_RING) {
-                stages.release_weights(panel);
+                panel.arrive_for_warp();
                 stages.release_input(first_input);
             }
             if (--steps > 0) {
@@ -71,7 +73,7 @@ struct PackedWeights {
             }
             await_products<0>();
             pin(sums);
-            HAS_ONE_RING ? stages.release_weights(panel) : stages.release_input(second_input);
+            HAS_ONE_RING ? panel.arrive_for_warp() : stages.release_input(second_input);
         } while (steps > 0);
     }
 

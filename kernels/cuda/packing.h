@@ -47,11 +47,22 @@ typedef struct {
     int32_t subs;
     int32_t bytes;
     int32_t scale_shift; // log2 of the threads that share a word of scales.
-    float middle;        // The level of the middle code, which the kernels count from.
 } Packing;
 
 // An unquantised format is stored as activations are. It occurs beside a quantised one.
 Packing packing_of(Format format);
+
+// Fills in the offsets of the planes.
+BLOCK_FUNCTION Packing packing_place(Packing packing, bool has_min_scales, bool has_subs) {
+    int32_t plane_bytes = PANEL_THREADS * (int32_t)sizeof(uint32_t);
+    int32_t scale_bytes = plane_bytes >> packing.scale_shift;
+    packing.scales = 2 * packing.code_bits * plane_bytes;
+    packing.min_scales = has_min_scales ? packing.scales + scale_bytes : 0;
+    packing.bytes = packing.scales + (has_min_scales ? 2 : 1) * scale_bytes;
+    packing.subs = has_subs ? packing.bytes : 0;
+    packing.bytes += has_subs ? plane_bytes : 0;
+    return packing;
+}
 
 // Threads load their words of codes this many at a time.
 BLOCK_FUNCTION int packing_vector_words(int code_bits) {

@@ -43,6 +43,15 @@ class Unpacker {
     // The whole warp calls each method. `thread` is the caller's place in a panel.
     __device__ Unpacker(const Packing &packing, CurveTable<CURVE_COPIES> curve, int thread)
         : packing(packing), curve(curve), thread(thread) {
+        // Small groups leave the planes no choice, and constant offsets cost no instructions.
+        if constexpr (Kind::GROUP == 16) {
+            Packing known = {};
+            known.code_bits = BITS;
+            known.scale_shift = 2;
+            this->packing = packing_place(known, Kind::MINS, true);
+        }
+        middle =
+            __float2half2_rn(packing.min_scales != 0 || Kind::GROUP == 16 ? 1 << (BITS - 1) : 0);
     }
 
     __device__ void begin(const void *new_panel) {
@@ -88,7 +97,8 @@ class Unpacker {
     static constexpr int OWN_GROUPS = 32 / Kind::GROUP;
     static constexpr uint32_t BOTH = 0x10001;
 
-    const Packing &packing;
+    Packing packing;
+    __half2 middle; // The level of the middle code.
     CurveTable<CURVE_COPIES> curve;
     int thread;
     const char *panel;
@@ -116,7 +126,9 @@ class Unpacker {
         };
         int owner = thread >> packing.scale_shift;
         uint32_t scale_bits = read(packing.scales, owner);
-        uint32_t min_bits = packing.min_scales != 0 ? read(packing.min_scales, owner) : 0;
+        uint32_t min_bits = (Kind::MINS || BITS == 8) && packing.min_scales != 0
+                                ? read(packing.min_scales, owner)
+                                : 0;
         uint32_t subs = packing.subs != 0 ? read(packing.subs, thread) : BOTH * PANEL_NO_SUBS;
         auto sub = [&](int index) {
             constexpr int WIDTH = Kind::MINS && OWN_GROUPS == 2 ? 4 : 8;
@@ -137,8 +149,7 @@ class Unpacker {
             own_steps[group] = convert(steps);
             if constexpr (Kind::MINS) {
                 __half2 mins = bits_as<__half2>(min_bits) * sub(2 * group + 1);
-                own_offsets[group] =
-                    convert(__hfma2(steps, __float2half2_rn(packing.middle), -mins));
+                own_offsets[group] = convert(__hfma2(steps, middle, -mins));
             }
         }
         if (BITS == 8 && packing.has_wide_scale) {
