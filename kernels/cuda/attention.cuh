@@ -205,14 +205,17 @@ struct WarpAttention {
                 best = fmaxf(best, fmaxf(scores[i], scores[i + 1]));
             }
             best = warp_reduce(best, Larger(), 4);
-            float offset = best == -INFINITY ? 0 : best * job.scale;
-            shrink[side] = power_of_two(bests[side] * job.scale - offset);
+            // Keys that the query does not see must leave every bit as it was, and no sum may
+            // depend on which products the compiler fuses.
+            float finite_best = best == -INFINITY ? 0 : best;
+            float offset = __fmul_rn(finite_best, job.scale);
+            shrink[side] = power_of_two((bests[side] - finite_best) * job.scale);
             bests[side] = best;
-            float total = totals[side] * shrink[side];
+            float total = __fmul_rn(totals[side], shrink[side]);
 #pragma unroll
             for (int i = 2 * side; i < COUNT; i += 4) {
-                scores[i] = power_of_two(scores[i] * job.scale - offset);
-                scores[i + 1] = power_of_two(scores[i + 1] * job.scale - offset);
+                scores[i] = power_of_two(fmaf(scores[i], job.scale, -offset));
+                scores[i + 1] = power_of_two(fmaf(scores[i + 1], job.scale, -offset));
                 total += scores[i] + scores[i + 1];
             }
             totals[side] = total;
@@ -235,10 +238,10 @@ struct WarpAttention {
         }
     }
 
-    // Takes in one tile, by the warp-wide tensor-core instructions that every supported GPU has.
-    template <int TOKENS>
-    __device__ void absorb(const AttentionArguments &job, int first_key,
-                           KvTile<FORMAT, HEAD, TOKENS> keys, KvTile<FORMAT, HEAD, TOKENS> values) {
+    // Takes in the first TOKENS of a tile, by the warp-wide tensor-core instructions that every
+    // supported GPU has.
+    template <int TOKENS, typename Tile>
+    __device__ void absorb(const AttentionArguments &job, int first_key, Tile keys, Tile values) {
         float scores[TOKENS / 2] = {};
 #pragma unroll
         for (int depth = 0; depth < HEAD / 16; depth++) {

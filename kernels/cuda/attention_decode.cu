@@ -59,7 +59,8 @@ __device__ void attend_span(const AttentionArguments &job, const DecodeSpan &spa
     for (int group = first; group < span.end_group; group++) {
         await_loads<STAGES - 1>();
         __syncwarp();
-        warp.absorb(job, group * ATTENTION_KEY_GROUP, tile(group, KEYS), tile(group, VALUES));
+        warp.template absorb<ATTENTION_KEY_GROUP>(job, group * ATTENTION_KEY_GROUP,
+                                                  tile(group, KEYS), tile(group, VALUES));
         __syncwarp();
         load(group + STAGES);
     }
@@ -171,6 +172,9 @@ void launch_attend_decodes(Gpu *gpu, const Attention *attention, void *output) {
            {dim3(DIVIDE_UP(shape.teams * shape.team_warps, shape.block_warps)),
             shape.block_warps * WARP, shape.block_warps * STAGES * 2 * group_bytes},
            job);
+    if (shape.is_ordered) {
+        return;
+    }
     dim3 merges(DIVIDE_UP(gpu->limits.query_heads, MERGE_WARPS),
                 attention_merge_count(&shape, gpu->step.row_count));
     launch(gpu, merge_partials, {merges, MERGE_WARPS * WARP}, job);

@@ -16,11 +16,12 @@ enum {
     MOST_MERGE_SLICES = 32,
 };
 
-AttentionShape attention_shape(const StepLimits *limits, int32_t multiprocessors) {
+AttentionShape attention_shape(const StepLimits *limits, int32_t multiprocessors, bool is_ordered) {
     AttentionShape shape = {
         .group_size = limits->query_heads / limits->kv_heads,
         .padded_head_size = 64,
         .window = limits->window,
+        .is_ordered = is_ordered,
     };
     while (shape.padded_head_size < limits->head_size) {
         shape.padded_head_size *= 2;
@@ -92,13 +93,15 @@ static void plan_decodes(const AttentionShape *shape, const AttentionSequence *s
             continue;
         }
         DecodeSpan rest = whole_span(shape, &sequences[i]);
-        bool is_cut = rest.end_group - rest.first_group > share - dealt % share;
+        bool is_cut =
+            !shape->is_ordered && rest.end_group - rest.first_group > share - dealt % share;
         int32_t first_partial = partial_count;
         while (rest.first_group < rest.end_group) {
             while (teams_begun <= dealt / share) {
                 plan->team_starts[teams_begun++] = plan->span_count;
             }
-            int32_t groups = (int32_t)MIN(rest.end_group - rest.first_group, share - dealt % share);
+            int32_t groups = rest.end_group - rest.first_group;
+            groups = is_cut ? (int32_t)MIN(groups, share - dealt % share) : groups;
             DecodeSpan *span = &plan->spans[plan->span_count++];
             *span = rest;
             span->end_group = rest.first_group + groups;

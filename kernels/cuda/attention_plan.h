@@ -25,6 +25,8 @@ typedef struct {
     int32_t teams;
     int32_t block_warps; // Of the decode kernel.
     int32_t window;
+    // Every query takes in its keys one group at a time, first to last, so no decode is cut.
+    bool is_ordered;
 } AttentionShape;
 
 typedef struct {
@@ -65,7 +67,7 @@ typedef struct {
     int32_t tile_count;
 } AttentionPlan;
 
-AttentionShape attention_shape(const StepLimits *limits, int32_t multiprocessors);
+AttentionShape attention_shape(const StepLimits *limits, int32_t multiprocessors, bool is_ordered);
 
 // The most that a batch of so many rows can need.
 int32_t attention_partial_count(const AttentionShape *shape);

@@ -46,7 +46,16 @@ __global__ void __launch_bounds__(WARPS *WARP)
         await_loads<0>();
         __syncthreads();
         load(key + TOKENS);
-        warp.absorb(job, key, kv_tile(key, KEYS), kv_tile(key, VALUES));
+        if (!job.shape.is_ordered) {
+            warp.template absorb<TOKENS>(job, key, kv_tile(key, KEYS), kv_tile(key, VALUES));
+            continue;
+        }
+#pragma unroll
+        for (int first = 0; first < TOKENS; first += ATTENTION_KEY_GROUP) {
+            warp.template absorb<ATTENTION_KEY_GROUP>(job, key + first,
+                                                      kv_tile(key, KEYS).from_row(first),
+                                                      kv_tile(key, VALUES).from_row(first));
+        }
     }
     warp.write_outputs(job);
 }

@@ -70,7 +70,7 @@ static Status prepare(Backend *backend, const StepLimits *limits, Error *error) 
                          limits->vocabulary, MOST_VOCABULARY);
     }
     gpu->limits = *limits;
-    gpu->attention_shape = attention_shape(limits, gpu->multiprocessors);
+    gpu->attention_shape = attention_shape(limits, gpu->multiprocessors, gpu->deterministic);
     size_t rows = MAX(limits->rows, limits->sequences);
     gpu->product_capacity = MAX(rows * limits->width, tiling_split_capacity(gpu));
     size_t partials = (size_t)attention_partial_count(&gpu->attention_shape) * limits->query_heads;
@@ -133,7 +133,8 @@ static void attend(Backend *backend, const Attention *attention, View output) {
     if (gpu->step.attention.tile_count == 0) {
         return;
     }
-    if (gpu->hopper && gpu->limits.kv_format != FORMAT_F32 && gpu->limits.head_size <= 128) {
+    if (gpu->hopper && !gpu->deterministic && gpu->limits.kv_format != FORMAT_F32 &&
+        gpu->limits.head_size <= 128) {
         launch_attend_prompts_hopper(gpu, attention, gpu_address(output));
     } else {
         launch_attend_prompts(gpu, attention, gpu_address(output));
@@ -242,16 +243,12 @@ static Status start(Gpu *gpu, int32_t threads, Error *error) {
                   "find cuTensorMapEncodeTiled");
     }
     TRY(gpu_status(gpu, error));
-    return gpu->hopper ? STATUS_OK : blas_open(gpu, error);
+    return gpu->hopper || gpu->deterministic ? STATUS_OK : blas_open(gpu, error);
 }
 
 Status backend_open_cuda(const BackendOptions *options, Backend **backend, Error *error) {
     struct cudaDeviceProp device = {0};
     TRY(find_device(options->device_index, &device, error));
-    if (options->deterministic) {
-        return error_set(error, STATUS_UNSUPPORTED,
-                         "--deterministic on a GPU is not in this version of Pagoda");
-    }
     Format format = options->format == FORMAT_F16 ? FORMAT_F16 : FORMAT_BF16;
     bool is_large = device.totalGlobalMem > (size_t)64 << 30;
     Gpu *gpu = memory_allocate(1, sizeof *gpu);
@@ -268,6 +265,7 @@ Status backend_open_cuda(const BackendOptions *options, Backend **backend, Error
     snprintf(gpu->backend.description, sizeof gpu->backend.description, "cuda:%d (%.100s)",
              options->device_index, device.name);
     gpu->index = options->device_index;
+    gpu->deterministic = options->deterministic;
     gpu->multiprocessors = device.multiProcessorCount;
     gpu->hopper =
         device.major == HOPPER_COMPUTE_CAPABILITY && options->kernel_generations_back == 0;

@@ -46,6 +46,7 @@ typedef struct {
     int32_t index;
     int32_t multiprocessors;
     bool hopper; // Whether Hopper's own kernels are in use.
+    bool deterministic;
     cudaStream_t stream;
     Status status; // The first failure, which `wait` reports.
     Error error;

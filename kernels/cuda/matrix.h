@@ -23,8 +23,8 @@ typedef struct {
 } Segment;
 
 struct Matrix {
-    // With any quantised part, it is in the panels of packing.h. Otherwise its one segment is
-    // [outputs][inputs], in the activation format.
+    // Whether it is in the panels of packing.h, as with any quantised part. Otherwise its one
+    // segment is [outputs][inputs], in the activation format.
     bool is_packed;
     // A gate and an up projection of different formats are not: one follows the other.
     bool is_interleaved;

@@ -14,6 +14,10 @@ struct SharedTile {
     __device__ uint32_t address(int row, int chunk) const {
         return start + chunk / 8 * PANEL_BYTES + row * 128 + (chunk % 8 ^ row % 8) * 16;
     }
+    // `row` is a multiple of 8.
+    __device__ SharedTile from_row(int row) const {
+        return {start + row * 128};
+    }
 };
 
 // Starts the copy of 16 bytes to shared memory, or writes zeros there and reads nothing.

@@ -6,6 +6,7 @@
 
 enum {
     LARGEST_TILE_ROWS = 256,
+    TYPICAL_ROWS = 128,
 };
 
 // Measured on an H100: bytes in one clock cycle, and the cycles in which a team unpacks a panel,
@@ -61,17 +62,12 @@ static const int32_t *tile_rows(const Gpu *gpu, const Matrix *matrix) {
     return matrix->is_packed ? packed : dense;
 }
 
-Tiling tiling_choose(const Gpu *gpu, const Matmul *matmul) {
-    const Matrix *matrix = matmul->matrix;
-    size_t fitting = gpu->product_capacity / ((size_t)matmul->rows * matrix->outputs);
-    int32_t most_splits =
-        MIN(TILE_MOST_SPLITS, DIVIDE_UP(matrix->inputs, matrix_step_inputs(matrix)));
-    most_splits = matmul->kind == MATMUL_PLAIN ? (int32_t)MIN(fitting, (size_t)most_splits) : 1;
-
+static Tiling cheapest(const Gpu *gpu, const Matmul *matmul, int32_t least_splits,
+                       int32_t most_splits) {
     Tiling best = {0};
     double least = INFINITY;
-    for (const int32_t *rows = tile_rows(gpu, matrix); *rows > 0; rows++) {
-        for (Tiling tiling = {*rows, 1}; tiling.splits <= most_splits; tiling.splits++) {
+    for (const int32_t *rows = tile_rows(gpu, matmul->matrix); *rows > 0; rows++) {
+        for (Tiling tiling = {*rows, least_splits}; tiling.splits <= most_splits; tiling.splits++) {
             double cycles = estimate(gpu, matmul, tiling);
             if (cycles < least) {
                 least = cycles;
@@ -80,4 +76,22 @@ Tiling tiling_choose(const Gpu *gpu, const Matmul *matmul) {
         }
     }
     return best;
+}
+
+Tiling tiling_choose(const Gpu *gpu, const Matmul *matmul) {
+    const Matrix *matrix = matmul->matrix;
+    if (matmul->kind != MATMUL_PLAIN) {
+        return cheapest(gpu, matmul, 1, 1);
+    }
+    int32_t most_splits =
+        MIN(TILE_MOST_SPLITS, DIVIDE_UP(matrix->inputs, matrix_step_inputs(matrix)));
+    if (!gpu->deterministic) {
+        size_t fitting = gpu->product_capacity / ((size_t)matmul->rows * matrix->outputs);
+        return cheapest(gpu, matmul, 1, (int32_t)MIN(fitting, (size_t)most_splits));
+    }
+    // Only the splits change a sum, so they follow from the model alone, and fit any batch.
+    Matmul typical = {.kind = MATMUL_PLAIN, .matrix = matrix, .rows = TYPICAL_ROWS};
+    int32_t fitting = gpu->limits.width / matrix->outputs;
+    int32_t splits = cheapest(gpu, &typical, 1, MIN(fitting, most_splits)).splits;
+    return cheapest(gpu, matmul, splits, splits);
 }

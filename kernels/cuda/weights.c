@@ -170,6 +170,8 @@ static void divide(const Gpu *gpu, const MatrixPart *parts, int32_t part_count, 
                    Format *formats) {
     INVARIANT(part_count <= MATRIX_MOST_SEGMENTS);
     matrix->inputs = parts[0].weights.columns;
+    // cuBLASLt orders its sums by the size of the batch, and our own kernel needs panels.
+    matrix->is_packed = gpu->deterministic && !gpu->hopper;
     for (int32_t i = 0; i < part_count; i++) {
         bool is_quantized = format_is_quantized(parts[i].weights.format);
         Format format = is_quantized ? parts[i].weights.format : gpu->backend.activation_format;
