@@ -145,6 +145,8 @@ static const Option options[] = {
      .help = "Tokens in a KV block: 16, 32, 64, 128 or 256."},
     {"--enable-prefix-caching", FIELD(option_parse_bool, enable_prefix_caching), .initial = "on",
      .help = "Reuse the KV of earlier prompts; --no-enable-prefix-caching turns it off."},
+    {"--profile", .placeholder = "FILE", FIELD(option_parse_text, profile),
+     .help = "Time each operation: write a trace for Perfetto, and print a table at exit."},
     {"--deterministic", FIELD(option_parse_bool, deterministic),
      .help = "Give a request the same bits in any batch. The CPU always does."},
 

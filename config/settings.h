@@ -53,6 +53,7 @@ typedef struct {
     double gpu_memory_utilization;
     bool enable_prefix_caching;
     bool deterministic;
+    const char *profile; // A path.
 
     // For these, 0 leaves the choice to the engine.
     int32_t max_model_len;

@@ -5,6 +5,7 @@
 #include "config/base/clock.h"
 #include "engine/load/hub.h"
 #include "engine/start.h"
+#include "kernels/profile/profile.h"
 
 // The tokenizer and the template load on a thread of their own while the weights upload.
 typedef struct {
@@ -40,7 +41,13 @@ static Status load_runner(const char *path, const Settings *settings, Runner *ru
                           Error *error) {
     TRY(runner_open(runner, path, settings, error));
     TRY(runner_load(runner, settings, error));
-    return runner->backend->is_accelerator ? runner_warm_up(runner, error) : STATUS_OK;
+    if (runner->backend->is_accelerator) {
+        TRY(runner_warm_up(runner, error));
+    }
+    if (settings->profile != NULL) {
+        profile_restart(runner->backend);
+    }
+    return STATUS_OK;
 }
 
 static Status load_parts(const char *path, const Settings *settings, EngineParts *parts,

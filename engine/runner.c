@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "config/base/numbers.h"
+#include "kernels/profile/profile.h"
 
 // The host's memory is shared with everything else, so by default the pool takes little of it.
 #define HOST_POOL_BYTES ((size_t)2 << 30)
@@ -38,7 +39,9 @@ Status runner_open(Runner *runner, const char *path, const Settings *settings, E
         .threads = settings->threads,
         .deterministic = settings->deterministic,
     };
-    return backend_open(settings->device.kind, &options, &settings->log, &runner->backend, error);
+    TRY(backend_open(settings->device.kind, &options, &settings->log, &runner->backend, error));
+    return settings->profile != NULL ? profile_wrap(settings->profile, &runner->backend, error)
+                                     : STATUS_OK;
 }
 
 void runner_close(Runner *runner) {

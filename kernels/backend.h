@@ -126,6 +126,8 @@ typedef struct {
     void (*fence)(Backend *backend);
     // Waits for the oldest such step. Its results, one a sample, last until the next plan.
     Status (*wait)(Backend *backend, const StepResult **results, Error *error);
+    // Queues log[index] = the time in nanoseconds, as a uint64_t, when the work before it ends.
+    void (*read_clock)(Backend *backend, View log, int32_t index);
 
     // residual = scale * table[token], then the norm.
     void (*embed)(Backend *backend, const Matrix *table, const ResidualUpdate *update);
@@ -161,6 +163,9 @@ struct Backend {
     bool is_accelerator;
     Format activation_format;
     int32_t steps_in_flight; // 1 if the operations run as they are called.
+    // Bytes a second, and operations on 16-bit numbers a second; 0 if not known.
+    double peak_bandwidth;
+    double peak_arithmetic;
 
     // What suits this device when the settings leave it open.
     Format default_kv_format;

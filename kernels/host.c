@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <uv.h>
 
+#include "config/base/clock.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "kernels/sampling.h"
@@ -180,6 +181,11 @@ Status host_wait(Backend *backend, const StepResult **results, Error *error) {
 
 uint32_t *host_history(const Host *host, int32_t slot) {
     return host->histories + (size_t)slot * (size_t)host->limits.vocabulary;
+}
+
+void host_read_clock(Backend *backend, View log, int32_t index) {
+    (void)backend;
+    ((uint64_t *)host_address(log))[index] = (uint64_t)(1e9 * clock_seconds());
 }
 
 void host_set_history(Backend *backend, int32_t slot, const int32_t *tokens, int32_t prompt_count,

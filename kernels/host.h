@@ -77,6 +77,7 @@ void host_plan(Backend *backend, const StepBatch *batch);
 void host_run(Backend *backend, ForwardPass *pass, void *context);
 void host_fence(Backend *backend);
 Status host_wait(Backend *backend, const StepResult **results, Error *error);
+void host_read_clock(Backend *backend, View log, int32_t index);
 void host_set_history(Backend *backend, int32_t slot, const int32_t *tokens, int32_t prompt_count,
                       int32_t count);
 void host_set_masks(Backend *backend, const uint32_t *masks, int32_t count);
@@ -86,4 +87,4 @@ void host_set_masks(Backend *backend, const uint32_t *masks, int32_t count);
     .memory = host_memory, .allocate = host_allocate, .upload = host_upload,                       \
     .download = host_download, .create_kv_pool = host_create_kv_pool, .run = host_run,             \
     .fence = host_fence, .wait = host_wait, .set_history = host_set_history,                       \
-    .set_masks = host_set_masks
+    .set_masks = host_set_masks, .read_clock = host_read_clock

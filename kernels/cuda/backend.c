@@ -175,6 +175,10 @@ static void set_history(Backend *backend, int32_t slot, const int32_t *tokens, i
     launch_set_history((Gpu *)backend, slot, tokens, prompt_count, count);
 }
 
+static void read_clock(Backend *backend, View log, int32_t index) {
+    launch_read_clock(gpu_enter(backend), (uint64_t *)gpu_address(log) + index);
+}
+
 static const BackendOperations operations = {
     .close = close_gpu,
     .memory = memory,
@@ -188,6 +192,7 @@ static const BackendOperations operations = {
     .run = gpu_run,
     .fence = gpu_fence,
     .wait = gpu_wait,
+    .read_clock = read_clock,
     .embed = embed,
     .project_qkv = project_qkv,
     .attend = attend,
@@ -231,6 +236,19 @@ static Status find_device(int32_t index, struct cudaDeviceProp *device, Error *e
     return STATUS_OK;
 }
 
+// At the card's highest clocks. Other cards' tensor cores vary within a compute capability.
+static void find_peaks(Gpu *gpu, const struct cudaDeviceProp *device) {
+    int memory_kilohertz = 0;
+    int kilohertz = 0;
+    cudaDeviceGetAttribute(&memory_kilohertz, cudaDevAttrMemoryClockRate, gpu->index);
+    cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, gpu->index);
+    gpu->backend.peak_bandwidth = 2e3 * memory_kilohertz * device->memoryBusWidth / 8;
+    if (device->major <= HOPPER_COMPUTE_CAPABILITY && device->minor == 0) {
+        double in_a_cycle = device->major == HOPPER_COMPUTE_CAPABILITY ? 4096 : 2048;
+        gpu->backend.peak_arithmetic = 1e3 * kilohertz * device->multiProcessorCount * in_a_cycle;
+    }
+}
+
 static Status start(Gpu *gpu, int32_t threads, Error *error) {
     gpu_enter(&gpu->backend);
     gpu_check(gpu, cudaStreamCreateWithFlags(&gpu->stream, cudaStreamNonBlocking), "start");
@@ -269,6 +287,7 @@ Status backend_open_cuda(const BackendOptions *options, Backend **backend, Error
     gpu->multiprocessors = device.multiProcessorCount;
     gpu->hopper =
         device.major == HOPPER_COMPUTE_CAPABILITY && options->kernel_generations_back == 0;
+    find_peaks(gpu, &device);
     Status status = start(gpu, options->threads, error);
     if (status != STATUS_OK) {
         close_gpu(&gpu->backend);

@@ -81,6 +81,9 @@ void launch_attend_prompts(Gpu *gpu, const Attention *attention, void *output);
 // For KV of 16 bits and heads of up to 128.
 void launch_attend_prompts_hopper(Gpu *gpu, const Attention *attention, void *output);
 
+// clock.cu
+void launch_read_clock(Gpu *gpu, uint64_t *nanoseconds);
+
 // sample.cu
 void launch_sample(Gpu *gpu, int32_t first, int32_t count, float *logits);
 void launch_set_history(Gpu *gpu, int32_t slot, const int32_t *tokens, int32_t prompt_count,

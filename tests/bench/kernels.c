@@ -1,7 +1,5 @@
 // Times each operation of the GPU backend in Llama-3.1-8B's shapes, on random numbers, and gives
 // its share of the card's memory bandwidth or arithmetic, whichever binds it.
-//
-//     bench-kernels [TB/s TFLOP/s]      the card's peaks; by default those of an H100 SXM
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +9,7 @@
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "kernels/backend.h"
+#include "kernels/profile/report.h"
 #include "kernels/sampling.h"
 
 enum {
@@ -54,8 +53,6 @@ typedef struct {
     StepSequence sequences[MOST_SEQUENCES];
     StepSample samples[MOST_SEQUENCES];
     StepBatch batch;
-    double bandwidth;
-    double arithmetic;
 } Bench;
 
 typedef struct {
@@ -63,11 +60,6 @@ typedef struct {
     int32_t rows; // Of each.
     int32_t length;
 } Load;
-
-typedef struct {
-    double bytes;
-    double operations;
-} Work;
 
 // Queues one layer's operation, and returns the least work that it takes.
 typedef Work Operation(Bench *bench, int32_t layer);
@@ -323,8 +315,9 @@ static void report(Bench *bench, Load load) {
     for (size_t i = 0; i < COUNT_OF(operations); i++) {
         Work work;
         double seconds = time_operation(bench, operations[i].operation, &work);
-        double of_bandwidth = work.bytes / seconds / bench->bandwidth;
-        double of_arithmetic = work.operations / seconds / bench->arithmetic;
+        double of_bandwidth = work.bytes / seconds / bench->backend->peak_bandwidth;
+        double peak = bench->backend->peak_arithmetic;
+        double of_arithmetic = peak > 0 ? work.operations / seconds / peak : 0;
         printf("  %-20s %8.1f us %5.2f TB/s %4.0f TFLOP/s %3.0f%% of %s\n", operations[i].name,
                1e6 * seconds, work.bytes / seconds / 1e12, work.operations / seconds / 1e12,
                100 * fmax(of_bandwidth, of_arithmetic),
@@ -343,31 +336,23 @@ static void report_formats(Bench *bench) {
             Work work;
             double seconds = time_operation(bench, project_gated, &work);
             printf(" %6.1f us %5.1f%%", 1e6 * seconds,
-                   100 * work.bytes / seconds / bench->bandwidth);
+                   100 * work.bytes / seconds / bench->backend->peak_bandwidth);
         }
         printf("\n");
     }
 }
 
-int main(int argument_count, char **arguments) {
+int main(void) {
     static const Load loads[] = {
         {1, 1, 256}, {64, 1, 640}, {256, 1, 192}, {128, 1, 1536}, {1, 1, 40000}, {2, 4096, 4096},
     };
-    Bench bench = {
-        .bandwidth = 1e12 * (argument_count == 3 ? strtod(arguments[1], NULL) : 3.35),
-        .arithmetic = 1e12 * (argument_count == 3 ? strtod(arguments[2], NULL) : 989),
-    };
-    if ((argument_count != 1 && argument_count != 3) || bench.bandwidth <= 0 ||
-        bench.arithmetic <= 0) {
-        fprintf(stderr, "usage: bench-kernels [TB/s TFLOP/s]\n");
-        return EXIT_FAILURE;
-    }
+    Bench bench = {0};
     Error error;
     BackendOptions options = {.format = FORMAT_BF16, .threads = 4};
     require(backend_open(DEVICE_CUDA, &options, &(Log){0}, &bench.backend, &error), &error);
     bench.device = bench.backend->operations;
     printf("%s, against %.2f TB/s and %.0f TFLOP/s\n", bench.backend->description,
-           bench.bandwidth / 1e12, bench.arithmetic / 1e12);
+           bench.backend->peak_bandwidth / 1e12, bench.backend->peak_arithmetic / 1e12);
     make_model(&bench);
     report_formats(&bench);
     make_layers(&bench, FORMAT_BF16);

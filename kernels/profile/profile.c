@@ -1,0 +1,290 @@
+// The device reads its clock after each operation, into a log of its own that is fetched only when
+// full. So profiling never makes a step wait for the one before.
+#include "kernels/profile/profile.h"
+
+#include <stdlib.h>
+
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "kernels/profile/report.h"
+
+enum {
+    LOG_ENTRIES = 1 << 18,
+};
+
+// Stands in for the device's Matrix.
+typedef struct TimedMatrix {
+    Matrix *own;
+    double weights;
+    double bytes;
+    double outputs;
+    struct TimedMatrix *next;
+} TimedMatrix;
+
+typedef struct {
+    Backend backend;
+    Backend *device;
+    const BackendOperations *call;
+    Report report;
+    TimedMatrix *matrices;
+    StepLimits limits;
+    StepSequence *sequences; // Of the step, without their blocks.
+    int32_t sequence_count;
+    int32_t rows;
+    bool has_attended; // Since the last update of the residual.
+
+    View log;    // [LOG_ENTRIES] nanoseconds.
+    Span *spans; // Span i ends at reading i, and begins at the one before.
+    int32_t count;
+    uint64_t origin;
+} Profile;
+
+static void empty_log(Profile *profile) {
+    uint64_t *times = memory_allocate(LOG_ENTRIES, sizeof *times);
+    profile->call->download(profile->device, profile->log, times, profile->count * sizeof *times);
+    profile->origin = profile->origin > 0 ? profile->origin : times[0];
+    for (int32_t i = 1; i < profile->count; i++) {
+        report_add(&profile->report, &profile->spans[i],
+                   1e-9 * (double)(times[i - 1] - profile->origin),
+                   1e-9 * (double)(times[i] - times[i - 1]));
+    }
+    profile->count = 0;
+    free(times);
+}
+
+static void end_span(Profile *profile, Activity activity, Work work) {
+    profile->spans[profile->count] = (Span){activity, profile->rows, work};
+    profile->call->read_clock(profile->device, profile->log, profile->count++);
+    if (profile->count == LOG_ENTRIES) {
+        empty_log(profile);
+        // The time that this took is the profile's own, so no span covers it.
+        profile->call->read_clock(profile->device, profile->log, profile->count++);
+    }
+}
+
+static void close_profile(Backend *backend) {
+    Profile *profile = (Profile *)backend;
+    empty_log(profile);
+    report_close(&profile->report, stdout);
+    profile->call->close(profile->device);
+    for (TimedMatrix *matrix = profile->matrices, *next; matrix != NULL; matrix = next) {
+        next = matrix->next;
+        free(matrix);
+    }
+    free(profile->sequences);
+    free(profile->spans);
+    free(profile);
+}
+
+#define PASS_ON(backend, operation, ...)                                                           \
+    ((Profile *)(backend))->call->operation(((Profile *)(backend))->device, ##__VA_ARGS__)
+
+static DeviceMemory memory(Backend *backend) {
+    return PASS_ON(backend, memory);
+}
+
+static Status allocate(Backend *backend, size_t bytes, View *view, Error *error) {
+    return PASS_ON(backend, allocate, bytes, view, error);
+}
+
+static void upload(Backend *backend, View view, const void *data, size_t bytes) {
+    PASS_ON(backend, upload, view, data, bytes);
+}
+
+static void download(Backend *backend, View view, void *data, size_t bytes) {
+    PASS_ON(backend, download, view, data, bytes);
+}
+
+static Status create_kv_pool(Backend *backend, int32_t layers, int32_t blocks, View *pool,
+                             Error *error) {
+    return PASS_ON(backend, create_kv_pool, layers, blocks, pool, error);
+}
+
+static void fence(Backend *backend) {
+    PASS_ON(backend, fence);
+}
+
+static Status wait_for_step(Backend *backend, const StepResult **results, Error *error) {
+    return PASS_ON(backend, wait, results, error);
+}
+
+static void read_clock(Backend *backend, View log, int32_t index) {
+    PASS_ON(backend, read_clock, log, index);
+}
+
+static Status load_matrix(Backend *backend, MatrixKind kind, const MatrixPart *parts,
+                          int32_t part_count, Matrix **matrix, Error *error) {
+    Profile *profile = (Profile *)backend;
+    TimedMatrix *timed = memory_allocate(1, sizeof *timed);
+    timed->next = profile->matrices;
+    profile->matrices = timed;
+    for (int32_t i = 0; i < part_count; i++) {
+        const HostTensor *tensor = &parts[i].weights;
+        size_t weights = (size_t)tensor->rows * tensor->columns;
+        timed->weights += (double)weights;
+        timed->bytes += (double)format_bytes(tensor->format, weights);
+        timed->outputs += tensor->rows;
+    }
+    *matrix = (Matrix *)timed;
+    return PASS_ON(backend, load_matrix, kind, parts, part_count, &timed->own, error);
+}
+
+static Status prepare(Backend *backend, const StepLimits *limits, Error *error) {
+    Profile *profile = (Profile *)backend;
+    profile->limits = *limits;
+    profile->sequences = memory_allocate(limits->sequences, sizeof *profile->sequences);
+    return PASS_ON(backend, prepare, limits, error);
+}
+
+static void plan(Backend *backend, const StepBatch *batch) {
+    Profile *profile = (Profile *)backend;
+    end_span(profile, ACTIVITY_IDLE, (Work){0});
+    profile->rows = batch->row_count;
+    profile->sequence_count = batch->sequence_count;
+    size_t words = batch->row_count + batch->ban_count;
+    for (int32_t i = 0; i < batch->sequence_count; i++) {
+        profile->sequences[i] = batch->sequences[i];
+        words += DIVIDE_UP(batch->sequences[i].length, profile->limits.block_size);
+    }
+    PASS_ON(backend, plan, batch);
+    size_t bytes = words * sizeof(int32_t) + batch->sample_count * sizeof(StepSample);
+    end_span(profile, ACTIVITY_UPLOAD_BATCH, (Work){(double)bytes, 0});
+}
+
+// A recording would replay the pass without these calls, so none is made.
+static void run(Backend *backend, ForwardPass *pass, void *context) {
+    (void)backend;
+    pass(context);
+}
+
+static const TimedMatrix *timed(const Matrix *matrix) {
+    return (const TimedMatrix *)matrix;
+}
+
+static void end_product(Backend *backend, Activity activity, const Matrix *matrix, int32_t rows) {
+    Work work = {timed(matrix)->bytes, 2 * timed(matrix)->weights * rows};
+    end_span((Profile *)backend, activity, work);
+}
+
+static void embed(Backend *backend, const Matrix *table, const ResidualUpdate *update) {
+    Profile *profile = (Profile *)backend;
+    PASS_ON(backend, embed, timed(table)->own, update);
+    double bytes = timed(table)->bytes / timed(table)->outputs * profile->rows;
+    end_span(profile, ACTIVITY_EMBED, (Work){bytes, 0});
+}
+
+static void project_qkv(Backend *backend, View input, const Matrix *matrix,
+                        const Attention *attention) {
+    PASS_ON(backend, project_qkv, input, timed(matrix)->own, attention);
+    end_product(backend, ACTIVITY_QKV, matrix, ((Profile *)backend)->rows);
+}
+
+// The keys that a sequence's first `tokens` see, added up.
+static double keys_seen(double tokens, double window) {
+    double growing = MIN(tokens, window);
+    return growing * (growing + 1) / 2 + (tokens - growing) * window;
+}
+
+static void attend(Backend *backend, const Attention *attention, View output) {
+    Profile *profile = (Profile *)backend;
+    PASS_ON(backend, attend, attention, output);
+    const StepLimits *limits = &profile->limits;
+    double window = attention->window > 0 ? attention->window : limits->length;
+    size_t token_bytes =
+        format_bytes(limits->kv_format, (size_t)2 * limits->kv_heads * limits->head_size);
+    Work work = {0};
+    for (int32_t i = 0; i < profile->sequence_count; i++) {
+        double length = profile->sequences[i].length;
+        double rows = profile->sequences[i].row_count;
+        work.bytes += (double)token_bytes * MIN(length, window + rows - 1);
+        work.operations += 4.0 * limits->query_heads * limits->head_size *
+                           (keys_seen(length, window) - keys_seen(length - rows, window));
+    }
+    end_span(profile, ACTIVITY_ATTEND, work);
+    profile->has_attended = true;
+}
+
+static void project_gated(Backend *backend, View input, const Matrix *matrix, View output) {
+    PASS_ON(backend, project_gated, input, timed(matrix)->own, output);
+    end_product(backend, ACTIVITY_GATED, matrix, ((Profile *)backend)->rows);
+}
+
+static void project_residual(Backend *backend, View input, const Matrix *matrix,
+                             const ResidualUpdate *update) {
+    Profile *profile = (Profile *)backend;
+    PASS_ON(backend, project_residual, input, timed(matrix)->own, update);
+    end_product(backend, profile->has_attended ? ACTIVITY_ATTENTION_OUTPUT : ACTIVITY_DOWN, matrix,
+                profile->rows);
+    profile->has_attended = false;
+}
+
+static void project_logits(Backend *backend, View input, const Matrix *matrix, float scale,
+                           int32_t first, int32_t count, View logits) {
+    PASS_ON(backend, project_logits, input, timed(matrix)->own, scale, first, count, logits);
+    end_product(backend, ACTIVITY_LOGITS, matrix, count);
+}
+
+static void sample(Backend *backend, int32_t first, int32_t count, View logits) {
+    Profile *profile = (Profile *)backend;
+    PASS_ON(backend, sample, first, count, logits);
+    double bytes = (double)sizeof(float) * profile->limits.vocabulary * count;
+    end_span(profile, ACTIVITY_SAMPLE, (Work){bytes, 0});
+}
+
+static void set_history(Backend *backend, int32_t slot, const int32_t *tokens, int32_t prompt_count,
+                        int32_t count) {
+    PASS_ON(backend, set_history, slot, tokens, prompt_count, count);
+    end_span((Profile *)backend, ACTIVITY_UPLOAD_HISTORY,
+             (Work){(double)sizeof *tokens * count, 0});
+}
+
+static void set_masks(Backend *backend, const uint32_t *masks, int32_t count) {
+    Profile *profile = (Profile *)backend;
+    // The host has waited for the step before, to find these.
+    end_span(profile, ACTIVITY_IDLE, (Work){0});
+    PASS_ON(backend, set_masks, masks, count);
+    size_t bytes = count * STEP_MASK_WORDS(profile->limits.vocabulary) * sizeof *masks;
+    end_span(profile, ACTIVITY_UPLOAD_MASKS, (Work){(double)bytes, 0});
+}
+
+static const BackendOperations operations = {
+    .close = close_profile,
+    .memory = memory,
+    .allocate = allocate,
+    .upload = upload,
+    .download = download,
+    .load_matrix = load_matrix,
+    .prepare = prepare,
+    .create_kv_pool = create_kv_pool,
+    .plan = plan,
+    .run = run,
+    .fence = fence,
+    .wait = wait_for_step,
+    .read_clock = read_clock,
+    .embed = embed,
+    .project_qkv = project_qkv,
+    .attend = attend,
+    .project_gated = project_gated,
+    .project_residual = project_residual,
+    .project_logits = project_logits,
+    .sample = sample,
+    .set_history = set_history,
+    .set_masks = set_masks,
+};
+
+Status profile_wrap(const char *path, Backend **backend, Error *error) {
+    Backend *device = *backend;
+    Profile wrapped = {.backend = *device, .device = device, .call = device->operations};
+    wrapped.backend.operations = &operations;
+    TRY(wrapped.call->allocate(device, LOG_ENTRIES * sizeof(uint64_t), &wrapped.log, error));
+    TRY(report_open(&wrapped.report, path, device, error));
+    wrapped.spans = memory_allocate(LOG_ENTRIES, sizeof *wrapped.spans);
+    Profile *profile = memory_allocate(1, sizeof *profile);
+    *profile = wrapped;
+    *backend = &profile->backend;
+    return STATUS_OK;
+}
+
+void profile_restart(Backend *backend) {
+    ((Profile *)backend)->count = 0;
+}
