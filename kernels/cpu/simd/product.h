@@ -142,6 +142,7 @@ SIMD_INLINE void multiply_as(const Product *product, Format format, bool paired)
 }
 
 SIMD_FUNCTION void multiply(const Product *product) {
+    // NOLINTNEXTLINE(misc-redundant-expression): a constant that each instruction set chooses.
     if (SIMD_ACTIVATIONS == FORMAT_BF16 && product->paired) {
         multiply_as(product, FORMAT_F32, true);
     } else if (product->right_format == FORMAT_BF16) {

@@ -265,8 +265,8 @@ Test(jinja, cost_is_linear_in_the_messages) {
         "{% set ns.out = ns.out + m + '.' %}",
         "{% set ns.out = m ~ '.' ~ ns.out %}",
         "{% set ns.out = '.' + ns.out + m %}",
-        "{% if ns.out | length >= 0 and ns.out[-1:] != '?' and not ns.out.endswith('?') %}"
-        "{% set ns.out = ns.out + m + '.' %}{% endif %}",
+        ("{% if ns.out | length >= 0 and ns.out[-1:] != '?' and not ns.out.endswith('?') %}"
+         "{% set ns.out = ns.out + m + '.' %}{% endif %}"),
         "{% set ns.list = ns.list + [m, '.'] %}",
         "{% set ns.list = [m + '.'] + ns.list %}",
         "{{ texts[loop.index0:][0] }}{{ '.' if texts | length }}",
