@@ -38,6 +38,26 @@ typedef struct {
 } HubSettings;
 
 typedef struct {
+    int32_t depth;
+    int32_t values;
+    int32_t containers; // Arrays and objects, which cost far more memory than numbers.
+} JsonLimits;
+
+// What a client may ask of the server. Those that cannot be set are in server/limits.h.
+typedef struct {
+    int32_t connections; // Fewer where the limit on open files cannot be raised.
+    int32_t body_bytes;
+    JsonLimits json;
+    int32_t choices; // Of a reply: its prompts times `n`.
+    int32_t choices_a_prompt;
+    int32_t stop_strings;
+    double header_seconds;
+    double body_seconds;
+    double queue_seconds;
+    double unread_seconds;
+} ClientLimits;
+
+typedef struct {
     const char *model;
     const char *served_model_name; // Never NULL: `model` unless given.
     const char *chat_template;     // A path.
@@ -71,6 +91,7 @@ typedef struct {
     const char *ssl_certfile;
     const char *ssl_keyfile;
     int32_t max_queued_requests;
+    ClientLimits limits;
     const char *allowed_origins; // As origins.h reads them.
     double shutdown_timeout;
     double step_timeout;

@@ -67,7 +67,8 @@ static void prepare(uv_work_t *work) {
         return;
     }
     json_t *body;
-    call->status = body_parse(bytes_slice(&call->body), &body, &call->error);
+    call->status = body_parse(bytes_slice(&call->body), &call->service->settings->limits.json,
+                              &body, &call->error);
     bytes_free(&call->body);
     if (call->status == STATUS_OK) {
         call->status = interpret(call, body);

@@ -156,12 +156,12 @@ void jobs_abort(Service *service) {
 
 void jobs_expire(Service *service) {
     ApiError error;
-    api_error_set(&error, 503, "queue_timeout", "the request waited %d seconds for its turn",
-                  LIMIT_QUEUE_SECONDS);
+    double most = service->settings->limits.queue_seconds;
+    api_error_set(&error, 503, "queue_timeout", "the request waited %g seconds for its turn", most);
     double now = clock_seconds();
     Job *job;
     LIST_FOREACH(job, &service->jobs, link) {
-        if (now - job->last_served > LIMIT_QUEUE_SECONDS) {
+        if (now - job->last_served > most) {
             fail(job, OUTCOME_FAILED, &error);
         }
     }

@@ -6,7 +6,6 @@
 
 #include "config/base/clock.h"
 #include "config/base/memory.h"
-#include "server/limits.h"
 
 enum {
     GRACE_SECONDS = 1, // For a connection that is past the limit, or whose client has hung up.
@@ -18,9 +17,9 @@ static Connection *open_connection(Http *http, struct MHD_Connection *native) {
         .http = http,
         .native = native,
         .socket = MHD_get_connection_info(native, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
-        .surplus = http->load.connections >= http->connection_limit,
+        .surplus = http->load.connections >= http->limits.connections,
     };
-    connection_set_deadline(connection, LIMIT_HEADER_SECONDS);
+    connection_set_deadline(connection, http->limits.header_seconds);
     // Closing the socket takes it out of the set. If it cannot join, its deadlines still hold.
     epoll_ctl(http->hang_ups, EPOLL_CTL_ADD, connection->socket,
               &(struct epoll_event){.events = EPOLLRDHUP | EPOLLONESHOT, .data.ptr = connection});
@@ -76,7 +75,7 @@ void connection_suspend(Connection *connection) {
 void connection_resume(Connection *connection) {
     if (connection->suspended) {
         connection->suspended = false;
-        connection_set_deadline(connection, LIMIT_UNREAD_SECONDS);
+        connection_set_deadline(connection, connection->http->limits.unread_seconds);
         MHD_resume_connection(connection->native);
         http_run_soon(connection->http);
     }

@@ -22,6 +22,7 @@ typedef struct Connection {
 
 struct Http {
     HttpHandler handler;
+    ClientLimits limits; // With the connections that the limit on open files allows.
     struct MHD_Daemon *daemon;
     TlsIdentity tls;    // Empty for plain HTTP.
     uv_poll_t activity; // Of the daemon's epoll set.
@@ -34,7 +35,6 @@ struct Http {
     int32_t closing_handles;
 
     LIST_HEAD(, Connection) connections;
-    int32_t connection_limit;
     HttpLoad load;
     size_t body_bytes; // Of all open exchanges.
 };

@@ -79,7 +79,7 @@ const char *http_parameter(const HttpExchange *exchange, const char *name) {
 bool http_charge(HttpExchange *exchange, HttpAccount *account) {
     const Http *http = exchange->connection->http;
     connection_charge(exchange->connection, account);
-    if (share_is_exceeded(account->connections, http->load.connections, http->connection_limit)) {
+    if (share_is_exceeded(account->connections, http->load.connections, http->limits.connections)) {
         http_add_header(exchange, MHD_HTTP_HEADER_CONNECTION, "close");
         return false;
     }
@@ -106,8 +106,13 @@ static void refuse(HttpExchange *exchange, int status, const char *message) {
 
 static void refuse_large_body(HttpExchange *exchange) {
     char message[64];
-    snprintf(message, sizeof message, "the body is over %d bytes", LIMIT_BODY_BYTES);
+    snprintf(message, sizeof message, "the body is over %d bytes",
+             exchange->connection->http->limits.body_bytes);
     refuse(exchange, MHD_HTTP_CONTENT_TOO_LARGE, message);
+}
+
+static size_t most_to_read(const Http *http) {
+    return (size_t)http->limits.body_bytes + LIMIT_DISCARDED_BODY_BYTES;
 }
 
 // If the body's end can be found in two ways, a proxy in front may find the other one.
@@ -133,13 +138,13 @@ static bool begin(HttpExchange *exchange) {
     if (exchange->connection->surplus) {
         http_add_header(exchange, MHD_HTTP_HEADER_CONNECTION, "close");
         refuse(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, "the server has too many connections");
-    } else if (length > LIMIT_BODY_BYTES) {
+    } else if (length > (size_t)http->limits.body_bytes) {
         refuse_large_body(exchange);
     } else {
         http->handler.on_request(http->handler.context, exchange);
     }
     bool client_waits = http_header(exchange, MHD_HTTP_HEADER_EXPECT) != NULL;
-    return exchange->status == 0 || (!client_waits && length <= LIMIT_DISCARDED_BODY_BYTES);
+    return exchange->status == 0 || (!client_waits && length <= most_to_read(http));
 }
 
 static void count_body(HttpExchange *exchange, size_t length) {
@@ -157,9 +162,9 @@ static bool receive(HttpExchange *exchange, const char *piece, size_t length) {
     HttpAccount *account = exchange->connection->account;
     exchange->received += length;
     if (exchange->status != 0) {
-        return exchange->received <= LIMIT_DISCARDED_BODY_BYTES;
+        return exchange->received <= most_to_read(http);
     }
-    if (exchange->received > LIMIT_BODY_BYTES) {
+    if (exchange->received > (size_t)http->limits.body_bytes) {
         refuse_large_body(exchange);
     } else if (http->body_bytes + length > LIMIT_ALL_BODIES_BYTES) {
         refuse(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, "the server holds too many large requests");
@@ -238,7 +243,8 @@ static ssize_t take_output(void *context, uint64_t position, char *buffer, size_
     if (exchange->connection->dropped) {
         return MHD_CONTENT_READER_END_WITH_ERROR;
     }
-    connection_set_deadline(exchange->connection, LIMIT_UNREAD_SECONDS);
+    connection_set_deadline(exchange->connection,
+                            exchange->connection->http->limits.unread_seconds);
     size_t length = MIN(room, exchange->output.length - exchange->taken);
     if (length > 0) {
         memcpy(buffer, exchange->output.data + exchange->taken, length);
@@ -287,7 +293,7 @@ enum MHD_Result exchange_advance(void *context, struct MHD_Connection *native, c
         *state = exchange = memory_allocate(1, sizeof *exchange);
         *exchange = (HttpExchange){.connection = connection, .method = method, .path = path};
         connection->http->load.exchanges++;
-        connection_set_deadline(connection, LIMIT_BODY_SECONDS);
+        connection_set_deadline(connection, connection->http->limits.body_seconds);
         return begin(exchange) ? MHD_YES : queue_response(exchange);
     }
     if (*upload_size > 0) {
@@ -315,10 +321,11 @@ void exchange_complete(void *context, struct MHD_Connection *native, void **stat
         return;
     }
     disown(exchange);
-    exchange->connection->http->handler.on_end(exchange->tag, exchange->status);
-    exchange->connection->http->load.exchanges--;
+    Http *http = exchange->connection->http;
+    http->handler.on_end(exchange->tag, exchange->status);
+    http->load.exchanges--;
     count_body(exchange, 0);
-    connection_set_deadline(exchange->connection, LIMIT_HEADER_SECONDS);
+    connection_set_deadline(exchange->connection, http->limits.header_seconds);
     bytes_free(&exchange->body);
     bytes_free(&exchange->headers);
     bytes_free(&exchange->output);

@@ -67,10 +67,10 @@ static void on_sweep(uv_timer_t *timer) {
 }
 
 // Raises the limit on open files as far as is allowed, and returns the connections that fit.
-static int32_t reserve_connections(void) {
+static int32_t reserve_connections(int32_t limit) {
     struct rlimit files;
     INVARIANT(getrlimit(RLIMIT_NOFILE, &files) == 0);
-    rlim_t wanted = LIMIT_CONNECTIONS + SURPLUS_CONNECTIONS + OTHER_FILES;
+    rlim_t wanted = (rlim_t)limit + SURPLUS_CONNECTIONS + OTHER_FILES;
     rlim_t allowed = MIN(wanted, files.rlim_max);
     files.rlim_cur = MAX(files.rlim_cur, allowed);
     INVARIANT(setrlimit(RLIMIT_NOFILE, &files) == 0);
@@ -87,7 +87,7 @@ static size_t unescape(void *context, struct MHD_Connection *native, char *text)
 static struct MHD_Daemon *start_daemon(Http *http, int listener) {
     struct MHD_OptionItem numbers[] = {
         {MHD_OPTION_LISTEN_SOCKET, listener, NULL},
-        {MHD_OPTION_CONNECTION_LIMIT, http->connection_limit + SURPLUS_CONNECTIONS, NULL},
+        {MHD_OPTION_CONNECTION_LIMIT, http->limits.connections + SURPLUS_CONNECTIONS, NULL},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, LIMIT_HEADER_BYTES, NULL},
         {MHD_OPTION_END, 0, NULL},
     };
@@ -124,7 +124,8 @@ static Status start(Http *http, const Settings *settings, Error *error) {
     int listener;
     Status status = listener_open(settings->host, settings->port, &listener, error);
     TRY(error_wrap(error, status, "cannot listen on %s port %d", settings->host, settings->port));
-    http->connection_limit = reserve_connections();
+    http->limits = settings->limits;
+    http->limits.connections = reserve_connections(settings->limits.connections);
     http->hang_ups = epoll_create1(EPOLL_CLOEXEC);
     http->daemon = http->hang_ups >= 0 ? start_daemon(http, listener) : NULL;
     if (http->daemon == NULL) {

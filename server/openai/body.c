@@ -5,6 +5,8 @@
 
 #include "server/limits.h"
 
+const JsonLimits body_inner_limits = {LIMIT_JSON_DEPTH, LIMIT_JSON_VALUES, LIMIT_JSON_CONTAINERS};
+
 // Returns the index of the closing quote.
 static size_t skip_string(Slice text, size_t opening) {
     size_t i = opening + 1;
@@ -14,9 +16,9 @@ static size_t skip_string(Slice text, size_t opening) {
     return i;
 }
 
-Status body_count(Slice text, BodyCounts *counts, Error *error) {
+static Status count_within(Slice text, const JsonLimits *limits, BodyCounts *counts, Error *error) {
     int32_t depth = 0;
-    for (size_t i = 0; i < text.length && depth <= LIMIT_JSON_DEPTH; i++) {
+    for (size_t i = 0; i < text.length && depth <= limits->depth; i++) {
         char byte = text.data[i];
         bool opens = byte == '[' || byte == '{';
         depth += opens - (byte == ']' || byte == '}');
@@ -26,26 +28,30 @@ Status body_count(Slice text, BodyCounts *counts, Error *error) {
             i = skip_string(text, i);
         }
     }
-    if (depth > LIMIT_JSON_DEPTH) {
-        return error_set(error, STATUS_INVALID, "JSON is nested over %d deep", LIMIT_JSON_DEPTH);
+    if (depth > limits->depth) {
+        return error_set(error, STATUS_INVALID, "JSON is nested over %d deep", limits->depth);
     }
-    if (counts->containers > LIMIT_JSON_CONTAINERS) {
+    if (counts->containers > limits->containers) {
         return error_set(error, STATUS_INVALID, "JSON has over %d arrays and objects",
-                         LIMIT_JSON_CONTAINERS);
+                         limits->containers);
     }
-    if (counts->values > LIMIT_JSON_VALUES) {
-        return error_set(error, STATUS_INVALID, "JSON has over %d values", LIMIT_JSON_VALUES);
+    if (counts->values > limits->values) {
+        return error_set(error, STATUS_INVALID, "JSON has over %d values", limits->values);
     }
     return STATUS_OK;
 }
 
-Status body_parse(Slice text, json_t **body, ApiError *error) {
+Status body_count(Slice text, BodyCounts *counts, Error *error) {
+    return count_within(text, &body_inner_limits, counts, error);
+}
+
+Status body_parse(Slice text, const JsonLimits *limits, json_t **body, ApiError *error) {
     // A request saved by an editor, and sent with `curl -d @file`, may have a byte-order mark.
     if (text.length >= 3 && memcmp(text.data, "\xEF\xBB\xBF", 3) == 0) {
         text = (Slice){text.data + 3, text.length - 3};
     }
     Error excess;
-    if (body_count(text, &(BodyCounts){0}, &excess) != STATUS_OK) {
+    if (count_within(text, limits, &(BodyCounts){0}, &excess) != STATUS_OK) {
         return api_error_set(error, 400, NULL, "the body's %s", excess.message);
     }
     json_error_t failure;

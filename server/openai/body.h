@@ -5,6 +5,7 @@
 #include <jansson.h>
 #include <stdint.h>
 
+#include "config/settings.h"
 #include "engine/text/text.h"
 #include "server/openai/api_error.h"
 
@@ -13,10 +14,13 @@ typedef struct {
     int32_t values;
 } BodyCounts;
 
-// Adds JSON text to `counts`, and fails if they pass a limit. Malformed text is left for a parser.
+// For JSON that a body holds in a string.
+extern const JsonLimits body_inner_limits;
+
+// Adds such JSON to `counts`, and fails if they pass a limit. Malformed text is left for a parser.
 Status body_count(Slice text, BodyCounts *counts, Error *error);
 // The body must be an object. Its limits are checked before any memory is spent on it.
-Status body_parse(Slice text, json_t **body, ApiError *error);
+Status body_parse(Slice text, const JsonLimits *limits, json_t **body, ApiError *error);
 
 // NULL if it is absent.
 json_t *body_get(const json_t *object, const char *name);

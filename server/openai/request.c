@@ -36,11 +36,12 @@ static Status read_sampling(const json_t *body, Request *request, ApiError *erro
     return STATUS_OK;
 }
 
-static Status read_stop_strings(const json_t *body, StopStrings *stops, ApiError *error) {
+static Status read_stop_strings(const json_t *body, int32_t most, StopStrings *stops,
+                                ApiError *error) {
     const json_t *field = body_get(body, "stop");
     size_t count = json_is_array(field) ? json_array_size(field) : field != NULL;
-    if (count > LIMIT_STOP_STRINGS) {
-        return api_error_invalid(error, "stop", "has over %d strings", LIMIT_STOP_STRINGS);
+    if (count > (size_t)most) {
+        return api_error_invalid(error, "stop", "has over %d strings", most);
     }
     stops->strings = memory_allocate(count, sizeof *stops->strings);
     for (size_t i = 0; i < count; i++) {
@@ -58,7 +59,7 @@ static Status read_stop_strings(const json_t *body, StopStrings *stops, ApiError
     return STATUS_OK;
 }
 
-static Status read_endings(const EngineInfo *info, const json_t *body, Request *request,
+static Status read_endings(const ServedModel *model, const json_t *body, Request *request,
                            ApiError *error) {
     const char *name = "stop_token_ids";
     const json_t *ids = body_get(body, name);
@@ -66,12 +67,12 @@ static Status read_endings(const EngineInfo *info, const json_t *body, Request *
         return api_error_invalid(error, name, "has over %d ids", ENGINE_MAX_STOP_TOKENS);
     }
     if (ids != NULL) {
-        TRY(body_token_ids(ids, name, info->vocabulary, &request->stop_tokens, error));
+        TRY(body_token_ids(ids, name, model->info->vocabulary, &request->stop_tokens, error));
     }
     TRY(body_int32(body, "min_tokens", 0, INT32_MAX, &request->min_tokens, error));
     TRY(body_boolean(body, "ignore_eos", &request->ignore_eos, error));
     TRY(body_boolean(body, "include_stop_str_in_output", &request->stop_strings.are_kept, error));
-    return read_stop_strings(body, &request->stop_strings, error);
+    return read_stop_strings(body, model->limits->stop_strings, &request->stop_strings, error);
 }
 
 static Status read_scheduling(const json_t *body, Request *request, ApiError *error) {
@@ -104,7 +105,6 @@ static Status read_reply_form(const json_t *body, Request *request, ApiError *er
     TRY(body_boolean(body, "stream", &request->stream, error));
     TRY(body_boolean(options, "include_usage", &request->include_usage, error));
     TRY(body_boolean(options, "continuous_usage_stats", &request->continuous_usage, error));
-    TRY(body_int32(body, "n", 1, LIMIT_CHOICES_A_PROMPT, &request->choices_a_prompt, error));
     TRY(body_boolean(body, "skip_special_tokens", &request->skips_control_tokens, error));
     TRY(body_boolean(body, "echo", &request->echo, error));
     if (!request->chat) {
@@ -165,10 +165,13 @@ static Status read_prompts(const ServedModel *model, const json_t *body, Request
     const json_t *first = json_array_get(field, 0);
     bool several = json_is_string(first) || json_is_array(first);
     size_t count = several ? json_array_size(field) : 1;
+    const ClientLimits *limits = model->limits;
+    int32_t most_copies = MIN(limits->choices_a_prompt, limits->choices);
+    TRY(body_int32(body, "n", 1, most_copies, &request->choices_a_prompt, error));
     size_t copies = (size_t)request->choices_a_prompt;
-    if (count * copies > LIMIT_CHOICES) {
+    if (count * copies > (size_t)limits->choices) {
         return api_error_invalid(error, "prompt", "has over %zu prompts, which is %d choices",
-                                 LIMIT_CHOICES / copies, LIMIT_CHOICES);
+                                 (size_t)limits->choices / copies, limits->choices);
     }
     request->prompts = memory_allocate(count, sizeof *request->prompts);
     request->prompt_count = count;
@@ -217,7 +220,7 @@ Status request_read(const ServedModel *model, const json_t *body, bool chat, Req
     TRY(unsupported_refuse(body, error));
     TRY(read_sampling(body, request, error));
     TRY(structured_read(model->info, body, request, error));
-    TRY(read_endings(model->info, body, request, error));
+    TRY(read_endings(model, body, request, error));
     TRY(read_scheduling(body, request, error));
     TRY(read_reply_form(body, request, error));
     TRY(read_prompts(model, body, request, error));

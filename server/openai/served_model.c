@@ -33,6 +33,7 @@ ServedModel served_model_describe(const Settings *settings, const EngineInfo *in
         .source = settings->model,
         .loaded = time(NULL),
         .info = info,
+        .limits = &settings->limits,
         .dialect = dialect_find(info->chat_template, settings),
         .sampling = default_sampling(generation_config, &settings->log),
     };

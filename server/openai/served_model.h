@@ -11,6 +11,7 @@ typedef struct {
     const char *source; // The folder or hub name that was loaded.
     int64_t loaded;     // Unix time.
     const EngineInfo *info;
+    const ClientLimits *limits;
     Dialect dialect;
     Sampling sampling; // What a request starts from.
 } ServedModel;

@@ -43,7 +43,8 @@ static Status read_response_format(const json_t *format, Rule **rule, ApiError *
 static Rule *read_schema(const json_t *value) {
     json_t *schema = NULL;
     ApiError unused;
-    if (json_is_string(value) && body_parse(body_slice(value), &schema, &unused) == STATUS_OK) {
+    if (json_is_string(value) &&
+        body_parse(body_slice(value), &body_inner_limits, &schema, &unused) == STATUS_OK) {
         return rule_of_own_schema(schema);
     }
     return json_is_object(value) ? rule_schema(value, NULL) : NULL;

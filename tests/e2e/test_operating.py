@@ -2,6 +2,8 @@
 
 import json
 import re
+import socket
+import time
 from contextlib import closing
 
 import pytest
@@ -11,6 +13,10 @@ from operator_files import Files, run, tenant
 COMPLETIONS = "/v1/completions"
 ODD_NAME = 'a "b" status=500'
 PAGE = "https://chat.example"
+POST = b"POST /v1/completions HTTP/1.0\r\nContent-Length: %d\r\n\r\n"
+HELD = b'{"prompt": "Hi", "cache_salt": "hold"}'
+# Its reply is more than the sockets' buffers hold.
+FLOOD = json.dumps({"prompt": [[100]] * 256, "max_tokens": 100, "logprobs": 20}).encode()
 
 
 @pytest.fixture(scope="module")
@@ -104,3 +110,50 @@ def test_by_default_no_origin_is_allowed(parrot):
 @pytest.mark.parametrize("origin", ["chat.example", f"{PAGE}/app", "https://*.example", "https://"])
 def test_an_origin_that_could_never_match_is_refused(origin):
     assert "an origin is" in run("serve", "m", "--allowed-origins", f"{PAGE},{origin}", status=1)
+
+
+# A flag, its value, a body at that limit, one past it, and the refusal's words.
+LIMITS = [
+    ("--max-body-bytes", "1K", b'{"prompt":"a"}'.ljust(1024), b"{}".ljust(1025), "over 1024 bytes"),
+    ("--max-json-depth", 3, {"x": [[]]}, {"x": [[[]]]}, "over 3 deep"),
+    ("--max-json-values", 20, {"x": [0] * 18}, {"x": [0] * 19}, "over 20 values"),
+    ("--max-json-containers", 5, {"x": [{}] * 3}, {"x": [{}] * 4}, "over 5 arrays"),
+    ("--max-choices", 4, {"prompt": ["a"] * 2, "n": 2}, {"prompt": ["a"] * 5}, "4 choices"),
+    ("--max-n", 3, {"n": 3}, {"n": 4}, "from 1 to 3"),
+    ("--max-stop-strings", 2, {"stop": list("xy")}, {"stop": list("xyz")}, "over 2 strings"),
+]
+
+
+def test_each_limit_on_a_request_can_be_set(real_model):
+    with Parrot(real_model, *(word for limit in LIMITS for word in limit[:2])) as server:
+        for flag, _, *bodies, words in LIMITS:
+            at, past = (body if flag == LIMITS[0][0] else {"prompt": "a"} | body for body in bodies)
+            server.post(COMPLETIONS, at)
+            assert words in server.request("POST", COMPLETIONS, past).json()["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "sent"),
+    [
+        ("--header-timeout", b""),
+        ("--body-timeout", POST % 9 + b"{"),
+        ("--queue-timeout", POST % len(HELD) + HELD),
+        ("--send-timeout", POST % len(FLOOD) + FLOOD),
+    ],
+    ids=["header", "body", "queue", "send"],
+)
+def test_each_deadline_can_be_set(real_model, flag, sent):
+    with Parrot(real_model, flag, 1) as server:
+        with socket.create_connection(("127.0.0.1", server.port)) as connection:
+            connection.sendall(sent)
+            began = time.monotonic()
+            wait_until(lambda: server.metric("pagoda_http_connections") == 1, "it is closed")
+            assert time.monotonic() - began < 60, "that is the least of the defaults"
+
+
+def test_the_connections_can_be_set(real_model):
+    with Parrot(real_model, "--max-connections", 2) as server:
+        wait_until(lambda: server.metric("pagoda_http_connections") == 1, "probes have left")
+        address = ("127.0.0.1", server.port)
+        with socket.create_connection(address), socket.create_connection(address):
+            assert "too many connections" in server.request("GET", "/health").error(503)["message"]
