@@ -24,6 +24,7 @@ enum {
     BACKEND_ALIGNMENT = 256, // Of a view's offset, in bytes.
     BACKEND_WIDTH_UNIT = 8,  // Divides every head size and every width of activations.
     BACKEND_MAX_HEAD_SIZE = 256,
+    BACKEND_FP8_BLOCK_UNIT = 128,
     BACKEND_MAX_STEPS_IN_FLIGHT = 2,
     BACKEND_NULL_BLOCK = 0, // Belongs to no sequence: padding may be written there.
 };
@@ -34,9 +35,22 @@ typedef struct {
     size_t offset;
 } View;
 
+// One scale for each block of `outputs` by `inputs` FP8 weights. Blocks at an edge may be partial.
+typedef struct {
+    const float *values; // Row-major. NULL means that every scale is 1.
+    int32_t outputs;
+    int32_t inputs; // At least the matrix's, or a multiple of BACKEND_FP8_BLOCK_UNIT.
+} Fp8Scales;
+
+// The embedding and the head are never FP8.
 typedef struct {
     HostTensor weights; // [outputs][inputs]
     HostTensor bias;    // [outputs]; `data` is NULL when there is none.
+    Fp8Scales scales;   // If the weights are FORMAT_FP8.
+    // Rounds float32 or 16-bit weights to FP8 as they load. An output's scale is its largest
+    // magnitude / FORMAT_FP8_MAX, or 1 if all are zero. A code is weight / scale, in float32,
+    // rounded.
+    bool to_fp8;
 } MatrixPart;
 
 typedef enum {
@@ -88,6 +102,8 @@ typedef struct {
     int32_t kv_heads;
     int32_t head_size;
     int32_t block_size; // A power of two, from 16 to 256.
+    // FP8 keys, after their rotation, and values are rounded from float32 with no scale. A GPU
+    // multiplies them as float16, by 16-bit queries and probabilities.
     Format kv_format;
 } StepLimits;
 
@@ -163,6 +179,11 @@ struct Backend {
     bool is_accelerator;
     Format activation_format;
     int32_t steps_in_flight; // 1 if the operations run as they are called.
+    // If so, a matrix whose parts are all FP8 with at most one scale an output, and whose inputs
+    // are a multiple of 16, rounds each 16-bit row of its input as `to_fp8` rounds an output's
+    // weights. Its sums keep about 14 bits. Every other FP8 product takes its inputs as they are,
+    // and a GPU then rounds the scale and the weight to 16 bits.
+    bool rounds_inputs_to_fp8;
     // Bytes a second, and operations on 16-bit numbers a second; 0 if not known.
     double peak_bandwidth;
     double peak_arithmetic;

@@ -60,17 +60,46 @@ static float unpack_f16(uint16_t bits) {
     return float_of(sign | ((size << 13) + (112u << 23)));
 }
 
+// FP8 has 20 fewer bits of fraction than float32, and an exponent whose bias is 120 less.
+static uint8_t pack_fp8(float value) {
+    uint32_t sign = signbit(value) ? 0x80 : 0;
+    float size = fabsf(value);
+    if (isnan(value)) {
+        return 0x7F;
+    }
+    if (size >= FORMAT_FP8_MAX) {
+        return (uint8_t)(sign | 0x7E);
+    }
+    if (size < 0x1p-6f) {
+        return (uint8_t)(sign | (uint32_t)rintf(size * 0x1p9f));
+    }
+    return (uint8_t)(sign | round_off(bits_of(size) - (120u << 23), 20));
+}
+
+static float unpack_fp8(uint8_t bits) {
+    uint32_t sign = (uint32_t)(bits & 0x80) << 24;
+    uint32_t size = bits & 0x7F;
+    if (size == 0x7F) {
+        return NAN;
+    }
+    if (size < 0x08) {
+        return float_of(sign | bits_of((float)size * 0x1p-9f));
+    }
+    return float_of(sign | ((size << 20) + (120u << 23)));
+}
+
 const char *format_name(Format format) {
     static const char *const names[] = {
         [FORMAT_F32] = "float32",
         [FORMAT_F16] = "float16",
         [FORMAT_BF16] = "bfloat16",
+        [FORMAT_FP8] = "fp8",
     };
     return format_is_quantized(format) ? block_layout(format)->name : names[format];
 }
 
 bool format_is_quantized(Format format) {
-    return format > FORMAT_BF16;
+    return format > FORMAT_FP8;
 }
 
 int32_t format_block_size(Format format) {
@@ -83,7 +112,9 @@ size_t format_bytes(Format format, size_t count) {
         INVARIANT(count % layout->size == 0);
         return count / layout->size * layout->bytes;
     }
-    return count * (format == FORMAT_F32 ? sizeof(float) : sizeof(uint16_t));
+    static const size_t sizes[] = {
+        [FORMAT_F32] = 4, [FORMAT_F16] = 2, [FORMAT_BF16] = 2, [FORMAT_FP8] = 1};
+    return count * sizes[format];
 }
 
 static void unpack_blocks(const BlockLayout *layout, const char *packed, size_t count,
@@ -103,6 +134,12 @@ void format_unpack(Format format, const void *packed, size_t count, float *value
     }
     if (format == FORMAT_F32) {
         memcpy(values, packed, count * sizeof(float));
+        return;
+    }
+    if (format == FORMAT_FP8) {
+        for (size_t i = 0; i < count; i++) {
+            values[i] = unpack_fp8(((const uint8_t *)packed)[i]);
+        }
         return;
     }
     for (size_t i = 0; i < count; i++) {
@@ -129,6 +166,12 @@ void format_pack(Format format, const float *values, size_t count, void *packed)
     }
     if (format == FORMAT_F32) {
         memcpy(packed, values, count * sizeof(float));
+        return;
+    }
+    if (format == FORMAT_FP8) {
+        for (size_t i = 0; i < count; i++) {
+            ((uint8_t *)packed)[i] = pack_fp8(values[i]);
+        }
         return;
     }
     for (size_t i = 0; i < count; i++) {

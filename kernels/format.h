@@ -9,6 +9,7 @@ typedef enum {
     FORMAT_F32,
     FORMAT_F16,
     FORMAT_BF16,
+    FORMAT_FP8, // e4m3fn: one byte, with four bits of exponent and no infinity.
     // The quantised formats of GGUF, for weights alone. formats/block.h describes them.
     FORMAT_Q4_0,
     FORMAT_Q4_1,
@@ -27,6 +28,7 @@ typedef enum {
 
 enum {
     FORMAT_COUNT = FORMAT_IQ4_XS + 1,
+    FORMAT_FP8_MAX = 448,
 };
 
 // A tensor as a file holds it: row-major, and not necessarily aligned. A vector has one row.
@@ -50,6 +52,6 @@ size_t format_bytes(Format format, size_t count);
 // Exact.
 void format_unpack(Format format, const void *packed, size_t count, float *values);
 
-// Rounds to nearest, and ties to even. For a quantised format it searches for the nearest blocks,
-// which mean nothing unless every value is finite.
+// Rounds to nearest, and ties to even. FP8 saturates. For a quantised format it searches for the
+// nearest blocks, which mean nothing unless every value is finite.
 void format_pack(Format format, const float *values, size_t count, void *packed);

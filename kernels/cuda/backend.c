@@ -64,6 +64,9 @@ static Status allocate_zeroed(Gpu *gpu, size_t count, size_t size, void *pointer
 }
 
 static Status prepare(Backend *backend, const StepLimits *limits, Error *error) {
+    if (limits->kv_format == FORMAT_FP8) {
+        return error_set(error, STATUS_UNSUPPORTED, "CUDA cannot keep FP8 keys and values");
+    }
     Gpu *gpu = gpu_enter(backend);
     if (limits->vocabulary > MOST_VOCABULARY) {
         return error_set(error, STATUS_UNSUPPORTED, "the vocabulary of %d is over the limit of %d",

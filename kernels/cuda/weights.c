@@ -210,6 +210,12 @@ static Status upload_bias(Gpu *gpu, const MatrixPart *parts, Matrix *matrix, Err
 
 Status gpu_load_matrix(Backend *backend, MatrixKind kind, const MatrixPart *parts,
                        int32_t part_count, Matrix **matrix, Error *error) {
+    for (int32_t i = 0; i < part_count; i++) {
+        if (parts[i].weights.format == FORMAT_FP8 || parts[i].to_fp8) {
+            return error_set(error, STATUS_UNSUPPORTED, "%s: CUDA cannot run FP8 weights",
+                             parts[i].weights.name);
+        }
+    }
     Gpu *gpu = gpu_enter(backend);
     Uploader *uploader = gpu->uploader;
     Matrix *loaded = memory_allocate(1, sizeof *loaded);

@@ -115,7 +115,9 @@ int main(int argument_count, char **arguments) {
     printf("Billions of weights loaded, and of products, a second\n");
     printf("%-9s %5s %8s %8s %8s\n", "format", "load", "1 row", "16 rows", "256 rows");
     for (options.format = FORMAT_BF16; (int)options.format < FORMAT_COUNT; options.format++) {
-        measure(&options);
+        if (options.format != FORMAT_FP8) { // The CPU widens it.
+            measure(&options);
+        }
     }
     return EXIT_SUCCESS;
 }

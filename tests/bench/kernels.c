@@ -329,6 +329,9 @@ static void report(Bench *bench, Load load) {
 static void report_formats(Bench *bench) {
     printf("\nGate and up in each format, at 1 and 16 rows: share of bandwidth\n");
     for (Format format = FORMAT_BF16; (int)format < FORMAT_COUNT; format++) {
+        if (format == FORMAT_FP8) {
+            continue;
+        }
         make_layers(bench, format);
         printf("  %-9s", format_name(format));
         for (int32_t rows = 1; rows <= 16; rows *= 16) {

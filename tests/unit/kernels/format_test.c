@@ -29,17 +29,34 @@ Test(format, known_values) {
     cr_expect(isnan(unpack(FORMAT_BF16, pack(FORMAT_BF16, NAN))));
 }
 
+// Of the numbers from one code up to the next.
+static void expect_rounding(Format format, uint16_t bits, uint16_t sign) {
+    float value = unpack(format, bits);
+    float middle = value + (unpack(format, bits + 1) - value) / 2;
+    cr_assert(pack(format, value) == bits && pack(format, -value) == (bits | sign) &&
+                  pack(format, middle) == bits + bits % 2 &&
+                  pack(format, nextafterf(middle, 0)) == bits &&
+                  pack(format, nextafterf(middle, INFINITY)) == bits + 1,
+              "%s 0x%04X", format_name(format), bits);
+}
+
 Test(format, every_value_rounds_to_nearest_and_ties_to_even) {
     for (Format format = FORMAT_F16; format <= FORMAT_BF16; format++) {
         for (uint16_t bits = 0; isfinite(unpack(format, bits + 1)); bits++) {
-            float value = unpack(format, bits);
-            float middle = value + (unpack(format, bits + 1) - value) / 2;
-            cr_assert(pack(format, value) == bits && pack(format, -value) == (bits | 0x8000) &&
-                          pack(format, middle) == bits + bits % 2 &&
-                          pack(format, nextafterf(middle, 0)) == bits &&
-                          pack(format, nextafterf(middle, INFINITY)) == bits + 1,
-                      "%s 0x%04X", format_name(format), bits);
+            expect_rounding(format, bits, 0x8000);
         }
+    }
+}
+
+Test(format, fp8_rounds_to_nearest_and_ties_to_even_and_saturates) {
+    cr_expect_eq(unpack(FORMAT_FP8, 0x38), 1);
+    cr_expect_eq(unpack(FORMAT_FP8, 0x01), 0x1p-9f);
+    cr_expect_eq(unpack(FORMAT_FP8, 0xFE), -448);
+    cr_expect_eq(pack(FORMAT_FP8, 465), 0x7E);
+    cr_expect_eq(pack(FORMAT_FP8, -INFINITY), 0xFE);
+    cr_expect(isnan(unpack(FORMAT_FP8, pack(FORMAT_FP8, NAN))) && isnan(unpack(FORMAT_FP8, 0xFF)));
+    for (uint16_t bits = 0; bits < 0x7E; bits++) {
+        expect_rounding(FORMAT_FP8, bits, 0x80);
     }
 }
 
