@@ -102,7 +102,12 @@ static Status read_flag(OptionTable table, char *const **cursor, void *target, E
                              mention.option->flag, mention.option->placeholder);
         }
     }
-    return error_wrap(error, assign(&mention, text, target, error), "%s", mention.flag);
+    Status status = assign(&mention, text, target, error);
+    while (status == STATUS_OK && mention.option->takes_many && (*cursor)[1] != NULL &&
+           *(*cursor)[1] != '-') {
+        status = assign(&mention, *++*cursor, target, error);
+    }
+    return error_wrap(error, status, "%s", mention.flag);
 }
 
 Status options_read_arguments(OptionTable table, char *const *arguments, void *target,

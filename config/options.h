@@ -32,6 +32,7 @@ struct Option {
     const char *otherwise; // Or the default in words, where the field is left zero.
     double least, most;
     const OptionChoice *choices;
+    bool takes_many;  // As a flag, it takes every argument up to the next flag, and parses each.
     bool takes_list;  // A file may give it an array, which is parsed as its JSON text.
     const char *help; // NULL leaves it out of the help.
 };

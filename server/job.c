@@ -344,6 +344,19 @@ static void take_event(const EngineEvent *event, double now) {
     }
 }
 
+int64_t jobs_count_tokens(const Service *service) {
+    int64_t tokens = 0;
+    const Job *job;
+    LIST_FOREACH(job, &service->jobs, link) {
+        for (const Strand *one = job->strands; one < job->strands + job->strand_count; one++) {
+            if (one->generation != NULL) {
+                tokens += one->progress.prompt_tokens + one->progress.output_tokens;
+            }
+        }
+    }
+    return tokens;
+}
+
 void jobs_advance(Service *service) {
     const EngineEvent *events;
     size_t count = engine_take_events(service->engine, &events);

@@ -13,6 +13,8 @@ void job_free(Job *job);
 // Admits the job, or refuses it. Once admitted, it owns the exchange, and frees itself at its end.
 Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *error);
 
+// Of all generations in flight: their prompts, and their output so far.
+int64_t jobs_count_tokens(const Service *service);
 // Takes the engine's events and the ledger's receipts, and sends each client what they add.
 void jobs_advance(Service *service);
 // Fails the jobs that the engine has not served for too long.

@@ -1,5 +1,6 @@
 #include "server/routes.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -77,6 +78,23 @@ static void get_metrics(const Service *service, const Caller *caller, HttpExchan
     http_respond(exchange, 200, "text/plain; version=0.0.4; charset=utf-8", page);
 }
 
+// For vllm-router.
+static void get_load(const Service *service, const Caller *caller, HttpExchange *exchange) {
+    (void)caller;
+    Bytes body = {0};
+    bytes_format(&body, "{\"load\":%d}", service->generation_count);
+    respond_with_json(exchange, body);
+}
+
+// For sglang-router.
+static void get_loads(const Service *service, const Caller *caller, HttpExchange *exchange) {
+    (void)caller;
+    Bytes body = {0};
+    bytes_format(&body, "{\"aggregate\":{\"total_tokens\":%" PRId64 "}}",
+                 jobs_count_tokens(service));
+    respond_with_json(exchange, body);
+}
+
 static const Route routes[] = {
     {"/v1/completions", .call = CALL_COMPLETION},
     {"/v1/chat/completions", .call = CALL_CHAT},
@@ -88,6 +106,8 @@ static const Route routes[] = {
     {"/health", .get = get_status, .open = true},
     {"/livez", .get = get_status, .open = true, .availability = WHEN_ALIVE},
     {"/metrics", .get = get_metrics, .open = true, .availability = WHEN_LOADED},
+    {"/get_load", .get = get_load, .open = true},
+    {"/v1/loads", .get = get_loads, .open = true},
     {"/version", .get = get_version, .availability = ALWAYS},
 };
 

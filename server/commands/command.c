@@ -4,9 +4,12 @@ Status command_read(const Command *command, const Invocation *invocation, void *
                     const char **operand, Error *error) {
     const Option *file = command->options->items;
     options_set_defaults(*command->options, target);
-    TRY(options_read_environment((OptionTable){file, 1}, invocation->environment, target, error));
     TRY(options_read_arguments(*command->options, invocation->arguments, target, operand, error));
-    const char **path = (const char **)((char *)target + file->offset);
+    void **path = (void **)((char *)target + file->offset);
+    if (*path == NULL) {
+        TRY(options_read_environment((OptionTable){file, 1}, invocation->environment, target,
+                                     error));
+    }
     if (*path == NULL || (operand != NULL && *operand == NULL)) {
         return error_set(error, STATUS_INVALID, "%s is missing: pagoda %s %s",
                          *path == NULL ? file->flag : "an argument", command->name,

@@ -2,6 +2,8 @@
 #include "server/tenants/usage.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
 #include <utf8proc.h>
 
 #include "config/base/memory.h"
@@ -15,7 +17,7 @@ typedef enum {
 } Format;
 
 typedef struct {
-    const char *path;
+    TextPool paths;
     UsageQuery query;
     Format format;
 } UsageArguments;
@@ -66,22 +68,62 @@ static json_t *rows_of(const json_t *report) {
     return rows;
 }
 
-static Status run_usage(Invocation *invocation, Error *error) {
-    UsageArguments given = {0};
-    TRY(command_read(&command_usage, invocation, &given, NULL, error));
-    json_t *report = NULL;
-    TRY(usage_report(given.path, &given.query, &report, error));
+// One that is named twice, by whatever path, would be billed twice.
+static Status check_distinct(const TextPool *paths, Error *error) {
+    struct stat *files = memory_allocate(paths->count, sizeof *files);
+    Status status = STATUS_OK;
+    for (size_t i = 0; i < paths->count && stat(paths->items[i], &files[i]) == 0; i++) {
+        for (size_t j = 0; j < i; j++) {
+            if (files[i].st_dev == files[j].st_dev && files[i].st_ino == files[j].st_ino) {
+                status = error_set(error, STATUS_INVALID, "%s and %s are the same ledger",
+                                   paths->items[j], paths->items[i]);
+            }
+        }
+    }
+    free(files);
+    return status;
+}
+
+static Status add_ledgers(const Invocation *invocation, UsageArguments *given, json_t *report,
+                          Error *error) {
+    TRY(command_read(&command_usage, invocation, given, NULL, error));
+    TRY(check_distinct(&given->paths, error));
+    for (size_t i = 0; i < given->paths.count; i++) {
+        json_t *one = NULL;
+        TRY(usage_report(given->paths.items[i], &given->query, &one, error));
+        usage_add(report, one);
+    }
+    return STATUS_OK;
+}
+
+static void print_report(const json_t *report, Format format) {
     json_t *rows = rows_of(report);
-    if (given.format == FORMAT_JSON) {
+    if (format == FORMAT_JSON) {
         json_dumpf(report, stdout, JSON_INDENT(2));
         putchar('\n');
-    } else if (given.format == FORMAT_CSV) {
+    } else if (format == FORMAT_CSV) {
         print_csv(rows);
     } else {
         columns_print(rows);
     }
     json_decref(rows);
+}
+
+static Status run_usage(Invocation *invocation, Error *error) {
+    UsageArguments given = {0};
+    json_t *report = json_pack("{s[]}", "data");
+    Status status = add_ledgers(invocation, &given, report, error);
+    if (status == STATUS_OK) {
+        print_report(report, given.format);
+    }
     json_decref(report);
+    text_pool_free(&given.paths);
+    return status;
+}
+
+static Status parse_path(const Option *option, const char *text, void *field, Error *error) {
+    TRY(option_parse_text(option, text, &text, error));
+    text_pool_keep(field, memory_format("%s", text));
     return STATUS_OK;
 }
 
@@ -92,7 +134,8 @@ static const OptionChoice formats[] = {
     {"table", FORMAT_TABLE}, {"csv", FORMAT_CSV}, {"json", FORMAT_JSON}, {0}};
 
 static const Option options[] = {
-    {"--usage-db", .placeholder = "FILE", FIELD(option_parse_text, path), .help = "The ledger."},
+    {"--usage-db", .placeholder = "FILE...", FIELD(parse_path, paths), .takes_many = true,
+     .help = "The ledger, or several to add up."},
     {"--tenant", .placeholder = "NAME", FIELD(option_parse_text, query.tenant),
      .help = "Only this tenant."},
     {"--since", .placeholder = "DATE", FIELD(option_parse_text, query.since),
@@ -104,6 +147,6 @@ static const Option options[] = {
 };
 
 const Command command_usage = {
-    "usage", "--usage-db FILE [flags]", "Report each tenant's requests and tokens",
+    "usage", "--usage-db FILE... [flags]", "Report each tenant's requests and tokens",
     &(const OptionTable){options, COUNT_OF(options)}, run_usage};
 // clang-format on

@@ -85,3 +85,33 @@ Status usage_report(const char *path, const UsageQuery *query, json_t **report, 
     *report = json_pack("{so}", "data", data);
     return STATUS_OK;
 }
+
+static int compare_tenants(const json_t *left, const json_t *right) {
+    if (left == NULL || right == NULL) {
+        return left == NULL ? 1 : -1;
+    }
+    return strcmp(json_string_value(json_object_get(left, usage_fields[0])),
+                  json_string_value(json_object_get(right, usage_fields[0])));
+}
+
+// Both are in the order of their names, which SQLite compares as strcmp does.
+void usage_add(json_t *report, json_t *more) {
+    const json_t *ours = json_object_get(report, "data");
+    const json_t *theirs = json_object_get(more, "data");
+    json_t *merged = json_array();
+    for (size_t i = 0, j = 0; i < json_array_size(ours) || j < json_array_size(theirs);) {
+        json_t *our = json_array_get(ours, i);
+        json_t *their = json_array_get(theirs, j);
+        int order = compare_tenants(our, their);
+        for (int field = 1; order == 0 && field < USAGE_FIELD_COUNT; field++) {
+            json_t *sum = json_object_get(our, usage_fields[field]);
+            json_int_t count = json_integer_value(json_object_get(their, usage_fields[field]));
+            json_integer_set(sum, json_integer_value(sum) + count);
+        }
+        json_array_append(merged, order <= 0 ? our : their);
+        i += order <= 0;
+        j += order >= 0;
+    }
+    json_object_set_new(report, "data", merged);
+    json_decref(more);
+}

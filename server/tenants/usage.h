@@ -24,3 +24,5 @@ Status usage_check_dates(const UsageQuery *query, const char **field, Error *err
 // Gives {"data": [...]}, with an object of usage_fields for each tenant, in the order of their
 // names. The caller releases `*report`. It reads the disk, on any thread.
 Status usage_report(const char *path, const UsageQuery *query, json_t **report, Error *error);
+// Adds the counts of `more` to `report`, tenant by tenant, and releases it.
+void usage_add(json_t *report, json_t *more);

@@ -157,3 +157,22 @@ def test_reports_agree_and_no_name_becomes_a_formula(real_model, tmp_path):
         "tenant  requests  prompt_tokens  cached_tokens  completion_tokens\n"
         "研究           1              3              0                  5\n"
     )
+
+
+def test_the_ledgers_of_several_replicas_add_up_and_none_counts_twice(real_model, tmp_path):
+    ledgers = []
+    for number, keys in enumerate([["bob", "dan"], ["ann", "bob", "cat"]]):
+        (tmp_path / str(number)).mkdir()
+        files = Files(tmp_path / str(number), *map(tenant, keys))
+        ledgers.append(files.ledger)
+        with Parrot(real_model, *files.flags) as server:
+            for key in keys:
+                server.post(COMPLETIONS, HELLO, key=key)
+    rows = ['"ann",1,3,0,5', '"bob",2,6,0,10', '"cat",1,3,0,5', '"dan",1,3,0,5']
+    overridden = {"PAGODA_USAGE_DB": str(ledgers[0])}
+    for named in ledgers, [ledgers[1], "--usage-db", ledgers[0]]:
+        report = run("usage", "--usage-db", *named, "--format", "csv", environment=overridden)
+        assert report.splitlines()[1:] == rows
+    (tmp_path / "link").symlink_to(ledgers[0])
+    assert "the same ledger" in run("usage", "--usage-db", *ledgers, tmp_path / "link", status=1)
+    assert "lost.db: No such" in run("usage", "--usage-db", *ledgers, "lost.db", status=1)

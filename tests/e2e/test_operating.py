@@ -1,4 +1,4 @@
-"""What an operator sees and sets: the request log, other pages' origins and the limits."""
+"""What an operator sees and sets: the request log, other pages' origins, limits and the load."""
 
 import json
 import re
@@ -157,3 +157,15 @@ def test_the_connections_can_be_set(real_model):
         address = ("127.0.0.1", server.port)
         with socket.create_connection(address), socket.create_connection(address):
             assert "too many connections" in server.request("GET", "/health").error(503)["message"]
+
+
+def test_routers_can_poll_the_load_with_no_key(server):
+    def load():
+        tokens = server.get("/v1/loads?include=core")["aggregate"]["total_tokens"]
+        return server.get("/get_load")["load"], tokens
+
+    body = {"prompt": [[1, 2, 3], [4, 5]], "priority": 10**6}
+    with closing(server.stream(COMPLETIONS, body, key="root")) as events:
+        next(events), next(events)
+        assert load() == (2, 7)
+    wait_until(lambda: load() == (0, 0), "the load is gone")
