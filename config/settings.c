@@ -53,6 +53,8 @@ static const OptionChoice kv_dtypes[] = {
     {"fp8_e5m2", OPTION_UNBUILT}, {0}};
 static const OptionChoice block_sizes[] = {
     {"16", 16}, {"32", 32}, {"64", 64}, {"128", 128}, {"256", 256}, {0}};
+static const OptionChoice speculations[] = {
+    {"none", SPECULATION_NONE}, {"ngram", SPECULATION_NGRAM}, {0}};
 static const OptionChoice log_levels[] = {
     {"debug", LOG_LEVEL_DEBUG}, {"info", LOG_LEVEL_INFO}, {"warning", LOG_LEVEL_WARNING},
     {"error", LOG_LEVEL_ERROR}, {0}};
@@ -177,6 +179,9 @@ static const Option options[] = {
      .help = "Time each operation: write a trace for Perfetto, and print a table at exit."},
     {"--deterministic", FIELD(option_parse_bool, deterministic),
      .help = "Give a request the same bits in any batch. The CPU always does."},
+    {"--spec-method", .placeholder = "METHOD", FIELD(option_parse_enum, speculation),
+     .initial = "none", .choices = speculations,
+     .help = "ngram guesses tokens from the context, and checks them in the same step."},
 
     {"--log-level", .placeholder = "LEVEL", FIELD(option_parse_enum, log.level), .initial = "info",
      .choices = log_levels, .help = "debug, info, warning or error."},
@@ -193,7 +198,6 @@ static const Option options[] = {
 
     // Known, so that they are refused for what they are.
     {"--quantization", "-q", "METHOD", option_parse_only, .choices = only_none},
-    {"--spec-method", .placeholder = "METHOD", option_parse_only, .choices = only_none},
     {"--context-shift", .parse = option_parse_unbuilt_switch},
 };
 // clang-format on

@@ -27,6 +27,11 @@ typedef enum {
     PRECISION_BFLOAT16,
 } Precision;
 
+typedef enum {
+    SPECULATION_NONE,
+    SPECULATION_NGRAM,
+} Speculation;
+
 // The Hugging Face variables.
 typedef struct {
     const char *cache;        // The folder that holds models--org--name.
@@ -74,6 +79,7 @@ typedef struct {
     bool enable_prefix_caching;
     bool deterministic;
     const char *profile; // A path.
+    Speculation speculation;
 
     // For these, 0 leaves the choice to the engine.
     int32_t max_model_len;

@@ -49,26 +49,29 @@ static void add_scores(const BatchBuffers *buffers, StepBatch *batch, const Plan
     }
 }
 
-static void add_choice(BatchBuffers *buffers, StepBatch *batch, const PlanItem *item) {
+// The item's own choice, and one for each of its guesses. They share their bans and biases.
+static void add_choices(BatchBuffers *buffers, StepBatch *batch, const PlanItem *item) {
     const Generation *generation = item->sequence->owner;
     int32_t output_index = item->end - item->sequence->prompt_count;
     bool has_mask = generation->matcher != NULL;
     bool has_bans = output_index < generation->min_tokens && !has_mask;
     int32_t ban_count = has_bans ? generation->stop_token_count : 0;
-    buffers->samples[batch->sample_count++] = (StepSample){
-        .row = batch->row_count + item->end - item->start - 1,
-        .scored_token = STEP_NO_TOKEN,
-        .top_logprobs = generation->top_logprobs,
-        .slot = item->sequence->slot,
-        .output_index = output_index,
-        .first_ban = batch->ban_count,
-        .ban_count = ban_count,
-        .first_bias = batch->bias_count,
-        .bias_count = generation->bias_count,
-        .has_mask = has_mask,
-        .mask_index = buffers->mask_count,
-        .sampling = generation->sampling,
-    };
+    for (int32_t i = 0; i <= item->guess_count; i++) {
+        buffers->samples[batch->sample_count++] = (StepSample){
+            .row = batch->row_count + item->end - item->start - 1 + i,
+            .scored_token = STEP_NO_TOKEN,
+            .top_logprobs = generation->top_logprobs,
+            .slot = item->sequence->slot,
+            .output_index = output_index + i,
+            .first_ban = batch->ban_count,
+            .ban_count = output_index + i < generation->min_tokens ? ban_count : 0,
+            .first_bias = batch->bias_count,
+            .bias_count = generation->bias_count,
+            .has_mask = has_mask,
+            .mask_index = buffers->mask_count,
+            .sampling = generation->sampling,
+        };
+    }
     memcpy(&buffers->bans[batch->ban_count], generation->stop_tokens, ban_count * sizeof(int32_t));
     batch->ban_count += ban_count;
     memcpy(&buffers->biases[batch->bias_count], generation->biases,
@@ -83,14 +86,17 @@ static void add_rows(const BatchBuffers *buffers, StepBatch *batch, const PlanIt
     const Sequence *sequence = item->sequence;
     buffers->sequences[batch->sequence_count++] = (StepSequence){
         .first_row = batch->row_count,
-        .row_count = item->end - item->start,
-        .length = item->end,
+        .row_count = item->end - item->start + item->guess_count,
+        .length = item->end + item->guess_count,
         .blocks = sequence->table.blocks,
     };
     for (int32_t position = item->start; position < item->end; position++) {
         buffers->tokens[batch->row_count++] = position < sequence->known
                                                   ? sequence->tokens[position]
                                                   : STEP_LAST_SAMPLED(sequence->slot);
+    }
+    for (int32_t i = 0; i < item->guess_count; i++) {
+        buffers->tokens[batch->row_count++] = sequence->guesses[i];
     }
 }
 
@@ -107,7 +113,7 @@ StepBatch batch_build(BatchBuffers *buffers, const Plan *plan) {
         const PlanItem *item = &plan->items[i];
         add_scores(buffers, &batch, item);
         if (item->chooses) {
-            add_choice(buffers, &batch, item);
+            add_choices(buffers, &batch, item);
         }
         add_rows(buffers, &batch, item);
     }

@@ -20,7 +20,7 @@ typedef struct {
 BatchBuffers batch_buffers_create(const StepLimits *limits);
 void batch_buffers_free(BatchBuffers *buffers);
 
-// The samples follow the order of the items: each one's prompt scores, then its choice. The batch
+// The samples follow the order of the items: each one's prompt scores, then its choices. The batch
 // lasts until the buffers or the scheduler are next used.
 StepBatch batch_build(BatchBuffers *buffers, const Plan *plan);
 // Fills in the masks of the last batch, once every step before it has been reported.

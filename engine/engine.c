@@ -53,6 +53,7 @@ static GenerationRules make_rules(const EngineParts *parts, const Settings *sett
         .end_tokens = end_tokens,
         .model_key = block_key_for_model(),
         .enable_prefix_caching = settings->enable_prefix_caching,
+        .guesses = runner->weight_rows > 0,
     };
 }
 

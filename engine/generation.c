@@ -4,6 +4,7 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "kernels/sampling.h"
 
 static Status check_request(const EngineInfo *info, const GenerationRequest *request,
                             int32_t max_blocks, Error *error) {
@@ -39,6 +40,11 @@ static void add_stop_tokens(Generation *generation, const int32_t *ids, int32_t 
     }
 }
 
+// Penalties and masks depend on the tokens before, and a step's samples are all drawn at once.
+static bool can_check_guesses(const GenerationRequest *request) {
+    return !sampling_has_penalties(&request->sampling) && request->grammar == NULL;
+}
+
 static Sequence *create_sequence(const GenerationRules *rules, const GenerationRequest *request,
                                  Generation *generation) {
     BlockKey root = block_key_root(&rules->model_key, request->tenant.id, request->cache_salt);
@@ -49,6 +55,7 @@ static Sequence *create_sequence(const GenerationRules *rules, const GenerationR
         .prompt_count = request->prompt_count,
         .max_tokens = request->max_tokens,
         .score_prompt = request->score_prompt,
+        .may_guess = rules->guesses && can_check_guesses(request),
         .cache_root = rules->enable_prefix_caching ? &root : NULL,
     };
     return sequence_create(&sequence, rules->info.block_size);

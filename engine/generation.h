@@ -19,6 +19,7 @@ typedef struct {
     EndTokens end_tokens;
     BlockKey model_key;
     bool enable_prefix_caching;
+    bool guesses;
 } GenerationRules;
 
 enum {

@@ -1,6 +1,8 @@
 #include "engine/mailbox.h"
 
+#include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "config/base/memory.h"
 
@@ -95,7 +97,11 @@ static void copy_figures(Mailbox *mailbox, const Scheduler *scheduler, uint64_t 
         .preemptions = stats.preemptions,
         .prefix_queried_tokens = stats.prefix_queried_tokens,
         .prefix_hit_tokens = stats.prefix_hit_tokens,
+        .drafts = stats.guesses.drafts,
+        .guessed_tokens = stats.guesses.guessed_tokens,
     };
+    static_assert((int)ENGINE_MAX_GUESSES == GUESSER_MAX_GUESSES, "a count for each place");
+    memcpy(mailbox->stats.accepted_at, stats.guesses.accepted_at, sizeof stats.guesses.accepted_at);
     mailbox->tenant_count = stats.tenant_count;
     mailbox->tenant_loads = memory_grow(mailbox->tenant_loads, &mailbox->tenant_capacity,
                                         mailbox->tenant_count, sizeof *mailbox->tenant_loads);

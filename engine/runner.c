@@ -8,6 +8,14 @@
 // The host's memory is shared with everything else, so by default the pool takes little of it.
 #define HOST_POOL_BYTES ((size_t)2 << 30)
 
+// Rows that take as long to compute as the weights take to read, on the low side. They decide how
+// unlikely a guess may be and still get a row.
+enum {
+    GPU_WEIGHT_ROWS = 64,
+    CPU_WEIGHT_ROWS = 6,
+    QUANTIZED_WEIGHT_ROWS_DIVISOR = 2,
+};
+
 static Format choose_format(Precision precision, Format automatic) {
     switch (precision) {
     case PRECISION_FLOAT32:
@@ -54,12 +62,19 @@ void runner_close(Runner *runner) {
     *runner = (Runner){0};
 }
 
+static int32_t weight_rows(const Runner *runner) {
+    int32_t rows = runner->backend->is_accelerator ? GPU_WEIGHT_ROWS : CPU_WEIGHT_ROWS;
+    bool is_quantized = format_is_quantized(model_shape(runner->model)->format);
+    return is_quantized ? rows / QUANTIZED_WEIGHT_ROWS_DIVISOR : rows;
+}
+
 static void choose_limits(Runner *runner, const Settings *settings) {
     const Backend *backend = runner->backend;
     int32_t sequences = choose_number(settings->max_num_seqs, backend->default_sequences);
     runner->step_rows =
         choose_number(settings->max_num_batched_tokens, MAX(backend->default_rows, sequences));
     runner->is_shared = settings->tenants != NULL;
+    runner->weight_rows = settings->speculation == SPECULATION_NGRAM ? weight_rows(runner) : 0;
     sequences = MIN(sequences, runner->step_rows); // Each one that is decoding needs a row.
     runner->limits = (StepLimits){
         .rows = ROUND_UP(runner->step_rows, BACKEND_WIDTH_UNIT),

@@ -16,8 +16,9 @@ typedef struct {
     Backend *backend;
     // These are set by runner_load.
     StepLimits limits;
-    int32_t step_rows; // `limits.rows`, before it was rounded up.
-    bool is_shared;    // Among the tenants of a file.
+    int32_t step_rows;   // `limits.rows`, before it was rounded up.
+    bool is_shared;      // Among the tenants of a file.
+    int32_t weight_rows; // As in SchedulerLimits.
     int32_t max_model_len;
     int32_t block_count; // Besides the null block.
     View pool;

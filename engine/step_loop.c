@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "config/base/clock.h"
 #include "config/base/memory.h"
@@ -19,7 +20,7 @@ typedef struct {
     const Log *log;
     Scheduler *scheduler;
     BatchBuffers buffers;
-    int32_t *chosen; // [slots], by item of the plan that is being committed.
+    Outcome *outcomes; // [slots], by item of the plan that is being committed.
     MessageList messages;
     EventList events; // Not yet published.
     LIST_HEAD(, Generation) live;
@@ -125,7 +126,19 @@ static void report_choice(StepLoop *loop, Generation *generation, const StepResu
     }
 }
 
-// `results` are the item's own: its prompt scores, then its choice.
+// Reports the choices that follow right guesses, and returns how many. Each was drawn just as it
+// would have been in a step of its own, so guessing changes no token.
+static int32_t report_guessed(StepLoop *loop, const PlanItem *item, const StepResult *choices) {
+    const Sequence *sequence = item->sequence;
+    int32_t accepted = 0;
+    while (accepted < item->guess_count && sequence->owner != NULL &&
+           choices[accepted].chosen.token == sequence->guesses[accepted]) {
+        report_choice(loop, sequence->owner, &choices[++accepted], FINISH_NONE);
+    }
+    return accepted;
+}
+
+// `results` are the item's own: its prompt scores, then its choices.
 static void report_item(StepLoop *loop, const PlanItem *item, const StepResult *results) {
     Generation *generation = item->sequence->owner;
     if (generation == NULL) {
@@ -150,8 +163,9 @@ static void fail(StepLoop *loop, const Error *error) {
         emit(loop, LIST_FIRST(&loop->live), EVENT_END, FINISH_FAILED, NULL);
     }
     // Nothing will run again, so these commits serve only to release the sequences.
+    memset(loop->outcomes, 0, loop->runner->limits.sequences * sizeof *loop->outcomes);
     for (; steps_in_flight(loop) > 0; loop->steps_finished++) {
-        scheduler_commit(loop->scheduler, loop->chosen);
+        scheduler_commit(loop->scheduler, loop->outcomes);
     }
 }
 
@@ -169,10 +183,12 @@ static void finish_step(StepLoop *loop) {
         report_item(loop, item, results);
         results += batch_score_count(item);
         if (item->chooses) {
-            loop->chosen[i] = results++->chosen.token;
+            int32_t accepted = report_guessed(loop, item, results);
+            loop->outcomes[i] = (Outcome){accepted, results[accepted].chosen.token};
+            results += 1 + item->guess_count;
         }
     }
-    scheduler_commit(loop->scheduler, loop->chosen);
+    scheduler_commit(loop->scheduler, loop->outcomes);
 }
 
 static void launch_step(StepLoop *loop, const Plan *plan, double now) {
@@ -222,6 +238,8 @@ void step_loop_run(Runner *runner, Mailbox *mailbox, const Log *log) {
         .block_size = runner->limits.block_size,
         .block_count = runner->block_count,
         .is_shared = runner->is_shared,
+        .weight_rows = runner->weight_rows,
+        .is_pipelined = runner->backend->steps_in_flight > 1,
     };
     StepLoop loop = {
         .runner = runner,
@@ -229,7 +247,7 @@ void step_loop_run(Runner *runner, Mailbox *mailbox, const Log *log) {
         .log = log,
         .scheduler = scheduler_create(&limits),
         .buffers = batch_buffers_create(&runner->limits),
-        .chosen = memory_allocate(limits.slots, sizeof *loop.chosen),
+        .outcomes = memory_allocate(limits.slots, sizeof *loop.outcomes),
     };
     for (bool is_busy = false; is_busy || !loop.is_closing; is_busy = advance(&loop)) {
         mailbox_receive(mailbox, !is_busy, &loop.messages);
@@ -239,7 +257,7 @@ void step_loop_run(Runner *runner, Mailbox *mailbox, const Log *log) {
     }
     event_list_free(&loop.events);
     free(loop.messages.items);
-    free(loop.chosen);
+    free(loop.outcomes);
     batch_buffers_free(&loop.buffers);
     scheduler_free(loop.scheduler);
 }

@@ -3,12 +3,14 @@
 #include <stdlib.h>
 
 #include "config/base/memory.h"
+#include "config/base/numbers.h"
 #include "scheduler/state.h"
 
 static Status audit_sequence(const Sequence *sequence, Error *error) {
     AUDIT(sequence->planned <= sequence->reached && sequence->reached <= sequence->length);
     AUDIT(sequence->planned <= sequence->table.count * sequence->block_size);
-    AUDIT(sequence->table.count <= sequence_blocks_needed(sequence));
+    int32_t room = sequence->length + (sequence->guesser != NULL ? GUESSER_MAX_GUESSES : 0);
+    AUDIT(sequence->table.count <= DIVIDE_UP(room, sequence->block_size));
     AUDIT(sequence->length - sequence->known <= sequence->steps_in_flight);
     AUDIT(sequence->length - sequence->prompt_count <= sequence->max_tokens);
     switch (sequence->state) {

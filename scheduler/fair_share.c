@@ -114,6 +114,10 @@ void fair_share_charge(const PlanItem *item) {
     sequence->tenant->lead += cost / sequence->tenant->policy.weight;
 }
 
+void fair_share_charge_output(const Sequence *sequence, int32_t tokens) {
+    sequence->tenant->lead += tokens * OUTPUT_TOKEN_COST / sequence->tenant->policy.weight;
+}
+
 void fair_share_end_turn(Scheduler *scheduler, SchedulerTenant *tenant) {
     heap_remove(&scheduler->line, &tenant->in_line);
     line_up(scheduler, tenant);

@@ -1,5 +1,5 @@
 // A step spends one budget of rows: first a row for each sequence that is decoding, then the rest
-// on prompts, a tenant at a time.
+// on prompts, a tenant at a time. With no prompt to compute, some may go to guesses.
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "scheduler/state.h"
@@ -114,6 +114,9 @@ static int32_t step_rows(const SchedulerLimits *limits, bool is_short, int32_t d
 
 const Plan *scheduler_plan(Scheduler *scheduler, double now) {
     INVARIANT(scheduler->plans_made - scheduler->plans_committed < COUNT_OF(scheduler->plans));
+    if (scheduler->is_checking_guesses) {
+        return NULL; // Where those sequences go on from is not yet known.
+    }
     Plan *plan = &scheduler->plans[scheduler->plans_made % COUNT_OF(scheduler->plans)];
     *plan = (Plan){.items = plan->items};
 
@@ -125,10 +128,15 @@ const Plan *scheduler_plan(Scheduler *scheduler, double now) {
     }
 
     plan_decodes(scheduler, plan);
-    plan_prompts(scheduler, plan, step_rows(&scheduler->limits, is_short, plan->row_count));
+    int32_t decodes = plan->row_count;
+    int32_t budget = step_rows(&scheduler->limits, is_short, decodes);
+    plan_prompts(scheduler, plan, budget);
 
     if (plan->item_count == 0) {
         return NULL;
+    }
+    if (scheduler->limits.weight_rows > 0 && plan->row_count == decodes) {
+        speculation_plan(scheduler, plan, budget);
     }
     scheduler->plans_made++;
     return plan;

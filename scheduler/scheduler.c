@@ -174,24 +174,30 @@ void scheduler_cancel(Scheduler *scheduler, Sequence *sequence) {
     }
 }
 
-static void publish_filled_blocks(Scheduler *scheduler, const PlanItem *item) {
+// A block that holds a rejected guess is not full: that row will be computed again.
+static void publish_filled_blocks(Scheduler *scheduler, const PlanItem *item, int32_t accepted) {
     const Sequence *sequence = item->sequence;
     const BlockKey *keys = sequence_block_keys(sequence);
-    int32_t end = keys != NULL ? item->end / sequence->block_size : 0;
+    int32_t end = keys != NULL ? (item->end + accepted) / sequence->block_size : 0;
     for (int32_t i = item->start / sequence->block_size; i < end; i++) {
         pool_publish(scheduler->pool, sequence->table.blocks[i], &keys[i]);
     }
 }
 
-void scheduler_commit(Scheduler *scheduler, const int32_t *chosen) {
+void scheduler_commit(Scheduler *scheduler, const Outcome *outcomes) {
     INVARIANT(scheduler->plans_committed < scheduler->plans_made);
     const Plan *plan = &scheduler->plans[scheduler->plans_committed++ % COUNT_OF(scheduler->plans)];
     for (int32_t i = 0; i < plan->item_count; i++) {
         const PlanItem *item = &plan->items[i];
         Sequence *sequence = item->sequence;
-        publish_filled_blocks(scheduler, item);
+        int32_t accepted = 0;
+        if (item->guess_count > 0) {
+            accepted = outcomes[i].accepted;
+            speculation_commit(scheduler, item, accepted);
+        }
+        publish_filled_blocks(scheduler, item, accepted);
         if (item->chooses) {
-            sequence_append(sequence, chosen[i]);
+            sequence_append(sequence, outcomes[i].token);
         }
         if (item->is_last) {
             sequence->owner = NULL;

@@ -1,7 +1,8 @@
 // Decides which tokens each step computes, and shares the steps, the slots and the KV pool between
 // tenants. It reads no clock and does no I/O, so the same calls always give the same plans.
 //
-// Plans are committed in the order they were made, and one may be made while another is in flight.
+// Plans are committed in the order they were made, and one may be made while another is in flight,
+// unless that one checks guesses.
 #pragma once
 
 #include "scheduler/sequence.h"
@@ -18,6 +19,9 @@ typedef struct {
     int32_t block_size;
     int32_t block_count; // Besides the null block.
     bool is_shared;      // Another tenant may turn up at any moment.
+    // Rows that take as long to compute as the weights take to read. 0 turns guessing off.
+    int32_t weight_rows;
+    bool is_pipelined; // The device takes a step while it is running another.
 } SchedulerLimits;
 
 typedef struct {
@@ -35,7 +39,16 @@ typedef struct {
     bool admitted;     // The sequence has just been given its slot.
     bool chooses;      // The last row chooses the token at `end`.
     bool is_last;      // Committing it ends the sequence.
+    // Further rows, from `end` on, for the sequence's `guesses`. Each chooses a token too, which
+    // stands if that guess and those before it were the tokens chosen.
+    int32_t guess_count;
 } PlanItem;
+
+// What came of an item that chooses.
+typedef struct {
+    int32_t accepted; // So many of its guesses come before the token.
+    int32_t token;
+} Outcome;
 
 typedef struct {
     PlanItem *items; // Those of a single row come first.
@@ -51,11 +64,18 @@ typedef struct {
 } SchedulerLoad;
 
 typedef struct {
+    uint64_t drafts; // Items with guesses.
+    uint64_t guessed_tokens;
+    uint64_t accepted_at[GUESSER_MAX_GUESSES]; // By a guess's place in its item.
+} GuessStats;
+
+typedef struct {
     SchedulerLoad load;
     int32_t tenant_count; // One more than the highest id so far.
     uint64_t preemptions;
     uint64_t prefix_queried_tokens; // Of each prompt, when it is first admitted.
     uint64_t prefix_hit_tokens;
+    GuessStats guesses;
 } SchedulerStats;
 
 Scheduler *scheduler_create(const SchedulerLimits *limits);
@@ -73,8 +93,8 @@ void scheduler_cancel(Scheduler *scheduler, Sequence *sequence);
 // The next step, which lasts until it is committed. NULL if nothing can run until a sequence is
 // added or a plan committed.
 const Plan *scheduler_plan(Scheduler *scheduler, double now);
-// The oldest plan in flight has been computed. `chosen[i]` is the token of item i, if it chooses.
-void scheduler_commit(Scheduler *scheduler, const int32_t *chosen);
+// The oldest plan in flight has been computed. `outcomes[i]` is that of item i, if it chooses.
+void scheduler_commit(Scheduler *scheduler, const Outcome *outcomes);
 
 SchedulerStats scheduler_stats(const Scheduler *scheduler);
 SchedulerLoad scheduler_tenant_load(const Scheduler *scheduler, int32_t tenant_id);

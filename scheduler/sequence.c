@@ -37,10 +37,15 @@ Sequence *sequence_create(const SequenceRequest *request, int32_t block_size) {
     for (int32_t block = 0; block < sequence->known / block_size; block++) {
         hash_block(sequence, block);
     }
+    if (request->may_guess) {
+        sequence->guesser =
+            guesser_create(request->prompt, request->prompt_count, request->max_tokens);
+    }
     return sequence;
 }
 
 void sequence_free(Sequence *sequence) {
+    guesser_free(sequence->guesser);
     free(sequence->keys);
     free(sequence->tokens);
     free(sequence);
@@ -52,6 +57,9 @@ void sequence_append(Sequence *sequence, int32_t token) {
     sequence->tokens[sequence->known++] = token;
     if (sequence->known % sequence->block_size == 0) {
         hash_block(sequence, sequence->known / sequence->block_size - 1);
+    }
+    if (sequence->guesser != NULL) {
+        guesser_observe(sequence->guesser, sequence->tokens);
     }
 }
 

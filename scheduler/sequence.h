@@ -6,6 +6,7 @@
 
 #include "config/base/heap.h"
 #include "kvcache/pool.h"
+#include "scheduler/guesser.h"
 
 typedef struct SchedulerTenant SchedulerTenant;
 
@@ -16,6 +17,7 @@ typedef struct {
     int32_t prompt_count;
     int32_t max_tokens;
     bool score_prompt;          // The cache may not spare any row of the prompt its first run.
+    bool may_guess;             // One step may choose several of its tokens.
     const BlockKey *cache_root; // NULL keeps it out of the prefix cache.
 } SequenceRequest;
 
@@ -51,6 +53,9 @@ typedef struct {
     BlockKey *keys; // The root, then one for each full block of `tokens`. NULL if it is not cached.
     size_t key_capacity;
     int32_t block_size;
+
+    Guesser *guesser;                     // NULL if it is not guessed for.
+    int32_t guesses[GUESSER_MAX_GUESSES]; // Those of its item in flight.
 } Sequence;
 
 // Copies and hashes the prompt, on any thread.

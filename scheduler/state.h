@@ -4,6 +4,7 @@
 //   plan.c        what goes into a step
 //   fair_share.c  whose turn it is
 //   preemption.c  who gives way when slots or blocks run out
+//   speculation.c which guesses are worth a row
 #pragma once
 
 #include <sys/queue.h>
@@ -56,7 +57,8 @@ struct Scheduler {
     Plan plans[SCHEDULER_MAX_STEPS_IN_FLIGHT]; // A ring.
     uint64_t plans_made;
     uint64_t plans_committed;
-    SchedulerStats stats; // Less the load.
+    bool is_checking_guesses; // The last plan has some, and is in flight.
+    SchedulerStats stats;     // Less the load.
 };
 
 // scheduler.c
@@ -85,6 +87,7 @@ SchedulerTenant *fair_share_first(const Scheduler *scheduler);
 Sequence *fair_share_next_prompt(const Scheduler *scheduler, const SchedulerTenant *tenant);
 // Adds an item's new tokens to its tenant's lead.
 void fair_share_charge(const PlanItem *item);
+void fair_share_charge_output(const Sequence *sequence, int32_t tokens);
 // Puts the tenant back in line by what it has been charged, if it wants more.
 void fair_share_end_turn(Scheduler *scheduler, SchedulerTenant *tenant);
 // This step will not give the tenant all that it wants.
@@ -99,3 +102,10 @@ bool fair_share_is_light(const Scheduler *scheduler, const SchedulerTenant *tena
 void preemption_grow_sequences(Scheduler *scheduler);
 // Makes room for the tenant's next prompt at others' expense, if it is entitled to that.
 void preemption_claim_share(Scheduler *scheduler, const SchedulerTenant *tenant);
+
+// speculation.c
+
+// Adds guesses to a plan that has only decodes, up to `budget` rows in all, if they should pay.
+void speculation_plan(Scheduler *scheduler, Plan *plan, int32_t budget);
+// Gives the item's sequence the guesses that were right, and charges its tenant for those alone.
+void speculation_commit(Scheduler *scheduler, const PlanItem *item, int32_t accepted);

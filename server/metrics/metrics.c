@@ -206,6 +206,31 @@ static void write_plain(const Metrics *metrics, const MetricsSnapshot *snapshot,
     }
 }
 
+static void write_counter(const Metrics *metrics, Bytes *page, const char *name, uint64_t value,
+                          const char *help) {
+    prometheus_write_family(page, name, "counter", help);
+    prometheus_write_value(page, name, &metrics->labels, (double)value);
+}
+
+static void write_speculation(const Metrics *metrics, const EngineStats *engine, Bytes *page) {
+    const char *name = "vllm:spec_decode_num_accepted_tokens_per_pos_total";
+    prometheus_write_family(page, name, "counter", "Right guesses, by their place in a draft.");
+    uint64_t accepted = 0;
+    for (int32_t position = 0; position < ENGINE_MAX_GUESSES; position++) {
+        Bytes labels = {0};
+        bytes_format(&labels, "%s,position=\"%d\"", metrics->labels.data, position);
+        prometheus_write_value(page, name, &labels, (double)engine->accepted_at[position]);
+        bytes_free(&labels);
+        accepted += engine->accepted_at[position];
+    }
+    write_counter(metrics, page, "vllm:spec_decode_num_drafts_total", engine->drafts,
+                  "Times that a step checked guesses for a request.");
+    write_counter(metrics, page, "vllm:spec_decode_num_draft_tokens_total", engine->guessed_tokens,
+                  "Tokens guessed.");
+    write_counter(metrics, page, "vllm:spec_decode_num_accepted_tokens_total", accepted,
+                  "Tokens guessed right.");
+}
+
 static void write_finishes(const Metrics *metrics, Bytes *page) {
     const char *name = "vllm:request_success_total";
     prometheus_write_family(page, name, "counter", "Requests that have ended, by how.");
@@ -233,6 +258,9 @@ static void write_cache_config(const Metrics *metrics, Bytes *page) {
 
 void metrics_write(const Metrics *metrics, const MetricsSnapshot *snapshot, Bytes *page) {
     write_plain(metrics, snapshot, page);
+    if (metrics->settings->speculation != SPECULATION_NONE) {
+        write_speculation(metrics, &snapshot->engine, page);
+    }
     write_finishes(metrics, page);
     write_cache_config(metrics, page);
     for (size_t i = 0; i < HISTOGRAM_COUNT; i++) {

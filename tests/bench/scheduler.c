@@ -51,12 +51,12 @@ static void print_times(const char *name, double *seconds) {
 }
 
 // Plans a step while the last is in flight, then commits that one. Returns false once idle.
-static bool step(Bench *bench, const int32_t *chosen, double *planning, double *committing) {
+static bool step(Bench *bench, const Outcome *outcomes, double *planning, double *committing) {
     double started = clock_seconds();
     const Plan *plan = scheduler_plan(bench->scheduler, started);
     double planned = clock_seconds();
     if (bench->in_flight != NULL) {
-        scheduler_commit(bench->scheduler, chosen);
+        scheduler_commit(bench->scheduler, outcomes);
     }
     *planning = planned - started;
     *committing = clock_seconds() - planned;
@@ -67,23 +67,23 @@ static bool step(Bench *bench, const int32_t *chosen, double *planning, double *
 
 static void measure(int32_t tenant_count) {
     Bench bench = {.scheduler = scheduler_create(&LIMITS), .tenant_count = tenant_count};
-    int32_t *chosen = memory_allocate(LIMITS.slots, sizeof *chosen);
+    Outcome *outcomes = memory_allocate(LIMITS.slots, sizeof *outcomes);
     double planning[STEPS];
     double committing[STEPS];
     for (int32_t i = 0; i < STEPS; i++) {
         while (scheduler_stats(bench.scheduler).load.waiting < WAITING) {
             add_request(&bench);
         }
-        step(&bench, chosen, &planning[i], &committing[i]);
+        step(&bench, outcomes, &planning[i], &committing[i]);
     }
     printf("%d running and %d waiting, of %d tenant%s\n", LIMITS.slots, WAITING, tenant_count,
            tenant_count == 1 ? "" : "s");
     print_times("plan", planning);
     print_times("commit", committing);
-    while (step(&bench, chosen, planning, committing)) {
+    while (step(&bench, outcomes, planning, committing)) {
     }
     scheduler_free(bench.scheduler);
-    free(chosen);
+    free(outcomes);
 }
 
 int main(void) {

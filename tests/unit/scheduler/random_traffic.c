@@ -30,6 +30,12 @@ static Order random_order(Simulation *simulation) {
     order.salt = (char)one_in(simulation, 8);
     order.score_prompt = one_in(simulation, 8);
     order.uncached = one_in(simulation, 10);
+    if (limits->weight_rows > 0) {
+        order.may_guess = !one_in(simulation, 5);
+        order.jumps_every = (char)(10 * simulation_random(simulation, 0, 3));
+        order.continues = one_in(simulation, 2);
+        order.shared_count = order.continues ? 1 : order.shared_count;
+    }
     return order;
 }
 
@@ -64,19 +70,36 @@ static SchedulerStats run_traffic(SchedulerLimits limits, int32_t depth, uint64_
     return stats;
 }
 
-static void run_long(int32_t depth) {
-    SchedulerLimits limits = {.rows = 48, .slots = 8, .block_size = 4, .block_count = 64};
+static GuessStats run_long(int32_t depth, int32_t weight_rows) {
+    SchedulerLimits limits = {
+        .rows = 48, .slots = 8, .block_size = 4, .block_count = 64, .weight_rows = weight_rows};
     SchedulerStats stats = run_traffic(limits, depth, 1, 100000);
     cr_assert_gt(stats.preemptions, 1000);
     cr_assert_gt(stats.prefix_hit_tokens, 10000);
+    return stats.guesses;
 }
 
 Test(random_traffic, one_step_in_flight) {
-    run_long(1);
+    run_long(1, 0);
 }
 
 Test(random_traffic, two_steps_in_flight) {
-    run_long(2);
+    run_long(2, 0);
+}
+
+static void run_guessing(int32_t depth) {
+    GuessStats guesses = run_long(depth, 64);
+    cr_assert_gt(guesses.accepted_at[0], 1000);
+    cr_assert_gt(guesses.drafts - guesses.accepted_at[0], 1000);
+    cr_assert_gt(guesses.accepted_at[8], 100);
+}
+
+Test(random_traffic, guesses_with_one_step_in_flight) {
+    run_guessing(1);
+}
+
+Test(random_traffic, guesses_with_two_steps_in_flight) {
+    run_guessing(2);
 }
 
 Test(random_traffic, every_kind_of_limit_at_its_least) {
@@ -86,6 +109,8 @@ Test(random_traffic, every_kind_of_limit_at_its_least) {
             for (int32_t blocks = 1; blocks <= 27; blocks *= 3) {
                 SchedulerLimits limits = {rows, slots, .block_size = 8, .block_count = blocks};
                 run_traffic(limits, 1, seed++, 1500);
+                run_traffic(limits, 2, seed++, 1500);
+                limits.weight_rows = 64;
                 run_traffic(limits, 2, seed++, 1500);
             }
         }

@@ -20,6 +20,10 @@
 #define CONTEXT_TOKEN_SECONDS 48e-9
 #define WEIGHTS_SECONDS 6e-3
 
+enum {
+    CIRCLE = 5, // Tokens.
+};
+
 static uint64_t mix(uint64_t digest, uint64_t value) {
     uint64_t bits = (digest + value + 1) * 0x9E3779B97F4A7C15u;
     return bits ^ (bits >> 29);
@@ -29,12 +33,21 @@ static int32_t token_after(uint64_t digest) {
     return (int32_t)(digest >> 44);
 }
 
+static int32_t choose(const Order *order, uint64_t digest, int32_t last_token) {
+    int32_t token = token_after(digest);
+    if (order->jumps_every == 0) {
+        return token;
+    }
+    return (token / CIRCLE % order->jumps_every == 0 ? token : last_token + 1) % CIRCLE;
+}
+
 static uint64_t root_digest(const Order *order) {
     return mix(mix(0, order->tenant), order->salt);
 }
 
 Simulation *simulation_create(SchedulerLimits limits, int32_t depth) {
     Simulation *simulation = memory_allocate(1, sizeof *simulation);
+    limits.is_pipelined = depth > 1;
     size_t cell_count = ((size_t)limits.block_count + 1) * limits.block_size;
     *simulation = (Simulation){
         .limits = limits,
@@ -61,7 +74,10 @@ static void foresee(Request *request, uint64_t serial) {
     uint64_t digest = root_digest(order);
     for (int32_t i = 0; i < length; i++) {
         uint64_t source = i < order->shared_count ? mix(order->theme, 0) : mix(~serial, 0);
-        request->tokens[i] = token_after(i < order->prompt_count ? mix(source, i) : digest);
+        bool is_chosen =
+            i >= order->prompt_count || (order->continues && i >= MAX(order->shared_count, 1));
+        request->tokens[i] =
+            is_chosen ? choose(order, digest, request->tokens[i - 1]) : token_after(mix(source, i));
         digest = request->digests[i] = mix(digest, request->tokens[i]);
     }
 }
@@ -87,6 +103,7 @@ Request *simulation_submit(Simulation *simulation, Order order) {
         .prompt_count = order.prompt_count,
         .max_tokens = order.max_tokens,
         .score_prompt = order.score_prompt,
+        .may_guess = order.may_guess,
         .cache_root = order.uncached ? NULL : &root,
     };
     request->sequence = sequence_create(&sequence, simulation->limits.block_size);
@@ -110,13 +127,18 @@ static void audit(const Simulation *simulation) {
     }
 }
 
+static int32_t rows_end(const PlanItem *item) {
+    return item->end + item->guess_count;
+}
+
 // A block that one sequence writes, and a slot, belong to no other in any step in flight.
 static void check_apart(const Simulation *simulation, const DeviceItem *writer,
                         const DeviceItem *other) {
     int32_t block_size = simulation->limits.block_size;
     CHECK(writer->slot != other->slot);
-    for (int32_t i = writer->item.start / block_size; i * block_size < writer->item.end; i++) {
-        for (int32_t j = 0; j * block_size < other->item.end; j++) {
+    for (int32_t i = writer->item.start / block_size; i * block_size < rows_end(&writer->item);
+         i++) {
+        for (int32_t j = 0; j * block_size < rows_end(&other->item); j++) {
             CHECK(writer->blocks[i] != other->blocks[j]);
         }
     }
@@ -138,7 +160,8 @@ static DeviceItem queue_item(Simulation *simulation, const PlanItem *item) {
     const Sequence *sequence = item->sequence;
     Request *request = sequence->owner;
     CHECK(request != NULL && item->start < item->end);
-    CHECK(item->end <= sequence->table.count * sequence->block_size);
+    CHECK(item->guess_count == 0 || request->order.may_guess);
+    CHECK(rows_end(item) <= sequence->table.count * sequence->block_size);
     CHECK(item->end <= sequence->known + 1);
     int32_t known_rows = MIN(item->end, sequence->known) - item->start;
     CHECK(memcmp(&sequence->tokens[item->start], &request->tokens[item->start],
@@ -146,20 +169,22 @@ static DeviceItem queue_item(Simulation *simulation, const PlanItem *item) {
     if (item->admitted && request->admissions++ == 0) {
         request->admitted_step = simulation->step_count;
     }
-    return (DeviceItem){
+    DeviceItem work = {
         .item = *item,
         .request = request,
         .slot = sequence->slot,
         .blocks = memory_copy(sequence->table.blocks, sequence->table.count, sizeof(int32_t)),
         .takes_last_sampled = item->end > sequence->known,
     };
+    memcpy(work.guesses, sequence->guesses, sizeof work.guesses);
+    return work;
 }
 
 static void launch(Simulation *simulation, const Plan *plan) {
     DeviceStep *step = &simulation->steps[simulation->steps_in_flight++];
     *step = (DeviceStep){.items = memory_allocate(plan->item_count, sizeof(DeviceItem))};
     for (int32_t i = 0; i < plan->item_count; i++) {
-        int32_t rows = plan->items[i].end - plan->items[i].start;
+        int32_t rows = rows_end(&plan->items[i]) - plan->items[i].start;
         CHECK((rows == 1) == (i < plan->single_row_count));
         step->items[step->item_count++] = queue_item(simulation, &plan->items[i]);
         step->row_count += rows;
@@ -171,15 +196,19 @@ static void launch(Simulation *simulation, const Plan *plan) {
     }
 }
 
-// Returns the token chosen, if one is.
-static int32_t compute(Simulation *simulation, const DeviceItem *work) {
-    const Request *request = work->request;
+static uint64_t *find_cell(const Simulation *simulation, const DeviceItem *work, int32_t position) {
     int32_t block_size = simulation->limits.block_size;
+    size_t block = work->blocks[position / block_size];
+    return &simulation->cells[block * block_size + position % block_size];
+}
+
+// Gives the token that the item's last row chooses, then that of each guess.
+static void compute(Simulation *simulation, const DeviceItem *work, int32_t *choices) {
+    const Request *request = work->request;
     int32_t first = simulation->audits ? 0 : MAX(work->item.start - 1, 0);
     uint64_t digest = root_digest(&request->order);
     for (int32_t i = first; i < work->item.end; i++) {
-        size_t block = work->blocks[i / block_size];
-        uint64_t *cell = &simulation->cells[block * block_size + i % block_size];
+        uint64_t *cell = find_cell(simulation, work, i);
         if (i >= work->item.start) {
             *cell = mix(digest, work->takes_last_sampled ? simulation->last_sampled[work->slot]
                                                          : request->tokens[i]);
@@ -187,10 +216,15 @@ static int32_t compute(Simulation *simulation, const DeviceItem *work) {
         digest = *cell;
         CHECK(digest == request->digests[i]);
     }
-    if (work->item.chooses) {
-        simulation->last_sampled[work->slot] = token_after(digest);
+    choices[0] = choose(&request->order, digest, request->tokens[work->item.end - 1]);
+    for (int32_t i = 0; i < work->item.guess_count; i++) {
+        digest = *find_cell(simulation, work, work->item.end + i) = mix(digest, work->guesses[i]);
+        choices[i + 1] = choose(&request->order, digest, work->guesses[i]);
     }
-    return token_after(digest);
+    if (work->item.chooses) {
+        // Of several choices, a device may keep any.
+        simulation->last_sampled[work->slot] = work->item.guess_count > 0 ? -1 : choices[0];
+    }
 }
 
 static void record_token(Simulation *simulation, Request *request) {
@@ -223,6 +257,24 @@ static void report(Simulation *simulation, const PlanItem *item, Request *reques
     }
 }
 
+static Outcome report_guessed(Simulation *simulation, const DeviceItem *work,
+                              const int32_t *choices) {
+    Request *request = work->request;
+    int32_t accepted = 0;
+    while (accepted < work->item.guess_count && request->sequence != NULL &&
+           choices[accepted] == work->guesses[accepted]) {
+        accepted++;
+        request->computed++;
+        CHECK(choices[accepted] == request->tokens[request->computed]);
+        record_token(simulation, request);
+        CHECK(request->output_count < request->order.max_tokens);
+        if (request->output_count == request->order.stop_after) {
+            simulation_cancel(simulation, request);
+        }
+    }
+    return (Outcome){accepted, choices[accepted]};
+}
+
 static double step_seconds(const DeviceStep *step) {
     double seconds = WEIGHTS_SECONDS + step->row_count * ROW_SECONDS;
     for (int32_t i = 0; i < step->item_count; i++) {
@@ -238,17 +290,19 @@ static void commit_oldest(Simulation *simulation) {
     simulation->now += step_seconds(&step);
     simulation->rows += step.row_count;
     simulation->step_count++;
-    int32_t *chosen = memory_allocate(step.item_count, sizeof *chosen);
+    Outcome *outcomes = memory_allocate(step.item_count, sizeof *outcomes);
     for (int32_t i = 0; i < step.item_count; i++) {
         DeviceItem *work = &step.items[i];
-        chosen[i] = compute(simulation, work);
+        int32_t choices[1 + GUESSER_MAX_GUESSES];
+        compute(simulation, work, choices);
         if (work->request->sequence != NULL) {
             report(simulation, &work->item, work->request);
         }
+        outcomes[i] = report_guessed(simulation, work, choices);
         free(work->blocks);
     }
-    scheduler_commit(simulation->scheduler, chosen);
-    free(chosen);
+    scheduler_commit(simulation->scheduler, outcomes);
+    free(outcomes);
     free(step.items);
 }
 

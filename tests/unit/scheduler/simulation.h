@@ -24,6 +24,10 @@ typedef struct {
     char salt;
     bool score_prompt;
     bool uncached;
+    bool may_guess;
+    // If not 0, its output counts round a small circle, and jumps at one token in this many.
+    char jumps_every;
+    bool continues; // After its shared tokens, the prompt is what the device would have chosen.
 } Order;
 
 // Lasts as long as the simulation. Steps are counted in commits.
@@ -49,6 +53,7 @@ typedef struct {
     int32_t slot;
     int32_t *blocks;
     bool takes_last_sampled;
+    int32_t guesses[GUESSER_MAX_GUESSES];
 } DeviceItem;
 
 typedef struct {
