@@ -78,6 +78,14 @@ void rig_run(Scenario *scenario, const void *shape, const char *format, ...) {
     }
 }
 
+void rig_run_deterministic(Scenario *scenario, const void *shape, const char *name) {
+    for (int i = 0; i < VARIANTS; i++) {
+        BackendOptions options = rig_tests_cuda() ? cuda_variants[i] : cpu_variants[i];
+        options.deterministic = true;
+        run_once(scenario, shape, name, &options, NULL);
+    }
+}
+
 static void shuffle_blocks(Rig *rig, int32_t count) {
     rig->blocks = memory_allocate(count, sizeof *rig->blocks);
     rig->blocks_left = count;

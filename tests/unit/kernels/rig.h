@@ -40,6 +40,8 @@ typedef void Scenario(Rig *rig, const void *shape);
 bool rig_tests_cuda(void);
 void rig_run(Scenario *scenario, const void *shape, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+// On each variant in deterministic mode, and not on the reference.
+void rig_run_deterministic(Scenario *scenario, const void *shape, const char *name);
 
 // Limits left at 0 get small values. The pool is filled with NaN.
 void rig_prepare(Rig *rig, StepLimits limits, int32_t layers, int32_t blocks);

@@ -1,0 +1,66 @@
+#include "tests/unit/kernels/toy.h"
+
+static Matrix *random_matrix(Rig *rig, MatrixKind kind, Format format, int32_t inputs,
+                             int32_t outputs) {
+    MatrixShape shape = {.kind = kind, .formats = {format}, .inputs = inputs};
+    shape.outputs[0] = outputs;
+    shape.outputs[1] = kind == MATRIX_GATED ? outputs : 0;
+    return rig_random_matrix(rig, &shape);
+}
+
+Toy toy_create(Rig *rig, const ToyShape *shape) {
+    Format format = rig->backend->activation_format;
+    StepLimits limits = shape->limits;
+    int32_t hidden = shape->hidden;
+    int32_t attended = limits.query_heads * limits.head_size;
+    int32_t heads = attended + 2 * limits.kv_heads * limits.head_size;
+    Toy toy = {.rig = rig};
+    toy.table = random_matrix(rig, MATRIX_STACKED, shape->format, hidden, limits.vocabulary);
+    toy.qkv = random_matrix(rig, MATRIX_STACKED, shape->format, hidden, heads);
+    toy.attention_output = random_matrix(rig, MATRIX_STACKED, shape->format, attended, hidden);
+    toy.gate_and_up = random_matrix(rig, MATRIX_GATED, shape->format, hidden, shape->feed_forward);
+    toy.down = random_matrix(rig, MATRIX_STACKED, shape->format, shape->feed_forward, hidden);
+    toy.head = random_matrix(rig, MATRIX_STACKED, shape->format, hidden, limits.vocabulary);
+    limits.width = MAX(hidden, 2 * shape->feed_forward);
+    limits.kv_format = format;
+    rig_prepare(rig, limits, TOY_LAYERS, shape->blocks);
+    toy.update.residual = rig_allocate(rig, FORMAT_F32, (size_t)RIG_MAX_ROWS * hidden);
+    toy.update.scale = 0.125f;
+    toy.update.norm = rig_random_norm(rig, hidden);
+    toy.update.normed = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * hidden);
+    toy.attention.rotation = rig_rotation(rig, limits.head_size, 1);
+    toy.attention.queries = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * attended);
+    toy.attention.scale = 0.125f;
+    toy.attention.window = limits.window;
+    toy.attended = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * attended);
+    toy.gated = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * shape->feed_forward);
+    toy.logits = rig_allocate(rig, FORMAT_F32, (size_t)limits.sequences * limits.vocabulary);
+    return toy;
+}
+
+static void forward(void *context) {
+    const Toy *toy = context;
+    Backend *backend = toy->rig->backend;
+    const BackendOperations *call = toy->rig->call;
+    ResidualUpdate embedding = toy->update;
+    embedding.scale = 2;
+    call->embed(backend, toy->table, &embedding);
+    Attention attention = toy->attention;
+    for (attention.layer = 0; attention.layer < TOY_LAYERS; attention.layer++) {
+        call->project_qkv(backend, toy->update.normed, toy->qkv, &attention);
+        call->attend(backend, &attention, toy->attended);
+        call->project_residual(backend, toy->attended, toy->attention_output, &toy->update);
+        call->project_gated(backend, toy->update.normed, toy->gate_and_up, toy->gated);
+        call->project_residual(backend, toy->gated, toy->down, &toy->update);
+    }
+}
+
+void toy_run(Toy *toy, const Batch *batch) {
+    rig_plan(toy->rig, batch);
+    toy->rig->call->run(toy->rig->backend, forward, toy);
+}
+
+void toy_project_logits(const Toy *toy, int32_t first, int32_t count) {
+    toy->rig->call->project_logits(toy->rig->backend, toy->update.normed, toy->head, 1, first,
+                                   count, toy->logits);
+}
