@@ -165,7 +165,7 @@ static void fail(StepLoop *loop, const Error *error) {
     // Nothing will run again, so these commits serve only to release the sequences.
     memset(loop->outcomes, 0, loop->runner->limits.sequences * sizeof *loop->outcomes);
     for (; steps_in_flight(loop) > 0; loop->steps_finished++) {
-        scheduler_commit(loop->scheduler, loop->outcomes);
+        scheduler_commit(loop->scheduler, loop->outcomes, clock_seconds());
     }
 }
 
@@ -188,7 +188,7 @@ static void finish_step(StepLoop *loop) {
             results += 1 + item->guess_count;
         }
     }
-    scheduler_commit(loop->scheduler, loop->outcomes);
+    scheduler_commit(loop->scheduler, loop->outcomes, clock_seconds());
 }
 
 static void launch_step(StepLoop *loop, const Plan *plan, double now) {

@@ -114,11 +114,12 @@ static int32_t step_rows(const SchedulerLimits *limits, bool is_short, int32_t d
 
 const Plan *scheduler_plan(Scheduler *scheduler, double now) {
     INVARIANT(scheduler->plans_made - scheduler->plans_committed < COUNT_OF(scheduler->plans));
-    if (scheduler->is_checking_guesses) {
+    const Plan *last = &scheduler->plans[(scheduler->plans_made - 1) % COUNT_OF(scheduler->plans)];
+    if (scheduler->plans_committed < scheduler->plans_made && last->has_guesses) {
         return NULL; // Where those sequences go on from is not yet known.
     }
     Plan *plan = &scheduler->plans[scheduler->plans_made % COUNT_OF(scheduler->plans)];
-    *plan = (Plan){.items = plan->items};
+    *plan = (Plan){.items = plan->items, .made_at = now};
 
     // These preempt before any row is planned, so that this step does not hold a victim back.
     preemption_grow_sequences(scheduler);

@@ -184,9 +184,11 @@ static void publish_filled_blocks(Scheduler *scheduler, const PlanItem *item, in
     }
 }
 
-void scheduler_commit(Scheduler *scheduler, const Outcome *outcomes) {
+void scheduler_commit(Scheduler *scheduler, const Outcome *outcomes, double now) {
     INVARIANT(scheduler->plans_committed < scheduler->plans_made);
     const Plan *plan = &scheduler->plans[scheduler->plans_committed++ % COUNT_OF(scheduler->plans)];
+    speculation_time_step(scheduler, plan, now - MAX(plan->made_at, scheduler->committed_at));
+    scheduler->committed_at = now;
     for (int32_t i = 0; i < plan->item_count; i++) {
         const PlanItem *item = &plan->items[i];
         Sequence *sequence = item->sequence;

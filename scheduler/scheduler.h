@@ -55,6 +55,8 @@ typedef struct {
     int32_t item_count;
     int32_t single_row_count;
     int32_t row_count;
+    bool has_guesses;
+    double made_at;
 } Plan;
 
 typedef struct {
@@ -94,7 +96,7 @@ void scheduler_cancel(Scheduler *scheduler, Sequence *sequence);
 // added or a plan committed.
 const Plan *scheduler_plan(Scheduler *scheduler, double now);
 // The oldest plan in flight has been computed. `outcomes[i]` is that of item i, if it chooses.
-void scheduler_commit(Scheduler *scheduler, const Outcome *outcomes);
+void scheduler_commit(Scheduler *scheduler, const Outcome *outcomes, double now);
 
 SchedulerStats scheduler_stats(const Scheduler *scheduler);
 SchedulerLoad scheduler_tenant_load(const Scheduler *scheduler, int32_t tenant_id);

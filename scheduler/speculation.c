@@ -8,9 +8,13 @@
 #include "config/base/numbers.h"
 #include "scheduler/state.h"
 
-// The next step cannot be planned until the guesses are checked. On a device that would have had it
-// queued, that and a step of an unusual shape are taken to cost this much of a step.
-#define STALL_STEPS 0.25
+// The next step cannot be planned until the guesses are checked, and a device that would have had
+// it queued stands idle. It may also be slower at a step of an unusual shape. That stall is
+// measured, in decode steps, since it depends on the model and the context.
+#define LEAST_STALL 0.2
+#define MOST_STALL 8.0 // One hiccup must not end all guessing.
+#define TIMING_RATE 0.25
+#define FORGETTING_RATE 0.001 // At each decode step, so that a stall is measured again.
 // The chances are rough, and the long shots among them are not worth the risk.
 #define LEAST_CHANCE 0.15
 
@@ -64,7 +68,7 @@ static void add_guesses(Scheduler *scheduler, Plan *plan, PlanItem *item, const 
     memcpy(sequence->guesses, guesses->tokens, sizeof sequence->guesses);
     item->guess_count = guesses->count;
     plan->row_count += guesses->count;
-    scheduler->is_checking_guesses = true;
+    plan->has_guesses = true;
 
     PlanItem *last_single = &plan->items[--plan->single_row_count];
     PlanItem moved = *last_single;
@@ -78,7 +82,8 @@ void speculation_plan(Scheduler *scheduler, Plan *plan, int32_t budget) {
     double row_cost = (double)decodes / (limits->weight_rows + decodes);
     double least_chance = MAX(row_cost, LEAST_CHANCE);
     double gain = expected_gain(scheduler, plan, least_chance, row_cost, budget - decodes);
-    if (gain <= (limits->is_pipelined ? STALL_STEPS * decodes : 0)) {
+    double stall = limits->is_pipelined ? MAX(scheduler->stall, LEAST_STALL) : 0;
+    if (gain <= stall * decodes) {
         return;
     }
     for (int32_t i = decodes - 1; i >= 0; i--) {
@@ -104,5 +109,17 @@ void speculation_commit(Scheduler *scheduler, const PlanItem *item, int32_t acce
     sequence->planned += accepted;
     sequence->reached = MAX(sequence->reached, sequence->planned);
     fair_share_charge_output(sequence, accepted);
-    scheduler->is_checking_guesses = false;
+}
+
+void speculation_time_step(Scheduler *scheduler, const Plan *plan, double seconds) {
+    double units = scheduler->limits.weight_rows + plan->row_count;
+    if (plan->has_guesses && scheduler->unit_seconds > 0) {
+        double decode_units = scheduler->limits.weight_rows + plan->item_count;
+        double stall = (seconds / scheduler->unit_seconds - units) / decode_units;
+        scheduler->stall += TIMING_RATE * (MIN(stall, MOST_STALL) - scheduler->stall);
+    } else if (plan->row_count == plan->item_count) {
+        double rate = scheduler->unit_seconds > 0 ? TIMING_RATE : 1;
+        scheduler->unit_seconds += rate * (seconds / units - scheduler->unit_seconds);
+        scheduler->stall -= FORGETTING_RATE * scheduler->stall;
+    }
 }

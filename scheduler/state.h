@@ -57,8 +57,10 @@ struct Scheduler {
     Plan plans[SCHEDULER_MAX_STEPS_IN_FLIGHT]; // A ring.
     uint64_t plans_made;
     uint64_t plans_committed;
-    bool is_checking_guesses; // The last plan has some, and is in flight.
-    SchedulerStats stats;     // Less the load.
+    double committed_at;
+    double unit_seconds;  // A decode step's time, over `weight_rows` and its own rows.
+    double stall;         // What guessing has lately cost beyond its rows, in decode steps.
+    SchedulerStats stats; // Less the load.
 };
 
 // scheduler.c
@@ -109,3 +111,5 @@ void preemption_claim_share(Scheduler *scheduler, const SchedulerTenant *tenant)
 void speculation_plan(Scheduler *scheduler, Plan *plan, int32_t budget);
 // Gives the item's sequence the guesses that were right, and charges its tenant for those alone.
 void speculation_commit(Scheduler *scheduler, const PlanItem *item, int32_t accepted);
+// Learns from the time that the device spent on a plan, or waiting for it.
+void speculation_time_step(Scheduler *scheduler, const Plan *plan, double seconds);

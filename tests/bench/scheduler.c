@@ -56,7 +56,7 @@ static bool step(Bench *bench, const Outcome *outcomes, double *planning, double
     const Plan *plan = scheduler_plan(bench->scheduler, started);
     double planned = clock_seconds();
     if (bench->in_flight != NULL) {
-        scheduler_commit(bench->scheduler, outcomes);
+        scheduler_commit(bench->scheduler, outcomes, planned);
     }
     *planning = planned - started;
     *committing = clock_seconds() - planned;

@@ -189,6 +189,7 @@ static void launch(Simulation *simulation, const Plan *plan) {
         step->items[step->item_count++] = queue_item(simulation, &plan->items[i]);
         step->row_count += rows;
     }
+    step->has_guesses = plan->has_guesses;
     CHECK(step->row_count == plan->row_count && step->row_count <= simulation->limits.rows);
     simulation->last_row_count = step->row_count;
     for (int32_t i = 0; simulation->audits && i < step->item_count; i++) {
@@ -287,7 +288,7 @@ static void commit_oldest(Simulation *simulation) {
     DeviceStep step = simulation->steps[0];
     simulation->steps[0] = simulation->steps[1];
     simulation->steps_in_flight--;
-    simulation->now += step_seconds(&step);
+    simulation->now += step_seconds(&step) + (step.has_guesses ? simulation->stall_seconds : 0);
     simulation->rows += step.row_count;
     simulation->step_count++;
     Outcome *outcomes = memory_allocate(step.item_count, sizeof *outcomes);
@@ -301,7 +302,7 @@ static void commit_oldest(Simulation *simulation) {
         outcomes[i] = report_guessed(simulation, work, choices);
         free(work->blocks);
     }
-    scheduler_commit(simulation->scheduler, outcomes);
+    scheduler_commit(simulation->scheduler, outcomes, simulation->now);
     free(outcomes);
     free(step.items);
 }

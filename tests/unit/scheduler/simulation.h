@@ -60,6 +60,7 @@ typedef struct {
     DeviceItem *items;
     int32_t item_count;
     int32_t row_count;
+    bool has_guesses;
 } DeviceStep;
 
 typedef struct {
@@ -69,6 +70,7 @@ typedef struct {
     Scheduler *scheduler;
     uint64_t random;
     double now;
+    double stall_seconds; // Added to each step with guesses.
 
     uint64_t *cells;                                 // [block][token]
     int32_t *last_sampled;                           // [slot]
