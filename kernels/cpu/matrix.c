@@ -1,8 +1,11 @@
 #include "kernels/cpu/matrix.h"
 
+#include <stdlib.h>
 #include <string.h>
 
+#include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "kernels/fp8.h"
 
 enum {
     SLAB_BYTES = 256 << 20, // What is never used is never backed by memory.
@@ -82,15 +85,8 @@ static void repack_blocks(const BlockPanel *panel, int32_t column, const char *s
     }
 }
 
-static void repack_panel(void *context, int32_t panel, int32_t thread) {
-    const CpuPart *part = ((const Repacking *)context)->part;
-    const MatrixPart *source = ((const Repacking *)context)->source;
-    (void)thread;
-    int32_t first = panel * CPU_PANEL;
-    int32_t columns = MIN(CPU_PANEL, part->outputs - first);
-    if (columns < CPU_PANEL) {
-        memset(weight_address(part, first, 0), 0, part->panel_bytes);
-    }
+static void repack_outputs(const CpuPart *part, const MatrixPart *source, int32_t first,
+                           int32_t columns) {
     for (int32_t input = 0; input < part->inputs; input += STRETCH) {
         int32_t count = MIN(STRETCH, part->inputs - input);
         for (int32_t output = first; output < first + columns; output++) {
@@ -103,6 +99,35 @@ static void repack_panel(void *context, int32_t panel, int32_t thread) {
             }
         }
     }
+}
+
+static void widen_outputs(const CpuPart *part, const MatrixPart *source, int32_t first,
+                          int32_t columns) {
+    float *weights = memory_allocate(part->inputs, sizeof *weights);
+    for (int32_t output = first; output < first + columns; output++) {
+        fp8_read_weights(source, output, weights);
+        for (int32_t input = 0; input < part->inputs; input += STRETCH) {
+            repack_floats(part, FORMAT_F32, (const char *)(weights + input),
+                          MIN(STRETCH, part->inputs - input), weight_address(part, output, input));
+        }
+    }
+    free(weights);
+}
+
+static void repack_panel(void *context, int32_t panel, int32_t thread) {
+    const CpuPart *part = ((const Repacking *)context)->part;
+    const MatrixPart *source = ((const Repacking *)context)->source;
+    (void)thread;
+    int32_t first = panel * CPU_PANEL;
+    int32_t columns = MIN(CPU_PANEL, part->outputs - first);
+    if (columns < CPU_PANEL) {
+        memset(weight_address(part, first, 0), 0, part->panel_bytes);
+    }
+    if (fp8_is_used(source)) {
+        widen_outputs(part, source, first, columns);
+    } else {
+        repack_outputs(part, source, first, columns);
+    }
     memset(part->biases + first, 0, CPU_PANEL * sizeof(float));
     if (source->bias.data != NULL) {
         const char *biases = element(&source->bias, first);
@@ -110,9 +135,11 @@ static void repack_panel(void *context, int32_t panel, int32_t thread) {
     }
 }
 
-static CpuPart describe(Format activation_format, const HostTensor *weights) {
+static CpuPart describe(const Backend *backend, const MatrixPart *source) {
+    const HostTensor *weights = &source->weights;
     CpuPart part = {
-        .format = weights->format,
+        // FP8 is widened to the model's own floats, as the KV is by default.
+        .format = fp8_is_used(source) ? backend->default_kv_format : weights->format,
         .interleave = 1,
         .inputs = weights->columns,
         .outputs = weights->rows,
@@ -125,7 +152,7 @@ static CpuPart describe(Format activation_format, const HostTensor *weights) {
             (size_t)(part.inputs / part.blocks.layout->size) * part.blocks.block_bytes;
         return part;
     }
-    if (activation_format == FORMAT_BF16) {
+    if (backend->activation_format == FORMAT_BF16) {
         part.format = FORMAT_BF16;
         part.interleave = 2;
     }
@@ -161,7 +188,7 @@ Status cpu_matrix_load(Host *host, CpuSlab *slab, ThreadPool *threads, MatrixKin
     *matrix = (Matrix){.inputs = parts[0].weights.columns};
     for (int32_t i = 0; i < part_count; i++) {
         CpuPart *part = &matrix->parts[i];
-        *part = describe(host->backend.activation_format, &parts[i].weights);
+        *part = describe(&host->backend, &parts[i]);
         matrix->is_quantized |= format_is_quantized(part->format);
         if (kind == MATRIX_STACKED || i == 0) {
             matrix->outputs += part->outputs;

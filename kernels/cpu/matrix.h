@@ -1,5 +1,6 @@
-// The CPU's layout of a matrix. Each part keeps its own format, in panels of CPU_PANEL outputs,
-// each one run of memory that a product reads from start to end. Outputs past the last are zero.
+// The CPU's layout of a matrix. Each part keeps its own format, FP8 aside, in panels of CPU_PANEL
+// outputs, each one run of memory that a product reads from start to end. Outputs past the last are
+// zero.
 //
 // A panel of floats is [inputs / interleave][CPU_PANEL][interleave]. block_panel.h describes one of
 // quantised weights.

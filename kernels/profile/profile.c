@@ -122,7 +122,8 @@ static Status load_matrix(Backend *backend, MatrixKind kind, const MatrixPart *p
         const HostTensor *tensor = &parts[i].weights;
         size_t weights = (size_t)tensor->rows * tensor->columns;
         timed->weights += (double)weights;
-        timed->bytes += (double)format_bytes(tensor->format, weights);
+        timed->bytes +=
+            (double)format_bytes(parts[i].to_fp8 ? FORMAT_FP8 : tensor->format, weights);
         timed->outputs += tensor->rows;
     }
     *matrix = (Matrix *)timed;

@@ -5,6 +5,7 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "kernels/fp8.h"
 #include "kernels/host.h"
 #include "kernels/reference/sample.h"
 
@@ -20,11 +21,6 @@ static float *row_of(View view, int32_t row, int32_t width) {
 
 static size_t row_start(const Matrix *matrix, int32_t output) {
     return (size_t)output * (matrix->inputs + 1);
-}
-
-static void unpack_row(const HostTensor *tensor, size_t row, size_t width, float *values) {
-    const char *packed = (const char *)tensor->data + format_bytes(tensor->format, row * width);
-    format_unpack(tensor->format, packed, width, values);
 }
 
 static Status load_matrix(Backend *backend, MatrixKind kind, const MatrixPart *parts,
@@ -45,10 +41,12 @@ static Status load_matrix(Backend *backend, MatrixKind kind, const MatrixPart *p
     for (const MatrixPart *part = parts; part < parts + part_count; part++) {
         for (int32_t i = 0; i < part->weights.rows; i++) {
             float *row = matrix->rows + row_start(matrix, output++);
-            unpack_row(&part->weights, i, matrix->inputs, row);
+            fp8_read_weights(part, i, row);
             row[matrix->inputs] = 0;
             if (part->bias.data != NULL) {
-                unpack_row(&part->bias, i, 1, &row[matrix->inputs]);
+                const char *bias =
+                    (const char *)part->bias.data + format_bytes(part->bias.format, i);
+                format_unpack(part->bias.format, bias, 1, &row[matrix->inputs]);
             }
         }
     }

@@ -149,6 +149,8 @@ SIMD_FUNCTION void multiply(const Product *product) {
         multiply_as(product, FORMAT_BF16, false);
     } else if (product->right_format == FORMAT_F16) {
         multiply_as(product, FORMAT_F16, false);
+    } else if (product->right_format == FORMAT_FP8) {
+        multiply_as(product, FORMAT_FP8, false);
     } else {
         multiply_as(product, FORMAT_F32, false);
     }

@@ -72,6 +72,13 @@ SIMD_FUNCTION void store_kv(const Host *host, int32_t layer, const HostRow *row,
     size_t token = row->position % block_size;
     char *keys = host_kv_tile(host, layer, row->blocks, row->position, HOST_KEYS, head);
     char *values = host_kv_tile(host, layer, row->blocks, row->position, HOST_VALUES, head);
+    if (format == FORMAT_FP8) {
+        format_pack(format, value, size, values + token * size);
+        for (size_t i = 0; i < size; i++) {
+            format_pack(format, &key[i], 1, keys + i * block_size + token);
+        }
+        return;
+    }
     convert(FORMAT_F32, value, (int32_t)size, 1, format, values + bytes_of(format, token * size));
     if (format == FORMAT_F32) {
         for (size_t i = 0; i < size; i++) {

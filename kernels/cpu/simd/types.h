@@ -30,3 +30,4 @@ typedef float Vector __attribute__((vector_size(4 * SIMD_LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * SIMD_LANES)));
 typedef int32_t Mask __attribute__((vector_size(4 * SIMD_LANES))); // What a comparison gives.
 typedef uint16_t Halves __attribute__((vector_size(2 * SIMD_LANES)));
+typedef uint8_t Octets __attribute__((vector_size(SIMD_LANES)));

@@ -9,7 +9,7 @@
 
 // format_bytes, where the compiler can see it.
 SIMD_INLINE size_t bytes_of(Format format, size_t count) {
-    return count * (format == FORMAT_F32 ? sizeof(float) : sizeof(uint16_t));
+    return count * (format == FORMAT_F32 ? 4 : format == FORMAT_FP8 ? 1 : 2);
 }
 
 SIMD_INLINE Vector vector_of(float value) {
@@ -85,7 +85,20 @@ SIMD_INLINE void vector_store(float *address, Vector vector) {
     memcpy(address, &vector, sizeof vector);
 }
 
+// In float16's fields, the bits of an FP8 number stand for a 256th of it. Only a NaN carries into
+// the exponent's top bit.
+SIMD_INLINE Vector vector_load_fp8(const void *address) {
+    Octets octets;
+    memcpy(&octets, address, sizeof octets);
+    Halves codes = __builtin_convertvector(octets, Halves);
+    Halves size = (codes & 0x7F) << 7;
+    return 256 * vector_from_f16((codes & 0x80) << 8 | size | ((size + 0x80) & 0x4000));
+}
+
 SIMD_INLINE Vector vector_unpack(Format format, const void *address) {
+    if (format == FORMAT_FP8) {
+        return vector_load_fp8(address);
+    }
     if (format == FORMAT_F32) {
         return vector_load(address);
     }
@@ -101,6 +114,7 @@ SIMD_INLINE Halves vector_to_bf16(Vector vector) {
     return __builtin_convertvector(rounded | is_nan, Halves);
 }
 
+// Not to FP8.
 SIMD_INLINE void vector_pack(Format format, void *address, Vector vector) {
     if (format == FORMAT_F32) {
         vector_store(address, vector);

@@ -1,4 +1,5 @@
-// attend, on keys and values that every format holds exactly: small sums of sixteenths, unrotated.
+// attend, on keys and values that every backend computes exactly: small sums of sixteenths,
+// unrotated. Every format holds them but FP8, whose rounding is then the same everywhere.
 // Each query is the key of a token at an edge of what its row may see, on one side or the other, so
 // that one token too many or too few changes the result however long the context.
 #include "kernels/sampling.h"
@@ -256,6 +257,25 @@ Test(attention, many_kv_heads) {
     static const Workload workloads[] = {
         {"decodes", {{40, 1, 1, 3}, {1, 1, 1100, 0}}},
         {"decodes and a chunk", {{3, 1, 60, 70}, {1, 140, 30, 0}}},
+    };
+    run_all(heads, COUNT_OF(heads), workloads, COUNT_OF(workloads));
+}
+
+Test(fp8, attention) {
+    static const Heads heads[] = {
+        {1, 1, 8, 16, FORMAT_FP8, 0, 0},    {3, 1, 24, 32, FORMAT_FP8, 5, 0},
+        {9, 3, 64, 16, FORMAT_FP8, 0, 0},   {2, 1, 80, 128, FORMAT_FP8, 0, 0},
+        {8, 2, 128, 64, FORMAT_FP8, 0, 0},  {4, 1, 128, 16, FORMAT_FP8, 100, 100},
+        {2, 1, 256, 256, FORMAT_FP8, 0, 0},
+    };
+    run_all(heads, COUNT_OF(heads), small_workloads, COUNT_OF(small_workloads));
+}
+
+Test(fp8, attention_over_long_contexts) {
+    static const Heads heads[] = {{4, 1, 128, 64, FORMAT_FP8, 0, 0}};
+    static const Workload workloads[] = {
+        {"a long decode among short", {{3, 1, 3, 40}, {1, 1, 20000, 0}, {4, 1, 100, 333}}},
+        {"chunks on long contexts", {{1, 1, 3000, 0}, {1, 130, 2000, 0}, {2, 128, 128, 129}}},
     };
     run_all(heads, COUNT_OF(heads), workloads, COUNT_OF(workloads));
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "kernels/fp8.h"
 #include "tests/unit/kernels/rig.h"
 
 enum {
@@ -176,8 +177,9 @@ static void run_shapes(Scenario *scenario, const MatrixShape *shapes, size_t cou
     for (const MatrixShape *shape = shapes; shape < shapes + count; shape++) {
         int32_t outputs = shape->outputs[0] + shape->outputs[1];
         if (rig_tests_cuda() || (int64_t)outputs * shape->inputs <= CPU_MAX_WEIGHTS) {
-            rig_run(scenario, shape, "%s weights [%d][%d]", format_name(shape->formats[0]), outputs,
-                    shape->inputs);
+            rig_run(scenario, shape, "%s weights [%d][%d], FP8 kinds %d and %d",
+                    format_name(shape->formats[0]), outputs, shape->inputs, shape->fp8[0],
+                    shape->fp8[1]);
         }
     }
 }
@@ -195,40 +197,40 @@ Test(projection, embed) {
 
 Test(projection, residual) {
     static const MatrixShape shapes[] = {
-        {MATRIX_STACKED, {FORMAT_BF16}, 8, {8}, {true}},
-        {MATRIX_STACKED, {FORMAT_F16}, 72, {40, 96}, {false, true}},
-        {MATRIX_STACKED, {FORMAT_F32}, 264, {200}, {true}},
-        {MATRIX_STACKED, {FORMAT_BF16}, 1536, {576}, {false}},
-        {MATRIX_STACKED, {FORMAT_BF16}, 2056, {40}, {true}},
-        {MATRIX_STACKED, {FORMAT_F16}, 4096, {256}, {false}},
-        {MATRIX_STACKED, {FORMAT_BF16}, 64, {8200}, {true}},
-        {MATRIX_STACKED, {FORMAT_BF16}, 14336, {1024}, {false}},
-        {MATRIX_STACKED, {FORMAT_BF16}, 4096, {4096}, {false}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 8, {8}, .biased = {true}},
+        {MATRIX_STACKED, {FORMAT_F16}, 72, {40, 96}, .biased = {false, true}},
+        {MATRIX_STACKED, {FORMAT_F32}, 264, {200}, .biased = {true}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 1536, {576}, .biased = {false}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 2056, {40}, .biased = {true}},
+        {MATRIX_STACKED, {FORMAT_F16}, 4096, {256}, .biased = {false}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 64, {8200}, .biased = {true}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 14336, {1024}, .biased = {false}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 4096, {4096}, .biased = {false}},
     };
     run_shapes(project_residual, shapes, COUNT_OF(shapes));
 }
 
 Test(projection, gated) {
     static const MatrixShape shapes[] = {
-        {MATRIX_GATED, {FORMAT_F32}, 8, {8, 8}, {true, true}},
-        {MATRIX_GATED, {FORMAT_F16}, 136, {72, 72}, {true, false}},
-        {MATRIX_GATED, {FORMAT_BF16}, 72, {200, 200}, {false, true}},
-        {MATRIX_GATED, {FORMAT_BF16}, 576, {1536, 1536}, {false, false}},
-        {MATRIX_GATED, {FORMAT_BF16}, 2120, {104, 104}, {true, true}},
-        {MATRIX_GATED, {FORMAT_BF16}, 40, {10008, 10008}, {false, false}},
-        {MATRIX_GATED, {FORMAT_BF16}, 1024, {14336, 14336}, {false, false}},
+        {MATRIX_GATED, {FORMAT_F32}, 8, {8, 8}, .biased = {true, true}},
+        {MATRIX_GATED, {FORMAT_F16}, 136, {72, 72}, .biased = {true, false}},
+        {MATRIX_GATED, {FORMAT_BF16}, 72, {200, 200}, .biased = {false, true}},
+        {MATRIX_GATED, {FORMAT_BF16}, 576, {1536, 1536}, .biased = {false, false}},
+        {MATRIX_GATED, {FORMAT_BF16}, 2120, {104, 104}, .biased = {true, true}},
+        {MATRIX_GATED, {FORMAT_BF16}, 40, {10008, 10008}, .biased = {false, false}},
+        {MATRIX_GATED, {FORMAT_BF16}, 1024, {14336, 14336}, .biased = {false, false}},
     };
     run_shapes(project_gated, shapes, COUNT_OF(shapes));
 }
 
 Test(projection, logits) {
     static const MatrixShape shapes[] = {
-        {MATRIX_STACKED, {FORMAT_F32}, 8, {5}, {false}},
-        {MATRIX_STACKED, {FORMAT_F16}, 200, {1003}, {true}},
-        {MATRIX_STACKED, {FORMAT_BF16}, 2056, {259}, {false}},
-        {MATRIX_STACKED, {FORMAT_BF16}, 72, {20011}, {false}},
-        {MATRIX_STACKED, {FORMAT_BF16}, 576, {49152}, {false}},
-        {MATRIX_STACKED, {FORMAT_BF16}, 128, {128256}, {false}},
+        {MATRIX_STACKED, {FORMAT_F32}, 8, {5}, .biased = {false}},
+        {MATRIX_STACKED, {FORMAT_F16}, 200, {1003}, .biased = {true}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 2056, {259}, .biased = {false}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 72, {20011}, .biased = {false}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 576, {49152}, .biased = {false}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 128, {128256}, .biased = {false}},
     };
     run_shapes(project_logits, shapes, COUNT_OF(shapes));
 }
@@ -239,8 +241,12 @@ static void run_quantized(Scenario *scenario, MatrixKind kind, int32_t outputs) 
         int32_t inputs = format_block_size(format) == 32 ? 96 : 512;
         bool is_gated = kind == MATRIX_GATED;
         MatrixShape shapes[] = {
-            {kind, {format}, inputs, {outputs, is_gated ? outputs : 0}, {scenario != embed}},
-            {kind, {format}, 4096, {1056, is_gated ? 1056 : 0}, {false}},
+            {kind,
+             {format},
+             inputs,
+             {outputs, is_gated ? outputs : 0},
+             .biased = {scenario != embed}},
+            {kind, {format}, 4096, {1056, is_gated ? 1056 : 0}, .biased = {false}},
         };
         run_shapes(scenario, shapes, COUNT_OF(shapes));
     }
@@ -264,13 +270,13 @@ Test(quantized, logits) {
 
 Test(quantized, parts_of_different_formats) {
     static const MatrixShape stacked[] = {
-        {MATRIX_STACKED, {FORMAT_Q4_K, FORMAT_Q6_K}, 256, {24, 48}, {false, true}},
-        {MATRIX_STACKED, {FORMAT_F16, FORMAT_Q8_0}, 32, {8, 8}, {true, false}},
-        {MATRIX_STACKED, {FORMAT_F32, FORMAT_BF16}, 40, {40, 8}, {true, true}},
+        {MATRIX_STACKED, {FORMAT_Q4_K, FORMAT_Q6_K}, 256, {24, 48}, .biased = {false, true}},
+        {MATRIX_STACKED, {FORMAT_F16, FORMAT_Q8_0}, 32, {8, 8}, .biased = {true, false}},
+        {MATRIX_STACKED, {FORMAT_F32, FORMAT_BF16}, 40, {40, 8}, .biased = {true, true}},
     };
     static const MatrixShape gated[] = {
-        {MATRIX_GATED, {FORMAT_Q2_K, FORMAT_IQ4_XS}, 256, {40, 40}, {true, true}},
-        {MATRIX_GATED, {FORMAT_Q5_0, FORMAT_BF16}, 160, {72, 72}, {false, false}},
+        {MATRIX_GATED, {FORMAT_Q2_K, FORMAT_IQ4_XS}, 256, {40, 40}, .biased = {true, true}},
+        {MATRIX_GATED, {FORMAT_Q5_0, FORMAT_BF16}, 160, {72, 72}, .biased = {false, false}},
     };
     run_shapes(project_residual, stacked, COUNT_OF(stacked));
     run_shapes(project_gated, gated, COUNT_OF(gated));
@@ -310,6 +316,95 @@ static void round_inputs(Rig *rig, const void *argument) {
 Test(quantized, inputs_round_to_nearest) {
     run_shapes(round_inputs,
                &(MatrixShape){.formats = {FORMAT_Q4_K}, .inputs = 256, .outputs = {40}}, 1);
+}
+
+Test(fp8, residual) {
+    static const MatrixShape shapes[] = {
+        {MATRIX_STACKED, {FORMAT_BF16}, 16, {8}, {true}, {FP8_UNSCALED}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 144, {200}, {true}, {FP8_BY_TENSOR}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 200, {40}, {false}, {FP8_BY_OUTPUT}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 1536, {576}, {true}, {FP8_BY_OUTPUT}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 64, {136}, {false}, {FP8_BY_BLOCK}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 328, {264}, {true}, {FP8_BY_BLOCK}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 576, {56}, {false}, {FP8_BY_FLAT_BLOCK}},
+        {MATRIX_STACKED, {FORMAT_F16}, 72, {40}, {true}, {FP8_ON_LOADING}},
+        {MATRIX_STACKED, {FORMAT_F32}, 272, {72}, {false}, {FP8_ON_LOADING}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 4096, {1056}, {false}, {FP8_BY_BLOCK}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 14336, {1024}, {false}, {FP8_ON_LOADING}},
+    };
+    run_shapes(project_residual, shapes, COUNT_OF(shapes));
+}
+
+Test(fp8, gated) {
+    static const MatrixShape shapes[] = {
+        {MATRIX_GATED, {FORMAT_BF16}, 48, {24, 24}, {true, true}, {FP8_BY_TENSOR, FP8_BY_TENSOR}},
+        {MATRIX_GATED, {FORMAT_F16}, 136, {72, 72}, {true}, {FP8_BY_OUTPUT, FP8_BY_OUTPUT}},
+        {MATRIX_GATED, {FORMAT_BF16}, 320, {200, 200}, {false}, {FP8_BY_BLOCK, FP8_BY_BLOCK}},
+        {MATRIX_GATED, {FORMAT_BF16}, 576, {264, 264}, {false}, {FP8_ON_LOADING, FP8_ON_LOADING}},
+        {MATRIX_GATED, {FORMAT_BF16}, 512, {7168, 7168}, {false}, {FP8_BY_OUTPUT, FP8_BY_OUTPUT}},
+    };
+    run_shapes(project_gated, shapes, COUNT_OF(shapes));
+}
+
+Test(fp8, parts_of_different_kinds) {
+    static const MatrixShape stacked[] = {
+        {MATRIX_STACKED, {FORMAT_BF16}, 96, {24, 48}, {false, true}, {FP8_BY_TENSOR, FP8_NONE}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 272, {40, 136}, {true}, {FP8_BY_OUTPUT, FP8_BY_BLOCK}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 160, {72, 8}, {false}, {FP8_UNSCALED, FP8_ON_LOADING}},
+    };
+    static const MatrixShape gated[] = {
+        {MATRIX_GATED, {FORMAT_BF16}, 160, {72, 72}, {true, true}, {FP8_NONE, FP8_BY_BLOCK}},
+        {MATRIX_GATED, {FORMAT_BF16}, 64, {40, 40}, {false}, {FP8_ON_LOADING, FP8_BY_TENSOR}},
+    };
+    run_shapes(project_residual, stacked, COUNT_OF(stacked));
+    run_shapes(project_gated, gated, COUNT_OF(gated));
+}
+
+// Inputs that FP8 does not hold. The reference multiplies them as they are and then rounded, and a
+// backend must give the one that it promises. A row's largest is a prime number of its units, so
+// that no input is a tie. The first row is zero.
+static void round_inputs_to_fp8(Rig *rig, const void *argument) {
+    const MatrixShape *shape = argument;
+    int32_t hidden = shape->outputs[0];
+    Matrix *matrix = rig_random_matrix(rig, shape);
+    rig_prepare(rig, (StepLimits){.width = MAX(hidden, shape->inputs)}, 1, 1);
+    Rows input = rows_create(rig, rig->backend->activation_format, shape->inputs);
+    Rows residual = rows_create(rig, FORMAT_F32, hidden);
+    ResidualUpdate update = update_create(rig, &residual, 1);
+    for (int32_t i = 0; i < PERIOD * input.width; i++) {
+        int32_t row = i / input.width;
+        float value = fminf(fmaxf(input.period[i], -251 * 0x1p-8f), 251 * 0x1p-8f);
+        value = i % input.width == row ? -251 * 0x1p-8f : value;
+        input.period[i] = row == 0 ? 0 : ldexpf(value, -(row % 3));
+    }
+    float tolerance = 2 * rig_product_roundoff(rig, shape);
+    for (int32_t i = 0; i < (rig->is_reference ? 2 : 1); i++) {
+        int32_t rows = rig->is_reference ? PERIOD : 10 * PERIOD;
+        int32_t key = rig->is_reference ? i : rig_rounds_inputs(rig, shape);
+        for (size_t row = 0; i == 1 && row < PERIOD; row++) {
+            fp8_round_row(input.period + row * input.width, input.width);
+        }
+        rows_fill(rig, &input, rows);
+        rows_fill(rig, &residual, rows);
+        plan_rows(rig, rows);
+        rig->call->project_residual(rig->backend, input.view, matrix, &update);
+        rig_finish(rig);
+        rig_check(rig,
+                  &(Check){"residual", key, residual.view, FORMAT_F32, rows, hidden, tolerance});
+    }
+    cr_expect(numbers_compare(rig->expected[0], rig->expected[1], tolerance).count > 0,
+              "%s: the tolerance would hide the rounding", rig->label);
+    free(input.period);
+    free(residual.period);
+}
+
+Test(fp8, inputs_are_rounded_only_where_promised) {
+    static const MatrixShape shapes[] = {
+        {MATRIX_STACKED, {FORMAT_BF16}, 144, {520}, {false}, {FP8_BY_OUTPUT}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 136, {520}, {false}, {FP8_BY_OUTPUT}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 256, {520}, {false}, {FP8_BY_BLOCK}},
+    };
+    run_shapes(round_inputs_to_fp8, shapes, COUNT_OF(shapes));
 }
 
 // Weights keep every bit that the activations have room for.

@@ -26,6 +26,7 @@ enum {
 typedef struct {
     QkvShape shape;
     Format formats[3];
+    Fp8Kind fp8[3];
 } QkvCase;
 
 static MatrixShape matrix_shape_of(const QkvCase *test) {
@@ -36,6 +37,7 @@ static MatrixShape matrix_shape_of(const QkvCase *test) {
         .inputs = shape->inputs,
         .outputs = {shape->query_heads * shape->head_size, kv_width, kv_width},
         .biased = {shape->biased[0], shape->biased[1], shape->biased[2]},
+        .fp8 = {test->fp8[0], test->fp8[1], test->fp8[2]},
     };
 }
 
@@ -68,8 +70,11 @@ static void check_batch(Rig *rig, const QkvCase *test, const Matrix *matrix,
     float roundoff = rig_product_roundoff(rig, &matrix_shape);
     rig_check(
         rig, &(Check){"queries", 2 * index, attention->queries, format, rows, width, 8 * roundoff});
-    rig_check(rig, &(Check){"keys and values", 2 * index + 1, output, format, rows, width,
-                            10 * fmaxf(roundoff, rig_attention_roundoff(rig))});
+    // A number near a tie may round to either of two FP8 codes, which below 4 are a quarter apart.
+    float tolerance = 10 * fmaxf(roundoff, rig_attention_roundoff(rig));
+    tolerance += shape->kv_format == FORMAT_FP8 ? 0.25f : 0;
+    rig_check(rig,
+              &(Check){"keys and values", 2 * index + 1, output, format, rows, width, tolerance});
 }
 
 static void project_qkv(Rig *rig, const void *argument) {
@@ -126,7 +131,7 @@ Test(qkv, matches_the_reference) {
         {32, 2, 1, 64, 64, FORMAT_F16, false, {false}, 130, 30000},
     };
     for (const QkvShape *shape = shapes; shape < shapes + COUNT_OF(shapes); shape++) {
-        rig_run(project_qkv, &(QkvCase){*shape, {FORMAT_BF16}},
+        rig_run(project_qkv, &(QkvCase){*shape, .formats = {FORMAT_BF16}},
                 "%d inputs, %d/%d heads of %d, %s blocks of %d%s", shape->inputs,
                 shape->query_heads, shape->kv_heads, shape->head_size,
                 format_name(shape->kv_format), shape->block_size, shape->normed ? ", normed" : "");
@@ -136,13 +141,77 @@ Test(qkv, matches_the_reference) {
 Test(qkv, quantized_parts_of_different_formats) {
     static const QkvCase cases[] = {
         {{32, 2, 1, 8, 16, FORMAT_F16, false, {true, true, true}, 2048, 0},
-         {FORMAT_Q5_0, FORMAT_Q4_1, FORMAT_Q8_0}},
+         .formats = {FORMAT_Q5_0, FORMAT_Q4_1, FORMAT_Q8_0}},
         {{256, 3, 1, 24, 32, FORMAT_BF16, true, {false}, 130, 0},
-         {FORMAT_Q4_K, FORMAT_Q4_K, FORMAT_Q6_K}},
+         .formats = {FORMAT_Q4_K, FORMAT_Q4_K, FORMAT_Q6_K}},
         {{512, 2, 1, 128, 64, FORMAT_F32, false, {false}, 65, 0},
-         {FORMAT_Q3_K, FORMAT_F16, FORMAT_Q5_K}},
+         .formats = {FORMAT_Q3_K, FORMAT_F16, FORMAT_Q5_K}},
     };
     for (const QkvCase *test = cases; test < cases + COUNT_OF(cases); test++) {
         rig_run(project_qkv, test, "%s queries", format_name(test->formats[0]));
     }
+}
+
+Test(fp8, qkv) {
+    static const QkvCase cases[] = {
+        {{64, 2, 1, 24, 16, FORMAT_F16, false, {true, true, true}, 1100, 0},
+         {FORMAT_BF16},
+         {FP8_BY_TENSOR, FP8_BY_TENSOR, FP8_BY_TENSOR}},
+        {{272, 3, 1, 64, 32, FORMAT_BF16, true, {false}, 130, 0},
+         {FORMAT_BF16},
+         {FP8_BY_BLOCK, FP8_BY_BLOCK, FP8_BY_BLOCK}},
+        {{144, 2, 2, 40, 16, FORMAT_BF16, false, {true}, 65, 0},
+         {FORMAT_BF16},
+         {FP8_BY_OUTPUT, FP8_NONE, FP8_BY_OUTPUT}},
+        {{256, 8, 2, 128, 64, FORMAT_FP8, true, {false}, 257, 0},
+         {FORMAT_BF16},
+         {FP8_ON_LOADING, FP8_ON_LOADING, FP8_ON_LOADING}},
+        {{72, 3, 1, 24, 16, FORMAT_FP8, false, {true, true, true}, 130, 0},
+         {FORMAT_BF16},
+         {FP8_NONE}},
+    };
+    for (const QkvCase *test = cases; test < cases + COUNT_OF(cases); test++) {
+        rig_run(project_qkv, test, "%d inputs, %s KV", test->shape.inputs,
+                format_name(test->shape.kv_format));
+    }
+}
+
+// One token attends to itself alone, so the output is its value as the pool keeps it. Its key is
+// as large, and would make the output NaN if it did not saturate.
+static void keep_values(Rig *rig, const void *argument) {
+    enum {
+        SIZE = 16
+    };
+    static const float given[SIZE] = {
+        448,     -464,    480,      -30000,     17,         19, 1.0625f,   -1.1875f,
+        0x1p-6f, 0x1p-9f, 0x1p-10f, 0x1.8p-10f, -0x1.8p-9f, 0,  0x1.ep-7f, 3.3125f};
+    float kept[SIZE] = {448,     -448,    448, -448,    16,       20, 1,       -1.25f,
+                        0x1p-6f, 0x1p-9f, 0,   0x1p-9f, -0x1p-8f, 0,  0x1p-6f, 3.25f};
+    (void)argument;
+    Format format = rig->backend->activation_format;
+    float weights[3 * SIZE][SIZE] = {0};
+    for (int32_t i = 0; i < SIZE; i++) {
+        weights[SIZE + i][i] = weights[2 * SIZE + i][i] = 1;
+    }
+    Matrix *matrix = rig_matrix_of(rig, FORMAT_BF16, &weights[0][0], 3 * SIZE, SIZE);
+    rig_prepare(rig, (StepLimits){.head_size = SIZE, .kv_format = FORMAT_FP8}, 1, 1);
+    size_t count = (size_t)RIG_MAX_ROWS * SIZE;
+    Attention attention = {.rotation = rig_rotation(rig, SIZE, 1), .scale = 1};
+    attention.queries = rig_allocate(rig, format, count);
+    View input = rig_allocate(rig, format, count);
+    View output = rig_allocate(rig, format, count);
+    rig_upload(rig, input, format, given, SIZE);
+    Batch batch = {0};
+    batch_add_sequence(&batch, 1, 1, rig_take_blocks(rig, 1));
+    rig_plan(rig, &batch);
+    rig->call->project_qkv(rig->backend, input, matrix, &attention);
+    rig->call->attend(rig->backend, &attention, output);
+    rig_finish(rig);
+    Numbers got = rig_download(rig, output, format, SIZE);
+    rig_expect_close(rig, "values", got, (Numbers){kept, SIZE}, SIZE, 0x1p-16f);
+    free(got.values);
+}
+
+Test(fp8, kv_rounds_to_even_and_saturates) {
+    rig_run(keep_values, NULL, "one token");
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "kernels/formats/block.h"
+#include "kernels/fp8.h"
 #include "kernels/sampling.h"
 
 const int32_t rig_row_counts[RIG_ROW_COUNTS] = {1,   2,   7,   8,   9,   17,  33,   64,  65,
@@ -49,6 +50,7 @@ static void run_once(Scenario *scenario, const void *shape, const char *name,
         snprintf(rig.label, sizeof rig.label, "reference, %s", name);
         MUST(&rig, backend_open_reference(&(BackendOptions){0}, &rig.backend, &error), error);
     } else {
+        rig.format = options->format;
         DeviceKind kind = rig_tests_cuda() ? DEVICE_CUDA : DEVICE_CPU;
         snprintf(rig.label, sizeof rig.label, "%s, %d generations back, %s",
                  format_name(options->format), options->kernel_generations_back, name);
@@ -231,6 +233,45 @@ static HostTensor random_tensor(Rig *rig, Format format, int32_t rows, int32_t c
     return tensor;
 }
 
+// Outputs differ in size, and the fourth is all zero.
+static HostTensor tensor_to_round(Rig *rig, Format format, int32_t rows, int32_t columns,
+                                  float size) {
+    float *values = rig_uniform(rig, (size_t)rows * columns, -size, size);
+    for (size_t i = 0; i < (size_t)rows * columns; i++) {
+        size_t row = i / columns;
+        values[i] *= row == 3 ? 0 : row % 3 == 1 ? 0.25f : 1;
+    }
+    HostTensor tensor = tensor_of(format, values, rows, columns);
+    free(values);
+    return tensor;
+}
+
+static MatrixPart random_fp8_part(Rig *rig, Fp8Kind kind, Format format, int32_t outputs,
+                                  int32_t inputs, float size) {
+    if (kind == FP8_ON_LOADING) {
+        return (MatrixPart){.weights = tensor_to_round(rig, format, outputs, inputs, size),
+                            .to_fp8 = true};
+    }
+    if (kind == FP8_UNSCALED) {
+        return (MatrixPart){.weights = random_tensor(rig, FORMAT_FP8, outputs, inputs, size)};
+    }
+    const Fp8Scales blocks[] = {
+        [FP8_BY_TENSOR] = {NULL, outputs, inputs},
+        [FP8_BY_OUTPUT] = {NULL, 1, inputs},
+        [FP8_BY_BLOCK] = {NULL, 128, 128},
+        [FP8_BY_FLAT_BLOCK] = {NULL, 24, 256},
+    };
+    MatrixPart part = {.weights = random_tensor(rig, FORMAT_FP8, outputs, inputs, FORMAT_FP8_MAX),
+                       .scales = blocks[kind]};
+    int32_t count = DIVIDE_UP(outputs, part.scales.outputs) * DIVIDE_UP(inputs, part.scales.inputs);
+    float *scales = rig_uniform(rig, count, 0.5f, 1.25f);
+    for (int32_t i = 0; i < count; i++) {
+        scales[i] *= size / FORMAT_FP8_MAX;
+    }
+    part.scales.values = scales;
+    return part;
+}
+
 static Matrix *load_and_free(Rig *rig, MatrixKind kind, const MatrixPart *parts, int32_t count) {
     Error error = {0};
     Matrix *matrix = NULL;
@@ -238,6 +279,7 @@ static Matrix *load_and_free(Rig *rig, MatrixKind kind, const MatrixPart *parts,
     for (int32_t i = 0; i < count; i++) {
         tensor_free(&parts[i].weights);
         tensor_free(&parts[i].bias);
+        free((float *)parts[i].scales.values);
     }
     return matrix;
 }
@@ -249,7 +291,12 @@ Matrix *rig_random_matrix(Rig *rig, const MatrixShape *shape) {
     for (; count < (int32_t)COUNT_OF(parts) && shape->outputs[count] > 0; count++) {
         int32_t outputs = shape->outputs[count];
         Format format = shape->formats[count] != 0 ? shape->formats[count] : shape->formats[0];
-        parts[count].weights = random_tensor(rig, format, outputs, shape->inputs, size);
+        if (shape->fp8[count] != FP8_NONE) {
+            parts[count] =
+                random_fp8_part(rig, shape->fp8[count], format, outputs, shape->inputs, size);
+        } else {
+            parts[count].weights = random_tensor(rig, format, outputs, shape->inputs, size);
+        }
         if (shape->biased[count]) {
             Format bias_format = format_is_quantized(format) ? FORMAT_F32 : format;
             parts[count].bias = random_tensor(rig, bias_format, 1, outputs, 0.5f);
@@ -263,9 +310,42 @@ static bool is_quantized(const MatrixShape *shape) {
            format_is_quantized(shape->formats[2]);
 }
 
+static bool has_fp8(const MatrixShape *shape) {
+    return shape->fp8[0] != FP8_NONE || shape->fp8[1] != FP8_NONE || shape->fp8[2] != FP8_NONE;
+}
+
+bool rig_rounds_inputs(const Rig *rig, const MatrixShape *shape) {
+    bool rounds = rig->backend->rounds_inputs_to_fp8 && shape->inputs % 16 == 0;
+    for (size_t i = 0; i < COUNT_OF(shape->outputs) && shape->outputs[i] > 0; i++) {
+        Fp8Kind kind = shape->fp8[i];
+        rounds = rounds && kind != FP8_NONE && (kind != FP8_BY_BLOCK || shape->inputs <= 128) &&
+                 (kind != FP8_BY_FLAT_BLOCK || shape->inputs <= 256);
+    }
+    return rounds;
+}
+
+// Each row is FP8 codes, the largest among them, times a scale of its own that has at most four
+// bits.
+static float *fp8_inputs(Rig *rig, int32_t rows, int32_t width) {
+    float *values = rig_uniform(rig, (size_t)rows * width, -FORMAT_FP8_MAX, FORMAT_FP8_MAX);
+    for (float *row = values; row < values + (size_t)rows * width; row += width) {
+        float scale = (float)(5 + rig_random(rig, 5)) * 0x1p-12f;
+        float largest = rig_random(rig, 2) ? FORMAT_FP8_MAX : -FORMAT_FP8_MAX;
+        row[rig_random(rig, width)] = largest;
+        fp8_round_row(row, width);
+        for (int32_t i = 0; i < width; i++) {
+            row[i] *= scale;
+        }
+    }
+    return values;
+}
+
 // For quantised weights, the CPU rounds each 32 inputs to 127ths of the largest.
 float *rig_inputs(Rig *rig, const MatrixShape *shape, int32_t rows) {
     size_t count = (size_t)rows * shape->inputs;
+    if (has_fp8(shape)) {
+        return fp8_inputs(rig, rows, shape->inputs);
+    }
     if (!is_quantized(shape)) {
         return rig_uniform(rig, count, -1, 1);
     }
@@ -366,16 +446,23 @@ float rig_roundoff(Format format) {
     return roundoffs[format];
 }
 
-// It may round a step, a min and then the weight.
+// An accelerator may round a step, a min and then the weight.
 float rig_product_roundoff(const Rig *rig, const MatrixShape *shape) {
-    float roundings = rig->backend->is_accelerator && is_quantized(shape) ? 3 : 1;
-    return roundings * rig_roundoff(rig->backend->activation_format);
+    float roundoff = rig_roundoff(rig->backend->activation_format);
+    if (rig_rounds_inputs(rig, shape)) {
+        return roundoff +
+               0x1p-13f * sqrtf((float)shape->inputs); // Each term is cut to 14 bits of the sum.
+    }
+    if (!rig->backend->is_accelerator) {
+        return has_fp8(shape) ? rig_roundoff(rig->format) : roundoff; // The CPU widens FP8 to that.
+    }
+    return is_quantized(shape) || has_fp8(shape) ? 3 * roundoff : roundoff;
 }
 
-// An accelerator may multiply float32 KV as float16, which is no coarser than its activations.
+// An accelerator multiplies float32 or FP8 KV as float16, which is no coarser than its activations.
 float rig_attention_roundoff(const Rig *rig) {
-    return fmaxf(rig_roundoff(rig->backend->activation_format),
-                 rig_roundoff(rig->limits.kv_format));
+    Format kv_format = rig->limits.kv_format == FORMAT_FP8 ? FORMAT_F16 : rig->limits.kv_format;
+    return fmaxf(rig_roundoff(rig->backend->activation_format), rig_roundoff(kv_format));
 }
 
 Mismatch numbers_compare(Numbers got, Numbers wanted, float tolerance) {

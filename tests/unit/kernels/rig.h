@@ -27,6 +27,7 @@ typedef struct {
     Backend *backend;
     const BackendOperations *call;
     bool is_reference;
+    Format format;   // The backend's option.
     char label[320]; // The backend and the shape, to begin a failure's message.
     uint64_t random;
     StepLimits limits;
@@ -58,14 +59,28 @@ void rig_spoil(Rig *rig, View view, Format format, size_t count);
 void rig_upload(Rig *rig, View view, Format format, const float *values, size_t count);
 Numbers rig_download(Rig *rig, View view, Format format, size_t count);
 
+// How a part comes to be FP8, and what its scales are.
+typedef enum {
+    FP8_NONE,
+    FP8_UNSCALED,
+    FP8_BY_TENSOR,
+    FP8_BY_OUTPUT,
+    FP8_BY_BLOCK,      // Of 128 by 128.
+    FP8_BY_FLAT_BLOCK, // Of 24 outputs by 256 inputs.
+    FP8_ON_LOADING,    // From the part's format. In the others, that is only the bias's.
+} Fp8Kind;
+
 typedef struct {
     MatrixKind kind;
     Format formats[3]; // Of each part. Those left out are as the first.
     int32_t inputs;
     int32_t outputs[3]; // Of each part; 0 where there are fewer.
     bool biased[3];
+    Fp8Kind fp8[3];
 } MatrixShape;
 
+// Whether this backend rounds the matrix's inputs to FP8.
+bool rig_rounds_inputs(const Rig *rig, const MatrixShape *shape);
 // Its products with inputs between -1 and 1 have a variance of 1.
 Matrix *rig_random_matrix(Rig *rig, const MatrixShape *shape);
 // Rows of inputs for it, which no backend changes by rounding. The caller frees them.
@@ -99,7 +114,7 @@ const StepResult *rig_finish(Rig *rig);
 
 // The relative error of one rounding. For float32, that of a long sum.
 float rig_roundoff(Format format);
-// The same for a product, whose quantised weights an accelerator unpacks in 16-bit arithmetic.
+// The same for a product, whose quantised or FP8 weights may be unpacked in 16-bit arithmetic.
 float rig_product_roundoff(const Rig *rig, const MatrixShape *shape);
 // The same for attention, whose probabilities may be rounded as its keys and values are.
 float rig_attention_roundoff(const Rig *rig);

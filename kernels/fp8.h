@@ -1,0 +1,14 @@
+// What scaled FP8 numbers stand for, for the backends that work in host memory.
+#pragma once
+
+#include "kernels/backend.h"
+
+static inline bool fp8_is_used(const MatrixPart *part) {
+    return part->to_fp8 || part->weights.format == FORMAT_FP8;
+}
+
+// Rounds a row as MatrixPart's `to_fp8` says, and multiplies each code by the scale again.
+void fp8_round_row(float *values, int32_t count);
+
+// The weights of one output of a part in any format, after its scales or its rounding.
+void fp8_read_weights(const MatrixPart *part, int32_t output, float *weights);
