@@ -49,8 +49,9 @@ static const OptionChoice dtypes[] = {
     {"half", PRECISION_FLOAT16}, {"float32", PRECISION_FLOAT32}, {"float", PRECISION_FLOAT32}, {0}};
 static const OptionChoice kv_dtypes[] = {
     {"auto", PRECISION_AUTO}, {"bfloat16", PRECISION_BFLOAT16}, {"float16", PRECISION_FLOAT16},
-    {"float32", PRECISION_FLOAT32}, {"fp8", OPTION_UNBUILT}, {"fp8_e4m3", OPTION_UNBUILT},
+    {"float32", PRECISION_FLOAT32}, {"fp8", PRECISION_FP8}, {"fp8_e4m3", PRECISION_FP8},
     {"fp8_e5m2", OPTION_UNBUILT}, {0}};
+static const OptionChoice quantizations[] = {{"none", PRECISION_AUTO}, {"fp8", PRECISION_FP8}, {0}};
 static const OptionChoice block_sizes[] = {
     {"16", 16}, {"32", 32}, {"64", 64}, {"128", 128}, {"256", 256}, {0}};
 static const OptionChoice speculations[] = {
@@ -62,7 +63,6 @@ static const OptionChoice log_formats[] = {{"text", false}, {"json", true}, {0}}
 static const OptionChoice default_sources[] = {
     {"auto", true}, {"none", false}, {"vllm", false}, {0}};
 static const OptionChoice automatic[] = {{"auto", 0}, {"-1", 0}, {0}};
-static const OptionChoice only_none[] = {{"none", 0}, {0}};
 static const OptionChoice only_one[] = {{"1", 0}, {0}};
 
 #define FIELD(parser, field) .parse = (parser), .offset = offsetof(Settings, field)
@@ -149,6 +149,9 @@ static const Option options[] = {
     {"--dtype", .placeholder = "TYPE", FIELD(option_parse_enum, dtype), .initial = "auto",
      .choices = dtypes,
      .help = "auto, bfloat16, float16 (half) or float32 (float). The log says what is used."},
+    {"--quantization", "-q", "METHOD", FIELD(option_parse_enum, quantization), .initial = "none",
+     .choices = quantizations,
+     .help = "fp8 rounds the layers' weights as they load. A model published in FP8 needs none."},
     {"--threads", .placeholder = "N", FIELD(option_parse_int32, threads),
      .otherwise = "the cores this process may use", .least = 1, .most = MOST_THREADS,
      .help = "Threads of the CPU backend."},
@@ -169,7 +172,8 @@ static const Option options[] = {
      .otherwise = "from free memory", .least = 1, .most = 1 << 30,
      .help = "The size of the KV pool, rounded up to whole blocks."},
     {"--kv-cache-dtype", .placeholder = "TYPE", FIELD(option_parse_enum, kv_cache_dtype),
-     .initial = "auto", .choices = kv_dtypes, .help = "auto, bfloat16, float16 or float32."},
+     .initial = "auto", .choices = kv_dtypes,
+     .help = "auto, bfloat16, float16, float32 or fp8 (fp8_e4m3)."},
     {"--block-size", .placeholder = "TOKENS", FIELD(option_parse_enum, block_size),
      .otherwise = "tuned to the device", .choices = block_sizes,
      .help = "Tokens in a KV block: 16, 32, 64, 128 or 256."},
@@ -197,7 +201,6 @@ static const Option options[] = {
     {"--tensor-parallel-size", "-tp", "N", option_parse_only, .choices = only_one},
 
     // Known, so that they are refused for what they are.
-    {"--quantization", "-q", "METHOD", option_parse_only, .choices = only_none},
     {"--context-shift", .parse = option_parse_unbuilt_switch},
 };
 // clang-format on

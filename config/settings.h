@@ -25,6 +25,7 @@ typedef enum {
     PRECISION_FLOAT32,
     PRECISION_FLOAT16,
     PRECISION_BFLOAT16,
+    PRECISION_FP8,
 } Precision;
 
 typedef enum {
@@ -74,6 +75,7 @@ typedef struct {
     DeviceChoice device;
     Precision dtype;
     Precision kv_cache_dtype;
+    Precision quantization; // What the weights are rounded to as they load.
     int32_t threads;
     double gpu_memory_utilization;
     bool enable_prefix_caching;

@@ -70,6 +70,9 @@ static void log_ready(const Log *log, const Runner *runner, double seconds) {
     log_info(log, "%s on %s: weights in %s, activations in %s", shape->family,
              runner->backend->description, format_name(shape->format),
              format_name(runner->backend->activation_format));
+    if (shape->format == FORMAT_FP8 && !runner->backend->is_accelerator) {
+        log_warning(log, "the CPU widens FP8 weights as they load: they save no memory or time");
+    }
     log_info(log, "KV cache: %d tokens in %s (%.2f GiB), in blocks of %d", tokens,
              format_name(runner->limits.kv_format),
              tokens * (double)runner_token_bytes(runner) / RUNNER_GIB, runner->limits.block_size);

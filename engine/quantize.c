@@ -101,6 +101,9 @@ static Status plan_from_gguf(Job *job, Error *error) {
 
 static Status plan_from_folder(Job *job, Error *error) {
     const Architecture *architecture = &job->source.architecture;
+    if (architecture->shape.format == FORMAT_FP8) {
+        return error_set(error, STATUS_UNSUPPORTED, "the model is in FP8: use the unquantised one");
+    }
     TRY(describe_architecture(architecture, &job->header, &job->interleaves_pairs, error));
     if (describe_rope_divisors(&architecture->rope, job->rope_divisors)) {
         HostTensor divisors = {GGUF_ROPE_DIVISORS, FORMAT_F32, 1, architecture->rope.pairs,

@@ -24,6 +24,8 @@ static Format choose_format(Precision precision, Format automatic) {
         return FORMAT_F16;
     case PRECISION_BFLOAT16:
         return FORMAT_BF16;
+    case PRECISION_FP8:
+        return FORMAT_FP8;
     default:
         return automatic;
     }
@@ -35,6 +37,9 @@ static int32_t choose_number(int32_t setting, int32_t automatic) {
 
 Status runner_open(Runner *runner, const char *path, const Settings *settings, Error *error) {
     TRY(model_open(path, &runner->model, error));
+    if (settings->quantization == PRECISION_FP8) {
+        TRY(error_wrap(error, model_choose_fp8(runner->model, error), "--quantization fp8"));
+    }
     const ModelShape *shape = model_shape(runner->model);
     if (settings->max_model_len > shape->context) {
         return error_set(error, STATUS_INVALID,
@@ -42,7 +47,7 @@ Status runner_open(Runner *runner, const char *path, const Settings *settings, E
                          settings->max_model_len, shape->context);
     }
     BackendOptions options = {
-        .format = choose_format(settings->dtype, shape->format),
+        .format = choose_format(settings->dtype, shape->plain_format),
         .device_index = settings->device.index,
         .threads = settings->threads,
         .deterministic = settings->deterministic,

@@ -42,8 +42,8 @@ bool checkpoint_has(const Checkpoint *checkpoint, const char *name) {
     return find(checkpoint, checkpoint->metadata != NULL ? in_gguf.text : name) != NULL;
 }
 
-Status checkpoint_tensor(const Checkpoint *checkpoint, const char *name, int32_t rows,
-                         int32_t columns, HostTensor *tensor, Error *error) {
+Status checkpoint_find(const Checkpoint *checkpoint, const char *name, HostTensor *tensor,
+                       Error *error) {
     TensorName in_gguf = gguf_tensor_name(name);
     name = checkpoint->metadata != NULL ? in_gguf.text : name;
     const CheckpointTensor *found = find(checkpoint, name);
@@ -53,12 +53,18 @@ Status checkpoint_tensor(const Checkpoint *checkpoint, const char *name, int32_t
     if (found->unsupported != NULL) {
         return error_set(error, STATUS_UNSUPPORTED, "tensor %s: %s", name, found->unsupported);
     }
-    if (found->host.rows != rows || found->host.columns != columns) {
-        return error_set(error, STATUS_INVALID,
-                         "tensor %s is %d x %d, but the configuration calls for %d x %d", name,
-                         found->host.rows, found->host.columns, rows, columns);
-    }
     *tensor = found->host;
+    return STATUS_OK;
+}
+
+Status checkpoint_tensor(const Checkpoint *checkpoint, const char *name, int32_t rows,
+                         int32_t columns, HostTensor *tensor, Error *error) {
+    TRY(checkpoint_find(checkpoint, name, tensor, error));
+    if (tensor->rows != rows || tensor->columns != columns) {
+        return error_set(error, STATUS_INVALID,
+                         "tensor %s is %d x %d, but the configuration calls for %d x %d",
+                         tensor->name, tensor->rows, tensor->columns, rows, columns);
+    }
     return STATUS_OK;
 }
 

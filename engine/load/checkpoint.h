@@ -37,7 +37,10 @@ typedef struct {
 void checkpoint_close(Checkpoint *checkpoint);
 
 bool checkpoint_has(const Checkpoint *checkpoint, const char *name);
-// The tensor of this name, which must have this shape. It lasts until the checkpoint is closed.
+// The tensor of this name. It lasts until the checkpoint is closed.
+Status checkpoint_find(const Checkpoint *checkpoint, const char *name, HostTensor *tensor,
+                       Error *error);
+// The same, for one that must have this shape.
 Status checkpoint_tensor(const Checkpoint *checkpoint, const char *name, int32_t rows,
                          int32_t columns, HostTensor *tensor, Error *error);
 

@@ -23,6 +23,7 @@ static const char *const DTYPES[] = {
     [FORMAT_F32] = "F32",
     [FORMAT_F16] = "F16",
     [FORMAT_BF16] = "BF16",
+    [FORMAT_FP8] = "F8_E4M3",
 };
 
 static bool find_format(const char *dtype, Format *format) {
@@ -70,19 +71,21 @@ static Status read_tensor(json_t *entry, MappedFile data, CheckpointTensor *tens
     }
     HostTensor *host = &tensor->host;
     if (!find_format(dtype, &host->format)) {
-        tensor->unsupported = memory_format("dtype %s is not BF16, F16 or F32", dtype);
+        tensor->unsupported = memory_format("dtype %s is not BF16, F16, F32 or F8_E4M3", dtype);
         return STATUS_OK;
     }
     size_t rank = json_array_size(shape);
-    if (rank != 1 && rank != 2) {
-        tensor->unsupported = memory_format("shape has %zu dimensions, not 1 or 2", rank);
+    if (rank > 2) {
+        tensor->unsupported = memory_format("shape has %zu dimensions, not 2 or fewer", rank);
         return STATUS_OK;
     }
-    host->rows = 1;
+    host->rows = host->columns = 1;
     if (rank == 2) {
         TRY(read_size(json_array_get(shape, 0), &host->rows, error));
     }
-    TRY(read_size(json_array_get(shape, rank - 1), &host->columns, error));
+    if (rank > 0) {
+        TRY(read_size(json_array_get(shape, rank - 1), &host->columns, error));
+    }
     // Two sizes of 31 bits, at four bytes a number, cannot overflow.
     size_t needed = format_bytes(host->format, (size_t)host->rows * (size_t)host->columns);
     if (needed != tensor->bytes) {

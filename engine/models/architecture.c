@@ -31,10 +31,6 @@ static Status read_family(const json_t *config, const Family **family, Error *er
         return error_set(error, STATUS_UNSUPPORTED,
                          "hidden_act \"%.64s\" is not supported: only silu is", activation);
     }
-    if (field_get(config, "quantization_config") != NULL) {
-        return error_set(error, STATUS_UNSUPPORTED,
-                         "quantization_config is not supported: use the unquantised model");
-    }
     return STATUS_OK;
 }
 
@@ -201,6 +197,7 @@ static Status read_config(const json_t *config, Architecture *architecture, Erro
     const Family *family = NULL;
     ModelShape *shape = &architecture->shape;
     TRY(read_family(config, &family, error));
+    TRY(quantization_read(config, &architecture->quantization, error));
     TRY(read_shape(config, family, shape, error));
     TRY(read_parts(config, family->features, architecture, error));
     TRY(read_scales(config, family->features, architecture, error));

@@ -3,6 +3,7 @@
 
 #include "engine/load/checkpoint.h"
 #include "engine/models/model.h"
+#include "engine/models/quantization.h"
 #include "engine/models/rope.h"
 
 enum {
@@ -12,6 +13,8 @@ enum {
 typedef struct {
     ModelShape shape; // Less the format, parameters and bytes, which the tensors decide.
     Rope rope;
+    Quantization quantization;
+    bool to_fp8;                              // The layers' matrices are rounded as they load.
     int32_t windows[ARCHITECTURE_MAX_LAYERS]; // 0 where a layer sees everything.
 
     bool tied_embeddings;

@@ -49,6 +49,10 @@ const json_t *model_generation_config(const Model *model) {
     return model->generation_config;
 }
 
+Status model_choose_fp8(Model *model, Error *error) {
+    return weights_choose_fp8(&model->stored.tensors, &model->stored.architecture, error);
+}
+
 Status model_load(Model *model, Backend *backend, Error *error) {
     model->backend = backend;
     Status status = weights_load(&model->stored.checkpoint, &model->stored.architecture, backend,

@@ -14,7 +14,8 @@ enum {
 
 typedef struct {
     const char *family;
-    Format format; // Of most of the weights.
+    Format format;       // Of most of the weights, or FP8 if any are.
+    Format plain_format; // Of most of those that are not FP8.
     int32_t layers;
     int32_t hidden;
     int32_t feed_forward;
@@ -38,6 +39,9 @@ void model_free(Model *model);
 const ModelShape *model_shape(const Model *model);
 // NULL if it has no generation_config.json.
 const json_t *model_generation_config(const Model *model);
+
+// Has model_load round the layers' matrices to FP8. A model published in FP8 stays as it is.
+Status model_choose_fp8(Model *model, Error *error);
 
 // Copies the weights to `backend`, which then owns them, and lets go of the files.
 Status model_load(Model *model, Backend *backend, Error *error);

@@ -32,6 +32,10 @@ typedef struct {
     bool is_rotated;
 } Linear;
 
+static bool is_in_layer(const Walk *walk) {
+    return walk->prefix[0] != '\0';
+}
+
 static Status find_tensor(Walk *walk, const char *name, const char *suffix, int32_t rows,
                           int32_t columns, HostTensor *tensor) {
     char whole_name[128];
@@ -41,11 +45,16 @@ static Status find_tensor(Walk *walk, const char *name, const char *suffix, int3
         return error_set(walk->error, STATUS_UNSUPPORTED, "tensor %s: a vector cannot be in %s",
                          tensor->name, format_name(tensor->format));
     }
+    bool may_be_fp8 = rows > 1 && is_in_layer(walk);
+    if (tensor->format == FORMAT_FP8 && !may_be_fp8) {
+        return error_set(walk->error, STATUS_UNSUPPORTED,
+                         "tensor %s: only the layers' matrices can be in FP8", tensor->name);
+    }
     UsedTensors *used = walk->used;
     if (used != NULL) {
         used->items =
             memory_grow(used->items, &used->capacity, used->count + 1, sizeof(UsedTensor));
-        used->items[used->count++] = (UsedTensor){.host = *tensor};
+        used->items[used->count++] = (UsedTensor){.host = *tensor, .may_be_fp8 = may_be_fp8};
     }
     return STATUS_OK;
 }
@@ -95,20 +104,31 @@ static Status walk_norm(Walk *walk, const char *name, int32_t width, Norm *norm)
     return status;
 }
 
+static Status find_part(Walk *walk, const Linear *linear, Bytes rooms[2], MatrixPart *part) {
+    TRY(find_outputs(walk, linear, false, &rooms[0], &part->weights));
+    if (linear->has_bias) {
+        TRY(find_outputs(walk, linear, true, &rooms[1], &part->bias));
+    }
+    part->to_fp8 = walk->architecture->to_fp8 && is_in_layer(walk);
+    return quantization_scales(walk->checkpoint, &walk->architecture->quantization, &part->weights,
+                               &part->scales, walk->error);
+}
+
 static Status walk_matrix(Walk *walk, MatrixKind kind, const Linear *linears, int32_t count,
                           Matrix **matrix) {
     MatrixPart parts[MAX_PARTS] = {0};
+    Status status = STATUS_OK;
+    for (int32_t i = 0; i < count && status == STATUS_OK; i++) {
+        status = find_part(walk, &linears[i], walk->reordered[i], &parts[i]);
+    }
+    if (status == STATUS_OK && walk->backend != NULL) {
+        status = walk->backend->operations->load_matrix(walk->backend, kind, parts, count, matrix,
+                                                        walk->error);
+    }
     for (int32_t i = 0; i < count; i++) {
-        TRY(find_outputs(walk, &linears[i], false, &walk->reordered[i][0], &parts[i].weights));
-        if (linears[i].has_bias) {
-            TRY(find_outputs(walk, &linears[i], true, &walk->reordered[i][1], &parts[i].bias));
-        }
+        free((float *)parts[i].scales.values);
     }
-    if (walk->backend == NULL) {
-        return STATUS_OK;
-    }
-    return walk->backend->operations->load_matrix(walk->backend, kind, parts, count, matrix,
-                                                  walk->error);
+    return status;
 }
 
 static Status walk_attention(Walk *walk, LayerWeights *layer) {
@@ -191,20 +211,27 @@ static Status untie_own_head(const Checkpoint *checkpoint, Architecture *archite
     return STATUS_OK;
 }
 
-static void count_weights(const UsedTensors *used, ModelShape *shape) {
+static void count_weights(const UsedTensors *used, Architecture *architecture) {
+    ModelShape *shape = &architecture->shape;
     int64_t parameters[FORMAT_COUNT] = {0};
     for (size_t i = 0; i < used->count; i++) {
-        const HostTensor *tensor = &used->items[i].host;
-        int64_t count = (int64_t)tensor->rows * tensor->columns;
-        size_t bytes = format_bytes(tensor->format, count);
-        shape->parameters += count;
-        shape->weight_bytes += bytes;
-        shape->bytes_by_format[tensor->format] += bytes;
-        parameters[tensor->format] += count;
-        if (parameters[tensor->format] > parameters[shape->format]) {
-            shape->format = tensor->format;
+        const UsedTensor *item = &used->items[i];
+        Format format = architecture->to_fp8 && item->may_be_fp8 ? FORMAT_FP8 : item->host.format;
+        parameters[format] += (int64_t)item->host.rows * item->host.columns;
+    }
+    shape->parameters = 0;
+    shape->weight_bytes = 0;
+    shape->plain_format = FORMAT_F32;
+    for (Format format = 0; (int)format < FORMAT_COUNT; format++) {
+        shape->parameters += parameters[format];
+        shape->bytes_by_format[format] = format_bytes(format, parameters[format]);
+        shape->weight_bytes += shape->bytes_by_format[format];
+        if (format != FORMAT_FP8 && parameters[format] > parameters[shape->plain_format]) {
+            shape->plain_format = format;
         }
     }
+    // In a small model, the embedding may outnumber the matrices.
+    shape->format = parameters[FORMAT_FP8] > 0 ? FORMAT_FP8 : shape->plain_format;
 }
 
 Status weights_check(const Checkpoint *checkpoint, Architecture *architecture, UsedTensors *used,
@@ -215,8 +242,21 @@ Status weights_check(const Checkpoint *checkpoint, Architecture *architecture, U
     Weights *unused = memory_allocate(1, sizeof *unused);
     Status status = walk_model(&walk, unused);
     free(unused);
-    count_weights(used, &architecture->shape);
+    count_weights(used, architecture);
     return status;
+}
+
+Status weights_choose_fp8(const UsedTensors *used, Architecture *architecture, Error *error) {
+    for (size_t i = 0; i < used->count; i++) {
+        const HostTensor *tensor = &used->items[i].host;
+        if (used->items[i].may_be_fp8 && format_is_quantized(tensor->format)) {
+            return error_set(error, STATUS_UNSUPPORTED, "tensor %s is already in %s", tensor->name,
+                             format_name(tensor->format));
+        }
+    }
+    architecture->to_fp8 = architecture->shape.format != FORMAT_FP8;
+    count_weights(used, architecture);
+    return STATUS_OK;
 }
 
 Status weights_load(const Checkpoint *checkpoint, const Architecture *architecture,

@@ -26,6 +26,7 @@ typedef struct {
 typedef struct {
     HostTensor host;
     bool is_rotated; // Its outputs are queries or keys.
+    bool may_be_fp8; // It is a layer's matrix.
 } UsedTensor;
 
 // In the order of the model's walk. The caller frees `items`.
@@ -39,6 +40,9 @@ typedef struct {
 // formats, number and size.
 Status weights_check(const Checkpoint *checkpoint, Architecture *architecture, UsedTensors *used,
                      Error *error);
+
+// After that, has weights_load round to FP8, and changes the shape to match.
+Status weights_choose_fp8(const UsedTensors *used, Architecture *architecture, Error *error);
 
 Status weights_load(const Checkpoint *checkpoint, const Architecture *architecture,
                     Backend *backend, Weights *weights, Error *error);

@@ -123,7 +123,7 @@ Test(settings, a_mistake_is_named) {
 }
 
 Test(settings, a_missing_feature_is_refused_as_such) {
-    static char *const flags[] = {"--quantization=fp8", "--kv-cache-dtype=fp8", "--context-shift",
+    static char *const flags[] = {"--kv-cache-dtype=fp8_e5m2", "--context-shift",
                                   "--device=cuda:0,cpu", "--tensor-parallel-size=2"};
     for (size_t i = 0; i < COUNT_OF(flags); i++) {
         expect_refusal(LIST("m", flags[i]), NOTHING, STATUS_UNSUPPORTED, "not in this version");

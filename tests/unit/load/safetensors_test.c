@@ -35,7 +35,7 @@ Test(safetensors, names_the_fault_in_a_tensor) {
         {"{'dtype': 'F32'}", ": shape takes 64 bytes"},
         {"{'dtype': 'I16'}", ": dtype I16 is not"},
         {"{'shape': 16}", ": dtype must be a string, and shape a list"},
-        {"{'shape': []}", ": shape has 0 dimensions"},
+        {"{'shape': []}", ": shape takes 2 bytes"},
         {"{'shape': [1, 1, 16]}", ": shape has 3 dimensions"},
         {"{'shape': [0]}", ": shape takes 0 bytes"},
         {"{'shape': [0], 'data_offsets': [0, 0]}", " is 1 x 0, but"},
