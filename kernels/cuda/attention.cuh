@@ -2,8 +2,9 @@
 //
 // A warp owns 16 queries that share a KV head. In the tensor cores' layout a thread holds two of
 // them, lane / 4 and eight past it, and of each eight columns the pair at 2 * (lane % 4).
-// FORMAT is that of the arithmetic: the KV format, or float16 for float32 KV, which keeps as many
-// bits as the tensor cores' own float32 mode. HEAD is the head size, padded with zeros.
+// FORMAT is that of the arithmetic: the KV format, or float16 for FP8 and for float32, of which it
+// keeps as many bits as the tensor cores' own float32 mode. HEAD is the head size, padded with
+// zeros.
 #pragma once
 
 #include "kernels/cuda/kv.cuh"
@@ -54,16 +55,19 @@ struct AttentionArguments {
 
 using AttentionKernel = void (*)(AttentionArguments);
 
-// Picks Kernel<FORMAT, HEAD>::function for the model.
-template <template <Format, int> class Kernel, int HEAD = BACKEND_MAX_HEAD_SIZE>
+// Picks Kernel<FORMAT, HEAD, whether KV is FP8>::function for the model.
+template <template <Format, int, bool> class Kernel, int HEAD = BACKEND_MAX_HEAD_SIZE>
 AttentionKernel choose_kernel(const Gpu *gpu) {
     if constexpr (HEAD > 64) {
         if (gpu->attention_shape.padded_head_size < HEAD) {
             return choose_kernel<Kernel, HEAD / 2>(gpu);
         }
     }
-    return gpu->limits.kv_format == FORMAT_BF16 ? Kernel<FORMAT_BF16, HEAD>::function
-                                                : Kernel<FORMAT_F16, HEAD>::function;
+    if (gpu->limits.kv_format == FORMAT_FP8) {
+        return Kernel<FORMAT_F16, HEAD, true>::function;
+    }
+    return gpu->limits.kv_format == FORMAT_BF16 ? Kernel<FORMAT_BF16, HEAD, false>::function
+                                                : Kernel<FORMAT_F16, HEAD, false>::function;
 }
 
 // The keys that some query of a tile or a span sees.
@@ -80,53 +84,77 @@ __device__ inline KeyRange visible_keys(const AttentionArguments &job, const Pro
     return {job.first_visible(job.position(tile.sequence, tile.first_query)), tile.visible_end};
 }
 
-// The keys or values of TOKENS tokens in shared memory.
+// One KV head's keys or values, for a group of tokens.
+struct KvGroup {
+    size_t index; // In the layer.
+    int first_key;
+    KeyRange visible;
+
+    __device__ KvGroup(const KvLayer &kv, int block, KvPart part, int head, int key, KeyRange seen)
+        : index(kv.index(block, part, head, key)), first_key(key), visible(seen) {
+    }
+
+    // One warp starts to copy a group in FP8 to shared memory, as it is.
+    template <int HEAD>
+    __device__ void copy_fp8(const KvLayer &kv, uint32_t target) const {
+#pragma unroll
+        for (int first = 0; first < ATTENTION_KEY_GROUP * HEAD; first += 16 * WARP) {
+            int offset = first + 16 * (threadIdx.x % WARP);
+            start_load(target + offset, kv.base + index + offset,
+                       offset < ATTENTION_KEY_GROUP * kv.head_size);
+        }
+    }
+};
+
+// The keys or values of TOKENS tokens in shared memory. One warp fills a group, from `token` on.
 template <Format FORMAT, int HEAD, int TOKENS>
 struct KvTile : SharedTile<TOKENS, HEAD> {
-    // One warp moves a group of keys from `key` on, to `token` on, by calling move(address in the
-    // tile, index in the layer, is_live) for each chunk. What no query sees must become zeros, so
-    // that whatever else the block holds is never read.
+    // Calls move(address in the tile, index in the group, is_live) for each chunk. What no query
+    // sees must become zeros, so that whatever else the block holds is never used.
     template <typename Move>
-    __device__ void move_group(int token, const KvLayer &kv, int block, KvPart part, int head,
-                               int key, KeyRange visible, Move move) const {
+    __device__ void move_group(int token, const KvLayer &kv, KvGroup group, Move move) const {
         constexpr int CHUNKS = HEAD / 8;
         constexpr int ROWS_AT_ONCE = WARP / CHUNKS;
         int chunk = threadIdx.x % CHUNKS;
         int first_row = threadIdx.x % WARP / CHUNKS;
-        visible.end = 8 * chunk < kv.head_size ? visible.end : visible.first;
-        size_t index = kv.index(block, part, head, key) + first_row * kv.head_size + 8 * chunk;
+        KeyRange live = 8 * chunk < kv.head_size ? group.visible : KeyRange{};
 #pragma unroll
         for (int i = 0; i < ATTENTION_KEY_GROUP / ROWS_AT_ONCE; i++) {
             int row = first_row + i * ROWS_AT_ONCE;
-            move(this->address(row, chunk) + token * 128, index, visible.holds(key + row));
-            index += ROWS_AT_ONCE * kv.head_size;
+            move(this->address(row, chunk) + token * 128, row * kv.head_size + 8 * chunk,
+                 live.holds(group.first_key + row));
         }
     }
 
-    // Starts the copy of a group of 16-bit numbers.
-    __device__ void copy_group(int token, const KvLayer &kv, int block, KvPart part, int head,
-                               int key, KeyRange visible) const {
-        move_group(token, kv, block, part, head, key, visible,
-                   [&](uint32_t target, size_t index, bool is_live) {
-                       start_load(target, kv.base + 2 * index, is_live);
-                   });
+    // Starts the copy of 16-bit numbers.
+    __device__ void copy_group(int token, const KvLayer &kv, KvGroup group) const {
+        const char *numbers = kv.base + 2 * group.index;
+        move_group(token, kv, group, [&](uint32_t target, int index, bool is_live) {
+            start_load(target, numbers + 2 * index, is_live);
+        });
     }
 
-    // The same, for any format.
-    __device__ void load_group(int token, const KvLayer &kv, int block, KvPart part, int head,
-                               int key, KeyRange visible) const {
+    // From FP8, in the pool or in a copy.
+    __device__ void widen_group(int token, const KvLayer &kv, KvGroup group,
+                                const void *codes) const {
+        move_group(token, kv, group, [&](uint32_t target, int index, bool is_live) {
+            uint2 eight = is_live ? static_cast<const uint2 *>(codes)[index / 8] : uint2{};
+            *static_cast<uint4 *>(__cvta_shared_to_generic(target)) = widen_fp8(eight);
+        });
+    }
+
+    // From 16 bits or 32. Only a copy is left unfinished.
+    __device__ void load_group(int token, const KvLayer &kv, KvGroup group) const {
         if (FORMAT == FORMAT_BF16 || kv.format == FORMAT) {
-            copy_group(token, kv, block, part, head, key, visible);
-            return;
+            return copy_group(token, kv, group);
         }
-        move_group(token, kv, block, part, head, key, visible,
-                   [&](uint32_t target, size_t index, bool is_live) {
-                       float4 low = is_live ? load_four(FORMAT_F32, kv.base, index) : float4{};
-                       float4 high = is_live ? load_four(FORMAT_F32, kv.base, index + 4) : float4{};
-                       void *chunk = __cvta_shared_to_generic(target);
-                       store_four(FORMAT, chunk, 0, low);
-                       store_four(FORMAT, chunk, 4, high);
-                   });
+        move_group(token, kv, group, [&](uint32_t target, int index, bool is_live) {
+            for (int i = 0; i < 8; i += 4) {
+                float4 four =
+                    is_live ? load_four(FORMAT_F32, kv.base, group.index + index + i) : float4{};
+                store_four(FORMAT, __cvta_shared_to_generic(target), i, four);
+            }
+        });
     }
 };
 

@@ -6,7 +6,7 @@
 
 namespace {
 
-constexpr int STAGES = 3;
+constexpr int TILES = 3; // Of keys, and as many of values, in a warp's shared memory.
 constexpr int MERGE_WARPS = 4;
 
 template <Format FORMAT, int HEAD>
@@ -23,13 +23,33 @@ __device__ void write_partial(const AttentionArguments &job, const DecodeSpan &s
     });
 }
 
-template <Format FORMAT, int HEAD>
-__device__ void attend_span(const AttentionArguments &job, const DecodeSpan &span, int kv_head,
-                            int first_query, uint32_t memory) {
+// A warp's shared memory. Keys and values of 16 bits are multiplied where they land. In FP8 they
+// land in stages of half the size, and are widened one group at a time.
+template <Format FORMAT, int HEAD, bool IS_FP8>
+struct Pipeline {
     using Tile = KvTile<FORMAT, HEAD, ATTENTION_KEY_GROUP>;
-    auto tile = [&](int group, KvPart part) {
-        return Tile{{memory + (group % STAGES * 2 + part) * Tile::BYTES}};
-    };
+    static constexpr int STAGES = IS_FP8 ? 2 * (TILES - 1) : TILES;
+    uint32_t memory;
+
+    __device__ Tile tile(int group, KvPart part) const {
+        return {{memory + ((IS_FP8 ? 0 : group % STAGES * 2) + part) * Tile::BYTES}};
+    }
+    __device__ uint32_t codes(int group, KvPart part) const {
+        return memory + (4 + group % STAGES * 2 + part) * Tile::BYTES / 2;
+    }
+    __device__ void load(const KvLayer &kv, int group, KvPart part, KvGroup source) const {
+        if constexpr (IS_FP8) {
+            source.copy_fp8<HEAD>(kv, codes(group, part));
+        } else {
+            tile(group, part).load_group(0, kv, source);
+        }
+    }
+};
+
+template <Format FORMAT, int HEAD, bool IS_FP8>
+__device__ void attend_span(const AttentionArguments &job, const DecodeSpan &span, int kv_head,
+                            int first_query, Pipeline<FORMAT, HEAD, IS_FP8> pipeline) {
+    constexpr int STAGES = pipeline.STAGES;
     const AttentionSequence &sequence = span.sequence;
     KeyRange visible = {job.first_visible(sequence.length - 1), sequence.length};
     int first = max(span.first_group, visible.first / ATTENTION_KEY_GROUP);
@@ -43,8 +63,10 @@ __device__ void attend_span(const AttentionArguments &job, const DecodeSpan &spa
             if (key + ATTENTION_KEY_GROUP >= sequence.length) {
                 await_predecessors();
             }
-            tile(group, KEYS).load_group(0, job.kv, block, KEYS, kv_head, key, visible);
-            tile(group, VALUES).load_group(0, job.kv, block, VALUES, kv_head, key, visible);
+#pragma unroll
+            for (KvPart part : {KEYS, VALUES}) {
+                pipeline.load(job.kv, group, part, {job.kv, block, part, kv_head, key, visible});
+            }
             block = job.block(sequence, key + ATTENTION_KEY_GROUP);
         }
         commit_loads();
@@ -59,8 +81,18 @@ __device__ void attend_span(const AttentionArguments &job, const DecodeSpan &spa
     for (int group = first; group < span.end_group; group++) {
         await_loads<STAGES - 1>();
         __syncwarp();
-        warp.template absorb<ATTENTION_KEY_GROUP>(job, group * ATTENTION_KEY_GROUP,
-                                                  tile(group, KEYS), tile(group, VALUES));
+        int key = group * ATTENTION_KEY_GROUP;
+        if constexpr (IS_FP8) {
+#pragma unroll
+            for (KvPart part : {KEYS, VALUES}) {
+                pipeline.tile(group, part)
+                    .widen_group(0, job.kv, {job.kv, block, part, kv_head, key, visible},
+                                 __cvta_shared_to_generic(pipeline.codes(group, part)));
+            }
+            __syncwarp();
+        }
+        warp.template absorb<ATTENTION_KEY_GROUP>(job, key, pipeline.tile(group, KEYS),
+                                                  pipeline.tile(group, VALUES));
         __syncwarp();
         load(group + STAGES);
     }
@@ -71,7 +103,7 @@ __device__ void attend_span(const AttentionArguments &job, const DecodeSpan &spa
     }
 }
 
-template <Format FORMAT, int HEAD>
+template <Format FORMAT, int HEAD, bool IS_FP8>
 __global__ void attend_decodes(const __grid_constant__ AttentionArguments job) {
     extern __shared__ __align__(128) char memory[];
     release_successor();
@@ -82,19 +114,19 @@ __global__ void attend_decodes(const __grid_constant__ AttentionArguments job) {
     if (team >= job.shape.teams) {
         return;
     }
-    uint32_t pipeline = shared_address(memory) +
-                        warp * STAGES * 2 * KvTile<FORMAT, HEAD, ATTENTION_KEY_GROUP>::BYTES;
+    using Own = Pipeline<FORMAT, HEAD, IS_FP8>;
+    Own pipeline = {shared_address(memory) + warp * TILES * 2 * Own::Tile::BYTES};
     int end = job.plan.team_starts[team + 1];
     for (int index = job.plan.team_starts[team]; index < end; index++) {
         DecodeSpan span = job.plan.spans[index];
-        attend_span<FORMAT, HEAD>(job, span, member % job.kv.heads,
-                                  member / job.kv.heads * ATTENTION_WARP_QUERIES, pipeline);
+        attend_span(job, span, member % job.kv.heads,
+                    member / job.kv.heads * ATTENTION_WARP_QUERIES, pipeline);
     }
 }
 
-template <Format FORMAT, int HEAD>
+template <Format FORMAT, int HEAD, bool IS_FP8>
 struct DecodeKernel {
-    static constexpr AttentionKernel function = attend_decodes<FORMAT, HEAD>;
+    static constexpr AttentionKernel function = attend_decodes<FORMAT, HEAD, IS_FP8>;
 };
 
 // Four columns of a softmax-weighted sum of partial outputs.
@@ -170,7 +202,7 @@ void launch_attend_decodes(Gpu *gpu, const Attention *attention, void *output) {
     int group_bytes = ATTENTION_KEY_GROUP * shape.padded_head_size * sizeof(uint16_t);
     launch(gpu, choose_kernel<DecodeKernel>(gpu),
            {dim3(DIVIDE_UP(shape.teams * shape.team_warps, shape.block_warps)),
-            shape.block_warps * WARP, shape.block_warps * STAGES * 2 * group_bytes},
+            shape.block_warps * WARP, shape.block_warps * TILES * 2 * group_bytes},
            job);
     if (shape.is_ordered) {
         return;

@@ -12,7 +12,7 @@ __host__ __device__ constexpr int tile_tokens(int head) {
     return head > 128 ? 32 : 64;
 }
 
-template <Format FORMAT, int HEAD>
+template <Format FORMAT, int HEAD, bool IS_FP8>
 __global__ void __launch_bounds__(WARPS *WARP)
     attend_prompts(const __grid_constant__ AttentionArguments job) {
     constexpr int TOKENS = tile_tokens(HEAD);
@@ -33,7 +33,12 @@ __global__ void __launch_bounds__(WARPS *WARP)
     int block = job.block(tile.sequence, first_key + token);
     auto load = [&](int key) {
         if (key < keys.end && token < TOKENS) {
-            kv_tile(key, part).load_group(token, job.kv, block, part, kv_head, key + token, keys);
+            KvGroup group(job.kv, block, part, kv_head, key + token, keys);
+            if constexpr (IS_FP8) {
+                kv_tile(key, part).widen_group(token, job.kv, group, job.kv.base + group.index);
+            } else {
+                kv_tile(key, part).load_group(token, job.kv, group);
+            }
             block = job.block(tile.sequence, key + TOKENS + token);
         }
         commit_loads();
@@ -60,9 +65,9 @@ __global__ void __launch_bounds__(WARPS *WARP)
     warp.write_outputs(job);
 }
 
-template <Format FORMAT, int HEAD>
+template <Format FORMAT, int HEAD, bool IS_FP8>
 struct PromptKernel {
-    static constexpr AttentionKernel function = attend_prompts<FORMAT, HEAD>;
+    static constexpr AttentionKernel function = attend_prompts<FORMAT, HEAD, IS_FP8>;
 };
 
 } // namespace

@@ -10,6 +10,7 @@ constexpr int TOKENS = 128;
 constexpr int STAGES = 3;
 constexpr int CONSUMERS = 2;
 constexpr int THREADS = (CONSUMERS + 1) * WARPGROUP;
+constexpr int WARP_GROUPS = TOKENS / ATTENTION_KEY_GROUP / (WARPGROUP / WARP); // That each loads.
 constexpr int FIRST_TURN_BARRIER = 1;
 
 template <Format FORMAT, int HEAD>
@@ -49,34 +50,61 @@ __device__ void for_each_tile(const AttentionArguments &job, Work work) {
     }
 }
 
-template <Format FORMAT, int HEAD>
+// After the pipelines, where a tile's keys and values in FP8 wait to be widened.
+__host__ __device__ constexpr int codes_offset(int head) {
+    return 2 * (STAGES * TOKENS * head * int(sizeof(uint16_t)) + Ring::bytes(STAGES));
+}
+
+template <Format FORMAT, int HEAD, bool IS_FP8>
 __device__ void produce(const AttentionArguments &job, int warp) {
-    constexpr int WARP_GROUPS = TOKENS / ATTENTION_KEY_GROUP / (WARPGROUP / WARP);
-    Pipeline<FORMAT, HEAD> keys(KEYS);
-    Pipeline<FORMAT, HEAD> values(VALUES);
-    int first_token = warp * WARP_GROUPS * ATTENTION_KEY_GROUP;
+    Pipeline<FORMAT, HEAD> pipelines[] = {KEYS, VALUES};
+    auto token = [&](int i) { return (warp * WARP_GROUPS + i) * ATTENTION_KEY_GROUP; };
+    auto codes = [&](KvPart part, int i) {
+        return aligned_shared_memory() + codes_offset(HEAD) + (part * TOKENS + token(i)) * HEAD;
+    };
     for_each_tile(job, [&](const PromptTile &tile, int kv_head) {
         KeyRange range = visible_keys(job, tile);
-        int first_key = range.first / TOKENS * TOKENS;
-        for (int key = first_key; key < range.end; key += TOKENS) {
+        for (int key = range.first / TOKENS * TOKENS; key < range.end; key += TOKENS) {
             int blocks[WARP_GROUPS];
 #pragma unroll
             for (int i = 0; i < WARP_GROUPS; i++) {
-                blocks[i] = job.block(tile.sequence, key + first_token + i * ATTENTION_KEY_GROUP);
+                blocks[i] = job.block(tile.sequence, key + token(i));
             }
-            auto fill = [&](Pipeline<FORMAT, HEAD> &pipeline, KvPart part) {
+            auto group = [&](KvPart part, int i) {
+                return KvGroup(job.kv, blocks[i], part, kv_head, key + token(i), range);
+            };
+            if constexpr (IS_FP8) {
+                __syncwarp();
+#pragma unroll
+                for (int i = 0; i < 2 * WARP_GROUPS; i++) {
+                    KvPart part = KvPart(i % 2);
+                    group(part, i / 2).template copy_fp8<HEAD>(job.kv, codes(part, i / 2));
+                }
+                commit_loads();
+                await_loads<0>();
+                __syncwarp();
+            }
+#pragma unroll
+            for (KvPart part : {KEYS, VALUES}) {
+                Pipeline<FORMAT, HEAD> &pipeline = pipelines[part];
                 pipeline.ring.await_empty();
 #pragma unroll
                 for (int i = 0; i < WARP_GROUPS; i++) {
-                    int token = first_token + i * ATTENTION_KEY_GROUP;
-                    pipeline.tile().copy_group(token, job.kv, blocks[i], part, kv_head, key + token,
-                                               range);
+                    if constexpr (IS_FP8) {
+                        pipeline.tile().widen_group(token(i), job.kv, group(part, i),
+                                                    __cvta_shared_to_generic(codes(part, i)));
+                    } else {
+                        pipeline.tile().copy_group(token(i), job.kv, group(part, i));
+                    }
                 }
-                pipeline.ring.full().arrive_after_loads();
+                if constexpr (IS_FP8) {
+                    fence_shared_memory();
+                    pipeline.ring.full().arrive();
+                } else {
+                    pipeline.ring.full().arrive_after_loads();
+                }
                 pipeline.ring.advance();
-            };
-            fill(keys, KEYS);
-            fill(values, VALUES);
+            }
         }
     });
     commit_loads();
@@ -173,7 +201,7 @@ struct Consumer {
     }
 };
 
-template <Format FORMAT, int HEAD>
+template <Format FORMAT, int HEAD, bool IS_FP8>
 __global__ void __launch_bounds__(THREADS, 1)
     attend_prompts(const __grid_constant__ AttentionArguments job) {
     release_successor();
@@ -186,7 +214,7 @@ __global__ void __launch_bounds__(THREADS, 1)
     int warp = uniform_warp_index();
     if (warp >= CONSUMERS * WARPGROUP / WARP) {
         give_up_registers();
-        produce<FORMAT, HEAD>(job, warp % (WARPGROUP / WARP));
+        produce<FORMAT, HEAD, IS_FP8>(job, warp % (WARPGROUP / WARP));
     } else {
         take_registers();
         Consumer<FORMAT, HEAD> consumer;
@@ -202,17 +230,18 @@ __global__ void __launch_bounds__(THREADS, 1)
     }
 }
 
-template <Format FORMAT, int HEAD>
+template <Format FORMAT, int HEAD, bool IS_FP8>
 struct PromptKernel {
-    static constexpr AttentionKernel function = attend_prompts<FORMAT, HEAD>;
+    static constexpr AttentionKernel function = attend_prompts<FORMAT, HEAD, IS_FP8>;
 };
 
 } // namespace
 
 void launch_attend_prompts_hopper(Gpu *gpu, const Attention *attention, void *output) {
     AttentionArguments job(gpu, attention, output);
-    int tile_bytes = TOKENS * job.shape.padded_head_size * sizeof(uint16_t);
-    int shared_bytes = SWIZZLE_BYTES + 2 * (STAGES * tile_bytes + Ring::bytes(STAGES));
+    int head = job.shape.padded_head_size;
+    int shared_bytes =
+        SWIZZLE_BYTES + codes_offset(head) + (job.kv.format == FORMAT_FP8 ? 2 * TOKENS * head : 0);
     int blocks = MIN(gpu->multiprocessors, job.plan.tile_count * job.kv.heads);
     launch(gpu, choose_kernel<PromptKernel, 128>(gpu), {dim3(blocks), THREADS, shared_bytes}, job);
 }

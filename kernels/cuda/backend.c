@@ -64,9 +64,6 @@ static Status allocate_zeroed(Gpu *gpu, size_t count, size_t size, void *pointer
 }
 
 static Status prepare(Backend *backend, const StepLimits *limits, Error *error) {
-    if (limits->kv_format == FORMAT_FP8) {
-        return error_set(error, STATUS_UNSUPPORTED, "CUDA cannot keep FP8 keys and values");
-    }
     Gpu *gpu = gpu_enter(backend);
     if (limits->vocabulary > MOST_VOCABULARY) {
         return error_set(error, STATUS_UNSUPPORTED, "the vocabulary of %d is over the limit of %d",
@@ -85,6 +82,10 @@ static Status prepare(Backend *backend, const StepLimits *limits, Error *error) 
     TRY(allocate_zeroed(gpu, partials, sizeof(float), &gpu->partial_weights, error));
     TRY(allocate_zeroed(gpu, slots, sizeof(int32_t), &gpu->last_tokens, error));
     TRY(allocate_zeroed(gpu, slots * limits->vocabulary, sizeof(uint32_t), &gpu->histories, error));
+    if (gpu->has_fp8_products) {
+        TRY(allocate_zeroed(gpu, rows * limits->width, 1, &gpu->fp8_rows, error));
+        TRY(allocate_zeroed(gpu, rows + TILE_MOST_ROWS, sizeof(float), &gpu->fp8_scales, error));
+    }
     return gpu_steps_create(gpu, error);
 }
 
@@ -101,6 +102,11 @@ static Status create_kv_pool(Backend *backend, int32_t layers, int32_t blocks, V
 
 // Returns the number of splits in the output.
 static int32_t multiply(Gpu *gpu, Matmul matmul) {
+    if (matmul.matrix->fp8_scales != NULL) {
+        launch_round_to_fp8(gpu, &matmul);
+        matmul.input = gpu->fp8_rows;
+        matmul.input_scales = gpu->fp8_scales;
+    }
     if (gpu->hopper || matmul.matrix->is_packed) {
         Tiling tiling = tiling_choose(gpu, &matmul);
         (gpu->hopper ? launch_matmul_hopper : launch_matmul_packed)(gpu, &matmul, tiling);
@@ -111,8 +117,8 @@ static int32_t multiply(Gpu *gpu, Matmul matmul) {
 }
 
 static int32_t project(Gpu *gpu, MatmulKind kind, View input, const Matrix *matrix, void *output) {
-    return multiply(gpu,
-                    (Matmul){kind, matrix, gpu_address(input), output, gpu->step.row_count, 1});
+    return multiply(
+        gpu, (Matmul){kind, matrix, gpu_address(input), output, gpu->step.row_count, 1, NULL});
 }
 
 static void embed(Backend *backend, const Matrix *table, const ResidualUpdate *update) {
@@ -165,8 +171,8 @@ static void project_logits(Backend *backend, View input, const Matrix *matrix, f
                            int32_t first, int32_t count, View logits) {
     Gpu *gpu = (Gpu *)backend;
     launch_gather_samples(gpu, gpu_address(input), matrix->inputs, first, count);
-    multiply(gpu,
-             (Matmul){MATMUL_LOGITS, matrix, gpu->products, gpu_address(logits), count, scale});
+    multiply(gpu, (Matmul){MATMUL_LOGITS, matrix, gpu->products, gpu_address(logits), count, scale,
+                           NULL});
 }
 
 static void sample(Backend *backend, int32_t first, int32_t count, View logits) {
@@ -290,6 +296,7 @@ Status backend_open_cuda(const BackendOptions *options, Backend **backend, Error
     gpu->multiprocessors = device.multiProcessorCount;
     gpu->hopper =
         device.major == HOPPER_COMPUTE_CAPABILITY && options->kernel_generations_back == 0;
+    gpu->backend.rounds_inputs_to_fp8 = gpu->hopper;
     find_peaks(gpu, &device);
     Status status = start(gpu, options->threads, error);
     if (status != STATUS_OK) {

@@ -84,15 +84,18 @@ __device__ inline float2 unpack_pair(Format format, uint32_t pair) {
             __half2float(__ushort_as_half(pair >> 16))};
 }
 
-// Four numbers of any format. `index` counts numbers, and is a multiple of 4.
+__device__ inline float4 unpack_four(Format format, uint2 pairs) {
+    float2 low = unpack_pair(format, pairs.x);
+    float2 high = unpack_pair(format, pairs.y);
+    return {low.x, low.y, high.x, high.y};
+}
+
+// Four numbers of 16 or 32 bits. `index` counts numbers, and is a multiple of 4.
 __device__ inline float4 load_four(Format format, const void *numbers, size_t index) {
     if (format == FORMAT_F32) {
         return static_cast<const float4 *>(numbers)[index / 4];
     }
-    uint2 pairs = static_cast<const uint2 *>(numbers)[index / 4];
-    float2 low = unpack_pair(format, pairs.x);
-    float2 high = unpack_pair(format, pairs.y);
-    return {low.x, low.y, high.x, high.y};
+    return unpack_four(format, static_cast<const uint2 *>(numbers)[index / 4]);
 }
 
 __device__ inline void store_four(Format format, void *numbers, size_t index, float4 four) {
@@ -149,9 +152,7 @@ struct Product {
         float4 sum = {};
 #pragma unroll
         for (uint2 part : parts) {
-            float2 low = unpack_pair(format, part.x);
-            float2 high = unpack_pair(format, part.y);
-            sum = sum + float4{low.x, low.y, high.x, high.y};
+            sum = sum + unpack_four(format, part);
         }
         return sum;
     }

@@ -64,6 +64,9 @@ typedef struct {
     size_t kv_layer_bytes;
     void *products; // A matrix product, on its way to the kernel that finishes it.
     size_t product_capacity;
+    bool has_fp8_products;
+    void *fp8_rows;         // The input of such a product.
+    float *fp8_scales;      // [row], and a tile more.
     float *partial_outputs; // [partial][query head][dimension], from split decode attention.
     float *partial_weights; // [partial][query head]: log2 of each one's softmax denominator.
     int32_t *last_tokens;   // [slot]

@@ -19,6 +19,9 @@ struct Barrier {
     __device__ void initialize(int arrivals) const {
         asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals));
     }
+    __device__ void arrive() const {
+        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+    }
     // The whole warp calls this, and one lane arrives.
     __device__ void arrive_for_warp() const {
         asm volatile("{ .reg .pred chosen; elect.sync _|chosen, 0xFFFFFFFF;"
@@ -190,26 +193,31 @@ __device__ inline void pin(uint32_t (&operands)[4][4]) {
 #define SUMS_112 SUMS_96, EIGHT_SUMS(96), EIGHT_SUMS(104)
 #define SUMS_128 SUMS_112, EIGHT_SUMS(112), EIGHT_SUMS(120)
 
-#define PRODUCT_AS(type, count, columns, add, operands, ...)                                       \
+#define PRODUCT_AS(depth, type, count, columns, add, operands, ...)                                \
     asm volatile("{ .reg .pred add; setp.ne.b32 add, " add ", 0;"                                  \
-                 "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type             \
+                 "wgmma.mma_async.sync.aligned.m64n" #columns "k" #depth ".f32." type "." type     \
                  " {" NAMES_##count "}, " operands "; }"                                           \
                  : SUMS_##count                                                                    \
                  : __VA_ARGS__)
 
 #define PRODUCT(...)                                                                               \
     if constexpr (FORMAT == FORMAT_BF16) {                                                         \
-        PRODUCT_AS("bf16", __VA_ARGS__);                                                           \
+        PRODUCT_AS(16, "bf16", __VA_ARGS__);                                                       \
     } else {                                                                                       \
-        PRODUCT_AS("f16", __VA_ARGS__);                                                            \
+        PRODUCT_AS(16, "f16", __VA_ARGS__);                                                        \
     }
 
-// Both operands are in shared memory, with the summed dimension along their rows.
+// Both operands are in shared memory, with the summed dimension along their rows. In FP8 it is 32.
 #define DEFINE_SHARED_PRODUCT(count, columns, add_name, operand_names)                             \
     template <Format FORMAT>                                                                       \
     __device__ void multiply(float(&sums)[count], uint64_t left, uint64_t right, bool add) {       \
-        PRODUCT(count, columns, add_name, operand_names ", add, 1, 1, 0, 0", "r"(int(add)),        \
-                "l"(left), "l"(right))                                                             \
+        if constexpr (FORMAT == FORMAT_FP8) {                                                      \
+            PRODUCT_AS(32, "e4m3", count, columns, add_name, operand_names ", add, 1, 1",          \
+                       "r"(int(add)), "l"(left), "l"(right));                                      \
+        } else {                                                                                   \
+            PRODUCT(count, columns, add_name, operand_names ", add, 1, 1, 0, 0", "r"(int(add)),    \
+                    "l"(left), "l"(right))                                                         \
+        }                                                                                          \
     }
 
 DEFINE_SHARED_PRODUCT(8, 16, "%8", "%9, %10")

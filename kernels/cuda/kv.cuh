@@ -1,7 +1,7 @@
 // Where a layer's keys and values are.
 #pragma once
 
-#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/fp8.cuh"
 
 enum KvPart {
     KEYS,

@@ -21,6 +21,7 @@ typedef struct {
     void *output;
     int32_t rows;
     float scale;
+    const float *input_scales; // For an FP8 matrix, whose input is FP8 too.
 } Matmul;
 
 // How one of our kernels cuts a product up.
@@ -31,6 +32,7 @@ typedef struct {
 
 enum {
     TILE_MOST_SPLITS = 8,
+    TILE_MOST_ROWS = 256,
     // From this many rows up, two blocks work side by side and load the input once between them.
     TILE_PAIRED_ROWS = 64,
 };
@@ -48,7 +50,7 @@ enum {
 void launch_matmul_hopper(Gpu *gpu, const Matmul *matmul, Tiling tiling);
 void launch_matmul_packed(Gpu *gpu, const Matmul *matmul, Tiling tiling);
 
-// pack.cu. Fills whole panels. Unquantised rows are in the activation format.
+// pack.cu. Fills whole panels, from rows of packing_source(format).
 void launch_pack(Gpu *gpu, Format format, const void *rows, int32_t outputs, int32_t inputs,
                  void *panels);
 
@@ -72,13 +74,16 @@ void launch_fill_bias(Gpu *gpu, const Matmul *matmul);
 void launch_gather_samples(Gpu *gpu, const void *input, int32_t width, int32_t first,
                            int32_t count);
 
+// fp8.cu. Rounds the input into gpu->fp8_rows and gpu->fp8_scales.
+void launch_round_to_fp8(Gpu *gpu, const Matmul *matmul);
+
 // rotate.cu
 void launch_rotate_and_store(Gpu *gpu, int32_t splits, const Attention *attention);
 
 // attention_*.cu
 void launch_attend_decodes(Gpu *gpu, const Attention *attention, void *output);
 void launch_attend_prompts(Gpu *gpu, const Attention *attention, void *output);
-// For KV of 16 bits and heads of up to 128.
+// For KV of 16 bits or 8, and heads of up to 128.
 void launch_attend_prompts_hopper(Gpu *gpu, const Attention *attention, void *output);
 
 // clock.cu

@@ -26,6 +26,7 @@ struct Tile {
 struct MatmulJob {
     Matrix matrix;
     const void *input;
+    const float *input_scales;
     void *output;
     float scale;
     MatmulKind kind;
@@ -37,8 +38,8 @@ struct MatmulJob {
     int output_tiles = 0; // Of a whole cluster.
 
     MatmulJob(const Matmul *matmul, Tiling tiling, int cluster)
-        : matrix(*matmul->matrix), input(matmul->input), output(matmul->output),
-          scale(matmul->scale), kind(matmul->kind), rows(matmul->rows),
+        : matrix(*matmul->matrix), input(matmul->input), input_scales(matmul->input_scales),
+          output(matmul->output), scale(matmul->scale), kind(matmul->kind), rows(matmul->rows),
           steps(DIVIDE_UP(matrix.inputs, matrix_step_inputs(&matrix))), splits(tiling.splits),
           row_tiles(DIVIDE_UP(rows, tiling.rows)), band_tiles(DIVIDE_UP(BAND_ROWS, tiling.rows)),
           output_tiles(DIVIDE_UP(matrix_output_tiles(&matrix), cluster)) {

@@ -1,9 +1,30 @@
-// Hopper's products of unquantised matrices, which the tensor cores read from shared memory, and
-// the launch of either kind.
+// Hopper's products of 16-bit and FP8 matrices, which the tensor cores read from shared memory, and
+// the launch of every kind. To the copy engine, two numbers in FP8 are one of 16 bits.
 #include "kernels/cuda/matmul_hopper.cuh"
 
 namespace {
 
+template <int ROWS>
+__device__ void apply_scales(const MatmulJob &job, const Tile &tile, Sums<ROWS> &sums) {
+    float sides[2];
+#pragma unroll
+    for (int side = 0; side < 2; side++) {
+        int output = tile.first_output + packing_output(tile_thread(), side);
+        sides[side] = job.matrix.fp8_scales[min(output, job.matrix.outputs - 1)];
+    }
+    auto pairs =
+        reinterpret_cast<const float2 *>(job.input_scales + tile.first_row) + threadIdx.x % 4;
+#pragma unroll
+    for (int first = 0; first < ROWS / 2; first += 4) {
+        float2 rows = __ldcg(pairs + first);
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            sums[first + i] *= sides[i / 2] * (i % 2 == 0 ? rows.x : rows.y);
+        }
+    }
+}
+
+template <bool IS_FP8>
 struct DenseWeights {
     static constexpr int STEP_INPUTS = TILE_INPUTS;
     static constexpr bool IS_PACKED = false;
@@ -18,10 +39,11 @@ struct DenseWeights {
     }
 
     template <Format FORMAT, int ROWS>
-    __device__ static void accumulate(const MatmulJob &, const Tile &tile, int consumer,
+    __device__ static void accumulate(const MatmulJob &job, const Tile &tile, int consumer,
                                       Stages<false, ROWS> &stages, Sums<ROWS> &sums) {
         Barrier weights_in_use = {};
         Barrier input_in_use = {};
+        __builtin_assume(tile.first_step < tile.end_step);
         for (int step = tile.first_step; step < tile.end_step; step++) {
             uint64_t weights =
                 describe_operand(stages.weight_address() + consumer * CONSUMER_OUTPUTS * ROW_BYTES);
@@ -31,8 +53,8 @@ struct DenseWeights {
             begin_products();
 #pragma unroll
             for (int depth = 0; depth < TILE_INPUTS / 16; depth++) {
-                multiply<FORMAT>(sums, weights + 2 * depth, input + 2 * depth,
-                                 depth > 0 || step > tile.first_step);
+                multiply<IS_FP8 ? FORMAT_FP8 : FORMAT>(sums, weights + 2 * depth, input + 2 * depth,
+                                                       true);
             }
             commit_products();
             await_products<1>();
@@ -49,14 +71,18 @@ struct DenseWeights {
         pin(sums);
         weights_in_use.arrive_for_warp();
         stages.release_input(input_in_use);
+        if constexpr (IS_FP8) {
+            apply_scales<ROWS>(job, tile, sums);
+        }
     }
 };
 
+template <bool IS_FP8>
 HopperKernel choose_dense_kernel(Format format, int rows) {
 #define CHOOSE(ROWS)                                                                               \
     if (rows == ROWS) {                                                                            \
-        return format == FORMAT_BF16 ? multiply_tiles<DenseWeights, FORMAT_BF16, ROWS>             \
-                                     : multiply_tiles<DenseWeights, FORMAT_F16, ROWS>;             \
+        return format == FORMAT_BF16 ? multiply_tiles<DenseWeights<IS_FP8>, FORMAT_BF16, ROWS>     \
+                                     : multiply_tiles<DenseWeights<IS_FP8>, FORMAT_F16, ROWS>;     \
     }
     FOR_EACH_TILE_ROWS(CHOOSE)
     return nullptr;
@@ -105,18 +131,19 @@ void launch_matmul_hopper(Gpu *gpu, const Matmul *matmul, Tiling tiling) {
     const Matrix *matrix = matmul->matrix;
     BlockShape shape = {matrix->is_packed, tiling.rows};
     int cluster = shape.cluster();
+    bool is_fp8 = matrix->fp8_scales != nullptr;
+    int width = is_fp8 ? matrix->inputs / 2 : matrix->inputs;
     HopperJob job = {
         {},
-        map_boxes(gpu, matmul->input, matrix->inputs, {matrix->inputs, matmul->rows, 0},
+        map_boxes(gpu, matmul->input, width, {width, matmul->rows, 0},
                   {TILE_INPUTS, tiling.rows / cluster, 0}),
         {},
         MatmulJob(matmul, tiling, cluster),
         SharedLayout(shape, matrix),
     };
     if (!matrix->is_packed) {
-        job.weight_map =
-            map_boxes(gpu, matrix->segments[0].weights, matrix->inputs,
-                      {matrix->inputs, matrix->outputs, 0}, {TILE_INPUTS, TILE_OUTPUTS, 0});
+        job.weight_map = map_boxes(gpu, matrix->segments[0].weights, width,
+                                   {width, matrix->outputs, 0}, {TILE_INPUTS, TILE_OUTPUTS, 0});
     }
     bool stores_directly = matmul->kind == MATMUL_LOGITS || shape.stores_directly();
     for (int i = 0; i < matrix->segment_count && !stores_directly; i++) {
@@ -126,7 +153,8 @@ void launch_matmul_hopper(Gpu *gpu, const Matmul *matmul, Tiling tiling) {
     int tiles = job.matmul.tile_count();
     int rounds = DIVIDE_UP(tiles, gpu->multiprocessors / cluster);
     dim3 blocks(DIVIDE_UP(tiles, rounds) * cluster);
-    auto choose_kernel = matrix->is_packed ? choose_packed_kernel : choose_dense_kernel;
+    auto choose_dense = is_fp8 ? choose_dense_kernel<true> : choose_dense_kernel<false>;
+    auto choose_kernel = matrix->is_packed ? choose_packed_kernel : choose_dense;
     launch(gpu, choose_kernel(gpu->backend.activation_format, tiling.rows),
            {blocks, shape.threads(), job.layout.bytes, cluster}, job);
 }

@@ -14,7 +14,7 @@
 constexpr int CONSUMERS = TILE_THREADS / WARPGROUP;
 constexpr int CONSUMER_WARPS = TILE_THREADS / WARP;
 constexpr int CONSUMER_OUTPUTS = TILE_OUTPUTS / CONSUMERS;
-constexpr int ROW_BYTES = TILE_INPUTS * sizeof(uint16_t);
+constexpr int ROW_BYTES = TILE_ROW_BYTES;
 constexpr int FIRST_STORE_BARRIER = 1;
 // For a few rows. With more in flight, the loads that a step waits for queue behind them.
 constexpr int MOST_PANELS_AHEAD = 4;
@@ -71,7 +71,7 @@ struct SharedLayout {
             input_stages = 4;
             weight_stages = (room - input_stages * input_bytes) / weight_bytes;
         } else {
-            int inputs_in_step = matrix_step_inputs(matrix) / TILE_INPUTS;
+            int inputs_in_step = matrix_step_input_bytes(matrix) / ROW_BYTES;
             weight_stages = room / (inputs_in_step * input_bytes + weight_bytes);
             if (shape.is_packed) {
                 weight_stages = MIN(weight_stages, MOST_PANELS_AHEAD);
@@ -266,7 +266,8 @@ __device__ __forceinline__ void consume(const HopperJob &job, StagesOf<Weights, 
     int barrier = FIRST_STORE_BARRIER + stages.team * CONSUMERS + consumer;
     stages.for_each_tile(
         matmul, [&](Tile tile) __attribute__((always_inline)) {
-            Sums<ROWS> sums;
+            Sums<ROWS> sums = {};
+            pin(sums);
             Weights::template accumulate<FORMAT, ROWS>(matmul, tile, consumer, stages, sums);
             add_bias<ROWS>(matmul, tile, sums);
             SumStore<FORMAT, ROWS> store = {job.output_maps[tile.segment], finished, consumer,

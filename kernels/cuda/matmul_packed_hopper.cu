@@ -82,10 +82,6 @@ struct PackedWeights {
                                                       Stages<true, ROWS> &stages,
                                                       Sums<ROWS> &sums) {
         const Packing &packing = job.segment(tile).packing;
-        for (float &sum : sums) {
-            sum = 0;
-        }
-        pin(sums);
         with_code_kind(
             packing, [&](auto kind) __attribute__((always_inline)) {
                 multiply_panels<FORMAT, decltype(kind)>(packing, tile.end_step - tile.first_step,

@@ -11,7 +11,8 @@ enum {
     GATE_INTERLEAVE = 8,
     MATRIX_MOST_SEGMENTS = 3,
     TILE_OUTPUTS = PANEL_OUTPUTS,
-    TILE_INPUTS = 64,
+    TILE_INPUTS = 64, // Of 16 bits, or twice as many in FP8.
+    TILE_ROW_BYTES = 2 * TILE_INPUTS,
 };
 
 // A run of outputs that are stored in one way.
@@ -26,6 +27,8 @@ struct Matrix {
     // Whether it is in the panels of packing.h, as with any quantised part. Otherwise its one
     // segment is [outputs][inputs], in the activation format.
     bool is_packed;
+    // Or in FP8, if this is set: [outputs]. Then each row of its input is rounded to FP8 too.
+    float *fp8_scales;
     // A gate and an up projection of different formats are not: one follows the other.
     bool is_interleaved;
     Segment segments[MATRIX_MOST_SEGMENTS];
@@ -39,16 +42,25 @@ struct Matrix {
 
 // A product is summed in steps, each of which takes one load of weights.
 static inline int32_t matrix_step_inputs(const Matrix *matrix) {
-    return matrix->is_packed ? (int32_t)PANEL_INPUTS : (int32_t)TILE_INPUTS;
+    return matrix->is_packed || matrix->fp8_scales != NULL ? (int32_t)PANEL_INPUTS
+                                                           : (int32_t)TILE_INPUTS;
 }
 
 // The largest such load.
 static inline int32_t matrix_step_bytes(const Matrix *matrix) {
+    if (!matrix->is_packed) {
+        return TILE_OUTPUTS * TILE_ROW_BYTES;
+    }
     int32_t bytes = 0;
     for (int32_t i = 0; i < matrix->segment_count; i++) {
         bytes = MAX(bytes, matrix->segments[i].packing.bytes);
     }
-    return bytes * matrix_step_inputs(matrix) / PANEL_INPUTS;
+    return bytes;
+}
+
+// Of input, for each row.
+static inline int32_t matrix_step_input_bytes(const Matrix *matrix) {
+    return matrix->is_packed ? 2 * TILE_ROW_BYTES : TILE_ROW_BYTES;
 }
 
 static inline int32_t matrix_output_tiles(const Matrix *matrix) {

@@ -23,7 +23,8 @@ struct Source {
         int input = blockIdx.x * PANEL_INPUTS + panel_input;
         index = input % layout.size;
         if (output < job.outputs && input < job.inputs) {
-            block = job.rows + (size_t(output) * job.inputs + input) / layout.size * layout.bytes;
+            size_t row_blocks = DIVIDE_UP(job.inputs, layout.size);
+            block = job.rows + (output * row_blocks + input / layout.size) * layout.bytes;
         }
     }
 
@@ -63,7 +64,7 @@ __device__ void pack_codes(const PackArguments &job, uint32_t *panel) {
         int input = packing_input(threadIdx.x, pair);
         uint32_t first = Source(job, pair % 2, input).code();
         uint32_t second = Source(job, pair % 2, input + 1).code();
-        if (job.packing.is_curved) {
+        if (job.packing.levels == LEVELS_CURVED) {
             // Both codes of a pair share a byte, which indexes the table of curve.cuh.
             strings[pair / 2 % 2] |= (first | second << bits) << pair % 2 * 8;
         } else {
@@ -105,19 +106,13 @@ __global__ void __launch_bounds__(PANEL_THREADS) pack(const __grid_constant__ Pa
 void launch_pack(Gpu *gpu, Format format, const void *rows, int32_t outputs, int32_t inputs,
                  void *panels) {
     PackArguments job = {
-        {},
+        packing_source(format),
         packing_of(format),
         static_cast<const uint8_t *>(rows),
         static_cast<char *>(panels),
         outputs,
         inputs,
     };
-    if (format_is_quantized(format)) {
-        job.layout = *block_layout(format);
-    } else {
-        job.layout.size = 1;
-        job.layout.bytes = sizeof(uint16_t);
-    }
     dim3 blocks(DIVIDE_UP(inputs, PANEL_INPUTS), DIVIDE_UP(outputs, PANEL_OUTPUTS));
     launch(gpu, pack, {blocks, PANEL_THREADS}, job);
 }

@@ -2,32 +2,50 @@
 
 #include "config/base/status.h"
 
-static bool has_kernels(const BlockLayout *layout) {
-    int32_t code_bits = bit_array_width(&layout->codes);
-#define MATCHES(bits, group, mins, curved)                                                         \
-    (code_bits == (bits) && layout->group_size == (group) && ((mins) || !layout->has_mins) &&      \
-     layout->is_curved == (curved)) ||
+BlockLayout packing_source(Format format) {
+    if (format == FORMAT_FP8) {
+        return (BlockLayout){
+            .size = PANEL_INPUTS,
+            .bytes = sizeof(float) + PANEL_INPUTS,
+            .group_size = 32,
+            .has_wide_scale = true,
+            .codes = {.low = {sizeof(float), 8, PANEL_INPUTS}, .zero = 128},
+        };
+    }
+    return format_is_quantized(format) ? *block_layout(format)
+                                       : (BlockLayout){.size = 1, .bytes = sizeof(uint16_t)};
+}
+
+// The kernels also take it that codes count from the middle unless there are mins, and that groups
+// of 16 have subs under one scale.
+static bool has_kernels(const Packing *packing, const BlockLayout *layout) {
+    int32_t zero = layout->has_mins || layout->is_curved ? 0 : 1 << (packing->code_bits - 1);
+    if (layout->codes.zero != zero ||
+        (layout->group_size == 16 && (!block_has_subs(layout) || layout->size < PANEL_INPUTS))) {
+        return false;
+    }
+#define MATCHES(bits, group, mins, kind)                                                           \
+    (packing->code_bits == (bits) && layout->group_size == (group) &&                              \
+     ((mins) || !layout->has_mins) && packing->levels == (kind)) ||
     return FOR_EACH_CODE_KIND(MATCHES) false;
 }
 
 Packing packing_of(Format format) {
-    if (!format_is_quantized(format)) {
+    BlockLayout layout = packing_source(format);
+    if (layout.size == 1) {
         return (Packing){
             .code_bits = PANEL_UNQUANTIZED_BITS,
             .bytes = PANEL_OUTPUTS * PANEL_INPUTS * PANEL_UNQUANTIZED_BITS / 8,
         };
     }
-    const BlockLayout *layout = block_layout(format);
+    Levels levels = layout.is_curved ? LEVELS_CURVED : LEVELS_EVEN;
     Packing packing = {
-        .code_bits = bit_array_width(&layout->codes),
-        .is_curved = layout->is_curved,
-        .has_wide_scale = layout->has_wide_scale,
-        .scale_shift = layout->size >= PANEL_INPUTS ? 2 : 0,
+        .code_bits = bit_array_width(&layout.codes),
+        .levels = format == FORMAT_FP8 ? LEVELS_FP8 : levels,
+        .has_wide_scale = layout.has_wide_scale,
+        .scale_shift = layout.size >= PANEL_INPUTS ? 2 : 0,
     };
-    int32_t middle = layout->is_curved ? 0 : block_level(layout, 1 << (packing.code_bits - 1));
-    INVARIANT(has_kernels(layout) &&
-              middle == (layout->has_mins ? 1 << (packing.code_bits - 1) : 0));
-    INVARIANT(layout->group_size == 32 || (block_has_subs(layout) && packing.scale_shift == 2));
-    return packing_place(packing, layout->has_mins || layout->has_wide_scale,
-                         block_has_subs(layout));
+    INVARIANT(has_kernels(&packing, &layout));
+    return packing_place(packing, layout.has_mins || layout.has_wide_scale,
+                         block_has_subs(&layout));
 }

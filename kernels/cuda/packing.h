@@ -26,20 +26,28 @@ enum {
     PANEL_NO_SUBS = (PANEL_SUB_ZERO - 1) << 8 | (PANEL_SUB_ZERO + 1),
 };
 
-// X(code bits, group size, whether there may be mins, whether the levels lie on a curve)
+// What codes stand for.
+typedef enum {
+    LEVELS_EVEN,
+    LEVELS_CURVED,
+    LEVELS_FP8,
+} Levels;
+
+// X(code bits, group size, whether there may be mins, levels)
 #define FOR_EACH_CODE_KIND(X)                                                                      \
-    X(4, 32, true, false)                                                                          \
-    X(6, 16, false, false)                                                                         \
-    X(8, 32, false, false)                                                                         \
-    X(5, 32, true, false)                                                                          \
-    X(3, 16, false, false)                                                                         \
-    X(2, 16, true, false)                                                                          \
-    X(4, 32, false, true)                                                                          \
-    X(PANEL_UNQUANTIZED_BITS, 32, false, false)
+    X(4, 32, true, LEVELS_EVEN)                                                                    \
+    X(6, 16, false, LEVELS_EVEN)                                                                   \
+    X(8, 32, false, LEVELS_EVEN)                                                                   \
+    X(5, 32, true, LEVELS_EVEN)                                                                    \
+    X(3, 16, false, LEVELS_EVEN)                                                                   \
+    X(2, 16, true, LEVELS_EVEN)                                                                    \
+    X(4, 32, false, LEVELS_CURVED)                                                                 \
+    X(8, 32, false, LEVELS_FP8)                                                                    \
+    X(PANEL_UNQUANTIZED_BITS, 32, false, LEVELS_EVEN)
 
 typedef struct {
     int32_t code_bits;
-    bool is_curved;
+    Levels levels;
     bool has_wide_scale; // Then `min_scales` has the high half of each float32 scale.
     // Offsets in the panel, or 0 for a plane that the format lacks.
     int32_t scales;
@@ -49,7 +57,9 @@ typedef struct {
     int32_t scale_shift; // log2 of the threads that share a word of scales.
 } Packing;
 
-// An unquantised format is stored as activations are. It occurs beside a quantised one.
+// The blocks of a row on its way to a panel. Those of a quantised format are the file's. A block of
+// FP8 is a float32 scale and 128 codes, and one of activations is a single number.
+BlockLayout packing_source(Format format);
 Packing packing_of(Format format);
 
 // Fills in the offsets of the planes.

@@ -72,8 +72,15 @@ __global__ void __launch_bounds__(THREADS) rotate_and_store(RotateArguments job)
             void *base = is_query ? job.queries : job.kv.base;
             size_t target = is_query ? (size_t(blockIdx.x) * job.query_heads + head) * head_size
                                      : job.kv.index(row.block, part, kv_head, row.position);
-            store_four(format, base, target + column, low);
-            store_four(format, base, target + column + half, high);
+            auto store = [&](size_t index, float4 four) {
+                if (format == FORMAT_FP8) {
+                    static_cast<uint32_t *>(base)[index / 4] = pack_fp8(four);
+                } else {
+                    store_four(format, base, index, four);
+                }
+            };
+            store(target + column, low);
+            store(target + column + half, high);
         }
     }
 }

@@ -5,26 +5,26 @@
 #include "config/base/numbers.h"
 
 enum {
-    LARGEST_TILE_ROWS = 256,
     TYPICAL_ROWS = 128,
 };
 
 // Measured on an H100: bytes in one clock cycle, and the cycles in which a team unpacks a panel,
 // alone and beside another.
 static const double MULTIPROCESSOR_BANDWIDTH = 48;
+static const double TENSOR_CORE_BYTES = 32; // Of input, multiplied by a tile's weights.
 static const double CACHE_BANDWIDTH = 2500;
 static const double UNPACKING_ALONE = 780;
 static const double UNPACKING_TOGETHER = 1350;
 
 size_t tiling_split_capacity(const Gpu *gpu) {
-    return (size_t)4 * gpu->multiprocessors * TILE_OUTPUTS * LARGEST_TILE_ROWS;
+    return (size_t)4 * gpu->multiprocessors * TILE_OUTPUTS * TILE_MOST_ROWS;
 }
 
 // For a multiprocessor to take one step of each of its tiles.
 static double step_cycles(const Gpu *gpu, const Matrix *matrix, int32_t rows, int32_t tiles) {
-    int32_t inputs = matrix_step_inputs(matrix);
-    double arithmetic = inputs * rows / 16.0;
-    double loads = (matrix_step_bytes(matrix) + 2.0 * inputs * rows) / MULTIPROCESSOR_BANDWIDTH;
+    double input_bytes = (double)matrix_step_input_bytes(matrix) * rows;
+    double arithmetic = input_bytes / TENSOR_CORE_BYTES;
+    double loads = (matrix_step_bytes(matrix) + input_bytes) / MULTIPROCESSOR_BANDWIDTH;
     double cycles = tiles * fmax(arithmetic, loads);
     if (!matrix->is_packed) {
         return cycles;

@@ -6,20 +6,20 @@
 
 #include "kernels/cuda/curve.cuh"
 
-template <int CODE_BITS, int GROUP_SIZE, bool MAY_HAVE_MINS, bool IS_CURVED>
+template <int CODE_BITS, int GROUP_SIZE, bool MAY_HAVE_MINS, Levels CODE_LEVELS>
 struct CodeKind {
     static constexpr int BITS = CODE_BITS;
     static constexpr int GROUP = GROUP_SIZE;
     static constexpr bool MINS = MAY_HAVE_MINS;
-    static constexpr bool CURVED = IS_CURVED;
+    static constexpr Levels LEVELS = CODE_LEVELS;
 };
 
 // Calls work(CodeKind) for the packing's kind.
 template <typename Work>
 __device__ __forceinline__ void with_code_kind(const Packing &packing, Work work) {
-#define TRY_KIND(bits, group, mins, curved)                                                        \
-    if (packing.code_bits == bits && packing.is_curved == curved) {                                \
-        return work(CodeKind<bits, group, mins, curved>());                                        \
+#define TRY_KIND(bits, group, mins, kind)                                                          \
+    if (packing.code_bits == bits && packing.levels == kind) {                                     \
+        return work(CodeKind<bits, group, mins, kind>());                                          \
     }
     FOR_EACH_CODE_KIND(TRY_KIND)
 }
@@ -174,8 +174,15 @@ class Unpacker {
     __device__ Pair levels(const uint32_t (&codes)[BITS], int pair) const {
         uint32_t word = codes[pair * BITS / 16];
         int start = pair * BITS % 16;
-        if constexpr (Kind::CURVED) {
+        if constexpr (Kind::LEVELS == LEVELS_CURVED) {
             return as_pair(curve.levels(word, pair % 4));
+        } else if constexpr (Kind::LEVELS == LEVELS_FP8) {
+            // Its fields move to their places, and a product mends the exponent's bias of 7. Like
+            // every code of 8 bits, it is stored with the top one flipped.
+            constexpr int SHIFT = MANTISSA - 3;
+            uint32_t sizes = word >> start << SHIFT & BOTH * 0x7F << SHIFT;
+            return __hmul2(as_pair(insert_bits(~word << (8 - start), BOTH * 0x8000, sizes)),
+                           as_pair(BOTH * ((2 * EXPONENT_BIAS - 7) << MANTISSA)));
         } else if constexpr (BITS > MANTISSA) {
             // The top bit lands in the exponent of what is subtracted, and doubles it if clear.
             return __hsub2(as_pair(insert_bits(word >> start, BOTH * 0x7F, exponents(0))),

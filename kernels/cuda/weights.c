@@ -8,6 +8,7 @@
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/staging.h"
 #include "kernels/thread_pool.h"
 
 enum {
@@ -41,6 +42,7 @@ typedef struct {
     int32_t first;
     int32_t end;
     char *memory;
+    float *fp8_scales; // [outputs], if the matrix keeps them apart.
 } Transfer;
 
 Uploader *uploader_create(Gpu *gpu, int32_t threads) {
@@ -84,21 +86,6 @@ static const MatrixPart *find_source(const Matrix *matrix, const MatrixPart *par
     return parts;
 }
 
-static void copy_row(const HostTensor *tensor, int32_t row, Format format, char *destination) {
-    size_t columns = (size_t)tensor->columns;
-    const char *source = (const char *)tensor->data + format_bytes(tensor->format, row * columns);
-    if (tensor->format == format) {
-        memcpy(destination, source, format_bytes(format, columns));
-        return;
-    }
-    float values[1024];
-    for (size_t first = 0; first < columns; first += COUNT_OF(values)) {
-        size_t count = MIN(COUNT_OF(values), columns - first);
-        format_unpack(tensor->format, source + format_bytes(tensor->format, first), count, values);
-        format_pack(format, values, count, destination + format_bytes(format, first));
-    }
-}
-
 static void stage_rows(void *context, int32_t index, int32_t thread) {
     (void)thread;
     const Transfer *transfer = context;
@@ -106,8 +93,12 @@ static void stage_rows(void *context, int32_t index, int32_t thread) {
     for (int32_t row = first; row < MIN(transfer->end, first + transfer->task_rows); row++) {
         int32_t part_row = row;
         const MatrixPart *part = find_source(transfer->matrix, transfer->parts, &part_row);
-        copy_row(&part->weights, part_row, transfer->format,
-                 transfer->memory + (row - transfer->first) * transfer->row_bytes);
+        char *destination = transfer->memory + (row - transfer->first) * transfer->row_bytes;
+        if (transfer->fp8_scales != NULL) {
+            transfer->fp8_scales[row] = stage_fp8_row(part, part_row, destination);
+        } else {
+            stage_row(part, part_row, transfer->format, destination);
+        }
     }
 }
 
@@ -128,18 +119,20 @@ static void send_rows(Gpu *gpu, Transfer *transfer, void *destination) {
 }
 
 // Of the first `outputs` of a segment, on the device.
-static size_t stored_bytes(const Matrix *matrix, const Segment *segment, size_t outputs) {
+static size_t stored_bytes(const Transfer *transfer, const Segment *segment, size_t outputs) {
+    const Matrix *matrix = transfer->matrix;
     if (!matrix->is_packed) {
-        return outputs * matrix->inputs * sizeof(uint16_t);
+        return outputs * transfer->row_bytes;
     }
     return DIVIDE_UP(outputs, PANEL_OUTPUTS) * DIVIDE_UP(matrix->inputs, PANEL_INPUTS) *
            segment->packing.bytes;
 }
 
-static Status upload_segment(Gpu *gpu, const Matrix *matrix, const MatrixPart *parts, Format format,
-                             Segment *segment, Error *error) {
-    Transfer transfer = {.matrix = matrix, .parts = parts, .format = format};
-    transfer.row_bytes = format_bytes(format, matrix->inputs);
+static Status upload_segment(Gpu *gpu, Transfer transfer, Segment *segment, Error *error) {
+    const Matrix *matrix = transfer.matrix;
+    transfer.row_bytes = transfer.fp8_scales != NULL
+                             ? (size_t)matrix->inputs
+                             : staged_row_bytes(transfer.format, matrix->inputs);
     transfer.task_rows = (int32_t)DIVIDE_UP(TASK_BYTES, transfer.row_bytes);
     int32_t stage_outputs = STAGE_BYTES / PANEL_OUTPUTS / transfer.row_bytes * PANEL_OUTPUTS;
     if (stage_outputs == 0) {
@@ -150,19 +143,36 @@ static Status upload_segment(Gpu *gpu, const Matrix *matrix, const MatrixPart *p
     if (matrix->is_packed && *unpacked == NULL) {
         TRY(gpu_allocate(gpu, STAGE_BYTES, unpacked, error));
     }
-    TRY(gpu_allocate(gpu, stored_bytes(matrix, segment, segment->outputs), &segment->weights,
+    TRY(gpu_allocate(gpu, stored_bytes(&transfer, segment, segment->outputs), &segment->weights,
                      error));
     for (int32_t done = 0; done < segment->outputs; done += stage_outputs) {
         int32_t outputs = MIN(segment->outputs - done, stage_outputs);
         transfer.first = segment->first_output + done;
         transfer.end = transfer.first + outputs;
-        char *destination = (char *)segment->weights + stored_bytes(matrix, segment, done);
+        char *destination = (char *)segment->weights + stored_bytes(&transfer, segment, done);
         send_rows(gpu, &transfer, matrix->is_packed ? *unpacked : destination);
         if (matrix->is_packed) {
-            launch_pack(gpu, format, *unpacked, outputs, matrix->inputs, destination);
+            launch_pack(gpu, transfer.format, *unpacked, outputs, matrix->inputs, destination);
         }
     }
     return gpu_status(gpu, error);
+}
+
+static Format stored_format(const Gpu *gpu, const MatrixPart *part) {
+    Format format = part->to_fp8 ? FORMAT_FP8 : part->weights.format;
+    return format == FORMAT_FP8 || format_is_quantized(format) ? format
+                                                               : gpu->backend.activation_format;
+}
+
+// Whether the product can be all in FP8, as backend.h describes.
+static bool suits_fp8(const Gpu *gpu, const MatrixPart *parts, int32_t part_count) {
+    int32_t inputs = parts[0].weights.columns;
+    bool suits = gpu->backend.rounds_inputs_to_fp8 && inputs % 16 == 0;
+    for (const MatrixPart *part = parts; part < parts + part_count; part++) {
+        bool has_blocks = part->scales.values != NULL && part->scales.inputs < inputs;
+        suits = suits && stored_format(gpu, part) == FORMAT_FP8 && !has_blocks;
+    }
+    return suits;
 }
 
 // Neighbouring parts that are stored alike share a segment. Gives each segment's format.
@@ -173,8 +183,7 @@ static void divide(const Gpu *gpu, const MatrixPart *parts, int32_t part_count, 
     // cuBLASLt orders its sums by the size of the batch, and our own kernel needs panels.
     matrix->is_packed = gpu->deterministic && !gpu->hopper;
     for (int32_t i = 0; i < part_count; i++) {
-        bool is_quantized = format_is_quantized(parts[i].weights.format);
-        Format format = is_quantized ? parts[i].weights.format : gpu->backend.activation_format;
+        Format format = stored_format(gpu, &parts[i]);
         if (i == 0 || format != formats[matrix->segment_count - 1]) {
             formats[matrix->segment_count] = format;
             matrix->segments[matrix->segment_count++] =
@@ -182,59 +191,78 @@ static void divide(const Gpu *gpu, const MatrixPart *parts, int32_t part_count, 
         }
         matrix->segments[matrix->segment_count - 1].outputs += parts[i].weights.rows;
         matrix->outputs += parts[i].weights.rows;
-        matrix->is_packed = matrix->is_packed || is_quantized;
-        if (is_quantized && block_layout(format)->is_curved) {
+        matrix->is_packed = matrix->is_packed || format != gpu->backend.activation_format;
+        if (packing_source(format).is_curved) {
             matrix->has_curve = true;
             memcpy(matrix->curve, block_layout(format)->curve, sizeof matrix->curve);
         }
     }
 }
 
+// Frees `values`, one for each output.
+static Status upload_vector(Gpu *gpu, const Matrix *matrix, float *values, float **vector,
+                            Error *error) {
+    size_t bytes = matrix->outputs * sizeof *values;
+    Status status = gpu_allocate(gpu, bytes, (void **)vector, error);
+    if (status == STATUS_OK) {
+        gpu->backend.operations->upload(&gpu->backend, (View){(Buffer *)*vector, 0}, values, bytes);
+        status = gpu_status(gpu, error);
+    }
+    free(values);
+    return status;
+}
+
 static Status upload_bias(Gpu *gpu, const MatrixPart *parts, Matrix *matrix, Error *error) {
-    size_t bytes = matrix->outputs * sizeof(float);
-    TRY(gpu_allocate(gpu, bytes, (void **)&matrix->bias, error));
-    float *values = memory_allocate(1, bytes);
+    float *values = NULL;
     for (int32_t row = 0; row < matrix->outputs; row++) {
         int32_t part_row = row;
         const HostTensor *bias = &find_source(matrix, parts, &part_row)->bias;
         if (bias->data != NULL) {
+            values = values != NULL ? values : memory_allocate(matrix->outputs, sizeof *values);
             const char *source = (const char *)bias->data + format_bytes(bias->format, part_row);
             format_unpack(bias->format, source, 1, &values[row]);
         }
     }
-    View view = {.buffer = (Buffer *)matrix->bias};
-    gpu->backend.operations->upload(&gpu->backend, view, values, bytes);
-    free(values);
-    return gpu_status(gpu, error);
+    return values != NULL ? upload_vector(gpu, matrix, values, &matrix->bias, error) : STATUS_OK;
+}
+
+static Status upload_fp8(Gpu *gpu, const MatrixPart *parts, Matrix *matrix, Error *error) {
+    matrix->is_packed = false;
+    gpu->has_fp8_products = true;
+    float *scales = memory_allocate(matrix->outputs, sizeof *scales);
+    Transfer transfer = {.matrix = matrix, .parts = parts, .fp8_scales = scales};
+    Status status = upload_segment(gpu, transfer, &matrix->segments[0], error);
+    if (status != STATUS_OK) {
+        free(scales);
+        return status;
+    }
+    return upload_vector(gpu, matrix, scales, &matrix->fp8_scales, error);
+}
+
+static Status upload_matrix(Gpu *gpu, MatrixKind kind, const MatrixPart *parts, int32_t part_count,
+                            Matrix *matrix, Error *error) {
+    Format formats[MATRIX_MOST_SEGMENTS] = {0};
+    divide(gpu, parts, part_count, matrix, formats);
+    matrix->is_interleaved = kind == MATRIX_GATED && matrix->segment_count == 1;
+    TRY(upload_bias(gpu, parts, matrix, error));
+    if (suits_fp8(gpu, parts, part_count)) {
+        return upload_fp8(gpu, parts, matrix, error);
+    }
+    for (int32_t i = 0; i < matrix->segment_count; i++) {
+        Transfer transfer = {.matrix = matrix, .parts = parts, .format = formats[i]};
+        TRY(upload_segment(gpu, transfer, &matrix->segments[i], error));
+    }
+    return STATUS_OK;
 }
 
 Status gpu_load_matrix(Backend *backend, MatrixKind kind, const MatrixPart *parts,
                        int32_t part_count, Matrix **matrix, Error *error) {
-    for (int32_t i = 0; i < part_count; i++) {
-        if (parts[i].weights.format == FORMAT_FP8 || parts[i].to_fp8) {
-            return error_set(error, STATUS_UNSUPPORTED, "%s: CUDA cannot run FP8 weights",
-                             parts[i].weights.name);
-        }
-    }
     Gpu *gpu = gpu_enter(backend);
     Uploader *uploader = gpu->uploader;
-    Matrix *loaded = memory_allocate(1, sizeof *loaded);
+    *matrix = memory_allocate(1, sizeof **matrix);
     uploader->matrices = memory_grow(uploader->matrices, &uploader->matrix_capacity,
                                      uploader->matrix_count + 1, sizeof(Matrix *));
-    uploader->matrices[uploader->matrix_count++] = loaded;
-
-    Format formats[MATRIX_MOST_SEGMENTS];
-    divide(gpu, parts, part_count, loaded, formats);
-    loaded->is_interleaved = kind == MATRIX_GATED && loaded->segment_count == 1;
-    Status status = STATUS_OK;
-    for (int32_t i = 0; i < loaded->segment_count && status == STATUS_OK; i++) {
-        status = upload_segment(gpu, loaded, parts, formats[i], &loaded->segments[i], error);
-    }
-    for (int32_t i = 0; i < part_count && status == STATUS_OK; i++) {
-        if (parts[i].bias.data != NULL && loaded->bias == NULL) {
-            status = upload_bias(gpu, parts, loaded, error);
-        }
-    }
-    *matrix = loaded;
+    uploader->matrices[uploader->matrix_count++] = *matrix;
+    Status status = upload_matrix(gpu, kind, parts, part_count, *matrix, error);
     return error_wrap(error, status, "%s", parts[0].weights.name);
 }

@@ -87,7 +87,7 @@ static uint16_t *make_noise(size_t count) {
     return noise;
 }
 
-// The same for a quantised format, as many as a layer's largest matrix has. The caller frees them.
+// The same for another format, as many as a layer's largest matrix has. The caller frees them.
 static void *quantize_noise(const Bench *bench, Format format) {
     enum {
         PERIOD = 256 * 251
@@ -119,7 +119,7 @@ static Matrix *make_matrix(Bench *bench, MatrixKind kind, HostTensor tensor, int
 }
 
 static void make_layers(Bench *bench, Format format) {
-    void *packed = format_is_quantized(format) ? quantize_noise(bench, format) : NULL;
+    void *packed = format != FORMAT_BF16 ? quantize_noise(bench, format) : NULL;
     HostTensor noise = {"noise", format, .data = packed != NULL ? packed : bench->noise};
     for (int32_t i = 0; i < LAYERS; i++) {
         bench->layers[i] = (Layer){
@@ -329,9 +329,6 @@ static void report(Bench *bench, Load load) {
 static void report_formats(Bench *bench) {
     printf("\nGate and up in each format, at 1 and 16 rows: share of bandwidth\n");
     for (Format format = FORMAT_BF16; (int)format < FORMAT_COUNT; format++) {
-        if (format == FORMAT_FP8) {
-            continue;
-        }
         make_layers(bench, format);
         printf("  %-9s", format_name(format));
         for (int32_t rows = 1; rows <= 16; rows *= 16) {
