@@ -4,12 +4,25 @@
 
 #include "config/base/numbers.h"
 
-void fp8_round_row(float *values, int32_t count) {
+float fp8_choose_scale(const float *values, int32_t count) {
     float largest = 0;
     for (int32_t i = 0; i < count; i++) {
         largest = MAX(largest, fabsf(values[i]));
     }
-    float scale = largest > 0 ? largest / FORMAT_FP8_MAX : 1;
+    return largest > 0 ? largest / FORMAT_FP8_MAX : 1;
+}
+
+float fp8_stored_scale(const MatrixPart *part, int32_t output, int32_t input) {
+    const Fp8Scales *scales = &part->scales;
+    if (scales->values == NULL) {
+        return 1;
+    }
+    size_t row_blocks = DIVIDE_UP((size_t)part->weights.columns, scales->inputs);
+    return scales->values[output / scales->outputs * row_blocks + input / scales->inputs];
+}
+
+void fp8_round_row(float *values, int32_t count) {
+    float scale = fp8_choose_scale(values, count);
     for (int32_t i = 0; i < count; i++) {
         float level = values[i] / scale;
         uint8_t code = 0;
@@ -19,13 +32,12 @@ void fp8_round_row(float *values, int32_t count) {
     }
 }
 
-static void apply_scales(const Fp8Scales *scales, int32_t output, int32_t inputs, float *weights) {
-    int32_t width = MIN(scales->inputs, inputs);
-    const float *scale =
-        scales->values + (size_t)(output / scales->outputs) * DIVIDE_UP(inputs, width);
-    for (int32_t first = 0; first < inputs; first += width, scale++) {
-        for (int32_t i = first; i < MIN(first + width, inputs); i++) {
-            weights[i] *= *scale;
+static void apply_scales(const MatrixPart *part, int32_t output, float *weights) {
+    int32_t inputs = part->weights.columns;
+    for (int32_t first = 0; first < inputs; first += BACKEND_FP8_BLOCK_UNIT) {
+        float scale = fp8_stored_scale(part, output, first);
+        for (int32_t i = first; i < MIN(first + BACKEND_FP8_BLOCK_UNIT, inputs); i++) {
+            weights[i] *= scale;
         }
     }
 }
@@ -37,6 +49,6 @@ void fp8_read_weights(const MatrixPart *part, int32_t output, float *weights) {
     if (part->to_fp8) {
         fp8_round_row(weights, tensor->columns);
     } else if (part->scales.values != NULL) {
-        apply_scales(&part->scales, output, tensor->columns, weights);
+        apply_scales(part, output, weights);
     }
 }

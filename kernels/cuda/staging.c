@@ -1,63 +1,34 @@
 #include "kernels/cuda/staging.h"
 
-#include <math.h>
+#include <stdlib.h>
 
+#include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "kernels/cuda/packing.h"
+#include "kernels/fp8.h"
 
-enum {
-    CHUNK = 1024,
-};
-
-static const char *find_weight(const HostTensor *tensor, int32_t row, size_t column) {
-    return (const char *)tensor->data +
-           format_bytes(tensor->format, (size_t)row * tensor->columns + column);
-}
-
-// Copies `count` weights from `column` on. If their format changes, each is divided by `divisor`.
-static void convert(const HostTensor *tensor, int32_t row, size_t column, size_t count,
-                    Format format, float divisor, char *destination) {
+// Returns the scale that the row was divided by, which is 1 unless it is rounded to FP8.
+static float convert_row(const HostTensor *tensor, int32_t row, Format format, char *destination) {
+    size_t count = tensor->columns;
+    const char *source = (const char *)tensor->data + format_bytes(tensor->format, row * count);
     if (tensor->format == format) {
-        memcpy(destination, find_weight(tensor, row, column), format_bytes(format, count));
-        return;
-    }
-    float values[CHUNK];
-    for (size_t done = 0; done < count; done += CHUNK) {
-        size_t size = MIN(CHUNK, count - done);
-        format_unpack(tensor->format, find_weight(tensor, row, column + done), size, values);
-        for (size_t i = 0; i < size; i++) {
-            values[i] /= divisor;
-        }
-        format_pack(format, values, size, destination + format_bytes(format, done));
-    }
-}
-
-static float choose_scale(const HostTensor *tensor, int32_t row) {
-    float values[CHUNK];
-    float largest = 0;
-    for (int32_t done = 0; done < tensor->columns; done += CHUNK) {
-        int32_t size = MIN(CHUNK, tensor->columns - done);
-        format_unpack(tensor->format, find_weight(tensor, row, done), size, values);
-        for (int32_t i = 0; i < size; i++) {
-            largest = MAX(largest, fabsf(values[i]));
-        }
-    }
-    return largest > 0 ? largest / FORMAT_FP8_MAX : 1;
-}
-
-static float stored_scale(const MatrixPart *part, int32_t row, int32_t column) {
-    const Fp8Scales *scales = &part->scales;
-    if (scales->values == NULL) {
+        memcpy(destination, source, format_bytes(format, count));
         return 1;
     }
-    size_t row_blocks = DIVIDE_UP((size_t)part->weights.columns, scales->inputs);
-    return scales->values[row / scales->outputs * row_blocks + column / scales->inputs];
+    float *values = memory_allocate(count, sizeof *values);
+    format_unpack(tensor->format, source, count, values);
+    float scale = format == FORMAT_FP8 ? fp8_choose_scale(values, tensor->columns) : 1;
+    for (size_t i = 0; scale != 1 && i < count; i++) {
+        values[i] /= scale;
+    }
+    format_pack(format, values, count, destination);
+    free(values);
+    return scale;
 }
 
 float stage_fp8_row(const MatrixPart *part, int32_t row, char *destination) {
-    float scale = part->to_fp8 ? choose_scale(&part->weights, row) : stored_scale(part, row, 0);
-    convert(&part->weights, row, 0, part->weights.columns, FORMAT_FP8, scale, destination);
-    return scale;
+    float chosen = convert_row(&part->weights, row, FORMAT_FP8, destination);
+    return part->to_fp8 ? chosen : fp8_stored_scale(part, row, 0);
 }
 
 size_t staged_row_bytes(Format format, int32_t inputs) {
@@ -66,17 +37,17 @@ size_t staged_row_bytes(Format format, int32_t inputs) {
 }
 
 void stage_row(const MatrixPart *part, int32_t row, Format format, char *destination) {
-    const HostTensor *tensor = &part->weights;
+    float chosen = convert_row(&part->weights, row, format, destination);
     if (format != FORMAT_FP8) {
-        convert(tensor, row, 0, tensor->columns, format, 1, destination);
         return;
     }
-    float chosen = part->to_fp8 ? choose_scale(tensor, row) : 0;
-    for (int32_t column = 0; column < tensor->columns; column += PANEL_INPUTS) {
-        float scale = part->to_fp8 ? chosen : stored_scale(part, row, column);
-        memcpy(destination, &scale, sizeof scale);
-        convert(tensor, row, column, MIN(PANEL_INPUTS, tensor->columns - column), format, scale,
-                destination + sizeof scale);
-        destination += sizeof scale + PANEL_INPUTS;
+    // The codes move apart, last block first, to make room for each block's scale.
+    int32_t inputs = part->weights.columns;
+    for (int32_t first = (inputs - 1) / PANEL_INPUTS * PANEL_INPUTS; first >= 0;
+         first -= PANEL_INPUTS) {
+        float scale = part->to_fp8 ? chosen : fp8_stored_scale(part, row, first);
+        char *block = destination + staged_row_bytes(format, first);
+        memmove(block + sizeof scale, destination + first, MIN(PANEL_INPUTS, inputs - first));
+        memcpy(block, &scale, sizeof scale);
     }
 }
