@@ -308,6 +308,15 @@ def test_a_template_that_takes_one_call_at_a_time_gets_each_with_its_result(serv
     assert prompt_of(serve("llama3_json"), messages=sent) == expected
 
 
+def test_a_template_that_knows_of_calls_but_leaves_them_out_gets_them_as_content(serve):
+    server = serve("<|tool_call|>{% for message in messages %}{{ message.content }};{% endfor %}")
+    message = calling(("note", NOTE), ("<|tool_call|>", {}), content="So:")
+    prompt = prompt_of(server, messages=[message, ASK])
+    assert prompt == f"<|tool_call|>{written('granite', message)};Go on.;"
+    own, *rest = server.post("/tokenize", {"messages": [message]})["tokens"]
+    assert rest.count(own) == 1
+
+
 def test_another_servers_ids_are_shortened_for_mistral(serve):
     messages = [calling(("ping", {}), ("ping", {})), result(0), result(1)]
     messages = json.loads(json.dumps(messages).replace("call0000", "call_from_elsewhere_"))

@@ -1,10 +1,13 @@
 """What a request may hold, and how it becomes tokens."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
-from harness import Parrot, model_variant
+from harness import ROOT, Parrot, model_variant
+from openai.types.chat.completion_create_params import CompletionCreateParamsBase as ChatFields
+from openai.types.completion_create_params import CompletionCreateParamsBase as CompletionFields
 
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -238,3 +241,10 @@ def test_bos_comes_once_and_a_templates_refusal_is_quoted(real_model, tmp_path):
 
         body = {"messages": [{"role": "system", "content": "Hi"}]}
         assert "users first" in assert_blames(server, CHAT, body, "messages")["message"]
+
+
+def test_the_manual_names_every_field_of_openais_and_each_that_is_refused():
+    fields = [*ChatFields.__annotations__, *CompletionFields.__annotations__]
+    fields += re.findall(r'\{"(\w+)", "\[', (ROOT / "server/openai/unsupported.c").read_text())
+    manual = (ROOT / "docs/api.md").read_text()
+    assert len(fields) > 70 and [field for field in fields if f"`{field}`" not in manual] == []

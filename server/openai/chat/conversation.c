@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "server/openai/body.h"
+#include "server/openai/chat/call_writer.h"
 #include "server/openai/chat/messages.h"
 #include "server/openai/chat/scan.h"
 
@@ -109,15 +110,23 @@ static Status render_open_turn(const ChatTemplate *chat_template, const json_t *
     return STATUS_OK;
 }
 
-static Status encode(const EngineInfo *info, const json_t *variables, TokenList *tokens,
+static Status encode(const EngineInfo *info, const Dialect *dialect, const json_t *variables, TokenList *tokens,
                      TurnForm *form, Error *error) {
     if (info->chat_template == NULL) {
         return error_set(error, STATUS_INVALID,
                          "the model has no chat template; the server needs --chat-template");
     }
+    CallWriter writer = {0};
+    if (dialect->calls_are_content && form->earlier_calls > 0) {
+        writer = call_writer_create(dialect->calls);
+        call_writer_write(&writer, body_get(variables, "messages"));
+    }
     MarkedText text = {0};
     Status status = (form->continues ? render_open_turn : render_new_turn)(
         info->chat_template, variables, &text, form, error);
+    if (writer.syntax != NULL) {
+        call_writer_restore_markup(&writer, &text);
+    }
     if (status == STATUS_OK) {
         status = tokenizer_encode_marked(info->tokenizer, &text, tokens, error);
     }
@@ -138,7 +147,7 @@ static Status read_and_encode(const EngineInfo *info, const Dialect *dialect, co
     Status status = messages_normalise(body_get(body, "messages"), dialect, messages,
                                        &form->earlier_calls, &error->cause);
     if (status == STATUS_OK) {
-        status = encode(info, variables, tokens, form, &error->cause);
+        status = encode(info, dialect, variables, tokens, form, &error->cause);
     }
     return api_error_blame(error, "messages", status);
 }

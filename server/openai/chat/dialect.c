@@ -175,15 +175,18 @@ Dialect dialect_find(const ChatTemplate *chat_template, const Settings *settings
     const char *source = chat_template_source(chat_template);
     Bytes gathered = {0};
     append_without_space(&gathered, slice_of(source));
-    dialect.one_call_a_message =
-        render_probe(chat_template, 1, &gathered) && !render_probe(chat_template, 2, &gathered);
+    bool takes_calls = render_probe(chat_template, 1, &gathered);
+    dialect.one_call_a_message = takes_calls && !render_probe(chat_template, 2, &gathered);
     const char *evidence = bytes_slice(&gathered).data;
+    bool shows_calls = strstr(evidence, "ProbeArgument") != NULL;
 
     const CallSyntax *calls = find_calls(settings->tool_call_parser, evidence);
     dialect.calls = calls != NULL ? calls : dialect.calls;
-    dialect.calls_are_foreign = calls == NULL && strstr(evidence, "ProbeArgument") != NULL;
+    dialect.calls_are_foreign = shows_calls && calls == NULL;
+    dialect.calls_are_content = takes_calls && !shows_calls && dialect.calls->opening != NULL &&
+                                has_clue(evidence, dialect.calls);
     dialect.reasoning = find_reasoning(settings->reasoning_parser, source);
-    log_dialect(&settings->log, &dialect, strstr(evidence, "ProbeDescription") != NULL);
+    log_dialect(&settings->log, &dialect, !takes_calls || strstr(evidence, "ProbeDescription") != NULL);
     bytes_free(&gathered);
     return dialect;
 }

@@ -50,6 +50,7 @@ typedef struct {
     const ReasoningSyntax *reasoning; // NULL if the model does not reason.
     const CallSyntax *calls;
     bool calls_are_foreign;  // Its own syntax is not in the table. It can only be made to call.
+    bool calls_are_content; // Its template knows of calls, but leaves a history's out.
     bool one_call_a_message; // Its template refuses more.
 } Dialect;
 
