@@ -195,7 +195,7 @@ static Status read_prompts(const ServedModel *model, const json_t *body, Request
 }
 
 static Status constrain_turn(const Dialect *dialect, Request *request, ApiError *error) {
-    const TurnForm *turn = &request->turn;
+    TurnForm *turn = &request->turn;
     if (turn->calls != NULL && dialect->calls_are_foreign && !turn->tools.required) {
         Status status = error_set(&error->cause, STATUS_UNSUPPORTED,
                                   "this model writes calls in a syntax that Pagoda cannot read, so "
@@ -204,6 +204,11 @@ static Status constrain_turn(const Dialect *dialect, Request *request, ApiError 
     }
     if (request->rule == NULL || turn->tools.required) {
         request->rule_field = "tools";
+    }
+    // A model that has no token for it would take up the offer to reason only to escape the rule.
+    bool is_bound = request->rule != NULL || turn->tools.required;
+    if (is_bound && !turn->starts_in_reasoning && !dialect->has_reasoning_token) {
+        turn->reasoning = NULL;
     }
     request->rule = turn_rule(turn, request->rule);
     return STATUS_OK;

@@ -34,7 +34,7 @@ ServedModel served_model_describe(const Settings *settings, const EngineInfo *in
         .loaded = time(NULL),
         .info = info,
         .limits = &settings->limits,
-        .dialect = dialect_find(info->chat_template, settings),
+        .dialect = dialect_find(info, settings),
         .sampling = default_sampling(generation_config, &settings->log),
     };
 }

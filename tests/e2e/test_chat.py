@@ -271,6 +271,13 @@ def test_a_schema_binds_the_answer_but_not_reasoning_or_calls(serve):
     assert allowed(*texts, tools=[], reasoning_effort="none") == [True, False, False, False, False]
 
 
+def test_a_model_with_no_token_to_begin_reasoning_cannot_escape_a_schema_by_it(serve):
+    server = serve("hermes", "--reasoning-parser", "granite")
+    text = "Here is my thought process: Hm. Here is my response: {}"
+    assert hear(server, text)["reasoning"] == "Hm."
+    assert not allows(server, text, response_format={"type": "json_object"})
+
+
 def test_a_keyword_that_cannot_be_enforced_matters_only_if_the_call_is_held(serve):
     body = {"messages": [ASK], "tools": [tool("odd", a={"not": TEXT})], "max_tokens": 1}
     serve("hermes").post(CHAT, body)

@@ -110,8 +110,8 @@ static Status render_open_turn(const ChatTemplate *chat_template, const json_t *
     return STATUS_OK;
 }
 
-static Status encode(const EngineInfo *info, const Dialect *dialect, const json_t *variables, TokenList *tokens,
-                     TurnForm *form, Error *error) {
+static Status encode(const EngineInfo *info, const Dialect *dialect, const json_t *variables,
+                     TokenList *tokens, TurnForm *form, Error *error) {
     if (info->chat_template == NULL) {
         return error_set(error, STATUS_INVALID,
                          "the model has no chat template; the server needs --chat-template");

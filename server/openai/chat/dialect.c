@@ -167,7 +167,8 @@ static void log_dialect(const Log *log, const Dialect *dialect, bool shows_tools
              reasoning != NULL ? reasoning->closing : "");
 }
 
-Dialect dialect_find(const ChatTemplate *chat_template, const Settings *settings) {
+Dialect dialect_find(const EngineInfo *info, const Settings *settings) {
+    const ChatTemplate *chat_template = info->chat_template;
     Dialect dialect = {.calls = &call_syntaxes[0]};
     if (chat_template == NULL) {
         return dialect;
@@ -186,7 +187,11 @@ Dialect dialect_find(const ChatTemplate *chat_template, const Settings *settings
     dialect.calls_are_content = takes_calls && !shows_calls && dialect.calls->opening != NULL &&
                                 has_clue(evidence, dialect.calls);
     dialect.reasoning = find_reasoning(settings->reasoning_parser, source);
-    log_dialect(&settings->log, &dialect, !takes_calls || strstr(evidence, "ProbeDescription") != NULL);
+    dialect.has_reasoning_token =
+        dialect.reasoning != NULL &&
+        tokenizer_find(info->tokenizer, slice_of(dialect.reasoning->opening)) >= 0;
+    log_dialect(&settings->log, &dialect,
+                !takes_calls || strstr(evidence, "ProbeDescription") != NULL);
     bytes_free(&gathered);
     return dialect;
 }

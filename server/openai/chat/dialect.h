@@ -48,13 +48,14 @@ typedef struct {
 
 typedef struct {
     const ReasoningSyntax *reasoning; // NULL if the model does not reason.
+    bool has_reasoning_token;         // Its opening marker is one token of the vocabulary.
     const CallSyntax *calls;
     bool calls_are_foreign;  // Its own syntax is not in the table. It can only be made to call.
-    bool calls_are_content; // Its template knows of calls, but leaves a history's out.
+    bool calls_are_content;  // Its template knows of calls, but leaves a history's out.
     bool one_call_a_message; // Its template refuses more.
 } Dialect;
 
 // Refuses a parser's name that is not in the tables.
 Status dialect_check_settings(const Settings *settings, Error *error);
-// Logs what it finds. `chat_template` may be NULL.
-Dialect dialect_find(const ChatTemplate *chat_template, const Settings *settings);
+// Logs what it finds.
+Dialect dialect_find(const EngineInfo *info, const Settings *settings);
