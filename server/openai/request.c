@@ -211,6 +211,7 @@ static Status constrain_turn(const Dialect *dialect, Request *request, ApiError 
         turn->reasoning = NULL;
     }
     request->rule = turn_rule(turn, request->rule);
+    tools_summarise(&turn->tools);
     return STATUS_OK;
 }
 

@@ -143,6 +143,14 @@ def test_what_is_no_call_comes_back_whole_as_text(serve, syntax, text):
     assert reply == {"reasoning": "", "content": text, "calls": [], "finish": "stop"}
 
 
+def test_a_value_between_tags_takes_its_type_from_the_schema(serve):
+    maybe = {"anyOf": [TEXT, {"type": "null"}]}
+    arguments = {"a": "None", "b": None, "c": "1", "d": 1, "e": "1 b"}
+    text = written("qwen3_coder", calling(("f", arguments)))
+    reply = hear(serve("qwen3_coder"), text, tools=[tool("f", a=TEXT, b=maybe, c=maybe)])
+    assert parsed(reply) == [("f", arguments)]
+
+
 def test_no_call_is_read_without_a_tool_to_call(serve):
     text = written("hermes", calling(("ping", {})))
     for body in ({"tools": []}, {"tool_choice": "none"}):

@@ -110,9 +110,13 @@ static const ReasoningSyntax *find_reasoning(const char *name, const char *sourc
     return NULL;
 }
 
+const CallSyntax *dialect_named_calls(const char *name) {
+    return find_calls(name, "");
+}
+
 Status dialect_check_settings(const Settings *settings, Error *error) {
     const char *calls = settings->tool_call_parser;
-    if (calls != NULL && find_calls(calls, "") == NULL) {
+    if (calls != NULL && dialect_named_calls(calls) == NULL) {
         return error_set(error, STATUS_INVALID,
                          "--tool-call-parser: must be hermes, qwen3_coder, llama3_json, mistral, "
                          "granite, lfm2 or kimi_k2, not '%s'",

@@ -55,6 +55,8 @@ typedef struct {
     bool one_call_a_message; // Its template refuses more.
 } Dialect;
 
+// NULL if there is none of that name.
+const CallSyntax *dialect_named_calls(const char *name);
 // Refuses a parser's name that is not in the tables.
 Status dialect_check_settings(const Settings *settings, Error *error);
 // Logs what it finds.

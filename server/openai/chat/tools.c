@@ -131,6 +131,38 @@ void tools_free(Tools *tools) {
     *tools = (Tools){0};
 }
 
+static bool has_type(const json_t *schema, const char *name) {
+    const json_t *type = body_get(schema, "type");
+    const json_t *choices = json_is_array(type) ? type : body_get(schema, "anyOf");
+    bool found = body_is_text(schema, name) || body_is_text(type, name);
+    for (size_t i = 0; i < json_array_size(choices); i++) {
+        found = found || has_type(json_array_get(choices, i), name);
+    }
+    return found;
+}
+
+static json_t *summarise_function(const json_t *function) {
+    json_t *summary = json_object();
+    const char *key;
+    const json_t *schema;
+    json_object_foreach(body_get(body_get(function, "parameters"), "properties"), key, schema) {
+        if (has_type(schema, "string")) {
+            json_object_set_new(summary, key, json_boolean(has_type(schema, "null")));
+        }
+    }
+    return summary;
+}
+
+void tools_summarise(Tools *tools) {
+    json_decref(tools->offered);
+    tools->offered = NULL;
+    const char *name;
+    const json_t *function;
+    json_object_foreach(tools->callable, name, function) {
+        json_object_set_new(tools->callable, name, summarise_function(function));
+    }
+}
+
 const json_t *tools_find(const Tools *tools, Slice name) {
     return json_object_getn(tools->callable, name.data, name.length);
 }

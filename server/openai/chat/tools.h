@@ -18,5 +18,9 @@ typedef struct {
 Status tools_read(const json_t *body, Tools *tools, ApiError *error);
 void tools_free(Tools *tools);
 
+// Keeps only what it takes to read calls, since parsed schemas are large and a job may wait long.
+// Each callable function becomes an object of its string parameters, with true for a nullable one.
+void tools_summarise(Tools *tools);
+
 // NULL if it is not callable.
 const json_t *tools_find(const Tools *tools, Slice name);

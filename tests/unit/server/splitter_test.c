@@ -1,0 +1,100 @@
+// Random runs of markup, in every syntax, split the same however they are cut into pieces.
+#include <criterion/criterion.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/base/memory.h"
+#include "server/openai/chat/splitter.h"
+
+TestSuite(splitter, .timeout = 120);
+
+static const char *const parsers[] = {"hermes",  "qwen3_coder", "llama3_json", "mistral",
+                                      "granite", "lfm2",        "kimi_k2"};
+
+// clang-format off
+static const char *const fragments[] = {
+    "<think>", "</think>", " ", "\n", "é", "f", "<", "{", "}", "[", "]", ",", ":", "\"", "'", "\\",
+    "{\"name\": \"f\", ", "{\"name\": \"f\"}", "\"arguments\": ", "{\"a\": [1]}", "\"id\": \"x\"",
+    "f(a=", "f(a='x')", ")", "\\u00", "1", "<function=f>", "<parameter=a>1</parameter>",
+    "</function>", "<function=f></function>", "functions.f:0",
+};
+// clang-format on
+
+static void make_text(const CallSyntax *syntax, unsigned *seed, Bytes *text) {
+    const char *markers[] = {syntax->opening, syntax->opening, syntax->closing, syntax->inner[0],
+                             syntax->inner[1]};
+    for (int i = rand_r(seed) % 12; i > 0; i--) {
+        const char *piece = rand_r(seed) % 3 == 0 ? markers[rand_r(seed) % COUNT_OF(markers)]
+                                                  : fragments[rand_r(seed) % COUNT_OF(fragments)];
+        bytes_format(text, "%s", piece != NULL ? piece : "");
+    }
+}
+
+// The whole message, less the calls' random ids. `most` is the longest piece, in characters.
+static json_t *split(const TurnForm *form, Slice text, size_t most, bool cut_off) {
+    Turn turn = {.form = form};
+    Splitter splitter;
+    splitter_init(&splitter, &turn);
+    for (size_t start = 0, end = 0; start < text.length; start = end) {
+        for (size_t count = 0; count < most && end < text.length; count++) {
+            end += (text.data[end] & 0x80) != 0 ? 2 : 1;
+        }
+        splitter_add(&splitter, (Slice){text.data + start, end - start});
+    }
+    bool has_calls = splitter_finish(&splitter, cut_off);
+    Bytes written = {0};
+    bytes_format(&written, "{\"has_calls\":%d,", has_calls);
+    turn_write(&turn, &written);
+    bytes_format(&written, "}");
+    json_t *reply = json_loads(written.data, 0, NULL);
+    INVARIANT(reply != NULL);
+    const json_t *calls = json_object_get(json_object_get(reply, "message"), "tool_calls");
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        json_object_del(json_array_get(calls, i), "id");
+    }
+    bytes_free(&written);
+    splitter_free(&splitter);
+    turn_free(&turn);
+    return reply;
+}
+
+// Returns whether the text had a call.
+static bool check(const TurnForm *form, Slice text, bool cut_off) {
+    json_t *whole = split(form, text, text.length, cut_off);
+    for (size_t most = 1; most <= 3; most += 2) {
+        json_t *pieced = split(form, text, most, cut_off);
+        if (!json_equal(whole, pieced)) {
+            cr_assert_fail("%s: %s", form->calls->names[0], text.data);
+        }
+        json_decref(pieced);
+    }
+    const json_t *message = json_object_get(whole, "message");
+    bool has_calls = json_object_get(message, "tool_calls") != NULL;
+    const char *content = json_string_value(json_object_get(message, "content"));
+    if (!has_calls && !cut_off && strstr(text.data, "<think>") == NULL &&
+        strcmp(content, text.data) != 0) {
+        cr_assert_fail("%s lost text: %s", form->calls->names[0], text.data);
+    }
+    json_decref(whole);
+    return has_calls;
+}
+
+Test(splitter, does_not_depend_on_the_pieces_and_loses_no_text) {
+    static const ReasoningSyntax reasoning = {.opening = "<think>", .closing = "</think>"};
+    unsigned seed = 1;
+    for (size_t i = 0; i < COUNT_OF(parsers); i++) {
+        TurnForm form = {.reasoning = &reasoning,
+                         .calls = dialect_named_calls(parsers[i]),
+                         .tools.callable = json_pack("{s{}}", "f")};
+        int with_calls = 0;
+        for (int trial = 0; trial < 4000; trial++) {
+            Bytes text = {0};
+            make_text(form.calls, &seed, &text);
+            form.tools.parallel = trial % 4 > 0;
+            with_calls += check(&form, bytes_slice(&text), trial % 3 == 0);
+            bytes_free(&text);
+        }
+        cr_expect_gt(with_calls, 50, "%s", parsers[i]);
+        tools_free(&form.tools);
+    }
+}
