@@ -1,6 +1,7 @@
 # make                     build/pagoda
 # make run                 set up, build and serve MODEL with the flags in ARGS
 # make test, lint, format  set up, then do that
+# make test-clients        run the openai package, lm-eval and guidellm against the server
 # make bench               time Pagoda, or the server at URL
 # make bundle              pack PROGRAMS with their libraries for another machine
 #
@@ -37,7 +38,7 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 
 # Tasks. They run one at a time, and build in a second make, which sees what set-up installed.
 
-TASKS := run test lint format bench clean
+TASKS := run test test-clients lint format bench clean
 .PHONY: all programs bundle tidy $(TASKS) FORCE
 ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
 .NOTPARALLEL:
@@ -66,6 +67,10 @@ test: set-up-build set-up-test
 	@$(MAKE) programs PROGRAMS='pagoda driver-parrot' BUILD=$(BUILD)/tsan CUDA=0 C_STRICT=-w \
 	    CFLAGS='-O1 -g1 -fsanitize=thread'
 	@tests/run.sh $(BUILD) $(PYTHON) $(DEVICE)
+
+test-clients: set-up-build set-up-clients
+	@$(MAKE)
+	@PAGODA_TEST_BUILD=$(BUILD) $(PYTHON) -m pytest --quiet -ra tests/clients
 
 FOLDERS = $(wildcard config kvcache scheduler kernels engine server tests)
 C_FILES = $(sort $(shell find $(FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh'))

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Installs what a task needs and this machine lacks. With nothing missing it needs no network.
 #
-#     setup.sh build [auto|pypi|0]    the compiler and libraries; CUDA as in find-cuda.sh
-#     setup.sh test | lint | bench    what that task needs beyond those
+#     setup.sh build [auto|pypi|0]              the compiler and libraries; CUDA as in find-cuda.sh
+#     setup.sh test | clients | lint | bench    what that task needs beyond those
 set -euo pipefail
 cd "$(dirname "$0")"
 
@@ -118,10 +118,10 @@ case ${1-} in
         install_missing
         install_python lint
         ;;
-    bench)
-        install_python bench
+    bench | clients)
+        install_python "$1"
         ;;
     *)
-        fail "usage: setup.sh build [auto|pypi|0] | test | lint | bench"
+        fail "usage: setup.sh build [auto|pypi|0] | test | clients | lint | bench"
         ;;
 esac
