@@ -160,7 +160,7 @@ static bool read_between_calls(CallReader *reader) {
         scan_match(rest, syntax->closing) == SCAN_BEGUN) {
         return marker == SCAN_WHOLE;
     }
-    if (memchr(separators, rest.data[0], strlen(separators)) != NULL) {
+    if (memchr(separators, rest.data[0], sizeof separators - 1) != NULL) {
         reader->at++;
         return true;
     }
