@@ -162,6 +162,9 @@ $(BUILD)/%.o: %.c $(BUILD)/c.flags
 	@echo "  cc    $<"
 	@$(COMPILE_C) $(C_STRICT) -MMD -MP -c $< -o $@
 
+# The assembler embeds these, which the compiler's list of dependencies misses.
+$(BUILD)/server/page/page.o: $(wildcard server/page/*)
+
 $(BUILD)/%.cu.o: %.cu $(BUILD)/cuda.flags
 	@mkdir -p $(@D)
 	@echo "  nvcc  $<"

@@ -12,6 +12,7 @@
 #include "server/job.h"
 #include "server/metrics/by_tenant.h"
 #include "server/openai/json_text.h"
+#include "server/page/page.h"
 #include "server/request_log.h"
 #include "server/respond.h"
 
@@ -78,6 +79,12 @@ static void get_metrics(const Service *service, const Caller *caller, HttpExchan
     http_respond(exchange, 200, "text/plain; version=0.0.4; charset=utf-8", page);
 }
 
+static void get_page(const Service *service, const Caller *caller, HttpExchange *exchange) {
+    (void)service;
+    (void)caller;
+    page_respond(exchange);
+}
+
 // For vllm-router.
 static void get_load(const Service *service, const Caller *caller, HttpExchange *exchange) {
     (void)caller;
@@ -111,13 +118,15 @@ static const Route routes[] = {
     {"/version", .get = get_version, .availability = ALWAYS},
 };
 
+static const Route page_route = {"the page", .get = get_page, .open = true, .availability = ALWAYS};
+
 static const Route *find_route(const char *path) {
     for (size_t i = 0; i < COUNT_OF(routes); i++) {
         if (strcmp(routes[i].path, path) == 0) {
             return &routes[i];
         }
     }
-    return NULL;
+    return page_has(path) ? &page_route : NULL;
 }
 
 static Status check_method(const Route *route, HttpExchange *exchange, ApiError *error) {

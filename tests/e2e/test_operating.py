@@ -7,7 +7,7 @@ import time
 from contextlib import closing
 
 import pytest
-from harness import Parrot, wait_until
+from harness import ROOT, Parrot, wait_until
 from operator_files import Files, run, tenant
 
 COMPLETIONS = "/v1/completions"
@@ -169,3 +169,12 @@ def test_routers_can_poll_the_load_with_no_key(server):
         next(events), next(events)
         assert load() == (2, 7)
     wait_until(lambda: load() == (0, 0), "the load is gone")
+
+
+def test_the_page_and_every_file_that_it_names_need_no_key(server):
+    page = server.succeed("GET", "/")
+    assert page.body == (ROOT / "server/page/index.html").read_bytes()
+    assert "default-src 'self'" in page.headers["Content-Security-Policy"]
+    for file in (ROOT / "server/page").iterdir():
+        if file.suffix not in {".c", ".h", ".html"}:
+            assert server.succeed("GET", f"/page/{file.name}").body == file.read_bytes()
