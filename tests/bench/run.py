@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.bench import load, make_model, make_vocabulary
+from tests.bench import load, make_model, make_vocabulary, speculation
 from tests.e2e import harness
 
 ON_GPU = harness.DEVICE != "cpu"
@@ -67,6 +67,8 @@ def main() -> None:
 
     time_server(options.model or default_model(), options.workloads or defaults)
     if not options.workloads:
+        print("== speculation", flush=True)
+        speculation.report(harness.REAL_MODEL, [])
         time_parts()
 
 

@@ -51,7 +51,7 @@ OTHERS = [
     "Write a letter to a friend about a week in the mountains.",
 ]
 WORKLOADS = {"edit": EDITS, "other": OTHERS}
-ROUNDS = 5
+ROUNDS = 3
 
 
 def chat(prompt: str) -> dict[str, Any]:

@@ -14,6 +14,7 @@
 enum {
     END_TOKENS = 8,
     CROWD = 24,
+    GPU_LIKE_WEIGHT_ROWS = 64,
 };
 
 typedef struct {
@@ -30,6 +31,7 @@ typedef struct {
 } Reply;
 
 static Settings settings;
+static bool guesses;
 static Engine *engine;
 static sem_t woken;
 static int32_t prompt[TINY_CONTEXT];
@@ -64,6 +66,7 @@ static void start(int32_t depth, int32_t rows, int32_t pool_tokens) {
                  "%s", error.message);
     cr_assert_eq(runner_load(&parts.runner, &settings, &error), STATUS_OK, "%s", error.message);
     cr_assert_eq(tokenizer_load(scratch_path("").text, &parts.tokenizer, &error), STATUS_OK);
+    parts.runner.weight_rows = guesses ? GPU_LIKE_WEIGHT_ROWS : 0;
     pipeline_wrap(parts.runner.backend, depth);
     engine = engine_start(&parts, &settings, wake, &woken);
 }
@@ -163,6 +166,7 @@ static Grammar *grammar_of(const char *pattern) {
 
 static GenerationRequest crowd_request(int32_t i) {
     static const TokenBias biases[] = {{20, 2}, {50, -100}};
+    static const TokenBias favourite = {30, 8}; // So it repeats itself, and can be guessed for.
     GenerationRequest request = request_of(1 + i * 37 % 90, 70 - i);
     request.tenant.id = i % 2;
     request.sampling.seed = i;
@@ -175,6 +179,10 @@ static GenerationRequest crowd_request(int32_t i) {
     request.score_prompt = i % 5 >= 3;
     request.biases = biases;
     request.bias_count = i % 7 == 3 ? COUNT_OF(biases) : 0;
+    if (i % 7 < 2) {
+        request.biases = &favourite;
+        request.bias_count = 1;
+    }
     request.grammar = i % 4 == 1 ? grammar_of("([A-H][a-h]{1,2}){2,12}") : NULL;
     return request;
 }
@@ -211,9 +219,12 @@ Test(generations, a_crowd_in_a_tiny_pool_gets_what_each_gets_alone) {
         alone[i] = complete(request);
     }
     cr_assert_eq(engine_stats(engine).prefix_hit_tokens, 0);
-    for (int32_t depth = 1; depth <= 2; depth++) {
+    for (int32_t i = 0; i < 4; i++) {
+        int32_t depth = 1 + i % 2;
+        guesses = i >= 2;
         start(depth, 21, 192);
         check_crowd(alone);
+        cr_assert_eq(engine_stats(engine).accepted_at[1] > 0, guesses);
         cr_assert_gt(engine_stats(engine).preemptions, 0);
         cr_assert_gt(engine_stats(engine).prefix_hit_tokens, 0);
         cr_assert_eq(pipeline_deepest(), depth);
