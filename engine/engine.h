@@ -68,6 +68,7 @@ typedef enum {
     EVENT_TOKEN,
     EVENT_END, // No token: the generation was cancelled, failed, asked for none or used up its
                // grammar.
+    EVENT_NAN, // No token: the logits were NaN. This generation has failed, but the device has not.
 } EventKind;
 
 typedef enum {
@@ -75,7 +76,7 @@ typedef enum {
     FINISH_STOP, // This event's token is a stop token or ends the turn, or the grammar is complete.
     FINISH_LENGTH,
     FINISH_CANCELLED,
-    FINISH_FAILED, // The device failed: see engine_failure.
+    FINISH_FAILED, // EVENT_NAN, or the device failed: see engine_failure.
 } Finish;
 
 typedef struct {

@@ -112,6 +112,10 @@ static void welcome(StepLoop *loop, const Sequence *sequence, double now) {
 // `finish` is how the generation ends here if the token gives it no other cause.
 static void report_choice(StepLoop *loop, Generation *generation, const StepResult *result,
                           Finish finish) {
+    if (result->is_nan) {
+        emit(loop, generation, EVENT_NAN, FINISH_FAILED, NULL);
+        return;
+    }
     int32_t token = result->chosen.token;
     generation->usage.output_tokens++;
     if (generation_stops_at(generation, token)) {
@@ -145,6 +149,10 @@ static void report_item(StepLoop *loop, const PlanItem *item, const StepResult *
         return; // It ended while this step was in flight.
     }
     for (int32_t i = batch_score_count(item); i > 0; i--) {
+        if (results->is_nan) {
+            emit(loop, generation, EVENT_NAN, FINISH_FAILED, NULL);
+            return;
+        }
         emit(loop, generation, EVENT_PROMPT_SCORE, FINISH_NONE, results++);
     }
     Finish finish = item->is_last ? FINISH_LENGTH : FINISH_NONE;

@@ -84,4 +84,5 @@ typedef struct {
 typedef struct {
     TokenLogprob chosen;
     TokenLogprob top[STEP_MAX_TOP_LOGPROBS]; // Likeliest first.
+    bool is_nan; // The first logit is NaN. A NaN in any layer spreads to it, as to all the others.
 } StepResult;

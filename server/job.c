@@ -291,6 +291,13 @@ static void end_strand(Strand *strand, double now) {
 static void add_to_reply(Strand *strand, const EngineEvent *event) {
     Job *job = strand->job;
     ApiError error;
+    if (event->kind == EVENT_NAN) {
+        api_error_set(&error, 500, "nan_logits",
+                      "the model's logits are NaN: its weights are damaged, or a value overflowed "
+                      "--dtype or --kv-cache-dtype");
+        fail(job, OUTCOME_FAILED, &error);
+        return;
+    }
     if (event->finish == FINISH_FAILED) {
         jobs_describe_stop(job->service, &error);
         fail(job, OUTCOME_FAILED, &error);

@@ -345,6 +345,8 @@ __global__ void __launch_bounds__(THREADS) sample_rows(SampleArguments job) {
     StepResult *result = &job.results[blockIdx.x];
     float *logits = job.logits + size_t(blockIdx.x) * job.vocabulary;
     await_predecessors();
+    // Choosing overwrites logits, but no other thread writes this one before a barrier.
+    bool is_nan = threadIdx.x == 0 && isnan(logits[0]);
     Normalizer normalizer = {};
     if (sample.top_logprobs >= 0) {
         normalizer = report_likeliest(logits, job.vocabulary, sample.top_logprobs, result->top);
@@ -354,6 +356,7 @@ __global__ void __launch_bounds__(THREADS) sample_rows(SampleArguments job) {
     if (threadIdx.x == 0) {
         bool is_reported = sample.top_logprobs >= 0;
         result->chosen = {token, is_reported ? normalizer.logprob(make_finite(logits[token])) : 0};
+        result->is_nan = is_nan;
     }
 }
 

@@ -122,11 +122,11 @@ void reference_sample(Backend *backend, int32_t first, int32_t count, View logit
     for (int32_t i = 0; i < count; i++) {
         const StepSample *sample = &host->samples[first + i];
         float *row = (float *)host_address(logits) + (size_t)i * vocabulary;
+        StepResult *result = &host->results[first + i];
+        *result = (StepResult){.chosen.token = sample->scored_token, .is_nan = isnan(row[0])};
         for (int32_t token = 0; token < vocabulary; token++) {
             row[token] = make_finite(row[token]);
         }
-        StepResult *result = &host->results[first + i];
-        *result = (StepResult){.chosen.token = sample->scored_token};
         if (sample->scored_token == STEP_NO_TOKEN) {
             result->chosen.token = choose(host, sample, row);
             host_record_choice(host, sample, result->chosen.token);

@@ -2,10 +2,12 @@
 tests/unit/load has the many kinds of damage; here a few take the whole way out."""
 
 import json
+import shutil
 import subprocess
 
 import harness
 import pytest
+from safetensors.torch import load_file, save_file
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 
@@ -62,3 +64,25 @@ def test_a_bad_model_is_refused_in_words(words, real_model, tmp_path):
         )
         assert result.returncode > 0, result.stderr
         assert words in result.stderr
+
+
+def test_a_request_whose_logits_are_nan_fails_alone(random_model, tmp_path):
+    model = shutil.copytree(random_model, tmp_path / "model")
+    weights = load_file(random_model / WEIGHTS)
+    weights["model.embed_tokens.weight"][7, 3] = float("nan")
+    save_file(weights, model / WEIGHTS)
+    path = "/v1/completions"
+    with harness.Server(model, "--kv-cache-tokens", 64, "--block-size", 16) as server:
+        sound = {"prompt": [5] * 40, "max_tokens": 8, "temperature": 0, "logit_bias": {7: -100}}
+        expected = server.post(path, sound)["choices"]
+        for fields in (
+            {"n": 2},
+            {"echo": True, "logprobs": 1, "max_tokens": 0},
+            {"structured_outputs": {"regex": "[a-z]+"}, "min_tokens": 2},
+        ):
+            reply = server.request("POST", path, {"prompt": [6] * 40 + [7, 6]} | fields)
+            assert reply.error(500)["code"] == "nan_logits"
+        token, failure, done = server.stream(path, {"prompt": [5], "logit_bias": {7: 100}})
+        assert token["choices"] and failure["error"]["code"] == "nan_logits" and done == "[DONE]"
+        assert server.post(path, sound)["choices"] == expected
+        server.wait_until_idle()

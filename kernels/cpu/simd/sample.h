@@ -230,7 +230,7 @@ SIMD_FUNCTION void sample_task(void *context, int32_t item, int32_t thread) {
     Candidates candidates = {scratch, scratch + job->padded_vocabulary, job->padded_vocabulary, 0};
     fill_candidates(&candidates, logits, host->limits.vocabulary);
 
-    StepResult result = {.chosen.token = sample->scored_token};
+    StepResult result = {.chosen.token = sample->scored_token, .is_nan = isnan(logits[0])};
     float best = candidates.best;
     double log_total = 0;
     if (sample->top_logprobs >= 0) {

@@ -311,9 +311,14 @@ static void broken_logits(Rig *rig, const void *unused) {
         sample->sampling.temperature = mode > 0 ? 0.7f : 0;
         sample->sampling.top_p = mode == 2 ? 0.9f : 1;
         sample->sampling.top_k = mode == 3 ? 40 : 0;
+        if (mode % 2 == 1) {
+            bias(sampler, sample, 0, 1);
+            ban(sampler, sample, 0);
+        }
     }
     const StepResult *results = sample_all(sampler);
     for (int32_t row = 0; row < ROWS; row++) {
+        cr_expect_eq(results[row].is_nan, row % 4 == 0, "%s: row %d", rig->label, row);
         expect_sane(rig, row, results[row].chosen);
         for (int32_t i = 0; i < STEP_MAX_TOP_LOGPROBS; i++) {
             expect_sane(rig, row, results[row].top[i]);
