@@ -12,6 +12,7 @@ static const struct {
     {"bad_words", "[[]]"},
     {"best_of", "[1, 1.0]"},
     {"chat_template", "[]"},
+    {"ec_transfer_params", "[{}]"},
     {"function_call", "[\"none\", \"auto\"]"},
     {"functions", "[[]]"},
     {"guided_choice", "[]"},
@@ -26,12 +27,15 @@ static const struct {
     {"prompt_embeds", "[]"},
     {"prompt_logprobs", "[]"},
     {"repetition_detection", "[]"},
+    {"return_prompt_text", "[false]"},
     {"return_token_ids", "[false]"},
     {"return_tokens_as_token_ids", "[false]"},
+    {"structural_tag", "[]"},
     {"suffix", "[\"\"]"},
     {"thinking_token_budget", "[]"},
     {"truncate_prompt_tokens", "[]"},
     {"use_beam_search", "[false]"},
+    {"watermarking", "[false]"},
     {"web_search_options", "[]"},
 };
 

@@ -279,6 +279,12 @@ def test_a_schema_binds_the_answer_but_not_reasoning_or_calls(serve):
     assert allowed(*texts, tools=[], reasoning_effort="none") == [True, False, False, False, False]
 
 
+def test_white_space_cannot_lead_a_model_that_is_bound_into_reasoning(serve):
+    body = {"messages": [ASK], "response_format": {"type": "json_object"}}
+    reply = serve("hermes").post(CHAT, body | {"cache_salt": "say:\n<think>"})
+    assert reply["usage"]["completion_tokens"] == 0
+
+
 def test_a_model_with_no_token_to_begin_reasoning_cannot_escape_a_schema_by_it(serve):
     server = serve("hermes", "--reasoning-parser", "granite")
     text = "Here is my thought process: Hm. Here is my response: {}"
@@ -291,6 +297,25 @@ def test_a_keyword_that_cannot_be_enforced_matters_only_if_the_call_is_held(serv
     serve("hermes").post(CHAT, body)
     error = serve("hermes").request("POST", CHAT, body | {"tool_choice": "required"}).error(400)
     assert error["param"] == "tools" and "odd" in error["message"] and "not" in error["message"]
+
+
+def test_the_arguments_of_a_held_call_are_always_an_object(serve):
+    def offer(parameters):
+        function = {"name": "f", "parameters": parameters}
+        return {"tools": [{"type": "function", "function": function}], "tool_choice": "required"}
+
+    server = serve("hermes")
+    for parameters in TEXT, {"$ref": "#/$defs/a", "$defs": {"a": TEXT}}:
+        body = {"messages": [ASK], "max_tokens": 1} | offer(parameters)
+        assert server.request("POST", CHAT, body).error(400)["param"] == "tools"
+        server.post(CHAT, body | {"tool_choice": "auto"})
+    node = {"type": "object", "properties": {"next": {"$ref": "#/$defs/node"}}}
+    for parameters in (
+        {"type": ["object", "null"]},
+        {"$ref": "#/$defs/node", "$defs": {"node": node}},
+    ):
+        assert allows(server, hermes("f", next={"next": {}}), **offer(parameters))
+        assert not allows(server, hermes("f").replace("{}", "null"), **offer(parameters))
 
 
 def result(number):
@@ -330,6 +355,25 @@ def test_a_template_that_knows_of_calls_but_leaves_them_out_gets_them_as_content
     assert prompt == f"<|tool_call|>{written('granite', message)};Go on.;"
     own, *rest = server.post("/tokenize", {"messages": [message]})["tokens"]
     assert rest.count(own) == 1
+
+
+STRICT_ROLES = """\
+{%- for message in messages %}
+{{- raise_exception('take turns') if message.role == (loop.previtem or {}).role }}
+{{- raise_exception('speak up') if not message.content and not loop.last }}
+{{- message.role }}: {{ message.content }};
+{%- endfor %}"""
+
+
+def test_messages_are_joined_or_left_out_only_where_the_template_would_refuse_them(serve):
+    said = [("system", "A"), ("developer", "B"), ("user", "C"), ("assistant", None), ("user", "D")]
+    said += [("user", ""), ("user", "E"), ("assistant", "")]
+    messages = [{"role": role, "content": content} for role, content in said]
+    server = serve(STRICT_ROLES)
+    assert prompt_of(server, messages=messages) == "system: A\n\nB;user: C\n\nD\n\nE;assistant: ;"
+    assert prompt_of(serve("hermes"), messages=messages).count("<|im_end|>") == len(messages)
+    twice = [{"role": "assistant", "content": "A"}] * 2
+    assert "take turns" in server.request("POST", CHAT, {"messages": twice}).error(400)["message"]
 
 
 def test_another_servers_ids_are_shortened_for_mistral(serve):

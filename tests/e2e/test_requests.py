@@ -104,6 +104,7 @@ def test_a_token_id_out_of_range_is_refused_in_every_field(parrot, bad):
     assert_blames(parrot, COMPLETIONS, {"prompt": [5, bad]}, "prompt")
     assert_blames(parrot, COMPLETIONS, {"prompt": [[5], [bad]]}, "prompt")
     assert_blames(parrot, COMPLETIONS, {"prompt": [5], "stop_token_ids": [bad]}, "stop_token_ids")
+    assert_blames(parrot, COMPLETIONS, {"prompt": [5], "logit_bias": {str(bad): 1}}, "logit_bias")
     assert_blames(parrot, "/detokenize", {"tokens": [bad]}, "tokens")
 
 
@@ -114,6 +115,7 @@ def test_a_token_id_out_of_range_is_refused_in_every_field(parrot, bad):
         ("functions", [], [{"name": "f"}]),
         ("suffix", "", "end"),
         ("guided_regex", None, "a+"),
+        ("return_prompt_text", False, True),
     ],
 )
 def test_a_missing_feature_is_refused_unless_it_is_not_wanted(parrot, field, neutral, wanted):

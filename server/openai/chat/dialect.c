@@ -162,6 +162,32 @@ static bool render_probe(const ChatTemplate *chat_template, int count, Bytes *ev
     return rendered;
 }
 
+// `roles` has a letter for each message. An 'e' is an assistant's that is empty.
+static bool takes_roles(const ChatTemplate *chat_template, const char *roles) {
+    json_t *messages = json_array();
+    for (const char *letter = roles; *letter != '\0'; letter++) {
+        const char *role = *letter == 's' ? "system" : *letter == 'u' ? "user" : "assistant";
+        json_array_append_new(
+            messages, json_pack("{ssss}", "role", role, "content", *letter == 'e' ? "" : "?"));
+    }
+    json_t *variables = json_pack("{sosb}", "messages", messages, "add_generation_prompt", true);
+    MarkedText text = {0};
+    Error error;
+    bool rendered = chat_template_render(chat_template, variables, &text, &error) == STATUS_OK;
+    marked_text_free(&text);
+    json_decref(variables);
+    return rendered;
+}
+
+static void find_refusals(const ChatTemplate *chat_template, Dialect *dialect) {
+    dialect->one_system_message =
+        takes_roles(chat_template, "su") && !takes_roles(chat_template, "ssu");
+    dialect->one_user_message =
+        takes_roles(chat_template, "u") && !takes_roles(chat_template, "uu");
+    dialect->refuses_silence =
+        takes_roles(chat_template, "uau") && !takes_roles(chat_template, "ueu");
+}
+
 static void log_dialect(const Log *log, const Dialect *dialect, bool shows_tools) {
     const char *calls = dialect->calls_are_foreign ? "an unknown" : dialect->calls->names[0];
     const ReasoningSyntax *reasoning = dialect->reasoning;
@@ -182,6 +208,7 @@ Dialect dialect_find(const EngineInfo *info, const Settings *settings) {
     append_without_space(&gathered, slice_of(source));
     bool takes_calls = render_probe(chat_template, 1, &gathered);
     dialect.one_call_a_message = takes_calls && !render_probe(chat_template, 2, &gathered);
+    find_refusals(chat_template, &dialect);
     const char *evidence = bytes_slice(&gathered).data;
     bool shows_calls = strstr(evidence, "ProbeArgument") != NULL;
 

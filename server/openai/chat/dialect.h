@@ -53,6 +53,9 @@ typedef struct {
     bool calls_are_foreign;  // Its own syntax is not in the table. It can only be made to call.
     bool calls_are_content;  // Its template knows of calls, but leaves a history's out.
     bool one_call_a_message; // Its template refuses more.
+    bool one_system_message; // Its template refuses two in a row.
+    bool one_user_message;   // The same.
+    bool refuses_silence;    // An assistant's message with neither text nor calls.
 } Dialect;
 
 // NULL if there is none of that name.

@@ -212,6 +212,48 @@ static void separate_all_calls(json_t *normal) {
     json_decref(messages);
 }
 
+// As of a reply that was cut off in its reasoning.
+static bool is_silent(const json_t *message) {
+    return has_role(message, "assistant") && body_get(message, "tool_calls") == NULL &&
+           json_string_length(body_get(message, "content")) == 0;
+}
+
+static bool must_join(const Dialect *dialect, const json_t *message, const json_t *next) {
+    return (dialect->one_system_message && has_role(message, "system") &&
+            has_role(next, "system")) ||
+           (dialect->one_user_message && has_role(message, "user") && has_role(next, "user"));
+}
+
+// The last one stays, since it may be there to be continued.
+static void drop_silences(json_t *normal) {
+    json_t *messages = json_copy(normal);
+    json_array_clear(normal);
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        if (i + 1 == json_array_size(messages) || !is_silent(json_array_get(messages, i))) {
+            json_array_append(normal, json_array_get(messages, i));
+        }
+    }
+    json_decref(messages);
+}
+
+static void join_neighbours(const Dialect *dialect, json_t *normal) {
+    json_t *messages = json_copy(normal);
+    json_array_clear(normal);
+    for (size_t i = 0; i < json_array_size(messages);) {
+        json_t *first = json_array_get(messages, i);
+        Bytes text = {0};
+        do {
+            Slice piece = body_slice(body_get(json_array_get(messages, i++), "content"));
+            bytes_append(&text, "\n\n", text.length > 0 && piece.length > 0 ? 2 : 0);
+            bytes_append(&text, piece.data, piece.length);
+        } while (must_join(dialect, first, json_array_get(messages, i)));
+        json_object_set_new(first, "content", json_stringn(bytes_slice(&text).data, text.length));
+        json_array_append(normal, first);
+        bytes_free(&text);
+    }
+    json_decref(messages);
+}
+
 Status messages_normalise(const json_t *messages, const Dialect *dialect, json_t *normal,
                           size_t *call_count, Error *error) {
     if (json_array_size(messages) == 0) {
@@ -226,6 +268,12 @@ Status messages_normalise(const json_t *messages, const Dialect *dialect, json_t
     }
     if (dialect->one_call_a_message) {
         separate_all_calls(normal);
+    }
+    if (dialect->refuses_silence) {
+        drop_silences(normal);
+    }
+    if (dialect->one_system_message || dialect->one_user_message) {
+        join_neighbours(dialect, normal);
     }
     return STATUS_OK;
 }

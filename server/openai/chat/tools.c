@@ -117,20 +117,6 @@ static Status read_choice(json_t *choice, Tools *tools, Error *error) {
     return status;
 }
 
-Status tools_read(const json_t *body, Tools *tools, ApiError *error) {
-    *tools = (Tools){.parallel = true};
-    TRY(body_boolean(body, "parallel_tool_calls", &tools->parallel, error));
-    TRY(api_error_blame(error, "tools", read_list(body_get(body, "tools"), tools, &error->cause)));
-    Status status = read_choice(body_get(body, "tool_choice"), tools, &error->cause);
-    return api_error_blame(error, "tool_choice", status);
-}
-
-void tools_free(Tools *tools) {
-    json_decref(tools->offered);
-    json_decref(tools->callable);
-    *tools = (Tools){0};
-}
-
 static bool has_type(const json_t *schema, const char *name) {
     const json_t *type = body_get(schema, "type");
     const json_t *choices = json_is_array(type) ? type : body_get(schema, "anyOf");
@@ -139,6 +125,39 @@ static bool has_type(const json_t *schema, const char *name) {
         found = found || has_type(json_array_get(choices, i), name);
     }
     return found;
+}
+
+bool tools_is_held(const Tools *tools, const json_t *function) {
+    return tools->required || json_is_true(body_get(function, "strict"));
+}
+
+static Status check_held(const Tools *tools, Error *error) {
+    const char *name;
+    const json_t *function;
+    json_object_foreach(tools->callable, name, function) {
+        const json_t *parameters = body_get(function, "parameters");
+        if (tools_is_held(tools, function) && body_get(parameters, "type") != NULL &&
+            !has_type(parameters, "object")) {
+            return error_set(error, STATUS_INVALID, "%s: parameters must have the type \"object\"",
+                             name);
+        }
+    }
+    return STATUS_OK;
+}
+
+Status tools_read(const json_t *body, Tools *tools, ApiError *error) {
+    *tools = (Tools){.parallel = true};
+    TRY(body_boolean(body, "parallel_tool_calls", &tools->parallel, error));
+    TRY(api_error_blame(error, "tools", read_list(body_get(body, "tools"), tools, &error->cause)));
+    Status status = read_choice(body_get(body, "tool_choice"), tools, &error->cause);
+    TRY(api_error_blame(error, "tool_choice", status));
+    return api_error_blame(error, "tools", check_held(tools, &error->cause));
+}
+
+void tools_free(Tools *tools) {
+    json_decref(tools->offered);
+    json_decref(tools->callable);
+    *tools = (Tools){0};
 }
 
 static json_t *summarise_function(const json_t *function) {

@@ -24,3 +24,5 @@ void tools_summarise(Tools *tools);
 
 // NULL if it is not callable.
 const json_t *tools_find(const Tools *tools, Slice name);
+// Whether a call to this one of `callable` must fit its schema.
+bool tools_is_held(const Tools *tools, const json_t *function);

@@ -17,14 +17,12 @@ static Rule *optional(Rule *rule) {
 // Arguments are an object, even if their schema does not say so.
 static Rule *arguments_rule(const Tools *tools, const char *name, const json_t *function) {
     json_t *parameters = body_get(function, "parameters");
-    bool is_held = tools->required || json_is_true(body_get(function, "strict"));
+    bool is_held = tools_is_held(tools, function);
     json_t *schema = is_held && parameters != NULL ? json_copy(parameters) : json_object();
     if (parameters == NULL) {
         json_object_set_new(schema, "additionalProperties", json_false());
     }
-    if (body_get(schema, "type") == NULL && body_get(schema, "$ref") == NULL) {
-        json_object_set_new(schema, "type", json_string("object"));
-    }
+    json_object_set_new(schema, "type", json_string("object"));
     Rule *rule = rule_schema(schema, name);
     json_decref(schema);
     return rule;
@@ -87,16 +85,15 @@ static Rule *answer_or_calls_rule(const TurnForm *form, Rule *answer) {
 }
 
 Rule *turn_rule(const TurnForm *form, Rule *answer) {
-    static const char space[] = "[ \\n]{0,4}";
     Rule *rest = answer_or_calls_rule(form, answer);
     if (rest == NULL || form->reasoning == NULL) {
         return rest;
     }
-    Rule *reasoning =
-        rule_sequence(RULES(rule_through(slice_of(form->reasoning->closing)), pattern(space)));
+    Rule *reasoning = rule_sequence(
+        RULES(rule_through(slice_of(form->reasoning->closing)), pattern("[ \\n]{0,4}")));
+    // No space may come first: a model that wrote one would be left with no choice but to reason.
     if (!form->starts_in_reasoning) {
-        reasoning = optional(
-            rule_sequence(RULES(pattern(space), markup(form->reasoning->opening), reasoning)));
+        reasoning = optional(rule_sequence(RULES(markup(form->reasoning->opening), reasoning)));
     }
     return rule_sequence(RULES(reasoning, rest));
 }
