@@ -2,7 +2,9 @@
 // The header maps each tensor's name to its dtype, its shape and its offsets within the data.
 #include "engine/load/safetensors.h"
 
+#include <dirent.h>
 #include <endian.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -204,7 +206,31 @@ static Status read_weights(const char *folder, Checkpoint *checkpoint, Error *er
     return status;
 }
 
+static int is_gguf_entry(const struct dirent *entry) {
+    return fnmatch("*.gguf", entry->d_name, FNM_CASEFOLD | FNM_PERIOD) == 0;
+}
+
+// A folder often holds several GGUF models, so none is chosen for the user.
+static Status refuse_gguf_folder(const char *folder, Error *error) {
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, is_gguf_entry, alphasort);
+    Status status = STATUS_OK;
+    if (count > 0) {
+        status = error_set(error, STATUS_INVALID,
+                           "%s: has no " SINGLE_FILE ": name one of its GGUF files, such as %s",
+                           folder, entries[0]->d_name);
+    }
+    for (int i = 0; i < count; i++) {
+        free(entries[i]);
+    }
+    free(entries);
+    return status;
+}
+
 Status safetensors_open(const char *folder, Checkpoint *checkpoint, Error *error) {
+    if (!exists(folder, SINGLE_FILE) && !exists(folder, INDEX_FILE)) {
+        TRY(refuse_gguf_folder(folder, error));
+    }
     TRY(read_json(folder, "config.json", MAX_CONFIG_BYTES, &checkpoint->config, error));
     if (exists(folder, "generation_config.json")) {
         TRY(read_json(folder, "generation_config.json", MAX_CONFIG_BYTES,

@@ -91,6 +91,7 @@ def test_split_files(rewrite, expected, tmp_path, small_first_shard):
     rewrite(split_max_tensors=8, small_first_shard=small_first_shard)
     first, second, *_, last = sorted(tmp_path.iterdir())
     assert logprobs(first) == expected
+    assert f"name one of its GGUF files, such as {first.name}" in refusal(tmp_path)
     assert "this is part 2, not 1: name the model's first part" in refusal(second)
     (tmp_path / "renamed.gguf").symlink_to(first)
     assert "so the name must end in -00001-of-" in refusal(tmp_path / "renamed.gguf")
@@ -230,6 +231,11 @@ def test_a_bad_tensor_is_named(rewrite, name, tensor, message):
 def test_a_damaged_header_is_refused(rewrite, landmark, skip, layout, values, message):
     path = rewrite()
     assert message in refusal(patch(path, after(path, landmark) + skip, layout, *values))
+
+
+def test_a_download_that_is_not_the_file(tmp_path):
+    (tmp_path / "model.gguf").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "may be a Git LFS pointer" in refusal(tmp_path / "model.gguf")
 
 
 def test_a_file_that_is_cut_short(rewrite):

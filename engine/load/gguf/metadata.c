@@ -63,7 +63,8 @@ Status gguf_take_counts(GgufCursor *cursor, uint64_t *tensors, uint64_t *entries
     if (take(cursor, strlen(GGUF_MAGIC), &magic, error) != STATUS_OK ||
         !slice_equal(magic, slice_of(GGUF_MAGIC))) {
         return error_set(error, STATUS_INVALID,
-                         "not a GGUF file, nor the folder that holds a model's config.json");
+                         "not a GGUF file, nor the folder that holds a model's config.json. If "
+                         "it was downloaded, it may be a Git LFS pointer or an error page");
     }
     uint64_t version = 0;
     TRY(error_wrap(error, gguf_take_integer(cursor, 4, &version, error), "version"));
