@@ -58,6 +58,11 @@ typedef enum {
     MATRIX_GATED,   // Two parts of one shape, gate then up, for project_gated.
 } MatrixKind;
 
+typedef struct {
+    View view;
+    size_t row_bytes;
+} ViewRows;
+
 // RMSNorm: x * weight / sqrt(mean(x * x) + epsilon).
 typedef struct {
     View weight; // float32
@@ -157,6 +162,11 @@ typedef struct {
     // Projects, and updates the residual with the product.
     void (*project_residual)(Backend *backend, View input, const Matrix *matrix,
                              const ResidualUpdate *update);
+
+    // Says that only the samples' logits are still wanted of this step, and only these views' rows
+    // to find them. If step_drops_rows, a backend may move the samples' rows to the front of each
+    // view, and compute no others from then on. No attention may follow.
+    void (*keep_sampled_rows)(Backend *backend, const ViewRows *views, int32_t count);
 
     // For `count` samples from `first`: logits[count][vocabulary] = scale * matrix * input[row],
     // in float32. This and the next three are never part of a ForwardPass.

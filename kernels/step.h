@@ -65,7 +65,7 @@ typedef struct {
 typedef struct {
     const int32_t *tokens;         // [row_count]
     const StepSequence *sequences; // [sequence_count], in the order of their rows.
-    const StepSample *samples;     // [sample_count], at most one a row.
+    const StepSample *samples;     // [sample_count], in the order of their rows, one at most each.
     const int32_t *bans;           // [ban_count] token ids.
     const TokenBias *biases;       // [bias_count]
     int32_t row_count;
@@ -74,6 +74,12 @@ typedef struct {
     int32_t ban_count;
     int32_t bias_count;
 } StepBatch;
+
+// Whether it pays to drop the rows that have no sample, once the last KV is written. A step of
+// decodes alone never does, so that its recording suits the next.
+static inline bool step_drops_rows(const StepBatch *batch) {
+    return batch->row_count > batch->sequence_count && 2 * batch->sample_count <= batch->row_count;
+}
 
 typedef struct {
     int32_t token;

@@ -126,6 +126,19 @@ static Norm norm_before_layer(const Model *model, int32_t layer) {
                                               : model->weights.final_norm;
 }
 
+// Most of a prompt's rows are there for their keys and values, so the last layer need not finish
+// them.
+static void keep_sampled_rows(Model *model) {
+    const ModelShape *shape = model_shape(model);
+    Backend *backend = model->backend;
+    size_t query_width = (size_t)shape->query_heads * shape->head_size;
+    const ViewRows views[] = {
+        {model->residual, format_bytes(FORMAT_F32, shape->hidden)},
+        {model->attended, format_bytes(backend->activation_format, query_width)},
+    };
+    backend->operations->keep_sampled_rows(backend, views, COUNT_OF(views));
+}
+
 static void run_attention(Model *model, int32_t index) {
     Backend *backend = model->backend;
     const Architecture *architecture = &model->stored.architecture;
@@ -143,6 +156,9 @@ static void run_attention(Model *model, int32_t index) {
         update_then(model, architecture->residual_scale, layer->feed_forward_norm);
     backend->operations->project_qkv(backend, model->normed, layer->qkv, &attention);
     backend->operations->attend(backend, &attention, model->attended);
+    if (index == architecture->shape.layers - 1) {
+        keep_sampled_rows(model);
+    }
     backend->operations->project_residual(backend, model->attended, layer->output, &update);
 }
 

@@ -25,6 +25,8 @@ typedef struct {
     // Of the batch last planned.
     CpuRun *runs;
     int32_t run_count;
+    int32_t sample_count;
+    bool drops_rows;
     const void *turns_frequencies; // From which `turns` was computed, or NULL.
 } Cpu;
 
@@ -74,6 +76,8 @@ static void plan(Backend *backend, const StepBatch *batch) {
                 (CpuRun){sequence->first_row + row, MIN(run_rows, sequence->row_count - row)};
         }
     }
+    cpu->sample_count = batch->sample_count;
+    cpu->drops_rows = step_drops_rows(batch);
     cpu->turns_frequencies = NULL;
 }
 
@@ -131,6 +135,24 @@ static void project_residual(Backend *backend, View input, const Matrix *matrix,
     void *residual = host_address(update->residual);
     project_batch(cpu, input, matrix, CPU_EPILOGUE_ADD, update->scale, residual);
     run_by_rows(cpu, cpu->kernels->norm, &(CpuNorming){&cpu->host, update, matrix->outputs, NULL});
+}
+
+static void keep_sampled_rows(Backend *backend, const ViewRows *views, int32_t count) {
+    Cpu *cpu = (Cpu *)backend;
+    if (!cpu->drops_rows) {
+        return;
+    }
+    for (int32_t row = 0; row < cpu->sample_count; row++) {
+        StepSample *sample = &cpu->host.samples[row];
+        INVARIANT(sample->row >= row);
+        for (const ViewRows *rows = views; rows < views + count; rows++) {
+            char *first = host_address(rows->view);
+            memmove(first + row * rows->row_bytes, first + sample->row * rows->row_bytes,
+                    rows->row_bytes);
+        }
+        sample->row = row;
+    }
+    cpu->host.row_count = cpu->sample_count;
 }
 
 static void project_logits(Backend *backend, View input, const Matrix *matrix, float scale,
@@ -193,6 +215,7 @@ Status backend_open_cpu(const BackendOptions *options, Backend **backend, Error 
         .attend = attend,
         .project_gated = project_gated,
         .project_residual = project_residual,
+        .keep_sampled_rows = keep_sampled_rows,
         .project_logits = project_logits,
         .sample = sample,
     };

@@ -103,6 +103,7 @@ static Status create_kv_pool(Backend *backend, int32_t layers, int32_t blocks, V
 // Returns the number of splits in the output.
 static int32_t multiply(Gpu *gpu, Matmul matmul) {
     if (matmul.matrix->fp8_scales != NULL) {
+        INVARIANT(gpu->fp8_rows != NULL); // Or the matrix was loaded after `prepare`.
         launch_round_to_fp8(gpu, &matmul);
         matmul.input = gpu->fp8_rows;
         matmul.input_scales = gpu->fp8_scales;
@@ -167,10 +168,28 @@ static void project_residual(Backend *backend, View input, const Matrix *matrix,
     launch_update_residual(gpu, RESIDUAL_ADD, matrix->outputs, splits, update);
 }
 
+static void keep_sampled_rows(Backend *backend, const ViewRows *views, int32_t count) {
+    Gpu *gpu = (Gpu *)backend;
+    GpuStep *step = &gpu->step;
+    if (!step->drops_rows) {
+        return;
+    }
+    for (int32_t i = 0; i < count && step->sample_count > 0; i++) {
+        void *rows = gpu_address(views[i].view);
+        size_t bytes = step->sample_count * views[i].row_bytes;
+        launch_gather_samples(gpu, rows, views[i].row_bytes, 0, step->sample_count);
+        gpu_check(gpu, cudaMemcpyAsync(rows, gpu->products, bytes, cudaMemcpyDefault, gpu->stream),
+                  "move rows");
+    }
+    step->row_count = ROUND_UP(MAX(step->sample_count, 1), BACKEND_WIDTH_UNIT);
+    step->has_dropped_rows = true;
+}
+
 static void project_logits(Backend *backend, View input, const Matrix *matrix, float scale,
                            int32_t first, int32_t count, View logits) {
     Gpu *gpu = (Gpu *)backend;
-    launch_gather_samples(gpu, gpu_address(input), matrix->inputs, first, count);
+    size_t row_bytes = format_bytes(backend->activation_format, matrix->inputs);
+    launch_gather_samples(gpu, gpu_address(input), row_bytes, first, count);
     multiply(gpu, (Matmul){MATMUL_LOGITS, matrix, gpu->products, gpu_address(logits), count, scale,
                            NULL});
 }
@@ -207,6 +226,7 @@ static const BackendOperations operations = {
     .attend = attend,
     .project_gated = project_gated,
     .project_residual = project_residual,
+    .keep_sampled_rows = keep_sampled_rows,
     .project_logits = project_logits,
     .sample = sample,
     .set_history = set_history,

@@ -24,7 +24,10 @@ typedef struct {
 // The batch last planned, at device addresses.
 typedef struct {
     int32_t row_count; // Padded.
+    int32_t sample_count;
     bool only_decodes;
+    bool drops_rows;
+    bool has_dropped_rows; // Then sample i has row i.
     const GpuRow *rows;
     AttentionPlan attention;
     const int32_t *blocks;

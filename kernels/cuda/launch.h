@@ -71,7 +71,7 @@ void launch_gate_product(Gpu *gpu, const Matrix *matrix, int32_t splits, void *o
 // Gives each row of the output its scaled bias, for a product to be added to.
 void launch_fill_bias(Gpu *gpu, const Matmul *matmul);
 // Copies the samples' rows of `input` to gpu->products.
-void launch_gather_samples(Gpu *gpu, const void *input, int32_t width, int32_t first,
+void launch_gather_samples(Gpu *gpu, const void *input, size_t row_bytes, int32_t first,
                            int32_t count);
 
 // fp8.cu. Rounds the input into gpu->fp8_rows and gpu->fp8_scales.

@@ -110,18 +110,20 @@ __global__ void fill_bias(BiasArguments job) {
 }
 
 struct GatherArguments {
-    const StepSample *samples;
+    const StepSample *samples; // NULL if sample i has row i.
     const uint4 *input;
     uint4 *output;
-    int eights; // In a row.
+    int first;
+    int chunks; // In a row.
 };
 
 __global__ void gather_samples(GatherArguments job) {
     release_successor();
-    const uint4 *source = job.input + size_t(job.samples[blockIdx.x].row) * job.eights;
+    int sample = job.first + blockIdx.x;
+    size_t row = job.samples != nullptr ? job.samples[sample].row : sample;
     await_predecessors();
-    for (int i = threadIdx.x; i < job.eights; i += THREADS) {
-        job.output[size_t(blockIdx.x) * job.eights + i] = source[i];
+    for (int i = threadIdx.x; i < job.chunks; i += THREADS) {
+        job.output[size_t(blockIdx.x) * job.chunks + i] = job.input[row * job.chunks + i];
     }
 }
 
@@ -157,9 +159,9 @@ void launch_fill_bias(Gpu *gpu, const Matmul *matmul) {
            {matmul->matrix->bias, matmul->output, format, matmul->matrix->outputs, matmul->scale});
 }
 
-void launch_gather_samples(Gpu *gpu, const void *input, int32_t width, int32_t first,
+void launch_gather_samples(Gpu *gpu, const void *input, size_t row_bytes, int32_t first,
                            int32_t count) {
     launch(gpu, gather_samples, {dim3(count), THREADS},
-           {gpu->step.samples + first, static_cast<const uint4 *>(input),
-            static_cast<uint4 *>(gpu->products), width / 8});
+           {gpu->step.has_dropped_rows ? nullptr : gpu->step.samples, static_cast<const uint4 *>(input),
+            static_cast<uint4 *>(gpu->products), first, int(row_bytes / sizeof(uint4))});
 }

@@ -191,7 +191,9 @@ void gpu_plan(Backend *backend, const StepBatch *batch) {
     place_attention(device, &layout, &attention);
     gpu->step = (GpuStep){
         .row_count = counts.rows,
+        .sample_count = counts.samples,
         .only_decodes = batch->row_count == batch->sequence_count,
+        .drops_rows = step_drops_rows(batch),
         .rows = (GpuRow *)(device + layout.rows),
         .attention = attention,
         .blocks = (int32_t *)(device + layout.blocks),

@@ -31,6 +31,7 @@ typedef struct {
     StepSequence *sequences; // Of the step, without their blocks.
     int32_t sequence_count;
     int32_t rows;
+    int32_t kept_rows;
     bool has_attended; // Since the last update of the residual.
 
     View log;    // [LOG_ENTRIES] nanoseconds.
@@ -141,6 +142,7 @@ static void plan(Backend *backend, const StepBatch *batch) {
     Profile *profile = (Profile *)backend;
     end_span(profile, ACTIVITY_IDLE, (Work){0});
     profile->rows = batch->row_count;
+    profile->kept_rows = step_drops_rows(batch) ? batch->sample_count : batch->row_count;
     profile->sequence_count = batch->sequence_count;
     size_t words = batch->row_count + batch->ban_count;
     for (int32_t i = 0; i < batch->sequence_count; i++) {
@@ -219,6 +221,13 @@ static void project_residual(Backend *backend, View input, const Matrix *matrix,
     profile->has_attended = false;
 }
 
+// Its time counts towards the product that follows.
+static void keep_sampled_rows(Backend *backend, const ViewRows *views, int32_t count) {
+    Profile *profile = (Profile *)backend;
+    PASS_ON(backend, keep_sampled_rows, views, count);
+    profile->rows = profile->kept_rows;
+}
+
 static void project_logits(Backend *backend, View input, const Matrix *matrix, float scale,
                            int32_t first, int32_t count, View logits) {
     PASS_ON(backend, project_logits, input, timed(matrix)->own, scale, first, count, logits);
@@ -267,6 +276,7 @@ static const BackendOperations operations = {
     .attend = attend,
     .project_gated = project_gated,
     .project_residual = project_residual,
+    .keep_sampled_rows = keep_sampled_rows,
     .project_logits = project_logits,
     .sample = sample,
     .set_history = set_history,

@@ -222,6 +222,13 @@ static void project_residual(Backend *backend, View input, const Matrix *matrix,
     }
 }
 
+// Every row is kept, so that the tests show that dropping some changes nothing.
+static void keep_sampled_rows(Backend *backend, const ViewRows *views, int32_t count) {
+    (void)backend;
+    (void)views;
+    (void)count;
+}
+
 static void project_logits(Backend *backend, View input, const Matrix *matrix, float scale,
                            int32_t first, int32_t count, View logits) {
     const Host *host = (Host *)backend;
@@ -245,6 +252,7 @@ Status backend_open_reference(const BackendOptions *options, Backend **backend, 
         .attend = attend,
         .project_gated = project_gated,
         .project_residual = project_residual,
+        .keep_sampled_rows = keep_sampled_rows,
         .project_logits = project_logits,
         .sample = reference_sample,
     };

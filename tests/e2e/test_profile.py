@@ -30,7 +30,8 @@ def test_the_trace_and_the_table_account_for_a_request(random_model, tmp_path):
     tokens = PROMPT + OUTPUT - 1
     weights = 2 * FEED_FORWARD * HIDDEN
     assert added_up("embed", "rows") == tokens
-    assert added_up("project gate and up", "operations") == LAYERS * tokens * 2 * weights
+    rows = (LAYERS - 1) * tokens + OUTPUT  # The last layer finishes only those that are sampled.
+    assert added_up("project gate and up", "operations") == rows * 2 * weights
     assert added_up("project down", "bytes") == LAYERS * OUTPUT * weights
     assert added_up("attend", "operations") == LAYERS * 4 * HIDDEN * tokens * (tokens + 1) // 2
 

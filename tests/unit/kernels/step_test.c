@@ -32,6 +32,7 @@ static Streams streams_create(Rig *rig) {
                    .block_size = BLOCK_SIZE},
     };
     Streams streams = {.toy = toy_create(rig, &shape)};
+    streams.toy.drops_rows = true;
     for (int32_t i = 0; i < SEQUENCES; i++) {
         streams.blocks[i] = rig_take_blocks(rig, LENGTH);
     }
@@ -130,6 +131,38 @@ static void batch_against_members(Rig *rig, const void *unused) {
 
 Test(step, a_batch_agrees_with_its_members) {
     rig_run(batch_against_members, NULL, "one by one");
+}
+
+// A chunk with no sample, then chunks with samples on both sides of where rows are dropped. The
+// logits are taken in two parts.
+static void drop_rows(Rig *rig, const void *unused) {
+    enum {
+        ROWS = 40
+    };
+    static const int32_t sample_counts[] = {0, 2, 9, ROWS / 2, ROWS / 2 + 1, ROWS};
+    (void)unused;
+    Streams streams = streams_create(rig);
+    for (int32_t i = 0; i < (int32_t)COUNT_OF(sample_counts); i++) {
+        int32_t count = sample_counts[i];
+        Batch batch = {0};
+        extend(&streams, &batch, 0, ROWS);
+        batch.step.sample_count = 0;
+        for (int32_t sample = 0; sample < count; sample++) {
+            batch_add_sample(&batch, sample * (ROWS - 1) / (count - 1));
+        }
+        toy_run(&streams.toy, &batch);
+        for (int32_t part = 0; part < 2 && count > 0; part++) {
+            int32_t rows = part == 0 ? 1 : count - 1;
+            toy_project_logits(&streams.toy, part, rows);
+            rig_check(rig, &(Check){"logits", 2 * i + part, streams.toy.logits, FORMAT_F32, rows,
+                                    VOCABULARY, toy_tolerance(rig)});
+        }
+        rig_finish(rig);
+    }
+}
+
+Test(step, dropping_unsampled_rows_changes_no_logit) {
+    rig_run(drop_rows, NULL, "dropped rows");
 }
 
 enum {

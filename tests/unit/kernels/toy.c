@@ -35,6 +35,8 @@ Toy toy_create(Rig *rig, const ToyShape *shape) {
     toy.attended = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * attended);
     toy.gated = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * shape->feed_forward);
     toy.logits = rig_allocate(rig, FORMAT_F32, (size_t)limits.sequences * limits.vocabulary);
+    toy.kept[0] = (ViewRows){toy.update.residual, format_bytes(FORMAT_F32, hidden)};
+    toy.kept[1] = (ViewRows){toy.attended, format_bytes(format, attended)};
     return toy;
 }
 
@@ -49,6 +51,9 @@ static void forward(void *context) {
     for (attention.layer = 0; attention.layer < TOY_LAYERS; attention.layer++) {
         call->project_qkv(backend, toy->update.normed, toy->qkv, &attention);
         call->attend(backend, &attention, toy->attended);
+        if (toy->drops_rows && attention.layer == TOY_LAYERS - 1) {
+            call->keep_sampled_rows(backend, toy->kept, COUNT_OF(toy->kept));
+        }
         call->project_residual(backend, toy->attended, toy->attention_output, &toy->update);
         call->project_gated(backend, toy->update.normed, toy->gate_and_up, toy->gated);
         call->project_residual(backend, toy->gated, toy->down, &toy->update);

@@ -27,6 +27,8 @@ typedef struct {
     Attention attention;
     View attended;
     View gated;
+    ViewRows kept[2];
+    bool drops_rows; // In the last layer.
     View logits; // [limits.sequences][limits.vocabulary]
 } Toy;
 
