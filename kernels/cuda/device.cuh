@@ -84,6 +84,10 @@ __device__ inline float2 unpack_pair(Format format, uint32_t pair) {
             __half2float(__ushort_as_half(pair >> 16))};
 }
 
+__device__ inline uint2 pack_four(Format format, float4 four) {
+    return {pack_pair(format, four.x, four.y), pack_pair(format, four.z, four.w)};
+}
+
 __device__ inline float4 unpack_four(Format format, uint2 pairs) {
     float2 low = unpack_pair(format, pairs.x);
     float2 high = unpack_pair(format, pairs.y);
@@ -102,8 +106,7 @@ __device__ inline void store_four(Format format, void *numbers, size_t index, fl
     if (format == FORMAT_F32) {
         static_cast<float4 *>(numbers)[index / 4] = four;
     } else {
-        static_cast<uint2 *>(numbers)[index / 4] = {pack_pair(format, four.x, four.y),
-                                                    pack_pair(format, four.z, four.w)};
+        static_cast<uint2 *>(numbers)[index / 4] = pack_four(format, four);
     }
 }
 

@@ -14,12 +14,8 @@ struct RoundArguments {
     int eights; // In a row.
 };
 
-// The bits of the largest size in each half of a word. They rank as the sizes do.
-__device__ uint32_t larger_sizes(uint32_t sizes, uint4 eight) {
-    for (uint32_t pair : {eight.x, eight.y, eight.z, eight.w}) {
-        sizes = __vmaxu2(sizes, pair & 0x7FFF7FFF);
-    }
-    return sizes;
+__device__ uint32_t larger_sizes_of_eight(uint32_t sizes, uint4 eight) {
+    return larger_sizes(larger_sizes(sizes, {eight.x, eight.y}), {eight.z, eight.w});
 }
 
 __global__ void __launch_bounds__(MOST_THREADS) round_to_fp8(RoundArguments job) {
@@ -33,18 +29,12 @@ __global__ void __launch_bounds__(MOST_THREADS) round_to_fp8(RoundArguments job)
     for (int i = 0; i < KEPT; i++) {
         int index = threadIdx.x + i * blockDim.x;
         kept[i] = index < job.eights ? input[index] : uint4{};
-        sizes = larger_sizes(sizes, kept[i]);
+        sizes = larger_sizes_of_eight(sizes, kept[i]);
     }
     for (int index = threadIdx.x + KEPT * blockDim.x; index < job.eights; index += blockDim.x) {
-        sizes = larger_sizes(sizes, input[index]);
+        sizes = larger_sizes_of_eight(sizes, input[index]);
     }
-    uint32_t largest = block_reduce(max(sizes & 0xFFFF, sizes >> 16), Larger());
-    float scale = largest > 0 ? unpack_pair(job.format, largest).x / FORMAT_FP8_MAX : 1;
-    if (threadIdx.x == 0) {
-        job.scales[blockIdx.x] = scale;
-    }
-
-    float factor = 1 / scale;
+    float factor = publish_row_scale(job.format, sizes, job.scales);
     auto round = [&](uint4 eight) {
         return uint2{pack_fp8(unpack_four(job.format, {eight.x, eight.y}) * factor),
                      pack_fp8(unpack_four(job.format, {eight.z, eight.w}) * factor)};
@@ -64,6 +54,10 @@ __global__ void __launch_bounds__(MOST_THREADS) round_to_fp8(RoundArguments job)
 } // namespace
 
 void launch_round_to_fp8(Gpu *gpu, const Matmul *matmul) {
+    if (gpu->step.rounded_input == matmul->input) {
+        return;
+    }
+    gpu->step.rounded_input = nullptr;
     int eights = matmul->matrix->inputs / 8;
     int threads = MIN(MOST_THREADS, ROUND_UP(DIVIDE_UP(eights, KEPT), WARP));
     launch(gpu, round_to_fp8, {dim3(matmul->rows), threads},

@@ -27,7 +27,8 @@ typedef struct {
     int32_t sample_count;
     bool only_decodes;
     bool drops_rows;
-    bool has_dropped_rows; // Then sample i has row i.
+    bool has_dropped_rows;     // Then sample i has row i.
+    const void *rounded_input; // The rows that the last norm also left in `fp8_rows`, or NULL.
     const GpuRow *rows;
     AttentionPlan attention;
     const int32_t *blocks;

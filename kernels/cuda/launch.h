@@ -74,7 +74,7 @@ void launch_fill_bias(Gpu *gpu, const Matmul *matmul);
 void launch_gather_samples(Gpu *gpu, const void *input, size_t row_bytes, int32_t first,
                            int32_t count);
 
-// fp8.cu. Rounds the input into gpu->fp8_rows and gpu->fp8_scales.
+// fp8.cu. Rounds the input into gpu->fp8_rows and gpu->fp8_scales, unless a norm has.
 void launch_round_to_fp8(Gpu *gpu, const Matmul *matmul);
 
 // rotate.cu

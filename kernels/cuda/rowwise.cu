@@ -1,5 +1,5 @@
 // The kernels that stand between matrix products. Each gives a row to a block.
-#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/fp8.cuh"
 
 namespace {
 
@@ -12,6 +12,8 @@ struct ResidualArguments {
     float *residual;
     const float *weight;
     void *normed;
+    uint32_t *fp8_rows; // If not null, `normed` is also rounded as launch_round_to_fp8 would.
+    float *fp8_scales;
     int width;
     float scale;
     float epsilon;
@@ -53,12 +55,24 @@ __global__ void __launch_bounds__(MOST_THREADS) update_residual(ResidualArgument
     }
 
     float factor = rsqrtf(block_reduce(squares, Add()) / job.width + job.epsilon);
+    uint2 normed[KEPT];
+    uint32_t sizes = 0;
 #pragma unroll
     for (int i = 0; i < KEPT; i++) {
         int column = first + i * stride;
+        normed[i] = pack_four(format, kept[i] * factor * weights[i]);
+        sizes = larger_sizes(sizes, normed[i]);
         if (column < job.width) {
             store_four(FORMAT_F32, job.residual, row + column, kept[i]);
-            store_four(format, job.normed, row + column, kept[i] * factor * weights[i]);
+            static_cast<uint2 *>(job.normed)[(row + column) / 4] = normed[i];
+        }
+    }
+    if (job.fp8_rows != nullptr) {
+        float to_codes = publish_row_scale(format, sizes, job.fp8_scales);
+#pragma unroll
+        for (int i = 0; i < KEPT && first + i * stride < job.width; i++) {
+            job.fp8_rows[(row + first + i * stride) / 4] =
+                pack_fp8(unpack_four(format, normed[i]) * to_codes);
         }
     }
     for (int column = first + KEPT * stride; column < job.width; column += stride) {
@@ -132,12 +146,16 @@ __global__ void gather_samples(GatherArguments job) {
 void launch_update_residual(Gpu *gpu, ResidualChange change, int32_t width, int32_t splits,
                             const ResidualUpdate *update) {
     constexpr int KEPT = 2;
+    bool rounds = gpu->has_fp8_products && width <= 4 * KEPT * MOST_THREADS;
+    gpu->step.rounded_input = rounds ? gpu_address(update->normed) : nullptr;
     ResidualArguments job = {
         Product(gpu, width, splits),
         change,
         static_cast<float *>(gpu_address(update->residual)),
         static_cast<const float *>(gpu_address(update->norm.weight)),
         gpu_address(update->normed),
+        rounds ? static_cast<uint32_t *>(gpu->fp8_rows) : nullptr,
+        gpu->fp8_scales,
         width,
         update->scale,
         update->norm.epsilon,
@@ -162,6 +180,7 @@ void launch_fill_bias(Gpu *gpu, const Matmul *matmul) {
 void launch_gather_samples(Gpu *gpu, const void *input, size_t row_bytes, int32_t first,
                            int32_t count) {
     launch(gpu, gather_samples, {dim3(count), THREADS},
-           {gpu->step.has_dropped_rows ? nullptr : gpu->step.samples, static_cast<const uint4 *>(input),
-            static_cast<uint4 *>(gpu->products), first, int(row_bytes / sizeof(uint4))});
+           {gpu->step.has_dropped_rows ? nullptr : gpu->step.samples,
+            static_cast<const uint4 *>(input), static_cast<uint4 *>(gpu->products), first,
+            int(row_bytes / sizeof(uint4))});
 }

@@ -199,7 +199,8 @@ static void make_model(Bench *bench) {
     bench->attended = make_rows(bench, MOST_ROWS, HIDDEN * sizeof(uint16_t));
     bench->expanded = make_rows(bench, MOST_ROWS, FEED_FORWARD * sizeof(uint16_t));
     bench->logits = make_rows(bench, MOST_SEQUENCES, VOCABULARY * sizeof(float));
-    make_layers(bench, FORMAT_FP8); // The backend makes room for FP8 inputs only if it has seen one.
+    make_layers(bench,
+                FORMAT_FP8); // The backend makes room for FP8 inputs only if it has seen one.
     make_kv_pool(bench);
 }
 

@@ -407,6 +407,49 @@ Test(fp8, inputs_are_rounded_only_where_promised) {
     run_shapes(round_inputs_to_fp8, shapes, COUNT_OF(shapes));
 }
 
+// A backend may round a norm's rows as it writes them. A later step has to round them afresh.
+static void round_after_a_norm(Rig *rig, const void *argument) {
+    const MatrixShape *shape = argument;
+    Format format = rig->backend->activation_format;
+    int32_t hidden = shape->inputs;
+    size_t count = (size_t)PERIOD * shape->outputs[0];
+    Matrix *table = rig_random_matrix(
+        rig, &(MatrixShape){.formats = {FORMAT_BF16}, .inputs = hidden, .outputs = {PERIOD}});
+    Matrix *matrix = rig_random_matrix(rig, shape);
+    rig_prepare(rig, (StepLimits){.width = hidden, .vocabulary = PERIOD}, 1, 1);
+    Rows residual = rows_create(rig, FORMAT_F32, hidden);
+    ResidualUpdate update = update_create(rig, &residual, 1);
+    Batch batch = {0};
+    rig_add_rows(rig, &batch, PERIOD);
+    for (int32_t row = 0; row < PERIOD; row++) {
+        batch.tokens[row] = row;
+    }
+    Numbers got[2];
+    for (int step = 0; step < 2; step++) {
+        View output = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * shape->outputs[0]);
+        rig_plan(rig, &batch);
+        if (step == 0) {
+            rig->call->embed(rig->backend, table, &update);
+        }
+        rig->call->project_gated(rig->backend, update.normed, matrix, output);
+        rig_finish(rig);
+        got[step] = rig_download(rig, output, format, count);
+    }
+    rig_expect_close(rig, "gated", got[0], got[1], shape->outputs[0], 0);
+    free(got[0].values);
+    free(got[1].values);
+    free(residual.period);
+}
+
+Test(fp8, a_norm_before_the_product_changes_no_bit) {
+    static const MatrixShape shapes[] = {
+        {MATRIX_GATED, {FORMAT_BF16}, 144, {24, 24}, {false}, {FP8_BY_OUTPUT, FP8_BY_OUTPUT}},
+        {MATRIX_GATED, {FORMAT_BF16}, 4112, {24, 24}, {false}, {FP8_BY_OUTPUT, FP8_BY_OUTPUT}},
+        {MATRIX_GATED, {FORMAT_BF16}, 8208, {24, 24}, {false}, {FP8_BY_OUTPUT, FP8_BY_OUTPUT}},
+    };
+    run_shapes(round_after_a_norm, shapes, COUNT_OF(shapes));
+}
+
 // Weights keep every bit that the activations have room for.
 static void keep_weights(Rig *rig, const void *argument) {
     enum {

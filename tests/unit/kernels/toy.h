@@ -29,7 +29,7 @@ typedef struct {
     View gated;
     ViewRows kept[2];
     bool drops_rows; // In the last layer.
-    View logits; // [limits.sequences][limits.vocabulary]
+    View logits;     // [limits.sequences][limits.vocabulary]
 } Toy;
 
 // Prepares the rig too.
