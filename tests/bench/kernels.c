@@ -177,7 +177,7 @@ static void make_kv_pool(Bench *bench) {
     }
 }
 
-static void make_model(Bench *bench) {
+static void make_model(Bench *bench, Format format) {
     bench->noise = make_noise((size_t)VOCABULARY * HIDDEN);
     HostTensor noise = {"noise", FORMAT_BF16, .data = bench->noise};
     bench->head = make_matrix(bench, MATRIX_STACKED, noise, VOCABULARY, HIDDEN);
@@ -199,8 +199,7 @@ static void make_model(Bench *bench) {
     bench->attended = make_rows(bench, MOST_ROWS, HIDDEN * sizeof(uint16_t));
     bench->expanded = make_rows(bench, MOST_ROWS, FEED_FORWARD * sizeof(uint16_t));
     bench->logits = make_rows(bench, MOST_SEQUENCES, VOCABULARY * sizeof(float));
-    make_layers(bench,
-                FORMAT_FP8); // The backend makes room for FP8 inputs only if it has seen one.
+    make_layers(bench, format);
     make_kv_pool(bench);
 }
 
@@ -344,10 +343,17 @@ static void report_formats(Bench *bench) {
     }
 }
 
-int main(void) {
+static void report_loads(Bench *bench) {
     static const Load loads[] = {
         {1, 1, 256}, {64, 1, 640}, {256, 1, 192}, {128, 1, 1536}, {1, 1, 40000}, {2, 4096, 4096},
     };
+    for (size_t i = 0; i < COUNT_OF(loads); i++) {
+        report(bench, loads[i]);
+    }
+}
+
+// A backend prepares for the formats that it has seen, so each part gets a new one.
+static void run_part(Format format, void (*part)(Bench *)) {
     Bench bench = {0};
     Error error;
     BackendOptions options = {.format = FORMAT_BF16, .threads = 4};
@@ -355,14 +361,15 @@ int main(void) {
     bench.device = bench.backend->operations;
     printf("%s, against %.2f TB/s and %.0f TFLOP/s\n", bench.backend->description,
            bench.backend->peak_bandwidth / 1e12, bench.backend->peak_arithmetic / 1e12);
-    make_model(&bench);
-    report_formats(&bench);
-    make_layers(&bench, FORMAT_BF16);
-    for (size_t i = 0; i < COUNT_OF(loads); i++) {
-        report(&bench, loads[i]);
-    }
+    make_model(&bench, format);
+    part(&bench);
     bench.device->close(bench.backend);
     free(bench.blocks);
     free(bench.noise);
+}
+
+int main(void) {
+    run_part(FORMAT_FP8, report_formats);
+    run_part(FORMAT_BF16, report_loads);
     return EXIT_SUCCESS;
 }
