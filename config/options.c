@@ -193,8 +193,9 @@ static Status read_member(const Mention *mention, const json_t *value, void *tar
     return assign(mention, text_pool_keep(pool, text), target, error);
 }
 
-static Status read_members(OptionTable table, json_t *object, void *target, TextPool *pool,
-                           Error *error) {
+// `keys` holds, for each option, the key that has named it so far.
+static Status read_members(OptionTable table, json_t *object, const char **keys, void *target,
+                           TextPool *pool, Error *error) {
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach(object, key, value) {
@@ -203,6 +204,12 @@ static Status read_members(OptionTable table, json_t *object, void *target, Text
             Spelling spelling = nearest_flag(table, key, 2);
             return spelling_refuse(&spelling, "key", error);
         }
+        const char **earlier = &keys[mention.option - table.items];
+        if (*earlier != NULL) {
+            return error_set(error, STATUS_INVALID, "'%s' and '%s' are the same setting", *earlier,
+                             key);
+        }
+        *earlier = key;
         TRY(error_wrap(error, read_member(&mention, value, target, pool, error), "%s", key));
     }
     return STATUS_OK;
@@ -213,7 +220,9 @@ Status options_read_file(OptionTable table, const char *path, void *target, Text
     json_t *object = NULL;
     TRY(stored_read(path, FILE_VERSION, &object, error));
     json_object_del(object, "version");
-    Status status = read_members(table, object, target, pool, error);
+    const char **keys = memory_allocate(table.count, sizeof *keys);
+    Status status = read_members(table, object, keys, target, pool, error);
+    free(keys);
     json_decref(object);
     return error_wrap(error, status, "%s", path);
 }

@@ -18,7 +18,7 @@ enum {
 };
 
 static Status check_version(const json_t *version, int newest, Error *error) {
-    double number = version == NULL ? 1 : json_number_value(version);
+    double number = version == NULL || json_is_null(version) ? 1 : json_number_value(version);
     if (number < 1 || number != floor(number)) {
         return error_set(error, STATUS_INVALID,
                          "version: must be a whole number, such as %d, unquoted", newest);

@@ -48,11 +48,14 @@ static Status read_or_begin(const char *path, TenantsFile *file, Error *error) {
     return STATUS_OK;
 }
 
-static Status edit_file(const char *path, Edit *edit, const void *change, Error *error) {
+typedef Status Read(const char *path, TenantsFile *file, Error *error);
+
+static Status edit_file(const char *path, Read *read_file, Edit *edit, const void *change,
+                        Error *error) {
     StoredLock lock;
     TRY(stored_lock(path, &lock, error));
     TenantsFile file;
-    Status status = read_or_begin(lock.path, &file, error);
+    Status status = read_file(lock.path, &file, error);
     if (status == STATUS_OK) {
         status = error_wrap(error, edit(&file, change, error), "%s", path);
     }
@@ -94,7 +97,7 @@ Status tenants_add_key(const char *path, const char *tenant, Role role, NewKey *
     TRY(error_wrap(error, tenants_check_name(tenant, error), "the tenant's name"));
     TRY(write_random("key-", ID_BYTES, key->id, error));
     TRY(write_random("pagoda-", SECRET_BYTES, key->secret, error));
-    return edit_file(path, add_key, &(Addition){tenant, role, key}, error);
+    return edit_file(path, read_or_begin, add_key, &(Addition){tenant, role, key}, error);
 }
 
 typedef struct {
@@ -139,5 +142,5 @@ static Status revoke_key(const TenantsFile *file, const void *change, Error *err
 }
 
 Status tenants_revoke_key(const char *path, const char *tenant, const char *id, Error *error) {
-    return edit_file(path, revoke_key, &(Revocation){tenant, id}, error);
+    return edit_file(path, tenants_read, revoke_key, &(Revocation){tenant, id}, error);
 }

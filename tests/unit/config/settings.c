@@ -141,6 +141,8 @@ Test(settings, a_mistake_in_the_file_is_named) {
         {"{\"port\": -1}", STATUS_INVALID, "c.json: port: must be a whole number"},
         {"{\"port\": [1]}", STATUS_INVALID, "port: must be a string"},
         {"{\"port\": 1,\n\"port\": 2}", STATUS_INVALID, "line 2: duplicate"},
+        {"{\"max-n\": 1, \"max_n\": 2}", STATUS_INVALID, "'max-n' and 'max_n' are the same"},
+        {"{\"version\": null, \"port\": -1}", STATUS_INVALID, "port: must be"},
         {"{\"config\": \"c.json\"}", STATUS_INVALID, "cannot name another file"},
         {"{\"version\": \"one\"}", STATUS_INVALID, "version: must be"},
         {"{\"novelty\": 1, \"version\": 2}", STATUS_UNSUPPORTED, "version 2 needs a newer Pagoda"},

@@ -138,6 +138,11 @@ Test(tenants, a_leaked_key_is_revoked_without_its_id) {
     cr_expect(file.tenants[0].key_count == 1 && file.tenants[1].key_count == 0);
 }
 
+Test(tenants, revoking_from_a_missing_file_says_that_it_is_missing) {
+    cr_expect_neq(tenants_revoke_key(scratch_path("lost.json").text, NULL, "k", &error), STATUS_OK);
+    cr_expect(strstr(error.message, "lost.json: No such file"), "%s", error.message);
+}
+
 Test(tenants, an_id_that_two_tenants_use_needs_the_tenant) {
     ScratchPath path = write_tenants("{'name': 'a', 'keys': [{'id': 'k', " ABC "}]},"
                                      "{'name': 'b', 'keys': [{'id': 'k', " OTHER "}]}");
