@@ -100,6 +100,7 @@ static Status insert(Ledger *ledger, const LedgerRow *row) {
 }
 
 static Status commit_unwritten(Ledger *ledger) {
+    TRY(ledger_file_check_place(ledger->database, &ledger->failure));
     TRY(ledger_file_run(ledger->database, "BEGIN IMMEDIATE", &ledger->failure));
     for (size_t i = 0; i < ledger->unwritten.count; i++) {
         TRY(insert(ledger, &ledger->unwritten.items[i].row));
@@ -221,6 +222,8 @@ Status ledger_close(Ledger *ledger, Error *error) {
     pthread_cond_signal(&ledger->changed);
     pthread_mutex_unlock(&ledger->lock);
     pthread_join(ledger->thread, NULL);
+    // SQLite does not complete a file that has moved as it closes it.
+    ledger_file_check_place(ledger->database, &(Error){0});
     Status status = STATUS_OK;
     if (ledger->unwritten.count > 0) {
         status = error_set(error, STATUS_SYSTEM, "%s: %zu unfinished replies were not recorded: %s",

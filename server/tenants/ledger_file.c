@@ -67,6 +67,17 @@ Status ledger_file_run(sqlite3 *database, const char *statements, Error *error) 
     return ledger_file_check(database, sqlite3_exec(database, statements, NULL, NULL, NULL), error);
 }
 
+Status ledger_file_check_place(sqlite3 *database, Error *error) {
+    int has_moved = 0;
+    sqlite3_file_control(database, "main", SQLITE_FCNTL_HAS_MOVED, &has_moved);
+    if (!has_moved) {
+        return STATUS_OK;
+    }
+    TRY(ledger_file_run(database, "PRAGMA wal_checkpoint(TRUNCATE)", error));
+    return error_set(error, STATUS_NOT_FOUND,
+                     "it was moved or deleted; put it back, or restart the server");
+}
+
 // 0 for a database with nothing in it.
 static Status read_version(sqlite3 *database, int *version, Error *error) {
     static const char query[] =

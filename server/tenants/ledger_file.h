@@ -10,6 +10,9 @@
 Status ledger_file_open_to_write(const char *path, sqlite3 **database, Error *error);
 // Safe beside a running server.
 Status ledger_file_open_to_read(const char *path, sqlite3 **database, Error *error);
+// Fails if the file is no longer at the path by which it was opened. Its write-ahead log, which
+// stays behind at that path, is then emptied into it, so that it is whole wherever it has gone.
+Status ledger_file_check_place(sqlite3 *database, Error *error);
 
 // STATUS_OK if `result` is a success of SQLite's; otherwise puts the cause into words.
 Status ledger_file_check(sqlite3 *database, int result, Error *error);

@@ -85,6 +85,30 @@ def test_a_full_disk_refuses_requests_and_loses_nothing_acknowledged(real_model,
     assert completed == acknowledged
 
 
+@pytest.mark.parametrize("late_requests", [0, 1])
+def test_a_ledger_that_is_moved_away_keeps_every_acknowledged_row(real_model, files, late_requests):
+    with Parrot(real_model, *files.flags, key="ann") as server:
+        acknowledged = server.post(COMPLETIONS, HELLO)["id"]
+        files.ledger = files.ledger.rename(files.ledger.with_name("january.db"))
+        if late_requests:
+            assert server.request("POST", COMPLETIONS, HELLO).error(503)["code"] == "ledger_failed"
+            assert "moved or deleted" in server.log() and server.health() == 503
+            server.kill()
+    assert files.query("SELECT id FROM requests") == [(acknowledged,)]
+
+
+def test_a_ledger_that_is_moved_back_is_written_again(real_model, files):
+    with Parrot(real_model, *files.flags, key="ann") as server:
+        server.post(COMPLETIONS, HELLO)
+        elsewhere = files.ledger.rename(files.ledger.with_name("january.db"))
+        server.request("POST", COMPLETIONS, HELLO).error(503)
+        elsewhere.rename(files.ledger)
+        wait_until(lambda: server.health() == 200, "the ledger is written again")
+        server.post(COMPLETIONS, HELLO)
+    outcomes = files.query("SELECT outcome FROM requests ORDER BY rowid")
+    assert outcomes == [("completed",), ("failed",), ("completed",)]
+
+
 def work_until_killed(server, key, streamed, received):
     """Notes each reply that arrives in full, with its usage if that arrives too."""
     body = {"prompt": [7] * 40, "max_tokens": 4, "ignore_eos": True}
