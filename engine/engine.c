@@ -5,6 +5,7 @@
 
 #include "config/base/clock.h"
 #include "config/base/memory.h"
+#include "config/base/numbers.h"
 #include "engine/generation.h"
 #include "engine/start.h"
 #include "engine/step_loop.h"
@@ -101,15 +102,26 @@ const GenerationRules *engine_generation_rules(const Engine *engine) {
     return &engine->rules;
 }
 
-void engine_submit(Engine *engine, Generation *generation) {
+TenantPolicy engine_tenant_policy(const Engine *engine, TenantShare share) {
+    int32_t max_blocks = (int32_t)(MIN(share.max_kv_share, 1) * engine->rules.info.block_count);
+    return (TenantPolicy){share.weight, share.max_running, max_blocks};
+}
+
+void engine_submit(Engine *engine, Generation *generation, TenantShare share) {
     generation->submitted_at = clock_seconds();
     generation_retain(generation);
-    mailbox_send(&engine->mailbox, (Message){MESSAGE_SUBMIT, generation});
+    TenantPolicy policy = engine_tenant_policy(engine, share);
+    mailbox_send(&engine->mailbox, (Message){MESSAGE_SUBMIT, generation, share.id, policy});
+}
+
+void engine_set_share(Engine *engine, TenantShare share) {
+    TenantPolicy policy = engine_tenant_policy(engine, share);
+    mailbox_send(&engine->mailbox, (Message){MESSAGE_POLICY, NULL, share.id, policy});
 }
 
 void engine_cancel(Engine *engine, Generation *generation) {
     generation_retain(generation);
-    mailbox_send(&engine->mailbox, (Message){MESSAGE_CANCEL, generation});
+    mailbox_send(&engine->mailbox, (Message){MESSAGE_CANCEL, .generation = generation});
 }
 
 size_t engine_take_events(Engine *engine, const EngineEvent **events) {

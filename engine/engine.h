@@ -132,7 +132,9 @@ GenerationUsage generation_usage(const Generation *generation);
 // Before it is submitted, or after its final event.
 void generation_free(Generation *generation);
 
-void engine_submit(Engine *engine, Generation *generation);
+// A tenant's latest share holds for all its generations, whichever of these two calls gave it.
+void engine_submit(Engine *engine, Generation *generation, TenantShare share);
+void engine_set_share(Engine *engine, TenantShare share);
 // Any number of times, even before the generation is submitted, until it is freed. Events already
 // on their way still arrive, and one of them may be the final one.
 void engine_cancel(Engine *engine, Generation *generation);

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "config/base/memory.h"
-#include "config/base/numbers.h"
 #include "kernels/sampling.h"
 
 static Status check_request(const EngineInfo *info, const GenerationRequest *request,
@@ -65,16 +64,13 @@ Status generation_create(const Engine *engine, const GenerationRequest *request,
                          Generation **generation, Error *error) {
     const GenerationRules *rules = engine_generation_rules(engine);
     const EngineInfo *info = &rules->info;
-    const TenantShare *share = &request->tenant;
-    int32_t max_blocks = (int32_t)(MIN(share->max_kv_share, 1) * info->block_count);
+    int32_t max_blocks = engine_tenant_policy(engine, request->tenant).max_blocks;
     TRY(check_request(info, request, max_blocks, error));
 
     Generation *created = memory_allocate(1, sizeof *created);
     *created = (Generation){
         .references = 1,
         .owner = request->owner,
-        .tenant = share->id,
-        .policy = {share->weight, share->max_running, max_blocks},
         .sampling = request->sampling,
         .biases = memory_copy(request->biases, request->bias_count, sizeof *request->biases),
         .bias_count = request->bias_count,

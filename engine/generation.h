@@ -32,8 +32,6 @@ struct Generation {
     atomic_int references;
 
     void *owner;
-    int32_t tenant;
-    TenantPolicy policy;
     Sampling sampling;
     TokenBias *biases;
     int32_t bias_count;
@@ -55,6 +53,7 @@ struct Generation {
 };
 
 const GenerationRules *engine_generation_rules(const Engine *engine);
+TenantPolicy engine_tenant_policy(const Engine *engine, TenantShare share);
 
 void generation_retain(Generation *generation);
 bool generation_stops_at(const Generation *generation, int32_t token);

@@ -10,12 +10,15 @@
 typedef enum {
     MESSAGE_SUBMIT,
     MESSAGE_CANCEL,
-    MESSAGE_CLOSE, // Has no generation.
+    MESSAGE_POLICY, // Has no generation.
+    MESSAGE_CLOSE,  // Nor has this.
 } MessageKind;
 
 typedef struct {
     MessageKind kind;
     Generation *generation;
+    int32_t tenant; // With `policy`, for MESSAGE_SUBMIT and MESSAGE_POLICY.
+    TenantPolicy policy;
 } Message;
 
 typedef struct {

@@ -77,12 +77,14 @@ static void handle_message(StepLoop *loop, const Message *message) {
         generation->matcher =
             generation->grammar != NULL ? matcher_create(generation->grammar) : NULL;
         LIST_INSERT_HEAD(&loop->live, generation, in_live);
-        scheduler_add(loop->scheduler, generation->sequence, generation->tenant,
-                      &generation->policy);
+        scheduler_add(loop->scheduler, generation->sequence, message->tenant, &message->policy);
         break;
     case MESSAGE_CANCEL:
         generation->is_cancelled = true;
         break;
+    case MESSAGE_POLICY:
+        scheduler_set_policy(loop->scheduler, message->tenant, &message->policy);
+        return;
     case MESSAGE_CLOSE:
         INVARIANT(LIST_EMPTY(&loop->live));
         loop->is_closing = true;

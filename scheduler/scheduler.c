@@ -69,12 +69,17 @@ static void dequeue(Scheduler *scheduler, Sequence *sequence) {
     scheduler->waiting--;
 }
 
+void scheduler_set_policy(Scheduler *scheduler, int32_t tenant_id, const TenantPolicy *policy) {
+    SchedulerTenant *tenant = find_tenant(scheduler, tenant_id);
+    tenant->policy = *policy;
+    pool_set_weight(scheduler->pool, tenant->account, policy->weight);
+}
+
 void scheduler_add(Scheduler *scheduler, Sequence *sequence, int32_t tenant_id,
                    const TenantPolicy *policy) {
     INVARIANT(sequence_blocks_needed(sequence) <= scheduler->limits.block_count);
-    sequence->tenant = find_tenant(scheduler, tenant_id);
-    sequence->tenant->policy = *policy;
-    pool_set_weight(scheduler->pool, sequence->tenant->account, policy->weight);
+    scheduler_set_policy(scheduler, tenant_id, policy);
+    sequence->tenant = scheduler->tenants[tenant_id];
     fair_share_notice(scheduler, sequence->tenant);
     sequence->rank.tie = (double)scheduler->arrivals++;
     enqueue(scheduler, sequence);

@@ -84,8 +84,9 @@ Scheduler *scheduler_create(const SchedulerLimits *limits);
 // Every sequence must have ended, and every plan been committed.
 void scheduler_free(Scheduler *scheduler);
 
-// Takes over `sequence`, whose prompt must fit in the pool. The tenant's latest policy holds for
-// all its sequences.
+// The tenant's latest policy holds for all its sequences.
+void scheduler_set_policy(Scheduler *scheduler, int32_t tenant_id, const TenantPolicy *policy);
+// Sets the policy, and takes over `sequence`, whose prompt must fit in the pool.
 void scheduler_add(Scheduler *scheduler, Sequence *sequence, int32_t tenant_id,
                    const TenantPolicy *policy);
 // Ends a sequence, if committing its last item has not. Either way, it is freed once no plan in

@@ -75,12 +75,20 @@ static void describe_limits(Tenant *tenant, Limit refused, double now, HttpExcha
                    exchange);
 }
 
-static Status refuse(const Tenant *tenant, QuotaRefusal refusal, HttpExchange *exchange,
-                     ApiError *error) {
+// Why a request that looks small enough may not fit the day's budget.
+static const char *daily_hint(QuotaRefusal refusal, int32_t count) {
+    if (!refusal.hopeless) {
+        return ", counting max_tokens of those in flight";
+    }
+    return count > 1 ? ", counting max_tokens for all its choices but one" : "";
+}
+
+static Status refuse(const Tenant *tenant, int32_t count, QuotaRefusal refusal,
+                     HttpExchange *exchange, ApiError *error) {
     const char *name = tenants_limit_name(refusal.limit);
     bool daily = refusal.limit == LIMIT_TOKENS_PER_DAY;
     const char *code = daily && refusal.hopeless ? "insufficient_quota" : "rate_limit_exceeded";
-    const char *hint = daily && !refusal.hopeless ? ", counting max_tokens of those in flight" : "";
+    const char *hint = daily ? daily_hint(refusal, count) : "";
     Status status =
         api_error_set(error, 429, code, "the request would take tenant '%s' past its %s of %.15g%s",
                       tenant->name, name, tenant->policy.limits[refusal.limit], hint);
@@ -96,7 +104,7 @@ Status admission_request(Service *service, Tenant *tenant, int32_t count, Demand
                          HttpExchange *exchange, ApiError *error) {
     TRY(admission_check_ledger(service, error));
     if (!has_room(service, tenant, count)) {
-        metrics_count_queue_refusal(service->metrics, &tenant->counts);
+        metrics_count_queue_refusal(service->metrics);
         return api_error_set(error, 429, "queue_full",
                              "the queue is full: max_queued_requests is %d",
                              service->settings->max_queued_requests);
@@ -108,7 +116,6 @@ Status admission_request(Service *service, Tenant *tenant, int32_t count, Demand
         describe_limits(tenant, LIMIT_COUNT, now, exchange);
         return STATUS_OK;
     }
-    tenant->counts.refusals++;
     describe_limits(tenant, refusal.limit, now, exchange);
-    return refuse(tenant, refusal, exchange, error);
+    return refuse(tenant, count, refusal, exchange, error);
 }

@@ -130,7 +130,7 @@ static Status accept_call(Call *call) {
     Tenant *tenant = call->caller.tenant;
     int32_t held = service->settings->tenants != NULL ? tenant->preparing_count + 1 : 0;
     if (share_is_exceeded(held, service->preparing_count + 1, LIMIT_PREPARING_REQUESTS)) {
-        metrics_count_queue_refusal(service->metrics, &tenant->counts);
+        metrics_count_queue_refusal(service->metrics);
         return api_error_set(&call->error, 429, "queue_full",
                              "too many requests are waiting to be tokenized");
     }

@@ -61,7 +61,8 @@ static Status find_tenant(const Service *service, const HttpExchange *exchange, 
     return STATUS_OK;
 }
 
-static TenantShare share_of(const Tenant *tenant) {
+TenantShare caller_current_share(const Caller *caller) {
+    const Tenant *tenant = caller->tenant;
     double max_running = tenant->policy.limits[LIMIT_MAX_RUNNING];
     return (TenantShare){
         .id = tenant->id,
@@ -77,7 +78,8 @@ Status caller_identify(const Service *service, const HttpExchange *exchange, Cal
     Tenant *tenant = NULL;
     TRY(find_key(service, exchange, &key, error));
     TRY(find_tenant(service, exchange, &key, &tenant, error));
-    *caller = (Caller){key, tenant, share_of(tenant)};
+    *caller = (Caller){key, .tenant = tenant};
+    caller->share = caller_current_share(caller);
     return STATUS_OK;
 }
 

@@ -13,5 +13,7 @@ typedef struct {
 // names a tenant that it may not.
 Status caller_identify(const Service *service, const HttpExchange *exchange, Caller *caller,
                        ApiError *error);
+// Its tenant's share as the tenants file has it now, which may have changed since.
+TenantShare caller_current_share(const Caller *caller);
 // Fails with a 401 if the tenants file no longer lets the caller's key act for its tenant.
 Status caller_confirm(const Service *service, const Caller *caller, ApiError *error);

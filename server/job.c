@@ -167,17 +167,24 @@ void jobs_expire(Service *service) {
     }
 }
 
-void jobs_end_revoked(Service *service) {
+void jobs_follow_tenants(Service *service) {
     Job *job;
     LIST_FOREACH(job, &service->jobs, link) {
         ApiError error;
         if (caller_confirm(service, &job->caller, &error) != STATUS_OK) {
             fail(job, OUTCOME_REVOKED, &error);
+        } else {
+            engine_set_share(service->engine, caller_current_share(&job->caller));
         }
     }
 }
 
 // Starting.
+
+static void submit(Strand *strand) {
+    const Job *job = strand->job;
+    engine_submit(job->service->engine, strand->generation, caller_current_share(&job->caller));
+}
 
 Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *error) {
     Service *service = job->service;
@@ -203,7 +210,7 @@ Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *err
         job->strands[i].progress.arrived = arrived;
         job->strands[i].progress.submitted = job->last_served;
         if (!job->strands[i].progress.repeats_prompt) {
-            engine_submit(service->engine, job->strands[i].generation);
+            submit(&job->strands[i]);
         }
     }
     return STATUS_OK;
@@ -325,7 +332,7 @@ static void submit_followers(Strand *leader, double now) {
     for (Strand *strand = leader + 1; leader->waiting_followers > 0; strand++) {
         leader->waiting_followers--;
         strand->progress.submitted = now;
-        engine_submit(leader->job->service->engine, strand->generation);
+        submit(strand);
     }
 }
 

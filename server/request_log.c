@@ -63,7 +63,7 @@ static void write_line(const RequestLog *entry) {
         {"path", .text = entry->path},
         {"status", .number = entry->status, .is_number = entry->status != 0},
         {"error", .text = entry->error},
-        {"tenant", .text = entry->tenant},
+        {"tenant", .text = entry->tenant != NULL ? entry->tenant->name : NULL},
         {"key_id", .text = entry->key_id},
         {"reply_id", .text = entry->reply_id},
         {"outcome", .text = entry->outcome},

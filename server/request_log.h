@@ -2,9 +2,8 @@
 // a request whose client has left is still logged with what it used.
 #pragma once
 
-#include "config/tenants.h"
-#include "server/http/http.h"
 #include "server/tenants/ledger.h"
+#include "server/tenants/tenant.h"
 
 enum {
     REQUEST_ID_SIZE = 129,
@@ -21,7 +20,7 @@ typedef struct {
     int status;     // 0 if the client left before there was one.
 
     // What does not apply stays zero, and is left out.
-    const char *tenant; // A tenant lasts as long as the server.
+    Tenant *tenant; // A tenant lasts as long as the server.
     char key_id[TENANTS_NAME_SIZE];
     const char *error; // An ApiError's code.
     const char *outcome;

@@ -13,7 +13,11 @@ void respond_with_json(HttpExchange *exchange, Bytes body) {
 }
 
 void respond_with_error(HttpExchange *exchange, const ApiError *error) {
-    request_log_of(exchange)->error = error->code;
+    RequestLog *entry = request_log_of(exchange);
+    entry->error = error->code;
+    if (error->status == 429 && entry->tenant != NULL) {
+        entry->tenant->counts.refusals++;
+    }
     if (error->status == 401) {
         http_add_header(exchange, "WWW-Authenticate", "Bearer");
     } else if (error->status == 429 || error->status == 503) {

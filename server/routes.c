@@ -164,11 +164,10 @@ static Status check_caller(const Route *route, Service *service, HttpExchange *e
         return STATUS_OK;
     }
     TRY(status);
-    entry->tenant = caller->tenant->name;
+    entry->tenant = caller->tenant;
     snprintf(entry->key_id, sizeof entry->key_id, "%s", caller->key.id);
     caller->tenant->has_called = true;
     if (service->settings->tenants != NULL && !http_charge(exchange, &caller->tenant->account)) {
-        caller->tenant->counts.refusals++;
         return api_error_set(error, 429, "too_many_connections",
                              "tenant '%s' holds more than its share of the connections",
                              caller->tenant->name);
@@ -221,7 +220,8 @@ static void on_request(void *service, HttpExchange *exchange) {
 
 static void refuse(HttpExchange *exchange, int status, const char *message) {
     ApiError error;
-    api_error_set(&error, status, NULL, "%s", message);
+    // That layer's one 429 is for a tenant's share of the memory for bodies.
+    api_error_set(&error, status, status == 429 ? "too_many_bodies" : NULL, "%s", message);
     respond_with_error(exchange, &error);
 }
 

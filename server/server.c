@@ -47,7 +47,7 @@ static void on_wake(uv_async_t *wake) {
 
 static void reload_tenants(Service *service, bool forced) {
     if (tenancy_reload(&service->tenancy, forced)) {
-        jobs_end_revoked(service);
+        jobs_follow_tenants(service);
     }
 }
 

@@ -163,8 +163,7 @@ void metrics_count_end(Metrics *metrics, const Progress *progress, Finish finish
     }
 }
 
-void metrics_count_queue_refusal(Metrics *metrics, TenantCounts *tenant) {
-    tenant->refusals++;
+void metrics_count_queue_refusal(Metrics *metrics) {
     metrics->queue_refusals++;
 }
 

@@ -47,7 +47,7 @@ void metrics_free(Metrics *metrics);
 void metrics_count_token(Metrics *metrics, Progress *progress, double now);
 void metrics_count_end(Metrics *metrics, const Progress *progress, Finish finish,
                        GenerationUsage usage, double now);
-void metrics_count_queue_refusal(Metrics *metrics, TenantCounts *tenant);
+void metrics_count_queue_refusal(Metrics *metrics);
 
 // Those that every series has.
 const Bytes *metrics_labels(const Metrics *metrics);

@@ -114,3 +114,22 @@ def test_max_running_and_max_kv_share_reach_the_engine(random_model, tmp_path):
         wait_until(has_run_long, "both have run for a while")
     assert max(now["requests_running"]["few"] for now in seen) == 2
     assert 0 < max(now["kv_blocks"]["small"] for now in seen) <= 2048 / 16 * 0.25
+
+
+def test_a_changed_limit_holds_for_requests_that_were_sent_before_it(random_model, tmp_path):
+    def wait_for_running(count):
+        wait_until(lambda: scrape(server)["requests_running"]["ann"] == count, f"{count} run")
+
+    files = Files(tmp_path, tenant("ann", max_running=1))
+    with Server(random_model, *files.flags, *FLAGS) as server, ExitStack() as stack:
+        flood(stack, server, "ann", 2048, 8, 200)
+        late = server.send("POST", COMPLETIONS, key="ann", headers={"Content-Length": 31})
+        stack.enter_context(closing(late))
+        wait_for_running(1)
+        files.write(tenant("ann", max_running=5))
+        wait_for_running(5)
+
+        # Its headers came under the old limit, which it must not bring back.
+        late.send(b'{"prompt": [1], "priority": -1}')
+        assert late.getresponse().status == 200
+        wait_for_running(5)

@@ -71,6 +71,12 @@ def test_the_daily_budget_binds_a_crowd_and_outlives_reloads_and_restarts(real_m
         assert server.metric("pagoda_tenant_refusals_total", "root") == 1, "it was retried"
 
 
+def test_a_refusal_says_when_max_tokens_is_the_cause(real_model, tmp_path):
+    with Parrot(real_model, *Files(tmp_path, tenant("ann", tokens_per_day=100)).flags) as server:
+        assert "max_tokens" in ask(server, "ann", HELLO | {"n": 4}).error(429)["message"]
+        assert "max_tokens" not in ask(server, "ann", {"prompt": [1] * 101}).error(429)["message"]
+
+
 def test_max_queued_counts_what_is_in_flight_beyond_what_may_run(real_model, tmp_path):
     ann, bob = tenant("ann", max_running=1, max_queued=2), tenant("bob", max_queued=0)
     with Parrot(real_model, *Files(tmp_path, ann, bob).flags, slots=4) as server:
@@ -117,6 +123,22 @@ def test_one_tenant_cannot_take_every_connection(real_model, tmp_path):
             assert statuses == [200] * 30 + [429] * 30
             assert ask(server, "bob").status == 200
         wait_until(lambda: ask(server, "ann").status == 200, "its connections are released")
+
+
+def test_one_tenant_cannot_take_all_the_memory_for_bodies(real_model, tmp_path):
+    # Of 1,024 MiB, a tenant alone may hold 768.
+    files = Files(tmp_path, tenant("ann"), tenant("bob"))
+    large = b"?" * (64 << 20)  # A 400 shows that all of it was kept.
+    with Parrot(real_model, *files.flags, "--max-body-bytes", "256M") as server:
+        with ExitStack() as stack:
+            for _ in range(3):
+                headers = {"Content-Length": 256 << 20}
+                unfinished = server.send("POST", COMPLETIONS, key="ann", headers=headers)
+                stack.enter_context(closing(unfinished)).send(bytes(250 << 20))
+            assert ask(server, "ann", large).error(429)["code"] == "too_many_bodies"
+            assert server.metric("pagoda_tenant_refusals_total", "root", tenant="ann") == 1
+            ask(server, "bob", large).error(400)
+        wait_until(lambda: ask(server, "ann", large).status == 400, "its bodies are released")
 
 
 def test_one_tenant_cannot_take_every_thread_of_the_work_pool(real_model, tmp_path):

@@ -246,7 +246,13 @@ void generation_free(Generation *generation) {
     free(generation);
 }
 
-void engine_submit(Engine *engine, Generation *generation) {
+void engine_set_share(Engine *engine, TenantShare share) {
+    (void)engine;
+    (void)share;
+}
+
+void engine_submit(Engine *engine, Generation *generation, TenantShare share) {
+    (void)share;
     pthread_mutex_lock(&engine->lock);
     TAILQ_INSERT_TAIL(&engine->generations, generation, link);
     pthread_mutex_unlock(&engine->lock);

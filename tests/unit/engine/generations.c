@@ -104,7 +104,7 @@ static void submit(GenerationRequest request, Reply *reply) {
     Error error;
     cr_assert_eq(generation_create(engine, &request, &reply->generation, &error), STATUS_OK);
     grammar_release(request.grammar);
-    engine_submit(engine, reply->generation);
+    engine_submit(engine, reply->generation, request.tenant);
 }
 
 static void record(const EngineEvent *event) {
