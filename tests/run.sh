@@ -27,12 +27,18 @@ fixed_addresses=(setarch --addr-no-randomize)
 export ASAN_OPTIONS=abort_on_error=1:detect_stack_use_after_return=0
 export PAGODA_TEST_BUILD=$build PAGODA_TEST_DEVICE=cpu
 
+# The sanitizers make these twenty times slower, and shorter tests run the same kernels under them.
+longest='determinism/*|attention/large_batches'
 # One test at a time, since Criterion 2.4 leaks a time-out when a shorter one overtakes it. That
 # leaves cores for the stages below.
-for folder in tests/unit/*/; do
-    name=test-$(basename "$folder")
-    stage "$name, ASan and UBSan" "${fixed_addresses[@]}" "$build/asan/$name" --jobs 1
-done >"$build/unit.log" 2>&1 &
+{
+    for folder in tests/unit/*/; do
+        name=test-$(basename "$folder")
+        stage "$name, ASan and UBSan" "${fixed_addresses[@]}" "$build/asan/$name" --jobs 1 \
+            --filter "!($longest)"
+    done
+    stage "test-kernels, the longest" "$build/test-kernels" --jobs 1 --filter "@($longest)"
+} >"$build/unit.log" 2>&1 &
 # Ctrl-C does not reach a script's background jobs.
 trap 'kill $!; exit 130' INT
 
