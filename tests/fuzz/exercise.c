@@ -1,0 +1,134 @@
+#include "tests/fuzz/exercise.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/base/memory.h"
+#include "engine/models/stored_model.h"
+#include "engine/text/grammar/grammar.h"
+
+enum {
+    MOST_TOKENS_LOOKED_UP = 2000,
+    MOST_TOKENS_FOLLOWED = 48,
+};
+
+char *exercise_fixture(const char *name) {
+    int length = (int)(program_invocation_short_name - program_invocation_name);
+    return memory_format("%.*sfixtures/%s", length, program_invocation_name, name);
+}
+
+const Tokenizer *exercise_fixed_tokenizer(void) {
+    static Tokenizer *tokenizer;
+    if (tokenizer == NULL) {
+        char *folder = exercise_fixture("");
+        INVARIANT(tokenizer_load(folder, &tokenizer, &(Error){0}) == STATUS_OK);
+        free(folder);
+    }
+    return tokenizer;
+}
+
+// So that ASan checks both ends.
+static void touch(const volatile char *data, size_t length) {
+    if (length > 0) {
+        (void)data[0];
+        (void)data[length - 1];
+    }
+}
+
+void exercise_model(const char *path) {
+    StoredModel stored = {0};
+    Error error = {0};
+    if (stored_model_open(path, &stored, &error) == STATUS_OK) {
+        for (size_t i = 0; i < stored.checkpoint.tensor_count; i++) {
+            touch(stored.checkpoint.tensors[i].host.data, stored.checkpoint.tensors[i].bytes);
+        }
+    } else {
+        INVARIANT(error.message[0] != '\0');
+    }
+    stored_model_close(&stored);
+}
+
+static void encode(const Tokenizer *tokenizer, Slice text) {
+    TokenList tokens = {0};
+    Error error;
+    if (tokenizer_encode(tokenizer, text, true, &tokens, &error) != STATUS_OK) {
+        INVARIANT(tokens.count == 0);
+    }
+    MarkedText marked = {0};
+    size_t half = text.length / 2;
+    marked_text_append(&marked, (Slice){text.data, half}, false);
+    marked_text_append(&marked, (Slice){text.data + half, text.length - half}, true);
+    tokenizer_encode_marked(tokenizer, &marked, &tokens, &error);
+    for (size_t i = 0; i < tokens.count; i++) {
+        INVARIANT(tokens.ids[i] >= 0 && tokens.ids[i] < tokenizer_size(tokenizer));
+    }
+    marked_text_free(&marked);
+    token_list_free(&tokens);
+}
+
+void exercise_tokenizer(const char *path, Slice text) {
+    Tokenizer *tokenizer;
+    if (tokenizer_load(path, &tokenizer, &(Error){0}) != STATUS_OK) {
+        return;
+    }
+    encode(tokenizer, text);
+    for (int32_t id = 0; id <= tokenizer_size(tokenizer) && id < MOST_TOKENS_LOOKED_UP; id++) {
+        Slice bytes = tokenizer_token_bytes(tokenizer, id, id % 2 == 0);
+        touch(bytes.data, bytes.length);
+    }
+    tokenizer_free(tokenizer);
+}
+
+static int32_t pick(const uint32_t *mask, int32_t size, unsigned *seed) {
+    int32_t token = rand_r(seed) % size;
+    for (int32_t tried = 1; (mask[token / 32] >> token % 32 & 1) == 0; tried++) {
+        INVARIANT(tried < size);
+        token = (token + 1) % size;
+    }
+    return token;
+}
+
+static bool follow(const Lexicon *lexicon, Grammar *grammar, unsigned seed, Bytes *text) {
+    Matcher *matcher = matcher_create(grammar);
+    uint32_t *mask = memory_allocate(lexicon->mask_words, sizeof *mask);
+    MatchStatus status = matcher_status(matcher);
+    for (int i = 0; i < MOST_TOKENS_FOLLOWED && status < MATCH_ENDED; i++) {
+        matcher_mask(matcher, mask);
+        int32_t token = pick(mask, tokenizer_size(lexicon->tokenizer), &seed);
+        INVARIANT(matcher_advance(matcher, token));
+        Slice bytes = tokenizer_token_bytes(lexicon->tokenizer, token, false);
+        bytes_append(text, bytes.data, bytes.length);
+        status = matcher_status(matcher);
+    }
+    free(mask);
+    matcher_free(matcher);
+    return status == MATCH_MAY_END || status == MATCH_ENDED;
+}
+
+bool exercise_rule(Rule *rule, unsigned seed, Bytes *text) {
+    static Lexicon *lexicon;
+    if (lexicon == NULL) {
+        const Tokenizer *tokenizer = exercise_fixed_tokenizer();
+        lexicon = lexicon_create(tokenizer, tokenizer_size(tokenizer), NULL, 0);
+    }
+    Grammar *grammar = NULL;
+    bool matched = grammar_compile(lexicon, rule, &grammar, &(Error){0}) == STATUS_OK &&
+                   follow(lexicon, grammar, seed, text);
+    grammar_release(grammar);
+    json_decref(rule);
+    return matched;
+}
+
+void exercise_json(Slice text) {
+    json_error_t cause;
+    size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL;
+    json_t *value = json_loadb(text.data, text.length, flags, &cause);
+    if (value == NULL && json_error_code(&cause) != json_error_numeric_overflow &&
+        json_error_code(&cause) != json_error_null_byte_in_key) {
+        fprintf(stderr, "%s: %.*s\n", cause.text, (int)text.length, text.data);
+        abort();
+    }
+    json_decref(value);
+}

@@ -1,0 +1,17 @@
+// Uses what a parser has accepted, and aborts if it breaks a promise of its header.
+#pragma once
+
+#include "engine/text/grammar/rule.h"
+#include "engine/text/tokenizer.h"
+
+// A file that test_fuzz.py has put in `fixtures/`, beside the program. The caller frees the path.
+char *exercise_fixture(const char *name);
+// The tokenizer among those.
+const Tokenizer *exercise_fixed_tokenizer(void);
+
+void exercise_model(const char *path);
+void exercise_tokenizer(const char *path, Slice text);
+// Takes over the rule, and follows its masks at random. Returns whether `text` came to match it.
+bool exercise_rule(Rule *rule, unsigned seed, Bytes *text);
+// It must be well formed, although it may hold what jansson cannot.
+void exercise_json(Slice text);

@@ -1,0 +1,139 @@
+"""Where each target starts from, in the form that its file describes."""
+
+import json
+import random
+from pathlib import Path
+
+import dialects
+import gguf_files
+import random_schemas
+import test_templates
+import tokenizer_families
+
+from tests.bench import make_model
+
+SHAPES = make_model.Shapes(1, 32, 32, heads=2, kv_heads=1, vocabulary=270)
+NAMES = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
+WEIGHTS = bytes([64])  # KiB, which is enough for SHAPES.
+ROPE = {"factor": 4.0, "original_max_position_embeddings": 64}
+CONFIG_CHANGES = [
+    {},
+    {"rope_scaling": ROPE | {"rope_type": "llama3", "low_freq_factor": 1, "high_freq_factor": 4}},
+    {"rope_parameters": ROPE | {"type": "yarn", "beta_fast": 32, "mscale": 1, "truncate": False}},
+    {"model_type": "mistral", "sliding_window": 16, "layer_types": ["sliding_attention"]},
+    {"model_type": "granite", "logits_scaling": 8, "head_dim": 16, "mlp_bias": False},
+    {"model_type": "qwen3", "use_sliding_window": True, "max_window_layers": 0},
+    {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}},
+]
+
+
+def join(*parts):
+    texts = (part if isinstance(part, str | bytes) else json.dumps(part) for part in parts)
+    return b"\0".join(text.encode() if isinstance(text, str) else text for text in texts)
+
+
+def write_fixtures(folder):
+    folder.mkdir(exist_ok=True)
+    tokenizer = make_model.tokenizer(400)
+    tokenizer["added_tokens"] += [
+        {"content": token, "special": token != "<think>"}
+        for token in ["<|im_start|>", "<|im_end|>", *dialects.ADDED_TOKENS]
+    ]
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<|im_end|>"}))
+    variables = test_templates.VARIABLES | test_templates.CHATS["calls"] | {"reals": [0.1, 1e300]}
+    (folder / "variables.json").write_text(json.dumps(variables))
+    for name, source in dialects.TEMPLATES.items():
+        (folder / f"{name}.jinja").write_text(source)
+
+
+def gguf(scratch):
+    make_model.write_gguf(scratch / "model.gguf", SHAPES, quantized=False)
+    whole = (scratch / "model.gguf").read_bytes()
+    yield whole[: whole.rindex(b"output.weight") + 64] + WEIGHTS
+    metadata = {
+        "general.architecture": "llama",
+        "general.alignment": 64,
+        "split.count": 1,
+        "tokenizer.chat_template": "{{ messages }}",
+        "tokenizer.ggml.model": "llama",
+        "tokenizer.ggml.tokens": ["<unk>", "<s>", "<0x0A>", "▁", "a", "▁a", "<|end|>"],
+        "tokenizer.ggml.scores": [0.0, 0.0, 0.0, -1.0, -2.0, -3.0, 0.0],
+        "tokenizer.ggml.token_type": [2, 3, 6, 1, 1, 1, 4],
+        "tokenizer.ggml.bos_token_id": 1,
+        "tokenizer.ggml.add_bos_token": True,
+    }
+    yield gguf_files.write(scratch / "vocabulary.gguf", metadata).read_bytes() + b"\0"
+
+
+def safetensors(scratch):
+    make_model.write_model(scratch, SHAPES)
+    whole = (scratch / "model.safetensors").read_bytes()
+    header = whole[8 : 8 + int.from_bytes(whole[:8], "little")]
+    index = {"weight_map": dict.fromkeys(["lm_head.weight", "model.norm.weight"], "shard")}
+    for changes in CONFIG_CHANGES:
+        yield join(SHAPES.config() | changes, "", "", header) + WEIGHTS
+    yield join(SHAPES.config(), {"eos_token_id": [1, 2]}, index, whole[: 8 + len(header)]) + WEIGHTS
+
+
+def tokenizer(_):
+    texts = tokenizer_families.random_texts(40, seed=1)
+    for family in tokenizer_families.FAMILIES:
+        description = tokenizer_families.train(family)
+        # Mutations should meet the stages, and not be lost in the vocabulary.
+        model = description["model"]
+        model["merges"] = model["merges"][:12]
+        kept = [*tokenizer_families.CONTROL, "<0x0A>", "<0xC3>"]
+        kept += [part for pair in model["merges"] for part in (*pair, "".join(pair))]
+        model["vocab"] = {token: id for id, token in enumerate(dict.fromkeys(kept))}
+        yield join(description, NAMES, " ".join(texts[:20]))
+        texts = texts[1:]
+
+
+def template(_):
+    yield from map(join, [*test_templates.EXPRESSIONS, *test_templates.STATEMENTS])
+    sources = [file.read_text() for file in sorted(test_templates.TEMPLATES.glob("*.jinja"))]
+    for source in [*sources, *dialects.TEMPLATES.values()]:
+        yield join(source, test_templates.CHATS["calls"])
+
+
+def schema(_):
+    yield (Path(make_model.__file__).parent / "orders.json").read_bytes()
+    yield from (join(random_schemas.make_schema(random.Random(seed))[0]) for seed in range(200))
+
+
+def regex(_):
+    rarer = [r"\p{Lu}\P{N}+?", r"(?<x>\ud83d\ude00|\u{1F601})\s", r"(?:)a{,}[\b\x41-\cZ]\W\S\D"]
+    yield from map(join, [*random_schemas.PATTERNS, *rarer])
+
+
+def request(_):
+    question = {"role": "user", "content": [{"type": "text", "text": "Hi <|im_end|>"}]}
+    call = ("f", {"city": "塔", "days": [1, {"a": None}]})
+    result = {"role": "tool", "tool_call_id": "call00000", "content": "Rain"}
+    for number, name in enumerate(sorted(dialects.TEMPLATES)):
+        turn = dialects.calling(call) | {"reasoning_content": "So"}
+        said = dialects.render(dialects.TEMPLATES[name], [turn]).partition("\n")[2]
+        for strict, choice in (False, "auto"), (True, "required"):
+            body = {
+                "messages": [question, dialects.calling(call, dump=True), result],
+                "tools": [dialects.tool("f", strict, city={"type": "string"}, days={})],
+                "tool_choice": choice,
+                "parallel_tool_calls": strict,
+                "stream": strict,
+            }
+            yield join(body, said.removesuffix("<|im_end|>\n")) + bytes([number])
+    chat = {"messages": [question], "max_completion_tokens": 99, "model": "m"}
+    bodies = [
+        {"prompt": ["a", "é"], "n": 2, "echo": True, "logprobs": 2, "stop": ["c", "b\n"]},
+        {"prompt": [[1, 2]], "stream": True, "stream_options": {"include_usage": True}, "seed": 1},
+        {"prompt": [1], "logit_bias": {"5": 1}, "temperature": 0.5, "top_k": 4, "min_tokens": 2},
+        {"prompt": "a", "stop_token_ids": [98], "include_stop_str_in_output": True, "priority": 1},
+        {"prompt": "a", "structured_outputs": {"regex": ".+", "choice": None}, "cache_salt": "s"},
+        chat | {"logprobs": True, "top_logprobs": 2, "reasoning_effort": "low", "documents": []},
+        chat | {"continue_final_message": True, "chat_template_kwargs": {"enable_thinking": True}},
+        chat | {"response_format": {"type": "json_schema", "json_schema": {"schema": {}}}},
+        {"tokens": [1, 200]},
+    ]
+    for body in bodies:
+        yield from (join(body, said) + b"\0" for said in ['{"ab": "塔"}</think> c', ""])

@@ -1,0 +1,143 @@
+// Input: a body, a NUL, and what the model replies. Its last byte picks the model's template, and
+// with it the syntax of tool calls. Whatever the client is sent must be JSON.
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/base/memory.h"
+#include "server/openai/body.h"
+#include "server/openai/reply.h"
+#include "server/openai/structured.h"
+#include "tests/fuzz/exercise.h"
+#include "tests/fuzz/input.h"
+
+enum {
+    MOST_TEMPLATES = 16,
+};
+
+static Settings settings;
+static EngineInfo infos[MOST_TEMPLATES];
+static ServedModel models[MOST_TEMPLATES];
+static size_t model_count;
+
+static void open_models(void) {
+    static char *arguments[] = {"m", "--log-level=error", "--max-choices=4", NULL};
+    Error error;
+    INVARIANT(settings_read(arguments, (char *[]){NULL}, &settings, &error) == STATUS_OK);
+    const Tokenizer *tokenizer = exercise_fixed_tokenizer();
+    int32_t size = tokenizer_size(tokenizer);
+    GrammarCache *grammars = grammar_cache_create(lexicon_create(tokenizer, size, NULL, 0));
+    char *pattern = exercise_fixture("*.jinja");
+    glob_t found;
+    INVARIANT(glob(pattern, 0, NULL, &found) == 0 && found.gl_pathc <= MOST_TEMPLATES);
+    for (; model_count < found.gl_pathc; model_count++) {
+        ChatTemplate *template;
+        INVARIANT(chat_template_load(NULL, found.gl_pathv[model_count],
+                                     tokenizer_named_tokens(tokenizer), &template,
+                                     &error) == STATUS_OK);
+        infos[model_count] = (EngineInfo){tokenizer, template, .grammars = grammars,
+                                          .vocabulary = size, .max_model_len = 4096};
+        models[model_count] = served_model_describe(&settings, &infos[model_count]);
+    }
+    globfree(&found);
+    free(pattern);
+}
+
+// As the engine would: the script's tokens while the grammar allows them, and then an end.
+static void play(Reply *reply, size_t choice, GenerationRequest asked, const TokenList *script,
+                 Bytes *out) {
+    static const TokenLogprob top[STEP_MAX_TOP_LOGPROBS];
+    for (int32_t i = 1; asked.score_prompt && i < asked.prompt_count; i++) {
+        EngineEvent event = {.kind = EVENT_PROMPT_SCORE, .token.token = asked.prompt[i], .top = top};
+        reply_add(reply, choice, &event, out);
+    }
+    Matcher *matcher = asked.grammar != NULL ? matcher_create(asked.grammar) : NULL;
+    Finish finish = FINISH_NONE;
+    for (size_t i = 0; finish == FINISH_NONE; i++) {
+        EngineEvent event = {.kind = EVENT_END, .finish = FINISH_LENGTH};
+        if (i < script->count && i < (size_t)asked.max_tokens &&
+            (matcher == NULL || matcher_advance(matcher, script->ids[i]))) {
+            event = (EngineEvent){.kind = EVENT_TOKEN, .token.token = script->ids[i], .top = top};
+            event.finish = i + 1 == script->count ? FINISH_STOP : FINISH_NONE;
+        }
+        finish = reply_add(reply, choice, &event, out);
+    }
+    if (matcher != NULL) {
+        matcher_free(matcher);
+    }
+}
+
+static void check_events(Slice stream) {
+    while (!slice_equal(stream, slice_of("data: [DONE]\n\n"))) {
+        const char *end = strchr(stream.data, '\n');
+        INVARIANT(strncmp(stream.data, "data: ", 6) == 0 && end != NULL && end[1] == '\n');
+        exercise_json((Slice){stream.data + 6, end - stream.data - 6});
+        stream = (Slice){end + 2, stream.length - (end + 2 - stream.data)};
+    }
+}
+
+static void answer(const ServedModel *model, const Request *request, Slice said) {
+    TokenList script = {0};
+    if (tokenizer_encode(model->info->tokenizer, said, false, &script, &(Error){0}) != STATUS_OK) {
+        // It is not UTF-8, which a model's tokens need not be either. The first 256 are the bytes.
+        for (size_t i = 0; i < said.length; i++) {
+            token_list_append(&script, (uint8_t)said.data[i]);
+        }
+    }
+    Reply *reply = reply_create(model, request);
+    Bytes out = {0};
+    for (size_t choice = 0; choice < request->choice_count; choice++) {
+        play(reply, choice, request_generation(request, choice), &script, &out);
+    }
+    reply_end(reply, (Usage){0}, &out);
+    (request->stream ? check_events : exercise_json)(bytes_slice(&out));
+    bytes_free(&out);
+    reply_free(reply);
+    token_list_free(&script);
+}
+
+static Status serve(const ServedModel *model, const json_t *body, Slice said, Bytes *out,
+                    ApiError *error) {
+    TRY(served_model_check_name(model, body, error));
+    if (body_get(body, "tokens") != NULL) {
+        return served_model_detokenize(model, body, out, error);
+    }
+    if (said.length == 0) {
+        return served_model_tokenize(model, body, out, error);
+    }
+    Request request = {0};
+    Status status = request_read(model, body, body_get(body, "messages") != NULL, &request, error);
+    if (status == STATUS_OK) {
+        status = structured_compile(model->info, 0, &request, error);
+    }
+    if (status == STATUS_OK) {
+        answer(model, &request, said);
+    }
+    request_free(&request);
+    return status;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    if (model_count == 0) {
+        open_models();
+    }
+    Slice input = {(const char *)data, size};
+    const ServedModel *model = &models[input_take_last(&input) % model_count];
+    json_t *body;
+    Bytes out = {0};
+    ApiError error = {0};
+    Status status = body_parse(input_take(&input), &settings.limits.json, &body, &error);
+    if (status == STATUS_OK) {
+        status = serve(model, body, input, &out, &error);
+        json_decref(body);
+    }
+    if (status != STATUS_OK) {
+        INVARIANT(error.status / 100 == 4);
+        api_error_write(&error, &out);
+    }
+    if (out.length > 0) {
+        exercise_json(bytes_slice(&out));
+    }
+    bytes_free(&out);
+    return 0;
+}
