@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.bench import load, make_model, make_vocabulary, speculation
+from tests.bench import load, make_model, make_vocabulary, speculation, subject
 from tests.e2e import harness
 
 ON_GPU = harness.DEVICE != "cpu"
@@ -27,15 +27,10 @@ def default_model() -> str:
     return str(folder)
 
 
-def add_key(tenant: str, file: Path) -> str:
-    command = [str(harness.PAGODA), "key", "add", tenant, "--tenants", str(file)]
-    return subprocess.check_output(command, text=True).strip()
-
-
 def time_server(model: str, workloads: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         tenants = Path(folder, "tenants.json")
-        keys = {tenant: add_key(tenant, tenants) for tenant in ("busy", "quiet")}
+        keys = {tenant: subject.add_key(tenant, tenants) for tenant in ("busy", "quiet")}
         started = time.monotonic()
         with harness.Server(model, "--tenants", tenants) as server:
             ready = round(time.monotonic() - started, 1)
