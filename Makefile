@@ -2,7 +2,10 @@
 # make run                 set up, build and serve MODEL with the flags in ARGS
 # make test, lint, format  set up, then do that
 # make test-clients        run the openai package, lm-eval and guidellm against the server
+# make test-deploy         test the page, the package, the monitoring and the manifests
+# make test-fuzz           fuzz each parser
 # make bench               time Pagoda, or the server at URL
+# make install, deb        install under PREFIX, or write a Debian package
 # make bundle              pack PROGRAMS with their libraries for another machine
 #
 # docs/development.md describes the variables.
@@ -14,10 +17,12 @@ URL =
 WORKLOADS =
 BUILD = build
 CUDA = auto
+PREFIX = /usr/local
 
 CFLAGS ?= -O2 -g
 NVCCFLAGS ?= -O3
-VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pagoda/venv/bin
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pagoda
+VENV := $(CACHE)/venv/bin
 PYTHON = $(VENV)/python
 DEVICE = $(shell [ -n "$$(deploy/find-cuda.sh $(CUDA))" ] && nvidia-smi -L >/dev/null 2>&1 \
     && echo cuda || echo cpu)
@@ -25,6 +30,7 @@ DEVICE = $(shell [ -n "$$(deploy/find-cuda.sh $(CUDA))" ] && nvidia-smi -L >/dev
 UNIT_TESTS := $(patsubst tests/unit/%/,test-%,$(sort $(dir $(wildcard tests/unit/*/*.c))))
 DRIVERS := $(patsubst tests/e2e/drivers/%.c,driver-%,$(wildcard tests/e2e/drivers/*.c))
 BENCHES := $(patsubst tests/bench/%.c,bench-%,$(wildcard tests/bench/*.c))
+FUZZERS := $(patsubst tests/fuzz/targets/%.c,fuzz-%,$(wildcard tests/fuzz/targets/*.c))
 PROGRAMS = pagoda $(UNIT_TESTS) $(DRIVERS) $(BENCHES)
 
 # A -j on the command line wins over this one.
@@ -38,7 +44,7 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 
 # Tasks. They run one at a time, and build in a second make, which sees what set-up installed.
 
-TASKS := run test test-clients lint format bench clean
+TASKS := run install deb test test-clients test-deploy test-fuzz lint format bench clean
 .PHONY: all programs bundle tidy $(TASKS) FORCE
 ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
 .NOTPARALLEL:
@@ -59,6 +65,15 @@ run: set-up-build
 	@$(MAKE) C_STRICT= CUDA_STRICT=
 	@exec $(BUILD)/pagoda serve "$(patsubst ~/%,$(HOME)/%,$(MODEL))" $(ARGS)
 
+install: set-up-build
+	@$(MAKE) C_STRICT= CUDA_STRICT=
+	@deploy/package/install.sh $(BUILD)/pagoda "$(patsubst ~/%,$(HOME)/%,$(PREFIX))" "$(DESTDIR)"
+
+# A package must not look for libraries in the home of whoever built it.
+deb: set-up-build set-up-deb
+	@$(MAKE) C_STRICT= CUDA_STRICT= CUBLAS_FOLDER=/usr/local/cuda/lib64
+	@deploy/package/deb.sh $(BUILD)/pagoda $(BUILD)
+
 # Sanitizers provoke false warnings, so only the optimised build heeds any.
 test: set-up-build set-up-test
 	@$(MAKE) programs
@@ -72,6 +87,19 @@ test-clients: set-up-build set-up-clients
 	@$(MAKE)
 	@PAGODA_TEST_BUILD=$(BUILD) $(PYTHON) -m pytest --quiet -ra tests/clients
 
+test-deploy: set-up-build set-up-test set-up-deb set-up-deploy
+	@$(MAKE) programs PROGRAMS='pagoda driver-parrot'
+	@PAGODA_TEST_BUILD=$(BUILD) PATH="$(CACHE)/prometheus/usr/bin:$$PATH" \
+	    $(PYTHON) -m pytest --quiet -ra tests/deploy $(ARGS)
+
+PARSERS := config/% engine/load/% engine/models/% engine/text/% kernels/format% kernels/fp8.c \
+    server/openai/%
+test-fuzz: set-up-build set-up-test set-up-fuzz
+	@$(MAKE) programs PROGRAMS='$(FUZZERS)' BUILD=$(BUILD)/fuzz CUDA=0 C_STRICT=-w CC=clang \
+	    SOURCES='$(filter $(PARSERS),$(SOURCES))' \
+	    CFLAGS='-O1 -g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all'
+	@PAGODA_TEST_BUILD=$(BUILD)/fuzz $(PYTHON) -m pytest --quiet -rP tests/fuzz $(ARGS)
+
 FOLDERS = $(wildcard config kvcache scheduler kernels engine server tests)
 C_FILES = $(sort $(shell find $(FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh'))
 TIDY_FILES = $(filter-out $(if $(TOOLKIT),,kernels/cuda/%),$(filter %.c,$(C_FILES)))
@@ -82,7 +110,7 @@ lint: set-up-build set-up-lint
 	@$(VENV)/ruff check .
 	@$(VENV)/ruff format --check .
 	@$(VENV)/mypy tests/check_includes.py tests/bench
-	@shellcheck .ci/run deploy/*.sh tests/*.sh
+	@shellcheck .ci/run deploy/*.sh $(addprefix deploy/package/,*sh postinst prerm) tests/*.sh
 	@$(MAKE) --keep-going tidy
 
 tidy: $$(addprefix tidy/,$$(TIDY_FILES))
@@ -135,11 +163,12 @@ $(error CUDA=$(CUDA): expected auto, pypi or 0)
 endif
 ifneq ($(TOOLKIT),)
 TOOLKIT_LIB := $(firstword $(wildcard $(TOOLKIT)/lib64 $(TOOLKIT)/lib))
+CUBLAS_FOLDER = $(TOOLKIT_LIB)
 OBJECTS += $(CUDA_SOURCES:%=$(BUILD)/%.o) \
     $(patsubst %.c,$(BUILD)/%.o,$(sort $(wildcard kernels/cuda/*.c)))
 C_OPTIONS += -DPAGODA_CUDA -isystem $(TOOLKIT)/include
 # Neither libcuda nor cuBLASLt is linked, so the program starts on a machine that lacks them.
-LINK_OPTIONS += -L$(TOOLKIT_LIB) -Wl,-rpath,$(TOOLKIT_LIB) -lcudart_static -lstdc++ -lrt
+LINK_OPTIONS += -L$(TOOLKIT_LIB) -Wl,-rpath,$(CUBLAS_FOLDER) -lcudart_static -lstdc++ -lrt
 endif
 
 COMPILE_C = $(CC) $(CFLAGS) $(C_OPTIONS)
@@ -196,3 +225,8 @@ $(BUILD)/driver-%: $(BUILD)/tests/e2e/drivers/%.o $(BUILD)/libpagoda.a
 
 $(BUILD)/bench-%: $(BUILD)/tests/bench/%.o $(BUILD)/libpagoda.a
 	$(link)
+
+FUZZ_LINK_OPTIONS := -fsanitize=fuzzer -Wl,--wrap=mmap,--wrap=munmap
+$(BUILD)/fuzz-%: $(BUILD)/tests/fuzz/targets/%.o \
+    $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/fuzz/*.c)) $(BUILD)/libpagoda.a
+	$(call link,$(FUZZ_LINK_OPTIONS))

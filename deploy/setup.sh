@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Installs what a task needs and this machine lacks. With nothing missing it needs no network.
 #
-#     setup.sh build [auto|pypi|0]              the compiler and libraries; CUDA as in find-cuda.sh
-#     setup.sh test | clients | lint | bench    what that task needs beyond those
+#     setup.sh build [auto|pypi|0]    the compiler and libraries; CUDA as in find-cuda.sh
+#     setup.sh TASK                   what that task needs beyond those
 set -euo pipefail
 cd "$(dirname "$0")"
 
@@ -100,6 +100,17 @@ install_python() {
     fi
 }
 
+# Installing it would also start it, as a service that listens on every address.
+unpack_prometheus() {
+    say "unpacking Debian's Prometheus into $cache/prometheus"
+    local folder=$cache/prometheus.incomplete
+    mkdir -p "$folder"
+    # Since Debian 13, promtool is a package of its own.
+    (cd "$folder" && apt-get -qq download '~n^prometheus$ | ~n^promtool$' &&
+        printf '%s\n' ./*.deb | xargs -I {} dpkg-deb --extract {} . && rm ./*.deb)
+    mv "$folder" "$cache/prometheus"
+}
+
 case ${1-} in
     build)
         set_up_libraries
@@ -118,10 +129,28 @@ case ${1-} in
         install_missing
         install_python lint
         ;;
+    deb)
+        want dpkg-dev command -v dpkg-shlibdeps
+        install_missing
+        ;;
+    deploy)
+        want chromium command -v chromium
+        want mandoc command -v mandoc
+        want systemd command -v systemd-analyze
+        install_missing
+        [[ -d $cache/prometheus ]] || unpack_prometheus
+        install_python deploy
+        ;;
+    fuzz)
+        want clang command -v clang
+        install_missing
+        want libclang-rt-dev compgen -G "$(clang -print-runtime-dir)/libclang_rt.fuzzer*"
+        install_missing
+        ;;
     bench | clients)
         install_python "$1"
         ;;
     *)
-        fail "usage: setup.sh build [auto|pypi|0] | test | clients | lint | bench"
+        fail "usage: setup.sh build [auto|pypi|0] | test | clients | lint | bench | deb | deploy | fuzz"
         ;;
 esac

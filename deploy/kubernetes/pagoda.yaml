@@ -1,0 +1,103 @@
+# It needs the Secret pagoda-tenants, and an image that the cluster can pull. See docs/install.md.
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: pagoda
+spec:
+  serviceName: pagoda-replicas
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {app: pagoda}
+  template:
+    metadata:
+      labels: {app: pagoda}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      # Longer than the pause before the signal and the shutdown timeout together.
+      terminationGracePeriodSeconds: 150
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: pagoda
+          image: registry.example/pagoda:0.1.0
+          args:
+            - serve
+            - Qwen/Qwen3-8B
+            - --device=cuda
+            - --tenants=/etc/pagoda/tenants.json
+            - --usage-db=/ledger/usage.db
+            - --shutdown-timeout=120
+            - --log-format=json
+          ports:
+            - {name: http, containerPort: 8000}
+          resources:
+            requests: {cpu: "4", memory: 8Gi}
+            limits: {nvidia.com/gpu: "1"}
+          # /livez answers while the model loads, so no startup probe is needed.
+          livenessProbe:
+            httpGet: {path: /livez, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /health, port: http}
+            periodSeconds: 2
+          # Lets the Service forget the pod before it begins to refuse requests.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 10}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            # The whole folder, since a file mounted by subPath is never updated.
+            - {name: tenants, mountPath: /etc/pagoda, readOnly: true}
+            - {name: ledger, mountPath: /ledger}
+            - {name: models, mountPath: /data}
+      volumes:
+        - name: tenants
+          secret: {secretName: pagoda-tenants, defaultMode: 0440}
+  volumeClaimTemplates:
+    - metadata: {name: ledger} # SQLite needs a block volume here, and not NFS.
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 10Gi}
+    - metadata: {name: models}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 50Gi}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: pagoda
+spec:
+  selector: {app: pagoda}
+  ports:
+    - {name: http, port: 8000, targetPort: http}
+---
+# Gives each replica a name, such as pagoda-0.pagoda-replicas, for routers and Prometheus.
+apiVersion: v1
+kind: Service
+metadata:
+  name: pagoda-replicas
+spec:
+  clusterIP: None
+  selector: {app: pagoda}
+  ports:
+    - {name: http, port: 8000, targetPort: http}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: pagoda
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app: pagoda}

@@ -1,0 +1,41 @@
+# The thresholds of latency are a starting point: set them from what the tenants are promised.
+groups:
+  - name: pagoda
+    rules:
+      - alert: PagodaDown
+        expr: up{job="pagoda"} == 0
+        for: 10m # A server that is loading its model has no metrics either.
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has given no metrics for ten minutes."
+      - alert: PagodaStepStuck
+        expr: pagoda_requests_in_flight > 0 and rate(pagoda_engine_steps_total[2m]) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has requests, and takes no steps."
+      - alert: PagodaRequestsFailing
+        expr: increase(pagoda_tenant_requests_total{outcome="failed"}[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} failed requests of {{ $labels.tenant }}. Its log says why."
+      - alert: PagodaQueueFull
+        expr: rate(pagoda_queue_refusals_total[2m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refuses requests, because a queue is full."
+      - alert: PagodaPreempting
+        expr: rate(vllm:num_preemptions_total[5m]) > 0.5 and vllm:kv_cache_usage_perc > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} redoes work, because its KV pool is too small."
+      - alert: PagodaSlowFirstToken
+        expr: >
+          histogram_quantile(0.9, sum by (le, tenant)
+            (rate(pagoda_tenant_time_to_first_token_seconds_bucket[5m]))) > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A tenth of the requests of {{ $labels.tenant }} wait over 10 s for a token."
