@@ -35,7 +35,7 @@ def test_every_command_has_help():
         ("key add --tenants t.json", "an argument is missing"),
         ("key add team --tenants t.json --role boss", "one of user, admin, gateway"),
         ("key add team --tenants none/t.json", "No such file or directory"),
-        ("key revoke k1 --tenants t.json", "no key has the id 'k1'"),
+        ("key revoke k1 --tenants t.json", "t.json: No such file or directory"),
         ("key list --tenants t.json", "t.json: No such file or directory"),
         ("usage --usage-db u.db", "u.db: No such file or directory"),
         ("usage --usage-db u.db --until 31/12/2026", "until: must be a date as YYYY-MM-DD"),
