@@ -48,7 +48,8 @@ static void play(Reply *reply, size_t choice, GenerationRequest asked, const Tok
                  Bytes *out) {
     static const TokenLogprob top[STEP_MAX_TOP_LOGPROBS];
     for (int32_t i = 1; asked.score_prompt && i < asked.prompt_count; i++) {
-        EngineEvent event = {.kind = EVENT_PROMPT_SCORE, .token.token = asked.prompt[i], .top = top};
+        EngineEvent event = {
+            .kind = EVENT_PROMPT_SCORE, .token.token = asked.prompt[i], .top = top};
         reply_add(reply, choice, &event, out);
     }
     Matcher *matcher = asked.grammar != NULL ? matcher_create(asked.grammar) : NULL;
