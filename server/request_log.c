@@ -1,14 +1,13 @@
 #include "server/request_log.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/random.h>
 
 #include "config/base/clock.h"
 #include "config/base/memory.h"
+#include "config/base/random.h"
 
 static const char id_header[] = "X-Request-Id";
 
@@ -34,9 +33,9 @@ RequestLog *request_log_open(const Settings *settings, HttpExchange *exchange) {
     if (is_fit_id(given)) {
         snprintf(entry->id, sizeof entry->id, "%s", given);
     } else {
-        uint64_t bits = 0;
-        INVARIANT(getrandom(&bits, sizeof bits, 0) == sizeof bits);
-        snprintf(entry->id, sizeof entry->id, "req-%016" PRIx64, bits);
+        char digits[16 + 1];
+        random_word(RANDOM_HEX_DIGITS, digits, sizeof digits);
+        snprintf(entry->id, sizeof entry->id, "req-%s", digits);
     }
     http_add_header(exchange, id_header, entry->id);
     return entry;

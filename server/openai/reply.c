@@ -2,10 +2,10 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/random.h>
 #include <time.h>
 
 #include "config/base/memory.h"
+#include "config/base/random.h"
 #include "server/openai/choice.h"
 #include "server/openai/json_text.h"
 
@@ -21,10 +21,9 @@ struct Reply {
 Reply *reply_create(const ServedModel *model, const Request *request) {
     Reply *reply = memory_allocate(1, sizeof *reply);
     reply->request = request;
-    uint64_t random[2];
-    INVARIANT(getrandom(random, sizeof random, 0) == sizeof random);
-    reply->id = memory_format("%scmpl-%016" PRIx64 "%016" PRIx64, request->chat ? "chat" : "",
-                              random[0], random[1]);
+    char digits[32 + 1];
+    random_word(RANDOM_HEX_DIGITS, digits, sizeof digits);
+    reply->id = memory_format("%scmpl-%s", request->chat ? "chat" : "", digits);
     const char *object = !request->chat    ? "text_completion"
                          : request->stream ? "chat.completion.chunk"
                                            : "chat.completion";

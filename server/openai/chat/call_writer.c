@@ -1,19 +1,14 @@
 #include "server/openai/chat/call_writer.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/random.h>
 
+#include "config/base/random.h"
 #include "server/openai/body.h"
 #include "server/openai/chat/scan.h"
 
 CallWriter call_writer_create(const CallSyntax *syntax) {
     CallWriter writer = {.syntax = syntax};
-    uint64_t random[2];
-    INVARIANT(getrandom(random, sizeof random, 0) == sizeof random);
-    snprintf(writer.secret, sizeof writer.secret, "%016" PRIx64 "%016" PRIx64, random[0],
-             random[1]);
+    random_word(RANDOM_HEX_DIGITS, writer.secret, sizeof writer.secret);
     return writer;
 }
 

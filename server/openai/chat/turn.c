@@ -1,16 +1,14 @@
 #include "server/openai/chat/turn.h"
 
-#include <sys/random.h>
-
+#include "config/base/random.h"
 #include "server/openai/json_text.h"
 
 static void append_random_word(Bytes *out, size_t length) {
     static const char alphabet[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
-    uint8_t random[24];
-    INVARIANT(length <= sizeof random && getrandom(random, length, 0) == (ssize_t)length);
-    for (size_t i = 0; i < length; i++) {
-        bytes_append(out, &alphabet[random[i] % (sizeof alphabet - 1)], 1);
-    }
+    char word[24 + 1];
+    INVARIANT(length < sizeof word);
+    random_word(alphabet, word, length + 1);
+    bytes_append(out, word, length);
 }
 
 static void write_id(const Turn *turn, Slice name, Bytes *out) {
