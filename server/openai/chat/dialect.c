@@ -139,6 +139,19 @@ static void append_without_space(Bytes *evidence, Slice text) {
     }
 }
 
+// Takes over `variables`, and adds the text to `evidence` unless that is NULL. False if refused.
+static bool try_rendering(const ChatTemplate *chat_template, json_t *variables, Bytes *evidence) {
+    MarkedText text = {0};
+    Error error;
+    bool rendered = chat_template_render(chat_template, variables, &text, &error) == STATUS_OK;
+    if (evidence != NULL) {
+        append_without_space(evidence, bytes_slice(&text.bytes));
+    }
+    marked_text_free(&text);
+    json_decref(variables);
+    return rendered;
+}
+
 // Adds the rendering of a question that is answered by `count` calls. False if it is refused.
 static bool render_probe(const ChatTemplate *chat_template, int count, Bytes *evidence) {
     json_t *calls = json_array();
@@ -153,13 +166,7 @@ static bool render_probe(const ChatTemplate *chat_template, int count, Bytes *ev
     json_t *variables = json_pack("{s[o] s[{ssss} {ssssso}] sb}", "tools", tool, "messages", "role",
                                   "user", "content", "?", "role", "assistant", "content", "",
                                   "tool_calls", calls, "add_generation_prompt", false);
-    MarkedText text = {0};
-    Error error;
-    bool rendered = chat_template_render(chat_template, variables, &text, &error) == STATUS_OK;
-    append_without_space(evidence, bytes_slice(&text.bytes));
-    marked_text_free(&text);
-    json_decref(variables);
-    return rendered;
+    return try_rendering(chat_template, variables, evidence);
 }
 
 // `roles` has a letter for each message. An 'e' is an assistant's that is empty.
@@ -171,12 +178,7 @@ static bool takes_roles(const ChatTemplate *chat_template, const char *roles) {
             messages, json_pack("{ssss}", "role", role, "content", *letter == 'e' ? "" : "?"));
     }
     json_t *variables = json_pack("{sosb}", "messages", messages, "add_generation_prompt", true);
-    MarkedText text = {0};
-    Error error;
-    bool rendered = chat_template_render(chat_template, variables, &text, &error) == STATUS_OK;
-    marked_text_free(&text);
-    json_decref(variables);
-    return rendered;
+    return try_rendering(chat_template, variables, NULL);
 }
 
 static void find_refusals(const ChatTemplate *chat_template, Dialect *dialect) {
