@@ -81,8 +81,9 @@ def draw_body(draw: random.Random) -> Json:
 async def read(response: aiohttp.ClientResponse, seen: Seen, most_tokens: int | None) -> None:
     seen.status = response.status
     if response.content_type == "application/json":
+        body = await response.read()  # The client may yet hang up in this.
         seen.end = "whole"
-        seen.take(json.loads(await response.read()))
+        seen.take(json.loads(body))
         return
     async for line in response.content:
         if line == b"data: [DONE]\n":
