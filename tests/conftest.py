@@ -1,6 +1,16 @@
 import pytest
 
-from tests.bench.make_model import Shapes, write_model
+pytest.register_assert_rewrite("harness")
+
+import harness  # noqa: E402
+
+from tests.bench.make_model import Shapes, write_model  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    """The folder of SmolLM2-135M-Instruct."""
+    return harness.real_model_folder()
 
 
 @pytest.fixture(scope="session")

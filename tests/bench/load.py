@@ -219,9 +219,13 @@ def measure(target: Target, name: str) -> Iterator[dict[str, Any]]:
         yield {"workload": label} | figures(traffic, timings)
 
 
-def report(target: Target, names: Sequence[str]) -> None:
+def raise_file_limit() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+
+def report(target: Target, names: Sequence[str]) -> None:
+    raise_file_limit()
     try:
         target = replace(target, model=target.model or asyncio.run(first_model(target)))
         for name in names:

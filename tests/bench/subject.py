@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import resource
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.bench import load
 from tests.e2e import harness
 
 # Ordinary tokens, even in the default model's vocabulary.
@@ -54,8 +54,7 @@ def write_tiny_model(folder: Path) -> Path:
 def start(
     model: str | None, names: Sequence[str], *flags: object, program: Path = harness.PAGODA
 ) -> Iterator[Subject]:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    load.raise_file_limit()
     with tempfile.TemporaryDirectory() as folder:
         tenants, ledger, template = (Path(folder, n) for n in ("tenants", "usage.db", "chat"))
         template.write_text(TEMPLATE)

@@ -11,20 +11,15 @@ import openai
 import pydantic
 import pytest
 from dialects import TEMPLATES, template_file
-from harness import Server, real_model_folder
+from harness import Server
 
 QUESTION = {"role": "user", "content": "What is the capital of France?"}
 
 
 @pytest.fixture(scope="module")
-def model():
-    return real_model_folder()
-
-
-@pytest.fixture(scope="module")
-def server(model):
+def server(real_model):
     flags = ["--served-model-name", "smol", "--dtype", "float32", "--kv-cache-dtype", "float32"]
-    with Server(model, *flags, "--kv-cache-tokens", 4096, device="cpu") as server:
+    with Server(real_model, *flags, "--kv-cache-tokens", 4096, device="cpu") as server:
         yield server
         server.assert_unharmed()
 
@@ -62,17 +57,17 @@ def test_openai_parses_into_a_pydantic_model(chat):
     assert reply.choices[0].message.parsed == Capital(city="Paris", continent="Europe")
 
 
-def test_openai_makes_a_tool_round_trip(model, tmp_path):
+def test_openai_makes_a_tool_round_trip(real_model, tmp_path):
     # The model's own template would show it neither the tool nor its call.
     template = template_file(tmp_path, TEMPLATES["hermes"])
     with (
-        Server(model, "--chat-template", template, "--kv-cache-tokens", 1024) as server,
+        Server(real_model, "--chat-template", template, "--kv-cache-tokens", 1024) as server,
         openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0) as client,
     ):
         chat = client.chat.completions
         messages = [{"role": "user", "content": "How warm will Paris be in 2 days?"}]
         tools = [openai.pydantic_function_tool(Forecast)]
-        fields = {"model": str(model), "tools": tools, "temperature": 0}
+        fields = {"model": str(real_model), "tools": tools, "temperature": 0}
         forced = fields | {"tool_choice": "required", "parallel_tool_calls": False}
         (choice,) = chat.parse(messages=messages, **forced).choices
         with chat.stream(messages=messages, **forced) as stream:
@@ -137,7 +132,7 @@ def evaluate(folder, backend, arguments):
 
 
 @pytest.mark.timeout(1200)  # It starts PyTorch twice.
-def test_lm_eval_scores_as_its_transformers_backend_does(server, model, tmp_path):
+def test_lm_eval_scores_as_its_transformers_backend_does(server, real_model, tmp_path):
     rows = [json.dumps({"start": start, "endings": endings}) for start, endings in FACTS]
     (tmp_path / "facts.jsonl").write_text("\n".join(rows))
     data = {"dataset_path": "json", "dataset_kwargs": {"data_files": {"test": "facts.jsonl"}}}
@@ -147,7 +142,7 @@ def test_lm_eval_scores_as_its_transformers_backend_does(server, model, tmp_path
 
     url = f"{server.url}/v1/completions"
     scores, answers = evaluate(tmp_path, "local-completions", f"model=smol,base_url={url}")
-    expected_scores, expected = evaluate(tmp_path, "hf", f"pretrained={model},dtype=float32")
+    expected_scores, expected = evaluate(tmp_path, "hf", f"pretrained={real_model},dtype=float32")
 
     assert answers["write"] == expected["write"]
     for ours, theirs in zip(sum(answers["choose"], []), sum(expected["choose"], []), strict=True):
@@ -160,12 +155,12 @@ def test_lm_eval_scores_as_its_transformers_backend_does(server, model, tmp_path
 
 
 @pytest.mark.parametrize("route", ["/v1/chat/completions", "/v1/completions"])
-def test_guidellm_finishes_every_request(server, model, tmp_path, route):
+def test_guidellm_finishes_every_request(server, real_model, tmp_path, route):
     options = {
         "--backend": f"kind=openai_http,target={server.url},request_format={route}",
         "--profile": "kind=concurrent,streams=2",
         "--constraint": "kind=max_requests,count=4",
-        "--tokenizer": f"kind=huggingface_auto,model={model}",
+        "--tokenizer": f"kind=huggingface_auto,model={real_model}",
         "--data": "kind=synthetic_text,prompt_tokens=32,output_tokens=8",
         "--output": "kind=json,path=report.json",
     }

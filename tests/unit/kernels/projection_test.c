@@ -62,6 +62,16 @@ static void plan_rows(Rig *rig, int32_t rows) {
     rig_plan(rig, &batch);
 }
 
+// Row i has token i.
+static void plan_tokens_in_order(Rig *rig, int32_t rows) {
+    Batch batch = {0};
+    rig_add_rows(rig, &batch, rows);
+    for (int32_t row = 0; row < rows; row++) {
+        batch.tokens[row] = row;
+    }
+    rig_plan(rig, &batch);
+}
+
 static ResidualUpdate update_create(Rig *rig, const Rows *residual, float scale) {
     size_t count = (size_t)RIG_MAX_ROWS * residual->width;
     ResidualUpdate update = {.residual = residual->view, .scale = scale};
@@ -419,15 +429,10 @@ static void round_after_a_norm(Rig *rig, const void *argument) {
     rig_prepare(rig, (StepLimits){.width = hidden, .vocabulary = PERIOD}, 1, 1);
     Rows residual = rows_create(rig, FORMAT_F32, hidden);
     ResidualUpdate update = update_create(rig, &residual, 1);
-    Batch batch = {0};
-    rig_add_rows(rig, &batch, PERIOD);
-    for (int32_t row = 0; row < PERIOD; row++) {
-        batch.tokens[row] = row;
-    }
     Numbers got[2];
     for (int step = 0; step < 2; step++) {
         View output = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * shape->outputs[0]);
-        rig_plan(rig, &batch);
+        plan_tokens_in_order(rig, PERIOD);
         if (step == 0) {
             rig->call->embed(rig->backend, table, &update);
         }
@@ -472,12 +477,7 @@ static void keep_weights(Rig *rig, const void *argument) {
     rig_prepare(rig, (StepLimits){.width = SIZE, .vocabulary = SIZE}, 1, 1);
     Rows residual = rows_create(rig, FORMAT_F32, SIZE);
     ResidualUpdate update = update_create(rig, &residual, 1);
-    Batch batch = {0};
-    rig_add_rows(rig, &batch, SIZE);
-    for (int32_t row = 0; row < SIZE; row++) {
-        batch.tokens[row] = row;
-    }
-    rig_plan(rig, &batch);
+    plan_tokens_in_order(rig, SIZE);
     rig->call->embed(rig->backend, table, &update);
     rig_finish(rig);
     Numbers got = rig_download(rig, residual.view, FORMAT_F32, COUNT);
