@@ -1,10 +1,10 @@
 // What a device does for the engine. A backend knows rows, heads and blocks, but no model family
 // and no request. One thread at a time may call it.
 //
-// Setting up:  open, load the weights, prepare, create_kv_pool.
-// Each step:   plan, run (the forward pass), set_masks, project_logits and sample, fence; later,
-//              wait. A mask depends on the token before, so the wait for one step may also come
-//              between the next one's run and its set_masks.
+// Setting up:  open, load the weights, prepare, create_state_pool, create_kv_pool.
+// Each step:   copy_state and move_blocks, plan, run (the forward pass), set_masks, project_logits
+//              and sample, fence; later, wait. A mask depends on the token before, so the wait for
+//              one step may also come between the next one's run and its set_masks.
 //
 // The operations of a step only queue work, on all the rows of the batch last planned. They cannot
 // fail: a device's error comes from `wait`. Closing releases everything that the backend made.
@@ -14,11 +14,10 @@
 
 #include "config/settings.h"
 #include "kernels/format.h"
+#include "kernels/layers.h"
 #include "kernels/step.h"
 
 typedef struct Backend Backend;
-typedef struct Buffer Buffer; // Device memory.
-typedef struct Matrix Matrix; // Weights and biases, in the backend's own layout.
 
 enum {
     BACKEND_ALIGNMENT = 256, // Of a view's offset, in bytes.
@@ -27,13 +26,8 @@ enum {
     BACKEND_FP8_BLOCK_UNIT = 128,
     BACKEND_MAX_STEPS_IN_FLIGHT = 2,
     BACKEND_NULL_BLOCK = 0, // Belongs to no sequence: padding may be written there.
+    BACKEND_NULL_STATE = 0, // The same, among the slots of state.
 };
-
-// Dense rows, somewhere in a buffer. A zeroed view means "absent".
-typedef struct {
-    Buffer *buffer;
-    size_t offset;
-} View;
 
 // One scale for each block of `outputs` by `inputs` FP8 weights. Blocks at an edge may be partial.
 typedef struct {
@@ -51,6 +45,9 @@ typedef struct {
     // magnitude / FORMAT_FP8_MAX, or 1 if all are zero. A code is weight / scale, in float32,
     // rounded.
     bool to_fp8;
+    // If positive, `weights` has no data, and the backend makes up weights in its format, with a
+    // mean of 0 and this deviation. Those in FP8 have no scales. kernels/random_weights.h says how.
+    float random_deviation;
 } MatrixPart;
 
 typedef enum {
@@ -62,37 +59,6 @@ typedef struct {
     View view;
     size_t row_bytes;
 } ViewRows;
-
-// RMSNorm: x * weight / sqrt(mean(x * x) + epsilon).
-typedef struct {
-    View weight; // float32
-    float epsilon;
-} Norm;
-
-// The end of a sublayer: residual += scale * (its output), then normed = norm(residual).
-typedef struct {
-    View residual; // [rows][hidden] float32
-    float scale;
-    Norm norm;
-    View normed; // [rows][hidden] activations
-} ResidualUpdate;
-
-// Rotary embedding: dimensions i and i + head_size / 2 turn by the float32 product
-// position * frequencies[i], and are then multiplied by `scale`.
-typedef struct {
-    View frequencies; // [head_size / 2] float32
-    float scale;
-} Rotation;
-
-typedef struct {
-    int32_t layer;   // In the KV pool.
-    Norm query_norm; // Over each head, before the rotation. Both are absent or neither.
-    Norm key_norm;
-    Rotation rotation;
-    View queries;   // [rows][query_heads][head_size] activations
-    float scale;    // Of the scores. Positive.
-    int32_t window; // A row sees this many tokens, its own among them; 0 for all.
-} Attention;
 
 // The most that any step will ask.
 typedef struct {
@@ -107,10 +73,34 @@ typedef struct {
     int32_t kv_heads;
     int32_t head_size;
     int32_t block_size; // A power of two, from 16 to 256.
+    // If not 0, all attention is latent. There is then one KV head, of `head_size` numbers, whose
+    // first `latent_size` are also the value.
+    int32_t latent_size;
+    int32_t state_size;     // Floats in a slot of state; a multiple of BACKEND_WIDTH_UNIT.
+    int32_t delta_heads;    // This and the next are 0 if no layer has delta attention.
+    int32_t delta_size;     // Of such a head.
+    int32_t experts;        // In one layer. This and the next two are 0 if no layer has any.
+    int32_t chosen_experts; // For one row.
+    int32_t expert_width;   // Between an expert's two matrices.
+    int32_t hidden;         // The residual's width.
+    int32_t given_rows;     // In a StepBatch.
     // FP8 keys, after their rotation, and values are rounded from float32 with no scale. A GPU
     // multiplies them as float16, by 16-bit queries and probabilities.
     Format kv_format;
 } StepLimits;
+
+// What the KV pool keeps of one token in one layer.
+static inline size_t step_kv_numbers(const StepLimits *limits) {
+    return (size_t)(limits->latent_size > 0 ? 1 : 2) * limits->kv_heads * limits->head_size;
+}
+
+// The tokens of one block go to another, or stay where they are, with their keys turned to stand
+// `distance` positions earlier.
+typedef struct {
+    int32_t from;
+    int32_t to;
+    int32_t distance;
+} BlockMove;
 
 typedef struct {
     size_t total;
@@ -131,13 +121,25 @@ typedef struct {
     // quantised. The error names the tensor.
     Status (*load_matrix)(Backend *backend, MatrixKind kind, const MatrixPart *parts,
                           int32_t part_count, Matrix **matrix, Error *error);
-    // Once each, in this order. The pool takes
-    // layers * blocks * format_bytes(kv_format, 2 * kv_heads * block_size * head_size) bytes,
-    // in a layout of the backend's own. It is not cleared: no result depends on unwritten KV.
+    // The same for a bank: `count` matrices whose parts are alike in shape and format, and have no
+    // biases. `parts` is [count][part_count]. A bank's products never round their inputs to FP8.
+    Status (*load_bank)(Backend *backend, MatrixKind kind, const MatrixPart *parts,
+                        int32_t part_count, int32_t count, Bank **bank, Error *error);
+    // Once each, in this order; the second only if there is state, of which a slot takes
+    // `state_size` floats. The KV pool takes layers * blocks * block_size * step_kv_numbers in
+    // `kv_format`, in a layout of the backend's own, and may have no layers. Neither is cleared: no
+    // result depends on what was never written.
     Status (*prepare)(Backend *backend, const StepLimits *limits, Error *error);
+    Status (*create_state_pool)(Backend *backend, int32_t slots, View *pool, Error *error);
     Status (*create_kv_pool)(Backend *backend, int32_t layers, int32_t blocks, View *pool,
                              Error *error);
 
+    // These two come between the last step's fence and the next plan, and take effect in order.
+    void (*copy_state)(Backend *backend, int32_t from_slot, int32_t to_slot);
+    // In every layer. No move's `to` is another's `from` or `to`. The rotation's scale is already
+    // in the keys, and is not applied again. If the rotation is absent, the blocks are only copied.
+    void (*move_blocks)(Backend *backend, const Rotation *rotation, const BlockMove *moves,
+                        int32_t count);
     // Begins a step, and copies what it needs of `batch`.
     void (*plan)(Backend *backend, const StepBatch *batch);
     // Queues what `pass` queues. The backend may record that, and replay it for later batches
@@ -150,22 +152,42 @@ typedef struct {
     // Queues log[index] = the time in nanoseconds, as a uint64_t, when the work before it ends.
     void (*read_clock)(Backend *backend, View log, int32_t index);
 
-    // residual = scale * table[token], then the norm.
+    // residual = scale * table[token], or the given row as it is; then the norm. The table may be
+    // NULL if every row is given.
     void (*embed)(Backend *backend, const Matrix *table, const ResidualUpdate *update);
     // Projects to queries, keys and values; norms and rotates the first two; stores the last two.
     void (*project_qkv)(Backend *backend, View input, const Matrix *matrix,
                         const Attention *attention);
-    // Causal attention of each row over its sequence's blocks. `output` is shaped as the queries.
+    // Attention of each row over its sequence's blocks. `output` is shaped as the queries.
     void (*attend)(Backend *backend, const Attention *attention, View output);
+    // `matrix` gives each head's query, own part then shared part, and lastly the token's latent
+    // and shared key. Stores those two, and attends. `output` is [rows][query_heads][a value's
+    // size].
+    void (*attend_latent)(Backend *backend, View input, const Matrix *matrix,
+                          const LatentAttention *attention, View output);
+    // `output` is [rows][delta_heads][delta_size].
+    void (*attend_delta)(Backend *backend, const DeltaAttention *attention, View output);
+    // `matrix` gives b, c and x, each as wide as the convolution. output = c * convolution(b * x)
+    void (*project_convolved)(Backend *backend, View input, const Matrix *matrix,
+                              const Convolution *convolution, View output);
+    // output = activation(matrix * input)
+    void (*project)(Backend *backend, View input, const Matrix *matrix, Activation activation,
+                    View output);
+    // Of rows of `width` activations. `output` may be `input`.
+    void (*normalize)(Backend *backend, View input, int32_t width, const Norm *norm, View output);
     // output = silu(gate * input) * (up * input)
     void (*project_gated)(Backend *backend, View input, const Matrix *matrix, View output);
     // Projects, and updates the residual with the product.
     void (*project_residual)(Backend *backend, View input, const Matrix *matrix,
                              const ResidualUpdate *update);
+    // Updates the residual with the weighted sum of each row's experts. `input` may be the update's
+    // `normed`.
+    void (*mix_experts)(Backend *backend, View input, const Experts *experts,
+                        const ResidualUpdate *update);
 
     // Says that only the samples' logits are still wanted of this step, and only these views' rows
     // to find them. If step_drops_rows, a backend may move the samples' rows to the front of each
-    // view, and compute no others from then on. No attention may follow.
+    // view, and compute no others from then on. No attention or convolution may follow.
     void (*keep_sampled_rows)(Backend *backend, const ViewRows *views, int32_t count);
 
     // For `count` samples from `first`: logits[count][vocabulary] = scale * matrix * input[row],

@@ -8,6 +8,7 @@ enum {
     STEP_MAX_TOP_LOGPROBS = 20,
     STEP_MAX_BIASES = 1024, // Of one sample.
     STEP_NO_TOKEN = -1,
+    STEP_FIRST_GIVEN = 1 << 24, // Above every token id.
 };
 
 // No logprob is below this, so that each one can be written as JSON.
@@ -16,6 +17,9 @@ enum {
 // In place of a token id: the token last sampled for `slot`, which the host may not have read yet.
 // The macro is its own inverse.
 #define STEP_LAST_SAMPLED(slot) (-1 - (slot))
+
+// Or: the row's embedding is this one of the batch's given rows.
+#define STEP_GIVEN_ROW(index) (STEP_FIRST_GIVEN + (index))
 
 // A mask has a bit for each token that may be chosen: bit `token % 32` of word `token / 32`.
 #define STEP_MASK_WORDS(vocabulary) (((size_t)(vocabulary) + 31) / 32)
@@ -26,6 +30,7 @@ typedef struct {
     int32_t row_count;
     int32_t length;        // Tokens in the KV cache after this step; the rows are the last of them.
     const int32_t *blocks; // Enough to hold `length` tokens.
+    int32_t state_slot;    // If the model has state. No two share one, but for the null slot.
 } StepSequence;
 
 // How a token is chosen, in this order: biases, penalties, bans and mask, temperature, min-p,
@@ -68,11 +73,13 @@ typedef struct {
     const StepSample *samples;     // [sample_count], in the order of their rows, one at most each.
     const int32_t *bans;           // [ban_count] token ids.
     const TokenBias *biases;       // [bias_count]
+    const float *given;            // [given_count][hidden]: a picture's rows, or another device's.
     int32_t row_count;
     int32_t sequence_count;
     int32_t sample_count;
     int32_t ban_count;
     int32_t bias_count;
+    int32_t given_count;
 } StepBatch;
 
 // Whether it pays to drop the rows that have no sample, once the last KV is written. A step of

@@ -72,7 +72,7 @@ static double load_matrices(Backend *backend, Format format, Matrix **matrices) 
 // The same.
 static double multiply(Backend *backend, Matrix **matrices, int32_t rows) {
     static const int32_t zeros[MOST_ROWS] = {0};
-    StepSequence sequence = {0, rows, rows, zeros};
+    StepSequence sequence = {0, rows, rows, zeros, BACKEND_NULL_STATE};
     StepBatch batch = {zeros, &sequence, .row_count = rows, .sequence_count = 1};
     backend->operations->plan(backend, &batch);
     View input = make_rows(backend);

@@ -206,8 +206,9 @@ static void make_model(Bench *bench, Format format) {
 static void make_batch(Bench *bench, Load load) {
     int32_t blocks = DIVIDE_UP(load.length, bench->backend->default_block_size);
     for (int32_t i = 0; i < load.sequences; i++) {
-        bench->sequences[i] = (StepSequence){i * load.rows, load.rows, load.length,
-                                             &bench->blocks[(size_t)i * blocks]};
+        bench->sequences[i] =
+            (StepSequence){i * load.rows, load.rows, load.length,
+                           &bench->blocks[(size_t)i * blocks], BACKEND_NULL_STATE};
         bench->samples[i] = (StepSample){
             .row = (i + 1) * load.rows - 1,
             .scored_token = STEP_NO_TOKEN,

@@ -389,7 +389,7 @@ Rotation rig_rotation(Rig *rig, int32_t head_size, float scale) {
 
 void batch_add_sequence(Batch *batch, int32_t row_count, int32_t length, const int32_t *blocks) {
     batch->sequences[batch->step.sequence_count++] =
-        (StepSequence){batch->step.row_count, row_count, length, blocks};
+        (StepSequence){batch->step.row_count, row_count, length, blocks, BACKEND_NULL_STATE};
     batch->step.row_count += row_count;
 }
 

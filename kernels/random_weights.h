@@ -1,0 +1,18 @@
+// Weights that are made up, for timing a model without its files. Rounding billions of numbers to a
+// quantised format would take minutes, so a matrix is drawn, block by block, from a small stock.
+#pragma once
+
+#include "kernels/formats/block.h"
+
+enum {
+    RANDOM_STOCK_NUMBERS = 1 << 16,
+};
+
+// RANDOM_STOCK_NUMBERS numbers in `format`, always the same. The caller frees them.
+void *random_stock(Format format, float deviation);
+
+// Which of the stock's `count` blocks, a power of two, stands at `index` in the matrix of `seed`.
+BLOCK_FUNCTION uint32_t random_stock_pick(uint32_t seed, uint64_t index, uint32_t count) {
+    uint64_t bits = ((uint64_t)seed << 40 ^ index) * 0x9E3779B97F4A7C15u;
+    return (uint32_t)((bits ^ bits >> 32) * 0x9E3779B97F4A7C15u >> 32) & (count - 1);
+}
