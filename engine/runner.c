@@ -78,6 +78,7 @@ static void choose_limits(Runner *runner, const Settings *settings) {
     int32_t sequences = choose_number(settings->max_num_seqs, backend->default_sequences);
     runner->step_rows =
         choose_number(settings->max_num_batched_tokens, MAX(backend->default_rows, sequences));
+    runner->steps_in_flight = backend->steps_in_flight;
     runner->is_shared = settings->tenants != NULL;
     runner->weight_rows = settings->speculation == SPECULATION_NGRAM ? weight_rows(runner) : 0;
     sequences = MIN(sequences, runner->step_rows); // Each one that is decoding needs a row.
@@ -157,6 +158,32 @@ Status runner_load(Runner *runner, const Settings *settings, Error *error) {
     TRY(fit_length(runner, settings, error));
     return backend->operations->create_kv_pool(backend, model_shape(runner->model)->layers,
                                                runner->block_count + 1, &runner->pool, error);
+}
+
+void runner_copy_state(Runner *runner, int32_t from_slot, int32_t to_slot) {
+    runner->backend->operations->copy_state(runner->backend, from_slot, to_slot);
+}
+
+void runner_move_blocks(Runner *runner, const BlockMove *moves, int32_t count) {
+    runner->backend->operations->move_blocks(runner->backend, model_rotation(runner->model), moves,
+                                             count);
+}
+
+void runner_plan(Runner *runner, const StepBatch *batch) {
+    runner->backend->operations->plan(runner->backend, batch);
+}
+
+void runner_set_history(Runner *runner, int32_t slot, const int32_t *tokens, int32_t prompt_count,
+                        int32_t count) {
+    runner->backend->operations->set_history(runner->backend, slot, tokens, prompt_count, count);
+}
+
+void runner_forward(Runner *runner) {
+    model_forward(runner->model);
+}
+
+Status runner_wait(Runner *runner, const StepResult **results, Error *error) {
+    return runner->backend->operations->wait(runner->backend, results, error);
 }
 
 void runner_sample(Runner *runner, int32_t sample_count, const uint32_t *masks,

@@ -10,10 +10,12 @@ enum {
 
 #define RUNNER_GIB 0x1p30 // Bytes.
 
+typedef struct Vision Vision;
+
 // Zeroed, it is closed.
 typedef struct {
     Model *model;
-    Backend *backend;
+    Backend *backend; // The first device's.
     // These are set by runner_load.
     StepLimits limits;
     int32_t step_rows;   // `limits.rows`, before it was rounded up.
@@ -21,6 +23,12 @@ typedef struct {
     int32_t weight_rows; // As in SchedulerLimits.
     int32_t max_model_len;
     int32_t block_count; // Besides the null block.
+    // Besides the null slot: one for each of `limits.sequences`, and the rest for snapshots. 0 if
+    // the model has no state.
+    int32_t state_slots;
+    size_t state_bytes; // Of a slot.
+    int32_t steps_in_flight;
+    Vision *vision; // NULL unless the model takes pictures.
     View pool;
 } Runner;
 
@@ -34,8 +42,17 @@ void runner_close(Runner *runner);
 // Of the pool, for one token in every layer.
 size_t runner_token_bytes(const Runner *runner);
 
-// Queues the end of a step whose forward pass is queued: its masks, its samples and its fence.
+// A step, in this order. Each is the backend's operation of the same name, on every device.
+void runner_copy_state(Runner *runner, int32_t from_slot, int32_t to_slot);
+void runner_move_blocks(Runner *runner, const BlockMove *moves, int32_t count);
+// What `batch` points to must last until runner_forward returns.
+void runner_plan(Runner *runner, const StepBatch *batch);
+void runner_set_history(Runner *runner, int32_t slot, const int32_t *tokens, int32_t prompt_count,
+                        int32_t count);
+void runner_forward(Runner *runner);
+// Queues the end of the step: its masks, its samples and its fence.
 void runner_sample(Runner *runner, int32_t sample_count, const uint32_t *masks, int32_t mask_count);
+Status runner_wait(Runner *runner, const StepResult **results, Error *error);
 
 // Runs steps of several shapes, so that no request waits for a device to load or record a kernel.
 Status runner_warm_up(Runner *runner, Error *error);

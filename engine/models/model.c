@@ -102,6 +102,7 @@ Status model_prepare(Model *model, StepLimits *limits, Error *error) {
     int32_t qkv_width = (shape->query_heads + 2 * shape->kv_heads) * shape->head_size;
     limits->vocabulary = shape->vocabulary;
     limits->width = MAX(shape->hidden, MAX(qkv_width, 2 * shape->feed_forward));
+    limits->hidden = shape->hidden;
     limits->window = widest_window(&model->stored.architecture);
     limits->query_heads = shape->query_heads;
     limits->kv_heads = shape->kv_heads;
@@ -180,6 +181,10 @@ static void run_layers(void *context) {
         run_attention(model, layer);
         run_feed_forward(model, layer);
     }
+}
+
+const Rotation *model_rotation(const Model *model) {
+    return &model->weights.rotation;
 }
 
 void model_forward(Model *model) {

@@ -50,6 +50,8 @@ Status model_load(Model *model, Backend *backend, Error *error);
 // backend, and allocates the activations.
 Status model_prepare(Model *model, StepLimits *limits, Error *error);
 
+const Rotation *model_rotation(const Model *model);
+
 // Queues the forward pass of the batch last planned.
 void model_forward(Model *model);
 
