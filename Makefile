@@ -140,7 +140,8 @@ clean:
 
 # Sources and flags.
 
-LIBRARIES := libuv libmicrohttpd jansson libpcre2-8 libutf8proc libcurl gnutls sqlite3
+LIBRARIES := libuv libmicrohttpd jansson libpcre2-8 libutf8proc libcurl gnutls sqlite3 \
+    libpng libjpeg libwebp
 SOURCES := $(sort $(shell find config kvcache scheduler kernels engine server -name '*.c' \
     -not -path 'kernels/cuda/*' -not -path server/main.c 2>/dev/null))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
