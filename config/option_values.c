@@ -111,14 +111,6 @@ Status option_parse_no_effect(const Option *option, const char *text, void *fiel
     return option_parse_bool(option, text, &(bool){false}, error);
 }
 
-Status option_parse_unbuilt_switch(const Option *option, const char *text, void *field,
-                                   Error *error) {
-    (void)field;
-    bool on = false;
-    TRY(option_parse_bool(option, text, &on, error));
-    return on ? error_set(error, STATUS_UNSUPPORTED, "this feature %s", unbuilt) : STATUS_OK;
-}
-
 Status option_parse_only(const Option *option, const char *text, void *field, Error *error) {
     (void)field;
     if (find_choice(option->choices, text) == NULL) {

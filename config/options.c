@@ -184,7 +184,7 @@ static Status read_member(const Mention *mention, const json_t *value, void *tar
     if (json_is_null(value)) {
         return STATUS_OK;
     }
-    if (json_is_object(value) || (json_is_array(value) && !mention->option->takes_list)) {
+    if ((json_is_object(value) || json_is_array(value)) && !mention->option->takes_json) {
         return error_set(error, STATUS_INVALID, "must be a string, a number, true or false");
     }
     char *text = json_is_string(value)

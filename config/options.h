@@ -33,16 +33,15 @@ struct Option {
     double least, most;
     const OptionChoice *choices;
     bool takes_many;  // As a flag, it takes every argument up to the next flag, and parses each.
-    bool takes_list;  // A file may give it an array, which is parsed as its JSON text.
+    bool takes_json;  // A file may give it an array or an object, which is parsed as its JSON text.
     const char *help; // NULL leaves it out of the help.
 };
 
 // Each stores the type that it is named for. Whole numbers may end in k, m, K or M, as in vLLM.
 OptionParser option_parse_text, option_parse_bool, option_parse_int32, option_parse_int64,
     option_parse_double, option_parse_enum;
-// These store nothing. The first takes a switch either way; the second, only when it is off; the
-// third, only one of its choices.
-OptionParser option_parse_no_effect, option_parse_unbuilt_switch, option_parse_only;
+// These store nothing. The first takes a switch either way; the second, only one of its choices.
+OptionParser option_parse_no_effect, option_parse_only;
 
 // Holds the strings that are made for a struct's fields.
 typedef struct {

@@ -1,12 +1,15 @@
 #include "config/settings.h"
 
 #include <arpa/inet.h>
+#include <jansson.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "config/cores.h"
+#include "config/devices.h"
 #include "config/hub_settings.h"
 #include "config/origins.h"
 
@@ -16,22 +19,39 @@ enum {
     MOST_TOKENS = 1 << 24,
 };
 
-static Status parse_device(const Option *option, const char *text, void *field, Error *error) {
-    static const char numbered[] = "cuda:";
-    DeviceChoice *device = field;
-    *device = (DeviceChoice){DEVICE_CUDA, 0};
-    if (strchr(text, ',') != NULL) {
-        return error_set(error, STATUS_UNSUPPORTED,
-                         "a model split over several devices is not in this version of Pagoda");
+// The types of `pagoda quantize` are the engine's to know, so any other word is kept for it.
+static Status parse_quantization(const Option *option, const char *text, void *field,
+                                 Error *error) {
+    Settings *settings = field;
+    settings->quantization = PRECISION_AUTO;
+    settings->weight_type = NULL;
+    if (option_parse_enum(option, text, &settings->quantization, error) == STATUS_OK) {
+        return STATUS_OK;
     }
-    Status status = strncmp(text, numbered, strlen(numbered)) == 0
-                        ? option_parse_int32(&(Option){.most = 1023}, text + strlen(numbered),
-                                             &device->index, error)
-                        : option_parse_enum(option, text, &device->kind, error);
-    if (status != STATUS_OK) {
-        return error_set(error, status, "must be auto, cpu, cuda or cuda:N, not '%s'", text);
+    return option_parse_text(option, text, &settings->weight_type, error);
+}
+
+// Besides a number, vLLM's spellings: image=4, {"image": 4} and {"image": {"count": 4}}.
+static Status parse_picture_count(const Option *option, const char *text, void *field,
+                                  Error *error) {
+    static const char named[] = "image=";
+    if (*text != '{') {
+        text += strncmp(text, named, strlen(named)) == 0 ? strlen(named) : 0;
+        return option_parse_int32(option, text, field, error);
     }
-    return STATUS_OK;
+    json_t *limits = json_loads(text, 0, NULL);
+    const json_t *count = json_object_get(limits, "image");
+    count = json_is_object(count) ? json_object_get(count, "count") : count;
+    char *number = json_dumps(count, JSON_ENCODE_ANY);
+    Status status = STATUS_OK;
+    if (limits == NULL) {
+        status = error_set(error, STATUS_INVALID, "must be as in {\"image\": 4}, not '%s'", text);
+    } else if (number != NULL) {
+        status = option_parse_int32(option, number, field, error);
+    }
+    free(number);
+    json_decref(limits);
+    return status;
 }
 
 static Status parse_log_format(const Option *option, const char *text, void *field, Error *error) {
@@ -42,8 +62,9 @@ static Status parse_log_format(const Option *option, const char *text, void *fie
 }
 
 // clang-format off
-static const OptionChoice devices[] = {
-    {"auto", DEVICE_AUTO}, {"cpu", DEVICE_CPU}, {"cuda", DEVICE_CUDA}, {0}};
+static const OptionChoice load_formats[] = {
+    {"auto", LOAD_FORMAT_AUTO}, {"safetensors", LOAD_FORMAT_AUTO}, {"gguf", LOAD_FORMAT_AUTO},
+    {"dummy", LOAD_FORMAT_DUMMY}, {0}};
 static const OptionChoice dtypes[] = {
     {"auto", PRECISION_AUTO}, {"bfloat16", PRECISION_BFLOAT16}, {"float16", PRECISION_FLOAT16},
     {"half", PRECISION_FLOAT16}, {"float32", PRECISION_FLOAT32}, {"float", PRECISION_FLOAT32}, {0}};
@@ -66,6 +87,7 @@ static const OptionChoice automatic[] = {{"auto", 0}, {"-1", 0}, {0}};
 static const OptionChoice only_one[] = {{"1", 0}, {0}};
 
 #define FIELD(parser, field) .parse = (parser), .offset = offsetof(Settings, field)
+#define FIELDS(parser) .parse = (parser) // It is given the whole of the settings.
 
 static const Option options[] = {
     {"--config", .placeholder = "FILE", FIELD(option_parse_text, config),
@@ -74,6 +96,11 @@ static const Option options[] = {
      .help = "The model, when it is not given as the argument."},
     {"--revision", .placeholder = "REVISION", FIELD(option_parse_text, hub.revision),
      .initial = "main", .help = "The branch, tag or commit of a hub model."},
+    {"--load-format", .placeholder = "FORMAT", FIELD(option_parse_enum, load_format),
+     .initial = "auto", .choices = load_formats,
+     .help = "dummy makes up the weights on the device, to time a model from its config.json."},
+    {"--mmproj", .placeholder = "FILE", FIELD(option_parse_text, mmproj),
+     .otherwise = "found beside the model", .help = "A GGUF model's picture encoder."},
     {"--served-model-name", .placeholder = "NAME", FIELD(option_parse_text, served_model_name),
      .otherwise = "the model as typed", .help = "What requests call the model."},
     {"--chat-template", .placeholder = "FILE", FIELD(option_parse_text, chat_template),
@@ -105,7 +132,7 @@ static const Option options[] = {
     {"--no-auth", FIELD(option_parse_bool, no_auth),
      .help = "Allow serving beyond loopback with no keys. Keys that are set still apply."},
     {"--allowed-origins", .placeholder = "LIST", FIELD(origins_parse, allowed_origins),
-     .takes_list = true, .otherwise = "none",
+     .takes_json = true, .otherwise = "none",
      .help = "Origins whose pages may call the API, in JSON or with commas; * is any."},
     {"--shutdown-timeout", .placeholder = "SECONDS", FIELD(option_parse_double, shutdown_timeout),
      .initial = "30", .least = 0, .most = DAY,
@@ -133,6 +160,12 @@ static const Option options[] = {
      .initial = "128", .least = 1, .most = 1 << 16, .help = "Choices for one prompt."},
     {"--max-stop-strings", .placeholder = "N", FIELD(option_parse_int32, limits.stop_strings),
      .initial = "64", .least = 0, .most = 1024, .help = "Strings in a request's stop."},
+    {"--limit-mm-per-prompt", "--limit-mm-per-prompt.image", "N",
+     FIELD(parse_picture_count, limits.pictures), .takes_json = true, .initial = "16", .least = 0,
+     .most = 1024, .help = "Pictures in a request."},
+    {"--max-picture-pixels", .placeholder = "N", FIELD(option_parse_int32, limits.picture_pixels),
+     .initial = "64m", .least = 1, .most = 1 << 28,
+     .help = "A picture's width times its height, as it is sent."},
     {"--header-timeout", .placeholder = "SECONDS",
      FIELD(option_parse_double, limits.header_seconds), .initial = "100", .least = 1, .most = DAY,
      .help = "To send headers, from connecting or the last reply. Outlast any proxy's idle time."},
@@ -144,20 +177,28 @@ static const Option options[] = {
      .initial = "60", .least = 1, .most = DAY,
      .help = "How long a client may read none of a reply that is waiting."},
 
-    {"--device", .placeholder = "DEVICE", FIELD(parse_device, device), .initial = "auto",
-     .choices = devices, .help = "auto, cpu, cuda or cuda:N."},
+    {"--device", .placeholder = "DEVICE", FIELDS(devices_parse), .initial = "auto",
+     .help = "auto, cpu, cuda or cuda:N. A list, as in cuda:0,cpu, splits the layers."},
+    {"--layer-split", .placeholder = "LIST", FIELDS(devices_parse_split),
+     .otherwise = "by free memory", .help = "How many layers each device takes, as in 20,12."},
     {"--dtype", .placeholder = "TYPE", FIELD(option_parse_enum, dtype), .initial = "auto",
      .choices = dtypes,
      .help = "auto, bfloat16, float16 (half) or float32 (float). The log says what is used."},
-    {"--quantization", "-q", "METHOD", FIELD(option_parse_enum, quantization), .initial = "none",
+    {"--quantization", "-q", "METHOD", FIELDS(parse_quantization), .initial = "none",
      .choices = quantizations,
-     .help = "fp8 rounds the layers' weights as they load. A model published in FP8 needs none."},
+     .help = "fp8 rounds the layers' weights as they load. A model published in FP8 needs none. "
+             "With --load-format dummy, also a type of pagoda quantize, such as Q4_K_M."},
     {"--threads", .placeholder = "N", FIELD(option_parse_int32, threads),
      .otherwise = "the cores this process may use", .least = 1, .most = MOST_THREADS,
      .help = "Threads of the CPU backend."},
     {"--max-model-len", .placeholder = "TOKENS", FIELD(option_parse_int32, max_model_len),
      .otherwise = "the model's, cut to the pool", .least = 2, .most = MOST_TOKENS,
      .choices = automatic, .help = "The longest prompt and output together."},
+    {"--context-shift", FIELD(option_parse_bool, context_shift),
+     .help = "At --max-model-len, forget old tokens and write on."},
+    {"--keep", .placeholder = "TOKENS", FIELD(option_parse_int32, keep), .initial = "4",
+     .least = SETTINGS_KEEP_PROMPT, .most = MOST_TOKENS,
+     .help = "A shift spares the blocks that hold so many first tokens; -1 is the prompt."},
     {"--max-num-seqs", .placeholder = "N", FIELD(option_parse_int32, max_num_seqs),
      .otherwise = "tuned to the device", .least = 1, .most = 16384,
      .help = "Sequences in one step."},
@@ -179,6 +220,9 @@ static const Option options[] = {
      .help = "Tokens in a KV block: 16, 32, 64, 128 or 256."},
     {"--enable-prefix-caching", FIELD(option_parse_bool, enable_prefix_caching), .initial = "on",
      .help = "Reuse the KV of earlier prompts; --no-enable-prefix-caching turns it off."},
+    {"--state-snapshots", .placeholder = "N", FIELD(option_parse_int32, state_snapshots),
+     .otherwise = "from free memory", .least = 1, .most = 1 << 16, .choices = automatic,
+     .help = "Copies of a recurrent model's state that the prefix cache may keep."},
     {"--profile", .placeholder = "FILE", FIELD(option_parse_text, profile),
      .help = "Time each operation: write a trace for Perfetto, and print a table at exit."},
     {"--deterministic", FIELD(option_parse_bool, deterministic),
@@ -199,9 +243,6 @@ static const Option options[] = {
     {"--enable-auto-tool-choice", .parse = option_parse_no_effect},
     {"--trust-remote-code", .parse = option_parse_no_effect},
     {"--tensor-parallel-size", "-tp", "N", option_parse_only, .choices = only_one},
-
-    // Known, so that they are refused for what they are.
-    {"--context-shift", .parse = option_parse_unbuilt_switch},
 };
 // clang-format on
 
@@ -234,6 +275,13 @@ Status settings_read(char *const *arguments, char *const *environment, Settings 
             error, STATUS_INVALID,
             "name a model: a folder, a GGUF file, or org/name on the Hugging Face hub");
     }
+    if (settings->weight_type != NULL && settings->load_format != LOAD_FORMAT_DUMMY) {
+        return error_set(error, STATUS_INVALID,
+                         "--quantization: must be none or fp8, not '%s'. The types of pagoda "
+                         "quantize need --load-format dummy; a quantised file needs no flag",
+                         settings->weight_type);
+    }
+    TRY(devices_check(settings, error));
     if (settings->served_model_name == NULL) {
         settings->served_model_name = settings->model;
     }

@@ -9,6 +9,11 @@
 #include "config/base/status.h"
 #include "config/options.h"
 
+enum {
+    SETTINGS_MAX_DEVICES = 8,
+    SETTINGS_KEEP_PROMPT = -1, // As `keep`.
+};
+
 typedef enum {
     DEVICE_AUTO,
     DEVICE_CPU,
@@ -27,6 +32,11 @@ typedef enum {
     PRECISION_BFLOAT16,
     PRECISION_FP8,
 } Precision;
+
+typedef enum {
+    LOAD_FORMAT_AUTO,
+    LOAD_FORMAT_DUMMY, // Random weights.
+} LoadFormat;
 
 typedef enum {
     SPECULATION_NONE,
@@ -57,6 +67,8 @@ typedef struct {
     int32_t choices; // Of a reply: its prompts times `n`.
     int32_t choices_a_prompt;
     int32_t stop_strings;
+    int32_t pictures;       // Of a request.
+    int32_t picture_pixels; // Of each, before it is resized.
     double header_seconds;
     double body_seconds;
     double queue_seconds;
@@ -67,12 +79,22 @@ typedef struct {
     const char *model;
     const char *served_model_name; // Never NULL: `model` unless given.
     const char *chat_template;     // A path.
+    const char *mmproj;            // A path.
     const char *tool_call_parser;
     const char *reasoning_parser;
     int generation_config; // Whether the model's file gives the sampling defaults.
     HubSettings hub;
 
-    DeviceChoice device;
+    union {
+        DeviceChoice devices[SETTINGS_MAX_DEVICES]; // DEVICE_AUTO is never one of several.
+        DeviceChoice device;                        // The first.
+    };
+    int32_t device_count;                      // At least 1.
+    int32_t layer_split[SETTINGS_MAX_DEVICES]; // Each at least 1.
+    int32_t layer_split_count;                 // `device_count`, or 0 if it was not given.
+    LoadFormat load_format;
+    const char
+        *weight_type; // Of dummy weights: as typed, and meant as a type of `pagoda quantize`.
     Precision dtype;
     Precision kv_cache_dtype;
     Precision quantization; // What the weights are rounded to as they load.
@@ -82,6 +104,8 @@ typedef struct {
     bool deterministic;
     const char *profile; // A path.
     Speculation speculation;
+    bool context_shift;
+    int32_t keep;
 
     // For these, 0 leaves the choice to the engine.
     int32_t max_model_len;
@@ -89,6 +113,7 @@ typedef struct {
     int32_t max_num_batched_tokens;
     int32_t block_size; // A power of two, from 16 to 256.
     int64_t kv_cache_tokens;
+    int32_t state_snapshots;
 
     const char *host;
     int32_t port;

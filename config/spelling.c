@@ -29,9 +29,14 @@ static size_t edit_distance(const char *left, const char *right) {
     return row[width];
 }
 
+// Every flag has the same dashes, so they are no sign of a likeness.
+static size_t telling_length(const char *name) {
+    return strlen(name + strspn(name, "-"));
+}
+
 void spelling_offer(Spelling *spelling, const char *name) {
     size_t distance = edit_distance(spelling->typed, name);
-    if (distance <= MAX(2, (strlen(spelling->typed) + strlen(name)) / 3) &&
+    if (distance <= MAX(2, (telling_length(spelling->typed) + telling_length(name)) / 3) &&
         (spelling->nearest == NULL || distance < spelling->distance)) {
         spelling->nearest = name;
         spelling->distance = distance;

@@ -47,6 +47,43 @@ Test(settings, defaults) {
     cr_expect_eq(settings.log.level, LOG_LEVEL_INFO);
     cr_expect(settings.enable_prefix_caching);
     cr_expect_null(settings.api_key);
+    cr_expect(settings.device_count == 1 && settings.devices[0].kind == DEVICE_AUTO);
+}
+
+Test(settings, layers_are_split_over_a_list_of_devices) {
+    read_settings(LIST("m", "--device", "cuda:1,cuda, cpu", "--layer-split", "20,9,3"),
+                  LIST("PAGODA_DEVICE=cpu,cpu,cpu,cpu"));
+    const DeviceChoice devices[] = {{DEVICE_CUDA, 1}, {DEVICE_CUDA, 0}, {DEVICE_CPU, 0}};
+    const int32_t layers[] = {20, 9, 3};
+    cr_expect(settings.device_count == 3 && settings.layer_split_count == 3);
+    cr_expect_arr_eq(settings.devices, devices, sizeof devices);
+    cr_expect_arr_eq(settings.layer_split, layers, sizeof layers);
+}
+
+Test(settings, dummy_weights_may_have_any_type) {
+    read_settings(LIST("m", "-q", "Q4_K_M", "--load-format", "dummy"),
+                  LIST("PAGODA_QUANTIZATION=fp8"));
+    cr_expect_str_eq(settings.weight_type, "Q4_K_M");
+    cr_expect_eq(settings.quantization, PRECISION_AUTO);
+    read_settings(LIST("m", "-q", "fp8"), LIST("PAGODA_QUANTIZATION=Q4_K_M"));
+    cr_expect(settings.weight_type == NULL && settings.quantization == PRECISION_FP8);
+}
+
+Test(settings, the_limit_on_pictures_is_spelt_as_in_vllm) {
+    static char *const flags[] = {
+        "--limit-mm-per-prompt=3",
+        "--limit-mm-per-prompt=image=3",
+        "--limit-mm-per-prompt.image=3",
+        "--limit-mm-per-prompt={\"image\": 3, \"video\": 0}",
+        "--limit-mm-per-prompt={\"image\": {\"count\": 3}}",
+    };
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        read_settings(LIST("m", flags[i]), NOTHING);
+        cr_expect_eq(settings.limits.pictures, 3, "%s", flags[i]);
+    }
+    ScratchPath file = scratch_write("c.json", "{\"limit_mm_per_prompt\": {\"image\": 0}}");
+    read_settings(LIST("m", "--config", file.text), NOTHING);
+    cr_expect_eq(settings.limits.pictures, 0);
 }
 
 Test(settings, a_vllm_launch_script_carries_over) {
@@ -60,7 +97,7 @@ Test(settings, a_vllm_launch_script_carries_over) {
     cr_expect_eq(settings.max_num_batched_tokens, 8192);
     cr_expect_eq(settings.dtype, PRECISION_FLOAT16);
     cr_expect_not(settings.enable_prefix_caching);
-    cr_expect(settings.device.kind == DEVICE_CUDA && settings.device.index == 3);
+    cr_expect(settings.devices[0].kind == DEVICE_CUDA && settings.devices[0].index == 3);
     cr_expect_eq(settings.log.level, LOG_LEVEL_DEBUG);
     cr_expect_str_eq(settings.api_key, "a=b");
     cr_expect_eq(settings.block_size, 64);
@@ -110,6 +147,16 @@ Test(settings, a_mistake_is_named) {
         {"--gpu-memory-utilization", "nan", "from 0.001 to 1"},
         {"--block-size", "24", "one of 16, 32, 64, 128, 256"},
         {"--device", "cuda:x", "--device: must be auto, cpu, cuda or cuda:N"},
+        {"--device", "cuda:cpu", "not 'cuda:cpu'"},
+        {"--device", "cpu,", "not ''"},
+        {"--device", "cuda,auto", "a list must name each device"},
+        {"--device", "cpu,cpu,cpu,cpu,cpu,cpu,cpu,cpu,cpu", "at most 8 devices"},
+        {"--layer-split", "4,0", "--layer-split: must be a whole number from 1"},
+        {"--layer-split", "4,4", "a number for each of --device's 1, and has 2"},
+        {"--quantization", "Q4_K_M", "need --load-format dummy"},
+        {"--limit-mm-per-prompt", "{image: 1}", "must be as in {\"image\": 4}"},
+        {"--limit-mm-per-prompt", "{\"image\": -1}", "from 0 to 1024"},
+        {"--keep", "-2", "from -1 to"},
         {"--no-auth=maybe", NULL, "true or false"},
         {"other", NULL, "one argument too many: 'other'"},
         {"--api-key=first", "second", "one argument too many after --api-key"},
@@ -123,8 +170,7 @@ Test(settings, a_mistake_is_named) {
 }
 
 Test(settings, a_missing_feature_is_refused_as_such) {
-    static char *const flags[] = {"--kv-cache-dtype=fp8_e5m2", "--context-shift",
-                                  "--device=cuda:0,cpu", "--tensor-parallel-size=2"};
+    static char *const flags[] = {"--kv-cache-dtype=fp8_e5m2", "--tensor-parallel-size=2"};
     for (size_t i = 0; i < COUNT_OF(flags); i++) {
         expect_refusal(LIST("m", flags[i]), NOTHING, STATUS_UNSUPPORTED, "not in this version");
     }

@@ -50,7 +50,8 @@ static void stop(void) {
 static void start(int32_t depth, int32_t rows, int32_t pool_tokens) {
     stop();
     settings = (Settings){
-        .device.kind = DEVICE_CPU,
+        .devices = {{DEVICE_CPU}},
+        .device_count = 1,
         .kv_cache_dtype = PRECISION_FLOAT32,
         .threads = 1,
         .enable_prefix_caching = true,

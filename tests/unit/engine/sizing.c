@@ -19,7 +19,8 @@ static BackendOperations card_operations;
 static void set_up(void) {
     tiny_model_write(1);
     settings = (Settings){
-        .device.kind = DEVICE_CPU,
+        .devices = {{DEVICE_CPU}},
+        .device_count = 1,
         .kv_cache_dtype = PRECISION_FLOAT32,
         .threads = 1,
         .block_size = 16,
