@@ -108,6 +108,14 @@ CheckpointTensor *checkpoint_add(Checkpoint *checkpoint, const char *name) {
     return tensor;
 }
 
+Status checkpoint_add_dimension(HostTensor *tensor, int32_t size, Error *error) {
+    if (__builtin_mul_overflow(tensor->rows, tensor->columns, &tensor->rows)) {
+        return error_set(error, STATUS_INVALID, "shape has more than %d rows", INT32_MAX);
+    }
+    tensor->columns = size;
+    return STATUS_OK;
+}
+
 static uintptr_t start_of(const CheckpointTensor *tensor) {
     return (uintptr_t)tensor->host.data;
 }

@@ -1,5 +1,6 @@
 // A model as it lies on disk: a configuration and named tensors. Whatever the files' format, both
 // are asked for as transformers spells them. Messages, and a tensor's own name, are the file's.
+// A tensor's last dimension is its columns, and all the others together are its rows.
 #pragma once
 
 #include <jansson.h>
@@ -48,5 +49,7 @@ Status checkpoint_tensor(const Checkpoint *checkpoint, const char *name, int32_t
 Status checkpoint_map(Checkpoint *checkpoint, const char *path, MappedFile *file, Error *error);
 // Returns a tensor that is zeroed but for its name, and valid until the next is added.
 CheckpointTensor *checkpoint_add(Checkpoint *checkpoint, const char *name);
+// Makes `size` the tensor's columns, and folds those that it had into its rows.
+Status checkpoint_add_dimension(HostTensor *tensor, int32_t size, Error *error);
 // Refuses tensors that share a name or any bytes.
 Status checkpoint_sort(Checkpoint *checkpoint, Error *error);

@@ -69,12 +69,10 @@ static Status describe_tensor(const Listing *listing, CheckpointTensor *tensor, 
         tensor->unsupported = memory_format("%s", error->message);
         return STATUS_OK;
     }
-    if (listing->sizes[2] * listing->sizes[3] != 1) {
-        tensor->unsupported = memory_format("has more than 2 dimensions");
-        return STATUS_OK;
+    host->rows = host->columns = 1;
+    for (size_t i = MAX_RANK; i > 0; i--) {
+        TRY(checkpoint_add_dimension(host, (int32_t)listing->sizes[i - 1], error));
     }
-    host->columns = (int32_t)listing->sizes[0];
-    host->rows = (int32_t)listing->sizes[1];
     if (host->columns % format_block_size(host->format) != 0) {
         return error_set(error, STATUS_INVALID, "rows of %d are not whole %s blocks of %d",
                          host->columns, format_name(host->format), format_block_size(host->format));
@@ -168,11 +166,10 @@ static Status read_whole(Checkpoint *checkpoint, Error *error) {
         return error_set(error, STATUS_INVALID, "split.tensors.count is %d, but the parts hold %zu",
                          promised, checkpoint->tensor_count);
     }
-    TRY(checkpoint_sort(checkpoint, error));
-    return gguf_config_read(checkpoint, error);
+    return checkpoint_sort(checkpoint, error);
 }
 
-Status gguf_open(const char *path, Checkpoint *checkpoint, Error *error) {
+Status gguf_open_tensors(const char *path, Checkpoint *checkpoint, Error *error) {
     checkpoint->metadata = json_object();
     TRY(open_part(path, 0, checkpoint->metadata, checkpoint, error));
     GgufSplit split = {0};
@@ -186,6 +183,11 @@ Status gguf_open(const char *path, Checkpoint *checkpoint, Error *error) {
         TRY(status);
     }
     return error_wrap(error, read_whole(checkpoint, error), "%s", path);
+}
+
+Status gguf_open(const char *path, Checkpoint *checkpoint, Error *error) {
+    TRY(gguf_open_tensors(path, checkpoint, error));
+    return error_wrap(error, gguf_config_read(checkpoint, error), "%s", path);
 }
 
 Status gguf_read_metadata(const char *path, json_t **metadata, Error *error) {

@@ -9,6 +9,8 @@ bool gguf_is_file(const char *path);
 
 // Fills the empty `checkpoint`, which the caller closes even if this fails.
 Status gguf_open(const char *path, Checkpoint *checkpoint, Error *error);
+// The same with no `config`, for a file that holds no language model.
+Status gguf_open_tensors(const char *path, Checkpoint *checkpoint, Error *error);
 
 // The metadata alone, as an object that the caller releases.
 Status gguf_read_metadata(const char *path, json_t **metadata, Error *error);

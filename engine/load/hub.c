@@ -27,15 +27,18 @@ enum {
 static const struct {
     const char *name;
     bool required;
+    const char *substitute; // Will do in its place.
 } small_files[] = {
-    {"config.json", true},
-    {"tokenizer.json", true},
-    {"generation_config.json", false},
-    {"tokenizer_config.json", false},
-    {"special_tokens_map.json", false},
-    {"chat_template.jinja", false},
-    {"chat_template.json", false},
-    {INDEX_FILE, false},
+    {"config.json", true, NULL},
+    {"tokenizer.json", true, "tiktoken.model"},
+    {"generation_config.json", false, NULL},
+    {"tokenizer_config.json", false, NULL},
+    {"special_tokens_map.json", false, NULL},
+    {"chat_template.jinja", false, NULL},
+    {"chat_template.json", false, NULL},
+    {"preprocessor_config.json", false, NULL},
+    {"processor_config.json", false, NULL},
+    {INDEX_FILE, false, NULL},
 };
 
 typedef struct {
@@ -122,7 +125,8 @@ static Cached examine_cache(Source *source) {
     Cached cached = CACHED_COMPLETE;
     for (size_t i = 0; i < COUNT_OF(small_files); i++) {
         const char *name = small_files[i].name;
-        if (has(source, name)) {
+        const char *substitute = small_files[i].substitute;
+        if (has(source, name) || (substitute != NULL && has(source, substitute))) {
             continue;
         }
         if (small_files[i].required) {
@@ -159,8 +163,11 @@ static Status fetch_file(const Source *source, const char *name, Error *error) {
 static Status fetch_small_files(const Source *source, const json_t *files, Error *error) {
     for (size_t i = 0; i < COUNT_OF(small_files); i++) {
         const char *name = small_files[i].name;
+        const char *substitute = small_files[i].substitute;
         if (is_listed(files, name)) {
             TRY(fetch_file(source, name, error));
+        } else if (substitute != NULL && is_listed(files, substitute)) {
+            TRY(fetch_file(source, substitute, error));
         } else if (small_files[i].required) {
             return error_set(error, STATUS_UNSUPPORTED, "the model has no %s", name);
         } else {
@@ -196,6 +203,11 @@ static Status fetch_safetensors(const Source *source, const json_t *files, Error
 static Status fetch_gguf(const Source *source, const json_t *files, Error *error) {
     json_array_clear(source->parts);
     TRY(hub_tag_choose(source->tag, files, source->parts, error));
+    // It comes first, so that a model in the cache never lacks it.
+    const char *encoder = hub_tag_choose_encoder(files);
+    if (encoder != NULL) {
+        TRY(fetch_file(source, encoder, error));
+    }
     for (size_t i = 0; i < json_array_size(source->parts); i++) {
         TRY(fetch_file(source, json_string_value(json_array_get(source->parts, i)), error));
     }

@@ -76,17 +76,11 @@ static Status read_tensor(json_t *entry, MappedFile data, CheckpointTensor *tens
         tensor->unsupported = memory_format("dtype %s is not BF16, F16, F32 or F8_E4M3", dtype);
         return STATUS_OK;
     }
-    size_t rank = json_array_size(shape);
-    if (rank > 2) {
-        tensor->unsupported = memory_format("shape has %zu dimensions, not 2 or fewer", rank);
-        return STATUS_OK;
-    }
     host->rows = host->columns = 1;
-    if (rank == 2) {
-        TRY(read_size(json_array_get(shape, 0), &host->rows, error));
-    }
-    if (rank > 0) {
-        TRY(read_size(json_array_get(shape, rank - 1), &host->columns, error));
+    for (size_t i = 0; i < json_array_size(shape); i++) {
+        int32_t size = 0;
+        TRY(read_size(json_array_get(shape, i), &size, error));
+        TRY(checkpoint_add_dimension(host, size, error));
     }
     // Two sizes of 31 bits, at four bytes a number, cannot overflow.
     size_t needed = format_bytes(host->format, (size_t)host->rows * (size_t)host->columns);

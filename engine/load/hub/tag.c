@@ -1,9 +1,11 @@
 #include "engine/load/hub/tag.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
+#include "config/base/memory.h"
 #include "engine/load/gguf/split.h"
 #include "engine/load/hub/cache.h"
 
@@ -52,6 +54,20 @@ Status hub_tag_offer(const json_t *names, Status status, Error *error) {
     bytes_free(&tags);
     json_decref(seen);
     return status;
+}
+
+const char *hub_tag_choose_encoder(const json_t *names) {
+    static const char *const patterns[] = {"*mmproj*[fF]16.gguf", "*mmproj*.gguf"};
+    for (size_t pattern = 0; pattern < COUNT_OF(patterns); pattern++) {
+        for (size_t i = 0; i < json_array_size(names); i++) {
+            const char *name = json_string_value(json_array_get(names, i));
+            if (name != NULL && hub_is_file_name(name) &&
+                fnmatch(patterns[pattern], name, 0) == 0) {
+                return name;
+            }
+        }
+    }
+    return NULL;
 }
 
 Status hub_tag_choose(const char *tag, const json_t *names, json_t *chosen, Error *error) {
