@@ -165,7 +165,7 @@ static const Option options[] = {
      .most = 1024, .help = "Pictures in a request."},
     {"--max-picture-pixels", .placeholder = "N", FIELD(option_parse_int32, limits.picture_pixels),
      .initial = "64m", .least = 1, .most = 1 << 28,
-     .help = "A picture's width times its height, as it is sent."},
+     .help = "Of a request's pictures together, as they are sent."},
     {"--header-timeout", .placeholder = "SECONDS",
      FIELD(option_parse_double, limits.header_seconds), .initial = "100", .least = 1, .most = DAY,
      .help = "To send headers, from connecting or the last reply. Outlast any proxy's idle time."},

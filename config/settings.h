@@ -68,7 +68,7 @@ typedef struct {
     int32_t choices_a_prompt;
     int32_t stop_strings;
     int32_t pictures;       // Of a request.
-    int32_t picture_pixels; // Of each, before it is resized.
+    int32_t picture_pixels; // Of them all, before they are resized.
     double header_seconds;
     double body_seconds;
     double queue_seconds;

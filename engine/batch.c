@@ -89,6 +89,7 @@ static void add_rows(const BatchBuffers *buffers, StepBatch *batch, const PlanIt
         .row_count = item->end - item->start + item->guess_count,
         .length = item->end + item->guess_count,
         .blocks = sequence->table.blocks,
+        .state_slot = item->state_slot,
     };
     for (int32_t position = item->start; position < item->end; position++) {
         buffers->tokens[batch->row_count++] = position < sequence->known

@@ -42,6 +42,7 @@ static GenerationRules make_rules(const EngineParts *parts, const Settings *sett
         .chat_template = parts->chat_template,
         .generation_config = model_generation_config(runner->model),
         .grammars = grammar_cache_create(lexicon),
+        .vision = runner->vision,
         .vocabulary = shape->vocabulary,
         .max_model_len = runner->max_model_len,
         .max_num_seqs = runner->limits.sequences,
@@ -53,7 +54,7 @@ static GenerationRules make_rules(const EngineParts *parts, const Settings *sett
         .info = info,
         .end_tokens = end_tokens,
         .model_key = block_key_for_model(),
-        .enable_prefix_caching = settings->enable_prefix_caching,
+        .enable_prefix_caching = settings->enable_prefix_caching && runner->state_slots == 0,
         .guesses = runner->weight_rows > 0,
     };
 }

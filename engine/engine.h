@@ -10,6 +10,7 @@
 #include "engine/text/chat_template.h"
 #include "engine/text/grammar/cache.h"
 #include "engine/text/tokenizer.h"
+#include "engine/vision/vision.h"
 #include "kernels/step.h"
 
 typedef struct Engine Engine;
@@ -26,8 +27,11 @@ typedef struct {
     const ChatTemplate *chat_template; // NULL if the model has none.
     const json_t *generation_config;   // The same.
     GrammarCache *grammars;
+    const Vision *vision; // NULL unless the model takes pictures.
     int32_t vocabulary;
     int32_t max_model_len; // Prompt and output together. One such sequence fits in the pool.
+    // If not 0, the context shifts: the prompt alone must fit, and max_tokens may be up to this.
+    int32_t max_shifted_tokens;
     int32_t max_num_seqs;
     int32_t block_size;
     int32_t block_count;
@@ -50,7 +54,11 @@ typedef struct {
 
     const int32_t *prompt; // At least one id, each below the vocabulary's size.
     int32_t prompt_count;
-    int32_t max_tokens; // 0 only scores the prompt. With the prompt, at most max_model_len.
+    // Their rows fill, in order, the places of `picture_token` in the prompt, which has as many.
+    Picture *const *pictures;
+    int32_t picture_count;
+    int32_t picture_token;
+    int32_t max_tokens; // 0 only scores the prompt. EngineInfo has its limit.
     int32_t min_tokens;
     const int32_t *stop_tokens;
     int32_t stop_token_count;

@@ -105,9 +105,8 @@ static void welcome(StepLoop *loop, const Sequence *sequence, double now) {
         generation->usage.queue_seconds = now - generation->submitted_at;
     }
     if (sampling_has_penalties(&generation->sampling)) {
-        Backend *backend = loop->runner->backend;
-        backend->operations->set_history(backend, sequence->slot, sequence->tokens,
-                                         sequence->prompt_count, sequence->known);
+        runner_set_history(loop->runner, sequence->slot, sequence->tokens, sequence->prompt_count,
+                           sequence->known);
     }
 }
 
@@ -180,10 +179,9 @@ static void fail(StepLoop *loop, const Error *error) {
 }
 
 static void finish_step(StepLoop *loop) {
-    Backend *backend = loop->runner->backend;
     const StepResult *results;
     Error error;
-    if (backend->operations->wait(backend, &results, &error) != STATUS_OK) {
+    if (runner_wait(loop->runner, &results, &error) != STATUS_OK) {
         fail(loop, &error);
         return;
     }
@@ -202,16 +200,15 @@ static void finish_step(StepLoop *loop) {
 }
 
 static void launch_step(StepLoop *loop, const Plan *plan, double now) {
-    Backend *backend = loop->runner->backend;
     BatchBuffers *buffers = &loop->buffers;
     StepBatch batch = batch_build(buffers, plan);
-    backend->operations->plan(backend, &batch);
+    runner_plan(loop->runner, &batch);
     for (int32_t i = 0; i < plan->item_count; i++) {
         if (plan->items[i].admitted) {
             welcome(loop, plan->items[i].sequence, now);
         }
     }
-    model_forward(loop->runner->model);
+    runner_forward(loop->runner);
     loop->plans[loop->steps_launched++ % COUNT_OF(loop->plans)] = plan;
     // A mask depends on the token before it. The device is busy with this step's forward pass while
     // the host waits for that token and finds the mask, so no sequence is held up.
@@ -235,7 +232,7 @@ static bool advance(StepLoop *loop) {
     } else if (steps_in_flight(loop) == 0) {
         return false;
     }
-    if (plan == NULL || steps_in_flight(loop) == loop->runner->backend->steps_in_flight) {
+    if (plan == NULL || steps_in_flight(loop) == loop->runner->steps_in_flight) {
         finish_step(loop);
     }
     return true;
@@ -249,7 +246,8 @@ void step_loop_run(Runner *runner, Mailbox *mailbox, const Log *log) {
         .block_count = runner->block_count,
         .is_shared = runner->is_shared,
         .weight_rows = runner->weight_rows,
-        .is_pipelined = runner->backend->steps_in_flight > 1,
+        .is_pipelined = runner->steps_in_flight > 1,
+        .has_state = runner->state_slots > 0,
     };
     StepLoop loop = {
         .runner = runner,

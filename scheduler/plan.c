@@ -37,6 +37,7 @@ static void plan_rows(Scheduler *scheduler, Plan *plan, Sequence *sequence, int3
         .end = sequence->planned + rows,
         .first_new = MIN(sequence->reached, sequence->planned + rows),
         .admitted = admitted,
+        .state_slot = scheduler->limits.has_state ? sequence->slot + 1 : 0,
     };
     if (item.end == sequence->length) {
         item.chooses = sequence->max_tokens > 0;

@@ -22,6 +22,7 @@ typedef struct {
     // Rows that take as long to compute as the weights take to read. 0 turns guessing off.
     int32_t weight_rows;
     bool is_pipelined; // The device takes a step while it is running another.
+    bool has_state; // The model is recurrent: slot i has slot i + 1 of state. It takes no guesses.
 } SchedulerLimits;
 
 typedef struct {
@@ -42,6 +43,7 @@ typedef struct {
     // Further rows, from `end` on, for the sequence's `guesses`. Each chooses a token too, which
     // stands if that guess and those before it were the tokens chosen.
     int32_t guess_count;
+    int32_t state_slot; // 0 if the model has no state.
 } PlanItem;
 
 // What came of an item that chooses.

@@ -69,6 +69,7 @@ static void start(int32_t depth, int32_t rows, int32_t pool_tokens) {
     cr_assert_eq(tokenizer_load(scratch_path("").text, &parts.tokenizer, &error), STATUS_OK);
     parts.runner.weight_rows = guesses ? GPU_LIKE_WEIGHT_ROWS : 0;
     pipeline_wrap(parts.runner.backend, depth);
+    parts.runner.steps_in_flight = depth;
     engine = engine_start(&parts, &settings, wake, &woken);
 }
 
