@@ -8,6 +8,7 @@
 #include "config/base/clock.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "kernels/random_weights.h"
 #include "kernels/sampling.h"
 
 enum {
@@ -36,7 +37,11 @@ void host_close(Backend *backend) {
         free(host->allocations[i]);
     }
     free(host->allocations);
+    for (int format = 0; format < FORMAT_COUNT; format++) {
+        free(host->stocks[format].numbers);
+    }
     free(host->rows);
+    free(host->sequences);
     free(host->blocks);
     free(host->samples);
     free(host->results);
@@ -77,12 +82,49 @@ void host_download(Backend *backend, View view, void *data, size_t bytes) {
     memcpy(data, host_address(view), bytes);
 }
 
+void *host_make_up_weights(Host *host, MatrixPart *part) {
+    if (part->random_deviation <= 0) {
+        return NULL;
+    }
+    Format format = part->weights.format;
+    HostStock *stock = &host->stocks[format];
+    if (stock->deviation != part->random_deviation) {
+        free(stock->numbers);
+        *stock = (HostStock){random_stock(format, part->random_deviation), part->random_deviation};
+    }
+    uint32_t seed = ++host->parts_made_up;
+    int32_t unit = MAX(format_block_size(format), BACKEND_WIDTH_UNIT);
+    size_t bytes = format_bytes(format, unit);
+    size_t units = DIVIDE_UP((size_t)part->weights.rows * part->weights.columns, unit);
+    char *weights = memory_allocate(units, bytes);
+    for (size_t i = 0; i < units; i++) {
+        uint32_t pick = random_stock_pick(seed, i, RANDOM_STOCK_NUMBERS / unit);
+        memcpy(weights + i * bytes, (const char *)stock->numbers + pick * bytes, bytes);
+    }
+    part->weights.data = weights;
+    return weights;
+}
+
+Status host_load_bank(Backend *backend, MatrixKind kind, const MatrixPart *parts,
+                      int32_t part_count, int32_t count, Bank **bank, Error *error) {
+    size_t bytes = sizeof(Bank) + count * sizeof(Matrix *);
+    Status status = host_reserve((Host *)backend, bytes, (void **)bank, error);
+    TRY(error_wrap(error, status, "%s", parts[0].weights.name));
+    (*bank)->count = count;
+    for (int32_t i = 0; i < count; i++) {
+        TRY(backend->operations->load_matrix(backend, kind, parts + i * part_count, part_count,
+                                             &(*bank)->matrices[i], error));
+    }
+    return STATUS_OK;
+}
+
 Status host_prepare(Backend *backend, const StepLimits *limits, Error *error) {
     Host *host = (Host *)backend;
     size_t rows = (size_t)limits->rows;
     size_t slots = (size_t)limits->sequences;
     host->limits = *limits;
     host->rows = memory_allocate(rows, sizeof *host->rows);
+    host->sequences = memory_allocate(slots, sizeof *host->sequences);
     host->samples = memory_allocate(rows, sizeof *host->samples);
     host->results = memory_allocate(rows, sizeof *host->results);
     host->bans = memory_allocate((size_t)limits->bans, sizeof *host->bans);
@@ -91,7 +133,26 @@ Status host_prepare(Backend *backend, const StepLimits *limits, Error *error) {
     if (host->histories == NULL) {
         return error_set(error, STATUS_TOO_LARGE, "not enough memory for %zu sequences", slots);
     }
+    size_t given = (size_t)limits->given_rows * limits->hidden;
+    return host_reserve(host, given * sizeof(float), (void **)&host->given, error);
+}
+
+Status host_create_state_pool(Backend *backend, int32_t slots, View *pool, Error *error) {
+    Host *host = (Host *)backend;
+    size_t floats = (size_t)slots * host->limits.state_size;
+    TRY(host_allocate(backend, floats * sizeof(float), pool, error));
+    host->state_pool = host_address(*pool);
     return STATUS_OK;
+}
+
+void host_copy_state(Backend *backend, int32_t from_slot, int32_t to_slot) {
+    const Host *host = (Host *)backend;
+    memmove(host_state(host, to_slot, 0), host_state(host, from_slot, 0),
+            host->limits.state_size * sizeof(float));
+}
+
+static size_t block_bytes(const StepLimits *limits) {
+    return format_bytes(limits->kv_format, limits->block_size * step_kv_numbers(limits));
 }
 
 static size_t tile_bytes(const StepLimits *limits) {
@@ -101,9 +162,10 @@ static size_t tile_bytes(const StepLimits *limits) {
 Status host_create_kv_pool(Backend *backend, int32_t layers, int32_t blocks, View *pool,
                            Error *error) {
     Host *host = (Host *)backend;
-    size_t tiles = (size_t)layers * (size_t)blocks * 2 * (size_t)host->limits.kv_heads;
-    TRY(host_allocate(backend, tiles * tile_bytes(&host->limits) + WIDEST_VECTOR, pool, error));
+    size_t bytes = (size_t)layers * (size_t)blocks * block_bytes(&host->limits);
+    TRY(host_allocate(backend, bytes + WIDEST_VECTOR, pool, error));
     host->kv_pool = host_address(*pool);
+    host->kv_layers = layers;
     host->kv_blocks = blocks;
     return STATUS_OK;
 }
@@ -112,8 +174,16 @@ char *host_kv_tile(const Host *host, int32_t layer, const int32_t *blocks, int32
                    HostKvPart part, int32_t head) {
     const StepLimits *limits = &host->limits;
     size_t block = (size_t)layer * host->kv_blocks + blocks[position / limits->block_size];
-    size_t tile = (2 * block + part) * limits->kv_heads + head;
+    size_t parts = limits->latent_size > 0 ? 1 : 2;
+    size_t tile = (parts * block + part) * limits->kv_heads + head;
     return host->kv_pool + tile * tile_bytes(limits);
+}
+
+void host_copy_block(const Host *host, int32_t layer, const BlockMove *move) {
+    if (move->to != move->from) {
+        memcpy(host_kv_tile(host, layer, &move->to, 0, HOST_KEYS, 0),
+               host_kv_tile(host, layer, &move->from, 0, HOST_KEYS, 0), block_bytes(&host->limits));
+    }
 }
 
 static size_t block_count(const Host *host, const StepSequence *sequence) {
@@ -132,17 +202,26 @@ static void plan_rows(Host *host, const StepBatch *batch) {
         const StepSequence *sequence = &batch->sequences[i];
         INVARIANT(sequence->length <= host->limits.length);
         memcpy(blocks, sequence->blocks, block_count(host, sequence) * sizeof *blocks);
+        host->sequences[i] = *sequence;
+        host->sequences[i].blocks = blocks;
         for (int32_t j = 0; j < sequence->row_count; j++) {
             int32_t token = batch->tokens[sequence->first_row + j];
             host->rows[sequence->first_row + j] = (HostRow){
                 .token = token < 0 ? host->last_tokens[STEP_LAST_SAMPLED(token)] : token,
                 .position = sequence->length - sequence->row_count + j,
+                .length = sequence->length,
                 .blocks = blocks,
             };
         }
         blocks += block_count(host, sequence);
     }
     host->row_count = batch->row_count;
+    host->sequence_count = batch->sequence_count;
+}
+
+const float *host_given_row(const Host *host, int32_t row) {
+    int32_t index = host->rows[row].token - STEP_FIRST_GIVEN;
+    return index >= 0 ? host->given + (size_t)index * host->limits.hidden : NULL;
 }
 
 void host_plan(Backend *backend, const StepBatch *batch) {
@@ -150,7 +229,12 @@ void host_plan(Backend *backend, const StepBatch *batch) {
     INVARIANT(batch->row_count <= host->limits.rows && batch->sample_count <= batch->row_count);
     INVARIANT(batch->sequence_count <= host->limits.sequences);
     INVARIANT(batch->ban_count <= host->limits.bans);
+    INVARIANT(batch->given_count <= host->limits.given_rows);
     plan_rows(host, batch);
+    if (batch->given_count > 0) {
+        size_t floats = (size_t)batch->given_count * host->limits.hidden;
+        memcpy(host->given, batch->given, floats * sizeof(float));
+    }
     for (int32_t i = 0; i < batch->sample_count; i++) {
         host->samples[i] = batch->samples[i];
     }

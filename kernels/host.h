@@ -7,8 +7,20 @@
 typedef struct {
     int32_t token; // Never STEP_LAST_SAMPLED.
     int32_t position;
-    const int32_t *blocks; // Its sequence's.
+    int32_t length; // This and the next are its sequence's.
+    const int32_t *blocks;
 } HostRow;
+
+struct Bank {
+    int32_t count;
+    Matrix *matrices[];
+};
+
+// Kept from one matrix to the next, since quantising it takes longer than drawing an expert.
+typedef struct {
+    void *numbers;
+    float deviation;
+} HostStock;
 
 // The first member of such a backend.
 typedef struct {
@@ -20,12 +32,20 @@ typedef struct {
     size_t allocation_capacity;
     size_t allocated_bytes;
 
-    char *kv_pool; // [layer][block][keys, values][kv head], then a tile
+    HostStock stocks[FORMAT_COUNT];
+    uint32_t parts_made_up;
+
+    char *kv_pool; // [layer][block][keys, values][kv head], then a tile. Latents are keys alone.
+    int32_t kv_layers;
     int32_t kv_blocks;
+    float *state_pool; // [slot][state_size]
 
     // The batch last planned.
     int32_t row_count;
     HostRow *rows;
+    int32_t sequence_count;
+    StepSequence *sequences;
+    float *given;
     int32_t *blocks;
     size_t block_capacity;
     StepSample *samples;
@@ -52,6 +72,25 @@ static inline void *host_address(View view) {
 // Memory that lasts until the backend closes. It is not cleared, so it costs nothing until used.
 Status host_reserve(Host *host, size_t bytes, void **memory, Error *error);
 
+// If the part's weights are to be random, gives it some. Returns those for the caller to free, or
+// else NULL.
+void *host_make_up_weights(Host *host, MatrixPart *part);
+
+// The numbers of a row's embedding, or NULL if its token is an id.
+const float *host_given_row(const Host *host, int32_t row);
+
+static inline float *host_state(const Host *host, int32_t slot, int32_t offset) {
+    return host->state_pool + (size_t)slot * host->limits.state_size + offset;
+}
+
+// Whether its state starts from zeros.
+static inline bool host_sequence_begins(const StepSequence *sequence) {
+    return sequence->length == sequence->row_count;
+}
+
+// Copies a move's keys and values in one layer, as they are.
+void host_copy_block(const Host *host, int32_t layer, const BlockMove *move);
+
 // The block_size * head_size numbers that hold one head of the token at `position` in `blocks`.
 // Their order is the backend's own. A vector that begins in a tile may be loaded whole.
 char *host_kv_tile(const Host *host, int32_t layer, const int32_t *blocks, int32_t position,
@@ -70,9 +109,13 @@ DeviceMemory host_memory(Backend *backend);
 Status host_allocate(Backend *backend, size_t bytes, View *view, Error *error);
 void host_upload(Backend *backend, View view, const void *data, size_t bytes);
 void host_download(Backend *backend, View view, void *data, size_t bytes);
+Status host_load_bank(Backend *backend, MatrixKind kind, const MatrixPart *parts,
+                      int32_t part_count, int32_t count, Bank **bank, Error *error);
 Status host_prepare(Backend *backend, const StepLimits *limits, Error *error);
+Status host_create_state_pool(Backend *backend, int32_t slots, View *pool, Error *error);
 Status host_create_kv_pool(Backend *backend, int32_t layers, int32_t blocks, View *pool,
                            Error *error);
+void host_copy_state(Backend *backend, int32_t from_slot, int32_t to_slot);
 void host_plan(Backend *backend, const StepBatch *batch);
 void host_run(Backend *backend, ForwardPass *pass, void *context);
 void host_fence(Backend *backend);
@@ -87,4 +130,5 @@ void host_set_masks(Backend *backend, const uint32_t *masks, int32_t count);
     .memory = host_memory, .allocate = host_allocate, .upload = host_upload,                       \
     .download = host_download, .create_kv_pool = host_create_kv_pool, .run = host_run,             \
     .fence = host_fence, .wait = host_wait, .set_history = host_set_history,                       \
-    .set_masks = host_set_masks, .read_clock = host_read_clock
+    .set_masks = host_set_masks, .read_clock = host_read_clock, .load_bank = host_load_bank,       \
+    .create_state_pool = host_create_state_pool, .copy_state = host_copy_state

@@ -1,34 +1,11 @@
-// The CPU backend: turns each operation into one or two loops on the thread pool.
+// The CPU backend: turns each operation into a few loops on the thread pool.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-#include "kernels/cpu/kernels.h"
-
-typedef struct {
-    Host host;
-    const CpuKernels *kernels;
-    CpuBlockKernel *multiply_blocks;
-    ThreadPool *threads;
-    int32_t thread_count;
-    CpuSlab slab;
-
-    // Scratch memory. The jobs in kernels.h give the shapes.
-    float *heads;
-    float *turns;
-    float *sampling;
-    CpuRounded *rounded;
-    char *sampled_rows; // [sequences][width] activations
-
-    // Of the batch last planned.
-    CpuRun *runs;
-    int32_t run_count;
-    int32_t sample_count;
-    bool drops_rows;
-    const void *turns_frequencies; // From which `turns` was computed, or NULL.
-} Cpu;
+#include "kernels/cpu/cpu.h"
 
 static void close_cpu(Backend *backend) {
     thread_pool_destroy(((Cpu *)backend)->threads);
@@ -51,12 +28,9 @@ static Status prepare(Backend *backend, const StepLimits *limits, Error *error) 
     Host *host = &cpu->host;
     TRY(host_prepare(backend, limits, error));
     size_t one_head = (size_t)limits->rows * limits->head_size * sizeof(float);
-    size_t heads = one_head * (limits->query_heads + 2 * limits->kv_heads);
     size_t sampling = (size_t)cpu->thread_count * 2 * padded_vocabulary(limits) * sizeof(float);
     size_t sampled_rows = (size_t)limits->sequences * limits->width * sizeof(float);
-    size_t slices = (size_t)MAX(limits->rows, limits->sequences) * (limits->width / CPU_SLICE);
-    TRY(host_reserve(host, slices * sizeof(CpuRounded), (void **)&cpu->rounded, error));
-    TRY(host_reserve(host, heads, (void **)&cpu->heads, error));
+    TRY(cpu_prepare_projections(cpu, error));
     TRY(host_reserve(host, one_head, (void **)&cpu->turns, error));
     TRY(host_reserve(host, sampling, (void **)&cpu->sampling, error));
     TRY(host_reserve(host, sampled_rows, (void **)&cpu->sampled_rows, error));
@@ -81,40 +55,29 @@ static void plan(Backend *backend, const StepBatch *batch) {
     cpu->turns_frequencies = NULL;
 }
 
-static void project(const Cpu *cpu, const char *input, int32_t rows, const Matrix *matrix,
-                    CpuEpilogue epilogue, float scale, void *output) {
-    INVARIANT(matrix->inputs <= cpu->host.limits.width);
-    CpuProjection job = {matrix, input,  rows,         epilogue,
-                         scale,  output, cpu->rounded, cpu->multiply_blocks};
-    if (matrix->is_quantized) {
-        thread_pool_run(cpu->threads, DIVIDE_UP(rows, CPU_ITEM_ROWS), cpu->kernels->round, &job);
-    }
-    int32_t items = DIVIDE_UP(rows, CPU_PROJECTION_ROWS) * matrix->panels;
-    thread_pool_run(cpu->threads, items, cpu->kernels->project, &job);
-}
-
-static void project_batch(const Cpu *cpu, View input, const Matrix *matrix, CpuEpilogue epilogue,
-                          float scale, void *output) {
-    project(cpu, host_address(input), cpu->host.row_count, matrix, epilogue, scale, output);
-}
-
-static void run_by_rows(const Cpu *cpu, ThreadTask *task, void *job) {
-    thread_pool_run(cpu->threads, DIVIDE_UP(cpu->host.row_count, CPU_ITEM_ROWS), task, job);
+static void move_blocks(Backend *backend, const Rotation *rotation, const BlockMove *moves,
+                        int32_t count) {
+    const Cpu *cpu = (Cpu *)backend;
+    CpuMoving job = {&cpu->host, rotation, moves};
+    thread_pool_run(cpu->threads, count * cpu->host.kv_layers, cpu->kernels->move, &job);
 }
 
 static void embed(Backend *backend, const Matrix *table, const ResidualUpdate *update) {
     const Cpu *cpu = (Cpu *)backend;
-    run_by_rows(cpu, cpu->kernels->norm, &(CpuNorming){&cpu->host, update, table->inputs, table});
+    int32_t hidden = table != NULL ? table->inputs : cpu->host.limits.hidden;
+    CpuUpdating job = {&cpu->host, update, hidden, .table = table};
+    cpu_run_by_rows(cpu, cpu->kernels->embed, &job);
 }
 
 static void project_qkv(Backend *backend, View input, const Matrix *matrix,
                         const Attention *attention) {
     Cpu *cpu = (Cpu *)backend;
-    project_batch(cpu, input, matrix, CPU_EPILOGUE_STORE, 1, cpu->heads);
-    const void *frequencies = host_address(attention->rotation.frequencies);
+    cpu_project_floats(cpu, input, matrix);
+    View view = attention->rotation.frequencies;
+    const void *frequencies = view.buffer != NULL ? host_address(view) : NULL;
     bool turns_known = cpu->turns_frequencies == frequencies;
-    CpuPlacing job = {&cpu->host, attention, cpu->heads, cpu->turns, turns_known};
-    run_by_rows(cpu, cpu->kernels->place, &job);
+    CpuPlacing job = {&cpu->host, attention, cpu->projected, cpu->turns, turns_known};
+    cpu_run_by_rows(cpu, cpu->kernels->place, &job);
     cpu->turns_frequencies = frequencies;
 }
 
@@ -125,16 +88,49 @@ static void attend(Backend *backend, const Attention *attention, View output) {
     thread_pool_run(cpu->threads, items, cpu->kernels->attend, &job);
 }
 
+static void attend_delta(Backend *backend, const DeltaAttention *attention, View output) {
+    const Cpu *cpu = (Cpu *)backend;
+    CpuDelta job = {&cpu->host, attention, host_address(output)};
+    thread_pool_run(cpu->threads, cpu->host.limits.delta_heads, cpu->kernels->attend_delta, &job);
+}
+
+static void project_convolved(Backend *backend, View input, const Matrix *matrix,
+                              const Convolution *convolution, View output) {
+    const Cpu *cpu = (Cpu *)backend;
+    cpu_project_floats(cpu, input, matrix);
+    CpuConvolving job = {&cpu->host, convolution, cpu->projected, host_address(output)};
+    int32_t items = DIVIDE_UP(convolution->width, CPU_ITEM_CHANNELS);
+    thread_pool_run(cpu->threads, items, cpu->kernels->convolve, &job);
+}
+
+static void project(Backend *backend, View input, const Matrix *matrix, Activation activation,
+                    View output) {
+    const Cpu *cpu = (Cpu *)backend;
+    cpu_project(cpu, (CpuProjection){matrix, host_address(input), cpu->host.row_count,
+                                     CPU_EPILOGUE_ACTIVATE, .activation = activation,
+                                     .output = host_address(output)});
+}
+
+static void normalize(Backend *backend, View input, int32_t width, const Norm *norm, View output) {
+    const Cpu *cpu = (Cpu *)backend;
+    CpuNorming job = {&cpu->host, norm, width, host_address(input), host_address(output)};
+    cpu_run_by_rows(cpu, cpu->kernels->norm, &job);
+}
+
 static void project_gated(Backend *backend, View input, const Matrix *matrix, View output) {
-    project_batch((Cpu *)backend, input, matrix, CPU_EPILOGUE_GATE, 1, host_address(output));
+    const Cpu *cpu = (Cpu *)backend;
+    cpu_project(cpu, (CpuProjection){matrix, host_address(input), cpu->host.row_count,
+                                     CPU_EPILOGUE_GATE, .output = host_address(output)});
 }
 
 static void project_residual(Backend *backend, View input, const Matrix *matrix,
                              const ResidualUpdate *update) {
     const Cpu *cpu = (Cpu *)backend;
-    void *residual = host_address(update->residual);
-    project_batch(cpu, input, matrix, CPU_EPILOGUE_ADD, update->scale, residual);
-    run_by_rows(cpu, cpu->kernels->norm, &(CpuNorming){&cpu->host, update, matrix->outputs, NULL});
+    cpu_project(cpu,
+                (CpuProjection){matrix, host_address(input), cpu->host.row_count, CPU_EPILOGUE_ADD,
+                                update->scale, .output = host_address(update->residual)});
+    CpuUpdating job = {&cpu->host, update, .hidden = matrix->outputs};
+    cpu_run_by_rows(cpu, cpu->kernels->norm_residual, &job);
 }
 
 static void keep_sampled_rows(Backend *backend, const ViewRows *views, int32_t count) {
@@ -165,7 +161,8 @@ static void project_logits(Backend *backend, View input, const Matrix *matrix, f
         int32_t row = cpu->host.samples[first + i].row;
         memcpy(cpu->sampled_rows + i * bytes, rows + row * bytes, bytes);
     }
-    project(cpu, cpu->sampled_rows, count, matrix, CPU_EPILOGUE_STORE, scale, host_address(logits));
+    cpu_project(cpu, (CpuProjection){matrix, cpu->sampled_rows, count, CPU_EPILOGUE_STORE, scale,
+                                     .output = host_address(logits)});
 }
 
 static void sample(Backend *backend, int32_t first, int32_t count, View logits) {
@@ -209,12 +206,19 @@ Status backend_open_cpu(const BackendOptions *options, Backend **backend, Error 
         .close = close_cpu,
         .load_matrix = load_matrix,
         .prepare = prepare,
+        .move_blocks = move_blocks,
         .plan = plan,
         .embed = embed,
         .project_qkv = project_qkv,
         .attend = attend,
+        .attend_latent = cpu_attend_latent,
+        .attend_delta = attend_delta,
+        .project_convolved = project_convolved,
+        .project = project,
+        .normalize = normalize,
         .project_gated = project_gated,
         .project_residual = project_residual,
+        .mix_experts = cpu_mix_experts,
         .keep_sampled_rows = keep_sampled_rows,
         .project_logits = project_logits,
         .sample = sample,

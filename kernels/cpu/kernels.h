@@ -1,20 +1,28 @@
-// What backend.c asks of an instruction set: six tasks for the thread pool, and the job of each.
+// What backend.c asks of an instruction set: tasks for the thread pool, and the job of each.
 // They are written once, in simd/, and compiled for each set.
 #pragma once
 
+#include "config/base/numbers.h"
 #include "kernels/cpu/matrix.h"
 
 enum {
     CPU_PROJECTION_ROWS = 128,  // That share one reading of a panel.
     CPU_ATTENTION_QUERIES = 48, // That share one reading of a head's keys and values.
+    CPU_LATENT_QUERIES = 16,    // The same for latents, whose queries are longer.
+    CPU_ITEM_CHANNELS = 64,     // Of a convolution.
     CPU_ITEM_ROWS = 4,          // In an item of the tasks that work row by row.
     CPU_SAMPLING_CHUNK = 256,   // The sampler pads the vocabulary to a multiple of this.
 };
 
+static inline int32_t cpu_item_end(const Host *host, int32_t item) {
+    return MIN((item + 1) * CPU_ITEM_ROWS, host->row_count);
+}
+
 typedef enum {
-    CPU_EPILOGUE_STORE, // float32 output = scale * product
-    CPU_EPILOGUE_ADD,   // float32 output += scale * product
-    CPU_EPILOGUE_GATE,  // activations output = silu(gate) * up
+    CPU_EPILOGUE_STORE,    // float32 output = scale * product
+    CPU_EPILOGUE_ADD,      // float32 output += scale * product
+    CPU_EPILOGUE_ACTIVATE, // activations output = activation(product)
+    CPU_EPILOGUE_GATE,     // activations output = silu(gate) * up
 } CpuEpilogue;
 
 // A slice of one row of activations, rounded to scale * level for a quantised matrix.
@@ -36,26 +44,54 @@ typedef struct {
 
 typedef void CpuBlockKernel(const CpuBlockProduct *product);
 
+// At most CPU_PROJECTION_ROWS rows, and the matrix that they take.
+typedef struct {
+    const Matrix *matrix;
+    int32_t first_row;
+    int32_t row_count;
+} CpuPiece;
+
 // To round, an item is CPU_ITEM_ROWS rows. To project, it is one panel (one of each part, if gated)
-// for CPU_PROJECTION_ROWS rows, and the next item is the next panel.
+// for one piece, and the next item is the next panel.
 typedef struct {
     const Matrix *matrix;
     const char *input; // [rows][inputs] activations
     int32_t rows;
     CpuEpilogue epilogue;
     float scale;
+    Activation activation;
     void *output; // [rows][outputs]
 
-    CpuRounded *rounded; // [slice][rows]
+    const CpuPiece *pieces; // Whose matrices are shaped as `matrix`. If NULL, every row takes that.
+    CpuRounded *rounded;    // [slice][rounded_stride]
+    int32_t rounded_stride;
     CpuBlockKernel *multiply_blocks;
 } CpuProjection;
 
-// Norms the residual, after filling it from `table` if there is one.
+// One of a row's experts.
+typedef struct {
+    int32_t expert;
+    float weight;
+    int32_t place; // Among all the step's choices, in the order of their experts.
+} CpuChoice;
+
+// Norms the residual. To embed, first fills it; to mix, first adds the experts' outputs to it.
 typedef struct {
     const Host *host;
     const ResidualUpdate *update;
     int32_t hidden;
     const Matrix *table;
+    const CpuChoice *choices; // [rows][chosen_experts]
+    const float *outputs;     // [place][hidden]
+} CpuUpdating;
+
+// Of rows of activations.
+typedef struct {
+    const Host *host;
+    const Norm *norm;
+    int32_t width;
+    const char *input;
+    char *output;
 } CpuNorming;
 
 // Norms and rotates the heads, and stores them as queries or in the pool.
@@ -82,6 +118,42 @@ typedef struct {
     char *output;
 } CpuAttending;
 
+// To split, an item is CPU_ITEM_ROWS rows, whose latents go to the pool and whose queries' own
+// parts go to `activations`. To attend, it is CPU_LATENT_QUERIES heads of one row, whose means go
+// there.
+typedef struct {
+    const Host *host;
+    const LatentAttention *attention;
+    float *projected; // [rows][projected_width]
+    int32_t projected_width;
+    int32_t own_size;
+    const float *mapped; // [head][rows][latent_size] The own parts, after the key maps.
+    char *activations;   // [head][rows][own_size, or latent_size]
+} CpuLatents;
+
+// An item is one move in one layer.
+typedef struct {
+    const Host *host;
+    const Rotation *rotation;
+    const BlockMove *moves;
+} CpuMoving;
+
+// An item is CPU_ITEM_CHANNELS channels of every sequence, so items are alike however ragged the
+// batch is.
+typedef struct {
+    const Host *host;
+    const Convolution *convolution;
+    const float *projected; // [rows][b, c, x][width]
+    char *output;
+} CpuConvolving;
+
+// An item is one head of every sequence.
+typedef struct {
+    const Host *host;
+    const DeltaAttention *attention;
+    char *output;
+} CpuDelta;
+
 // An item is one sample.
 typedef struct {
     const Host *host;
@@ -96,9 +168,17 @@ typedef struct {
     Format activation_format;
     ThreadTask *round;
     ThreadTask *project;
+    ThreadTask *embed;
+    ThreadTask *mix;
+    ThreadTask *norm_residual;
     ThreadTask *norm;
     ThreadTask *place;
     ThreadTask *attend;
+    ThreadTask *split_latents;
+    ThreadTask *attend_latent;
+    ThreadTask *move;
+    ThreadTask *convolve;
+    ThreadTask *attend_delta;
     ThreadTask *sample;
 } CpuKernels;
 

@@ -198,8 +198,11 @@ Status cpu_matrix_load(Host *host, CpuSlab *slab, ThreadPool *threads, MatrixKin
     status = place_parts(host, slab, kind, matrix->parts, part_count, error);
     TRY(error_wrap(error, status, "%s", parts[0].weights.name));
     for (int32_t i = 0; i < part_count; i++) {
-        Repacking job = {&matrix->parts[i], &parts[i]};
+        MatrixPart source = parts[i];
+        void *made_up = host_make_up_weights(host, &source);
+        Repacking job = {&matrix->parts[i], &source};
         thread_pool_run(threads, job.part->panels, repack_panel, &job);
+        free(made_up);
     }
     return STATUS_OK;
 }

@@ -12,12 +12,11 @@ enum {
     LOG_ENTRIES = 1 << 18,
 };
 
-// Stands in for the device's Matrix.
+// Stands in for the device's Matrix or Bank.
 typedef struct TimedMatrix {
     Matrix *own;
-    double weights;
-    double bytes;
-    double outputs;
+    Bank *own_bank;
+    MatrixSize size;
     struct TimedMatrix *next;
 } TimedMatrix;
 
@@ -28,8 +27,9 @@ typedef struct {
     Report report;
     TimedMatrix *matrices;
     StepLimits limits;
+    int32_t kv_layers;
     StepSequence *sequences; // Of the step, without their blocks.
-    int32_t sequence_count;
+    StepBatch batch;         // Those, and its counts.
     int32_t rows;
     int32_t kept_rows;
     bool has_attended; // Since the last update of the residual.
@@ -98,7 +98,12 @@ static void download(Backend *backend, View view, void *data, size_t bytes) {
 
 static Status create_kv_pool(Backend *backend, int32_t layers, int32_t blocks, View *pool,
                              Error *error) {
+    ((Profile *)backend)->kv_layers = layers;
     return PASS_ON(backend, create_kv_pool, layers, blocks, pool, error);
+}
+
+static Status create_state_pool(Backend *backend, int32_t slots, View *pool, Error *error) {
+    return PASS_ON(backend, create_state_pool, slots, pool, error);
 }
 
 static void fence(Backend *backend) {
@@ -113,22 +118,26 @@ static void read_clock(Backend *backend, View log, int32_t index) {
     PASS_ON(backend, read_clock, log, index);
 }
 
-static Status load_matrix(Backend *backend, MatrixKind kind, const MatrixPart *parts,
-                          int32_t part_count, Matrix **matrix, Error *error) {
-    Profile *profile = (Profile *)backend;
+static TimedMatrix *add_matrix(Profile *profile, const MatrixPart *parts, int32_t part_count) {
     TimedMatrix *timed = memory_allocate(1, sizeof *timed);
+    timed->size = work_matrix_size(parts, part_count);
     timed->next = profile->matrices;
     profile->matrices = timed;
-    for (int32_t i = 0; i < part_count; i++) {
-        const HostTensor *tensor = &parts[i].weights;
-        size_t weights = (size_t)tensor->rows * tensor->columns;
-        timed->weights += (double)weights;
-        timed->bytes +=
-            (double)format_bytes(parts[i].to_fp8 ? FORMAT_FP8 : tensor->format, weights);
-        timed->outputs += tensor->rows;
-    }
+    return timed;
+}
+
+static Status load_matrix(Backend *backend, MatrixKind kind, const MatrixPart *parts,
+                          int32_t part_count, Matrix **matrix, Error *error) {
+    TimedMatrix *timed = add_matrix((Profile *)backend, parts, part_count);
     *matrix = (Matrix *)timed;
     return PASS_ON(backend, load_matrix, kind, parts, part_count, &timed->own, error);
+}
+
+static Status load_bank(Backend *backend, MatrixKind kind, const MatrixPart *parts,
+                        int32_t part_count, int32_t count, Bank **bank, Error *error) {
+    TimedMatrix *timed = add_matrix((Profile *)backend, parts, part_count);
+    *bank = (Bank *)timed;
+    return PASS_ON(backend, load_bank, kind, parts, part_count, count, &timed->own_bank, error);
 }
 
 static Status prepare(Backend *backend, const StepLimits *limits, Error *error) {
@@ -138,13 +147,42 @@ static Status prepare(Backend *backend, const StepLimits *limits, Error *error) 
     return PASS_ON(backend, prepare, limits, error);
 }
 
+static void copy_state(Backend *backend, int32_t from_slot, int32_t to_slot) {
+    Profile *profile = (Profile *)backend;
+    end_span(profile, ACTIVITY_IDLE, (Work){0});
+    PASS_ON(backend, copy_state, from_slot, to_slot);
+    double bytes = 2.0 * sizeof(float) * profile->limits.state_size;
+    end_span(profile, ACTIVITY_COPY_STATE, (Work){bytes, 0});
+}
+
+static void move_blocks(Backend *backend, const Rotation *rotation, const BlockMove *moves,
+                        int32_t count) {
+    Profile *profile = (Profile *)backend;
+    const StepLimits *limits = &profile->limits;
+    end_span(profile, ACTIVITY_IDLE, (Work){0});
+    PASS_ON(backend, move_blocks, rotation, moves, count);
+    size_t block = format_bytes(limits->kv_format, limits->block_size * step_kv_numbers(limits));
+    double bytes = 0;
+    for (int32_t i = 0; i < count; i++) {
+        // Values that stay where they are need not be touched.
+        bytes += (double)block * profile->kv_layers * (moves[i].from == moves[i].to ? 1 : 2);
+    }
+    end_span(profile, ACTIVITY_MOVE_BLOCKS, (Work){bytes, 0});
+}
+
 static void plan(Backend *backend, const StepBatch *batch) {
     Profile *profile = (Profile *)backend;
     end_span(profile, ACTIVITY_IDLE, (Work){0});
     profile->rows = batch->row_count;
     profile->kept_rows = step_drops_rows(batch) ? batch->sample_count : batch->row_count;
-    profile->sequence_count = batch->sequence_count;
+    profile->batch = (StepBatch){
+        .sequences = profile->sequences,
+        .row_count = batch->row_count,
+        .sequence_count = batch->sequence_count,
+        .given_count = batch->given_count,
+    };
     size_t words = batch->row_count + batch->ban_count;
+    words += (size_t)batch->given_count * profile->limits.hidden;
     for (int32_t i = 0; i < batch->sequence_count; i++) {
         profile->sequences[i] = batch->sequences[i];
         words += DIVIDE_UP(batch->sequences[i].length, profile->limits.block_size);
@@ -160,19 +198,22 @@ static void run(Backend *backend, ForwardPass *pass, void *context) {
     pass(context);
 }
 
-static const TimedMatrix *timed(const Matrix *matrix) {
-    return (const TimedMatrix *)matrix;
+static const TimedMatrix *timed(const void *matrix_or_bank) {
+    return matrix_or_bank;
 }
 
 static void end_product(Backend *backend, Activity activity, const Matrix *matrix, int32_t rows) {
-    Work work = {timed(matrix)->bytes, 2 * timed(matrix)->weights * rows};
-    end_span((Profile *)backend, activity, work);
+    end_span((Profile *)backend, activity, work_of_product(timed(matrix)->size, rows));
 }
 
 static void embed(Backend *backend, const Matrix *table, const ResidualUpdate *update) {
     Profile *profile = (Profile *)backend;
-    PASS_ON(backend, embed, timed(table)->own, update);
-    double bytes = timed(table)->bytes / timed(table)->outputs * profile->rows;
+    PASS_ON(backend, embed, table != NULL ? timed(table)->own : NULL, update);
+    int32_t given = profile->batch.given_count;
+    double bytes = (double)sizeof(float) * profile->limits.hidden * given;
+    if (table != NULL) {
+        bytes += timed(table)->size.bytes / timed(table)->size.outputs * (profile->rows - given);
+    }
     end_span(profile, ACTIVITY_EMBED, (Work){bytes, 0});
 }
 
@@ -182,29 +223,62 @@ static void project_qkv(Backend *backend, View input, const Matrix *matrix,
     end_product(backend, ACTIVITY_QKV, matrix, ((Profile *)backend)->rows);
 }
 
-// The keys that a sequence's first `tokens` see, added up.
-static double keys_seen(double tokens, double window) {
-    double growing = MIN(tokens, window);
-    return growing * (growing + 1) / 2 + (tokens - growing) * window;
+// The product that follows is the attention's output.
+static void end_attention(Profile *profile, Activity activity, Work work) {
+    end_span(profile, activity, work);
+    profile->has_attended = true;
 }
 
 static void attend(Backend *backend, const Attention *attention, View output) {
     Profile *profile = (Profile *)backend;
     PASS_ON(backend, attend, attention, output);
-    const StepLimits *limits = &profile->limits;
-    double window = attention->window > 0 ? attention->window : limits->length;
-    size_t token_bytes =
-        format_bytes(limits->kv_format, (size_t)2 * limits->kv_heads * limits->head_size);
-    Work work = {0};
-    for (int32_t i = 0; i < profile->sequence_count; i++) {
-        double length = profile->sequences[i].length;
-        double rows = profile->sequences[i].row_count;
-        work.bytes += (double)token_bytes * MIN(length, window + rows - 1);
-        work.operations += 4.0 * limits->query_heads * limits->head_size *
-                           (keys_seen(length, window) - keys_seen(length - rows, window));
-    }
-    end_span(profile, ACTIVITY_ATTEND, work);
-    profile->has_attended = true;
+    end_attention(profile, ACTIVITY_ATTEND,
+                  work_of_attention(&profile->limits, &profile->batch, attention->window,
+                                    attention->sees_ahead));
+}
+
+static void attend_latent(Backend *backend, View input, const Matrix *matrix,
+                          const LatentAttention *attention, View output) {
+    Profile *profile = (Profile *)backend;
+    LatentAttention own = *attention;
+    own.key_maps = timed(attention->key_maps)->own_bank;
+    own.value_maps = timed(attention->value_maps)->own_bank;
+    PASS_ON(backend, attend_latent, input, timed(matrix)->own, &own, output);
+    Work work = work_of_latent_maps(&profile->limits, timed(attention->key_maps)->size,
+                                    timed(attention->value_maps)->size, profile->rows);
+    work = work_add(work, work_of_product(timed(matrix)->size, profile->rows));
+    work = work_add(work, work_of_attention(&profile->limits, &profile->batch, 0, false));
+    end_attention(profile, ACTIVITY_ATTEND_LATENT, work);
+}
+
+static void attend_delta(Backend *backend, const DeltaAttention *attention, View output) {
+    Profile *profile = (Profile *)backend;
+    PASS_ON(backend, attend_delta, attention, output);
+    end_attention(
+        profile, ACTIVITY_ATTEND_DELTA,
+        work_of_delta(&profile->limits, &profile->batch, attention, backend->activation_format));
+}
+
+static void project_convolved(Backend *backend, View input, const Matrix *matrix,
+                              const Convolution *convolution, View output) {
+    Profile *profile = (Profile *)backend;
+    PASS_ON(backend, project_convolved, input, timed(matrix)->own, convolution, output);
+    end_attention(profile, ACTIVITY_CONVOLVED,
+                  work_add(work_of_product(timed(matrix)->size, profile->rows),
+                           work_of_convolution(&profile->batch, convolution)));
+}
+
+static void project(Backend *backend, View input, const Matrix *matrix, Activation activation,
+                    View output) {
+    PASS_ON(backend, project, input, timed(matrix)->own, activation, output);
+    end_product(backend, ACTIVITY_PROJECT, matrix, ((Profile *)backend)->rows);
+}
+
+static void normalize(Backend *backend, View input, int32_t width, const Norm *norm, View output) {
+    Profile *profile = (Profile *)backend;
+    PASS_ON(backend, normalize, input, width, norm, output);
+    size_t bytes = format_bytes(backend->activation_format, (size_t)profile->rows * width);
+    end_span(profile, ACTIVITY_NORMALIZE, (Work){2.0 * (double)bytes, 0});
 }
 
 static void project_gated(Backend *backend, View input, const Matrix *matrix, View output) {
@@ -219,6 +293,20 @@ static void project_residual(Backend *backend, View input, const Matrix *matrix,
     end_product(backend, profile->has_attended ? ACTIVITY_ATTENTION_OUTPUT : ACTIVITY_DOWN, matrix,
                 profile->rows);
     profile->has_attended = false;
+}
+
+static void mix_experts(Backend *backend, View input, const Experts *experts,
+                        const ResidualUpdate *update) {
+    Profile *profile = (Profile *)backend;
+    Experts own = *experts;
+    own.router = timed(experts->router)->own;
+    own.gate_up = timed(experts->gate_up)->own_bank;
+    own.down = timed(experts->down)->own_bank;
+    PASS_ON(backend, mix_experts, input, &own, update);
+    end_span(profile, ACTIVITY_EXPERTS,
+             work_of_experts(&profile->limits, timed(experts->router)->size,
+                             timed(experts->gate_up)->size, timed(experts->down)->size,
+                             profile->rows));
 }
 
 // Its time counts towards the product that follows.
@@ -264,8 +352,12 @@ static const BackendOperations operations = {
     .upload = upload,
     .download = download,
     .load_matrix = load_matrix,
+    .load_bank = load_bank,
     .prepare = prepare,
+    .create_state_pool = create_state_pool,
     .create_kv_pool = create_kv_pool,
+    .copy_state = copy_state,
+    .move_blocks = move_blocks,
     .plan = plan,
     .run = run,
     .fence = fence,
@@ -274,8 +366,14 @@ static const BackendOperations operations = {
     .embed = embed,
     .project_qkv = project_qkv,
     .attend = attend,
+    .attend_latent = attend_latent,
+    .attend_delta = attend_delta,
+    .project_convolved = project_convolved,
+    .project = project,
+    .normalize = normalize,
     .project_gated = project_gated,
     .project_residual = project_residual,
+    .mix_experts = mix_experts,
     .keep_sampled_rows = keep_sampled_rows,
     .project_logits = project_logits,
     .sample = sample,

@@ -3,17 +3,25 @@
 
 #include <stdio.h>
 
-#include "kernels/backend.h"
+#include "kernels/profile/work.h"
 
 // X(constant, name)
 #define FOR_EACH_ACTIVITY(X)                                                                       \
+    X(ACTIVITY_COPY_STATE, "copy a state")                                                         \
+    X(ACTIVITY_MOVE_BLOCKS, "move blocks")                                                         \
     X(ACTIVITY_UPLOAD_BATCH, "copy the batch")                                                     \
     X(ACTIVITY_EMBED, "embed")                                                                     \
     X(ACTIVITY_QKV, "project QKV")                                                                 \
     X(ACTIVITY_ATTEND, "attend")                                                                   \
+    X(ACTIVITY_ATTEND_LATENT, "latent attention")                                                  \
+    X(ACTIVITY_ATTEND_DELTA, "delta attention")                                                    \
+    X(ACTIVITY_CONVOLVED, "project and convolve")                                                  \
+    X(ACTIVITY_PROJECT, "project")                                                                 \
+    X(ACTIVITY_NORMALIZE, "normalize")                                                             \
     X(ACTIVITY_ATTENTION_OUTPUT, "project attention")                                              \
     X(ACTIVITY_GATED, "project gate and up")                                                       \
     X(ACTIVITY_DOWN, "project down")                                                               \
+    X(ACTIVITY_EXPERTS, "experts (estimated)")                                                     \
     X(ACTIVITY_UPLOAD_HISTORY, "copy a history")                                                   \
     X(ACTIVITY_UPLOAD_MASKS, "copy masks")                                                         \
     X(ACTIVITY_LOGITS, "project logits")                                                           \
@@ -30,12 +38,6 @@ enum {
     ACTIVITY_COUNT = ACTIVITY_IDLE + 1,
     REPORT_MOST_EVENTS = 2000000, // In the trace: some 200 MB. The table counts the rest too.
 };
-
-// The least that an activity must do.
-typedef struct {
-    double bytes;
-    double operations;
-} Work;
 
 typedef struct {
     Activity activity;

@@ -28,7 +28,8 @@ typedef struct {
     int32_t count;
     int32_t begin; // The tokens that any of them sees.
     int32_t end;
-    size_t stride; // Of `heads` and `sums`: the head size, in whole vectors.
+    int32_t value_size;
+    size_t stride; // Of `heads` and `sums`: that size, in whole vectors.
     Query queries[CPU_ATTENTION_QUERIES];
     _Alignas(CACHE_LINE) float scores[CPU_ATTENTION_QUERIES][SPAN];
     float heads[CPU_ATTENTION_QUERIES * BACKEND_MAX_HEAD_SIZE];
@@ -63,16 +64,16 @@ SIMD_FUNCTION void score_piece(QueryGroup *group, int32_t begin, int32_t end) {
     });
 }
 
-SIMD_FUNCTION void gather_piece(QueryGroup *group, int32_t begin, int32_t end) {
+SIMD_FUNCTION void gather_piece(QueryGroup *group, HostKvPart values, int32_t begin, int32_t end) {
     const StepLimits *limits = &group->host->limits;
     int32_t upcoming = MIN(begin + SPAN, group->end - 1);
     multiply(&(Product){
         .rows = group->count,
-        .columns = limits->head_size,
+        .columns = group->value_size,
         .depth = end - begin,
         .left = &group->scores[0][begin % SPAN],
         .left_stride = SPAN,
-        .right = kv_address(group, HOST_VALUES, begin, limits->head_size),
+        .right = kv_address(group, values, begin, limits->head_size),
         .right_stride = limits->head_size,
         .right_format = limits->kv_format,
         .sums = group->sums,
@@ -114,6 +115,17 @@ SIMD_INLINE int32_t piece_end(const QueryGroup *group, int32_t begin) {
     return MIN((begin | (longest - 1)) + 1, group->end);
 }
 
+// Adds a span's values to the sums, once it has been scored.
+SIMD_INLINE void gather_span(QueryGroup *group, int32_t span, HostKvPart values) {
+    for (int32_t i = 0; i < group->count; i++) {
+        weigh_span(group, i, span);
+    }
+    int32_t end = MIN(span + SPAN, group->end);
+    for (int32_t token = MAX(span, group->begin); token < end; token = piece_end(group, token)) {
+        gather_piece(group, values, token, piece_end(group, token));
+    }
+}
+
 SIMD_FUNCTION void attend_span(QueryGroup *group, int32_t span) {
     int32_t begin = MAX(span, group->begin);
     int32_t end = MIN(span + SPAN, group->end);
@@ -121,18 +133,26 @@ SIMD_FUNCTION void attend_span(QueryGroup *group, int32_t span) {
     for (int32_t token = begin; token < end; token = piece_end(group, token)) {
         score_piece(group, token, piece_end(group, token));
     }
-    for (int32_t i = 0; i < group->count; i++) {
-        weigh_span(group, i, span);
-    }
-    for (int32_t token = begin; token < end; token = piece_end(group, token)) {
-        gather_piece(group, token, piece_end(group, token));
-    }
+    gather_span(group, span, HOST_VALUES);
+}
+
+// A group is too large to clear.
+SIMD_INLINE void begin_group(QueryGroup *group, const Host *host, int32_t layer, int32_t row,
+                             int32_t kv_head, int32_t value_size) {
+    group->host = host;
+    group->layer = layer;
+    group->kv_head = kv_head;
+    group->blocks = host->rows[row].blocks;
+    group->value_size = value_size;
+    group->stride = ROUND_UP((size_t)value_size, SIMD_LANES);
+    group->count = 0;
 }
 
 SIMD_INLINE void add_query(QueryGroup *group, const Attention *attention, int32_t row,
                            int32_t head) {
     const StepLimits *limits = &group->host->limits;
-    int32_t end = group->host->rows[row].position + 1;
+    const HostRow *own = &group->host->rows[row];
+    int32_t end = attention->sees_ahead ? own->length : own->position + 1;
     size_t start = ((size_t)row * limits->query_heads + head) * limits->head_size;
     Query *query = &group->queries[group->count];
     *query = (Query){
@@ -146,16 +166,17 @@ SIMD_INLINE void add_query(QueryGroup *group, const Attention *attention, int32_
     convert(SIMD_ACTIVATIONS, stored, limits->head_size, attention->scale, FORMAT_F32, scaled);
 }
 
-SIMD_FUNCTION void attend_group(QueryGroup *group, char *output) {
+SIMD_FUNCTION void attend_group(QueryGroup *group, void (*attend)(QueryGroup *, int32_t span),
+                                char *output) {
     group->begin = group->queries[0].begin;
     group->end = group->queries[group->count - 1].end;
     memset(group->sums, 0, group->count * group->stride * sizeof(float));
     for (int32_t span = group->begin / SPAN * SPAN; span < group->end; span += SPAN) {
-        attend_span(group, span);
+        attend(group, span);
     }
     for (int32_t i = 0; i < group->count; i++) {
         const Query *query = &group->queries[i];
-        convert(FORMAT_F32, group->sums + i * group->stride, group->host->limits.head_size,
+        convert(FORMAT_F32, group->sums + i * group->stride, group->value_size,
                 1 / vector_sum(query->total), SIMD_ACTIVATIONS, output + query->offset);
     }
 }
@@ -165,13 +186,9 @@ SIMD_FUNCTION void attend_task(void *context, int32_t item, int32_t thread) {
     const StepLimits *limits = &job->host->limits;
     const CpuRun *run = &job->runs[item % job->run_count];
     (void)thread;
-    QueryGroup group; // Too large to clear for each item.
-    group.host = job->host;
-    group.layer = job->attention->layer;
-    group.kv_head = item / job->run_count;
-    group.blocks = job->host->rows[run->first_row].blocks;
-    group.stride = ROUND_UP((size_t)limits->head_size, SIMD_LANES);
-    group.count = 0;
+    QueryGroup group;
+    begin_group(&group, job->host, job->attention->layer, run->first_row, item / job->run_count,
+                limits->head_size);
 
     int32_t sharing = limits->query_heads / limits->kv_heads;
     int32_t count = run->row_count * sharing;
@@ -179,7 +196,7 @@ SIMD_FUNCTION void attend_task(void *context, int32_t item, int32_t thread) {
         add_query(&group, job->attention, run->first_row + i / sharing,
                   group.kv_head * sharing + i % sharing);
         if (group.count == CPU_ATTENTION_QUERIES || i == count - 1) {
-            attend_group(&group, job->output);
+            attend_group(&group, attend_span, job->output);
             group.count = 0;
         }
     }

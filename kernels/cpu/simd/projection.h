@@ -1,6 +1,7 @@
 // Rows times one panel of a matrix, and what becomes of the product while it is still in the cache.
 #pragma once
 
+#include "kernels/cpu/simd/activation.h"
 #include "kernels/cpu/simd/product.h"
 
 enum {
@@ -47,63 +48,76 @@ SIMD_FUNCTION void multiply_panel(const CpuProjection *job, const CpuPart *part,
     }
     if (part->blocks.layout != NULL) {
         const CpuRounded *rounded = job->rounded + first_row;
-        job->multiply_blocks(&(CpuBlockProduct){part, panel, rounded, job->rows, rows, sums});
+        job->multiply_blocks(
+            &(CpuBlockProduct){part, panel, rounded, job->rounded_stride, rows, sums});
     } else {
         size_t start = bytes_of(SIMD_ACTIVATIONS, (size_t)first_row * part->inputs);
         multiply_floats(part, panel, job->input + start, rows, sums);
     }
 }
 
-SIMD_INLINE void project_gated(const CpuProjection *job, int32_t panel, int32_t first_row,
-                               int32_t rows) {
+SIMD_INLINE void project_gated(const CpuProjection *job, CpuPiece piece, int32_t panel) {
     _Alignas(CACHE_LINE) float gates[CPU_PROJECTION_ROWS][CPU_PANEL];
     _Alignas(CACHE_LINE) float ups[CPU_PROJECTION_ROWS][CPU_PANEL];
-    multiply_panel(job, &job->matrix->parts[0], panel, first_row, rows, gates[0]);
-    multiply_panel(job, &job->matrix->parts[1], panel, first_row, rows, ups[0]);
-    int32_t width = job->matrix->outputs;
+    const CpuPart *parts = piece.matrix->parts;
+    multiply_panel(job, &parts[0], panel, piece.first_row, piece.row_count, gates[0]);
+    multiply_panel(job, &parts[1], panel, piece.first_row, piece.row_count, ups[0]);
+    int32_t width = piece.matrix->outputs;
     int32_t first = panel * CPU_PANEL;
-    for (int32_t row = 0; row < rows; row++) {
-        size_t start = bytes_of(SIMD_ACTIVATIONS, (size_t)(first_row + row) * width);
+    for (int32_t row = 0; row < piece.row_count; row++) {
+        size_t start = bytes_of(SIMD_ACTIVATIONS, (size_t)(piece.first_row + row) * width);
         for (int32_t i = 0; i < CPU_PANEL && first + i < width; i += SIMD_LANES) {
-            Vector gate = vector_load(gates[row] + i);
-            Vector gated = gate / (1 + vector_exp(-gate)) * vector_load(ups[row] + i);
+            Vector gated = vector_silu(vector_load(gates[row] + i)) * vector_load(ups[row] + i);
             vector_write(SIMD_ACTIVATIONS, (char *)job->output + start, first + i, width, gated);
         }
     }
 }
 
-SIMD_INLINE void project_scaled(const CpuProjection *job, int32_t panel, int32_t first_row,
-                                int32_t rows) {
-    const CpuPart *part = job->matrix->parts;
-    float *output = (float *)job->output + (size_t)first_row * job->matrix->outputs;
+// `activates` is a constant.
+SIMD_INLINE void project_stacked(const CpuProjection *job, CpuPiece piece, int32_t panel,
+                                 bool activates) {
+    Format format = activates ? SIMD_ACTIVATIONS : FORMAT_F32;
+    size_t row_bytes = bytes_of(format, piece.matrix->outputs);
+    const CpuPart *part = piece.matrix->parts;
+    char *output = (char *)job->output + piece.first_row * row_bytes;
     for (; panel >= part->panels; part++) {
         panel -= part->panels;
-        output += part->outputs;
+        output += bytes_of(format, part->outputs);
     }
     _Alignas(CACHE_LINE) float sums[CPU_PROJECTION_ROWS][CPU_PANEL];
-    multiply_panel(job, part, panel, first_row, rows, sums[0]);
+    multiply_panel(job, part, panel, piece.first_row, piece.row_count, sums[0]);
     int32_t width = part->outputs;
     int32_t first = panel * CPU_PANEL;
-    for (int32_t row = 0; row < rows; row++, output += job->matrix->outputs) {
+    for (int32_t row = 0; row < piece.row_count; row++, output += row_bytes) {
         for (int32_t i = 0; i < CPU_PANEL && first + i < width; i += SIMD_LANES) {
-            Vector result = job->scale * vector_load(sums[row] + i);
+            Vector result = vector_load(sums[row] + i);
+            result = activates ? vector_activate(job->activation, result) : job->scale * result;
             if (job->epilogue == CPU_EPILOGUE_ADD) {
-                result += vector_read(FORMAT_F32, output, first + i, width);
+                result += vector_read(format, output, first + i, width);
             }
-            vector_write(FORMAT_F32, output, first + i, width, result);
+            vector_write(format, output, first + i, width, result);
         }
     }
+}
+
+SIMD_INLINE CpuPiece piece_at(const CpuProjection *job, int32_t index) {
+    if (job->pieces != NULL) {
+        return job->pieces[index];
+    }
+    int32_t first_row = index * CPU_PROJECTION_ROWS;
+    return (CpuPiece){job->matrix, first_row, MIN(CPU_PROJECTION_ROWS, job->rows - first_row)};
 }
 
 SIMD_FUNCTION void project_task(void *context, int32_t item, int32_t thread) {
     const CpuProjection *job = context;
     (void)thread;
     int32_t panel = item % job->matrix->panels;
-    int32_t first_row = item / job->matrix->panels * CPU_PROJECTION_ROWS;
-    int32_t rows = MIN(CPU_PROJECTION_ROWS, job->rows - first_row);
+    CpuPiece piece = piece_at(job, item / job->matrix->panels);
     if (job->epilogue == CPU_EPILOGUE_GATE) {
-        project_gated(job, panel, first_row, rows);
+        project_gated(job, piece, panel);
+    } else if (job->epilogue == CPU_EPILOGUE_ACTIVATE) {
+        project_stacked(job, piece, panel, true);
     } else {
-        project_scaled(job, panel, first_row, rows);
+        project_stacked(job, piece, panel, false);
     }
 }

@@ -47,7 +47,7 @@ SIMD_FUNCTION void round_task(void *context, int32_t item, int32_t thread) {
             size_t start = bytes_of(SIMD_ACTIVATIONS, row * inputs + slice * CPU_SLICE);
             _Alignas(CACHE_LINE) float values[CPU_SLICE];
             convert(SIMD_ACTIVATIONS, job->input + start, CPU_SLICE, 1, FORMAT_F32, values);
-            round_slice(values, &job->rounded[slice * job->rows + row]);
+            round_slice(values, &job->rounded[slice * job->rounded_stride + row]);
         }
     }
 }

@@ -1,6 +1,10 @@
 #pragma once
 
 #include "kernels/cpu/simd/attention.h"
+#include "kernels/cpu/simd/convolution.h"
+#include "kernels/cpu/simd/delta.h"
+#include "kernels/cpu/simd/heads.h"
+#include "kernels/cpu/simd/latent.h"
 #include "kernels/cpu/simd/projection.h"
 #include "kernels/cpu/simd/rounding.h"
 #include "kernels/cpu/simd/rows.h"
@@ -8,6 +12,7 @@
 
 #define SIMD_KERNELS(name)                                                                         \
     {                                                                                              \
-        name, SIMD_ACTIVATIONS, round_task, project_task, norm_task, place_task, attend_task,      \
-            sample_task                                                                            \
+        name, SIMD_ACTIVATIONS, round_task, project_task, embed_task, mix_task,                    \
+            norm_residual_task, norm_task, place_task, attend_task, split_latents_task,            \
+            attend_latent_task, move_task, convolve_task, attend_delta_task, sample_task           \
     }

@@ -1,0 +1,122 @@
+// Routes the rows, and lays a copy of each beside the others that chose the same expert. An
+// expert's weights are then read once a step, and all the experts share each loop.
+#include <math.h>
+#include <string.h>
+
+#include "kernels/cpu/cpu.h"
+
+typedef struct {
+    const Cpu *cpu;
+    const Experts *experts;
+    const char *input;
+} Routing;
+
+// Turns logits into scores, in place.
+static void score(Scoring scoring, float *scores, int32_t count) {
+    if (scoring == SCORING_SIGMOID) {
+        for (int32_t i = 0; i < count; i++) {
+            scores[i] = 1 / (1 + expf(-scores[i]));
+        }
+        return;
+    }
+    float best = scores[0];
+    for (int32_t i = 1; i < count; i++) {
+        best = MAX(best, scores[i]);
+    }
+    float total = 0;
+    for (int32_t i = 0; i < count; i++) {
+        scores[i] = expf(scores[i] - best);
+        total += scores[i];
+    }
+    for (int32_t i = 0; i < count; i++) {
+        scores[i] /= total;
+    }
+}
+
+// Keeps the best so far in order. An expert passes only those that it beats, so a tie or a NaN
+// leaves the lower index ahead.
+static void choose(const Experts *experts, const float *scores, int32_t chosen,
+                   CpuChoice *choices) {
+    const float *bias = experts->bias.buffer != NULL ? host_address(experts->bias) : NULL;
+    float ranked[LAYER_MAX_CHOSEN_EXPERTS];
+    for (int32_t expert = 0; expert < experts->router->outputs; expert++) {
+        float own = scores[expert] + (bias != NULL ? bias[expert] : 0);
+        int32_t rank = MIN(expert, chosen);
+        for (; rank > 0 && own > ranked[rank - 1]; rank--) {
+            if (rank < chosen) {
+                ranked[rank] = ranked[rank - 1];
+                choices[rank] = choices[rank - 1];
+            }
+        }
+        if (rank < chosen) {
+            ranked[rank] = own;
+            choices[rank] = (CpuChoice){.expert = expert, .weight = scores[expert]};
+        }
+    }
+}
+
+static void route_task(void *context, int32_t item, int32_t thread) {
+    const Routing *job = context;
+    const Cpu *cpu = job->cpu;
+    const Experts *experts = job->experts;
+    int32_t chosen = cpu->host.limits.chosen_experts;
+    (void)thread;
+    for (int32_t row = item * CPU_ITEM_ROWS; row < cpu_item_end(&cpu->host, item); row++) {
+        float *scores = cpu->projected + (size_t)row * experts->router->outputs;
+        CpuChoice *choices = cpu->choices + (size_t)row * chosen;
+        score(experts->scoring, scores, experts->router->outputs);
+        choose(experts, scores, chosen, choices);
+        float total = experts->epsilon;
+        for (int32_t i = 0; i < chosen; i++) {
+            total += choices[i].weight;
+        }
+        for (int32_t i = 0; i < chosen; i++) {
+            choices[i].weight *= experts->scale / (experts->renormalizes ? total : 1);
+        }
+    }
+}
+
+// A counting sort.
+static void place_choices(const Cpu *cpu, int32_t experts) {
+    CpuChoice *end = cpu->choices + cpu->host.row_count * cpu->host.limits.chosen_experts;
+    int32_t counts[LAYER_MAX_EXPERTS] = {0};
+    for (const CpuChoice *choice = cpu->choices; choice < end; choice++) {
+        counts[choice->expert]++;
+    }
+    for (int32_t expert = 0, start = 0; expert < experts; start += counts[expert++]) {
+        cpu->bank_ends[expert] = start;
+    }
+    for (CpuChoice *choice = cpu->choices; choice < end; choice++) {
+        choice->place = cpu->bank_ends[choice->expert]++;
+    }
+}
+
+static void copy_task(void *context, int32_t item, int32_t thread) {
+    const Routing *job = context;
+    const Host *host = &job->cpu->host;
+    int32_t chosen = host->limits.chosen_experts;
+    size_t bytes = format_bytes(host->backend.activation_format, host->limits.hidden);
+    (void)thread;
+    for (int32_t i = item * CPU_ITEM_ROWS * chosen; i < cpu_item_end(host, item) * chosen; i++) {
+        memcpy((char *)job->cpu->bank_rows[0] + job->cpu->choices[i].place * bytes,
+               job->input + i / chosen * bytes, bytes);
+    }
+}
+
+void cpu_mix_experts(Backend *backend, View input, const Experts *experts,
+                     const ResidualUpdate *update) {
+    const Cpu *cpu = (Cpu *)backend;
+    const StepLimits *limits = &cpu->host.limits;
+    INVARIANT(experts->router->outputs == limits->experts);
+    INVARIANT(experts->router->inputs == limits->hidden);
+    Routing routing = {cpu, experts, host_address(input)};
+    cpu_project_floats(cpu, input, experts->router);
+    cpu_run_by_rows(cpu, route_task, &routing);
+    place_choices(cpu, limits->experts);
+    cpu_run_by_rows(cpu, copy_task, &routing);
+    void *const *rows = cpu->bank_rows;
+    cpu_project_bank(cpu, experts->gate_up, rows[0], CPU_EPILOGUE_GATE, rows[1]);
+    cpu_project_bank(cpu, experts->down, rows[1], CPU_EPILOGUE_STORE, rows[0]);
+    CpuUpdating job = {&cpu->host, update, limits->hidden, NULL, cpu->choices, rows[0]};
+    cpu_run_by_rows(cpu, cpu->kernels->mix, &job);
+}

@@ -1,0 +1,41 @@
+// The loops of latent attention. Between the first and the last, rows are grouped by head, since
+// each head has maps of its own.
+#include <string.h>
+
+#include "kernels/cpu/cpu.h"
+
+static void group_by_row(const Host *host, const char *by_head, int32_t size, char *by_row) {
+    size_t bytes = format_bytes(host->backend.activation_format, size);
+    for (size_t row = 0; row < (size_t)host->row_count; row++) {
+        for (size_t head = 0; head < (size_t)host->limits.query_heads; head++, by_row += bytes) {
+            memcpy(by_row, by_head + (head * host->row_count + row) * bytes, bytes);
+        }
+    }
+}
+
+void cpu_attend_latent(Backend *backend, View input, const Matrix *matrix,
+                       const LatentAttention *attention, View output) {
+    const Cpu *cpu = (Cpu *)backend;
+    const Host *host = &cpu->host;
+    int32_t heads = host->limits.query_heads;
+    for (int32_t head = 0; head < heads; head++) {
+        cpu->bank_ends[head] = (head + 1) * host->row_count;
+    }
+    void *const *rows = cpu->bank_rows;
+    CpuLatents job = {
+        .host = host,
+        .attention = attention,
+        .projected = cpu->projected,
+        .projected_width = matrix->outputs,
+        .own_size = attention->key_maps->matrices[0]->inputs,
+        .mapped = rows[1],
+        .activations = rows[0],
+    };
+    cpu_project_floats(cpu, input, matrix);
+    cpu_run_by_rows(cpu, cpu->kernels->split_latents, &job);
+    cpu_project_bank(cpu, attention->key_maps, rows[0], CPU_EPILOGUE_STORE, rows[1]);
+    int32_t items = host->row_count * DIVIDE_UP(heads, CPU_LATENT_QUERIES);
+    thread_pool_run(cpu->threads, items, cpu->kernels->attend_latent, &job);
+    cpu_project_bank(cpu, attention->value_maps, rows[0], CPU_EPILOGUE_ACTIVATE, rows[1]);
+    group_by_row(host, rows[1], attention->value_maps->matrices[0]->outputs, host_address(output));
+}

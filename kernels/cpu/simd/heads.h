@@ -1,0 +1,143 @@
+// Queries, keys and values between their projection and attention, and keys that are moved.
+#pragma once
+
+#include "kernels/cpu/simd/rows.h"
+
+SIMD_FUNCTION void pack_kv(Format format, const float *values, int32_t count, void *packed) {
+    if (format == FORMAT_FP8) {
+        format_pack(format, values, count, packed);
+    } else {
+        convert(FORMAT_F32, values, count, 1, format, packed);
+    }
+}
+
+SIMD_FUNCTION void compute_turns(const Rotation *rotation, int32_t position, int32_t half,
+                                 float *turns) {
+    const float *frequencies = host_address(rotation->frequencies);
+    for (int32_t i = 0; i < half; i++) {
+        sincosf((float)position * frequencies[i], &turns[half + i], &turns[i]);
+    }
+}
+
+// With no `turns`, it does not rotate.
+SIMD_FUNCTION void norm_and_rotate(const Norm *norm, const float *turns, float scale, int32_t size,
+                                   float *head) {
+    if (norm->weight.buffer != NULL) {
+        normalize(norm, FORMAT_F32, head, size, FORMAT_F32, head);
+    }
+    int32_t half = size / 2;
+    for (int32_t i = 0; turns != NULL && i < half; i += SIMD_LANES) {
+        Vector cosine = scale * vector_read(FORMAT_F32, turns, i, half);
+        Vector sine = scale * vector_read(FORMAT_F32, turns + half, i, half);
+        Vector x = vector_read(FORMAT_F32, head, i, half);
+        Vector y = vector_read(FORMAT_F32, head + half, i, half);
+        vector_write(FORMAT_F32, head, i, half, x * cosine - y * sine);
+        vector_write(FORMAT_F32, head + half, i, half, y * cosine + x * sine);
+    }
+}
+
+// A tile of keys is [head_size][token] and a tile of values [token][head_size]: each is the right
+// side of a product as it lies.
+SIMD_FUNCTION void store_kv(const Host *host, int32_t layer, const HostRow *row, int32_t head,
+                            const float *key, const float *value) {
+    Format format = host->limits.kv_format;
+    size_t size = host->limits.head_size;
+    size_t block_size = host->limits.block_size;
+    size_t token = row->position % block_size;
+    char *keys = host_kv_tile(host, layer, row->blocks, row->position, HOST_KEYS, head);
+    char *values = host_kv_tile(host, layer, row->blocks, row->position, HOST_VALUES, head);
+    pack_kv(format, value, (int32_t)size, values + bytes_of(format, token * size));
+    if (format == FORMAT_FP8) {
+        for (size_t i = 0; i < size; i++) {
+            format_pack(format, &key[i], 1, keys + i * block_size + token);
+        }
+        return;
+    }
+    if (format == FORMAT_F32) {
+        for (size_t i = 0; i < size; i++) {
+            ((float *)keys)[i * block_size + token] = key[i];
+        }
+        return;
+    }
+    uint16_t packed[BACKEND_MAX_HEAD_SIZE];
+    convert(FORMAT_F32, key, (int32_t)size, 1, format, packed);
+    for (size_t i = 0; i < size; i++) {
+        ((uint16_t *)keys)[i * block_size + token] = packed[i];
+    }
+}
+
+SIMD_FUNCTION void place_row(const CpuPlacing *job, int32_t row) {
+    const Host *host = job->host;
+    const Attention *attention = job->attention;
+    int32_t size = host->limits.head_size;
+    int32_t query_width = host->limits.query_heads * size;
+    int32_t kv_width = host->limits.kv_heads * size;
+    float scale = attention->rotation.scale;
+    bool rotates = attention->rotation.frequencies.buffer != NULL;
+    float *turns = rotates ? job->turns + (size_t)row * size : NULL;
+    if (rotates && !job->turns_known) {
+        compute_turns(&attention->rotation, host->rows[row].position, size / 2, turns);
+    }
+
+    float *queries = job->heads + (size_t)row * (query_width + 2 * kv_width);
+    for (int32_t start = 0; start < query_width; start += size) {
+        norm_and_rotate(&attention->query_norm, turns, scale, size, queries + start);
+    }
+    char *stored = host_address(attention->queries);
+    stored += bytes_of(SIMD_ACTIVATIONS, (size_t)row * query_width);
+    convert(FORMAT_F32, queries, query_width, 1, SIMD_ACTIVATIONS, stored);
+
+    for (int32_t head = 0; head < host->limits.kv_heads; head++) {
+        float *key = queries + query_width + (size_t)head * size;
+        norm_and_rotate(&attention->key_norm, turns, scale, size, key);
+        store_kv(host, attention->layer, &host->rows[row], head, key, key + kv_width);
+    }
+}
+
+SIMD_FUNCTION void place_task(void *context, int32_t item, int32_t thread) {
+    const CpuPlacing *job = context;
+    (void)thread;
+    for (int32_t row = item * CPU_ITEM_ROWS; row < cpu_item_end(job->host, item); row++) {
+        place_row(job, row);
+    }
+}
+
+// A vector holds one dimension of several tokens, which all turn by the same angle.
+SIMD_FUNCTION void turn_keys(const StepLimits *limits, const float *turns, char *tile) {
+    enum {
+        LARGEST_BLOCK = 256
+    };
+    Format format = limits->kv_format;
+    int32_t tokens = limits->block_size;
+    int32_t half = limits->head_size / 2;
+    for (int32_t i = 0; i < half; i++) {
+        char *first = tile + bytes_of(format, (size_t)i * tokens);
+        char *second = tile + bytes_of(format, (size_t)(half + i) * tokens);
+        float turned[2][LARGEST_BLOCK];
+        for (int32_t token = 0; token < tokens; token += SIMD_LANES) {
+            Vector x = vector_read(format, first, token, tokens);
+            Vector y = vector_read(format, second, token, tokens);
+            vector_store(turned[0] + token, x * turns[i] - y * turns[half + i]);
+            vector_store(turned[1] + token, y * turns[i] + x * turns[half + i]);
+        }
+        pack_kv(format, turned[0], tokens, first);
+        pack_kv(format, turned[1], tokens, second);
+    }
+}
+
+SIMD_FUNCTION void move_task(void *context, int32_t item, int32_t thread) {
+    const CpuMoving *job = context;
+    const Host *host = job->host;
+    const BlockMove *move = &job->moves[item / host->kv_layers];
+    int32_t layer = item % host->kv_layers;
+    (void)thread;
+    host_copy_block(host, layer, move);
+    if (job->rotation->frequencies.buffer == NULL) {
+        return;
+    }
+    float turns[BACKEND_MAX_HEAD_SIZE];
+    compute_turns(job->rotation, -move->distance, host->limits.head_size / 2, turns);
+    for (int32_t head = 0; head < host->limits.kv_heads; head++) {
+        turn_keys(&host->limits, turns, host_kv_tile(host, layer, &move->to, 0, HOST_KEYS, head));
+    }
+}

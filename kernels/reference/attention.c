@@ -1,0 +1,190 @@
+// The operations on the KV pool.
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "kernels/reference/operations.h"
+
+enum {
+    MAX_KEY_SIZE = LAYER_MAX_LATENT_SIZE + LAYER_MAX_SHARED_KEY_SIZE,
+};
+
+static void rotate(const Rotation *rotation, int32_t position, float *head, int32_t head_size) {
+    const float *frequencies = host_address(rotation->frequencies);
+    int32_t half = head_size / 2;
+    for (int32_t i = 0; i < half; i++) {
+        double angle = (float)position * frequencies[i];
+        double x = head[i];
+        double y = head[half + i];
+        head[i] = (float)((x * cos(angle) - y * sin(angle)) * rotation->scale);
+        head[half + i] = (float)((y * cos(angle) + x * sin(angle)) * rotation->scale);
+    }
+}
+
+// A tile is [token][head_size].
+static void *kv_address(const Host *host, int32_t layer, int32_t row, int32_t position,
+                        HostKvPart part, int32_t head) {
+    const StepLimits *limits = &host->limits;
+    size_t offset = (size_t)(position % limits->block_size) * limits->head_size;
+    return host_kv_tile(host, layer, host->rows[row].blocks, position, part, head) +
+           format_bytes(limits->kv_format, offset);
+}
+
+static void project_qkv_row(const Host *host, View input, const Matrix *matrix,
+                            const Attention *attention, int32_t row) {
+    const StepLimits *limits = &host->limits;
+    int32_t size = limits->head_size;
+    int32_t position = host->rows[row].position;
+    int32_t first_key = limits->query_heads;
+    int32_t first_value = first_key + limits->kv_heads;
+    for (int32_t index = 0; index < first_value + limits->kv_heads; index++) {
+        float head[BACKEND_MAX_HEAD_SIZE] = {0};
+        for (int32_t i = 0; i < size; i++) {
+            head[i] =
+                (float)row_project(matrix, index * size + i, row_of(input, row, matrix->inputs));
+        }
+        if (index < first_value) {
+            const Norm *norm = index < first_key ? &attention->query_norm : &attention->key_norm;
+            if (norm->weight.buffer != NULL) {
+                row_normalize(norm, head, size, head);
+            }
+            if (attention->rotation.frequencies.buffer != NULL) {
+                rotate(&attention->rotation, position, head, size);
+            }
+        }
+        if (index < first_key) {
+            float *query = row_of(attention->queries, row * limits->query_heads + index, size);
+            format_pack(FORMAT_F32, head, size, query);
+        } else {
+            HostKvPart part = index < first_value ? HOST_KEYS : HOST_VALUES;
+            int32_t kv_head = (index - first_key) % limits->kv_heads;
+            format_pack(limits->kv_format, head, size,
+                        kv_address(host, attention->layer, row, position, part, kv_head));
+        }
+    }
+}
+
+void reference_project_qkv(Backend *backend, View input, const Matrix *matrix,
+                           const Attention *attention) {
+    const Host *host = (Host *)backend;
+    for (int32_t row = 0; row < host->row_count; row++) {
+        project_qkv_row(host, input, matrix, attention, row);
+    }
+}
+
+// One query over the tokens that its row sees. A latent is the start of its own key.
+static void attend_head(const Host *host, const Attention *attention, int32_t row, int32_t head,
+                        const float *query, float *result) {
+    const StepLimits *limits = &host->limits;
+    int32_t size = limits->head_size;
+    int32_t value_size = limits->latent_size > 0 ? limits->latent_size : size;
+    HostKvPart values = limits->latent_size > 0 ? HOST_KEYS : HOST_VALUES;
+    int32_t kv_head = head / (limits->query_heads / limits->kv_heads);
+    int32_t end = attention->sees_ahead ? host->rows[row].length : host->rows[row].position + 1;
+    int32_t begin = attention->window > 0 ? MAX(end - attention->window, 0) : 0;
+    float stored[MAX_KEY_SIZE];
+
+    double *scores = memory_allocate(end, sizeof *scores);
+    double best = -INFINITY;
+    for (int32_t token = begin; token < end; token++) {
+        const void *key = kv_address(host, attention->layer, row, token, HOST_KEYS, kv_head);
+        format_unpack(limits->kv_format, key, size, stored);
+        scores[token] = attention->scale * row_dot(query, stored, size);
+        best = fmax(best, scores[token]);
+    }
+
+    double sums[MAX_KEY_SIZE] = {0};
+    double total = 0;
+    for (int32_t token = begin; token < end; token++) {
+        const void *value = kv_address(host, attention->layer, row, token, values, kv_head);
+        format_unpack(limits->kv_format, value, value_size, stored);
+        double weight = exp(scores[token] - best);
+        total += weight;
+        for (int32_t i = 0; i < value_size; i++) {
+            sums[i] += weight * stored[i];
+        }
+    }
+    free(scores);
+
+    for (int32_t i = 0; i < value_size; i++) {
+        result[i] = (float)(sums[i] / total);
+    }
+}
+
+void reference_attend(Backend *backend, const Attention *attention, View output) {
+    const Host *host = (Host *)backend;
+    int32_t size = host->limits.head_size;
+    for (int32_t row = 0; row < host->row_count; row++) {
+        for (int32_t head = 0; head < host->limits.query_heads; head++) {
+            int32_t index = row * host->limits.query_heads + head;
+            attend_head(host, attention, row, head, row_of(attention->queries, index, size),
+                        row_of(output, index, size));
+        }
+    }
+}
+
+// The rows before it have stored their latents.
+static void attend_latent_row(const Host *host, const LatentAttention *attention, int32_t row,
+                              float *projected, View output) {
+    const StepLimits *limits = &host->limits;
+    int32_t latent_size = limits->latent_size;
+    int32_t shared_size = limits->head_size - latent_size;
+    int32_t own_size = attention->key_maps->matrices[0]->inputs;
+    float *key = projected + limits->query_heads * (own_size + shared_size);
+    row_normalize(&attention->latent_norm, key, latent_size, key);
+    format_pack(limits->kv_format, key, limits->head_size,
+                kv_address(host, attention->layer, row, host->rows[row].position, HOST_KEYS, 0));
+
+    Attention causal = {.layer = attention->layer, .scale = attention->scale};
+    for (int32_t head = 0; head < limits->query_heads; head++) {
+        const float *own = projected + head * (own_size + shared_size);
+        float query[MAX_KEY_SIZE];
+        row_project_all(attention->key_maps->matrices[head], own, query);
+        memcpy(query + latent_size, own + own_size, shared_size * sizeof(float));
+        float mean[LAYER_MAX_LATENT_SIZE];
+        attend_head(host, &causal, row, head, query, mean);
+        const Matrix *map = attention->value_maps->matrices[head];
+        row_project_all(map, mean, row_of(output, row * limits->query_heads + head, map->outputs));
+    }
+}
+
+void reference_attend_latent(Backend *backend, View input, const Matrix *matrix,
+                             const LatentAttention *attention, View output) {
+    const Host *host = (Host *)backend;
+    float *projected = memory_allocate(matrix->outputs, sizeof *projected);
+    for (int32_t row = 0; row < host->row_count; row++) {
+        row_project_all(matrix, row_of(input, row, matrix->inputs), projected);
+        attend_latent_row(host, attention, row, projected, output);
+    }
+    free(projected);
+}
+
+static void turn_keys(const Host *host, const Rotation *rotation, int32_t layer,
+                      const BlockMove *move) {
+    const StepLimits *limits = &host->limits;
+    Rotation unscaled = {rotation->frequencies, 1};
+    for (int32_t head = 0; head < limits->kv_heads; head++) {
+        char *tile = host_kv_tile(host, layer, &move->to, 0, HOST_KEYS, head);
+        for (int32_t token = 0; token < limits->block_size; token++) {
+            char *stored = tile + format_bytes(limits->kv_format, token * limits->head_size);
+            float key[BACKEND_MAX_HEAD_SIZE];
+            format_unpack(limits->kv_format, stored, limits->head_size, key);
+            rotate(&unscaled, -move->distance, key, limits->head_size);
+            format_pack(limits->kv_format, key, limits->head_size, stored);
+        }
+    }
+}
+
+void reference_move_blocks(Backend *backend, const Rotation *rotation, const BlockMove *moves,
+                           int32_t count) {
+    const Host *host = (Host *)backend;
+    for (const BlockMove *move = moves; move < moves + count; move++) {
+        for (int32_t layer = 0; layer < host->kv_layers; layer++) {
+            host_copy_block(host, layer, move);
+            if (rotation->frequencies.buffer != NULL) {
+                turn_keys(host, rotation, layer, move);
+            }
+        }
+    }
+}

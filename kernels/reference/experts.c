@@ -1,0 +1,71 @@
+#include <stdlib.h>
+
+#include "config/base/memory.h"
+#include "kernels/reference/operations.h"
+
+static void score(const Experts *experts, const float *input, double *scores) {
+    int32_t count = experts->router->outputs;
+    double best = -INFINITY;
+    for (int32_t i = 0; i < count; i++) {
+        scores[i] = (float)row_project(experts->router, i, input);
+        best = fmax(best, scores[i]);
+    }
+    double total = 0;
+    for (int32_t i = 0; i < count; i++) {
+        total += exp(scores[i] - best);
+    }
+    for (int32_t i = 0; i < count; i++) {
+        bool is_softmax = experts->scoring == SCORING_SOFTMAX;
+        scores[i] = is_softmax ? exp(scores[i] - best) / total : sigmoid(scores[i]);
+    }
+}
+
+// An expert is chosen if fewer than `chosen` rank before it. A NaN ranks last.
+static bool is_chosen(const Experts *experts, const double *scores, int32_t chosen,
+                      int32_t expert) {
+    const float *bias = experts->bias.buffer != NULL ? host_address(experts->bias) : NULL;
+    double own = fmax(scores[expert] + (bias != NULL ? bias[expert] : 0), -INFINITY);
+    int32_t before = 0;
+    for (int32_t i = 0; i < experts->router->outputs && before < chosen; i++) {
+        double other = fmax(scores[i] + (bias != NULL ? bias[i] : 0), -INFINITY);
+        before += other > own || (other == own && i < expert);
+    }
+    return before < chosen;
+}
+
+static void mix_row(const Host *host, const Experts *experts, const float *input, float scale,
+                    float *residual) {
+    double scores[LAYER_MAX_EXPERTS];
+    score(experts, input, scores);
+    int32_t hidden = host->limits.hidden;
+    float *gated = memory_allocate(host->limits.expert_width, sizeof *gated);
+    double *sums = memory_allocate(hidden, sizeof *sums);
+    double total = experts->epsilon;
+    for (int32_t expert = 0; expert < experts->router->outputs; expert++) {
+        if (!is_chosen(experts, scores, host->limits.chosen_experts, expert)) {
+            continue;
+        }
+        total += scores[expert];
+        row_project_gated(experts->gate_up->matrices[expert], input, gated);
+        for (int32_t i = 0; i < hidden; i++) {
+            sums[i] += scores[expert] * row_project(experts->down->matrices[expert], i, gated);
+        }
+    }
+    for (int32_t i = 0; i < hidden; i++) {
+        double mixed = experts->scale * sums[i] / (experts->renormalizes ? total : 1);
+        residual[i] += (float)(scale * mixed);
+    }
+    free(sums);
+    free(gated);
+}
+
+void reference_mix_experts(Backend *backend, View input, const Experts *experts,
+                           const ResidualUpdate *update) {
+    const Host *host = (Host *)backend;
+    int32_t hidden = host->limits.hidden;
+    for (int32_t row = 0; row < host->row_count; row++) {
+        mix_row(host, experts, row_of(input, row, hidden), update->scale,
+                row_of(update->residual, row, hidden));
+        row_norm_residual(update, row, hidden);
+    }
+}

@@ -1,0 +1,22 @@
+// Those of the reference's operations that have files of their own.
+#pragma once
+
+#include "kernels/reference/rows.h"
+
+// attention.c
+void reference_project_qkv(Backend *backend, View input, const Matrix *matrix,
+                           const Attention *attention);
+void reference_attend(Backend *backend, const Attention *attention, View output);
+void reference_attend_latent(Backend *backend, View input, const Matrix *matrix,
+                             const LatentAttention *attention, View output);
+void reference_move_blocks(Backend *backend, const Rotation *rotation, const BlockMove *moves,
+                           int32_t count);
+
+// recurrence.c
+void reference_project_convolved(Backend *backend, View input, const Matrix *matrix,
+                                 const Convolution *convolution, View output);
+void reference_attend_delta(Backend *backend, const DeltaAttention *attention, View output);
+
+// experts.c
+void reference_mix_experts(Backend *backend, View input, const Experts *experts,
+                           const ResidualUpdate *update);

@@ -1,0 +1,52 @@
+#include "kernels/reference/rows.h"
+
+double row_dot(const float *left, const float *right, int32_t count) {
+    double sum = 0;
+    for (int32_t i = 0; i < count; i++) {
+        sum += (double)left[i] * right[i];
+    }
+    return sum;
+}
+
+double row_project(const Matrix *matrix, int32_t output, const float *input) {
+    const float *weights = matrix->rows + row_start(matrix, output);
+    return row_dot(weights, input, matrix->inputs) + weights[matrix->inputs];
+}
+
+void row_project_all(const Matrix *matrix, const float *input, float *output) {
+    for (int32_t i = 0; i < matrix->outputs; i++) {
+        output[i] = (float)row_project(matrix, i, input);
+    }
+}
+
+void row_project_gated(const Matrix *matrix, const float *input, float *output) {
+    int32_t width = matrix->outputs / 2;
+    for (int32_t i = 0; i < width; i++) {
+        double gate = row_project(matrix, i, input);
+        output[i] = (float)(gate * sigmoid(gate) * row_project(matrix, width + i, input));
+    }
+}
+
+void row_normalize(const Norm *norm, const float *input, int32_t width, float *output) {
+    const float *weight = host_address(norm->weight);
+    const float *bias = norm->bias.buffer != NULL ? host_address(norm->bias) : NULL;
+    double mean = 0;
+    for (int32_t i = 0; bias != NULL && i < width; i++) {
+        mean += (double)input[i] / width;
+    }
+    double squares = 0;
+    for (int32_t i = 0; i < width; i++) {
+        squares += (input[i] - mean) * (input[i] - mean);
+    }
+    double root = sqrt(squares / width + norm->epsilon);
+    for (int32_t i = 0; i < width; i++) {
+        output[i] = (float)((input[i] - mean) / root * weight[i] + (bias != NULL ? bias[i] : 0));
+    }
+}
+
+void row_norm_residual(const ResidualUpdate *update, int32_t row, int32_t hidden) {
+    if (update->norm.weight.buffer != NULL) {
+        row_normalize(&update->norm, row_of(update->residual, row, hidden), hidden,
+                      row_of(update->normed, row, hidden));
+    }
+}

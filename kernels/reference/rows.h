@@ -1,0 +1,34 @@
+// The arithmetic on one row that the reference's operations share.
+#pragma once
+
+#include <math.h>
+
+#include "kernels/host.h"
+
+struct Matrix {
+    int32_t inputs;
+    int32_t outputs; // Of all the parts.
+    float rows[];    // [outputs][inputs + 1]: the weights, then the bias.
+};
+
+static inline float *row_of(View view, int32_t row, int32_t width) {
+    return (float *)host_address(view) + (size_t)row * width;
+}
+
+static inline size_t row_start(const Matrix *matrix, int32_t output) {
+    return (size_t)output * (matrix->inputs + 1);
+}
+
+static inline double sigmoid(double value) {
+    return 1 / (1 + exp(-value));
+}
+
+double row_dot(const float *left, const float *right, int32_t count);
+// One output of the matrix.
+double row_project(const Matrix *matrix, int32_t output, const float *input);
+// Every output.
+void row_project_all(const Matrix *matrix, const float *input, float *output);
+void row_project_gated(const Matrix *matrix, const float *input, float *output);
+void row_normalize(const Norm *norm, const float *input, int32_t width, float *output);
+// The update's norm, if it has one.
+void row_norm_residual(const ResidualUpdate *update, int32_t row, int32_t hidden);
