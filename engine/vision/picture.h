@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 typedef struct Picture Picture;
+typedef struct Processor Processor; // How a model wants its pictures.
 
 enum {
     PICTURE_DIGEST_BYTES = 32

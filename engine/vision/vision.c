@@ -46,3 +46,7 @@ int32_t picture_row_count(const Picture *picture) {
 const float *picture_rows(const Picture *picture) {
     return NULL;
 }
+
+const Processor *vision_processor(const Vision *vision) {
+    return NULL;
+}
