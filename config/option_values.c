@@ -40,8 +40,9 @@ Status option_parse_bool(const Option *option, const char *text, void *field, Er
 
 // NaN unless all of `text` is a decimal number, with or without a multiplier.
 static double read_number(const char *text) {
-    static const OptionChoice multipliers[] = {{"", 1},        {"k", 1000},    {"K", 1 << 10},
-                                               {"m", 1000000}, {"M", 1 << 20}, {0}};
+    static const OptionChoice multipliers[] = {
+        {"", 1},        {"k", 1000},       {"K", 1 << 10}, {"m", 1000000},
+        {"M", 1 << 20}, {"g", 1000000000}, {"G", 1 << 30}, {0}};
     char *end = NULL;
     double number = strtod(text, &end);
     if (end == text || strpbrk(text, "xX") != NULL) {

@@ -37,7 +37,7 @@ struct Option {
     const char *help; // NULL leaves it out of the help.
 };
 
-// Each stores the type that it is named for. Whole numbers may end in k, m, K or M, as in vLLM.
+// Each stores the type that it is named for. Whole numbers may end in k, m, g, K, M or G.
 OptionParser option_parse_text, option_parse_bool, option_parse_int32, option_parse_int64,
     option_parse_double, option_parse_enum;
 // These store nothing. The first takes a switch either way; the second, only one of its choices.

@@ -14,6 +14,8 @@ BatchBuffers batch_buffers_create(const StepLimits *limits) {
         .samples = memory_allocate(limits->rows, sizeof(StepSample)),
         .bans = memory_allocate(limits->bans, sizeof(int32_t)),
         .biases = memory_allocate(limits->sequences, STEP_MAX_BIASES * sizeof(TokenBias)),
+        .given = memory_allocate(limits->given_rows, limits->hidden * sizeof(float)),
+        .hidden = limits->hidden,
         .vocabulary = limits->vocabulary,
         .masks = memory_allocate(limits->sequences,
                                  STEP_MASK_WORDS(limits->vocabulary) * sizeof(uint32_t)),
@@ -27,6 +29,7 @@ void batch_buffers_free(BatchBuffers *buffers) {
     free(buffers->samples);
     free(buffers->bans);
     free(buffers->biases);
+    free(buffers->given);
     free(buffers->masks);
     free(buffers->masked);
 }
@@ -84,10 +87,11 @@ static void add_choices(BatchBuffers *buffers, StepBatch *batch, const PlanItem 
 
 static void add_rows(const BatchBuffers *buffers, StepBatch *batch, const PlanItem *item) {
     const Sequence *sequence = item->sequence;
+    int32_t *tokens = &buffers->tokens[batch->row_count];
     buffers->sequences[batch->sequence_count++] = (StepSequence){
         .first_row = batch->row_count,
         .row_count = item->end - item->start + item->guess_count,
-        .length = item->end + item->guess_count,
+        .length = item->end + item->guess_count - item->dropped,
         .blocks = sequence->table.blocks,
         .state_slot = item->state_slot,
     };
@@ -99,6 +103,11 @@ static void add_rows(const BatchBuffers *buffers, StepBatch *batch, const PlanIt
     for (int32_t i = 0; i < item->guess_count; i++) {
         buffers->tokens[batch->row_count++] = sequence->guesses[i];
     }
+    if (sequence->picture_count > 0) {
+        const Generation *generation = sequence->owner;
+        prompt_pictures_give(&generation->pictures, item, tokens, buffers->given, buffers->hidden,
+                             batch);
+    }
 }
 
 StepBatch batch_build(BatchBuffers *buffers, const Plan *plan) {
@@ -108,6 +117,7 @@ StepBatch batch_build(BatchBuffers *buffers, const Plan *plan) {
         .samples = buffers->samples,
         .bans = buffers->bans,
         .biases = buffers->biases,
+        .given = buffers->given,
     };
     buffers->mask_count = 0;
     for (int32_t i = 0; i < plan->item_count; i++) {

@@ -11,6 +11,8 @@ typedef struct {
     StepSample *samples;
     int32_t *bans;
     TokenBias *biases;
+    float *given;
+    int32_t hidden;
     int32_t vocabulary;
     uint32_t *masks;
     const Sequence **masked; // Whose each mask of the last batch is.

@@ -7,13 +7,15 @@
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/generation.h"
+#include "engine/shift.h"
 #include "engine/start.h"
 #include "engine/step_loop.h"
+#include "engine/vision/vision.h"
 
 struct Engine {
     EngineParts parts;
     GenerationRules rules;
-    const Log *log;
+    const Settings *settings;
     Mailbox mailbox;
     pthread_t thread;
 };
@@ -42,9 +44,11 @@ static GenerationRules make_rules(const EngineParts *parts, const Settings *sett
         .chat_template = parts->chat_template,
         .generation_config = model_generation_config(runner->model),
         .grammars = grammar_cache_create(lexicon),
-        .vision = runner->vision,
+        .processor = runner->vision != NULL ? vision_processor(runner->vision) : NULL,
         .vocabulary = shape->vocabulary,
         .max_model_len = runner->max_model_len,
+        .max_shifted_tokens =
+            settings->context_shift ? MAX(SHIFT_MAX_TOKENS, runner->max_model_len) : 0,
         .max_num_seqs = runner->limits.sequences,
         .block_size = runner->limits.block_size,
         .block_count = runner->block_count,
@@ -54,14 +58,15 @@ static GenerationRules make_rules(const EngineParts *parts, const Settings *sett
         .info = info,
         .end_tokens = end_tokens,
         .model_key = block_key_for_model(),
-        .enable_prefix_caching = settings->enable_prefix_caching && runner->state_slots == 0,
+        .enable_prefix_caching = settings->enable_prefix_caching,
+        .keep = settings->keep,
         .guesses = runner->weight_rows > 0,
     };
 }
 
 static void *run_thread(void *argument) {
     Engine *engine = argument;
-    step_loop_run(&engine->parts.runner, &engine->mailbox, engine->log);
+    step_loop_run(&engine->parts.runner, &engine->mailbox, engine->settings);
     return NULL;
 }
 
@@ -70,7 +75,7 @@ Engine *engine_start(const EngineParts *parts, const Settings *settings, EngineW
     Engine *engine = memory_allocate(1, sizeof *engine);
     engine->parts = *parts;
     engine->rules = make_rules(parts, settings);
-    engine->log = &settings->log;
+    engine->settings = settings;
     mailbox_init(&engine->mailbox, wake, context);
     INVARIANT(pthread_create(&engine->thread, NULL, run_thread, engine) == 0);
     return engine;
@@ -103,21 +108,21 @@ const GenerationRules *engine_generation_rules(const Engine *engine) {
     return &engine->rules;
 }
 
-TenantPolicy engine_tenant_policy(const Engine *engine, TenantShare share) {
-    int32_t max_blocks = (int32_t)(MIN(share.max_kv_share, 1) * engine->rules.info.block_count);
-    return (TenantPolicy){share.weight, share.max_running, max_blocks};
-}
-
-void engine_submit(Engine *engine, Generation *generation, TenantShare share) {
-    generation->submitted_at = clock_seconds();
-    generation_retain(generation);
-    TenantPolicy policy = engine_tenant_policy(engine, share);
-    mailbox_send(&engine->mailbox, (Message){MESSAGE_SUBMIT, generation, share.id, policy});
+int32_t engine_tenant_max_blocks(Engine *engine, int32_t tenant) {
+    int32_t max_blocks = mailbox_max_blocks(&engine->mailbox, tenant);
+    return MIN(max_blocks, engine->rules.info.block_count);
 }
 
 void engine_set_share(Engine *engine, TenantShare share) {
-    TenantPolicy policy = engine_tenant_policy(engine, share);
+    int32_t max_blocks = (int32_t)(MIN(share.max_kv_share, 1) * engine->rules.info.block_count);
+    TenantPolicy policy = {share.weight, share.max_running, max_blocks};
     mailbox_send(&engine->mailbox, (Message){MESSAGE_POLICY, NULL, share.id, policy});
+}
+
+void engine_submit(Engine *engine, Generation *generation) {
+    generation->submitted_at = clock_seconds();
+    generation_retain(generation);
+    mailbox_send(&engine->mailbox, (Message){MESSAGE_SUBMIT, .generation = generation});
 }
 
 void engine_cancel(Engine *engine, Generation *generation) {

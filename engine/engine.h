@@ -10,7 +10,7 @@
 #include "engine/text/chat_template.h"
 #include "engine/text/grammar/cache.h"
 #include "engine/text/tokenizer.h"
-#include "engine/vision/vision.h"
+#include "engine/vision/picture.h"
 #include "kernels/step.h"
 
 typedef struct Engine Engine;
@@ -27,7 +27,7 @@ typedef struct {
     const ChatTemplate *chat_template; // NULL if the model has none.
     const json_t *generation_config;   // The same.
     GrammarCache *grammars;
-    const Vision *vision; // NULL unless the model takes pictures.
+    const Processor *processor; // NULL unless the model takes pictures.
     int32_t vocabulary;
     int32_t max_model_len; // Prompt and output together. One such sequence fits in the pool.
     // If not 0, the context shifts: the prompt alone must fit, and max_tokens may be up to this.
@@ -38,7 +38,7 @@ typedef struct {
     const char *kv_format;
 } EngineInfo;
 
-// Whose work it is, and that tenant's share of the engine.
+// A tenant's share of the engine. Until it is set, a tenant has weight 1 and no limits.
 typedef struct {
     int32_t id; // Small, from 0, and never reused for another tenant.
     double weight;
@@ -48,7 +48,7 @@ typedef struct {
 
 typedef struct {
     void *owner; // Comes back in each event.
-    TenantShare tenant;
+    int32_t tenant;
     Slice cache_salt;
     int32_t priority; // Within the tenant; the lowest goes first.
 
@@ -112,7 +112,7 @@ typedef struct {
 
 typedef struct {
     EngineLoad load;
-    uint64_t steps;
+    uint64_t steps; // Those too in which only a picture was worked on.
     uint64_t preemptions;
     uint64_t prefix_queried_tokens;
     uint64_t prefix_hit_tokens;
@@ -134,15 +134,15 @@ const EngineInfo *engine_info(const Engine *engine);
 
 // Copies the request and hashes its prompt, on any thread. STATUS_TOO_LARGE if the tenant's share
 // of the pool can never hold the prompt.
-Status generation_create(const Engine *engine, const GenerationRequest *request,
-                         Generation **generation, Error *error);
+Status generation_create(Engine *engine, const GenerationRequest *request, Generation **generation,
+                         Error *error);
 GenerationUsage generation_usage(const Generation *generation);
 // Before it is submitted, or after its final event.
 void generation_free(Generation *generation);
 
-// A tenant's latest share holds for all its generations, whichever of these two calls gave it.
-void engine_submit(Engine *engine, Generation *generation, TenantShare share);
+// It holds for all the tenant's generations, even those that are running.
 void engine_set_share(Engine *engine, TenantShare share);
+void engine_submit(Engine *engine, Generation *generation);
 // Any number of times, even before the generation is submitted, until it is freed. Events already
 // on their way still arrive, and one of them may be the final one.
 void engine_cancel(Engine *engine, Generation *generation);

@@ -3,12 +3,16 @@
 #include <stdlib.h>
 
 #include "config/base/memory.h"
+#include "engine/shift.h"
 #include "kernels/sampling.h"
 
 static Status check_request(const EngineInfo *info, const GenerationRequest *request,
                             int32_t max_blocks, Error *error) {
     INVARIANT(request->prompt_count > 0 && request->max_tokens >= 0);
-    INVARIANT(request->max_tokens <= info->max_model_len - request->prompt_count);
+    int32_t room = info->max_model_len - request->prompt_count;
+    INVARIANT(room >= 0 &&
+              (request->max_tokens <= room || request->max_tokens <= info->max_shifted_tokens));
+    INVARIANT(request->picture_count == 0 || info->processor != NULL);
     INVARIANT(request->stop_token_count <= ENGINE_MAX_STOP_TOKENS);
     INVARIANT(request->top_logprobs <= STEP_MAX_TOP_LOGPROBS);
     INVARIANT(request->bias_count <= STEP_MAX_BIASES);
@@ -26,7 +30,7 @@ static Status check_request(const EngineInfo *info, const GenerationRequest *req
                              request->prompt[i], info->vocabulary);
         }
     }
-    return STATUS_OK;
+    return prompt_pictures_check(request, error);
 }
 
 // They are also banned until min_tokens, so only those that the model can choose are kept.
@@ -46,7 +50,8 @@ static bool can_check_guesses(const GenerationRequest *request) {
 
 static Sequence *create_sequence(const GenerationRules *rules, const GenerationRequest *request,
                                  Generation *generation) {
-    BlockKey root = block_key_root(&rules->model_key, request->tenant.id, request->cache_salt);
+    BlockKey root = block_key_root(&rules->model_key, request->tenant, request->cache_salt);
+    PictureSpan *pictures = prompt_pictures_locate(request);
     SequenceRequest sequence = {
         .owner = generation,
         .priority = request->priority,
@@ -56,21 +61,30 @@ static Sequence *create_sequence(const GenerationRules *rules, const GenerationR
         .score_prompt = request->score_prompt,
         .may_guess = rules->guesses && can_check_guesses(request),
         .cache_root = rules->enable_prefix_caching ? &root : NULL,
+        .pictures = pictures,
+        .picture_count = request->picture_count,
     };
-    return sequence_create(&sequence, rules->info.block_size);
+    if (rules->info.max_shifted_tokens > 0) {
+        sequence.context = rules->info.max_model_len;
+        sequence.keep = shift_kept_tokens(&rules->info, rules->keep, request->prompt_count);
+    }
+    Sequence *created = sequence_create(&sequence, rules->info.block_size);
+    free(pictures);
+    return created;
 }
 
-Status generation_create(const Engine *engine, const GenerationRequest *request,
-                         Generation **generation, Error *error) {
+Status generation_create(Engine *engine, const GenerationRequest *request, Generation **generation,
+                         Error *error) {
     const GenerationRules *rules = engine_generation_rules(engine);
     const EngineInfo *info = &rules->info;
-    int32_t max_blocks = engine_tenant_policy(engine, request->tenant).max_blocks;
-    TRY(check_request(info, request, max_blocks, error));
+    TRY(check_request(info, request, engine_tenant_max_blocks(engine, request->tenant), error));
 
     Generation *created = memory_allocate(1, sizeof *created);
     *created = (Generation){
         .references = 1,
         .owner = request->owner,
+        .tenant = request->tenant,
+        .pictures = prompt_pictures_retain(request),
         .sampling = request->sampling,
         .biases = memory_copy(request->biases, request->bias_count, sizeof *request->biases),
         .bias_count = request->bias_count,
@@ -103,6 +117,7 @@ void generation_free(Generation *generation) {
     if (generation->sequence != NULL) { // It was never submitted.
         sequence_free(generation->sequence);
     }
+    prompt_pictures_release(&generation->pictures);
     grammar_release(generation->grammar);
     free(generation->biases);
     free(generation);

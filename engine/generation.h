@@ -6,6 +6,7 @@
 
 #include "engine/engine.h"
 #include "engine/models/model.h"
+#include "engine/prompt_pictures.h"
 #include "scheduler/scheduler.h"
 
 typedef struct {
@@ -19,6 +20,7 @@ typedef struct {
     EndTokens end_tokens;
     BlockKey model_key;
     bool enable_prefix_caching;
+    int32_t keep; // As in the settings.
     bool guesses;
 } GenerationRules;
 
@@ -32,6 +34,8 @@ struct Generation {
     atomic_int references;
 
     void *owner;
+    int32_t tenant;
+    PromptPictures pictures;
     Sampling sampling;
     TokenBias *biases;
     int32_t bias_count;
@@ -53,7 +57,8 @@ struct Generation {
 };
 
 const GenerationRules *engine_generation_rules(const Engine *engine);
-TenantPolicy engine_tenant_policy(const Engine *engine, TenantShare share);
+// The tenant's share of the pool.
+int32_t engine_tenant_max_blocks(Engine *engine, int32_t tenant);
 
 void generation_retain(Generation *generation);
 bool generation_stops_at(const Generation *generation, int32_t token);

@@ -62,7 +62,25 @@ void mailbox_destroy(Mailbox *mailbox) {
     event_list_free(&mailbox->taken);
     event_list_free(&mailbox->events);
     free(mailbox->messages.items);
+    free(mailbox->max_blocks);
     free(mailbox->tenant_loads);
+}
+
+static void record_max_blocks(Mailbox *mailbox, size_t tenant, int32_t max_blocks) {
+    mailbox->max_blocks = memory_grow(mailbox->max_blocks, &mailbox->max_blocks_capacity,
+                                      tenant + 1, sizeof *mailbox->max_blocks);
+    while (mailbox->max_blocks_count <= tenant) {
+        mailbox->max_blocks[mailbox->max_blocks_count++] = INT32_MAX;
+    }
+    mailbox->max_blocks[tenant] = max_blocks;
+}
+
+int32_t mailbox_max_blocks(Mailbox *mailbox, int32_t tenant) {
+    pthread_mutex_lock(&mailbox->lock);
+    int32_t max_blocks =
+        (size_t)tenant < mailbox->max_blocks_count ? mailbox->max_blocks[tenant] : INT32_MAX;
+    pthread_mutex_unlock(&mailbox->lock);
+    return max_blocks;
 }
 
 void mailbox_send(Mailbox *mailbox, Message message) {
@@ -70,6 +88,9 @@ void mailbox_send(Mailbox *mailbox, Message message) {
     MessageList *list = &mailbox->messages;
     list->items = memory_grow(list->items, &list->capacity, list->count + 1, sizeof *list->items);
     list->items[list->count++] = message;
+    if (message.kind == MESSAGE_POLICY) {
+        record_max_blocks(mailbox, message.tenant, message.policy.max_blocks);
+    }
     pthread_mutex_unlock(&mailbox->lock);
     pthread_cond_signal(&mailbox->has_messages);
 }

@@ -17,7 +17,7 @@ typedef enum {
 typedef struct {
     MessageKind kind;
     Generation *generation;
-    int32_t tenant; // With `policy`, for MESSAGE_SUBMIT and MESSAGE_POLICY.
+    int32_t tenant; // With `policy`, for MESSAGE_POLICY.
     TenantPolicy policy;
 } Message;
 
@@ -47,6 +47,9 @@ typedef struct {
     pthread_mutex_t lock; // Guards the rest.
     pthread_cond_t has_messages;
     MessageList messages;
+    int32_t *max_blocks; // By tenant, as last sent.
+    size_t max_blocks_count;
+    size_t max_blocks_capacity;
     EventList events;
     EngineStats stats;
     EngineLoad *tenant_loads;
@@ -64,6 +67,8 @@ void mailbox_destroy(Mailbox *mailbox);
 
 // For the client.
 void mailbox_send(Mailbox *mailbox, Message message);
+// Of the tenant's last policy, or INT32_MAX. For any thread.
+int32_t mailbox_max_blocks(Mailbox *mailbox, int32_t tenant);
 size_t mailbox_take_events(Mailbox *mailbox, const EngineEvent **events);
 EngineStats mailbox_stats(Mailbox *mailbox);
 EngineLoad mailbox_tenant_load(Mailbox *mailbox, int32_t tenant);

@@ -9,10 +9,18 @@
 #include "config/base/numbers.h"
 #include "engine/batch.h"
 #include "engine/constraint.h"
+#include "engine/shift.h"
+#include "engine/vision/vision.h"
 #include "kernels/sampling.h"
 
 static_assert((int)BACKEND_MAX_STEPS_IN_FLIGHT <= SCHEDULER_MAX_STEPS_IN_FLIGHT, "a plan a step");
 static_assert((int)GENERATION_MAX_STOP_TOKENS <= RUNNER_BANS_PER_SEQUENCE, "each may be banned");
+
+enum {
+    // A snapshot of state may cost a prompt one more step, in which a GPU could have computed about
+    // this many rows.
+    SNAPSHOT_SPACING = 64,
+};
 
 typedef struct {
     Runner *runner;
@@ -28,6 +36,7 @@ typedef struct {
     const Plan *plans[BACKEND_MAX_STEPS_IN_FLIGHT]; // A ring of those in flight.
     uint64_t steps_launched;
     uint64_t steps_finished;
+    uint64_t lone_encodings; // Turns of the encoder with no step beside them.
     bool has_failed;
     bool is_closing;
 } StepLoop;
@@ -77,7 +86,8 @@ static void handle_message(StepLoop *loop, const Message *message) {
         generation->matcher =
             generation->grammar != NULL ? matcher_create(generation->grammar) : NULL;
         LIST_INSERT_HEAD(&loop->live, generation, in_live);
-        scheduler_add(loop->scheduler, generation->sequence, message->tenant, &message->policy);
+        scheduler_add(loop->scheduler, generation->sequence, generation->tenant);
+        prompt_pictures_report(&generation->pictures, generation->sequence);
         break;
     case MESSAGE_CANCEL:
         generation->is_cancelled = true;
@@ -97,13 +107,17 @@ static void handle_message(StepLoop *loop, const Message *message) {
     generation_free(generation); // The message's reference.
 }
 
-// The sequence has a new slot, which knows nothing of it.
-static void welcome(StepLoop *loop, const Sequence *sequence, double now) {
-    Generation *generation = sequence->owner;
+static void end_queueing(Generation *generation, double now) {
     if (!generation->was_admitted) {
         generation->was_admitted = true;
         generation->usage.queue_seconds = now - generation->submitted_at;
     }
+}
+
+// The sequence has a new slot, which knows nothing of it.
+static void welcome(StepLoop *loop, const Sequence *sequence, double now) {
+    Generation *generation = sequence->owner;
+    end_queueing(generation, now);
     if (sampling_has_penalties(&generation->sampling)) {
         runner_set_history(loop->runner, sequence->slot, sequence->tokens, sequence->prompt_count,
                            sequence->known);
@@ -199,9 +213,27 @@ static void finish_step(StepLoop *loop) {
     scheduler_commit(loop->scheduler, loop->outcomes, clock_seconds());
 }
 
+static void restore_states(Runner *runner, const Plan *plan) {
+    for (const PlanItem *item = plan->items; item < plan->items + plan->item_count; item++) {
+        if (item->restore_slot > 0) {
+            runner_copy_state(runner, item->restore_slot, item->state_slot);
+        }
+    }
+}
+
+// Right behind its step, a copy has the state that was planned, whatever becomes of the sequence.
+static void save_states(Runner *runner, const Plan *plan) {
+    for (const PlanItem *item = plan->items; item < plan->items + plan->item_count; item++) {
+        if (item->save_slot > 0) {
+            runner_copy_state(runner, item->state_slot, item->save_slot);
+        }
+    }
+}
+
 static void launch_step(StepLoop *loop, const Plan *plan, double now) {
     BatchBuffers *buffers = &loop->buffers;
     StepBatch batch = batch_build(buffers, plan);
+    restore_states(loop->runner, plan);
     runner_plan(loop->runner, &batch);
     for (int32_t i = 0; i < plan->item_count; i++) {
         if (plan->items[i].admitted) {
@@ -218,6 +250,29 @@ static void launch_step(StepLoop *loop, const Plan *plan, double now) {
     if (!loop->has_failed) {
         batch_find_masks(buffers);
         runner_sample(loop->runner, batch.sample_count, buffers->masks, buffers->mask_count);
+        save_states(loop->runner, plan);
+    }
+}
+
+// Gives the encoder its turn, while the device may be running a step.
+static void encode(StepLoop *loop, const Encoding *encoding, double now) {
+    Generation *generation = encoding->sequence->owner;
+    Picture *picture = generation->pictures.items[encoding->picture];
+    end_queueing(generation, now);
+    if (picture_rows(picture) == NULL) {
+        int32_t spent = 0;
+        Error error;
+        if (vision_advance(loop->runner->vision, picture, encoding->rows, &spent, &error) !=
+            STATUS_OK) {
+            fail(loop, &error);
+            return;
+        }
+        scheduler_charge_encoding(loop->scheduler, spent);
+    }
+    if (picture_rows(picture) != NULL) {
+        LIST_FOREACH(generation, &loop->live, in_live) {
+            prompt_pictures_report(&generation->pictures, generation->sequence);
+        }
     }
 }
 
@@ -226,20 +281,29 @@ static void launch_step(StepLoop *loop, const Plan *plan, double now) {
 static bool advance(StepLoop *loop) {
     double now = clock_seconds();
     const Plan *plan = scheduler_plan(loop->scheduler, now);
-    mailbox_publish(loop->mailbox, &loop->events, loop->scheduler, loop->steps_finished);
+    mailbox_publish(loop->mailbox, &loop->events, loop->scheduler,
+                    loop->steps_finished + loop->lone_encodings);
+    const Prelude *prelude = scheduler_prelude(loop->scheduler);
+    bool encodes = prelude->encoding.sequence != NULL;
+    bool is_busy = plan != NULL || encodes || steps_in_flight(loop) > 0;
+    for (int32_t i = 0; i < prelude->shift_count; i++) {
+        shift_move_blocks(loop->runner, &prelude->shifts[i]);
+    }
     if (plan != NULL) {
         launch_step(loop, plan, now);
-    } else if (steps_in_flight(loop) == 0) {
-        return false;
     }
-    if (plan == NULL || steps_in_flight(loop) == loop->runner->steps_in_flight) {
+    if (encodes && !loop->has_failed) {
+        encode(loop, &prelude->encoding, now);
+        loop->lone_encodings += plan == NULL;
+    }
+    if (steps_in_flight(loop) >= (plan != NULL ? loop->runner->steps_in_flight : 1)) {
         finish_step(loop);
     }
-    return true;
+    return is_busy;
 }
 
-void step_loop_run(Runner *runner, Mailbox *mailbox, const Log *log) {
-    SchedulerLimits limits = {
+static SchedulerLimits choose_limits(const Runner *runner, const Settings *settings) {
+    return (SchedulerLimits){
         .rows = runner->step_rows,
         .slots = runner->limits.sequences,
         .block_size = runner->limits.block_size,
@@ -247,12 +311,20 @@ void step_loop_run(Runner *runner, Mailbox *mailbox, const Log *log) {
         .is_shared = runner->is_shared,
         .weight_rows = runner->weight_rows,
         .is_pipelined = runner->steps_in_flight > 1,
+        .recomputes_shifts = settings->deterministic,
+        .given_rows = runner->limits.given_rows,
         .has_state = runner->state_slots > 0,
+        .snapshot_count = MAX(runner->state_slots - runner->limits.sequences, 0),
+        .snapshot_spacing = SNAPSHOT_SPACING,
     };
+}
+
+void step_loop_run(Runner *runner, Mailbox *mailbox, const Settings *settings) {
+    SchedulerLimits limits = choose_limits(runner, settings);
     StepLoop loop = {
         .runner = runner,
         .mailbox = mailbox,
-        .log = log,
+        .log = &settings->log,
         .scheduler = scheduler_create(&limits),
         .buffers = batch_buffers_create(&runner->limits),
         .outcomes = memory_allocate(limits.slots, sizeof *loop.outcomes),

@@ -5,4 +5,4 @@
 #include "engine/runner.h"
 
 // Serves the mailbox until it is told to close.
-void step_loop_run(Runner *runner, Mailbox *mailbox, const Log *log);
+void step_loop_run(Runner *runner, Mailbox *mailbox, const Settings *settings);

@@ -4,6 +4,7 @@
 
 #include "config/base/memory.h"
 #include "kvcache/pool_state.h"
+#include "kvcache/snapshots.h"
 
 // Where the audit has come across a block.
 typedef struct {
@@ -52,6 +53,7 @@ static Status audit_blocks(const Pool *pool, const Sightings *seen, Error *error
         AUDIT((block->account != NULL) == (block->references > 0 || block->published));
         AUDIT(block->published ? pool_match(pool, &block->key, 1).count == 1
                                : block->references <= 1);
+        AUDIT(block->snapshot == NULL || (block->published && block->snapshot->block == block));
         unheld += block->references == 0;
         published += block->published;
         LIST_FOREACH(block, &pool->buckets[number - 1], in_bucket) {
@@ -82,6 +84,69 @@ Status pool_audit(const Pool *pool, const BlockTable *const *tables, int32_t tab
                   Error *error) {
     Sightings *seen = memory_allocate((size_t)pool->block_count + 1, sizeof *seen);
     Status status = audit_pool(pool, tables, table_count, seen, error);
+    free(seen);
+    return status;
+}
+
+// Counts the list in `*length`, and each of its snapshots in `seen`.
+static Status audit_cached(const Pool *pool, const PoolAccount *account, bool is_popular,
+                           int32_t *seen, int32_t *length, Error *error) {
+    const Snapshot *snapshot;
+    TAILQ_FOREACH(snapshot, is_popular ? &account->snapshots.popular : &account->snapshots.plain,
+                  in_list) {
+        AUDIT(snapshot->account == account && snapshot->block != NULL);
+        AUDIT(snapshot->block->account == account && snapshot->block->snapshot == snapshot);
+        AUDIT((snapshot->demand == SNAPSHOT_POPULAR_DEMAND) == is_popular);
+        seen[snapshot - pool->snapshots.items]++;
+        ++*length;
+    }
+    return STATUS_OK;
+}
+
+static Status audit_account_snapshots(const Pool *pool, const PoolAccount *account, int32_t *seen,
+                                      Error *error) {
+    const AccountSnapshots *own = &account->snapshots;
+    int32_t cached = 0;
+    TRY(audit_cached(pool, account, true, seen, &cached, error));
+    AUDIT(own->popular_count == cached);
+    TRY(audit_cached(pool, account, false, seen, &cached, error));
+    int32_t owned = 0;
+    for (int32_t number = 1; number <= pool->snapshots.count; number++) {
+        owned += pool->snapshots.items[number].account == account;
+    }
+    AUDIT(own->cached_count == cached && own->held_count == owned - cached);
+    AUDIT(heap_contains(&pool->snapshots.evictable, &own->in_evictable) == (cached > 0));
+    AUDIT(cached == 0 || own->in_evictable.key == -owned / account->weight);
+    return STATUS_OK;
+}
+
+static Status audit_snapshots(const Pool *pool, const int32_t *held, int32_t held_count,
+                              int32_t *seen, Error *error) {
+    const PoolSnapshots *snapshots = &pool->snapshots;
+    AUDIT(snapshots->held_count == held_count);
+    for (int32_t i = 0; i < held_count; i++) {
+        AUDIT(held[i] >= 1 && held[i] <= snapshots->count);
+        AUDIT(snapshots->items[held[i]].account != NULL && snapshots->items[held[i]].block == NULL);
+        seen[held[i]]++;
+    }
+    const PoolAccount *account;
+    SLIST_FOREACH(account, &pool->accounts, in_pool) {
+        TRY(audit_account_snapshots(pool, account, seen, error));
+    }
+    const Snapshot *snapshot;
+    TAILQ_FOREACH(snapshot, &snapshots->free, in_list) {
+        AUDIT(snapshot->account == NULL);
+        seen[snapshot - snapshots->items]++;
+    }
+    for (int32_t number = 1; number <= snapshots->count; number++) {
+        AUDIT(seen[number] == 1);
+    }
+    return STATUS_OK;
+}
+
+Status snapshots_audit(const Pool *pool, const int32_t *held, int32_t held_count, Error *error) {
+    int32_t *seen = memory_allocate((size_t)pool->snapshots.count + 1, sizeof *seen);
+    Status status = audit_snapshots(pool, held, held_count, seen, error);
     free(seen);
     return status;
 }

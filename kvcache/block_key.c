@@ -28,3 +28,7 @@ BlockKey block_key_root(const BlockKey *model, int32_t tenant, Slice cache_salt)
 BlockKey block_key_next(const BlockKey *previous, const int32_t *tokens, int32_t count) {
     return extend(previous, tokens, (size_t)count * sizeof *tokens);
 }
+
+BlockKey block_key_join(const BlockKey *key, const BlockKey *digest) {
+    return extend(key, digest->bytes, sizeof digest->bytes);
+}

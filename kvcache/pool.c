@@ -6,7 +6,7 @@
 #include "config/base/memory.h"
 #include "kvcache/pool_state.h"
 
-Pool *pool_create(int32_t block_count) {
+Pool *pool_create(int32_t block_count, int32_t snapshot_count) {
     Pool *pool = memory_allocate(1, sizeof *pool);
     pool->block_count = block_count;
     pool->blocks = memory_allocate((size_t)block_count + 1, sizeof *pool->blocks);
@@ -14,6 +14,12 @@ Pool *pool_create(int32_t block_count) {
     pool->free = memory_allocate(block_count, sizeof *pool->free);
     for (int32_t number = block_count; number > 0; number--) {
         pool->free[pool->free_count++] = number;
+    }
+    pool->snapshots.count = snapshot_count;
+    pool->snapshots.items = memory_allocate((size_t)snapshot_count + 1, sizeof(Snapshot));
+    TAILQ_INIT(&pool->snapshots.free);
+    for (int32_t number = 1; number <= snapshot_count; number++) {
+        TAILQ_INSERT_TAIL(&pool->snapshots.free, &pool->snapshots.items[number], in_list);
     }
     return pool;
 }
@@ -24,6 +30,8 @@ void pool_free(Pool *pool) {
         SLIST_REMOVE_HEAD(&pool->accounts, in_pool);
         free(account);
     }
+    heap_free(&pool->snapshots.evictable);
+    free(pool->snapshots.items);
     heap_free(&pool->evictable);
     free(pool->free);
     free(pool->buckets);
@@ -35,6 +43,8 @@ PoolAccount *pool_open_account(Pool *pool) {
     PoolAccount *account = memory_allocate(1, sizeof *account);
     account->weight = 1;
     TAILQ_INIT(&account->idle);
+    TAILQ_INIT(&account->snapshots.plain);
+    TAILQ_INIT(&account->snapshots.popular);
     SLIST_INSERT_HEAD(&pool->accounts, account, in_pool);
     return account;
 }
@@ -54,6 +64,7 @@ static void rank_account(Pool *pool, PoolAccount *account) {
 void pool_set_weight(Pool *pool, PoolAccount *account, double weight) {
     account->weight = weight;
     rank_account(pool, account);
+    snapshots_rank(pool, account);
 }
 
 int32_t pool_available(const Pool *pool) {
@@ -70,7 +81,7 @@ static Bucket *bucket_of(const Pool *pool, const BlockKey *key) {
     return &pool->buckets[bits % (uint32_t)pool->block_count];
 }
 
-static Block *find(const Pool *pool, const BlockKey *key) {
+Block *pool_find(const Pool *pool, const BlockKey *key) {
     Block *block = LIST_FIRST(bucket_of(pool, key));
     while (block != NULL && memcmp(&block->key, key, sizeof *key) != 0) {
         block = LIST_NEXT(block, in_bucket);
@@ -81,7 +92,7 @@ static Block *find(const Pool *pool, const BlockKey *key) {
 PrefixMatch pool_match(const Pool *pool, const BlockKey *keys, int32_t count) {
     PrefixMatch match = {0};
     for (; match.count < count; match.count++) {
-        const Block *block = find(pool, &keys[match.count]);
+        const Block *block = pool_find(pool, &keys[match.count]);
         if (block == NULL) {
             break;
         }
@@ -91,11 +102,19 @@ PrefixMatch pool_match(const Pool *pool, const BlockKey *keys, int32_t count) {
 }
 
 void pool_publish(Pool *pool, int32_t number, const BlockKey *key) {
-    if (find(pool, key) == NULL) {
+    if (pool_find(pool, key) == NULL) {
         Block *block = &pool->blocks[number];
         block->published = true;
         block->key = *key;
         LIST_INSERT_HEAD(bucket_of(pool, key), block, in_bucket);
+    }
+}
+
+static void withdraw(Pool *pool, Block *block) {
+    LIST_REMOVE(block, in_bucket);
+    block->published = false;
+    if (block->snapshot != NULL) {
+        snapshots_evict(pool, block->snapshot);
     }
 }
 
@@ -117,7 +136,7 @@ static void hold(Pool *pool, BlockTable *table, Block *block) {
 
 void pool_share(Pool *pool, BlockTable *table, const BlockKey *keys, int32_t count) {
     for (int32_t i = 0; i < count; i++) {
-        Block *block = find(pool, &keys[i]);
+        Block *block = pool_find(pool, &keys[i]);
         INVARIANT(block != NULL);
         if (block->references == 0) {
             end_idleness(pool, block);
@@ -131,8 +150,7 @@ static Block *evict(Pool *pool) {
     Block *block = TAILQ_FIRST(&account->idle);
     end_idleness(pool, block);
     rank_account(pool, account);
-    LIST_REMOVE(block, in_bucket);
-    block->published = false;
+    withdraw(pool, block);
     return block;
 }
 
@@ -165,6 +183,57 @@ static void let_go(Pool *pool, int32_t number) {
         pool->free[pool->free_count++] = number;
     }
     rank_account(pool, account);
+}
+
+// Of the table's blocks from `first` on, how many will be copied. -1 if the shared ones cannot be.
+static int32_t choose_copies(Pool *pool, const BlockTable *table, int32_t first, int32_t room) {
+    int32_t copies = 0;
+    for (int32_t i = first; i < table->count; i++) {
+        copies += pool->blocks[table->blocks[i]].references > 1;
+    }
+    if (copies > room || copies > pool_available(pool)) {
+        return -1;
+    }
+    for (int32_t i = first; i < table->count; i++) {
+        Block *block = &pool->blocks[table->blocks[i]];
+        if (block->published && block->references == 1) {
+            if (copies < pool_available(pool)) {
+                copies++;
+            } else {
+                withdraw(pool, block);
+            }
+        }
+    }
+    return copies;
+}
+
+bool pool_shift(Pool *pool, BlockTable *table, int32_t kept, int32_t dropped, int32_t room,
+                BlockPair *pairs) {
+    int32_t first = kept + dropped;
+    int32_t copies = choose_copies(pool, table, first, room);
+    if (copies < 0) {
+        return false;
+    }
+    // These are all taken before any block is let go, so that none is another pair's `from`.
+    BlockTable fresh = {0};
+    INVARIANT(pool_reserve(pool, pool->blocks[table->blocks[0]].account, &fresh, copies));
+    for (int32_t i = table->count - 1; i >= kept; i--) {
+        int32_t number = table->blocks[i];
+        bool is_copied = i >= first && pool->blocks[number].published;
+        if (i >= first) {
+            pairs[i - first] =
+                (BlockPair){number, is_copied ? fresh.blocks[--fresh.count] : number};
+        }
+        if (i < first || is_copied) {
+            let_go(pool, number);
+        }
+    }
+    free(fresh.blocks);
+    table->count -= dropped;
+    for (int32_t i = kept; i < table->count; i++) {
+        table->blocks[i] = pairs[i - kept].to;
+    }
+    return true;
 }
 
 void pool_release(Pool *pool, BlockTable *table) {

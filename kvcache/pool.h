@@ -22,8 +22,14 @@ typedef struct {
     int32_t held;  // Of those, the ones that are held already, and so take no more room.
 } PrefixMatch;
 
-// The blocks are numbered from 1 to `block_count`.
-Pool *pool_create(int32_t block_count);
+// Where a block's tokens are, and where they must go. The two may be the same.
+typedef struct {
+    int32_t from;
+    int32_t to;
+} BlockPair;
+
+// The blocks are numbered from 1 to `block_count`. The snapshots are those of snapshots.h.
+Pool *pool_create(int32_t block_count, int32_t snapshot_count);
 void pool_free(Pool *pool);
 
 // The account lasts as long as the pool.
@@ -43,7 +49,14 @@ bool pool_reserve(Pool *pool, PoolAccount *account, BlockTable *table, int32_t c
 // Enters a held block in the index, unless another has its key. The block must be full, and the
 // step that filled it finished.
 void pool_publish(Pool *pool, int32_t number, const BlockKey *key);
-// No unfinished step may name the table.
+// Takes `dropped` blocks out of the table after the first `kept`, and gives a pair for each that
+// follows, whose `to` is the table's alone and in no index. A block in the index is copied, or
+// leaves the index if nobody shares it and there is no room. Changes nothing and returns false if
+// those that are shared are more than `room`, or than are available.
+//
+// For this and the next, no unfinished step may name the table.
+bool pool_shift(Pool *pool, BlockTable *table, int32_t kept, int32_t dropped, int32_t room,
+                BlockPair *pairs);
 void pool_release(Pool *pool, BlockTable *table);
 
 // Checks the pool's books against themselves and against all the tables that there are.

@@ -1,4 +1,4 @@
-// The pool's books, which pool.c keeps and audit.c checks.
+// The pool's books, which pool.c and snapshots.c keep, and audit.c checks.
 #pragma once
 
 #include <sys/queue.h>
@@ -6,11 +6,42 @@
 #include "config/base/heap.h"
 #include "kvcache/pool.h"
 
+enum {
+    SNAPSHOT_POPULAR_DEMAND = 2,
+};
+
+typedef struct Snapshot {
+    PoolAccount *account;          // NULL while it is free.
+    struct Block *block;           // NULL unless it is cached.
+    int32_t demand;                // Requests that have looked for it, until it is popular.
+    TAILQ_ENTRY(Snapshot) in_list; // Unless it is held.
+} Snapshot;
+
+typedef TAILQ_HEAD(, Snapshot) SnapshotList;
+
+typedef struct {
+    int32_t held_count;
+    int32_t cached_count;
+    int32_t popular_count;
+    SnapshotList plain; // The longest unused first, as in the next.
+    SnapshotList popular;
+    HeapNode in_evictable; // While it has any cached.
+} AccountSnapshots;
+
+typedef struct {
+    int32_t count;
+    Snapshot *items; // [count + 1], by number.
+    SnapshotList free;
+    int32_t held_count;
+    Heap evictable; // The account that has most for its weight first.
+} PoolSnapshots;
+
 typedef struct Block {
     PoolAccount *account; // NULL while it is free.
     int32_t references;
     bool published;
     BlockKey key;
+    Snapshot *snapshot;          // Only while it is published.
     LIST_ENTRY(Block) in_bucket; // While it is published.
     TAILQ_ENTRY(Block) in_idle;  // While it is idle.
 } Block;
@@ -23,6 +54,7 @@ struct PoolAccount {
     int32_t idle_count;
     TAILQ_HEAD(, Block) idle; // The longest idle first.
     HeapNode in_evictable;    // While it has idle blocks.
+    AccountSnapshots snapshots;
     SLIST_ENTRY(PoolAccount) in_pool;
 };
 
@@ -34,5 +66,13 @@ struct Pool {
     int32_t free_count;
     int32_t idle_count;
     Heap evictable; // The account that is furthest over its share first.
+    PoolSnapshots snapshots;
     SLIST_HEAD(, PoolAccount) accounts;
 };
+
+// NULL if the index lacks the key.
+Block *pool_find(const Pool *pool, const BlockKey *key);
+
+// Brings the account's place in the order of their eviction up to date.
+void snapshots_rank(Pool *pool, PoolAccount *account);
+void snapshots_evict(Pool *pool, Snapshot *snapshot);

@@ -4,12 +4,16 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "kvcache/snapshots.h"
 #include "scheduler/state.h"
 
 static Status audit_sequence(const Sequence *sequence, Error *error) {
     AUDIT(sequence->planned <= sequence->reached && sequence->reached <= sequence->length);
-    AUDIT(sequence->planned <= sequence->table.count * sequence->block_size);
-    int32_t room = sequence->length + (sequence->guesser != NULL ? GUESSER_MAX_GUESSES : 0);
+    int32_t placed =
+        sequence->planned - (sequence->planned > sequence->keep ? sequence->dropped : 0);
+    AUDIT(placed <= sequence->table.count * sequence->block_size && placed <= sequence->context);
+    int32_t room =
+        sequence_extent(sequence) + (sequence->guesser != NULL ? GUESSER_MAX_GUESSES : 0);
     AUDIT(sequence->table.count <= DIVIDE_UP(room, sequence->block_size));
     AUDIT(sequence->length - sequence->known <= sequence->steps_in_flight);
     AUDIT(sequence->length - sequence->prompt_count <= sequence->max_tokens);
@@ -17,6 +21,7 @@ static Status audit_sequence(const Sequence *sequence, Error *error) {
     case SEQUENCE_WAITING:
         AUDIT(sequence->owner != NULL);
         AUDIT(sequence->steps_in_flight == 0 && sequence->table.count == 0);
+        AUDIT(sequence->saves.latest_snapshot == 0 && !sequence_is_full(sequence));
         break;
     case SEQUENCE_RUNNING:
         AUDIT(sequence->owner != NULL && sequence->planned < sequence->length);
@@ -81,8 +86,33 @@ static Status audit_tenants(const Scheduler *scheduler, Error *error) {
     return STATUS_OK;
 }
 
+static Status audit_snapshots(const Scheduler *scheduler, Error *error) {
+    size_t most = (size_t)scheduler->limits.slots * (1 + SCHEDULER_MAX_STEPS_IN_FLIGHT);
+    int32_t *held = memory_allocate(most, sizeof *held);
+    int32_t count = 0;
+    for (int32_t slot = 0; slot < scheduler->limits.slots; slot++) {
+        const Sequence *sequence = scheduler->slots[slot];
+        if (sequence != NULL && sequence->saves.latest_snapshot > 0) {
+            held[count++] = sequence->saves.latest_snapshot;
+        }
+    }
+    for (uint64_t made = scheduler->plans_committed; made < scheduler->plans_made; made++) {
+        const Plan *plan = &scheduler->plans[made % COUNT_OF(scheduler->plans)];
+        for (int32_t i = 0; i < plan->item_count; i++) {
+            int32_t snapshot = recurrence_saved_snapshot(scheduler, &plan->items[i]);
+            if (snapshot > 0) {
+                held[count++] = snapshot;
+            }
+        }
+    }
+    Status status = snapshots_audit(scheduler->pool, held, count, error);
+    free(held);
+    return status;
+}
+
 Status scheduler_audit(const Scheduler *scheduler, Error *error) {
     TRY(audit_tenants(scheduler, error));
+    TRY(audit_snapshots(scheduler, error));
     const BlockTable **tables = memory_allocate(scheduler->limits.slots, sizeof(BlockTable *));
     int32_t count = 0;
     for (int32_t slot = 0; slot < scheduler->limits.slots; slot++) {

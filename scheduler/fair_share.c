@@ -37,9 +37,16 @@ static bool is_within_limits(const Scheduler *scheduler, const SchedulerTenant *
     if (policy->max_running > 0 && running >= policy->max_running) {
         return false;
     }
+    // A share of the pool is that share of the slots of state too, rounded up.
+    const SchedulerLimits *limits = &scheduler->limits;
+    if (limits->has_state && running > 0 &&
+        (int64_t)running * limits->block_count >= (int64_t)limits->slots * policy->max_blocks &&
+        policy->max_blocks < limits->block_count) {
+        return false;
+    }
     // A limit that was lowered after a sequence was accepted must not strand it.
     int32_t held = pool_account_held(tenant->account);
-    if (policy->max_blocks == scheduler->limits.block_count || held == 0) {
+    if (policy->max_blocks == limits->block_count || held == 0) {
         return true;
     }
     const Sequence *first = scheduler_first(&tenant->waiting);
@@ -112,6 +119,10 @@ void fair_share_charge(const PlanItem *item) {
     int32_t prompt_tokens = MAX(MIN(item->end, sequence->prompt_count) - item->first_new, 0);
     int32_t cost = prompt_tokens * PROMPT_TOKEN_COST + item->chooses * OUTPUT_TOKEN_COST;
     sequence->tenant->lead += cost / sequence->tenant->policy.weight;
+}
+
+void fair_share_charge_prompt(const Sequence *sequence, int32_t tokens) {
+    sequence->tenant->lead += tokens * PROMPT_TOKEN_COST / sequence->tenant->policy.weight;
 }
 
 void fair_share_charge_output(const Sequence *sequence, int32_t tokens) {

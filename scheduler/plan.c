@@ -25,31 +25,47 @@ static void append_item(Plan *plan, const PlanItem *item) {
 
 // Whether the sequence may go no further than the `length` that it has now.
 static bool is_complete(const Sequence *sequence) {
+    int32_t share = sequence->tenant->policy.max_blocks * sequence->block_size;
     return sequence->length - sequence->prompt_count == sequence->max_tokens ||
-           sequence->length > sequence->tenant->policy.max_blocks * sequence->block_size;
+           (sequence_extent(sequence) > share && share < sequence->context);
 }
 
-static void plan_rows(Scheduler *scheduler, Plan *plan, Sequence *sequence, int32_t rows,
-                      bool admitted) {
+// An item of at most `rows` rows. It has fewer where they could not all be in one step.
+static PlanItem make_item(Scheduler *scheduler, Sequence *sequence, int32_t rows, bool admitted) {
     PlanItem item = {
         .sequence = sequence,
         .start = sequence->planned,
         .end = sequence->planned + rows,
-        .first_new = MIN(sequence->reached, sequence->planned + rows),
         .admitted = admitted,
-        .state_slot = scheduler->limits.has_state ? sequence->slot + 1 : 0,
     };
-    if (item.end == sequence->length) {
-        item.chooses = sequence->max_tokens > 0;
-        sequence->length += item.chooses;
-        item.is_last = is_complete(sequence);
+    if (sequence->dropped > 0 && item.start < sequence->keep) {
+        item.end = MIN(item.end, sequence->keep);
+    } else {
+        item.dropped = sequence->dropped;
     }
-    sequence->planned = item.end;
-    sequence->reached = MAX(sequence->reached, item.end);
+    if (sequence->picture_count > 0) {
+        pictures_fit_item(scheduler, &item);
+    }
+    if (scheduler->limits.has_state) {
+        recurrence_plan(scheduler, &item);
+    }
+    item.first_new = MIN(sequence->reached, item.end);
+    return item;
+}
+
+static void plan_item(Scheduler *scheduler, Plan *plan, PlanItem *item) {
+    Sequence *sequence = item->sequence;
+    if (item->end == sequence->length) {
+        item->chooses = sequence->max_tokens > 0;
+        sequence->length += item->chooses;
+        item->is_last = is_complete(sequence);
+    }
+    sequence->planned = sequence_skip_dropped(sequence, item->end);
+    sequence->reached = MAX(sequence->reached, item->end);
     sequence->steps_in_flight++;
-    append_item(plan, &item);
-    fair_share_charge(&item);
-    if (item.is_last) {
+    append_item(plan, item);
+    fair_share_charge(item);
+    if (item->is_last) {
         scheduler_retire(scheduler, sequence);
     }
 }
@@ -59,20 +75,35 @@ static void plan_decodes(Scheduler *scheduler, Plan *plan) {
         Sequence *sequence = scheduler->slots[slot];
         if (sequence != NULL && sequence->state == SEQUENCE_RUNNING &&
             !heap_contains(&sequence->tenant->prefilling, &sequence->rank) &&
-            sequence->length <= sequence->table.count * sequence->block_size) {
-            plan_rows(scheduler, plan, sequence, 1, false);
+            sequence_extent(sequence) <= sequence->table.count * sequence->block_size &&
+            !sequence_is_full(sequence)) {
+            PlanItem item = make_item(scheduler, sequence, 1, false);
+            plan_item(scheduler, plan, &item);
         }
     }
 }
 
 static void plan_chunk(Scheduler *scheduler, Plan *plan, Sequence *sequence, int32_t budget,
                        bool admitted) {
-    int32_t due = sequence->length - sequence->planned;
-    int32_t rows = MIN(due, budget - plan->row_count);
-    if (rows == due) {
+    int32_t rows = MIN(sequence->length - sequence->planned, budget - plan->row_count);
+    PlanItem item = make_item(scheduler, sequence, rows, admitted);
+    bool is_cut = item.end - item.start < rows;
+    if (is_cut) {
+        scheduler->paused[scheduler->paused_count++] = sequence; // It has one item a step.
+    }
+    if (is_cut || item.end == sequence->length) {
         heap_remove(&sequence->tenant->prefilling, &sequence->rank);
     }
-    plan_rows(scheduler, plan, sequence, rows, admitted);
+    plan_item(scheduler, plan, &item);
+}
+
+static void resume_paused(Scheduler *scheduler) {
+    while (scheduler->paused_count > 0) {
+        Sequence *sequence = scheduler->paused[--scheduler->paused_count];
+        if (sequence->state == SEQUENCE_RUNNING) {
+            heap_insert(&sequence->tenant->prefilling, &sequence->rank);
+        }
+    }
 }
 
 static bool admit(Scheduler *scheduler, Sequence *sequence) {
@@ -83,15 +114,25 @@ static bool admit(Scheduler *scheduler, Sequence *sequence) {
     return scheduler_admit(scheduler, sequence);
 }
 
+static bool is_spent(const Scheduler *scheduler, const Plan *plan, int32_t budget) {
+    return plan->row_count == budget || scheduler->prelude.encoding.sequence != NULL ||
+           (scheduler->given_rows > 0 && scheduler->given_rows == scheduler->limits.given_rows);
+}
+
 static void plan_prompts(Scheduler *scheduler, Plan *plan, int32_t budget) {
     SchedulerTenant *tenant;
     while ((tenant = fair_share_first(scheduler)) != NULL) {
-        if (plan->row_count == budget) {
+        if (is_spent(scheduler, plan, budget)) {
             fair_share_keep_waiting(scheduler, tenant);
             return;
         }
         Sequence *sequence = fair_share_next_prompt(scheduler, tenant);
         bool is_waiting = sequence != NULL && sequence->state == SEQUENCE_WAITING;
+        int32_t picture = is_waiting ? pictures_next(scheduler, sequence) : -1;
+        if (picture >= 0) {
+            scheduler->prelude.encoding = (Encoding){sequence, picture, budget - plan->row_count};
+            continue;
+        }
         if (is_waiting && !admit(scheduler, sequence)) {
             fair_share_refuse(scheduler, sequence);
             continue;
@@ -115,12 +156,16 @@ static int32_t step_rows(const SchedulerLimits *limits, bool is_short, int32_t d
 
 const Plan *scheduler_plan(Scheduler *scheduler, double now) {
     INVARIANT(scheduler->plans_made - scheduler->plans_committed < COUNT_OF(scheduler->plans));
+    Encoding *encoding = &scheduler->prelude.encoding;
+    *encoding = (Encoding){0};
+    shift_clear(&scheduler->prelude);
     const Plan *last = &scheduler->plans[(scheduler->plans_made - 1) % COUNT_OF(scheduler->plans)];
     if (scheduler->plans_committed < scheduler->plans_made && last->has_guesses) {
         return NULL; // Where those sequences go on from is not yet known.
     }
     Plan *plan = &scheduler->plans[scheduler->plans_made % COUNT_OF(scheduler->plans)];
     *plan = (Plan){.items = plan->items, .made_at = now};
+    scheduler->given_rows = 0;
 
     // These preempt before any row is planned, so that this step does not hold a victim back.
     preemption_grow_sequences(scheduler);
@@ -133,11 +178,18 @@ const Plan *scheduler_plan(Scheduler *scheduler, double now) {
     int32_t decodes = plan->row_count;
     int32_t budget = step_rows(&scheduler->limits, is_short, decodes);
     plan_prompts(scheduler, plan, budget);
+    resume_paused(scheduler);
+    if (encoding->sequence != NULL && decodes > 0) {
+        // Unlike a prompt, a picture takes no longer in small pieces, so streams need not wait.
+        int32_t rows = step_rows(&scheduler->limits, true, decodes) - decodes;
+        encoding->rows = MIN(encoding->rows, rows);
+    }
 
     if (plan->item_count == 0) {
         return NULL;
     }
-    if (scheduler->limits.weight_rows > 0 && plan->row_count == decodes) {
+    if (scheduler->limits.weight_rows > 0 && plan->row_count == decodes &&
+        encoding->sequence == NULL) {
         speculation_plan(scheduler, plan, budget);
     }
     scheduler->plans_made++;

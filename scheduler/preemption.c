@@ -37,10 +37,10 @@ static double fair_footprint(const Scheduler *scheduler) {
 static bool must_yield(const Scheduler *scheduler, const Sequence *sequence,
                        const SchedulerTenant *taker) {
     const SchedulerTenant *tenant = sequence->tenant;
+    int32_t waste = MIN(sequence->planned, sequence_extent(sequence));
     double owed = (tenant->lead - taker->lead) * MIN(taker->policy.weight, tenant->policy.weight);
     return footprint(scheduler, tenant, (Holding){0}) > fair_footprint(scheduler) &&
-           (fair_share_is_light(scheduler, taker) ||
-            owed > scheduler->limits.rows + sequence->planned);
+           (fair_share_is_light(scheduler, taker) || owed > scheduler->limits.rows + waste);
 }
 
 static bool is_safe(const Sequence *sequence) {
@@ -86,7 +86,7 @@ static Sequence *choose_victim(const Scheduler *scheduler, Cause cause,
 }
 
 static void preempt(Scheduler *scheduler, Sequence *victim) {
-    victim->safe_until = victim->length + MAX(victim->length / SAFE_GROWTH, SAFE_GROWTH);
+    victim->safe_until = victim->length + MAX(sequence_extent(victim) / SAFE_GROWTH, SAFE_GROWTH);
     scheduler->stats.preemptions++;
     scheduler_retire(scheduler, victim);
 }
@@ -124,7 +124,14 @@ void preemption_grow_sequences(Scheduler *scheduler) {
     int32_t awaited = 0;
     for (int32_t slot = 0; slot < scheduler->limits.slots; slot++) {
         Sequence *sequence = scheduler->slots[slot];
-        if (sequence != NULL && sequence->length > sequence->table.count * sequence->block_size) {
+        if (sequence == NULL) {
+            continue;
+        }
+        if (sequence_is_full(sequence)) {
+            shift_sequence(scheduler, sequence);
+        }
+        if (sequence_extent(sequence) > sequence->table.count * sequence->block_size &&
+            !sequence_is_full(sequence)) {
             grow(scheduler, sequence, &awaited);
         }
     }
@@ -138,7 +145,7 @@ static bool has_room_coming(const Scheduler *scheduler, const Sequence *sequence
 
 void preemption_claim_share(Scheduler *scheduler, const SchedulerTenant *tenant) {
     const Sequence *sequence = fair_share_next_prompt(scheduler, tenant);
-    if (sequence->state != SEQUENCE_WAITING) {
+    if (sequence->state != SEQUENCE_WAITING || pictures_next(scheduler, sequence) >= 0) {
         return;
     }
     // The taker stays within its share and a victim is over its own, so no claim is ever reversed.

@@ -4,18 +4,22 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "kvcache/snapshots.h"
 #include "scheduler/state.h"
 
 Scheduler *scheduler_create(const SchedulerLimits *limits) {
     INVARIANT(limits->slots <= limits->rows);
+    INVARIANT(!limits->has_state || limits->weight_rows == 0);
     Scheduler *scheduler = memory_allocate(1, sizeof *scheduler);
     scheduler->limits = *limits;
-    scheduler->pool = pool_create(limits->block_count);
+    scheduler->pool = pool_create(limits->block_count, limits->snapshot_count);
     scheduler->slots = memory_allocate(limits->slots, sizeof(Sequence *));
     scheduler->free_slots = memory_allocate(limits->slots, sizeof *scheduler->free_slots);
     for (int32_t slot = limits->slots - 1; slot >= 0; slot--) {
         scheduler->free_slots[scheduler->free_slot_count++] = slot;
     }
+    scheduler->paused = memory_allocate(limits->slots, sizeof(Sequence *));
+    scheduler->prelude.shifts = memory_allocate(limits->slots, sizeof(Shift));
     TAILQ_INIT(&scheduler->present);
     for (size_t i = 0; i < COUNT_OF(scheduler->plans); i++) {
         scheduler->plans[i].items = memory_allocate(limits->slots, sizeof(PlanItem));
@@ -36,6 +40,9 @@ void scheduler_free(Scheduler *scheduler) {
     for (size_t i = 0; i < COUNT_OF(scheduler->plans); i++) {
         free(scheduler->plans[i].items);
     }
+    shift_clear(&scheduler->prelude);
+    free(scheduler->prelude.shifts);
+    free(scheduler->paused);
     heap_free(&scheduler->line);
     free(scheduler->tenants);
     free(scheduler->free_slots);
@@ -53,6 +60,8 @@ static SchedulerTenant *find_tenant(Scheduler *scheduler, int32_t id) {
     if (scheduler->tenants[id] == NULL) {
         scheduler->tenants[id] = memory_allocate(1, sizeof(SchedulerTenant));
         scheduler->tenants[id]->account = pool_open_account(scheduler->pool);
+        scheduler->tenants[id]->policy =
+            (TenantPolicy){.weight = 1, .max_blocks = scheduler->limits.block_count};
     }
     return scheduler->tenants[id];
 }
@@ -60,6 +69,9 @@ static SchedulerTenant *find_tenant(Scheduler *scheduler, int32_t id) {
 static void enqueue(Scheduler *scheduler, Sequence *sequence) {
     sequence->state = SEQUENCE_WAITING;
     sequence->planned = 0;
+    if (sequence_is_full(sequence)) {
+        sequence->dropped += sequence_shift_distance(sequence); // It has no blocks to move.
+    }
     heap_insert(&sequence->tenant->waiting, &sequence->rank);
     scheduler->waiting++;
 }
@@ -75,11 +87,10 @@ void scheduler_set_policy(Scheduler *scheduler, int32_t tenant_id, const TenantP
     pool_set_weight(scheduler->pool, tenant->account, policy->weight);
 }
 
-void scheduler_add(Scheduler *scheduler, Sequence *sequence, int32_t tenant_id,
-                   const TenantPolicy *policy) {
+void scheduler_add(Scheduler *scheduler, Sequence *sequence, int32_t tenant_id) {
     INVARIANT(sequence_blocks_needed(sequence) <= scheduler->limits.block_count);
-    scheduler_set_policy(scheduler, tenant_id, policy);
-    sequence->tenant = scheduler->tenants[tenant_id];
+    INVARIANT(sequence->picture_count == 0 || scheduler->limits.given_rows > 0);
+    sequence->tenant = find_tenant(scheduler, tenant_id);
     fair_share_notice(scheduler, sequence->tenant);
     sequence->rank.tie = (double)scheduler->arrivals++;
     enqueue(scheduler, sequence);
@@ -90,8 +101,15 @@ Sequence *scheduler_first(const Heap *queue) {
     return first != NULL ? HEAP_OWNER(first, Sequence, rank) : NULL;
 }
 
+PrefixMatch scheduler_match(const Scheduler *scheduler, const Sequence *sequence) {
+    const BlockKey *keys = sequence_block_keys(sequence);
+    int32_t count = sequence_reusable_blocks(sequence);
+    return scheduler->limits.has_state ? snapshots_match(scheduler->pool, keys, count)
+                                       : pool_match(scheduler->pool, keys, count);
+}
+
 int32_t scheduler_blocks_wanted(const Scheduler *scheduler, const Sequence *sequence) {
-    return sequence_blocks_needed(sequence) - sequence_match(sequence, scheduler->pool).held +
+    return sequence_blocks_needed(sequence) - scheduler_match(scheduler, sequence).held +
            sequence->tenant->running;
 }
 
@@ -104,9 +122,12 @@ int32_t scheduler_blocks_to_admit(const Scheduler *scheduler, const Sequence *se
 }
 
 static void take_cached_prefix(Scheduler *scheduler, Sequence *sequence) {
-    int32_t blocks = sequence_match(sequence, scheduler->pool).count;
+    int32_t blocks = scheduler_match(scheduler, sequence).count;
+    if (scheduler->limits.has_state) {
+        recurrence_admit(scheduler, sequence, blocks);
+    }
     pool_share(scheduler->pool, &sequence->table, sequence_block_keys(sequence), blocks);
-    sequence->planned = blocks * sequence->block_size;
+    sequence->planned = sequence_skip_dropped(sequence, blocks * sequence->block_size);
     if (sequence->keys != NULL && sequence->reached == 0) {
         scheduler->stats.prefix_queried_tokens += sequence->prompt_count;
     }
@@ -148,6 +169,7 @@ static void release_if_drained(Scheduler *scheduler, Sequence *sequence) {
         return;
     }
     count_leaving(scheduler, sequence, -1);
+    recurrence_release(scheduler, sequence);
     pool_release(scheduler->pool, &sequence->table);
     scheduler->slots[sequence->slot] = NULL;
     scheduler->free_slots[scheduler->free_slot_count++] = sequence->slot;
@@ -183,7 +205,7 @@ void scheduler_cancel(Scheduler *scheduler, Sequence *sequence) {
 static void publish_filled_blocks(Scheduler *scheduler, const PlanItem *item, int32_t accepted) {
     const Sequence *sequence = item->sequence;
     const BlockKey *keys = sequence_block_keys(sequence);
-    int32_t end = keys != NULL ? (item->end + accepted) / sequence->block_size : 0;
+    int32_t end = MIN(item->end + accepted, sequence_cacheable(sequence)) / sequence->block_size;
     for (int32_t i = item->start / sequence->block_size; i < end; i++) {
         pool_publish(scheduler->pool, sequence->table.blocks[i], &keys[i]);
     }
@@ -203,6 +225,9 @@ void scheduler_commit(Scheduler *scheduler, const Outcome *outcomes, double now)
             speculation_commit(scheduler, item, accepted);
         }
         publish_filled_blocks(scheduler, item, accepted);
+        if (item->save_slot > 0) {
+            recurrence_commit(scheduler, item);
+        }
         if (item->chooses) {
             sequence_append(sequence, outcomes[i].token);
         }
@@ -212,6 +237,10 @@ void scheduler_commit(Scheduler *scheduler, const Outcome *outcomes, double now)
         sequence->steps_in_flight--;
         release_if_drained(scheduler, sequence);
     }
+}
+
+const Prelude *scheduler_prelude(const Scheduler *scheduler) {
+    return &scheduler->prelude;
 }
 
 SchedulerStats scheduler_stats(const Scheduler *scheduler) {

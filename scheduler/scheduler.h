@@ -21,8 +21,15 @@ typedef struct {
     bool is_shared;      // Another tenant may turn up at any moment.
     // Rows that take as long to compute as the weights take to read. 0 turns guessing off.
     int32_t weight_rows;
-    bool is_pipelined; // The device takes a step while it is running another.
-    bool has_state; // The model is recurrent: slot i has slot i + 1 of state. It takes no guesses.
+    bool is_pipelined;      // The device takes a step while it is running another.
+    bool recomputes_shifts; // No keys are moved, so a preemption changes no result.
+    int32_t given_rows;     // Of pictures, in one step.
+
+    // A recurrent model takes no guesses. It has a null slot of state, then one for each of
+    // `slots`, then one for each snapshot.
+    bool has_state;
+    int32_t snapshot_count;
+    int32_t snapshot_spacing; // The fewest tokens that a snapshot must spare. At least 1.
 } SchedulerLimits;
 
 typedef struct {
@@ -43,7 +50,12 @@ typedef struct {
     // Further rows, from `end` on, for the sequence's `guesses`. Each chooses a token too, which
     // stands if that guess and those before it were the tokens chosen.
     int32_t guess_count;
-    int32_t state_slot; // 0 if the model has no state.
+    int32_t dropped; // A row's position is its token's index, less this.
+    // Slots of state, or 0: its own, one that is copied to that before the step, and one that it is
+    // copied to afterwards.
+    int32_t state_slot;
+    int32_t restore_slot;
+    int32_t save_slot;
 } PlanItem;
 
 // What came of an item that chooses.
@@ -60,6 +72,28 @@ typedef struct {
     bool has_guesses;
     double made_at;
 } Plan;
+
+// The blocks of one sequence whose tokens now stand `distance` positions earlier.
+typedef struct {
+    BlockPair *pairs;
+    int32_t count;
+    int32_t distance;
+} Shift;
+
+// Work on a picture of a waiting sequence, as much as `rows` of a prompt would be.
+typedef struct {
+    Sequence *sequence; // NULL if there is none.
+    int32_t picture;
+    int32_t rows;
+} Encoding;
+
+// What planning asks for besides a step. The shifts go to the device in order, before any step that
+// it does not have yet.
+typedef struct {
+    Shift *shifts;
+    int32_t shift_count;
+    Encoding encoding;
+} Prelude;
 
 typedef struct {
     int32_t running; // With a slot.
@@ -86,18 +120,23 @@ Scheduler *scheduler_create(const SchedulerLimits *limits);
 // Every sequence must have ended, and every plan been committed.
 void scheduler_free(Scheduler *scheduler);
 
-// The tenant's latest policy holds for all its sequences.
+// The tenant's latest policy holds for all its sequences. At first it has weight 1 and no limits.
 void scheduler_set_policy(Scheduler *scheduler, int32_t tenant_id, const TenantPolicy *policy);
-// Sets the policy, and takes over `sequence`, whose prompt must fit in the pool.
-void scheduler_add(Scheduler *scheduler, Sequence *sequence, int32_t tenant_id,
-                   const TenantPolicy *policy);
+// Takes over `sequence`, whose prompt must fit in the pool, as must its context if it shifts.
+void scheduler_add(Scheduler *scheduler, Sequence *sequence, int32_t tenant_id);
 // Ends a sequence, if committing its last item has not. Either way, it is freed once no plan in
 // flight names it.
 void scheduler_cancel(Scheduler *scheduler, Sequence *sequence);
 
 // The next step, which lasts until it is committed. NULL if nothing can run until a sequence is
-// added or a plan committed.
+// added, a plan committed or a picture encoded.
 const Plan *scheduler_plan(Scheduler *scheduler, double now);
+// What the last scheduler_plan also asked for, even if it gave NULL.
+const Prelude *scheduler_prelude(const Scheduler *scheduler);
+// That encoding took as much work as `rows`, which may be more or less than it was given.
+void scheduler_charge_encoding(Scheduler *scheduler, int32_t rows);
+// One of the sequence's pictures has its rows.
+void scheduler_mark_encoded(Sequence *sequence, int32_t picture);
 // The oldest plan in flight has been computed. `outcomes[i]` is that of item i, if it chooses.
 void scheduler_commit(Scheduler *scheduler, const Outcome *outcomes, double now);
 

@@ -6,14 +6,20 @@
 #include "config/base/numbers.h"
 
 static void hash_block(Sequence *sequence, int32_t block) {
-    if (sequence->keys == NULL) {
+    int32_t first = block * sequence->block_size;
+    int32_t end = first + sequence->block_size;
+    if (end > sequence_cacheable(sequence)) {
         return;
     }
     sequence->keys = memory_grow(sequence->keys, &sequence->key_capacity, (size_t)block + 2,
                                  sizeof *sequence->keys);
-    const int32_t *tokens = &sequence->tokens[(size_t)block * sequence->block_size];
-    sequence->keys[block + 1] =
-        block_key_next(&sequence->keys[block], tokens, sequence->block_size);
+    BlockKey key =
+        block_key_next(&sequence->keys[block], &sequence->tokens[first], sequence->block_size);
+    for (int32_t i = sequence_next_picture(sequence, first);
+         i < sequence->picture_count && sequence->pictures[i].first < end; i++) {
+        key = block_key_join(&key, &sequence->pictures[i].digest);
+    }
+    sequence->keys[block + 1] = key;
 }
 
 Sequence *sequence_create(const SequenceRequest *request, int32_t block_size) {
@@ -28,8 +34,14 @@ Sequence *sequence_create(const SequenceRequest *request, int32_t block_size) {
         .token_capacity = request->prompt_count,
         .known = request->prompt_count,
         .length = request->prompt_count,
+        .context = request->context > 0 ? request->context : INT32_MAX,
+        .keep = request->keep,
         .block_size = block_size,
+        .pictures = memory_copy(request->pictures, request->picture_count, sizeof(PictureSpan)),
+        .picture_count = request->picture_count,
+        .unencoded_count = request->picture_count,
     };
+    INVARIANT(sequence->keep <= sequence->context - SEQUENCE_SHIFT_BLOCKS * block_size);
     if (request->cache_root != NULL) {
         sequence->keys = memory_copy(request->cache_root, 1, sizeof *sequence->keys);
         sequence->key_capacity = 1;
@@ -46,6 +58,7 @@ Sequence *sequence_create(const SequenceRequest *request, int32_t block_size) {
 
 void sequence_free(Sequence *sequence) {
     guesser_free(sequence->guesser);
+    free(sequence->pictures);
     free(sequence->keys);
     free(sequence->tokens);
     free(sequence);
@@ -63,22 +76,44 @@ void sequence_append(Sequence *sequence, int32_t token) {
     }
 }
 
+int32_t sequence_shift_distance(const Sequence *sequence) {
+    return (sequence->context - sequence->keep) / sequence->block_size / 2 * sequence->block_size;
+}
+
+int32_t sequence_skip_dropped(const Sequence *sequence, int32_t index) {
+    return index == sequence->keep ? index + sequence->dropped : index;
+}
+
 int32_t sequence_blocks_needed(const Sequence *sequence) {
-    return DIVIDE_UP(sequence->length, sequence->block_size);
+    return DIVIDE_UP(sequence_extent(sequence), sequence->block_size);
 }
 
 const BlockKey *sequence_block_keys(const Sequence *sequence) {
     return sequence->keys != NULL ? &sequence->keys[1] : NULL;
 }
 
-PrefixMatch sequence_match(const Sequence *sequence, const Pool *pool) {
-    if (sequence->keys == NULL) {
-        return (PrefixMatch){0};
-    }
+int32_t sequence_cacheable(const Sequence *sequence) {
+    return sequence->keys == NULL ? 0 : sequence->dropped > 0 ? sequence->keep : INT32_MAX;
+}
+
+int32_t sequence_reusable_blocks(const Sequence *sequence) {
     // The last token always gets a row, since the next is chosen from it.
-    int32_t tokens = sequence->known - 1;
+    int32_t tokens = MIN(sequence->known - 1, sequence_cacheable(sequence));
     if (sequence->score_prompt) {
         tokens = MIN(tokens, sequence->reached);
     }
-    return pool_match(pool, sequence_block_keys(sequence), tokens / sequence->block_size);
+    return tokens / sequence->block_size;
+}
+
+int32_t sequence_next_picture(const Sequence *sequence, int32_t index) {
+    int32_t low = 0;
+    for (int32_t high = sequence->picture_count; low < high;) {
+        int32_t middle = (low + high) / 2;
+        if (sequence->pictures[middle].end > index) {
+            high = middle;
+        } else {
+            low = middle + 1;
+        }
+    }
+    return low;
 }

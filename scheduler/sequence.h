@@ -2,6 +2,9 @@
 //
 // There are no phases, only counts: a sequence has `length` tokens, of which the first `planned`
 // have had their rows planned. The step that plans the last of them also chooses one more.
+//
+// Every count is of all the tokens that there have been. After a shift, the `dropped` tokens that
+// follow the first `keep` have no place in the table, and the later ones stand so much earlier.
 #pragma once
 
 #include "config/base/heap.h"
@@ -10,15 +13,32 @@
 
 typedef struct SchedulerTenant SchedulerTenant;
 
+enum {
+    SEQUENCE_SHIFT_BLOCKS =
+        2, // The fewest whole ones that a context may have after those it keeps.
+};
+
+// The prompt's tokens from a picture's first to its last. Some of them may be text.
+typedef struct {
+    int32_t first;
+    int32_t end;
+    BlockKey digest;
+    bool is_encoded;
+} PictureSpan;
+
 typedef struct {
     void *owner; // Not NULL.
     int32_t priority;
     const int32_t *prompt;
     int32_t prompt_count;
     int32_t max_tokens;
-    bool score_prompt;          // The cache may not spare any row of the prompt its first run.
-    bool may_guess;             // One step may choose several of its tokens.
-    const BlockKey *cache_root; // NULL keeps it out of the prefix cache.
+    bool score_prompt;           // The cache may not spare any row of the prompt its first run.
+    bool may_guess;              // One step may choose several of its tokens.
+    const BlockKey *cache_root;  // NULL keeps it out of the prefix cache.
+    const PictureSpan *pictures; // In order, and none encoded.
+    int32_t picture_count;
+    int32_t context; // It shifts rather than hold more tokens. 0 if it never does.
+    int32_t keep;    // Tokens, in whole blocks.
 } SequenceRequest;
 
 typedef enum {
@@ -26,6 +46,16 @@ typedef enum {
     SEQUENCE_RUNNING, // It has a slot, and blocks for the rows that are planned or due.
     SEQUENCE_LEAVING, // It gets no more rows, and gives both up when no step in flight names it.
 } SequenceState;
+
+// Where a running sequence's recurrent state is saved, in tokens. 0 is nowhere.
+typedef struct {
+    int32_t restored; // The snapshot that it started from.
+    int32_t last;     // Where it started, or has saved since.
+    int32_t fork;     // This and the next are still to be saved, or are in flight.
+    int32_t prompt;
+    int32_t latest;
+    int32_t latest_snapshot; // Which it holds.
+} SequenceSaves;
 
 // Only the scheduler writes to it.
 typedef struct {
@@ -44,18 +74,27 @@ typedef struct {
     int32_t planned; // Preemption sets it back.
     int32_t reached; // The most that `planned` has ever been.
     int32_t cached;  // Tokens of the prompt that the prefix cache spared it.
+    int32_t context; // INT32_MAX if it never shifts.
+    int32_t keep;
+    int32_t dropped;
 
     int32_t slot;
     BlockTable table;
     int32_t steps_in_flight;
     int32_t safe_until; // No other tenant may take its place while it is shorter than this.
 
-    BlockKey *keys; // The root, then one for each full block of `tokens`. NULL if it is not cached.
+    BlockKey
+        *keys; // The root, then one for each full block until a shift. NULL if it is not cached.
     size_t key_capacity;
     int32_t block_size;
 
     Guesser *guesser;                     // NULL if it is not guessed for.
     int32_t guesses[GUESSER_MAX_GUESSES]; // Those of its item in flight.
+
+    SequenceSaves saves;
+    PictureSpan *pictures;
+    int32_t picture_count;
+    int32_t unencoded_count;
 } Sequence;
 
 // Copies and hashes the prompt, on any thread.
@@ -64,9 +103,29 @@ void sequence_free(Sequence *sequence);
 
 void sequence_append(Sequence *sequence, int32_t token);
 
-// Blocks that hold all `length` tokens.
+// The tokens that need a place in its table.
+static inline int32_t sequence_extent(const Sequence *sequence) {
+    return sequence->length - sequence->dropped;
+}
+
+// Whether it must shift before its next row.
+static inline bool sequence_is_full(const Sequence *sequence) {
+    return sequence_extent(sequence) > sequence->context;
+}
+
+// The tokens that a shift drops.
+int32_t sequence_shift_distance(const Sequence *sequence);
+// The token whose row follows those before `index`: that one, unless it is the first dropped.
+int32_t sequence_skip_dropped(const Sequence *sequence, int32_t index);
+
+// Blocks that hold its extent.
 int32_t sequence_blocks_needed(const Sequence *sequence);
 // The key of each full block, if the sequence is cached.
 const BlockKey *sequence_block_keys(const Sequence *sequence);
-// How much of a waiting sequence the prefix cache can supply.
-PrefixMatch sequence_match(const Sequence *sequence, const Pool *pool);
+// No block beyond so many tokens enters the prefix cache, or comes from it.
+int32_t sequence_cacheable(const Sequence *sequence);
+// The most of a waiting sequence that the prefix cache may supply.
+int32_t sequence_reusable_blocks(const Sequence *sequence);
+
+// The first picture that has a token at `index` or later, or else their count.
+int32_t sequence_next_picture(const Sequence *sequence, int32_t index);

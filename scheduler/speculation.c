@@ -27,8 +27,9 @@ static int32_t longest_allowed(const Scheduler *scheduler, const Sequence *seque
     int32_t tenant_spare =
         tenant->policy.max_blocks - pool_account_held(tenant->account) - tenant->running;
     int32_t blocks = sequence->table.count + MAX(MIN(pool_spare, tenant_spare), 0);
-    return MIN(MIN(blocks, tenant->policy.max_blocks) * sequence->block_size,
-               sequence->prompt_count + sequence->max_tokens - 1);
+    int32_t extent =
+        MIN(MIN(blocks, tenant->policy.max_blocks) * sequence->block_size, sequence->context);
+    return MIN(sequence->dropped + extent, sequence->prompt_count + sequence->max_tokens - 1);
 }
 
 static Guesses guess(const Scheduler *scheduler, const PlanItem *item, double least_chance,
@@ -60,7 +61,7 @@ static double expected_gain(const Scheduler *scheduler, const Plan *plan, double
 
 static void add_guesses(Scheduler *scheduler, Plan *plan, PlanItem *item, const Guesses *guesses) {
     Sequence *sequence = item->sequence;
-    int32_t blocks = DIVIDE_UP(sequence->length + guesses->count, sequence->block_size);
+    int32_t blocks = DIVIDE_UP(sequence_extent(sequence) + guesses->count, sequence->block_size);
     if (blocks > sequence->table.count) {
         INVARIANT(
             pool_reserve(scheduler->pool, sequence->tenant->account, &sequence->table, blocks));

@@ -5,6 +5,9 @@
 //   fair_share.c  whose turn it is
 //   preemption.c  who gives way when slots or blocks run out
 //   speculation.c which guesses are worth a row
+//   recurrence.c  where a recurrent model's state is saved
+//   pictures.c    which picture a sequence is waiting for
+//   shift.c       how a sequence goes on beyond its context
 #pragma once
 
 #include <sys/queue.h>
@@ -53,6 +56,10 @@ struct Scheduler {
     double busy_weight;             // Of the tenants with sequences.
     const SchedulerTenant *refused; // The first that found no room, or NULL.
     double passing_lead;            // A light tenant with less may be admitted ahead of it.
+    int32_t given_rows;
+    Sequence **paused; // [limits.slots]: prompts whose chunk has stopped short of the budget.
+    int32_t paused_count;
+    Prelude prelude;
 
     Plan plans[SCHEDULER_MAX_STEPS_IN_FLIGHT]; // A ring.
     uint64_t plans_made;
@@ -67,7 +74,9 @@ struct Scheduler {
 
 // The first sequence of `waiting` or `prefilling`, or NULL.
 Sequence *scheduler_first(const Heap *queue);
-// What a waiting sequence would add to its tenant's blocks, and one for each of the tenant's
+// How much of a waiting sequence the prefix cache can supply.
+PrefixMatch scheduler_match(const Scheduler *scheduler, const Sequence *sequence);
+// What it would add to its tenant's blocks, and one for each of the tenant's
 // running sequences to grow into, lest one step's admission be the next one's preemption.
 int32_t scheduler_blocks_wanted(const Scheduler *scheduler, const Sequence *sequence);
 // What it must find available in the pool.
@@ -89,6 +98,7 @@ SchedulerTenant *fair_share_first(const Scheduler *scheduler);
 Sequence *fair_share_next_prompt(const Scheduler *scheduler, const SchedulerTenant *tenant);
 // Adds an item's new tokens to its tenant's lead.
 void fair_share_charge(const PlanItem *item);
+void fair_share_charge_prompt(const Sequence *sequence, int32_t tokens);
 void fair_share_charge_output(const Sequence *sequence, int32_t tokens);
 // Puts the tenant back in line by what it has been charged, if it wants more.
 void fair_share_end_turn(Scheduler *scheduler, SchedulerTenant *tenant);
@@ -100,7 +110,8 @@ bool fair_share_is_light(const Scheduler *scheduler, const SchedulerTenant *tena
 
 // preemption.c
 
-// Gives a block to each running sequence that has filled its last, where one can be had now.
+// Shifts each running sequence that has filled its context, and gives a block to each that has
+// filled its last, where that can be done now.
 void preemption_grow_sequences(Scheduler *scheduler);
 // Makes room for the tenant's next prompt at others' expense, if it is entitled to that.
 void preemption_claim_share(Scheduler *scheduler, const SchedulerTenant *tenant);
@@ -113,3 +124,29 @@ void speculation_plan(Scheduler *scheduler, Plan *plan, int32_t budget);
 void speculation_commit(Scheduler *scheduler, const PlanItem *item, int32_t accepted);
 // Learns from the time that the device spent on a plan, or waiting for it.
 void speculation_time_step(Scheduler *scheduler, const Plan *plan, double seconds);
+
+// recurrence.c
+
+// The sequence is about to start from so many blocks of the prefix cache.
+void recurrence_admit(Scheduler *scheduler, Sequence *sequence, int32_t cached_blocks);
+// Gives the item its slots of state, and may bring its end forward.
+void recurrence_plan(Scheduler *scheduler, PlanItem *item);
+// The snapshot that is held for the item until it is committed, or 0.
+int32_t recurrence_saved_snapshot(const Scheduler *scheduler, const PlanItem *item);
+// Once the item's blocks have been published.
+void recurrence_commit(Scheduler *scheduler, const PlanItem *item);
+// Caches the snapshot that the sequence holds, if any. No step in flight may name it.
+void recurrence_release(Scheduler *scheduler, Sequence *sequence);
+
+// pictures.c
+
+// The picture that must be encoded before a waiting sequence may start, or -1.
+int32_t pictures_next(const Scheduler *scheduler, const Sequence *sequence);
+// Brings the item's end forward to fit the given rows that the step has left, and takes them.
+void pictures_fit_item(Scheduler *scheduler, PlanItem *item);
+
+// shift.c
+
+// Makes room in a sequence that is full, unless a step in flight names it.
+void shift_sequence(Scheduler *scheduler, Sequence *sequence);
+void shift_clear(Prelude *prelude);

@@ -1,6 +1,5 @@
 #include "server/caller.h"
 
-#include <math.h>
 #include <string.h>
 
 static const char tenant_header[] = "X-Pagoda-Tenant";
@@ -61,17 +60,6 @@ static Status find_tenant(const Service *service, const HttpExchange *exchange, 
     return STATUS_OK;
 }
 
-TenantShare caller_current_share(const Caller *caller) {
-    const Tenant *tenant = caller->tenant;
-    double max_running = tenant->policy.limits[LIMIT_MAX_RUNNING];
-    return (TenantShare){
-        .id = tenant->id,
-        .weight = tenant->policy.weight,
-        .max_running = isinf(max_running) ? 0 : (int32_t)max_running,
-        .max_kv_share = fmin(1, tenant->policy.limits[LIMIT_MAX_KV_SHARE]),
-    };
-}
-
 Status caller_identify(const Service *service, const HttpExchange *exchange, Caller *caller,
                        ApiError *error) {
     Key key = {0};
@@ -79,7 +67,6 @@ Status caller_identify(const Service *service, const HttpExchange *exchange, Cal
     TRY(find_key(service, exchange, &key, error));
     TRY(find_tenant(service, exchange, &key, &tenant, error));
     *caller = (Caller){key, .tenant = tenant};
-    caller->share = caller_current_share(caller);
     return STATUS_OK;
 }
 

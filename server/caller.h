@@ -4,16 +4,14 @@
 #include "server/service.h"
 
 typedef struct {
-    Key key;           // Where the server has no keys, a user's with an empty id.
-    Tenant *tenant;    // The key's own, or the one that a gateway named.
-    TenantShare share; // The tenant's, copied so that the work pool may read it.
+    Key key; // Where the server has no keys, a user's with an empty id.
+    Tenant
+        *tenant; // The key's own, or the one that a gateway named. The work pool may read its id.
 } Caller;
 
 // Fails with a 401 if the server has keys and the request carries none of them, or with a 403 if it
 // names a tenant that it may not.
 Status caller_identify(const Service *service, const HttpExchange *exchange, Caller *caller,
                        ApiError *error);
-// Its tenant's share as the tenants file has it now, which may have changed since.
-TenantShare caller_current_share(const Caller *caller);
 // Fails with a 401 if the tenants file no longer lets the caller's key act for its tenant.
 Status caller_confirm(const Service *service, const Caller *caller, ApiError *error);

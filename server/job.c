@@ -49,7 +49,7 @@ Status job_create(Service *service, const Caller *caller, const json_t *body, bo
     job->service = service;
     job->caller = *caller;
     TRY(request_read(&service->model, body, chat, &job->request, error));
-    TRY(structured_compile(service->model.info, caller->share.id, &job->request, error));
+    TRY(structured_compile(service->model.info, caller->tenant->id, &job->request, error));
     job->reply = reply_create(&service->model, &job->request);
     job->strand_count = job->request.choice_count;
     job->strands = memory_allocate(job->strand_count, sizeof *job->strands);
@@ -57,7 +57,7 @@ Status job_create(Service *service, const Caller *caller, const json_t *body, bo
         Strand *strand = &job->strands[i];
         GenerationRequest request = request_generation(&job->request, i);
         request.owner = strand;
-        request.tenant = caller->share;
+        request.tenant = caller->tenant->id;
         bool follows = i % (size_t)job->request.choices_a_prompt > 0;
         *strand = (Strand){
             .job = job,
@@ -173,8 +173,6 @@ void jobs_follow_tenants(Service *service) {
         ApiError error;
         if (caller_confirm(service, &job->caller, &error) != STATUS_OK) {
             fail(job, OUTCOME_REVOKED, &error);
-        } else {
-            engine_set_share(service->engine, caller_current_share(&job->caller));
         }
     }
 }
@@ -183,7 +181,7 @@ void jobs_follow_tenants(Service *service) {
 
 static void submit(Strand *strand) {
     const Job *job = strand->job;
-    engine_submit(job->service->engine, strand->generation, caller_current_share(&job->caller));
+    engine_submit(job->service->engine, strand->generation);
 }
 
 Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *error) {

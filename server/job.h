@@ -19,8 +19,7 @@ int64_t jobs_count_tokens(const Service *service);
 void jobs_advance(Service *service);
 // Fails the jobs that the engine has not served for too long.
 void jobs_expire(Service *service);
-// After the tenants file has changed: fails the jobs whose keys it no longer has, and gives the
-// rest their tenants' new shares.
+// After the tenants file has changed: fails the jobs whose keys it no longer has.
 void jobs_follow_tenants(Service *service);
 // Fails with the reason that no job can run: a failed device, a stuck step or else a shutdown.
 Status jobs_describe_stop(const Service *service, ApiError *error);

@@ -1,6 +1,7 @@
 // The server's life: listen, load, serve, drain, stop. Each stage turns the loop until it is over.
 #include "server/server.h"
 
+#include <math.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -45,8 +46,27 @@ static void on_wake(uv_async_t *wake) {
     jobs_advance(wake->data);
 }
 
+static void send_shares(const Service *service) {
+    Tenant *const *tenants;
+    size_t count = directory_tenants(service->tenancy.directory, &tenants);
+    for (size_t i = 0; service->engine != NULL && i < count; i++) {
+        const double *limits = tenants[i]->policy.limits;
+        if (tenants[i]->listed) {
+            TenantShare share = {
+                .id = tenants[i]->id,
+                .weight = tenants[i]->policy.weight,
+                .max_running =
+                    isinf(limits[LIMIT_MAX_RUNNING]) ? 0 : (int32_t)limits[LIMIT_MAX_RUNNING],
+                .max_kv_share = fmin(1, limits[LIMIT_MAX_KV_SHARE]),
+            };
+            engine_set_share(service->engine, share);
+        }
+    }
+}
+
 static void reload_tenants(Service *service, bool forced) {
     if (tenancy_reload(&service->tenancy, forced)) {
+        send_shares(service);
         jobs_follow_tenants(service);
     }
 }
@@ -155,6 +175,7 @@ static Status load(Server *server, Error *error) {
     }
     TRY(loading.status);
     service->engine = loading.engine;
+    send_shares(service);
     service->model = served_model_describe(service->settings, engine_info(service->engine));
     service->metrics = metrics_create(service->settings, service->model.info);
     return STATUS_OK;

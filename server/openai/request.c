@@ -127,6 +127,14 @@ static Status fit_in_context(const EngineInfo *info, const Request *request, int
     }
     int64_t room = info->max_model_len - (int64_t)prompt->tokens.count;
     int32_t needed = asked != NOT_GIVEN ? asked : MAX(request->min_tokens, 1);
+    if (info->max_shifted_tokens > 0 && room >= 0) {
+        if (needed > info->max_shifted_tokens) {
+            return api_error_invalid(error, asked != NOT_GIVEN ? "max_tokens" : "min_tokens",
+                                     "may be at most %d", info->max_shifted_tokens);
+        }
+        // A reply that is given no length gets a whole context, however long its prompt is.
+        room = MAX(needed, info->max_model_len);
+    }
     if (needed > room) {
         Status status = error_set(&error->cause, STATUS_TOO_LARGE,
                                   "this model's maximum context length is %d tokens, but the "

@@ -36,7 +36,8 @@ static void add_request(Bench *bench) {
         .cache_root = &root,
     };
     TenantPolicy policy = {.weight = 1 + tenant % 4, .max_blocks = LIMITS.block_count};
-    scheduler_add(bench->scheduler, sequence_create(&request, LIMITS.block_size), tenant, &policy);
+    scheduler_set_policy(bench->scheduler, tenant, &policy);
+    scheduler_add(bench->scheduler, sequence_create(&request, LIMITS.block_size), tenant);
 }
 
 static int compare_seconds(const void *left, const void *right) {

@@ -212,8 +212,8 @@ const EngineInfo *engine_info(const Engine *engine) {
     return &engine->info;
 }
 
-Status generation_create(const Engine *engine, const GenerationRequest *request,
-                         Generation **generation, Error *error) {
+Status generation_create(Engine *engine, const GenerationRequest *request, Generation **generation,
+                         Error *error) {
     Generation *created = *generation = memory_allocate(1, sizeof *created);
     created->request = *request;
     created->request.prompt =
@@ -251,8 +251,7 @@ void engine_set_share(Engine *engine, TenantShare share) {
     (void)share;
 }
 
-void engine_submit(Engine *engine, Generation *generation, TenantShare share) {
-    (void)share;
+void engine_submit(Engine *engine, Generation *generation) {
     pthread_mutex_lock(&engine->lock);
     TAILQ_INSERT_TAIL(&engine->generations, generation, link);
     pthread_mutex_unlock(&engine->lock);

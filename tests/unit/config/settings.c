@@ -46,6 +46,7 @@ Test(settings, defaults) {
     cr_expect_eq(settings.gpu_memory_utilization, 0.9);
     cr_expect_eq(settings.log.level, LOG_LEVEL_INFO);
     cr_expect(settings.enable_prefix_caching);
+    cr_expect_eq(settings.limits.picture_bytes, INT64_C(4) << 30);
     cr_expect_null(settings.api_key);
     cr_expect(settings.device_count == 1 && settings.devices[0].kind == DEVICE_AUTO);
 }

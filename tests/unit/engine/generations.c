@@ -90,7 +90,6 @@ TestSuite(generations, .timeout = 60, .init = set_up, .fini = clean_up);
 
 static GenerationRequest request_of(int32_t prompt_count, int32_t max_tokens) {
     return (GenerationRequest){
-        .tenant = {.weight = 1, .max_kv_share = 1},
         .prompt = prompt,
         .prompt_count = prompt_count,
         .max_tokens = max_tokens,
@@ -106,7 +105,7 @@ static void submit(GenerationRequest request, Reply *reply) {
     Error error;
     cr_assert_eq(generation_create(engine, &request, &reply->generation, &error), STATUS_OK);
     grammar_release(request.grammar);
-    engine_submit(engine, reply->generation, request.tenant);
+    engine_submit(engine, reply->generation);
 }
 
 static void record(const EngineEvent *event) {
@@ -170,7 +169,7 @@ static GenerationRequest crowd_request(int32_t i) {
     static const TokenBias biases[] = {{20, 2}, {50, -100}};
     static const TokenBias favourite = {30, 8}; // So it repeats itself, and can be guessed for.
     GenerationRequest request = request_of(1 + i * 37 % 90, 70 - i);
-    request.tenant.id = i % 2;
+    request.tenant = i % 2;
     request.sampling.seed = i;
     request.sampling.temperature = i % 4 == 0 ? 0 : 1;
     request.sampling.frequency_penalty = i % 3 == 0 ? 0.5f : 0;
@@ -378,7 +377,7 @@ Test(generations, a_failed_device_fails_every_generation) {
 Test(generations, a_tenants_share_bounds_its_prompts_and_replies) {
     start(2, 64, 160);
     GenerationRequest request = request_of(49, 100);
-    request.tenant.max_kv_share = 0.3;
+    engine_set_share(engine, (TenantShare){.weight = 1, .max_kv_share = 0.3});
     Generation *generation;
     Error error;
     cr_assert_eq(generation_create(engine, &request, &generation, &error), STATUS_TOO_LARGE);

@@ -26,7 +26,7 @@ static void expect_available(int32_t count) {
 }
 
 static void set_up(void) {
-    pool = pool_create(BLOCKS);
+    pool = pool_create(BLOCKS, 0);
     accounts[0] = pool_open_account(pool);
     accounts[1] = pool_open_account(pool);
     for (int32_t chain = 0; chain < 3; chain++) {

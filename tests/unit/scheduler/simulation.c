@@ -107,7 +107,8 @@ Request *simulation_submit(Simulation *simulation, Order order) {
         .cache_root = order.uncached ? NULL : &root,
     };
     request->sequence = sequence_create(&sequence, simulation->limits.block_size);
-    scheduler_add(simulation->scheduler, request->sequence, order.tenant, policy);
+    scheduler_set_policy(simulation->scheduler, order.tenant, policy);
+    scheduler_add(simulation->scheduler, request->sequence, order.tenant);
     return request;
 }
 

@@ -1,0 +1,169 @@
+// A recurrent model can start again only where its state was saved, and that can be done only
+// between steps. A sequence saves it at up to three boundaries of blocks:
+//
+//   the fork    where its prompt leaves blocks that are cached with no state, as a system prompt is
+//               when a second request uses it
+//   the prompt  the last before the prompt's end, for a repeat, or a next turn that rewrites the
+//   reply the latest  that it has passed, for a next turn or a return from preemption
+//
+// The first two cut a chunk short, and so may cost a step. The third costs only the copy. It is
+// overwritten as the sequence goes on, and enters the cache when the sequence leaves.
+#include <string.h>
+
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "kvcache/snapshots.h"
+#include "scheduler/state.h"
+
+// Slots of state are numbered: the null slot, the running sequences', then the snapshots.
+static int32_t slot_of(const Scheduler *scheduler, int32_t snapshot) {
+    return snapshot > 0 ? scheduler->limits.slots + snapshot : 0;
+}
+
+int32_t recurrence_saved_snapshot(const Scheduler *scheduler, const PlanItem *item) {
+    int32_t snapshot = item->save_slot - scheduler->limits.slots;
+    return item->save_slot > 0 && snapshot != item->sequence->saves.latest_snapshot ? snapshot : 0;
+}
+
+static const BlockKey *key_before(const Sequence *sequence, int32_t boundary) {
+    return &sequence_block_keys(sequence)[boundary / sequence->block_size - 1];
+}
+
+static bool is_worth_saving(const Scheduler *scheduler, const Sequence *sequence, int32_t since,
+                            int32_t boundary) {
+    return scheduler->limits.snapshot_count > 0 && boundary <= sequence_cacheable(sequence) &&
+           boundary - since >= scheduler->limits.snapshot_spacing;
+}
+
+// Whether another sequence is about to save the same state, as each of a request's choices would.
+static bool is_promised(const Scheduler *scheduler, const Sequence *sequence, int32_t boundary) {
+    for (int32_t slot = 0; slot < scheduler->limits.slots; slot++) {
+        const Sequence *other = scheduler->slots[slot];
+        if (other != NULL && (other->saves.fork == boundary || other->saves.prompt == boundary) &&
+            memcmp(key_before(other, boundary), key_before(sequence, boundary), sizeof(BlockKey)) ==
+                0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// Returns `boundary` if a chunk is to end there, or else 0. `*since` is the save before it.
+static int32_t choose_cut(const Scheduler *scheduler, const Sequence *sequence, int32_t *since,
+                          int32_t boundary) {
+    if (!is_worth_saving(scheduler, sequence, *since, boundary)) {
+        return 0;
+    }
+    *since = boundary;
+    return is_promised(scheduler, sequence, boundary) ? 0 : boundary;
+}
+
+void recurrence_admit(Scheduler *scheduler, Sequence *sequence, int32_t cached_blocks) {
+    int32_t block_size = sequence->block_size;
+    int32_t since = cached_blocks * block_size;
+    SequenceSaves saves = {.last = since};
+    if (since > 0) {
+        saves.restored = snapshots_use(scheduler->pool, key_before(sequence, since));
+    }
+    // A prompt that is scored takes no hits, and nor would its like.
+    if (sequence->keys != NULL && !sequence->score_prompt) {
+        // What one finds on its return is its own work, and no sign that others want it.
+        if (sequence->reached == 0) {
+            PrefixMatch blocks = pool_match(scheduler->pool, sequence_block_keys(sequence),
+                                            sequence_reusable_blocks(sequence));
+            saves.fork = choose_cut(scheduler, sequence, &since, blocks.count * block_size);
+        }
+        int32_t boundary = (sequence->prompt_count - 1) / block_size * block_size;
+        saves.prompt = choose_cut(scheduler, sequence, &since, boundary);
+    }
+    sequence->saves = saves;
+}
+
+// A chunk that has to stop short of `goal` stops at a boundary, unless that would add a step.
+static int32_t align_chunk(const Scheduler *scheduler, const Sequence *sequence, int32_t end,
+                           int32_t goal) {
+    int32_t rows = end - sequence->planned;
+    int32_t boundary = end - end % sequence->block_size;
+    bool is_free = DIVIDE_UP(goal - boundary, rows) == DIVIDE_UP(goal - end, rows);
+    return is_free && is_worth_saving(scheduler, sequence, sequence->saves.last, boundary)
+               ? boundary
+               : end;
+}
+
+// Sequences hold at most half of the snapshots, and each tenant its share of that half.
+static bool may_hold_another(const Scheduler *scheduler, const SchedulerTenant *tenant) {
+    int32_t half = scheduler->limits.snapshot_count / 2;
+    double share = MIN(tenant->policy.weight / scheduler->busy_weight,
+                       (double)tenant->policy.max_blocks / scheduler->limits.block_count);
+    return snapshots_held(scheduler->pool) < half &&
+           snapshots_account_held(tenant->account) < share * half;
+}
+
+static int32_t save_latest(Scheduler *scheduler, Sequence *sequence, int32_t end) {
+    SequenceSaves *saves = &sequence->saves;
+    if (end % sequence->block_size != 0 ||
+        !is_worth_saving(scheduler, sequence, saves->last, end)) {
+        return 0;
+    }
+    if (saves->latest_snapshot == 0 && may_hold_another(scheduler, sequence->tenant)) {
+        saves->latest_snapshot = snapshots_reserve(scheduler->pool, sequence->tenant->account);
+    }
+    saves->latest = end;
+    return saves->latest_snapshot;
+}
+
+// Ends the item at the first cut that it reaches and can have a snapshot for.
+static int32_t save_at_cut(Scheduler *scheduler, PlanItem *item) {
+    Sequence *sequence = item->sequence;
+    int32_t *cuts[] = {&sequence->saves.fork, &sequence->saves.prompt};
+    for (size_t i = 0; i < COUNT_OF(cuts); i++) {
+        if (*cuts[i] > item->start && *cuts[i] <= item->end) {
+            int32_t snapshot = snapshots_reserve(scheduler->pool, sequence->tenant->account);
+            if (snapshot > 0) {
+                item->end = *cuts[i];
+                return snapshot;
+            }
+            *cuts[i] = 0;
+        }
+    }
+    return 0;
+}
+
+void recurrence_plan(Scheduler *scheduler, PlanItem *item) {
+    Sequence *sequence = item->sequence;
+    SequenceSaves *saves = &sequence->saves;
+    int32_t snapshot = save_at_cut(scheduler, item);
+    if (snapshot == 0) {
+        int32_t goal = saves->fork > item->end     ? saves->fork
+                       : saves->prompt > item->end ? saves->prompt
+                                                   : sequence->length;
+        item->end = align_chunk(scheduler, sequence, item->end, goal);
+        snapshot = save_latest(scheduler, sequence, item->end);
+    }
+    if (snapshot > 0) {
+        saves->last = item->end;
+    }
+    item->state_slot = sequence->slot + 1;
+    item->restore_slot = item->admitted ? slot_of(scheduler, saves->restored) : 0;
+    item->save_slot = slot_of(scheduler, snapshot);
+}
+
+void recurrence_commit(Scheduler *scheduler, const PlanItem *item) {
+    int32_t snapshot = recurrence_saved_snapshot(scheduler, item);
+    if (snapshot > 0) {
+        SequenceSaves *saves = &item->sequence->saves;
+        bool is_fork = item->end == saves->fork;
+        snapshots_publish(scheduler->pool, snapshot, key_before(item->sequence, item->end),
+                          is_fork);
+        *(is_fork ? &saves->fork : &saves->prompt) = 0;
+    }
+}
+
+void recurrence_release(Scheduler *scheduler, Sequence *sequence) {
+    const SequenceSaves *saves = &sequence->saves;
+    if (saves->latest_snapshot > 0) {
+        snapshots_publish(scheduler->pool, saves->latest_snapshot,
+                          key_before(sequence, saves->latest), false);
+    }
+    sequence->saves = (SequenceSaves){0};
+}

@@ -1,0 +1,44 @@
+// A sequence that has filled its context drops the older half of the blocks after those that it
+// keeps. Its tokens and their indexes stay as they were: only their places in the table move.
+//
+// It sits out a step if one in flight names it, so no step sees its table change. If the blocks
+// that remain cannot be moved, it waits again as if it were preempted, and they are computed anew.
+#include <stdlib.h>
+
+#include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "scheduler/state.h"
+
+static bool move_blocks(Scheduler *scheduler, Sequence *sequence) {
+    const SchedulerTenant *tenant = sequence->tenant;
+    int32_t distance = sequence_shift_distance(sequence);
+    int32_t kept = sequence->keep / sequence->block_size;
+    int32_t dropped = distance / sequence->block_size;
+    int32_t room = MAX(tenant->policy.max_blocks - pool_account_held(tenant->account), 0);
+    int32_t count = sequence->table.count - kept - dropped;
+    BlockPair *pairs = memory_allocate(count, sizeof *pairs);
+    if (!pool_shift(scheduler->pool, &sequence->table, kept, dropped, room, pairs)) {
+        free(pairs);
+        return false;
+    }
+    sequence->dropped += distance;
+    Prelude *prelude = &scheduler->prelude;
+    prelude->shifts[prelude->shift_count++] = (Shift){pairs, count, distance};
+    return true;
+}
+
+void shift_sequence(Scheduler *scheduler, Sequence *sequence) {
+    if (sequence->state != SEQUENCE_RUNNING || sequence->steps_in_flight > 0) {
+        return;
+    }
+    recurrence_release(scheduler, sequence); // It will pass no more blocks that can be cached.
+    if (scheduler->limits.recomputes_shifts || !move_blocks(scheduler, sequence)) {
+        scheduler_retire(scheduler, sequence);
+    }
+}
+
+void shift_clear(Prelude *prelude) {
+    while (prelude->shift_count > 0) {
+        free(prelude->shifts[--prelude->shift_count].pairs);
+    }
+}
