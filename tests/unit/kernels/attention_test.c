@@ -37,6 +37,7 @@ typedef struct {
 typedef struct {
     const Heads *heads;
     const Workload *workload;
+    bool sees_ahead; // And has no rotation at all.
 } AttentionShape;
 
 typedef struct {
@@ -81,14 +82,14 @@ static void store_context(const Stage *stage, const StepSequence *sequence, int3
     }
 }
 
-static void write_query(const Stage *stage, int32_t sequence, int32_t position, int32_t head,
+// `last` is the last token that it sees.
+static void write_query(const Stage *stage, int32_t sequence, int32_t last, int32_t head,
                         float *query) {
     const StepLimits *limits = &stage->rig->limits;
     int32_t window = stage->attention.window;
-    int32_t first = window > 0 ? MAX(position + 1 - window, 0) : 0;
-    int32_t inside = first + (int32_t)rig_random(stage->rig, position + 1 - first);
-    int32_t targets[] = {position, position + 1, first,      first - 1,
-                         inside,   inside & ~15, inside | 15};
+    int32_t first = window > 0 ? MAX(last + 1 - window, 0) : 0;
+    int32_t inside = first + (int32_t)rig_random(stage->rig, last + 1 - first);
+    int32_t targets[] = {last, last + 1, first, first - 1, inside, inside & ~15, inside | 15};
     int32_t target = targets[rig_random(stage->rig, COUNT_OF(targets))];
     float input[INPUTS];
     for (int32_t index = 0; index < INPUTS; index++) {
@@ -112,7 +113,8 @@ static void upload_queries(const Stage *stage, const Batch *batch) {
         const StepSequence *sequence = &batch->sequences[i];
         for (int32_t at = sequence->length - sequence->row_count; at < sequence->length; at++) {
             for (int32_t head = 0; head < rig->limits.query_heads; head++) {
-                write_query(stage, i, at, head, query);
+                write_query(stage, i, stage->attention.sees_ahead ? sequence->length - 1 : at, head,
+                            query);
                 query += rig->limits.head_size;
             }
         }
@@ -169,9 +171,13 @@ static void attend(Rig *rig, const void *argument) {
         .queries = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width),
         .scale = 9.0f / (float)heads->head_size, // A query's own key scores about 10.
         .window = heads->window,
+        .sees_ahead = shape->sees_ahead,
     };
     rig_upload(rig, stage.attention.rotation.frequencies, FORMAT_F32, no_turning,
                heads->head_size / 2);
+    if (shape->sees_ahead) {
+        stage.attention.rotation = (Rotation){0};
+    }
     View output = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width);
 
     for (int32_t i = 0; i < batch.step.sequence_count; i++) {
@@ -191,7 +197,7 @@ static void run_all(const Heads *all_heads, size_t head_count, const Workload *w
                     size_t workload_count) {
     for (const Heads *heads = all_heads; heads < all_heads + head_count; heads++) {
         for (size_t i = 0; i < workload_count; i++) {
-            rig_run(attend, &(AttentionShape){heads, &workloads[i]},
+            rig_run(attend, &(AttentionShape){heads, &workloads[i], false},
                     "%s, %d/%d heads of %d, %s blocks of %d, window %d of %d", workloads[i].name,
                     heads->query_heads, heads->kv_heads, heads->head_size,
                     format_name(heads->kv_format), heads->block_size, heads->window,
@@ -259,6 +265,29 @@ Test(attention, many_kv_heads) {
         {"decodes and a chunk", {{3, 1, 60, 70}, {1, 140, 30, 0}}},
     };
     run_all(heads, COUNT_OF(heads), workloads, COUNT_OF(workloads));
+}
+
+static void run_picture(Heads heads, Workload workload) {
+    rig_run(attend, &(AttentionShape){&heads, &workload, true},
+            "%s seeing ahead, %d/%d heads of %d, %s blocks of %d", workload.name, heads.query_heads,
+            heads.kv_heads, heads.head_size, format_name(heads.kv_format), heads.block_size);
+}
+
+Test(attention, seeing_ahead) {
+    Workload pictures = {"small pictures",
+                         {{1, 1, 0, 0}, {1, 65, 0, 0}, {2, 16, 0, 0}, {1, 3, 0, 0}}};
+    run_picture((Heads){2, 2, 72, 16, FORMAT_F16, 0, 0}, pictures);
+    run_picture((Heads){4, 2, 64, 32, FORMAT_BF16, 0, 0}, pictures);
+    run_picture((Heads){1, 1, 128, 64, FORMAT_BF16, 0, 0},
+                (Workload){"chunks", {{1, 130, 0, 0}, {2, 20, 30, 70}}});
+}
+
+// SigLIP's two sizes.
+Test(large, picture_attention) {
+    Workload picture = {"a picture", {{1, rig_tests_cuda() ? 1024 : 200, 0, 0}}};
+    run_picture((Heads){12, 12, 64, 64, FORMAT_BF16, 0, 0}, picture);
+    run_picture((Heads){16, 16, 72, 64, FORMAT_F16, 0, 0},
+                (Workload){"pictures", {{2, rig_tests_cuda() ? 500 : 70, 0, 0}}});
 }
 
 Test(fp8, attention) {

@@ -2,7 +2,6 @@
 //
 // One text is computed alone, in the largest chunks, and that is the standard. Every later sequence
 // is a piece of the same text, so every row of every step can be held to it.
-#include <stdio.h>
 #include <string.h>
 
 #include "kernels/sampling.h"
@@ -215,10 +214,8 @@ static void keeps_its_bits(Rig *rig, const void *shape) {
 }
 
 static void run_case(Case test) {
-    char name[64];
-    snprintf(name, sizeof name, "%s, heads of %d, window %d", format_name(test.format),
-             test.head_size, test.window);
-    rig_run_deterministic(keeps_its_bits, &test, name);
+    rig_run_deterministic(keeps_its_bits, &test, "%s, heads of %d, window %d",
+                          format_name(test.format), test.head_size, test.window);
 }
 
 Test(determinism, dense_weights) {

@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "kernels/formats/block.h"
-#include "kernels/fp8.h"
 #include "kernels/sampling.h"
 
 const int32_t rig_row_counts[RIG_ROW_COUNTS] = {1,   2,   7,   8,   9,   17,  33,   64,  65,
@@ -30,12 +28,6 @@ static const BackendOptions cuda_variants[VARIANTS] = {
     {.format = FORMAT_F16, .kernel_generations_back = 1},
 };
 
-#define MUST(rig, call, error)                                                                     \
-    do {                                                                                           \
-        Status status = (call);                                                                    \
-        cr_assert(status == STATUS_OK, "%s: %s", (rig)->label, (error).message);                   \
-    } while (0)
-
 bool rig_tests_cuda(void) {
     const char *device = getenv("PAGODA_TEST_DEVICE");
     return device != NULL && strcmp(device, "cuda") == 0;
@@ -51,6 +43,7 @@ static void run_once(Scenario *scenario, const void *shape, const char *name,
         MUST(&rig, backend_open_reference(&(BackendOptions){0}, &rig.backend, &error), error);
     } else {
         rig.format = options->format;
+        rig.is_deterministic = options->deterministic;
         DeviceKind kind = rig_tests_cuda() ? DEVICE_CUDA : DEVICE_CPU;
         snprintf(rig.label, sizeof rig.label, "%s, %d generations back, %s",
                  format_name(options->format), options->kernel_generations_back, name);
@@ -80,7 +73,13 @@ void rig_run(Scenario *scenario, const void *shape, const char *format, ...) {
     }
 }
 
-void rig_run_deterministic(Scenario *scenario, const void *shape, const char *name) {
+void rig_run_deterministic(Scenario *scenario, const void *shape, const char *format, ...) {
+    char name[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(name, sizeof name, format, arguments);
+    va_end(arguments);
+
     for (int i = 0; i < VARIANTS; i++) {
         BackendOptions options = rig_tests_cuda() ? cuda_variants[i] : cpu_variants[i];
         options.deterministic = true;
@@ -112,15 +111,24 @@ void rig_prepare(Rig *rig, StepLimits limits, int32_t layers, int32_t blocks) {
     limits.kv_heads = given_or(limits.kv_heads, 1);
     limits.head_size = given_or(limits.head_size, 64);
     limits.block_size = given_or(limits.block_size, 16);
-    limits.width = MAX(limits.width, (limits.query_heads + 2 * limits.kv_heads) * limits.head_size);
+    int32_t heads = limits.latent_size > 0 ? 0 : limits.query_heads + 2 * limits.kv_heads;
+    limits.width = MAX(limits.width, heads * limits.head_size);
     rig->limits = limits;
 
     Error error = {0};
-    View pool = {0};
     MUST(rig, rig->call->prepare(rig->backend, &limits, &error), error);
-    MUST(rig, rig->call->create_kv_pool(rig->backend, layers, blocks + 1, &pool, &error), error);
-    size_t block = (size_t)2 * limits.kv_heads * limits.block_size * limits.head_size;
-    rig_spoil(rig, pool, limits.kv_format, block * layers * (blocks + 1));
+    if (limits.state_size > 0) {
+        View states = {0};
+        int32_t slots = limits.sequences + 1;
+        MUST(rig, rig->call->create_state_pool(rig->backend, slots, &states, &error), error);
+        rig_spoil(rig, states, FORMAT_F32, (size_t)slots * limits.state_size);
+    }
+    MUST(rig, rig->call->create_kv_pool(rig->backend, layers, blocks + 1, &rig->kv_pool, &error),
+         error);
+    rig->kv_numbers = step_kv_numbers(&limits) * limits.block_size * layers * (blocks + 1);
+    if (layers > 0) {
+        rig_spoil(rig, rig->kv_pool, limits.kv_format, rig->kv_numbers);
+    }
     shuffle_blocks(rig, blocks);
 }
 
@@ -184,196 +192,30 @@ Numbers rig_download(Rig *rig, View view, Format format, size_t count) {
     return numbers;
 }
 
-// At an odd address, as a file may hold it.
-static HostTensor tensor_of(Format format, const float *values, int32_t rows, int32_t columns) {
-    size_t count = (size_t)rows * columns;
-    char *memory = memory_allocate(format_bytes(format, count) + 1, 1);
-    format_pack(format, values, count, memory + 1);
-    return (HostTensor){"tensor", format, rows, columns, memory + 1};
-}
-
-static void tensor_free(const HostTensor *tensor) {
-    if (tensor->data != NULL) {
-        free((char *)tensor->data - 1);
-    }
-}
-
-// Every bit is random, but that the scales keep the weights' variance near that of numbers between
-// -size and size. They have both signs.
-static void random_block(Rig *rig, const BlockLayout *layout, float size, uint8_t *packed) {
-    for (int i = 0; i < layout->bytes; i++) {
-        packed[i] = (uint8_t)rig_random(rig, 256);
-    }
-    Block block;
-    block_decode(layout, packed, &block);
-    float highest = (float)block_level(layout, (1 << bit_array_width(&layout->codes)) - 1);
-    float unit = size * (float)(512 + rig_random(rig, 512)) / (rig_random(rig, 2) ? 768 : -768);
-    if (block_has_subs(layout)) {
-        unit *= sqrtf(3) / (float)((1 << bit_array_width(&layout->subs)) - 1 - layout->subs.zero);
-    }
-    block.scale = unit / highest;
-    block.min_scale = block_has_subs(layout) ? unit / 2 : -unit / 2;
-    block_encode(layout, &block, packed);
-}
-
-static HostTensor random_tensor(Rig *rig, Format format, int32_t rows, int32_t columns,
-                                float size) {
-    if (format_is_quantized(format)) {
-        const BlockLayout *layout = block_layout(format);
-        size_t bytes = format_bytes(format, (size_t)rows * columns);
-        uint8_t *memory = memory_allocate(bytes + 1, 1);
-        for (size_t done = 0; done < bytes; done += layout->bytes) {
-            random_block(rig, layout, size, memory + 1 + done);
-        }
-        return (HostTensor){"tensor", format, rows, columns, memory + 1};
-    }
-    float *values = rig_uniform(rig, (size_t)rows * columns, -size, size);
-    HostTensor tensor = tensor_of(format, values, rows, columns);
+View rig_random_floats(Rig *rig, size_t count, float low, float high) {
+    View view = rig_allocate(rig, FORMAT_F32, count);
+    float *values = rig_uniform(rig, count, low, high);
+    rig_upload(rig, view, FORMAT_F32, values, count);
     free(values);
-    return tensor;
-}
-
-// Outputs differ in size, and the fourth is all zero.
-static HostTensor tensor_to_round(Rig *rig, Format format, int32_t rows, int32_t columns,
-                                  float size) {
-    float *values = rig_uniform(rig, (size_t)rows * columns, -size, size);
-    for (size_t i = 0; i < (size_t)rows * columns; i++) {
-        size_t row = i / columns;
-        values[i] *= row == 3 ? 0 : row % 3 == 1 ? 0.25f : 1;
-    }
-    HostTensor tensor = tensor_of(format, values, rows, columns);
-    free(values);
-    return tensor;
-}
-
-static MatrixPart random_fp8_part(Rig *rig, Fp8Kind kind, Format format, int32_t outputs,
-                                  int32_t inputs, float size) {
-    if (kind == FP8_ON_LOADING) {
-        return (MatrixPart){.weights = tensor_to_round(rig, format, outputs, inputs, size),
-                            .to_fp8 = true};
-    }
-    if (kind == FP8_UNSCALED) {
-        return (MatrixPart){.weights = random_tensor(rig, FORMAT_FP8, outputs, inputs, size)};
-    }
-    const Fp8Scales blocks[] = {
-        [FP8_BY_TENSOR] = {NULL, outputs, inputs},
-        [FP8_BY_OUTPUT] = {NULL, 1, inputs},
-        [FP8_BY_BLOCK] = {NULL, 128, 128},
-        [FP8_BY_FLAT_BLOCK] = {NULL, 24, 256},
-    };
-    MatrixPart part = {.weights = random_tensor(rig, FORMAT_FP8, outputs, inputs, FORMAT_FP8_MAX),
-                       .scales = blocks[kind]};
-    int32_t count = DIVIDE_UP(outputs, part.scales.outputs) * DIVIDE_UP(inputs, part.scales.inputs);
-    float *scales = rig_uniform(rig, count, 0.5f, 1.25f);
-    for (int32_t i = 0; i < count; i++) {
-        scales[i] *= size / FORMAT_FP8_MAX;
-    }
-    part.scales.values = scales;
-    return part;
-}
-
-static Matrix *load_and_free(Rig *rig, MatrixKind kind, const MatrixPart *parts, int32_t count) {
-    Error error = {0};
-    Matrix *matrix = NULL;
-    MUST(rig, rig->call->load_matrix(rig->backend, kind, parts, count, &matrix, &error), error);
-    for (int32_t i = 0; i < count; i++) {
-        tensor_free(&parts[i].weights);
-        tensor_free(&parts[i].bias);
-        free((float *)parts[i].scales.values);
-    }
-    return matrix;
-}
-
-Matrix *rig_random_matrix(Rig *rig, const MatrixShape *shape) {
-    MatrixPart parts[COUNT_OF(shape->outputs)] = {0};
-    float size = 3 / sqrtf((float)shape->inputs);
-    int32_t count = 0;
-    for (; count < (int32_t)COUNT_OF(parts) && shape->outputs[count] > 0; count++) {
-        int32_t outputs = shape->outputs[count];
-        Format format = shape->formats[count] != 0 ? shape->formats[count] : shape->formats[0];
-        if (shape->fp8[count] != FP8_NONE) {
-            parts[count] =
-                random_fp8_part(rig, shape->fp8[count], format, outputs, shape->inputs, size);
-        } else {
-            parts[count].weights = random_tensor(rig, format, outputs, shape->inputs, size);
-        }
-        if (shape->biased[count]) {
-            Format bias_format = format_is_quantized(format) ? FORMAT_F32 : format;
-            parts[count].bias = random_tensor(rig, bias_format, 1, outputs, 0.5f);
-        }
-    }
-    return load_and_free(rig, shape->kind, parts, count);
-}
-
-static bool is_quantized(const MatrixShape *shape) {
-    return format_is_quantized(shape->formats[0]) || format_is_quantized(shape->formats[1]) ||
-           format_is_quantized(shape->formats[2]);
-}
-
-static bool has_fp8(const MatrixShape *shape) {
-    return shape->fp8[0] != FP8_NONE || shape->fp8[1] != FP8_NONE || shape->fp8[2] != FP8_NONE;
-}
-
-bool rig_rounds_inputs(const Rig *rig, const MatrixShape *shape) {
-    bool rounds = rig->backend->rounds_inputs_to_fp8 && shape->inputs % 16 == 0;
-    for (size_t i = 0; i < COUNT_OF(shape->outputs) && shape->outputs[i] > 0; i++) {
-        Fp8Kind kind = shape->fp8[i];
-        rounds = rounds && kind != FP8_NONE && (kind != FP8_BY_BLOCK || shape->inputs <= 128) &&
-                 (kind != FP8_BY_FLAT_BLOCK || shape->inputs <= 256);
-    }
-    return rounds;
-}
-
-// Each row is FP8 codes, the largest among them, times a scale of its own that has at most four
-// bits.
-static float *fp8_inputs(Rig *rig, int32_t rows, int32_t width) {
-    float *values = rig_uniform(rig, (size_t)rows * width, -FORMAT_FP8_MAX, FORMAT_FP8_MAX);
-    for (float *row = values; row < values + (size_t)rows * width; row += width) {
-        float scale = (float)(5 + rig_random(rig, 5)) * 0x1p-12f;
-        float largest = rig_random(rig, 2) ? FORMAT_FP8_MAX : -FORMAT_FP8_MAX;
-        row[rig_random(rig, width)] = largest;
-        fp8_round_row(row, width);
-        for (int32_t i = 0; i < width; i++) {
-            row[i] *= scale;
-        }
-    }
-    return values;
-}
-
-// For quantised weights, the CPU rounds each 32 inputs to 127ths of the largest.
-float *rig_inputs(Rig *rig, const MatrixShape *shape, int32_t rows) {
-    size_t count = (size_t)rows * shape->inputs;
-    if (has_fp8(shape)) {
-        return fp8_inputs(rig, rows, shape->inputs);
-    }
-    if (!is_quantized(shape)) {
-        return rig_uniform(rig, count, -1, 1);
-    }
-    float *values = memory_allocate(count, sizeof *values);
-    for (float *slice = values; slice < values + count; slice += 32) {
-        float unit = rig_random(rig, 4) > 0 ? 0x1p-7f : 0x1p-9f;
-        for (int i = 0; i < 32; i++) {
-            slice[i] = unit * ((float)rig_random(rig, 255) - 127);
-        }
-        float largest = rig_random(rig, 2) ? 127 : -127;
-        slice[rig_random(rig, 32)] = unit * largest;
-    }
-    return values;
-}
-
-Matrix *rig_matrix_of(Rig *rig, Format format, const float *weights, int32_t outputs,
-                      int32_t inputs) {
-    MatrixPart part = {.weights = tensor_of(format, weights, outputs, inputs)};
-    return load_and_free(rig, MATRIX_STACKED, &part, 1);
+    return view;
 }
 
 Norm rig_random_norm(Rig *rig, int32_t width) {
     // An epsilon large enough to be missed.
-    Norm norm = {.weight = rig_allocate(rig, FORMAT_F32, width), .epsilon = 0.25f};
-    float *weight = rig_uniform(rig, width, 0.5f, 1.25f);
-    rig_upload(rig, norm.weight, FORMAT_F32, weight, width);
-    free(weight);
-    return norm;
+    return (Norm){.weight = rig_random_floats(rig, width, 0.5f, 1.25f), .epsilon = 0.25f};
+}
+
+ResidualUpdate rig_random_update(Rig *rig, int32_t hidden, NormKind kind) {
+    size_t count = (size_t)rig->limits.rows * hidden;
+    ResidualUpdate update = {.residual = rig_allocate(rig, FORMAT_F32, count), .scale = 0.75f};
+    update.normed = rig_allocate(rig, rig->backend->activation_format, count);
+    if (kind != NORM_ABSENT) {
+        update.norm = rig_random_norm(rig, hidden);
+    }
+    if (kind == NORM_LAYER) {
+        update.norm.bias = rig_random_floats(rig, hidden, -0.5f, 0.5f);
+    }
+    return update;
 }
 
 Rotation rig_rotation(Rig *rig, int32_t head_size, float scale) {
@@ -442,21 +284,9 @@ float rig_roundoff(Format format) {
         [FORMAT_F32] = 0x1p-24f * 64, // Errors grow as the root of the number of terms.
         [FORMAT_F16] = 0x1p-11f,
         [FORMAT_BF16] = 0x1p-8f,
+        [FORMAT_FP8] = 0x1p-4f,
     };
     return roundoffs[format];
-}
-
-// An accelerator may round a step, a min and then the weight.
-float rig_product_roundoff(const Rig *rig, const MatrixShape *shape) {
-    float roundoff = rig_roundoff(rig->backend->activation_format);
-    if (rig_rounds_inputs(rig, shape)) {
-        return roundoff +
-               0x1p-13f * sqrtf((float)shape->inputs); // Each term is cut to 14 bits of the sum.
-    }
-    if (!rig->backend->is_accelerator) {
-        return has_fp8(shape) ? rig_roundoff(rig->format) : roundoff; // The CPU widens FP8 to that.
-    }
-    return is_quantized(shape) || has_fp8(shape) ? 3 * roundoff : roundoff;
 }
 
 // An accelerator multiplies float32 or FP8 KV as float16, which is no coarser than its activations.

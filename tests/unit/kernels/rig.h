@@ -27,10 +27,13 @@ typedef struct {
     Backend *backend;
     const BackendOperations *call;
     bool is_reference;
+    bool is_deterministic;
     Format format;   // The backend's option.
     char label[320]; // The backend and the shape, to begin a failure's message.
     uint64_t random;
     StepLimits limits;
+    View kv_pool;
+    size_t kv_numbers;
     int32_t *blocks; // Shuffled, and handed out from the end.
     int32_t blocks_left;
     Numbers *expected; // [RIG_MAX_KEYS] What the reference gave.
@@ -38,13 +41,23 @@ typedef struct {
 
 typedef void Scenario(Rig *rig, const void *shape);
 
+#define MUST(rig, call, error)                                                                     \
+    do {                                                                                           \
+        Status status = (call);                                                                    \
+        cr_assert(status == STATUS_OK, "%s: %s", (rig)->label, (error).message);                   \
+    } while (0)
+
 bool rig_tests_cuda(void);
 void rig_run(Scenario *scenario, const void *shape, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 // On each variant in deterministic mode, and not on the reference.
-void rig_run_deterministic(Scenario *scenario, const void *shape, const char *name);
+void rig_run_deterministic(Scenario *scenario, const void *shape, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+typedef void RigRunner(Scenario *scenario, const void *shape, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
 
-// Limits left at 0 get small values. The pool is filled with NaN.
+// Limits left at 0 get small values. Each sequence gets a slot of state, and the pools are filled
+// with NaN.
 void rig_prepare(Rig *rig, StepLimits limits, int32_t layers, int32_t blocks);
 // A block table for `length` tokens.
 const int32_t *rig_take_blocks(Rig *rig, int32_t length);
@@ -83,11 +96,22 @@ typedef struct {
 bool rig_rounds_inputs(const Rig *rig, const MatrixShape *shape);
 // Its products with inputs between -1 and 1 have a variance of 1.
 Matrix *rig_random_matrix(Rig *rig, const MatrixShape *shape);
+Bank *rig_random_bank(Rig *rig, const MatrixShape *shape, int32_t count);
 // Rows of inputs for it, which no backend changes by rounding. The caller frees them.
 float *rig_inputs(Rig *rig, const MatrixShape *shape, int32_t rows);
 Matrix *rig_matrix_of(Rig *rig, Format format, const float *weights, int32_t outputs,
                       int32_t inputs);
+
+typedef enum {
+    NORM_RMS,
+    NORM_LAYER,
+    NORM_ABSENT,
+} NormKind;
+
+View rig_random_floats(Rig *rig, size_t count, float low, float high);
 Norm rig_random_norm(Rig *rig, int32_t width);
+// With room for the limits' rows.
+ResidualUpdate rig_random_update(Rig *rig, int32_t hidden, NormKind kind);
 Rotation rig_rotation(Rig *rig, int32_t head_size, float scale);
 
 // A step's batch, with room for the largest.
@@ -116,6 +140,10 @@ const StepResult *rig_finish(Rig *rig);
 float rig_roundoff(Format format);
 // The same for a product, whose quantised or FP8 weights may be unpacked in 16-bit arithmetic.
 float rig_product_roundoff(const Rig *rig, const MatrixShape *shape);
+// The same for a bank's, on rig_inputs' rows, and on rows that the operation itself has made,
+// in which the largest of 32 numbers is about `largest` times a usual one.
+float rig_bank_roundoff(const Rig *rig, const MatrixShape *shape);
+float rig_inner_roundoff(const Rig *rig, const MatrixShape *shape, float largest);
 // The same for attention, whose probabilities may be rounded as its keys and values are.
 float rig_attention_roundoff(const Rig *rig);
 
