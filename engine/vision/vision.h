@@ -26,7 +26,7 @@ void vision_close(Vision *vision);
 
 // Any thread may use it, until the encoder is closed.
 const Processor *vision_processor(const Vision *vision);
-// For people, as in "idefics3, 12 layers of 768, 93 M parameters in BF16".
+// For people, as in "SmolVLM, 12 layers of 768, 93.5 M parameters in bfloat16".
 const char *vision_description(const Vision *vision);
 size_t vision_weight_bytes(const Vision *vision);
 

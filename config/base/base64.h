@@ -1,0 +1,7 @@
+#pragma once
+
+#include "config/base/bytes.h"
+
+// Appends what `text` stands for. False if it is empty, or not base64 with its padding. White space
+// is passed over.
+bool base64_decode(Slice text, Bytes *bytes);

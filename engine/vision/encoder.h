@@ -1,0 +1,21 @@
+// The forward pass: from one tile's pixels to its rows, with a pause allowed after any layer.
+#pragma once
+
+#include "engine/vision/weights.h"
+
+typedef struct Encoder Encoder;
+
+// Loads the weights, and allocates all else. `backend` and `description` must outlive the encoder,
+// which the caller frees even if this fails.
+Status encoder_create(const Checkpoint *checkpoint, const EncoderDescription *description,
+                      Backend *backend, Encoder **encoder, Error *error);
+void encoder_free(Encoder *encoder);
+
+// Drops any tile that was begun before, and copies this one.
+void encoder_begin(Encoder *encoder, Tile tile);
+int32_t encoder_layers_left(const Encoder *encoder);
+// The multiplications in one layer of that tile.
+double encoder_layer_cost(const Encoder *encoder);
+// These two wait for the device. The second comes once no layer is left.
+Status encoder_run(Encoder *encoder, int32_t layer_count, Error *error);
+Status encoder_finish(Encoder *encoder, float *rows, Error *error);

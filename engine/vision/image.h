@@ -1,0 +1,46 @@
+// Pixels: read from a PNG, JPEG or WebP file, and resized. Both give what Pillow gives, since that
+// is what models were trained on.
+#pragma once
+
+#include <stdint.h>
+
+#include "config/base/bytes.h"
+#include "config/base/status.h"
+
+enum {
+    IMAGE_CHANNELS = 3,
+    IMAGE_MAX_SIDE = 1 << 15,
+};
+
+typedef struct {
+    int32_t width;
+    int32_t height;
+} Size;
+
+// The owner frees `pixels`.
+typedef struct {
+    Size size;
+    uint8_t *pixels; // [height][width][red, green, blue]
+} Image;
+
+// In Pillow's numbers, which a processor's `resample` holds.
+typedef enum {
+    FILTER_LANCZOS = 1,
+    FILTER_BILINEAR,
+    FILTER_BICUBIC,
+} Filter;
+
+static inline int64_t size_area(Size size) {
+    return (int64_t)size.width * size.height;
+}
+
+// Reads only the header, and gives the size once upright.
+Status image_measure(Slice file, Size *size, Error *error);
+// Turns it upright, and drops any alpha. The caller has measured it, and can afford that size.
+Status image_decode(Slice file, Image *image, Error *error);
+
+// The order of the two sides changes only the rounding and clipping between them.
+Image image_resize(const Image *image, Size size, Filter filter, bool height_first);
+// The same for a grid with `depth` numbers at each point. Fills `resized`.
+void grid_resize(const float *grid, Size from, int32_t depth, Size to, Filter filter,
+                 float *resized);

@@ -1,0 +1,140 @@
+#include "engine/vision/stored_encoder.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "config/base/field.h"
+#include "config/base/file.h"
+#include "config/base/memory.h"
+#include "engine/load/gguf.h"
+#include "engine/load/safetensors.h"
+
+enum {
+    MAX_JSON_BYTES = 1 << 20
+};
+
+// The words of an encoder's file name that say nothing of whose it is.
+#define NEUTRAL_WORDS "@(mmproj|model|gguf|?(b)f16|fp16|f32|q8|0)"
+
+static Status check_tensors(StoredEncoder *stored, Error *error) {
+    return encoder_weights_load(&stored->checkpoint, &stored->description, NULL, &stored->sizes,
+                                error);
+}
+
+// A file that is absent leaves `*object` alone.
+static Status read_json(const char *folder, const char *name, json_t **object, Error *error) {
+    char *path = memory_format("%s/%s", folder, name);
+    Status status = file_read_json(path, MAX_JSON_BYTES, 0, object, error);
+    free(path);
+    return status == STATUS_NOT_FOUND ? STATUS_OK : status;
+}
+
+// transformers now writes them inside the first of these files, and used to write the second.
+static Status read_settings(const char *folder, json_t **settings, Error *error) {
+    json_t *processor = NULL;
+    TRY(read_json(folder, "processor_config.json", &processor, error));
+    *settings = json_incref(field_get(processor, "image_processor"));
+    json_decref(processor);
+    return *settings != NULL ? STATUS_OK
+                             : read_json(folder, "preprocessor_config.json", settings, error);
+}
+
+static Status open_folder(const VisionReader *reader, const Log *log, StoredEncoder *stored,
+                          Error *error) {
+    json_t *config = NULL;
+    TRY(read_json(reader->path, "config.json", &config, error));
+    json_t *settings = NULL;
+    bool has_encoder = description_has_encoder(config);
+    Status status = has_encoder ? read_settings(reader->path, &settings, error) : STATUS_OK;
+    if (has_encoder && status == STATUS_OK) {
+        if (settings == NULL) {
+            log_warning(log,
+                        "the model has no preprocessor_config.json: pictures get the defaults");
+        }
+        status =
+            description_read_folder(config, settings, reader->hidden, &stored->description, error);
+    }
+    json_decref(settings);
+    json_decref(config);
+    if (!has_encoder || status != STATUS_OK) {
+        return status;
+    }
+    TRY(safetensors_open(reader->path, &stored->checkpoint, error));
+    return check_tensors(stored, error);
+}
+
+static Status open_gguf(const char *path, int32_t hidden, StoredEncoder *stored, Error *error) {
+    TRY(gguf_open_tensors(path, &stored->checkpoint, error));
+    Status status =
+        description_read_gguf(stored->checkpoint.metadata, hidden, &stored->description, error);
+    return error_wrap(error, status == STATUS_OK ? check_tensors(stored, error) : status, "%s",
+                      path);
+}
+
+// A folder often holds several models, so every word that tells them apart must be the model's.
+static bool is_encoder_of(const char *name, const char *model_name) {
+    bool matches = fnmatch("*mmproj*.gguf", name, FNM_CASEFOLD | FNM_PERIOD) == 0;
+    char *words = memory_format("%s", name);
+    char *rest = words;
+    for (char *word; matches && (word = strsep(&rest, "-_.")) != NULL;) {
+        matches = fnmatch(NEUTRAL_WORDS, word, FNM_CASEFOLD | FNM_EXTMATCH) == 0 ||
+                  strcasestr(model_name, word) != NULL;
+    }
+    free(words);
+    return matches;
+}
+
+// Of several, the largest is the most exact. The caller frees the path, which is NULL for none.
+static char *find_beside(const char *model) {
+    const char *slash = strrchr(model, '/');
+    const char *model_name = slash != NULL ? slash + 1 : model;
+    char *folder = memory_format("%.*s", (int)(model_name - model), model);
+    struct dirent **entries = NULL;
+    int count = scandir(slash != NULL ? folder : ".", &entries, NULL, alphasort);
+    char *best = NULL;
+    off_t best_size = 0;
+    for (int i = 0; i < count; i++) {
+        char *path = memory_format("%s%s", folder, entries[i]->d_name);
+        struct stat facts;
+        if (is_encoder_of(entries[i]->d_name, model_name) && stat(path, &facts) == 0 &&
+            facts.st_size > best_size) {
+            free(best);
+            best = memory_format("%s", path);
+            best_size = facts.st_size;
+        }
+        free(path);
+        free(entries[i]);
+    }
+    free(entries);
+    free(folder);
+    return best;
+}
+
+// Nobody asked for this file, so a model still serves text if it will not do.
+static void open_beside(const VisionReader *reader, const Log *log, StoredEncoder *stored) {
+    char *path = find_beside(reader->path);
+    Error error;
+    if (path != NULL && open_gguf(path, reader->hidden, stored, &error) != STATUS_OK) {
+        log_warning(log, "the model will take no pictures: %s", error.message);
+        checkpoint_close(&stored->checkpoint);
+    } else if (path != NULL) {
+        log_info(log, "the picture encoder is %s", path);
+    }
+    free(path);
+}
+
+Status stored_encoder_open(const VisionReader *reader, const Log *log, StoredEncoder *stored,
+                           Error *error) {
+    if (reader->mmproj != NULL) {
+        return error_wrap(error, open_gguf(reader->mmproj, reader->hidden, stored, error),
+                          "--mmproj");
+    }
+    if (gguf_is_file(reader->path)) {
+        open_beside(reader, log, stored);
+        return STATUS_OK;
+    }
+    return open_folder(reader, log, stored, error);
+}
