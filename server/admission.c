@@ -1,5 +1,6 @@
 #include "server/admission.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -12,6 +13,21 @@ Status admission_check_ledger(const Service *service, ApiError *error) {
         return api_error_ledger_failed(error);
     }
     return STATUS_OK;
+}
+
+// A request alone is never refused, since waiting would not help it.
+Status admission_check_pictures(Service *service, const Tenant *tenant, int64_t bytes,
+                                ApiError *error) {
+    int64_t capacity = service->settings->limits.picture_bytes;
+    int64_t held = service->settings->tenants != NULL ? tenant->picture_bytes + bytes : 0;
+    if (bytes == 0 || service->picture_bytes == 0 ||
+        !share_is_exceeded(held, service->picture_bytes + bytes, capacity)) {
+        return STATUS_OK;
+    }
+    metrics_count_queue_refusal(service->metrics);
+    return api_error_set(error, 429, "queue_full",
+                         "too many pictures are in flight: max_picture_memory is %" PRId64 " bytes",
+                         capacity);
 }
 
 static bool has_room(const Service *service, const Tenant *tenant, int32_t count) {

@@ -70,7 +70,8 @@ Status job_create(Service *service, const Caller *caller, const json_t *body, bo
             generation_create(service->engine, &request, &strand->generation, &error->cause);
         TRY(api_error_blame(error, request_prompt_field(&job->request), status));
     }
-    return STATUS_OK;
+    return api_error_blame(error, "messages",
+                           pictures_decode(&job->request.pictures, &error->cause));
 }
 
 void job_free(Job *job) {
@@ -184,6 +185,11 @@ static void submit(Strand *strand) {
     engine_submit(job->service->engine, strand->generation);
 }
 
+static void count_pictures(Job *job, int64_t change) {
+    job->service->picture_bytes += change;
+    job->caller.tenant->picture_bytes += change;
+}
+
 Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *error) {
     Service *service = job->service;
     Tenant *tenant = job->caller.tenant;
@@ -191,6 +197,8 @@ Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *err
     if (service->phase == PHASE_STOPPING || service->is_stuck) {
         return jobs_describe_stop(service, error);
     }
+    int64_t picture_bytes = pictures_bytes(&job->request.pictures);
+    TRY(admission_check_pictures(service, tenant, picture_bytes, error));
     TRY(admission_request(service, tenant, count, job->demand, exchange, error));
     LIST_INSERT_HEAD(&service->jobs, job, link);
     job->exchange = exchange;
@@ -203,6 +211,7 @@ Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *err
     job->running_count = job->strand_count;
     service->generation_count += count;
     tenant->generation_count += count;
+    count_pictures(job, picture_bytes);
     for (size_t i = 0; i < job->strand_count; i++) {
         job->strands[i].progress.tenant = &tenant->counts;
         job->strands[i].progress.arrived = arrived;
@@ -247,6 +256,7 @@ static void end_job(Job *job, bool recorded) {
             job->output = (Bytes){0};
         }
     }
+    count_pictures(job, -pictures_bytes(&job->request.pictures));
     LIST_REMOVE(job, link);
     job_free(job);
 }

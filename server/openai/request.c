@@ -188,7 +188,7 @@ static Status read_prompts(const ServedModel *model, const json_t *body, Request
     for (size_t i = 0; i < count; i++) {
         Prompt *prompt = &request->prompts[i];
         const json_t *value = several ? json_array_get(field, i) : field;
-        TRY(request->chat ? conversation_encode(info, &model->dialect, body, &prompt->tokens,
+        TRY(request->chat ? conversation_encode(model, body, &prompt->tokens, &request->pictures,
                                                 &request->turn, error)
                           : read_prompt(info, body, value, request->echo, prompt, error));
         TRY(fit_in_context(info, request, asked, prompt, error));
@@ -248,6 +248,7 @@ void request_free(Request *request) {
     }
     free(request->prompts);
     tools_free(&request->turn.tools);
+    pictures_free(&request->pictures);
     token_list_free(&request->stop_tokens);
     stop_strings_free(&request->stop_strings);
     bytes_free(&request->cache_salt);
@@ -267,6 +268,9 @@ GenerationRequest request_generation(const Request *request, size_t choice) {
         .priority = request->priority,
         .prompt = prompt->tokens.ids,
         .prompt_count = (int32_t)prompt->tokens.count,
+        .pictures = request->pictures.items,
+        .picture_count = request->pictures.count,
+        .picture_token = request->pictures.token,
         .max_tokens = prompt->max_tokens,
         .min_tokens = request->min_tokens,
         .stop_tokens = request->stop_tokens.ids,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "server/openai/chat/turn.h"
-#include "server/openai/served_model.h"
+#include "server/openai/pictures.h"
 #include "server/openai/stop_strings.h"
 
 typedef struct {
@@ -17,7 +17,8 @@ typedef struct {
     size_t prompt_count;
     int32_t choices_a_prompt; // `n`. A prompt's choices are next to one another.
     size_t choice_count;
-    TurnForm turn; // Of a chat.
+    TurnForm turn; // This and the next are a chat's.
+    PictureList pictures;
 
     int32_t min_tokens;
     TokenList stop_tokens;

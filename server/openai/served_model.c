@@ -73,10 +73,11 @@ Status served_model_tokenize(const ServedModel *model, const json_t *body, Bytes
                              ApiError *error) {
     TRY(unsupported_refuse(body, error));
     TokenList tokens = {0};
+    PictureList pictures = {0};
     TurnForm form = {0};
     Status status =
         body_get(body, "messages") != NULL
-            ? conversation_encode(model->info, &model->dialect, body, &tokens, &form, error)
+            ? conversation_encode(model, body, &tokens, &pictures, &form, error)
             : prompt_encode(model->info, body, body_get(body, "prompt"), &tokens, error);
     if (status == STATUS_OK) {
         bytes_format(out, "{\"count\":%zu,\"max_model_len\":%d,\"tokens\":[", tokens.count,
@@ -87,6 +88,7 @@ Status served_model_tokenize(const ServedModel *model, const json_t *body, Bytes
         json_text_literal(out, "]}");
     }
     tools_free(&form.tools);
+    pictures_free(&pictures);
     token_list_free(&tokens);
     return status;
 }

@@ -21,4 +21,5 @@ typedef struct {
     int32_t pooled_count;             // Calls in it.
     int32_t preparing_count;          // Both together.
     int32_t generation_count;
+    int64_t picture_bytes;
 } Tenant;

@@ -4,6 +4,7 @@
 
 #include "config/base/random.h"
 #include "server/openai/body.h"
+#include "server/openai/chat/content.h"
 #include "server/openai/chat/scan.h"
 
 CallWriter call_writer_create(const CallSyntax *syntax) {
@@ -34,7 +35,7 @@ void call_writer_write(const CallWriter *writer, json_t *messages) {
             Bytes content = {0};
             bytes_append(&content, said.data, said.length);
             write_calls(writer, body_get(message, "tool_calls"), &content);
-            json_object_set_new(message, "content", json_stringn(content.data, content.length));
+            content_set(message, bytes_slice(&content));
             bytes_free(&content);
         }
     }

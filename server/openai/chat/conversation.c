@@ -5,6 +5,7 @@
 
 #include "server/openai/body.h"
 #include "server/openai/chat/call_writer.h"
+#include "server/openai/chat/content.h"
 #include "server/openai/chat/messages.h"
 #include "server/openai/chat/scan.h"
 
@@ -80,11 +81,9 @@ static Status render_new_turn(const ChatTemplate *chat_template, const json_t *v
     return STATUS_OK;
 }
 
-static Status render_open_turn(const ChatTemplate *chat_template, const json_t *variables,
-                               MarkedText *text, TurnForm *form, Error *error) {
-    const json_t *messages = body_get(variables, "messages");
-    json_t *content = body_get(json_array_get(messages, json_array_size(messages) - 1), "content");
-    Slice begun = body_slice(content);
+static void tag_last_message(json_t *messages, TurnForm *form) {
+    json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    Slice begun = body_slice(body_get(last, "content"));
     if (form->reasoning != NULL) {
         form->starts_in_reasoning =
             find_last(begun, form->reasoning->opening) > find_last(begun, form->reasoning->closing);
@@ -93,10 +92,13 @@ static Status render_open_turn(const ChatTemplate *chat_template, const json_t *
     Bytes tagged = {0};
     bytes_append(&tagged, begun.data, begun.length);
     bytes_format(&tagged, CONTINUATION_TAG " ");
-    json_string_setn(content, tagged.data, tagged.length);
+    content_set(last, bytes_slice(&tagged));
     bytes_free(&tagged);
-    TRY(chat_template_render(chat_template, variables, text, error));
+}
 
+static Status render_open_turn(const ChatTemplate *chat_template, const json_t *variables,
+                               MarkedText *text, Error *error) {
+    TRY(chat_template_render(chat_template, variables, text, error));
     Slice rest = bytes_slice(&text->bytes);
     size_t end = find_last(rest, CONTINUATION_TAG);
     if (end == 0) {
@@ -110,20 +112,36 @@ static Status render_open_turn(const ChatTemplate *chat_template, const json_t *
     return STATUS_OK;
 }
 
-static Status encode(const EngineInfo *info, const Dialect *dialect, const json_t *variables,
-                     TokenList *tokens, TurnForm *form, Error *error) {
+static Status open_pictures(const ServedModel *model, json_t *messages, PictureList *pictures,
+                            Error *error) {
+    json_t *urls = json_array();
+    content_split_all(messages, model->dialect.needs_parts, urls);
+    Status status = pictures_open(model, urls, pictures, error);
+    json_decref(urls);
+    return status;
+}
+
+static Status encode(const ServedModel *model, const json_t *variables, TokenList *tokens,
+                     PictureList *pictures, TurnForm *form, Error *error) {
+    const EngineInfo *info = model->info;
     if (info->chat_template == NULL) {
         return error_set(error, STATUS_INVALID,
                          "the model has no chat template; the server needs --chat-template");
     }
+    json_t *messages = body_get(variables, "messages");
     CallWriter writer = {0};
-    if (dialect->calls_are_content && form->earlier_calls > 0) {
-        writer = call_writer_create(dialect->calls);
-        call_writer_write(&writer, body_get(variables, "messages"));
+    if (model->dialect.calls_are_content && form->earlier_calls > 0) {
+        writer = call_writer_create(model->dialect.calls);
+        call_writer_write(&writer, messages);
     }
+    if (form->continues) {
+        tag_last_message(messages, form);
+    }
+    TRY(open_pictures(model, messages, pictures, error));
     MarkedText text = {0};
-    Status status = (form->continues ? render_open_turn : render_new_turn)(
-        info->chat_template, variables, &text, form, error);
+    Status status = form->continues
+                        ? render_open_turn(info->chat_template, variables, &text, error)
+                        : render_new_turn(info->chat_template, variables, &text, form, error);
     if (writer.syntax != NULL) {
         call_writer_restore_markup(&writer, &text);
     }
@@ -131,11 +149,12 @@ static Status encode(const EngineInfo *info, const Dialect *dialect, const json_
         status = tokenizer_encode_marked(info->tokenizer, &text, tokens, error);
     }
     marked_text_free(&text);
-    return status;
+    TRY(status);
+    return pictures_place(info->tokenizer, pictures, tokens, error);
 }
 
-static Status read_and_encode(const EngineInfo *info, const Dialect *dialect, const json_t *body,
-                              json_t *variables, TokenList *tokens, TurnForm *form,
+static Status read_and_encode(const ServedModel *model, const json_t *body, json_t *variables,
+                              TokenList *tokens, PictureList *pictures, TurnForm *form,
                               ApiError *error) {
     TRY(read_own_variables(body, variables, error));
     TRY(read_ending(body, variables, &form->continues, error));
@@ -144,16 +163,17 @@ static Status read_and_encode(const EngineInfo *info, const Dialect *dialect, co
     }
     json_t *messages = json_array();
     json_object_set_new(variables, "messages", messages);
-    Status status = messages_normalise(body_get(body, "messages"), dialect, messages,
+    Status status = messages_normalise(body_get(body, "messages"), &model->dialect, messages,
                                        &form->earlier_calls, &error->cause);
     if (status == STATUS_OK) {
-        status = encode(info, dialect, variables, tokens, form, &error->cause);
+        status = encode(model, variables, tokens, pictures, form, &error->cause);
     }
     return api_error_blame(error, "messages", status);
 }
 
-Status conversation_encode(const EngineInfo *info, const Dialect *dialect, const json_t *body,
-                           TokenList *tokens, TurnForm *form, ApiError *error) {
+Status conversation_encode(const ServedModel *model, const json_t *body, TokenList *tokens,
+                           PictureList *pictures, TurnForm *form, ApiError *error) {
+    const Dialect *dialect = &model->dialect;
     *form = (TurnForm){.reasoning = dialect->reasoning};
     bool includes_reasoning = true;
     TRY(body_boolean(body, "include_reasoning", &includes_reasoning, error));
@@ -162,7 +182,7 @@ Status conversation_encode(const EngineInfo *info, const Dialect *dialect, const
     form->calls = json_object_size(form->tools.callable) > 0 ? dialect->calls : NULL;
 
     json_t *variables = json_object();
-    Status status = read_and_encode(info, dialect, body, variables, tokens, form, error);
+    Status status = read_and_encode(model, body, variables, tokens, pictures, form, error);
     json_decref(variables);
     return status;
 }

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "server/openai/chat/turn.h"
+#include "server/openai/pictures.h"
 
 // Renders the `messages` and `tools` of `body` with the model's template. Whether or not this
-// succeeds, the caller frees `form->tools`.
-Status conversation_encode(const EngineInfo *info, const Dialect *dialect, const json_t *body,
-                           TokenList *tokens, TurnForm *form, ApiError *error);
+// succeeds, the caller frees `form->tools` and `pictures`, which are not yet decoded.
+Status conversation_encode(const ServedModel *model, const json_t *body, TokenList *tokens,
+                           PictureList *pictures, TurnForm *form, ApiError *error);

@@ -181,6 +181,18 @@ static bool takes_roles(const ChatTemplate *chat_template, const char *roles) {
     return try_rendering(chat_template, variables, NULL);
 }
 
+// Takes over `content`.
+static bool shows_content(const ChatTemplate *chat_template, json_t *content) {
+    Bytes shown = {0};
+    try_rendering(chat_template,
+                  json_pack("{s[{ssso}] sb}", "messages", "role", "user", "content", content,
+                            "add_generation_prompt", true),
+                  &shown);
+    bool is_shown = strstr(bytes_slice(&shown).data, "ProbeContent") != NULL;
+    bytes_free(&shown);
+    return is_shown;
+}
+
 static void find_refusals(const ChatTemplate *chat_template, Dialect *dialect) {
     dialect->one_system_message =
         takes_roles(chat_template, "su") && !takes_roles(chat_template, "ssu");
@@ -188,6 +200,9 @@ static void find_refusals(const ChatTemplate *chat_template, Dialect *dialect) {
         takes_roles(chat_template, "u") && !takes_roles(chat_template, "uu");
     dialect->refuses_silence =
         takes_roles(chat_template, "uau") && !takes_roles(chat_template, "ueu");
+    dialect->needs_parts =
+        !shows_content(chat_template, json_string("ProbeContent")) &&
+        shows_content(chat_template, json_pack("[{ssss}]", "type", "text", "text", "ProbeContent"));
 }
 
 static void log_dialect(const Log *log, const Dialect *dialect, bool shows_tools) {

@@ -56,6 +56,7 @@ typedef struct {
     bool one_system_message; // Its template refuses two in a row.
     bool one_user_message;   // The same.
     bool refuses_silence;    // An assistant's message with neither text nor calls.
+    bool needs_parts;        // Its template shows no content that is not a list of parts.
 } Dialect;
 
 // NULL if there is none of that name.

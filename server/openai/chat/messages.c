@@ -4,6 +4,7 @@
 
 #include "config/base/memory.h"
 #include "server/openai/body.h"
+#include "server/openai/chat/content.h"
 
 typedef struct {
     const Dialect *dialect;
@@ -27,23 +28,6 @@ static bool has_role(const json_t *message, const char *role) {
     return body_is_text(body_get(message, "role"), role);
 }
 
-static Status join_parts(const json_t *parts, Bytes *text, Error *error) {
-    for (size_t i = 0; i < json_array_size(parts); i++) {
-        const json_t *part = json_array_get(parts, i);
-        const json_t *type = body_get(part, "type");
-        if (!body_is_text(type, "text") && !body_is_text(type, "refusal")) {
-            return error_set(error, STATUS_UNSUPPORTED, "part %zu is not of the type \"text\"", i);
-        }
-        const json_t *piece = body_get(part, json_string_value(type));
-        if (!json_is_string(piece)) {
-            return error_set(error, STATUS_INVALID, "part %zu has no text", i);
-        }
-        bytes_append(text, "\n", i > 0);
-        bytes_append(text, json_string_value(piece), json_string_length(piece));
-    }
-    return STATUS_OK;
-}
-
 static Status add_content(const json_t *message, json_t *normal, Error *error) {
     json_t *content = body_get(message, "content");
     bool may_be_silent = has_role(message, "assistant") || has_role(message, "tool");
@@ -58,8 +42,8 @@ static Status add_content(const json_t *message, json_t *normal, Error *error) {
         return error_set(error, STATUS_INVALID, "content must be text or a list of parts");
     }
     Bytes text = {0};
-    Status status = join_parts(content, &text, error);
-    json_object_set_new(normal, "content", json_stringn(bytes_slice(&text).data, text.length));
+    Status status = content_join(content, &text, error);
+    content_set(normal, bytes_slice(&text));
     bytes_free(&text);
     return status;
 }
@@ -247,7 +231,7 @@ static void join_neighbours(const Dialect *dialect, json_t *normal) {
             bytes_append(&text, "\n\n", text.length > 0 && piece.length > 0 ? 2 : 0);
             bytes_append(&text, piece.data, piece.length);
         } while (must_join(dialect, first, json_array_get(messages, i)));
-        json_object_set_new(first, "content", json_stringn(bytes_slice(&text).data, text.length));
+        content_set(first, bytes_slice(&text));
         json_array_append(normal, first);
         bytes_free(&text);
     }

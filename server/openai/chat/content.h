@@ -1,0 +1,16 @@
+// A message's content. While messages are joined, moved and added to, it is one string, in which a
+// picture is its URL between two bytes that no JSON string can hold. Only the template sees parts.
+#pragma once
+
+#include <jansson.h>
+
+#include "config/base/bytes.h"
+#include "config/base/status.h"
+
+// Appends a request's list of parts in that form.
+Status content_join(const json_t *parts, Bytes *content, Error *error);
+void content_set(json_t *message, Slice content);
+
+// Makes a list of parts of each message's content that holds a picture, or of every one if
+// `always`. Appends the pictures' URLs to the list `urls`.
+void content_split_all(json_t *messages, bool always, json_t *urls);
