@@ -58,6 +58,25 @@ static void add_tokens(const Writer *writer) {
     gguf_header_add(writer->header, KEY("token_type"), GGUF_I32, types);
 }
 
+static json_t *spell_merge(Slice left, Slice right) {
+    return json_pack("s%+%+%", left.data, left.length, " ", (size_t)1, right.data, right.length);
+}
+
+// tiktoken has no list of merges. Any two tokens that spell a third are one, in the third's order.
+static void list_cuts(const Writer *writer, json_t *merges) {
+    for (size_t id = 0; id < writer->description->spelling_count; id++) {
+        Slice spelling = writer->description->spellings[id];
+        for (size_t cut = 1; cut < spelling.length; cut++) {
+            Slice left = {spelling.data, cut};
+            Slice right = {spelling.data + cut, spelling.length - cut};
+            if (tokenizer_find(writer->tokenizer, left) >= 0 &&
+                tokenizer_find(writer->tokenizer, right) >= 0) {
+                json_array_append_new(merges, spell_merge(left, right));
+            }
+        }
+    }
+}
+
 static Status add_byte_level(const Writer *writer, Error *error) {
     const GgufScheme *scheme = gguf_scheme_of(writer->description);
     if (scheme == NULL) {
@@ -67,8 +86,10 @@ static Status add_byte_level(const Writer *writer, Error *error) {
     const BpeDescription *bpe = &writer->description->bpe;
     json_t *merges = json_array();
     for (const Merge *merge = bpe->merges; merge < bpe->merges + bpe->merge_count; merge++) {
-        json_array_append_new(merges, json_pack("s%+%+%", merge->left.data, merge->left.length, " ",
-                                                (size_t)1, merge->right.data, merge->right.length));
+        json_array_append_new(merges, spell_merge(merge->left, merge->right));
+    }
+    if (bpe->ranks_by_id) {
+        list_cuts(writer, merges);
     }
     gguf_header_add(writer->header, KEY("model"), GGUF_STRING, json_string("gpt2"));
     gguf_header_add(writer->header, KEY("pre"), GGUF_STRING, json_string(scheme->name));

@@ -23,7 +23,7 @@ typedef struct {
     const char *unknown;
 } NamedTokens;
 
-// Reads a GGUF file's tokenizer, or a folder's tokenizer.json and tokenizer_config.json.
+// Reads the tokenizer of a GGUF file or a folder.
 Status tokenizer_load(const char *path, Tokenizer **tokenizer, Error *error);
 void tokenizer_free(Tokenizer *tokenizer);
 

@@ -94,18 +94,36 @@ static size_t add_cuts(Bpe *bpe, int32_t id, uint32_t rank) {
     return count;
 }
 
-static size_t add_ranked_rules(Bpe *bpe, const uint32_t *ranks) {
+static uint32_t rank_of(const Bpe *bpe, const BpeDescription *description, size_t id) {
+    if (description->ranks != NULL) {
+        return description->ranks[id];
+    }
+    return bpe->vocabulary->flags[id] == 0 ? (uint32_t)id + 1 : NO_RANK;
+}
+
+static size_t add_ranked_rules(Bpe *bpe, const BpeDescription *description) {
     size_t count = 0;
     for (size_t id = 0; id < bpe->vocabulary->spellings.count; id++) {
-        count += add_cuts(bpe, (int32_t)id, ranks[id]);
+        count += add_cuts(bpe, (int32_t)id, rank_of(bpe, description, id));
     }
     return count;
 }
 
+static Status check_lengths(const Vocabulary *vocabulary, Error *error) {
+    for (size_t id = 0; id < vocabulary->spellings.count; id++) {
+        if (slice_list_get(&vocabulary->spellings, id).length > TOKENIZER_MAX_RANKED_BYTES) {
+            return error_set(error, STATUS_TOO_LARGE, "tokens[%zu] is over %d bytes", id,
+                             TOKENIZER_MAX_RANKED_BYTES);
+        }
+    }
+    return STATUS_OK;
+}
+
 static Status add_rules(Bpe *bpe, const BpeDescription *description, Error *error) {
-    if (description->ranks != NULL) {
-        allocate_rules(bpe, add_ranked_rules(bpe, description->ranks));
-        add_ranked_rules(bpe, description->ranks);
+    if (description->ranks != NULL || description->ranks_by_id) {
+        TRY(check_lengths(bpe->vocabulary, error));
+        allocate_rules(bpe, add_ranked_rules(bpe, description));
+        add_ranked_rules(bpe, description);
         return STATUS_OK;
     }
     allocate_rules(bpe, description->merge_count);

@@ -15,9 +15,11 @@
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
 enum {
+    TOKENIZER_MAX_FILE_BYTES = 128 << 20,
     TOKENIZER_MAX_TOKENS = 1 << 22,
-    TOKENIZER_MAX_STEPS = 16,         // Normalizers, and pre-tokenizers likewise.
-    TOKENIZER_MAX_ADDED_BYTES = 1024, // In one added token's spelling.
+    TOKENIZER_MAX_STEPS = 16,          // Normalizers, and pre-tokenizers likewise.
+    TOKENIZER_MAX_ADDED_BYTES = 1024,  // In one added token's spelling.
+    TOKENIZER_MAX_RANKED_BYTES = 1024, // In a ranked token's: finding its merges takes the square.
 };
 
 typedef struct {
@@ -62,6 +64,7 @@ typedef struct {
     // Or SentencePiece's way, by id: any two tokens merge if they spell one with a rank above 0.
     // The lowest rank goes first.
     const uint32_t *ranks;
+    bool ranks_by_id;   // Or tiktoken's: the same, and the lowest id goes first.
     bool ignore_merges; // A word that is a token is taken whole.
     bool byte_fallback; // A character with no token is spelt with <0x00> to <0xFF>.
     int32_t unknown;    // Stands for a character that cannot be spelt. If -1, that is dropped.

@@ -13,12 +13,15 @@ typedef enum {
     GGUF_TOKEN_BYTE,
 } GgufTokenType;
 
+#define GGUF_SCHEME_KIMI "kimi-k2"
+
 // A byte-level BPE's scheme, which tokenizer.ggml.pre names.
 typedef struct {
     const char *name;
     const char *patterns[2]; // Each splits the words that the one before it left.
     bool composes;           // NFC
     bool ignore_merges;
+    bool ranks_by_id;
     bool adds_bos; // Unless the file says.
 } GgufScheme;
 

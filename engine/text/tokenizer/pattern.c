@@ -11,6 +11,10 @@
 // What \s means to Oniguruma. PCRE2's also takes U+180E.
 #define WHITE_SPACE "\\p{Z}\\t-\\r\\x{85}"
 
+// Since 10.40, PCRE2's \p{Han} also takes the punctuation that Han shares with other scripts.
+#define HAN "\\p{Han}"
+#define ONLY_HAN (PCRE2_MINOR >= 40 ? "\\p{sc:Han}" : HAN)
+
 // A match may step back through a whole run of spaces or capitals, and PCRE2's usual limit of ten
 // million steps is less than a prompt's length.
 enum {
@@ -52,6 +56,9 @@ static Status translate(const char *source, Bytes *result, Error *error) {
             bytes_format(result, "%s", in_class ? WHITE_SPACE : "[" WHITE_SPACE "]");
         } else if (escape && source[1] == 'S' && !in_class) {
             bytes_format(result, "%s", "[^" WHITE_SPACE "]");
+        } else if (strncmp(source, HAN, strlen(HAN)) == 0) {
+            bytes_format(result, "%s", ONLY_HAN);
+            length = strlen(HAN);
         } else if (escape ? is_shared_escape(source) : !is_foreign_syntax(source, in_class)) {
             in_class = source[0] == '[' || (in_class && source[0] != ']');
             bytes_append(result, source, length);

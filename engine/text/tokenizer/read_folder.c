@@ -1,15 +1,19 @@
-// Reads tokenizer.json and tokenizer_config.json into a description.
+// Reads tokenizer_config.json, with tokenizer.json or else tiktoken.model, into a description.
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "config/base/file.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/text/tokenizer/fields.h"
+#include "engine/text/tokenizer/gguf_schemes.h"
 #include "engine/text/tokenizer/read_stages.h"
+#include "engine/text/tokenizer/tiktoken.h"
 
 enum {
-    MAX_FILE_BYTES = 128 << 20
+    KIMI_RESERVED_TOKENS = 256
 };
 
 // A description, and all that it borrows.
@@ -173,6 +177,7 @@ static Status read_named_tokens(Folder *folder, Error *error) {
     TRY(read_named_token(folder, "bos_token", &named->bos, error));
     TRY(read_named_token(folder, "eos_token", &named->eos, error));
     TRY(read_named_token(folder, "pad_token", &named->pad, error));
+    TRY(read_named_token(folder, "image_token", &(const char *){NULL}, error));
     return read_named_token(folder, "unk_token", &named->unknown, error);
 }
 
@@ -185,25 +190,70 @@ static Status read_root(Folder *folder, Error *error) {
     return tokenizer_read_stages(folder->root, &folder->description, error);
 }
 
-static Status read_files(Folder *folder, const char *path, const char *config_path, Error *error) {
-    TRY(file_read_json(path, MAX_FILE_BYTES, JSON_ALLOW_NUL, &folder->root, error));
-    TRY(error_wrap(error, read_root(folder, error), "%s", path));
-    // `model_max_length` is often 1e30, written as an integer.
-    Status status = file_read_json(config_path, MAX_FILE_BYTES, JSON_DECODE_INT_AS_REAL,
-                                   &folder->config, error);
-    if (status != STATUS_NOT_FOUND) {
-        TRY(status);
-        TRY(error_wrap(error, read_named_tokens(folder, error), "%s", config_path));
+// The configuration names some of the ids that follow the vocabulary, and the rest are numbered.
+static Status read_reserved_tokens(Folder *folder, Error *error) {
+    json_t *spellings = json_array();
+    json_object_set_new(folder->root, "reserved", spellings);
+    const json_t *named = field_get(folder->config, "added_tokens_decoder");
+    int32_t first = (int32_t)folder->description.spelling_count;
+    for (int32_t id = first; id < first + KIMI_RESERVED_TOKENS; id++) {
+        char key[16];
+        snprintf(key, sizeof key, "%d", id);
+        json_t *spelling = json_sprintf("<|reserved_token_%d|>", id);
+        json_array_append_new(spellings, spelling);
+        AddedToken token = {field_slice(spelling), id, .special = true};
+        if (field_get(named, key) != NULL) {
+            token.special = false;
+            Status status = read_added_token(field_get(named, key), &token, error);
+            TRY(error_wrap(error, status, "added_tokens_decoder: %s", key));
+        }
+        // tiktoken finds a token by its spelling alone.
+        append_added(folder, (AddedToken){token.spelling, id, .special = token.special});
     }
     return STATUS_OK;
 }
 
+// How such a tokenizer splits words is written only in the model's Python, which is never run. So
+// the one class that is known is taken on trust, and any other is refused.
+static Status read_tiktoken(Folder *folder, const char *path, const char *config_path,
+                            Error *error) {
+    if (field_get(folder->config, "tokenizer_class") != NULL) {
+        Status status = field_expect(folder->config, "tokenizer_class", "TikTokenTokenizer", error);
+        TRY(error_wrap(error, status, "%s", config_path));
+    }
+    folder->vocabulary = json_object();
+    folder->root = json_pack("{so}", "vocab", folder->vocabulary);
+    TRY(tiktoken_read(path, folder->vocabulary, error));
+    TRY(error_wrap(error, read_vocabulary(folder, error), "%s", path));
+    gguf_scheme_describe(gguf_scheme_named(GGUF_SCHEME_KIMI), &folder->description);
+    folder->description.bpe.unknown = -1;
+    return error_wrap(error, read_reserved_tokens(folder, error), "%s", config_path);
+}
+
+static Status read_files(Folder *folder, const char *path, bool is_tiktoken,
+                         const char *config_path, Error *error) {
+    // `model_max_length` is often 1e30, written as an integer.
+    Status status = file_read_json(config_path, TOKENIZER_MAX_FILE_BYTES, JSON_DECODE_INT_AS_REAL,
+                                   &folder->config, error);
+    TRY(status == STATUS_NOT_FOUND ? STATUS_OK : status);
+    if (is_tiktoken) {
+        TRY(read_tiktoken(folder, path, config_path, error));
+    } else {
+        TRY(file_read_json(path, TOKENIZER_MAX_FILE_BYTES, JSON_ALLOW_NUL, &folder->root, error));
+        TRY(error_wrap(error, read_root(folder, error), "%s", path));
+    }
+    return error_wrap(error, read_named_tokens(folder, error), "%s", config_path);
+}
+
 Status tokenizer_describe_folder(const char *folder, DescriptionUser *use, void *context,
                                  Error *error) {
-    char *path = memory_format("%s/tokenizer.json", folder);
+    char *json_path = memory_format("%s/tokenizer.json", folder);
+    char *tiktoken_path = memory_format("%s/tiktoken.model", folder);
     char *config_path = memory_format("%s/tokenizer_config.json", folder);
+    bool is_tiktoken = access(json_path, F_OK) != 0 && access(tiktoken_path, F_OK) == 0;
+    const char *path = is_tiktoken ? tiktoken_path : json_path;
     Folder contents = {.added_places = json_object()};
-    Status status = read_files(&contents, path, config_path, error);
+    Status status = read_files(&contents, path, is_tiktoken, config_path, error);
     if (status == STATUS_OK) {
         status = error_wrap(error, use(&contents.description, context, error), "%s", path);
     }
@@ -216,6 +266,7 @@ Status tokenizer_describe_folder(const char *folder, DescriptionUser *use, void 
     free(contents.merges);
     free(contents.added);
     free(config_path);
-    free(path);
+    free(tiktoken_path);
+    free(json_path);
     return status;
 }

@@ -10,10 +10,6 @@
 
 #define KEY(name) "tokenizer.ggml." name
 
-enum {
-    MAX_PIECE_BYTES = 1024, // Of a SentencePiece token: finding its merges takes the square.
-};
-
 // A description, and all that it borrows.
 typedef struct {
     TokenizerDescription description;
@@ -86,6 +82,9 @@ static Status read_byte_level(Reader *reader, Error *error) {
     gguf_scheme_describe(scheme, &reader->description);
     reader->adds_bos = scheme->adds_bos;
     BpeDescription *bpe = &reader->description.bpe;
+    if (bpe->ranks_by_id) {
+        return STATUS_OK;
+    }
     TRY(field_merges(reader->metadata, KEY("merges"), &reader->merges, &bpe->merge_count, error));
     bpe->merges = reader->merges;
     return STATUS_OK;
@@ -119,10 +118,6 @@ static Status read_sentence_piece(Reader *reader, Error *error) {
     TRY(find_list(reader, KEY("scores"), &scores, error));
     TRY(field_boolean(reader->metadata, KEY("add_space_prefix"), &prepends, error));
     for (size_t id = 0; id < reader->count; id++) {
-        if (reader->spellings[id].length > MAX_PIECE_BYTES) {
-            return error_set(error, STATUS_TOO_LARGE, KEY("tokens[%zu] is over %d bytes"), id,
-                             MAX_PIECE_BYTES);
-        }
         if (!json_is_number(json_array_get(scores, id))) {
             return error_set(error, STATUS_INVALID, KEY("scores[%zu] must be a number"), id);
         }

@@ -247,7 +247,7 @@ Test(tokenizer, what_is_lacking_is_refused_by_name) {
          " {'type': 'ByteLevel'}]}}",
          "second ByteLevel"},
         {SPLIT("\\\\h+"), "\\h"},
-        {SPLIT("\\\\p{Han}"), "\\p{Han}"},
+        {SPLIT("\\\\p{Greek}"), "\\p{Greek}"},
         {SPLIT("[a-z&&b]"), "&&"},
         {SPLIT("a{1,3}+"), "}+"},
         {SPLIT("(*ACCEPT)a"), "(*ACCEPT)"},
