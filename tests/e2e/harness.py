@@ -194,13 +194,19 @@ class Server:
         finally:
             connection.close()
 
-    def metric(self, name, key=None, **labels):
-        """The sum of the series with this name and at least these labels."""
+    def metrics(self, *names, key=None, **labels):
+        """For each name, the sum of its series that have at least these labels, at one moment."""
         text = self.succeed("GET", "/metrics", key=key).body.decode()
-        series = re.findall(rf"^{re.escape(name)}\{{(.*)\}} (\S+)$", text, re.MULTILINE)
-        assert series, f"there is no metric named {name}"
         wanted = [f'{label}="{value}"' for label, value in labels.items()]
-        return sum(float(value) for has, value in series if all(pair in has for pair in wanted))
+        sums = []
+        for name in names:
+            series = re.findall(rf"^{re.escape(name)}\{{(.*)\}} (\S+)$", text, re.MULTILINE)
+            assert series, f"there is no metric named {name}"
+            sums.append(sum(float(v) for has, v in series if all(pair in has for pair in wanted)))
+        return sums
+
+    def metric(self, name, key=None, **labels):
+        return self.metrics(name, key=key, **labels)[0]
 
     def wait_until_idle(self):
         gauges = [
