@@ -21,8 +21,9 @@ static int32_t slot_of(const Scheduler *scheduler, int32_t snapshot) {
 }
 
 int32_t recurrence_saved_snapshot(const Scheduler *scheduler, const PlanItem *item) {
-    int32_t snapshot = item->save_slot - scheduler->limits.slots;
-    return item->save_slot > 0 && snapshot != item->sequence->saves.latest_snapshot ? snapshot : 0;
+    const SequenceSaves *saves = &item->sequence->saves;
+    bool is_cut = item->end == saves->fork || item->end == saves->prompt;
+    return is_cut ? item->save_slot - scheduler->limits.slots : 0;
 }
 
 static const BlockKey *key_before(const Sequence *sequence, int32_t boundary) {
@@ -112,13 +113,20 @@ static int32_t save_latest(Scheduler *scheduler, Sequence *sequence, int32_t end
     return saves->latest_snapshot;
 }
 
+// The state at a cut is of more use than one from the middle of the prompt, so it takes its place.
+static int32_t reserve_for_cut(Scheduler *scheduler, Sequence *sequence) {
+    int32_t latest = sequence->saves.latest_snapshot;
+    sequence->saves.latest_snapshot = 0;
+    return latest > 0 ? latest : snapshots_reserve(scheduler->pool, sequence->tenant->account);
+}
+
 // Ends the item at the first cut that it reaches and can have a snapshot for.
 static int32_t save_at_cut(Scheduler *scheduler, PlanItem *item) {
     Sequence *sequence = item->sequence;
     int32_t *cuts[] = {&sequence->saves.fork, &sequence->saves.prompt};
     for (size_t i = 0; i < COUNT_OF(cuts); i++) {
         if (*cuts[i] > item->start && *cuts[i] <= item->end) {
-            int32_t snapshot = snapshots_reserve(scheduler->pool, sequence->tenant->account);
+            int32_t snapshot = reserve_for_cut(scheduler, sequence);
             if (snapshot > 0) {
                 item->end = *cuts[i];
                 return snapshot;

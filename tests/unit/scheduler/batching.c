@@ -20,9 +20,7 @@ static Request *submit(Order order) {
 }
 
 static Request *complete(Order order) {
-    Request *request = submit(order);
-    simulation_finish(simulation, request);
-    return request;
+    return simulation_complete(simulation, order);
 }
 
 static SchedulerLoad load(void) {

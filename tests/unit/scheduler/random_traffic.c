@@ -10,6 +10,25 @@ static bool one_in(Simulation *simulation, int32_t count) {
     return simulation_random(simulation, 1, count) == 1;
 }
 
+static void add_pictures(Simulation *simulation, Order *order) {
+    order->picture_rows = one_in(simulation, 2) ? 2 : 9;
+    for (int32_t i = simulation_random(simulation, 0, SIMULATION_PICTURES) - 1; i >= 0; i--) {
+        order->pictures[i] = one_in(simulation, 5) ? 'b' : 'a';
+    }
+}
+
+static void add_context(Simulation *simulation, Order *order) {
+    int32_t block_size = simulation->limits.block_size;
+    int32_t least = MAX(order->prompt_count, SEQUENCE_SHIFT_BLOCKS * block_size);
+    int32_t most = MIN(least + 20, simulation->limits.block_count * block_size);
+    if (least <= most) {
+        order->context = simulation_random(simulation, least, most);
+        int32_t spare = order->context / block_size - SEQUENCE_SHIFT_BLOCKS;
+        order->keep = simulation_random(simulation, 0, MIN(spare, 3)) * block_size;
+        order->max_tokens = simulation_random(simulation, 0, 100);
+    }
+}
+
 static Order random_order(Simulation *simulation) {
     const SchedulerLimits *limits = &simulation->limits;
     int32_t pool_tokens = limits->block_count * limits->block_size;
@@ -36,6 +55,21 @@ static Order random_order(Simulation *simulation) {
         order.continues = one_in(simulation, 2);
         order.shared_count = order.continues ? 1 : order.shared_count;
     }
+    if (limits->has_state) {
+        order.tenant = order.tenant < 3 ? 0 : order.tenant; // For more hits.
+        order.theme = 0;
+        order.continues = one_in(simulation, 3);
+        order.shared_count = order.continues ? 1 : order.shared_count;
+    }
+    // The runs that have pictures have shifts too.
+    if (limits->given_rows > 0) {
+        if (one_in(simulation, 3)) {
+            add_pictures(simulation, &order);
+        }
+        if (one_in(simulation, 2)) {
+            add_context(simulation, &order);
+        }
+    }
     return order;
 }
 
@@ -52,19 +86,24 @@ static void disturb(Simulation *simulation) {
     }
 }
 
-static SchedulerStats run_traffic(SchedulerLimits limits, int32_t depth, uint64_t seed,
-                                  int32_t steps) {
+// The caller frees the simulation.
+static Simulation *simulate(SchedulerLimits limits, int32_t depth, uint64_t seed, int32_t steps) {
     Simulation *simulation = simulation_create(limits, depth);
     simulation->random = seed << 32;
     while (simulation->step_count < steps) {
         disturb(simulation);
         simulation_step(simulation);
     }
-    while (simulation_step(simulation)) {
-    }
+    simulation_drain(simulation);
     for (int32_t tenant = 0; tenant < SIMULATION_TENANTS; tenant++) {
         cr_assert_eq(simulation->live[tenant], 0);
     }
+    return simulation;
+}
+
+static SchedulerStats run_traffic(SchedulerLimits limits, int32_t depth, uint64_t seed,
+                                  int32_t steps) {
+    Simulation *simulation = simulate(limits, depth, seed, steps);
     SchedulerStats stats = scheduler_stats(simulation->scheduler);
     simulation_free(simulation);
     return stats;
@@ -102,6 +141,39 @@ Test(random_traffic, guesses_with_two_steps_in_flight) {
     run_guessing(2);
 }
 
+Test(random_traffic, snapshots_of_state) {
+    SchedulerLimits limits = {.rows = 48,
+                              .slots = 8,
+                              .block_size = 4,
+                              .block_count = 96,
+                              .has_state = true,
+                              .snapshot_count = 20,
+                              .snapshot_spacing = 8};
+    for (int32_t depth = 1; depth <= 2; depth++) {
+        Simulation *simulation = simulate(limits, depth, 2, 25000);
+        cr_assert_gt(scheduler_stats(simulation->scheduler).preemptions, 200);
+        cr_assert_gt(simulation->restores, 200);
+        simulation_free(simulation);
+    }
+}
+
+Test(random_traffic, pictures_and_shifts_with_guesses_or_state) {
+    for (int32_t i = 0; i < 4; i++) {
+        SchedulerLimits limits = {
+            .rows = 48, .slots = 8, .block_size = 4, .block_count = 60, .given_rows = 12};
+        limits.has_state = i >= 2;
+        limits.weight_rows = limits.has_state ? 0 : 64;
+        limits.snapshot_count = limits.has_state ? 24 : 0;
+        limits.snapshot_spacing = 4;
+        Simulation *simulation = simulate(limits, 1 + i % 2, 3, 30000);
+        SchedulerStats stats = scheduler_stats(simulation->scheduler);
+        cr_assert(stats.preemptions > 200 && stats.prefix_hit_tokens > 1000);
+        cr_assert(simulation->copied_blocks > 500 && simulation->turned_blocks > 500);
+        cr_assert_gt(limits.has_state ? simulation->restores : (int64_t)stats.guesses.drafts, 100);
+        simulation_free(simulation);
+    }
+}
+
 Test(random_traffic, every_kind_of_limit_at_its_least) {
     uint64_t seed = 0;
     for (int32_t slots = 1; slots <= 9; slots *= 3) {
@@ -112,6 +184,14 @@ Test(random_traffic, every_kind_of_limit_at_its_least) {
                 run_traffic(limits, 2, seed++, 1500);
                 limits.weight_rows = 64;
                 run_traffic(limits, 2, seed++, 1500);
+                limits.given_rows = 1;
+                limits.recomputes_shifts = seed % 3 == 0;
+                run_traffic(limits, 2, seed++, 500);
+                limits.weight_rows = 0;
+                limits.has_state = true;
+                limits.snapshot_count = (int32_t)(seed % 4);
+                limits.snapshot_spacing = 1;
+                run_traffic(limits, 2, seed++, 500);
             }
         }
     }

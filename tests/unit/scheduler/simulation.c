@@ -1,49 +1,16 @@
 #include "tests/unit/scheduler/simulation.h"
 
-#include <criterion/criterion.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-
-// Criterion reports even an assertion that holds, which is too slow for millions of them.
-#define CHECK(condition)                                                                           \
-    do {                                                                                           \
-        if (!(condition)) {                                                                        \
-            cr_assert_fail("not so: %s", #condition);                                              \
-        }                                                                                          \
-    } while (0)
+#include "tests/unit/scheduler/device.h"
 
 // About what a model of 8 billion parameters takes on an H100.
 #define ROW_SECONDS 24e-6
 #define CONTEXT_TOKEN_SECONDS 48e-9
 #define WEIGHTS_SECONDS 6e-3
-
-enum {
-    CIRCLE = 5, // Tokens.
-};
-
-static uint64_t mix(uint64_t digest, uint64_t value) {
-    uint64_t bits = (digest + value + 1) * 0x9E3779B97F4A7C15u;
-    return bits ^ (bits >> 29);
-}
-
-static int32_t token_after(uint64_t digest) {
-    return (int32_t)(digest >> 44);
-}
-
-static int32_t choose(const Order *order, uint64_t digest, int32_t last_token) {
-    int32_t token = token_after(digest);
-    if (order->jumps_every == 0) {
-        return token;
-    }
-    return (token / CIRCLE % order->jumps_every == 0 ? token : last_token + 1) % CIRCLE;
-}
-
-static uint64_t root_digest(const Order *order) {
-    return mix(mix(0, order->tenant), order->salt);
-}
 
 Simulation *simulation_create(SchedulerLimits limits, int32_t depth) {
     Simulation *simulation = memory_allocate(1, sizeof *simulation);
@@ -54,7 +21,9 @@ Simulation *simulation_create(SchedulerLimits limits, int32_t depth) {
         .depth = depth,
         .audits = true,
         .scheduler = scheduler_create(&limits),
-        .cells = memory_allocate(cell_count, sizeof(uint64_t)),
+        .cells = memory_allocate(cell_count, sizeof(Cell)),
+        .states =
+            memory_allocate((size_t)1 + limits.slots + limits.snapshot_count, sizeof(uint64_t)),
         .last_sampled = memory_allocate(limits.slots, sizeof(int32_t)),
     };
     return simulation;
@@ -62,24 +31,8 @@ Simulation *simulation_create(SchedulerLimits limits, int32_t depth) {
 
 int32_t simulation_random(Simulation *simulation, int32_t least, int32_t most) {
     simulation->random++;
-    uint64_t bits = mix(mix(simulation->random, 0), 0) >> 20;
+    uint64_t bits = device_mix(device_mix(simulation->random, 0), 0) >> 20;
     return least + (int32_t)(bits % (uint64_t)(most - least + 1));
-}
-
-static void foresee(Request *request, uint64_t serial) {
-    const Order *order = &request->order;
-    int32_t length = order->prompt_count + order->max_tokens;
-    request->tokens = memory_allocate(length, sizeof *request->tokens);
-    request->digests = memory_allocate(length, sizeof *request->digests);
-    uint64_t digest = root_digest(order);
-    for (int32_t i = 0; i < length; i++) {
-        uint64_t source = i < order->shared_count ? mix(order->theme, 0) : mix(~serial, 0);
-        bool is_chosen =
-            i >= order->prompt_count || (order->continues && i >= MAX(order->shared_count, 1));
-        request->tokens[i] =
-            is_chosen ? choose(order, digest, request->tokens[i - 1]) : token_after(mix(source, i));
-        digest = request->digests[i] = mix(digest, request->tokens[i]);
-    }
 }
 
 Request *simulation_submit(Simulation *simulation, Order order) {
@@ -89,7 +42,7 @@ Request *simulation_submit(Simulation *simulation, Order order) {
         policy->max_blocks > 0 ? policy->max_blocks : simulation->limits.block_count;
     Request *request = memory_allocate(1, sizeof *request);
     *request = (Request){.order = order, .arrived_at = simulation->now};
-    foresee(request, simulation->request_count + 1);
+    device_foresee(request, simulation->request_count + 1);
     simulation->requests = memory_grow(simulation->requests, &simulation->request_capacity,
                                        simulation->request_count + 1, sizeof(Request *));
     simulation->requests[simulation->request_count++] = request;
@@ -105,6 +58,10 @@ Request *simulation_submit(Simulation *simulation, Order order) {
         .score_prompt = order.score_prompt,
         .may_guess = order.may_guess,
         .cache_root = order.uncached ? NULL : &root,
+        .pictures = request->pictures,
+        .picture_count = request->picture_count,
+        .context = order.context,
+        .keep = order.keep,
     };
     request->sequence = sequence_create(&sequence, simulation->limits.block_size);
     scheduler_set_policy(simulation->scheduler, order.tenant, policy);
@@ -128,32 +85,27 @@ static void audit(const Simulation *simulation) {
     }
 }
 
-static int32_t rows_end(const PlanItem *item) {
-    return item->end + item->guess_count;
+static bool is_encoded(const Request *request, int32_t picture) {
+    return request->encoded[picture] == request->order.picture_rows * SIMULATION_ENCODING_COST;
 }
 
-// A block that one sequence writes, and a slot, belong to no other in any step in flight.
-static void check_apart(const Simulation *simulation, const DeviceItem *writer,
-                        const DeviceItem *other) {
+static int32_t count_given_rows(const DeviceItem *work) {
+    int32_t rows = 0;
+    for (int32_t i = work->item.start; i < work->item.end; i++) {
+        int32_t picture = device_picture_at(work->request, i);
+        CHECK(picture < 0 || is_encoded(work->request, picture));
+        rows += picture >= 0;
+    }
+    return rows;
+}
+
+// What a sequence has dropped depends on its length alone, and not on how it has been scheduled.
+static void check_shifts(const Simulation *simulation, const Order *order, const PlanItem *item) {
     int32_t block_size = simulation->limits.block_size;
-    CHECK(writer->slot != other->slot);
-    for (int32_t i = writer->item.start / block_size; i * block_size < rows_end(&writer->item);
-         i++) {
-        for (int32_t j = 0; j * block_size < rows_end(&other->item); j++) {
-            CHECK(writer->blocks[i] != other->blocks[j]);
-        }
-    }
-}
-
-static void check_no_hazard(const Simulation *simulation, const DeviceItem *writer) {
-    for (int32_t i = 0; i < simulation->steps_in_flight; i++) {
-        const DeviceStep *step = &simulation->steps[i];
-        for (int32_t j = 0; j < step->item_count; j++) {
-            if (step->items[j].request != writer->request) {
-                check_apart(simulation, writer, &step->items[j]);
-            }
-        }
-    }
+    int32_t distance = (order->context - order->keep) / (2 * block_size) * block_size;
+    int32_t excess = MAX(device_rows_end(item) - order->context, 0);
+    CHECK(!item->chooses || item->dropped == ROUND_UP(excess, distance));
+    CHECK(excess <= item->dropped);
 }
 
 // Copies what a backend would, since the sequence moves on before the step runs.
@@ -162,7 +114,12 @@ static DeviceItem queue_item(Simulation *simulation, const PlanItem *item) {
     Request *request = sequence->owner;
     CHECK(request != NULL && item->start < item->end);
     CHECK(item->guess_count == 0 || request->order.may_guess);
-    CHECK(rows_end(item) <= sequence->table.count * sequence->block_size);
+    CHECK(device_rows_end(item) - item->dropped <= sequence->table.count * sequence->block_size);
+    CHECK(item->state_slot == (simulation->limits.has_state ? sequence->slot + 1 : 0));
+    CHECK(item->save_slot <= simulation->limits.slots + simulation->limits.snapshot_count);
+    if (request->order.context > 0) {
+        check_shifts(simulation, &request->order, item);
+    }
     CHECK(item->end <= sequence->known + 1);
     int32_t known_rows = MIN(item->end, sequence->known) - item->start;
     CHECK(memcmp(&sequence->tokens[item->start], &request->tokens[item->start],
@@ -183,49 +140,38 @@ static DeviceItem queue_item(Simulation *simulation, const PlanItem *item) {
 
 static void launch(Simulation *simulation, const Plan *plan) {
     DeviceStep *step = &simulation->steps[simulation->steps_in_flight++];
-    *step = (DeviceStep){.items = memory_allocate(plan->item_count, sizeof(DeviceItem))};
+    *step = (DeviceStep){simulation->moves,
+                         .items = memory_allocate(plan->item_count, sizeof(DeviceItem))};
+    simulation->moves = (DeviceMoves){0};
+    int32_t given_rows = 0;
     for (int32_t i = 0; i < plan->item_count; i++) {
-        int32_t rows = rows_end(&plan->items[i]) - plan->items[i].start;
+        int32_t rows = device_rows_end(&plan->items[i]) - plan->items[i].start;
         CHECK((rows == 1) == (i < plan->single_row_count));
         step->items[step->item_count++] = queue_item(simulation, &plan->items[i]);
         step->row_count += rows;
+        given_rows += count_given_rows(&step->items[i]);
     }
+    CHECK(given_rows <= simulation->limits.given_rows);
     step->has_guesses = plan->has_guesses;
     CHECK(step->row_count == plan->row_count && step->row_count <= simulation->limits.rows);
     simulation->last_row_count = step->row_count;
     for (int32_t i = 0; simulation->audits && i < step->item_count; i++) {
-        check_no_hazard(simulation, &step->items[i]);
+        device_check_no_hazard(simulation, &step->items[i]);
     }
 }
 
-static uint64_t *find_cell(const Simulation *simulation, const DeviceItem *work, int32_t position) {
-    int32_t block_size = simulation->limits.block_size;
-    size_t block = work->blocks[position / block_size];
-    return &simulation->cells[block * block_size + position % block_size];
-}
-
-// Gives the token that the item's last row chooses, then that of each guess.
-static void compute(Simulation *simulation, const DeviceItem *work, int32_t *choices) {
-    const Request *request = work->request;
-    int32_t first = simulation->audits ? 0 : MAX(work->item.start - 1, 0);
-    uint64_t digest = root_digest(&request->order);
-    for (int32_t i = first; i < work->item.end; i++) {
-        uint64_t *cell = find_cell(simulation, work, i);
-        if (i >= work->item.start) {
-            *cell = mix(digest, work->takes_last_sampled ? simulation->last_sampled[work->slot]
-                                                         : request->tokens[i]);
-        }
-        digest = *cell;
-        CHECK(digest == request->digests[i]);
-    }
-    choices[0] = choose(&request->order, digest, request->tokens[work->item.end - 1]);
-    for (int32_t i = 0; i < work->item.guess_count; i++) {
-        digest = *find_cell(simulation, work, work->item.end + i) = mix(digest, work->guesses[i]);
-        choices[i + 1] = choose(&request->order, digest, work->guesses[i]);
-    }
-    if (work->item.chooses) {
-        // Of several choices, a device may keep any.
-        simulation->last_sampled[work->slot] = work->item.guess_count > 0 ? -1 : choices[0];
+static void encode(Simulation *simulation, const Encoding *encoding) {
+    Request *request = encoding->sequence->owner;
+    int32_t *done = &request->encoded[encoding->picture];
+    int32_t rows =
+        MIN(encoding->rows, request->order.picture_rows * SIMULATION_ENCODING_COST - *done);
+    CHECK(rows > 0);
+    *done += rows;
+    simulation->now += rows * ROW_SECONDS;
+    simulation->service[request->order.tenant] += rows;
+    scheduler_charge_encoding(simulation->scheduler, rows);
+    if (is_encoded(request, encoding->picture)) {
+        scheduler_mark_encoded(encoding->sequence, encoding->picture);
     }
 }
 
@@ -259,8 +205,8 @@ static void report(Simulation *simulation, const PlanItem *item, Request *reques
     }
 }
 
-static Outcome report_guessed(Simulation *simulation, const DeviceItem *work,
-                              const int32_t *choices) {
+static Outcome report_guessed(Simulation *simulation, const DeviceItem *work) {
+    const int32_t *choices = work->choices;
     Request *request = work->request;
     int32_t accepted = 0;
     while (accepted < work->item.guess_count && request->sequence != NULL &&
@@ -292,27 +238,41 @@ static void commit_oldest(Simulation *simulation) {
     simulation->now += step_seconds(&step) + (step.has_guesses ? simulation->stall_seconds : 0);
     simulation->rows += step.row_count;
     simulation->step_count++;
+    device_run(simulation, &step);
     Outcome *outcomes = memory_allocate(step.item_count, sizeof *outcomes);
     for (int32_t i = 0; i < step.item_count; i++) {
         DeviceItem *work = &step.items[i];
-        int32_t choices[1 + GUESSER_MAX_GUESSES];
-        compute(simulation, work, choices);
         if (work->request->sequence != NULL) {
             report(simulation, &work->item, work->request);
         }
-        outcomes[i] = report_guessed(simulation, work, choices);
+        outcomes[i] = report_guessed(simulation, work);
         free(work->blocks);
     }
     scheduler_commit(simulation->scheduler, outcomes, simulation->now);
     free(outcomes);
     free(step.items);
+    free(step.moves.items);
 }
 
 bool simulation_step(Simulation *simulation) {
-    const Plan *plan;
-    while (simulation->steps_in_flight < simulation->depth &&
-           (plan = scheduler_plan(simulation->scheduler, simulation->now)) != NULL) {
+    const Prelude *prelude = scheduler_prelude(simulation->scheduler);
+    while (simulation->steps_in_flight < simulation->depth) {
+        const Plan *plan = scheduler_plan(simulation->scheduler, simulation->now);
+        for (int32_t i = 0; i < prelude->shift_count; i++) {
+            device_queue_shift(simulation, &prelude->shifts[i]);
+        }
+        if (prelude->encoding.sequence != NULL) {
+            CHECK(prelude->encoding.rows + (plan != NULL ? plan->row_count : 0) <=
+                  simulation->limits.rows);
+            encode(simulation, &prelude->encoding);
+        }
+        if (plan == NULL) {
+            break;
+        }
         launch(simulation, plan);
+    }
+    if (simulation->steps_in_flight == 0 && prelude->encoding.sequence != NULL) {
+        return true;
     }
     if (simulation->steps_in_flight == 0) {
         // The engine would go to sleep here.
@@ -337,12 +297,22 @@ void simulation_finish(Simulation *simulation, const Request *request) {
     }
 }
 
+Request *simulation_complete(Simulation *simulation, Order order) {
+    Request *request = simulation_submit(simulation, order);
+    simulation_finish(simulation, request);
+    return request;
+}
+
+void simulation_drain(Simulation *simulation) {
+    while (simulation_step(simulation)) {
+    }
+}
+
 void simulation_free(Simulation *simulation) {
     for (size_t i = 0; i < simulation->request_count; i++) {
         simulation_cancel(simulation, simulation->requests[i]);
     }
-    while (simulation_step(simulation)) {
-    }
+    simulation_drain(simulation);
     scheduler_free(simulation->scheduler);
     for (size_t i = 0; i < simulation->request_count; i++) {
         free(simulation->requests[i]->tokens);
@@ -351,6 +321,8 @@ void simulation_free(Simulation *simulation) {
     }
     free(simulation->requests);
     free(simulation->last_sampled);
+    free(simulation->moves.items);
+    free(simulation->states);
     free(simulation->cells);
     free(simulation);
 }

@@ -1,14 +1,12 @@
-// Drives a scheduler as the engine does, over a make-believe device.
-//
-// The device stores, for each token, a digest of the tenant, the salt and all the tokens up to it,
-// and chooses a token from the last digest. So each request knows what every cell that it reads
-// must hold, whatever was shared, evicted or preempted on the way. A wrong one fails the test.
+// Drives a scheduler as the engine does, over the make-believe device of device.h.
 #pragma once
 
 #include "scheduler/scheduler.h"
 
 enum {
     SIMULATION_TENANTS = 8,
+    SIMULATION_PICTURES = 3,
+    SIMULATION_ENCODING_COST = 10, // Of one row of a picture, in rows of a prompt.
 };
 
 // Zeroed fields are the usual: weight 1, no limits, and a prompt that no other request has.
@@ -28,6 +26,11 @@ typedef struct {
     // If not 0, its output counts round a small circle, and jumps at one token in this many.
     char jumps_every;
     bool continues; // After its shared tokens, the prompt is what the device would have chosen.
+    // Equal letters are the same picture. They open the prompt, as many of them as fit.
+    char pictures[SIMULATION_PICTURES];
+    uint8_t picture_rows;
+    int32_t context; // As in SequenceRequest, with the next.
+    int32_t keep;
 } Order;
 
 // Lasts as long as the simulation. Steps are counted in commits.
@@ -36,6 +39,9 @@ typedef struct {
     Sequence *sequence; // NULL once it has ended.
     int32_t *tokens;    // The prompt, and the output that it must get.
     uint64_t *digests;
+    PictureSpan pictures[SIMULATION_PICTURES];
+    int32_t encoded[SIMULATION_PICTURES]; // The work that each has had.
+    int32_t picture_count;
     int32_t computed; // The most tokens that it has had in the cache.
     int32_t cached;
     int32_t output_count;
@@ -54,9 +60,27 @@ typedef struct {
     int32_t *blocks;
     bool takes_last_sampled;
     int32_t guesses[GUESSER_MAX_GUESSES];
+    int32_t choices[1 + GUESSER_MAX_GUESSES]; // Of its last row, then of each guess.
 } DeviceItem;
 
 typedef struct {
+    BlockPair pair;
+    int32_t distance;
+} DeviceMove;
+
+typedef struct {
+    DeviceMove *items;
+    size_t count;
+    size_t capacity;
+} DeviceMoves;
+
+typedef struct {
+    uint64_t digest;
+    int32_t position;
+} Cell;
+
+typedef struct {
+    DeviceMoves moves; // They come first.
     DeviceItem *items;
     int32_t item_count;
     int32_t row_count;
@@ -72,7 +96,9 @@ typedef struct {
     double now;
     double stall_seconds; // Added to each step with guesses.
 
-    uint64_t *cells;                                 // [block][token]
+    uint64_t *states;                                // [slot of state]
+    DeviceMoves moves;                               // For the next step.
+    Cell *cells;                                     // [block][token]
     int32_t *last_sampled;                           // [slot]
     DeviceStep steps[SCHEDULER_MAX_STEPS_IN_FLIGHT]; // The oldest first.
     int32_t steps_in_flight;
@@ -85,6 +111,10 @@ typedef struct {
     int64_t step_count;
     int64_t rows;
     int64_t repeated_rows;
+    int64_t saves;
+    int64_t restores;
+    int64_t copied_blocks;
+    int64_t turned_blocks;  // By a shift, where they were.
     int32_t last_row_count; // Of the plan last made.
 } Simulation;
 
@@ -98,8 +128,13 @@ int32_t simulation_random(Simulation *simulation, int32_t least, int32_t most);
 Request *simulation_submit(Simulation *simulation, Order order);
 void simulation_cancel(Simulation *simulation, Request *request);
 
-// Plans until the device is full, then commits one step. Returns false if there was none.
+// Plans until the device is full, then commits one step. Returns false if there was none, and no
+// picture to work on.
 bool simulation_step(Simulation *simulation);
 void simulation_run(Simulation *simulation, int32_t steps);
 // Steps until the request has ended.
 void simulation_finish(Simulation *simulation, const Request *request);
+// Submits an order, and finishes it.
+Request *simulation_complete(Simulation *simulation, Order order);
+// Steps until there is nothing to do.
+void simulation_drain(Simulation *simulation);
