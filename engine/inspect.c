@@ -16,27 +16,74 @@ static void describe_mix(const ModelShape *shape, Bytes *report) {
     }
 }
 
+static void describe_layers(const ModelShape *shape, Bytes *report) {
+    static const char *const names[MIXER_COUNT] = {
+        [MIXER_ATTENTION] = "attention",
+        [MIXER_LATENT] = "latent",
+        [MIXER_CONVOLUTION] = "convolution",
+        [MIXER_DELTA] = "delta",
+    };
+    bytes_format(report, "layers            %d\n", shape->layers);
+    for (int kind = 0; kind < MIXER_COUNT; kind++) {
+        if (shape->mixer_layers[kind] > 0 && shape->mixer_layers[kind] < shape->layers) {
+            bytes_format(report, "  %-16s%d\n", names[kind], shape->mixer_layers[kind]);
+        }
+    }
+    bytes_format(report, "hidden size       %d\n", shape->hidden);
+    if (shape->expert_layers < shape->layers) {
+        bytes_format(report, "feed-forward      %d\n", shape->feed_forward);
+    }
+    if (shape->expert_layers > 0) {
+        bytes_format(report,
+                     "experts           %d of width %d in %d layers: %d chosen, %d shared\n",
+                     shape->experts, shape->expert_width, shape->expert_layers,
+                     shape->chosen_experts, shape->shared_experts);
+    }
+    if (shape->latent_size > 0) {
+        bytes_format(report, "heads             %d, over a latent of %d and a shared key of %d\n",
+                     shape->query_heads, shape->latent_size, shape->head_size - shape->latent_size);
+    } else {
+        bytes_format(report, "heads             %d query and %d KV, of size %d\n",
+                     shape->query_heads, shape->kv_heads, shape->head_size);
+    }
+    if (shape->delta_heads > 0) {
+        bytes_format(report, "delta heads       %d, of size %d\n", shape->delta_heads,
+                     shape->delta_size);
+    }
+}
+
 static void describe_model(const ModelShape *shape, Bytes *report) {
     bytes_format(report, "family            %s\n", shape->family);
     bytes_format(report, "parameters        %" PRId64 "\n", shape->parameters);
     bytes_format(report, "weights           %s, %.2f GiB\n", format_name(shape->format),
                  (double)shape->weight_bytes / RUNNER_GIB);
     describe_mix(shape, report);
-    bytes_format(report, "layers            %d\n", shape->layers);
-    bytes_format(report, "hidden size       %d\n", shape->hidden);
-    bytes_format(report, "feed-forward      %d\n", shape->feed_forward);
-    bytes_format(report, "heads             %d query and %d KV, of size %d\n", shape->query_heads,
-                 shape->kv_heads, shape->head_size);
+    bytes_format(report, "used for a token  %" PRId64 " parameters, in %zu bytes\n",
+                 shape->active_parameters, shape->active_bytes);
+    describe_layers(shape, report);
     bytes_format(report, "vocabulary        %d\n", shape->vocabulary);
     bytes_format(report, "context           %d tokens\n", shape->context);
 }
 
 static Status describe_fit(Runner *runner, const Settings *settings, Bytes *report, Error *error) {
     Status status = runner_load(runner, settings, error);
-    bytes_format(report, "device            %s\n", runner->backend->description);
-    bytes_format(report, "activations       %s\n", format_name(runner->backend->activation_format));
+    if (runner->vision != NULL) {
+        bytes_format(report, "pictures          %s\n", vision_description(runner->vision));
+    }
+    for (int32_t i = 0; i < runner->stage_count; i++) {
+        const Stage *stage = &runner->stages[i];
+        bytes_format(report, "device            %s\n", stage->backend->description);
+        if (runner->stage_count > 1) {
+            bytes_format(report, "  its layers      %d\n", stage->weights.layer_count);
+        }
+        bytes_format(report, "activations       %s\n",
+                     format_name(stage->backend->activation_format));
+    }
     bytes_format(report, "KV cache          %s, %zu bytes a token\n",
                  format_name(runner->limits.kv_format), runner_token_bytes(runner));
+    if (runner->state_bytes > 0) {
+        bytes_format(report, "state             %zu bytes a sequence\n", runner->state_bytes);
+    }
     if (status == STATUS_TOO_LARGE) {
         bytes_format(report, "fits              no: %s\n", error->message);
         return STATUS_OK;
@@ -44,6 +91,10 @@ static Status describe_fit(Runner *runner, const Settings *settings, Bytes *repo
     TRY(status);
     bytes_format(report, "fits              yes, with a KV cache of %d tokens\n",
                  runner->block_count * runner->limits.block_size);
+    if (runner->state_slots > 0) {
+        bytes_format(report, "slots of state    %d for sequences, %d for snapshots\n",
+                     runner->limits.sequences, runner->state_slots - runner->limits.sequences);
+    }
     bytes_format(report, "longest sequence  %d tokens\n", runner->max_model_len);
     return STATUS_OK;
 }

@@ -1,5 +1,6 @@
 // From a model's name to a running engine.
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "config/base/clock.h"
@@ -37,11 +38,20 @@ static void *run_text_load(void *argument) {
     return NULL;
 }
 
+// Warming up would take minutes with layers on the CPU, whose time then hides what it saves.
+static bool is_all_on_cards(const Runner *runner) {
+    bool all = true;
+    for (int32_t i = 0; i < runner->stage_count; i++) {
+        all = all && runner->stages[i].backend->is_accelerator;
+    }
+    return all;
+}
+
 static Status load_runner(const char *path, const Settings *settings, Runner *runner,
                           Error *error) {
     TRY(runner_open(runner, path, settings, error));
     TRY(runner_load(runner, settings, error));
-    if (runner->backend->is_accelerator) {
+    if (is_all_on_cards(runner)) {
         TRY(runner_warm_up(runner, error));
     }
     if (settings->profile != NULL) {
@@ -67,11 +77,30 @@ static Status load_parts(const char *path, const Settings *settings, EngineParts
 static void log_ready(const Log *log, const Runner *runner, double seconds) {
     const ModelShape *shape = model_shape(runner->model);
     int32_t tokens = runner->block_count * runner->limits.block_size;
-    log_info(log, "%s on %s: weights in %s, activations in %s", shape->family,
-             runner->backend->description, format_name(shape->format),
-             format_name(runner->backend->activation_format));
-    if (shape->format == FORMAT_FP8 && !runner->backend->is_accelerator) {
+    for (int32_t i = 0; i < runner->stage_count; i++) {
+        const Stage *stage = &runner->stages[i];
+        char part[48] = "";
+        if (runner->stage_count > 1) {
+            snprintf(part, sizeof part, ", layers %d to %d,", stage->weights.first_layer,
+                     stage->weights.first_layer + stage->weights.layer_count - 1);
+        }
+        log_info(log, "%s%s on %s: weights in %s, activations in %s", shape->family, part,
+                 stage->backend->description, format_name(shape->format),
+                 format_name(stage->backend->activation_format));
+    }
+    if (model_architecture(runner->model)->dummy_mix != NULL) {
+        log_warning(log, "the weights are random: replies mean nothing");
+    }
+    if (shape->format == FORMAT_FP8 && !is_all_on_cards(runner)) {
         log_warning(log, "the CPU widens FP8 weights as they load: they save no memory or time");
+    }
+    if (runner->vision != NULL) {
+        log_info(log, "pictures: %s", vision_description(runner->vision));
+    }
+    if (runner->state_slots > 0) {
+        log_info(log, "state: %d sequences and %d snapshots (%.2f GiB)", runner->limits.sequences,
+                 runner->state_slots - runner->limits.sequences,
+                 runner->state_slots * (double)runner->state_bytes / RUNNER_GIB);
     }
     log_info(log, "KV cache: %d tokens in %s (%.2f GiB), in blocks of %d", tokens,
              format_name(runner->limits.kv_format),

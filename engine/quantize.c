@@ -9,9 +9,9 @@
 #include "engine/load/gguf/split.h"
 #include "engine/load/gguf/tensors.h"
 #include "engine/load/hub.h"
+#include "engine/models/mix.h"
 #include "engine/models/stored_model.h"
 #include "engine/quantize/describe.h"
-#include "engine/quantize/mix.h"
 #include "engine/quantize/packer.h"
 
 enum {
@@ -68,10 +68,9 @@ static bool is_about_the_file(const char *key) {
     return false;
 }
 
-static void plan_tensor(Job *job, HostTensor source, bool is_rotated) {
+static void plan_tensor(Job *job, const char *name, HostTensor source, bool is_rotated) {
     const Architecture *architecture = &job->source.architecture;
-    TensorName name = gguf_tensor_name(source.name);
-    HostTensor listed = {name.text, source.format, source.rows, source.columns, NULL};
+    HostTensor listed = {name, source.format, source.rows, source.columns, NULL};
     listed.format = mix_choose(job->mix, architecture, &listed);
     gguf_header_add_tensor(&job->header, &listed);
     int32_t head_size = is_rotated && job->interleaves_pairs ? architecture->shape.head_size : 0;
@@ -94,7 +93,7 @@ static Status plan_from_gguf(Job *job, Error *error) {
         HostTensor divisors;
         TRY(checkpoint_tensor(checkpoint, GGUF_ROPE_DIVISORS, 1, architecture->rope.pairs,
                               &divisors, error));
-        plan_tensor(job, divisors, false);
+        plan_tensor(job, GGUF_ROPE_DIVISORS, divisors, false);
     }
     return STATUS_OK;
 }
@@ -108,7 +107,7 @@ static Status plan_from_folder(Job *job, Error *error) {
     if (describe_rope_divisors(&architecture->rope, job->rope_divisors)) {
         HostTensor divisors = {GGUF_ROPE_DIVISORS, FORMAT_F32, 1, architecture->rope.pairs,
                                job->rope_divisors};
-        plan_tensor(job, divisors, false);
+        plan_tensor(job, GGUF_ROPE_DIVISORS, divisors, false);
     }
     return describe_text(job->source_path, job->settings, &architecture->shape, &job->header,
                          error);
@@ -123,7 +122,8 @@ static Status plan_file(Job *job, Error *error) {
     gguf_header_add(&job->header, "general.quantization_version", GGUF_U32,
                     json_integer(QUANTIZATION_VERSION));
     for (size_t i = 0; i < used->count; i++) {
-        plan_tensor(job, used->items[i].host, used->items[i].is_rotated);
+        const UsedTensor *item = &used->items[i];
+        plan_tensor(job, item->gguf_name.text, item->host, item->is_rotated);
     }
     return STATUS_OK;
 }
@@ -156,6 +156,22 @@ static Status write_file(const Job *job, const char *path, Error *error) {
     return status;
 }
 
+static Status check_family(const Job *job, Error *error) {
+    const Architecture *architecture = &job->source.architecture;
+    const Family *family = architecture->family;
+    if (family->experts.count > 0 || (family->features & (FAMILY_CONVOLUTION | FAMILY_DELTA))) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "a %s model cannot be written, only those with dense attention layers: "
+                         "use llama.cpp's converter and llama-quantize, whose files Pagoda serves",
+                         family->name);
+    }
+    if (architecture->wrapper != NULL) {
+        log_warning(&job->settings->log,
+                    "only the text model is written: for pictures, serve it with --mmproj");
+    }
+    return STATUS_OK;
+}
+
 static Status run(Job *job, const char *output_path, const char *type, Error *error) {
     const Settings *settings = job->settings;
     TRY(check_output_name(output_path, error));
@@ -163,6 +179,7 @@ static Status run(Job *job, const char *output_path, const char *type, Error *er
     TRY(hub_resolve(settings->model, &settings->hub, &settings->log, &job->source_path, error));
     TRY(check_distinct(job->source_path, output_path, error));
     TRY(stored_model_open(job->source_path, &job->source, error));
+    TRY(check_family(job, error));
     TRY(plan_file(job, error));
     return write_file(job, output_path, error);
 }

@@ -1,12 +1,11 @@
 #include "engine/runner.h"
 
-#include <inttypes.h>
+#include <stdlib.h>
 
+#include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "engine/runner/memory.h"
 #include "kernels/profile/profile.h"
-
-// The host's memory is shared with everything else, so by default the pool takes little of it.
-#define HOST_POOL_BYTES ((size_t)2 << 30)
 
 // Rows that take as long to compute as the weights take to read, on the low side. They decide how
 // unlikely a guess may be and still get a row.
@@ -35,50 +34,117 @@ static int32_t choose_number(int32_t setting, int32_t automatic) {
     return setting > 0 ? setting : automatic;
 }
 
-Status runner_open(Runner *runner, const char *path, const Settings *settings, Error *error) {
-    TRY(model_open(path, &runner->model, error));
+static Status open_model(Runner *runner, const char *path, const Settings *settings, Error *error) {
+    bool is_dummy = settings->load_format == LOAD_FORMAT_DUMMY;
+    const char *type = settings->weight_type != NULL ? settings->weight_type : "BF16";
+    TRY(is_dummy ? model_open_dummy(path, type, &runner->model, error)
+                 : model_open(path, &runner->model, error));
     if (settings->quantization == PRECISION_FP8) {
         TRY(error_wrap(error, model_choose_fp8(runner->model, error), "--quantization fp8"));
     }
     const ModelShape *shape = model_shape(runner->model);
+    VisionReader reader = {path, settings->mmproj, shape->hidden, shape->active_parameters};
+    return is_dummy ? STATUS_OK : vision_open(&reader, &settings->log, &runner->vision, error);
+}
+
+static Status check_settings(const ModelShape *shape, const Settings *settings, Error *error) {
     if (settings->max_model_len > shape->context) {
         return error_set(error, STATUS_INVALID,
                          "--max-model-len is %d, but the model's context is %d tokens",
                          settings->max_model_len, shape->context);
     }
-    BackendOptions options = {
-        .format = choose_format(settings->dtype, shape->plain_format),
-        .device_index = settings->device.index,
+    if (settings->speculation != SPECULATION_NONE && shape->state_size > 0) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "--spec-method cannot be used with a %s model: a wrong guess would have "
+                         "changed its state, and that cannot be undone",
+                         shape->family);
+    }
+    int64_t placed = 0;
+    for (int32_t i = 0; i < settings->layer_split_count; i++) {
+        placed += settings->layer_split[i];
+    }
+    if (placed > 0 && placed != shape->layers) {
+        return error_set(error, STATUS_INVALID,
+                         "--layer-split places %lld layers, but the model has %d",
+                         (long long)placed, shape->layers);
+    }
+    if (settings->device_count > shape->layers) {
+        return error_set(error, STATUS_INVALID,
+                         "--device names %d devices, which is more than the model's layers, %d",
+                         settings->device_count, shape->layers);
+    }
+    if (settings->device_count > 1 && settings->profile != NULL) {
+        return error_set(error, STATUS_UNSUPPORTED, "--profile times one device, not several");
+    }
+    return STATUS_OK;
+}
+
+static BackendOptions backend_options(const Runner *runner, const Settings *settings,
+                                      int32_t stage) {
+    return (BackendOptions){
+        .format = choose_format(settings->dtype, model_shape(runner->model)->plain_format),
+        .device_index = settings->devices[stage].index,
         .threads = settings->threads,
         .deterministic = settings->deterministic,
     };
-    TRY(backend_open(settings->device.kind, &options, &settings->log, &runner->backend, error));
-    return settings->profile != NULL ? profile_wrap(settings->profile, &runner->backend, error)
-                                     : STATUS_OK;
+}
+
+Status runner_open(Runner *runner, const char *path, const Settings *settings, Error *error) {
+    TRY(open_model(runner, path, settings, error));
+    TRY(check_settings(model_shape(runner->model), settings, error));
+    int32_t count = MAX(settings->device_count, 1);
+    runner->stages = memory_allocate(count, sizeof *runner->stages);
+    for (int32_t i = 0; i < count; i++) {
+        Stage *stage = &runner->stages[i];
+        BackendOptions options = backend_options(runner, settings, i);
+        stage->architecture = model_architecture(runner->model);
+        TRY(backend_open(settings->devices[i].kind, &options, &settings->log, &stage->backend,
+                         error));
+        runner->stage_count++;
+    }
+    if (settings->profile != NULL) {
+        TRY(profile_wrap(settings->profile, &runner->stages[0].backend, error));
+    }
+    runner->backend = runner->stages[0].backend;
+    return STATUS_OK;
 }
 
 void runner_close(Runner *runner) {
-    if (runner->model != NULL) {
-        model_free(runner->model);
+    vision_close(runner->vision);
+    for (int32_t i = 0; i < runner->stage_count; i++) {
+        Stage *stage = &runner->stages[i];
+        stage->backend->operations->close(stage->backend);
+        free(stage->weights.layers);
     }
-    if (runner->backend != NULL) {
-        runner->backend->operations->close(runner->backend);
-    }
+    model_free(runner->model);
+    free(runner->stages);
+    free(runner->handover.rows);
+    free(runner->handover.tokens);
     *runner = (Runner){0};
 }
 
+// A step's size must suit it.
+static const Backend *slowest_backend(const Runner *runner) {
+    const Backend *slowest = runner->backend;
+    for (int32_t i = 1; i < runner->stage_count; i++) {
+        const Backend *backend = runner->stages[i].backend;
+        slowest = backend->default_rows < slowest->default_rows ? backend : slowest;
+    }
+    return slowest;
+}
+
 static int32_t weight_rows(const Runner *runner) {
-    int32_t rows = runner->backend->is_accelerator ? GPU_WEIGHT_ROWS : CPU_WEIGHT_ROWS;
+    int32_t rows = slowest_backend(runner)->is_accelerator ? GPU_WEIGHT_ROWS : CPU_WEIGHT_ROWS;
     bool is_quantized = format_is_quantized(model_shape(runner->model)->format);
     return is_quantized ? rows / QUANTIZED_WEIGHT_ROWS_DIVISOR : rows;
 }
 
 static void choose_limits(Runner *runner, const Settings *settings) {
-    const Backend *backend = runner->backend;
+    const Backend *backend = slowest_backend(runner);
     int32_t sequences = choose_number(settings->max_num_seqs, backend->default_sequences);
     runner->step_rows =
         choose_number(settings->max_num_batched_tokens, MAX(backend->default_rows, sequences));
-    runner->steps_in_flight = backend->steps_in_flight;
+    runner->steps_in_flight = runner->stage_count > 1 ? 1 : backend->steps_in_flight;
     runner->is_shared = settings->tenants != NULL;
     runner->weight_rows = settings->speculation == SPECULATION_NGRAM ? weight_rows(runner) : 0;
     sequences = MIN(sequences, runner->step_rows); // Each one that is decoding needs a row.
@@ -86,111 +152,79 @@ static void choose_limits(Runner *runner, const Settings *settings) {
         .rows = ROUND_UP(runner->step_rows, BACKEND_WIDTH_UNIT),
         .sequences = sequences,
         .length = choose_number(settings->max_model_len, model_shape(runner->model)->context),
-        .bans = sequences * RUNNER_BANS_PER_SEQUENCE,
         .block_size = choose_number(settings->block_size, backend->default_block_size),
-        .kv_format = choose_format(settings->kv_cache_dtype, backend->default_kv_format),
     };
+    runner->state_bytes = format_bytes(FORMAT_F32, model_shape(runner->model)->state_size);
+    for (int32_t i = 0; i < runner->stage_count; i++) {
+        Stage *stage = &runner->stages[i];
+        stage->limits.kv_format =
+            choose_format(settings->kv_cache_dtype, stage->backend->default_kv_format);
+    }
+    runner->limits.kv_format = runner->stages[0].limits.kv_format;
 }
 
 size_t runner_token_bytes(const Runner *runner) {
-    const ModelShape *shape = model_shape(runner->model);
-    size_t numbers = (size_t)2 * shape->layers * shape->kv_heads * shape->head_size;
-    return format_bytes(runner->limits.kv_format, numbers);
+    size_t bytes = 0;
+    for (int32_t i = 0; i < runner->stage_count; i++) {
+        bytes += stage_token_bytes(&runner->stages[i]);
+    }
+    return bytes;
 }
 
-// What the pool may take when its size is not given.
-static size_t default_pool_bytes(const Runner *runner, const Settings *settings,
-                                 DeviceMemory memory) {
-    if (runner->backend->is_accelerator) {
-        size_t spare = (size_t)((1 - settings->gpu_memory_utilization) * (double)memory.total);
-        return memory.free > spare ? memory.free - spare : 0;
+static Status load_weights(Runner *runner, const Settings *settings, Error *error) {
+    if (runner->vision != NULL) {
+        BackendOptions options = backend_options(runner, settings, 0);
+        DeviceKind kind = runner->backend->is_accelerator ? DEVICE_CUDA : DEVICE_CPU;
+        TRY(vision_load(runner->vision, kind, &options, error));
     }
-    // Room for a length that was asked for, with its last block and the null block.
-    size_t tokens = (size_t)settings->max_model_len + (size_t)2 * runner->limits.block_size;
-    size_t wanted = MAX(HOST_POOL_BYTES, tokens * runner_token_bytes(runner));
-    return MIN(wanted, memory.free / 2);
-}
-
-static Status size_pool(Runner *runner, const Settings *settings, Error *error) {
-    DeviceMemory memory = runner->backend->operations->memory(runner->backend);
-    int64_t block_size = runner->limits.block_size;
-    size_t block_bytes = block_size * runner_token_bytes(runner);
-    bool is_given = settings->kv_cache_tokens > 0;
-    size_t bytes = is_given ? memory.free : default_pool_bytes(runner, settings, memory);
-    int64_t most = MIN((int64_t)(bytes / block_bytes) - 1, RUNNER_MAX_BLOCKS);
-    if (most < 1) {
-        return error_set(error, STATUS_TOO_LARGE,
-                         "no memory is left for the KV cache: %.1f of %.1f GiB is free%s",
-                         (double)memory.free / RUNNER_GIB, (double)memory.total / RUNNER_GIB,
-                         runner->backend->is_accelerator ? "; see --gpu-memory-utilization" : "");
+    runner_place_layers(runner, settings);
+    for (int32_t i = 0; i < runner->stage_count; i++) {
+        Stage *stage = &runner->stages[i];
+        TRY(model_load(runner->model, stage->backend, &stage->weights, error));
     }
-    if (settings->kv_cache_tokens > most * block_size) {
-        return error_set(error, STATUS_TOO_LARGE,
-                         "--kv-cache-tokens is %" PRId64 ", but there is room for %" PRId64,
-                         settings->kv_cache_tokens, most * block_size);
-    }
-    runner->block_count =
-        (int32_t)(is_given ? DIVIDE_UP(settings->kv_cache_tokens, block_size) : most);
     return STATUS_OK;
 }
 
-static Status fit_length(Runner *runner, const Settings *settings, Error *error) {
-    int32_t pool_tokens = runner->block_count * runner->limits.block_size;
-    if (settings->max_model_len > pool_tokens) {
-        return error_set(error, STATUS_TOO_LARGE,
-                         "--max-model-len is %d, but the KV cache holds %d tokens",
-                         settings->max_model_len, pool_tokens);
+static Status prepare_stage(Runner *runner, Stage *stage, Error *error) {
+    StepLimits limits = runner->limits;
+    limits.bans = limits.sequences * RUNNER_BANS_PER_SEQUENCE;
+    limits.kv_format = stage->limits.kv_format;
+    limits.given_rows = stage > runner->stages || runner->vision != NULL ? limits.rows : 0;
+    stage->limits = limits;
+    TRY(stage_prepare(stage, error));
+    if (stage->limits.state_size == 0) {
+        return STATUS_OK;
     }
-    runner->max_model_len = MIN(runner->limits.length, pool_tokens);
-    if (runner->max_model_len < runner->limits.length) {
-        log_warning(&settings->log, "max-model-len is cut from %d to the KV cache's %d tokens",
-                    runner->limits.length, pool_tokens);
+    View pool;
+    return stage->backend->operations->create_state_pool(stage->backend, runner->state_slots + 1,
+                                                         &pool, error);
+}
+
+static void prepare_handover(Handover *handover, const StepLimits *limits) {
+    handover->rows = memory_allocate((size_t)limits->rows * limits->hidden, sizeof(float));
+    handover->tokens = memory_allocate(limits->rows, sizeof(int32_t));
+    for (int32_t row = 0; row < limits->rows; row++) {
+        handover->tokens[row] = STEP_GIVEN_ROW(row);
     }
-    return STATUS_OK;
 }
 
 Status runner_load(Runner *runner, const Settings *settings, Error *error) {
-    Backend *backend = runner->backend;
     choose_limits(runner, settings);
-    TRY(model_load(runner->model, backend, error));
-    TRY(model_prepare(runner->model, &runner->limits, error));
-    TRY(size_pool(runner, settings, error));
-    TRY(fit_length(runner, settings, error));
-    return backend->operations->create_kv_pool(backend, model_shape(runner->model)->layers,
-                                               runner->block_count + 1, &runner->pool, error);
-}
-
-void runner_copy_state(Runner *runner, int32_t from_slot, int32_t to_slot) {
-    runner->backend->operations->copy_state(runner->backend, from_slot, to_slot);
-}
-
-void runner_move_blocks(Runner *runner, const BlockMove *moves, int32_t count) {
-    runner->backend->operations->move_blocks(runner->backend, model_rotation(runner->model), moves,
-                                             count);
-}
-
-void runner_plan(Runner *runner, const StepBatch *batch) {
-    runner->backend->operations->plan(runner->backend, batch);
-}
-
-void runner_set_history(Runner *runner, int32_t slot, const int32_t *tokens, int32_t prompt_count,
-                        int32_t count) {
-    runner->backend->operations->set_history(runner->backend, slot, tokens, prompt_count, count);
-}
-
-void runner_forward(Runner *runner) {
-    model_forward(runner->model);
-}
-
-Status runner_wait(Runner *runner, const StepResult **results, Error *error) {
-    return runner->backend->operations->wait(runner->backend, results, error);
-}
-
-void runner_sample(Runner *runner, int32_t sample_count, const uint32_t *masks,
-                   int32_t mask_count) {
-    if (mask_count > 0) {
-        runner->backend->operations->set_masks(runner->backend, masks, mask_count);
+    TRY(load_weights(runner, settings, error));
+    TRY(runner_size_state(runner, settings, error));
+    for (int32_t i = 0; i < runner->stage_count; i++) {
+        TRY(prepare_stage(runner, &runner->stages[i], error));
     }
-    model_sample(runner->model, sample_count);
-    runner->backend->operations->fence(runner->backend);
+    runner->limits = runner->stages[0].limits;
+    if (runner->stage_count > 1) {
+        prepare_handover(&runner->handover, &runner->limits);
+    }
+    TRY(runner_size_kv(runner, settings, error));
+    for (int32_t i = 0; i < runner->stage_count; i++) {
+        Backend *backend = runner->stages[i].backend;
+        View pool;
+        TRY(backend->operations->create_kv_pool(backend, runner->stages[i].weights.needs.kv_layers,
+                                                runner->block_count + 1, &pool, error));
+    }
+    return STATUS_OK;
 }

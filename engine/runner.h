@@ -1,7 +1,9 @@
-// A model on its device, with a KV pool: all that a step needs, and no thread or scheduler.
+// A model on its devices, with its pools: all that a step needs, and no thread or scheduler.
 #pragma once
 
 #include "engine/models/model.h"
+#include "engine/models/stage.h"
+#include "engine/vision/vision.h"
 
 enum {
     RUNNER_BANS_PER_SEQUENCE = 96,
@@ -10,14 +12,23 @@ enum {
 
 #define RUNNER_GIB 0x1p30 // Bytes.
 
-typedef struct Vision Vision;
+// What passes from one stage to the next.
+typedef struct {
+    float *rows;     // [limits.rows][hidden]
+    int32_t *tokens; // [limits.rows]: each names the given row of its own place.
+    Status status;   // This and the next are the first failure of a stage before the last.
+    Error error;
+} Handover;
 
 // Zeroed, it is closed.
 typedef struct {
     Model *model;
-    Backend *backend; // The first device's.
+    Vision *vision; // NULL unless the model takes pictures.
+    Stage *stages;  // One for each device named.
+    int32_t stage_count;
+    Backend *backend; // The first stage's.
     // These are set by runner_load.
-    StepLimits limits;
+    StepLimits limits;   // The first stage's.
     int32_t step_rows;   // `limits.rows`, before it was rounded up.
     bool is_shared;      // Among the tenants of a file.
     int32_t weight_rows; // As in SchedulerLimits.
@@ -28,13 +39,12 @@ typedef struct {
     int32_t state_slots;
     size_t state_bytes; // Of a slot.
     int32_t steps_in_flight;
-    Vision *vision; // NULL unless the model takes pictures.
-    View pool;
+    Handover handover;
 } Runner;
 
-// Reads the description of the model in `path`, and opens the device.
+// Reads the description of the model in `path`, and opens the devices.
 Status runner_open(Runner *runner, const char *path, const Settings *settings, Error *error);
-// Uploads the weights, and sizes and makes the pool. STATUS_TOO_LARGE if they do not fit.
+// Uploads the weights, and sizes and makes the pools. STATUS_TOO_LARGE if they do not fit.
 Status runner_load(Runner *runner, const Settings *settings, Error *error);
 // Whether or not the other two succeeded.
 void runner_close(Runner *runner);
@@ -45,7 +55,6 @@ size_t runner_token_bytes(const Runner *runner);
 // A step, in this order. Each is the backend's operation of the same name, on every device.
 void runner_copy_state(Runner *runner, int32_t from_slot, int32_t to_slot);
 void runner_move_blocks(Runner *runner, const BlockMove *moves, int32_t count);
-// What `batch` points to must last until runner_forward returns.
 void runner_plan(Runner *runner, const StepBatch *batch);
 void runner_set_history(Runner *runner, int32_t slot, const int32_t *tokens, int32_t prompt_count,
                         int32_t count);

@@ -221,15 +221,20 @@ static Status refuse_gguf_folder(const char *folder, Error *error) {
     return status;
 }
 
-Status safetensors_open(const char *folder, Checkpoint *checkpoint, Error *error) {
-    if (!exists(folder, SINGLE_FILE) && !exists(folder, INDEX_FILE)) {
-        TRY(refuse_gguf_folder(folder, error));
-    }
+Status safetensors_open_configuration(const char *folder, Checkpoint *checkpoint, Error *error) {
     TRY(read_json(folder, "config.json", MAX_CONFIG_BYTES, &checkpoint->config, error));
     if (exists(folder, "generation_config.json")) {
         TRY(read_json(folder, "generation_config.json", MAX_CONFIG_BYTES,
                       &checkpoint->generation_config, error));
     }
+    return STATUS_OK;
+}
+
+Status safetensors_open(const char *folder, Checkpoint *checkpoint, Error *error) {
+    if (!exists(folder, SINGLE_FILE) && !exists(folder, INDEX_FILE)) {
+        TRY(refuse_gguf_folder(folder, error));
+    }
+    TRY(safetensors_open_configuration(folder, checkpoint, error));
     TRY(read_weights(folder, checkpoint, error));
     return checkpoint_sort(checkpoint, error);
 }

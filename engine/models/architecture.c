@@ -2,163 +2,87 @@
 // not have is ignored, as it is there.
 #include "engine/models/architecture.h"
 
-#include <math.h>
 #include <string.h>
 
-#include "config/base/field.h"
 #include "engine/load/gguf/config.h"
 #include "engine/load/gguf/tensors.h"
-#include "engine/models/family.h"
+#include "engine/models/fields.h"
+#include "engine/models/layers/layer.h"
+#include "engine/models/layout.h"
 
 enum {
-    MAX_WIDTH = 1 << 18,
-    MAX_HEADS = 1024,
     MAX_VOCABULARY = 1 << 24,
 };
 
-// Where most fields take null to mean the default, a few take it to mean "none".
-static bool is_null(const json_t *config, const char *name) {
-    return json_is_null(json_object_get(config, name));
-}
-
-static Status read_family(const json_t *config, const Family **family, Error *error) {
-    const char *model_type = "";
+static Status read_family(const json_t *config, Architecture *architecture, Error *error) {
+    const char *model_type = architecture->wrapper != NULL ? architecture->wrapper->text_type : "";
     const char *activation = "silu";
     TRY(field_string(config, "model_type", &model_type, error));
-    TRY(family_find(model_type, family, error));
+    TRY(family_find(model_type, &architecture->family, error));
     TRY(field_string(config, "hidden_act", &activation, error));
-    if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0) {
-        return error_set(error, STATUS_UNSUPPORTED,
-                         "hidden_act \"%.64s\" is not supported: only silu is", activation);
-    }
-    return STATUS_OK;
-}
-
-// Checks the default too, which may have been worked out from other fields.
-static Status read_width(const json_t *config, const char *name, int32_t most, int32_t *width,
-                         Error *error) {
-    TRY(field_integer(config, name, 1, MAX_WIDTH, width, error));
-    if (*width == 0 || *width > most || *width % BACKEND_WIDTH_UNIT != 0) {
-        return error_set(error, STATUS_UNSUPPORTED,
-                         "%s is %d, but must be a multiple of %d, at most %d", name, *width,
-                         BACKEND_WIDTH_UNIT, most);
-    }
-    return STATUS_OK;
-}
-
-static Status read_heads(const json_t *config, const Family *family, ModelShape *shape,
-                         Error *error) {
-    shape->query_heads = 32;
-    TRY(field_integer(config, "num_attention_heads", 1, MAX_HEADS, &shape->query_heads, error));
-    bool ungrouped = family->kv_heads == 0 || is_null(config, "num_key_value_heads");
-    shape->kv_heads = ungrouped ? shape->query_heads : family->kv_heads;
-    TRY(field_integer(config, "num_key_value_heads", 1, MAX_HEADS, &shape->kv_heads, error));
-    if (shape->query_heads % shape->kv_heads != 0) {
-        return error_set(error, STATUS_INVALID,
-                         "num_key_value_heads (%d) must divide num_attention_heads (%d)",
-                         shape->kv_heads, shape->query_heads);
-    }
-    shape->head_size =
-        family->head_size > 0 ? family->head_size : shape->hidden / shape->query_heads;
-    return read_width(config, "head_dim", BACKEND_MAX_HEAD_SIZE, &shape->head_size, error);
+    return strcmp(activation, "swish") == 0 ? STATUS_OK
+                                            : field_only(config, "hidden_act", "silu", error);
 }
 
 static Status read_shape(const json_t *config, const Family *family, ModelShape *shape,
                          Error *error) {
     *shape = (ModelShape){
         .family = family->name,
-        .layers = 32,
-        .hidden = 4096,
-        .feed_forward = family->feed_forward,
-        .vocabulary = family->vocabulary,
-        .context = family->context,
+        .layers = family->defaults.layers,
+        .hidden = family->defaults.hidden,
+        .query_heads = 32,
+        .vocabulary = family->defaults.vocabulary,
+        .context = family->defaults.context,
     };
+    const char *context = family->features & FAMILY_DELTA
+                              ? field_either(config, "model_max_length", "max_position_embeddings")
+                              : "max_position_embeddings";
     TRY(field_integer(config, "num_hidden_layers", 1, ARCHITECTURE_MAX_LAYERS, &shape->layers,
                       error));
-    TRY(read_width(config, "hidden_size", MAX_WIDTH, &shape->hidden, error));
-    TRY(read_width(config, "intermediate_size", MAX_WIDTH, &shape->feed_forward, error));
-    TRY(field_integer(config, "vocab_size", 1, MAX_VOCABULARY, &shape->vocabulary, error));
-    TRY(field_integer(config, "max_position_embeddings", 2, MODEL_MAX_CONTEXT, &shape->context,
+    TRY(field_width(config, "hidden_size", ARCHITECTURE_MAX_WIDTH, &shape->hidden, error));
+    TRY(field_integer(config, "num_attention_heads", 1, ARCHITECTURE_MAX_HEADS, &shape->query_heads,
                       error));
-    return read_heads(config, family, shape, error);
+    TRY(field_integer(config, "vocab_size", 1, MAX_VOCABULARY, &shape->vocabulary, error));
+    return field_integer(config, context, 2, MODEL_MAX_CONTEXT, &shape->context, error);
 }
 
-static Status read_parts(const json_t *config, unsigned features, Architecture *architecture,
-                         Error *error) {
-    if (features & FAMILY_ATTENTION_BIAS) {
-        TRY(field_boolean(config, "attention_bias", &architecture->output_bias, error));
-    }
-    if (features & FAMILY_MLP_BIAS) {
-        TRY(field_boolean(config, "mlp_bias", &architecture->mlp_bias, error));
-    }
-    architecture->qkv_bias = architecture->output_bias || (features & FAMILY_QKV_BIAS);
-    architecture->qk_norm = features & FAMILY_QK_NORM;
-    return field_boolean(config, "tie_word_embeddings", &architecture->tied_embeddings, error);
+static Status read_tying(const json_t *config, Architecture *architecture, Error *error) {
+    return field_boolean(config, field_either(config, "tie_embedding", "tie_word_embeddings"),
+                         &architecture->tied_embeddings, error);
 }
 
-static Status read_scales(const json_t *config, unsigned features, Architecture *architecture,
-                          Error *error) {
-    architecture->norm_epsilon = 1e-6;
+static Status read_scales(const json_t *config, Architecture *architecture, Error *error) {
+    const Family *family = architecture->family;
+    architecture->norm_epsilon = family->defaults.norm_epsilon;
     architecture->embedding_scale = 1;
-    architecture->attention_scale = 1 / sqrt(architecture->shape.head_size);
     architecture->residual_scale = 1;
     architecture->logits_divisor = 1;
-    if (features & FAMILY_MULTIPLIERS) {
+    if (family->features & FAMILY_MULTIPLIERS) {
         architecture->attention_scale = 1;
         TRY(field_positive(config, "embedding_multiplier", &architecture->embedding_scale, error));
         TRY(field_positive(config, "attention_multiplier", &architecture->attention_scale, error));
         TRY(field_positive(config, "residual_multiplier", &architecture->residual_scale, error));
         TRY(field_positive(config, "logits_scaling", &architecture->logits_divisor, error));
     }
-    return field_positive(config, "rms_norm_eps", &architecture->norm_epsilon, error);
+    const char *epsilon = family->features & FAMILY_CONVOLUTION
+                              ? field_either(config, "norm_eps", "rms_norm_eps")
+                              : "rms_norm_eps";
+    return field_positive(config, epsilon, &architecture->norm_epsilon, error);
 }
 
-static Status read_layer_types(const json_t *types, int32_t window, Architecture *architecture,
-                               Error *error) {
-    int32_t layers = architecture->shape.layers;
-    if (json_array_size(types) != (size_t)layers) {
-        return error_set(error, STATUS_INVALID, "layer_types must list %d layers", layers);
+static Status read_sublayers(const json_t *config, Architecture *architecture, Error *error) {
+    const ModelShape *shape = &architecture->shape;
+    if (architecture->family->features & FAMILY_ATTENTION_BIAS) {
+        TRY(field_boolean(config, "attention_bias", &architecture->output_bias, error));
     }
-    for (int32_t layer = 0; layer < layers; layer++) {
-        const char *type = json_string_value(json_array_get(types, layer));
-        if (type != NULL && window > 0 && strcmp(type, "sliding_attention") == 0) {
-            architecture->windows[layer] = window;
-        } else if (type == NULL || strcmp(type, "full_attention") != 0) {
-            return error_set(error, STATUS_UNSUPPORTED,
-                             "layer_types[%d] must be full_attention, or sliding_attention with a "
-                             "sliding_window in use",
-                             layer);
+    for (int kind = 0; kind < MIXER_COUNT; kind++) {
+        if (shape->mixer_layers[kind] > 0) {
+            TRY(mixer_of((MixerKind)kind)->read(config, architecture, error));
         }
     }
-    return STATUS_OK;
-}
-
-static Status read_windows(const json_t *config, unsigned features, Architecture *architecture,
-                           Error *error) {
-    if (!(features & FAMILY_WINDOW)) {
-        return STATUS_OK;
-    }
-    bool in_use = true;
-    int32_t first_layer = 0;
-    if (features & FAMILY_WINDOW_SWITCH) {
-        in_use = false;
-        first_layer = 28;
-        TRY(field_boolean(config, "use_sliding_window", &in_use, error));
-        TRY(field_integer(config, "max_window_layers", 0, INT32_MAX, &first_layer, error));
-    }
-    int32_t window = 0;
-    if (in_use && !is_null(config, "sliding_window")) {
-        window = 4096;
-        TRY(field_integer(config, "sliding_window", 1, MODEL_MAX_CONTEXT, &window, error));
-    }
-    const json_t *types = field_get(config, "layer_types");
-    if (types != NULL) {
-        return read_layer_types(types, window, architecture, error);
-    }
-    for (int32_t layer = first_layer; layer < architecture->shape.layers; layer++) {
-        architecture->windows[layer] = window;
-    }
-    return STATUS_OK;
+    TRY(dense_feed_forward.read(config, architecture, error));
+    return shape->expert_layers > 0 ? expert_feed_forward.read(config, architecture, error)
+                                    : STATUS_OK;
 }
 
 static Status add_end_token(const json_t *value, ModelShape *shape, Error *error) {
@@ -193,18 +117,34 @@ static Status read_end_tokens(const json_t *config, ModelShape *shape, Error *er
     return STATUS_OK;
 }
 
+static Status read_text_model(const json_t *config, Architecture *architecture, Error *error) {
+    TRY(read_family(config, architecture, error));
+    TRY(read_shape(config, architecture->family, &architecture->shape, error));
+    TRY(layout_read(config, architecture, error));
+    TRY(read_sublayers(config, architecture, error));
+    TRY(read_scales(config, architecture, error));
+    architecture->tied_embeddings = architecture->family->features & FAMILY_TIED_BY_DEFAULT;
+    return read_end_tokens(config, &architecture->shape, error);
+}
+
+static Status read_wrapped_model(const json_t *config, Architecture *architecture, Error *error) {
+    const json_t *text = field_get(config, "text_config");
+    if (!json_is_object(text)) {
+        return error_set(error, STATUS_INVALID, "text_config must be an object");
+    }
+    TRY(error_wrap(error, read_text_model(text, architecture, error), "text_config"));
+    architecture->tied_embeddings = architecture->wrapper->is_tied;
+    return read_end_tokens(config, &architecture->shape, error);
+}
+
 static Status read_config(const json_t *config, Architecture *architecture, Error *error) {
-    const Family *family = NULL;
-    ModelShape *shape = &architecture->shape;
-    TRY(read_family(config, &family, error));
-    TRY(quantization_read(config, &architecture->quantization, error));
-    TRY(read_shape(config, family, shape, error));
-    TRY(read_parts(config, family->features, architecture, error));
-    TRY(read_scales(config, family->features, architecture, error));
-    TRY(read_windows(config, family->features, architecture, error));
-    TRY(rope_read(config, shape->head_size, shape->context, &architecture->rope, error));
-    shape->context = architecture->rope.context;
-    return read_end_tokens(config, shape, error);
+    const char *model_type = "";
+    TRY(field_string(config, "model_type", &model_type, error));
+    architecture->wrapper = family_find_wrapper(model_type);
+    TRY(architecture->wrapper != NULL ? read_wrapped_model(config, architecture, error)
+                                      : read_text_model(config, architecture, error));
+    TRY(read_tying(config, architecture, error));
+    return quantization_read(config, &architecture->quantization, error);
 }
 
 static Status read_gguf(const Checkpoint *checkpoint, Architecture *architecture, Error *error) {
@@ -213,7 +153,7 @@ static Status read_gguf(const Checkpoint *checkpoint, Architecture *architecture
         gguf_config_respell(checkpoint, error);
         return error_wrap(error, status, "GGUF metadata");
     }
-    if (!checkpoint_has(checkpoint, GGUF_ROPE_DIVISORS)) {
+    if (architecture->rope.pairs == 0 || !checkpoint_has(checkpoint, GGUF_ROPE_DIVISORS)) {
         return STATUS_OK;
     }
     HostTensor divisors;

@@ -2,26 +2,49 @@
 #pragma once
 
 #include "engine/load/checkpoint.h"
-#include "engine/models/model.h"
+#include "engine/models/family.h"
 #include "engine/models/quantization.h"
 #include "engine/models/rope.h"
 
 enum {
     ARCHITECTURE_MAX_LAYERS = 1024,
+    ARCHITECTURE_MAX_WIDTH = 1 << 18,
+    ARCHITECTURE_MAX_HEADS = 1024,
 };
 
+typedef struct Mix Mix;
+
 typedef struct {
-    ModelShape shape; // Less the format, parameters and bytes, which the tensors decide.
-    Rope rope;
+    MixerKind mixer;
+    int32_t window; // 0 if it sees everything.
+    bool has_experts;
+    int32_t state_size; // In floats. This and the next are set by weights_check.
+    size_t weight_bytes;
+} LayerShape;
+
+typedef struct {
+    const Family *family;
+    const Wrapper *wrapper; // NULL unless the files hold a picture encoder too.
+    ModelShape shape;       // Less the formats, parameters, bytes and state: see weights_check.
+    LayerShape layers[ARCHITECTURE_MAX_LAYERS];
+    size_t embedding_bytes; // This and the next are set by weights_check too.
+    size_t head_bytes;
+    Rope rope; // It has no pairs if nothing is rotated.
     Quantization quantization;
-    bool to_fp8;                              // The layers' matrices are rounded as they load.
-    int32_t windows[ARCHITECTURE_MAX_LAYERS]; // 0 where a layer sees everything.
+    bool to_fp8;          // The layers' matrices are rounded as they load.
+    const Mix *dummy_mix; // If not NULL, the weights are made up, in these formats.
 
     bool tied_embeddings;
     bool qkv_bias;
     bool output_bias;
     bool mlp_bias;
+    bool convolution_bias;
+    bool router_bias;
     bool qk_norm;
+
+    int32_t own_key_size; // This and the next are a head's, under latent attention.
+    int32_t value_size;
+    Experts routing; // With no weights.
 
     double norm_epsilon;
     double embedding_scale;
@@ -31,3 +54,7 @@ typedef struct {
 } Architecture;
 
 Status architecture_read(const Checkpoint *checkpoint, Architecture *architecture, Error *error);
+
+static inline bool layer_has_kv(const LayerShape *layer) {
+    return layer->mixer == MIXER_ATTENTION || layer->mixer == MIXER_LATENT;
+}

@@ -221,3 +221,16 @@ Status quantization_scales(const Checkpoint *checkpoint, const Quantization *qua
     TRY(read_coverage(quantization, weights, &stored, scales, error));
     return read_values(&stored, scales, error);
 }
+
+void quantization_unpack(const MatrixPart *part, float *values) {
+    const HostTensor *weights = &part->weights;
+    const Fp8Scales *scales = &part->scales;
+    format_unpack(weights->format, weights->data, (size_t)weights->rows * weights->columns, values);
+    for (int32_t row = 0; scales->values != NULL && row < weights->rows; row++) {
+        size_t first =
+            (size_t)(row / scales->outputs) * DIVIDE_UP(weights->columns, scales->inputs);
+        for (int32_t column = 0; column < weights->columns; column++) {
+            *values++ *= scales->values[first + column / scales->inputs];
+        }
+    }
+}

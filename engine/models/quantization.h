@@ -15,6 +15,9 @@ typedef struct {
 // Of a model's configuration, which need not have one.
 Status quantization_read(const json_t *config, Quantization *quantization, Error *error);
 
+// The values of a matrix with these scales, if it has any, as [rows][columns].
+void quantization_unpack(const MatrixPart *part, float *values);
+
 // The scales of a matrix, which has none unless it is FP8. The caller frees their values, even if
 // it fails.
 Status quantization_scales(const Checkpoint *checkpoint, const Quantization *quantization,

@@ -163,14 +163,14 @@ float rope_unscaled_frequency(const Rope *rope, int32_t pair) {
     return 1 / powf((float)rope->recipe.theta, (float)pair / (float)rope->pairs);
 }
 
-Status rope_read(const json_t *config, int32_t head_size, int32_t context, Rope *rope,
+Status rope_read(const json_t *config, int32_t head_size, int32_t context, double theta, Rope *rope,
                  Error *error) {
     const char *section = NULL;
     const json_t *fields = NULL;
     *rope = (Rope){.pairs = head_size / 2, .scale = 1, .context = context};
     rope->recipe = (RopeRecipe){
         .type = "default",
-        .theta = 10000,
+        .theta = theta,
         .trained_context = context,
         .fast_turns = 32,
         .slow_turns = 1,

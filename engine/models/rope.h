@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "engine/models/model.h"
+#include "engine/models/shape.h"
 
 // What the frequencies were made from.
 typedef struct {
@@ -24,8 +24,8 @@ typedef struct {
     int32_t context; // The positions that the model can take, once scaled.
 } Rope;
 
-// `context` is max_position_embeddings.
-Status rope_read(const json_t *config, int32_t head_size, int32_t context, Rope *rope,
+// `context` is max_position_embeddings, and `theta` what an absent rope_theta means.
+Status rope_read(const json_t *config, int32_t head_size, int32_t context, double theta, Rope *rope,
                  Error *error);
 
 float rope_unscaled_frequency(const Rope *rope, int32_t pair);

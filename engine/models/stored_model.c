@@ -5,6 +5,7 @@
 #include "engine/load/gguf.h"
 #include "engine/load/gguf/tensors.h"
 #include "engine/load/safetensors.h"
+#include "engine/models/mix.h"
 
 // A GGUF file holds only what its model computes with, and its tensors are all that says which
 // parts the model has. So one that is left over is a part that the forward pass would leave out.
@@ -24,6 +25,17 @@ static Status check_all_used(const StoredModel *stored, Error *error) {
     }
     json_decref(used);
     return status;
+}
+
+Status stored_model_make_up(const char *path, const Mix *mix, StoredModel *stored, Error *error) {
+    Checkpoint *checkpoint = &stored->checkpoint;
+    Architecture *architecture = &stored->architecture;
+    TRY(gguf_is_file(path) ? gguf_open(path, checkpoint, error)
+                           : safetensors_open_configuration(path, checkpoint, error));
+    TRY(architecture_read(checkpoint, architecture, error));
+    architecture->dummy_mix = mix;
+    architecture->to_fp8 = architecture->quantization.is_fp8 && !format_is_quantized(mix->format);
+    return weights_check(checkpoint, architecture, &stored->tensors, error);
 }
 
 Status stored_model_open(const char *path, StoredModel *stored, Error *error) {

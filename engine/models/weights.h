@@ -1,40 +1,19 @@
 // A model's weights: found in a checkpoint by name and shape, and copied to a device.
 #pragma once
 
-#include "engine/models/architecture.h"
+#include "engine/models/layers/layer.h"
 
+// Those of a run of layers. The backend owns all that they point to.
 typedef struct {
-    Norm attention_norm;
-    Matrix *qkv;
-    Norm query_norm; // This and the next are absent without QK-norm.
-    Norm key_norm;
-    Matrix *output;
-    Norm feed_forward_norm;
-    Matrix *gate_up;
-    Matrix *down;
-} LayerWeights;
-
-// The backend owns all that these point to.
-typedef struct {
-    Matrix *embedding;
-    Rotation rotation;
-    LayerWeights layers[ARCHITECTURE_MAX_LAYERS];
-    Norm final_norm;
-    Matrix *head; // The embedding itself, if the two are tied.
+    int32_t first_layer;
+    int32_t layer_count;
+    const Matrix *embedding; // NULL unless the run begins the model.
+    Rotation rotation;       // May be absent.
+    Layer *layers;           // The caller frees them.
+    Norm final_norm;         // This and the next are absent unless the run ends the model.
+    const Matrix *head;      // The embedding itself, if the two are tied and in one run.
+    Needs needs;
 } Weights;
-
-typedef struct {
-    HostTensor host;
-    bool is_rotated; // Its outputs are queries or keys.
-    bool may_be_fp8; // It is a layer's matrix.
-} UsedTensor;
-
-// In the order of the model's walk. The caller frees `items`.
-typedef struct {
-    UsedTensor *items;
-    size_t count;
-    size_t capacity;
-} UsedTensors;
 
 // Checks and lists every tensor that the architecture needs, and completes its shape with their
 // formats, number and size.
@@ -44,5 +23,6 @@ Status weights_check(const Checkpoint *checkpoint, Architecture *architecture, U
 // After that, has weights_load round to FP8, and changes the shape to match.
 Status weights_choose_fp8(const UsedTensors *used, Architecture *architecture, Error *error);
 
+// Fills `weights`, which is zeroed but for its first two fields.
 Status weights_load(const Checkpoint *checkpoint, const Architecture *architecture,
                     Backend *backend, Weights *weights, Error *error);

@@ -2,7 +2,6 @@
 
 #include "config/base/memory.h"
 #include "engine/load/gguf/config.h"
-#include "engine/models/family.h"
 #include "engine/quantize/describe.h"
 
 static bool has_type(const Rope *rope, const char *type) {
@@ -37,10 +36,10 @@ static Status add_rope(const Rope *rope, json_t *config, Error *error) {
 static void add_windows(const Architecture *architecture, json_t *config) {
     json_t *pattern = json_array();
     for (int32_t layer = 0; layer < architecture->shape.layers; layer++) {
-        json_array_append_new(pattern, json_boolean(architecture->windows[layer] > 0));
-        if (architecture->windows[layer] > 0) {
+        json_array_append_new(pattern, json_boolean(architecture->layers[layer].window > 0));
+        if (architecture->layers[layer].window > 0) {
             json_object_set_new(config, "sliding_window",
-                                json_integer(architecture->windows[layer]));
+                                json_integer(architecture->layers[layer].window));
             json_object_set(config, "layer_types", pattern);
         }
     }
@@ -76,9 +75,7 @@ Status describe_architecture(const Architecture *architecture, GgufHeader *heade
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         json_object_set_new(fields, sizes[i].field, json_integer(sizes[i].value));
     }
-    const Family *family = NULL;
-    INVARIANT(family_find(shape->family, &family, error) == STATUS_OK);
-    if (family->features & FAMILY_MULTIPLIERS) {
+    if (architecture->family->features & FAMILY_MULTIPLIERS) {
         add_multipliers(architecture, fields);
     }
     add_windows(architecture, fields);

@@ -17,10 +17,23 @@ typedef struct {
     bool interleaves_pairs;
 } GgufArchitecture;
 
-// GGUF calls Mistral "llama". Only a sliding window sets it apart.
+// GGUF calls Mistral and Mixtral "llama". Only a sliding window, or experts, set them apart.
 static const GgufArchitecture ARCHITECTURES[] = {
-    {"llama", "llama", true},  {"llama", "mistral", true},   {"qwen2", "qwen2", false},
-    {"qwen3", "qwen3", false}, {"granite", "granite", true},
+    {"llama", "llama", true},
+    {"llama", "mistral", true},
+    {"qwen2", "qwen2", false},
+    {"qwen3", "qwen3", false},
+    {"granite", "granite", true},
+    {"qwen3moe", "qwen3_moe", false},
+    {"lfm2", "lfm2", false},
+    {"lfm2moe", "lfm2_moe", false},
+    {"kimi-linear", "kimi_linear", false},
+};
+
+// Values of expert_gating_func.
+enum {
+    GATING_SOFTMAX = 1,
+    GATING_SIGMOID = 2,
 };
 
 enum {
@@ -56,6 +69,19 @@ static const struct {
     {"rope.scaling.yarn_attn_factor", "attention_factor", GGUF_F32, IN_ROPE_SECTION},
     {"rope.scaling.yarn_beta_fast", "beta_fast", GGUF_F32, IN_ROPE_SECTION},
     {"rope.scaling.yarn_beta_slow", "beta_slow", GGUF_F32, IN_ROPE_SECTION},
+    {"expert_count", "num_experts", GGUF_U32, ZERO_IS_ABSENT},
+    {"expert_used_count", "num_experts_per_tok", GGUF_U32, ZERO_IS_ABSENT},
+    {"expert_feed_forward_length", "moe_intermediate_size", GGUF_U32, 0},
+    {"expert_shared_count", "n_shared_experts", GGUF_U32, 0},
+    {"expert_group_count", "n_group", GGUF_U32, 0},
+    {"expert_weights_scale", "routed_scaling_factor", GGUF_F32, ZERO_IS_ABSENT},
+    {"expert_weights_norm", "norm_topk_prob", GGUF_BOOLEAN, 0},
+    {"shortconv.l_cache", "conv_L_cache", GGUF_U32, 0},
+    {"ssm.conv_kernel", "linear_conv_kernel_dim", GGUF_U32, 0},
+    {"kda.head_dim", "linear_head_dim", GGUF_U32, 0},
+    {"attention.q_lora_rank", "q_lora_rank", GGUF_U32, ZERO_IS_ABSENT},
+    {"attention.kv_lora_rank", "kv_lora_rank", GGUF_U32, 0},
+    {"attention.value_length_mla", "v_head_dim", GGUF_U32, 0},
 };
 
 // Keys that say, with any other value, that the model does something that Pagoda does not.
@@ -63,7 +89,6 @@ static const struct {
     const char *key;
     double value; // 1 or 0 for a boolean.
 } FIXED_VALUES[] = {
-    {"expert_count", 0},
     {"attention.causal", 1},
     {"rope.scaling.attn_factor", 1},
     {"rope.scaling.yarn_ext_factor", 1},
@@ -111,7 +136,8 @@ static Status read_architecture(Checkpoint *checkpoint, Error *error) {
         }
     }
     return error_set(error, STATUS_UNSUPPORTED,
-                     "general.architecture \"%.64s\" is not one of llama, qwen2, qwen3, granite",
+                     "general.architecture \"%.64s\" is not one of llama, qwen2, qwen3, granite, "
+                     "qwen3moe, lfm2, lfm2moe, kimi-linear",
                      name);
 }
 
@@ -150,8 +176,67 @@ static void set_default(json_t *object, const char *field, json_t *value) {
     json_decref(value);
 }
 
+static bool has_type(const json_t *config, const char *model_type) {
+    return strcmp(json_string_value(field_get(config, "model_type")), model_type) == 0;
+}
+
+static bool is_hybrid(const json_t *config) {
+    return has_type(config, "lfm2") || has_type(config, "lfm2_moe") ||
+           has_type(config, "kimi_linear");
+}
+
+// A hybrid has a count of KV heads for each layer, which is 0 where the layer has state instead.
+static Status read_mixers(const json_t *metadata, json_t *config, Error *error) {
+    const char *recurrent = has_type(config, "kimi_linear") ? "linear_attention" : "conv";
+    const json_t *counts = value_in(metadata, "attention.head_count_kv");
+    json_t *types = json_array();
+    json_object_set_new(config, "layer_types", types);
+    json_t *heads = NULL;
+    bool is_valid = true;
+    for (size_t i = 0; i < json_array_size(counts); i++) {
+        json_t *count = json_array_get(counts, i);
+        bool attends = !is_number(count, 0);
+        json_array_append_new(types, json_string(attends ? "full_attention" : recurrent));
+        is_valid = is_valid && (!attends || heads == NULL || json_equal(heads, count));
+        heads = attends ? count : heads;
+    }
+    if (!is_valid || heads == NULL) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "num_key_value_heads must list the layers, with one count for those that "
+                         "attend, of which there must be some, and 0 for the others");
+    }
+    json_object_set(config, "num_key_value_heads", heads);
+    json_object_set_new(config, "block_auto_adjust_ff_dim", json_false());
+    return require_value(metadata, "attention.sliding_window", 0, error);
+}
+
+// The file gives a head's whole key, and the part of it that all heads share.
+static Status read_latent_heads(const json_t *metadata, json_t *config, Error *error) {
+    int32_t key_size = 0;
+    int32_t shared_size = 0;
+    TRY(field_integer(metadata, key_in(metadata, "attention.key_length_mla").text, 1, INT32_MAX,
+                      &key_size, error));
+    TRY(field_integer(metadata, key_in(metadata, "rope.dimension_count").text, 1, INT32_MAX,
+                      &shared_size, error));
+    if (shared_size == 0 || key_size <= shared_size) {
+        return error_set(error, STATUS_INVALID, "%s must be given, and %s must be greater",
+                         key_in(metadata, "rope.dimension_count").text,
+                         key_in(metadata, "attention.key_length_mla").text);
+    }
+    json_object_set_new(config, "qk_rope_head_dim", json_integer(shared_size));
+    json_object_set_new(config, "qk_nope_head_dim", json_integer(key_size - shared_size));
+    json_object_set(config, "linear_num_heads", field_get(config, "num_attention_heads"));
+    return STATUS_OK;
+}
+
 // GGUF's defaults for heads are the same in every family, and transformers' are not.
 static Status read_heads(const json_t *metadata, json_t *config, Error *error) {
+    if (is_hybrid(config)) {
+        TRY(read_mixers(metadata, config, error));
+    }
+    if (has_type(config, "kimi_linear")) {
+        return read_latent_heads(metadata, config, error);
+    }
     int32_t hidden = 0;
     int32_t heads = 1;
     TRY(field_integer(config, "hidden_size", 1, INT32_MAX, &hidden, error));
@@ -182,7 +267,7 @@ static void read_windows(const json_t *metadata, json_t *config) {
     if (field_get(config, "sliding_window") == NULL) {
         return;
     }
-    if (strcmp(json_string_value(field_get(config, "model_type")), "llama") == 0) {
+    if (has_type(config, "llama")) {
         json_object_set_new(config, "model_type", json_string("mistral"));
     }
     const json_t *pattern = value_in(metadata, "attention.sliding_window_pattern");
@@ -198,15 +283,60 @@ static void read_windows(const json_t *metadata, json_t *config) {
     }
 }
 
+static bool layer_has(const Checkpoint *checkpoint, size_t layer, const char *name) {
+    Key whole;
+    snprintf(whole.text, sizeof whole.text, "model.layers.%zu.%s", layer, name);
+    return checkpoint_has(checkpoint, whole.text);
+}
+
+// No file has more layers than tensors.
+static size_t count_layers(const Checkpoint *checkpoint) {
+    size_t layers = (size_t)json_integer_value(field_get(checkpoint->config, "num_hidden_layers"));
+    return MIN(layers, checkpoint->tensor_count);
+}
+
 // What transformers' configuration states, GGUF leaves to be seen from the tensors.
 static void read_parts(const Checkpoint *checkpoint) {
+    static const struct {
+        const char *field;
+        const char *tensor;
+    } parts[] = {
+        {"attention_bias", "self_attn.o_proj.bias"},
+        {"mlp_bias", "mlp.up_proj.bias"},
+        {"conv_bias", "conv.conv.bias"},
+        {"use_expert_bias", "mlp.gate.e_score_correction_bias"},
+    };
     json_t *config = checkpoint->config;
-    bool has_output_bias = checkpoint_has(checkpoint, "model.layers.0.self_attn.o_proj.bias");
-    bool has_mlp_bias = checkpoint_has(checkpoint, "model.layers.0.mlp.up_proj.bias");
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        bool is_found = false;
+        for (size_t layer = 0; layer < count_layers(checkpoint) && !is_found; layer++) {
+            is_found = layer_has(checkpoint, layer, parts[i].tensor);
+        }
+        json_object_set_new(config, parts[i].field, json_boolean(is_found));
+    }
     bool has_head = checkpoint_has(checkpoint, "lm_head.weight");
-    json_object_set_new(config, "attention_bias", json_boolean(has_output_bias));
-    json_object_set_new(config, "mlp_bias", json_boolean(has_mlp_bias));
     json_object_set_new(config, "tie_word_embeddings", json_boolean(!has_head));
+}
+
+static Status read_experts(const Checkpoint *checkpoint, Error *error) {
+    json_t *config = checkpoint->config;
+    if (has_type(config, "llama") && field_get(config, "num_experts") != NULL) {
+        json_object_set_new(config, "model_type", json_string("mixtral"));
+    }
+    if (!has_type(config, "mixtral") && !has_type(config, "qwen3_moe") &&
+        !has_type(config, "lfm2_moe") && !has_type(config, "kimi_linear")) {
+        return require_value(checkpoint->metadata, "expert_count", 0, error);
+    }
+    json_t *types = json_array();
+    for (size_t layer = 0; layer < count_layers(checkpoint); layer++) {
+        bool is_dense = layer_has(checkpoint, layer, "mlp.down_proj.weight");
+        json_array_append_new(types, json_string(is_dense ? "dense" : "sparse"));
+    }
+    json_object_set_new(config, "mlp_layer_types", types);
+    set_default(config, "norm_topk_prob", json_true());
+    set_default(config, "routed_scaling_factor", json_real(1));
+    return require_value(checkpoint->metadata, "expert_gating_func",
+                         is_hybrid(config) ? GATING_SIGMOID : GATING_SOFTMAX, error);
 }
 
 static bool is_end_spelling(const json_t *token) {
@@ -257,13 +387,14 @@ Status gguf_config_read(Checkpoint *checkpoint, Error *error) {
         return status;
     }
     read_rope_type(metadata, field_get(config, ROPE_SECTION));
+    TRY(read_experts(checkpoint, error));
     read_windows(metadata, config);
     read_parts(checkpoint);
     return read_vocabulary(metadata, config, error);
 }
 
 void gguf_config_respell(const Checkpoint *checkpoint, Error *error) {
-    static const char letters[] = "abcdefghijklmnopqrstuvwxyz_.";
+    static const char letters[] = "abcdefghijklmnopqrstuvwxyzL_.";
     Bytes message = {0};
     for (const char *rest = error->message; *rest != '\0';) {
         Slice word = {rest, MAX(strspn(rest, letters), 1)};

@@ -87,20 +87,22 @@ Test(architecture, names_a_tensor_that_does_not_fit_it) {
 
 Test(architecture, tells_null_from_absent) {
     Architecture absent = architecture_of("{'model_type': 'mistral'}");
-    cr_expect_eq(absent.windows[0], 4096);
+    cr_expect_eq(absent.layers[0].window, 4096);
     cr_expect_eq(absent.shape.kv_heads, 8);
     Architecture null = architecture_of(
         "{'model_type': 'mistral', 'sliding_window': null, 'num_key_value_heads': null}");
-    cr_expect_eq(null.windows[0], 0);
+    cr_expect_eq(null.layers[0].window, 0);
     cr_expect_eq(null.shape.kv_heads, 32);
 }
 
 Test(architecture, uses_a_window_only_where_the_family_does) {
-    cr_expect_eq(architecture_of("{'model_type': 'llama', 'sliding_window': 9}").windows[31], 0);
-    cr_expect_eq(architecture_of("{'model_type': 'qwen2', 'sliding_window': 9}").windows[31], 0);
+    cr_expect_eq(architecture_of("{'model_type': 'llama', 'sliding_window': 9}").layers[31].window,
+                 0);
+    cr_expect_eq(architecture_of("{'model_type': 'qwen2', 'sliding_window': 9}").layers[31].window,
+                 0);
     Architecture used = architecture_of("{'model_type': 'qwen2', 'use_sliding_window': true}");
-    cr_expect_eq(used.windows[27], 0);
-    cr_expect_eq(used.windows[28], 4096);
+    cr_expect_eq(used.layers[27].window, 0);
+    cr_expect_eq(used.layers[28].window, 4096);
 }
 
 Test(architecture, lengthens_the_context_by_yarn) {

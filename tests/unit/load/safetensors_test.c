@@ -176,7 +176,9 @@ Test(safetensors, lets_go_of_the_files_once_loaded) {
     cr_assert_eq(backend_open_reference(&options, &backend, &error), STATUS_OK);
     cr_assert_eq(model_open(scratch_path("").text, &model, &error), STATUS_OK);
     cr_expect(is_mapped());
-    cr_assert_eq(model_load(model, backend, &error), STATUS_OK);
+    Weights weights = {.layer_count = 1};
+    cr_assert_eq(model_load(model, backend, &weights, &error), STATUS_OK);
+    free(weights.layers);
     cr_expect_not(is_mapped());
     model_free(model);
     backend->operations->close(backend);

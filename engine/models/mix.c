@@ -1,4 +1,4 @@
-#include "engine/quantize/mix.h"
+#include "engine/models/mix.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -83,7 +83,10 @@ static Format choose_by_role(Format format, const Architecture *architecture, co
     if (strcmp(role, ".attn_v.weight") == 0) {
         return choose_for_values(format, layer, &architecture->shape);
     }
-    if (strcmp(role, ".ffn_down.weight") == 0) {
+    if (strcmp(role, ".ffn_gate_inp.weight") == 0) {
+        return FORMAT_F32; // A router.
+    }
+    if (strncmp(role, ".ffn_down", strlen(".ffn_down")) == 0) {
         return choose_for_down(format, layer, &architecture->shape);
     }
     if (strcmp(role, ".attn_output.weight") == 0) {

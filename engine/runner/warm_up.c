@@ -4,7 +4,7 @@
 #include "config/base/numbers.h"
 #include "engine/runner.h"
 
-// Runs `count` sequences of `rows` rows each. They all live in the null block.
+// Runs `count` sequences of `rows` rows each. They all live in the null block and the null slot.
 static Status run_step(Runner *runner, int32_t count, int32_t rows, const StepSample *sample,
                        Error *error) {
     int32_t *zeros = memory_allocate((size_t)count * rows, sizeof *zeros);
@@ -26,15 +26,14 @@ static Status run_step(Runner *runner, int32_t count, int32_t rows, const StepSa
         .sequence_count = count,
         .sample_count = count,
     };
-    Backend *backend = runner->backend;
-    backend->operations->plan(backend, &batch);
-    model_forward(runner->model);
+    runner_plan(runner, &batch);
+    runner_forward(runner);
     runner_sample(runner, count, NULL, 0);
     free(samples);
     free(sequences);
     free(zeros);
     const StepResult *results;
-    return backend->operations->wait(backend, &results, error);
+    return runner_wait(runner, &results, error);
 }
 
 Status runner_warm_up(Runner *runner, Error *error) {

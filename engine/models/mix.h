@@ -4,11 +4,11 @@
 
 #include "engine/models/architecture.h"
 
-typedef struct {
+struct Mix {
     const char *name;
     int32_t file_type; // general.file_type
     Format format;     // Of most matrices.
-} Mix;
+};
 
 // Takes the name in either case.
 Status mix_find(const char *name, const Mix **mix, Error *error);

@@ -1,0 +1,22 @@
+// What the readers of a model's configuration share, beyond config/base/field.h.
+#pragma once
+
+#include "config/base/field.h"
+
+// Where most fields take null to mean the default, a few take it to mean "none".
+bool field_is_null(const json_t *config, const char *name);
+
+// The name under which `config` has a field that goes by two.
+const char *field_either(const json_t *config, const char *preferred, const char *otherwise);
+
+// A width that a backend can take. The default is checked too, since it may have been worked out
+// from other fields.
+Status field_width(const json_t *config, const char *name, int32_t most, int32_t *width,
+                   Error *error);
+
+// A count from `least` to `most`. The message for a higher one says that the limit is Pagoda's.
+Status field_count(const json_t *config, const char *name, int32_t least, int32_t most,
+                   int32_t *count, Error *error);
+
+// Refuses any word but `only`, which is also the default.
+Status field_only(const json_t *config, const char *name, const char *only, Error *error);

@@ -1,0 +1,32 @@
+// A run of a model's layers on one device, and its forward pass. Most models are a single stage.
+// One that does not begin the model takes the residual as a batch's given rows, and one that does
+// not end it leaves the residual, for every row, in its activations.
+#pragma once
+
+#include "engine/models/weights.h"
+
+typedef struct {
+    const Architecture *architecture;
+    Backend *backend;
+    Weights weights;
+    // The caller sets the limits that are not the model's: rows, sequences, length, bans, block
+    // size, KV format and given rows.
+    StepLimits limits;
+    Activations activations;
+    View logits; // [limits.sequences][vocabulary] float32
+} Stage;
+
+// These need only the run of layers and the KV format. The first is for one layer, on this device.
+size_t stage_layer_token_bytes(const Stage *stage, const LayerShape *layer);
+size_t stage_token_bytes(const Stage *stage);
+size_t stage_state_bytes(const Stage *stage);
+
+// Completes the limits from the loaded weights, prepares the backend, and allocates the
+// activations.
+Status stage_prepare(Stage *stage, Error *error);
+
+// Queues the forward pass of the batch last planned.
+void stage_forward(Stage *stage);
+
+// In the last stage, queues the batch's logits and sampling, a slice of rows at a time.
+void stage_sample(Stage *stage, int32_t sample_count);
