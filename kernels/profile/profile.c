@@ -244,11 +244,10 @@ static void attend_latent(Backend *backend, View input, const Matrix *matrix,
     own.key_maps = timed(attention->key_maps)->own_bank;
     own.value_maps = timed(attention->value_maps)->own_bank;
     PASS_ON(backend, attend_latent, input, timed(matrix)->own, &own, output);
-    Work work = work_of_latent_maps(&profile->limits, timed(attention->key_maps)->size,
-                                    timed(attention->value_maps)->size, profile->rows);
-    work = work_add(work, work_of_product(timed(matrix)->size, profile->rows));
-    work = work_add(work, work_of_attention(&profile->limits, &profile->batch, 0, false));
-    end_attention(profile, ACTIVITY_ATTEND_LATENT, work);
+    end_attention(profile, ACTIVITY_ATTEND_LATENT,
+                  work_of_latent(&profile->limits, &profile->batch, timed(matrix)->size,
+                                 timed(attention->key_maps)->size,
+                                 timed(attention->value_maps)->size));
 }
 
 static void attend_delta(Backend *backend, const DeltaAttention *attention, View output) {

@@ -53,10 +53,12 @@ Work work_of_attention(const StepLimits *limits, const StepBatch *batch, int32_t
     return work;
 }
 
-Work work_of_latent_maps(const StepLimits *limits, MatrixSize key_map, MatrixSize value_map,
-                         int32_t rows) {
-    Work head = work_add(work_of_product(key_map, rows), work_of_product(value_map, rows));
-    return (Work){limits->query_heads * head.bytes, limits->query_heads * head.operations};
+Work work_of_latent(const StepLimits *limits, const StepBatch *batch, MatrixSize matrix,
+                    MatrixSize key_map, MatrixSize value_map) {
+    matrix.weights += limits->query_heads * (key_map.weights + value_map.weights);
+    matrix.bytes += limits->query_heads * (key_map.bytes + value_map.bytes);
+    return work_add(work_of_product(matrix, batch->row_count),
+                    work_of_attention(limits, batch, 0, false));
 }
 
 static double state_bytes(const StepBatch *batch, double floats) {

@@ -31,8 +31,9 @@ Work work_of_experts(const StepLimits *limits, MatrixSize router, MatrixSize gat
 // Latent or not, without its projections.
 Work work_of_attention(const StepLimits *limits, const StepBatch *batch, int32_t window,
                        bool sees_ahead);
-Work work_of_latent_maps(const StepLimits *limits, MatrixSize key_map, MatrixSize value_map,
-                         int32_t rows);
+// With them.
+Work work_of_latent(const StepLimits *limits, const StepBatch *batch, MatrixSize matrix,
+                    MatrixSize key_map, MatrixSize value_map);
 
 // These count each sequence's state as read, unless the sequence begins here, and as written.
 Work work_of_convolution(const StepBatch *batch, const Convolution *convolution);

@@ -1,15 +1,7 @@
 // Times the CPU's product with weights of each format, on one thread and from main memory.
 //
 //     bench-formats [GENERATIONS]      how many instruction sets to rule out: 1 leaves AVX2
-#include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "config/base/clock.h"
-#include "config/base/memory.h"
-#include "kernels/backend.h"
-#include "kernels/sampling.h"
+#include "tests/bench/timing.h"
 
 enum {
     WIDTH = 2048,
@@ -17,13 +9,6 @@ enum {
     MOST_ROWS = 256,
     TRIES = 5,
 };
-
-static void require(Status status, const Error *error) {
-    if (status != STATUS_OK) {
-        fprintf(stderr, "bench-formats: %s\n", error->message);
-        exit(EXIT_FAILURE);
-    }
-}
 
 // `rows` copies of one random row.
 static void *make_noise(Format format, size_t rows) {

@@ -1,16 +1,9 @@
 // Times each operation of the GPU backend in Llama-3.1-8B's shapes, on random numbers, and gives
 // its share of the card's memory bandwidth or arithmetic, whichever binds it.
-#include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "config/base/clock.h"
-#include "config/base/memory.h"
+//
+//     bench-kernels [formats] [loads]
 #include "config/base/numbers.h"
-#include "kernels/backend.h"
-#include "kernels/profile/report.h"
-#include "kernels/sampling.h"
+#include "tests/bench/timing.h"
 
 enum {
     HIDDEN = 4096,
@@ -26,8 +19,6 @@ enum {
     MOST_SEQUENCES = 256,
     POOL_TOKENS = 200000,
 };
-
-static const double LEAST_SECONDS = 0.05;
 
 typedef struct {
     Matrix *qkv;
@@ -55,21 +46,8 @@ typedef struct {
     StepBatch batch;
 } Bench;
 
-typedef struct {
-    int32_t sequences;
-    int32_t rows; // Of each.
-    int32_t length;
-} Load;
-
 // Queues one layer's operation, and returns the least work that it takes.
 typedef Work Operation(Bench *bench, int32_t layer);
-
-static void require(Status status, const Error *error) {
-    if (status != STATUS_OK) {
-        fprintf(stderr, "bench-kernels: %s\n", error->message);
-        exit(EXIT_FAILURE);
-    }
-}
 
 static uint16_t *make_noise(size_t count) {
     enum {
@@ -169,12 +147,7 @@ static void make_kv_pool(Bench *bench) {
     for (int32_t layer = 0; layer < LAYERS; layer++, pool.offset += layer_bytes) {
         bench->device->upload(bench->backend, pool, bench->noise, layer_bytes);
     }
-    bench->blocks = memory_allocate((size_t)count, sizeof *bench->blocks);
-    for (int32_t i = 0; i < count; i++) {
-        int32_t other = (int32_t)(sampling_uniform(i, 2) * (i + 1));
-        bench->blocks[i] = bench->blocks[other];
-        bench->blocks[other] = i + 1;
-    }
+    bench->blocks = shuffled_blocks(count);
 }
 
 static void make_model(Bench *bench, Format format) {
@@ -280,23 +253,20 @@ static Work sample(Bench *bench, int32_t layer) {
     return (Work){4.0 * VOCABULARY * bench->batch.sample_count, 0};
 }
 
-// Returns the seconds that one call takes, in a step of many.
+typedef struct {
+    Bench *bench;
+    Operation *operation;
+    Work *work;
+} Timed;
+
+static void call_operation(void *context, int32_t index) {
+    const Timed *timed = context;
+    *timed->work = timed->operation(timed->bench, index % LAYERS);
+}
+
 static double time_operation(Bench *bench, Operation *operation, Work *work) {
-    for (int32_t calls = LAYERS;; calls *= 4) {
-        double start = clock_seconds();
-        bench->device->plan(bench->backend, &bench->batch);
-        for (int32_t i = 0; i < calls; i++) {
-            *work = operation(bench, i % LAYERS);
-        }
-        bench->device->fence(bench->backend);
-        const StepResult *results;
-        Error error;
-        require(bench->device->wait(bench->backend, &results, &error), &error);
-        double seconds = clock_seconds() - start;
-        if (seconds >= LEAST_SECONDS && calls > LAYERS) {
-            return seconds / calls;
-        }
-    }
+    Timed timed = {bench, operation, work};
+    return time_calls(bench->backend, &bench->batch, call_operation, &timed, LAYERS);
 }
 
 static void report(Bench *bench, Load load) {
@@ -317,13 +287,7 @@ static void report(Bench *bench, Load load) {
     for (size_t i = 0; i < COUNT_OF(operations); i++) {
         Work work;
         double seconds = time_operation(bench, operations[i].operation, &work);
-        double of_bandwidth = work.bytes / seconds / bench->backend->peak_bandwidth;
-        double peak = bench->backend->peak_arithmetic;
-        double of_arithmetic = peak > 0 ? work.operations / seconds / peak : 0;
-        printf("  %-20s %8.1f us %5.2f TB/s %4.0f TFLOP/s %3.0f%% of %s\n", operations[i].name,
-               1e6 * seconds, work.bytes / seconds / 1e12, work.operations / seconds / 1e12,
-               100 * fmax(of_bandwidth, of_arithmetic),
-               of_bandwidth > of_arithmetic ? "bandwidth" : "arithmetic");
+        print_rate(bench->backend, operations[i].name, work, seconds);
     }
 }
 
@@ -369,8 +333,15 @@ static void run_part(Format format, void (*part)(Bench *)) {
     free(bench.noise);
 }
 
-int main(void) {
+static void time_formats(void) {
     run_part(FORMAT_FP8, report_formats);
+}
+
+static void time_loads(void) {
     run_part(FORMAT_BF16, report_loads);
-    return EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv) {
+    static const Part parts[] = {{"formats", time_formats}, {"loads", time_loads}};
+    return run_parts(parts, COUNT_OF(parts), argc, argv);
 }
