@@ -57,9 +57,9 @@ static Bench *bench_open(Format format, int32_t layers) {
     Bench *bench = memory_allocate(1, sizeof *bench);
     BackendOptions options = {.format = format, .threads = (int32_t)uv_available_parallelism()};
     Error error;
-    require(
-        backend_open(DEVICE_AUTO, &options, &(Log){.level = LOG_WARNING}, &bench->backend, &error),
-        &error);
+    require(backend_open(DEVICE_AUTO, &options, &(Log){.level = LOG_LEVEL_WARNING}, &bench->backend,
+                         &error),
+            &error);
     bench->device = bench->backend->operations;
     bench->layers = bench->backend->is_accelerator ? layers : DIVIDE_UP(layers, 8);
     return bench;
