@@ -34,6 +34,21 @@ SIMD_INLINE const char *head_of(View view, size_t index, int32_t size) {
     return (const char *)host_address(view) + bytes_of(SIMD_ACTIVATIONS, index * size);
 }
 
+// A head's rows lie too far apart for the processor to foresee.
+SIMD_INLINE void fetch_row(const CpuDelta *job, size_t row, int32_t head) {
+    const DeltaAttention *attention = job->attention;
+    size_t heads = job->host->limits.delta_heads;
+    int32_t size = job->host->limits.delta_size;
+    for (size_t i = 0; i < bytes_of(SIMD_ACTIVATIONS, size); i += CACHE_LINE) {
+        for (size_t part = 0; part < DELTA_PARTS; part++) {
+            __builtin_prefetch(
+                head_of(attention->qkv, (row * DELTA_PARTS + part) * heads + head, size) + i);
+        }
+        __builtin_prefetch(head_of(attention->decays, row * heads + head, size) + i);
+        __builtin_prefetch(head_of(attention->gates, row * heads + head, size) + i);
+    }
+}
+
 SIMD_FUNCTION void read_parts(const CpuDelta *job, float *kept, int32_t row, int32_t head,
                               DeltaToken *token) {
     const Convolution *convolution = &job->attention->convolution;
@@ -150,6 +165,7 @@ SIMD_FUNCTION void attend_delta_sequence(const CpuDelta *job, const StepSequence
         DeltaToken token;
         read_parts(job, kept, row, head, &token);
         read_decays(job, index, head, &token);
+        fetch_row(job, MIN(row + 1, host->row_count - 1), head);
         update_state(&token, state, size);
         write_result(job, index, &token);
     }

@@ -100,3 +100,7 @@ Test(determinism, convolution) {
     run_shape(rig_run_deterministic,
               (ConvolutionShape){FORMAT_Q4_0, FP8_NONE, width, width, 4, true, 40});
 }
+
+Test(profile, convolution, .init = cr_redirect_stdout) {
+    run_shape(rig_run_profiled, (ConvolutionShape){FORMAT_BF16, FP8_NONE, 8, 8, 3, false, 20});
+}

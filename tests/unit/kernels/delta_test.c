@@ -127,3 +127,7 @@ Test(determinism, delta) {
               (DeltaShape){rig_tests_cuda() ? 8 : 1, 128, 4, DECAYS_MIXED, 100});
     run_shape(rig_run_deterministic, (DeltaShape){3, 24, 3, DECAYS_STRONG, 40});
 }
+
+Test(profile, delta, .init = cr_redirect_stdout) {
+    run_shape(rig_run_profiled, (DeltaShape){1, 8, 4, DECAYS_MIXED, 20});
+}

@@ -326,3 +326,11 @@ Test(determinism, encoder) {
     };
     RUN_SHAPES(rig_run_deterministic, attend, pictures);
 }
+
+Test(profile, encoder, .init = cr_redirect_stdout) {
+    static const EncoderShape shapes[] = {
+        {BIASED(FORMAT_BF16, 16, 8), .norm = NORM_LAYER, .activation = ACTIVATION_GELU}};
+    RUN_SHAPES(rig_run_profiled, embed, shapes);
+    RUN_SHAPES(rig_run_profiled, project, shapes);
+    RUN_SHAPES(rig_run_profiled, normalize, shapes);
+}

@@ -335,3 +335,8 @@ Test(determinism, experts) {
     };
     run_shapes(rig_run_deterministic, shapes, COUNT_OF(shapes));
 }
+
+Test(profile, experts, .init = cr_redirect_stdout) {
+    ExpertsShape shape = {16, 8, 3, 2, ROUTE_SOFTMAX, FORMAT_BF16, ALL_IN(FORMAT_BF16)};
+    run_shapes(rig_run_profiled, &shape, 1);
+}

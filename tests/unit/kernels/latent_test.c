@@ -230,3 +230,8 @@ Test(determinism, latent) {
     run_shape(rig_run_deterministic, attend_latent,
               (LatentShape){sizes, ALL_IN(FORMAT_Q8_0), FORMAT_F16, 64, 70});
 }
+
+Test(profile, latent, .init = cr_redirect_stdout) {
+    run_shape(rig_run_profiled, attend_latent,
+              (LatentShape){{8, 2, 16, 8, 8, 8}, ALL_IN(FORMAT_BF16), FORMAT_BF16, 16, 20});
+}

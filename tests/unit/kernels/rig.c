@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "kernels/profile/profile.h"
 #include "kernels/sampling.h"
 
 const int32_t rig_row_counts[RIG_ROW_COUNTS] = {1,   2,   7,   8,   9,   17,  33,   64,  65,
@@ -33,9 +34,15 @@ bool rig_tests_cuda(void) {
     return device != NULL && strcmp(device, "cuda") == 0;
 }
 
+typedef enum {
+    MODE_PLAIN,
+    MODE_DETERMINISTIC,
+    MODE_PROFILED,
+} Mode;
+
 // With no options, runs the reference.
 static void run_once(Scenario *scenario, const void *shape, const char *name,
-                     const BackendOptions *options, Numbers *expected) {
+                     const BackendOptions *options, Mode mode, Numbers *expected) {
     Rig rig = {.is_reference = options == NULL, .expected = expected};
     Error error = {0};
     if (options == NULL) {
@@ -49,43 +56,45 @@ static void run_once(Scenario *scenario, const void *shape, const char *name,
                  format_name(options->format), options->kernel_generations_back, name);
         MUST(&rig, backend_open(kind, options, &(Log){0}, &rig.backend, &error), error);
     }
+    if (mode == MODE_PROFILED) {
+        MUST(&rig, profile_wrap("/dev/null", &rig.backend, &error), error);
+    }
     rig.call = rig.backend->operations;
     scenario(&rig, shape);
     rig.call->close(rig.backend);
     free(rig.blocks);
 }
 
-void rig_run(Scenario *scenario, const void *shape, const char *format, ...) {
+__attribute__((format(printf, 4, 0))) static void run_in_mode(Mode mode, Scenario *scenario,
+                                                              const void *shape, const char *format,
+                                                              va_list arguments) {
     char name[256];
-    va_list arguments;
-    va_start(arguments, format);
     vsnprintf(name, sizeof name, format, arguments);
-    va_end(arguments);
-
     Numbers expected[RIG_MAX_KEYS] = {0};
-    run_once(scenario, shape, name, NULL, expected);
-    const BackendOptions *variants = rig_tests_cuda() ? cuda_variants : cpu_variants;
-    for (int i = 0; i < VARIANTS; i++) {
-        run_once(scenario, shape, name, &variants[i], expected);
+    if (mode != MODE_DETERMINISTIC) {
+        run_once(scenario, shape, name, NULL, MODE_PLAIN, expected);
+    }
+    for (int i = 0; i < (mode == MODE_PROFILED ? 1 : VARIANTS); i++) {
+        BackendOptions options = rig_tests_cuda() ? cuda_variants[i] : cpu_variants[i];
+        options.deterministic = mode == MODE_DETERMINISTIC;
+        run_once(scenario, shape, name, &options, mode, expected);
     }
     for (int i = 0; i < RIG_MAX_KEYS; i++) {
         free(expected[i].values);
     }
 }
 
-void rig_run_deterministic(Scenario *scenario, const void *shape, const char *format, ...) {
-    char name[256];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(name, sizeof name, format, arguments);
-    va_end(arguments);
-
-    for (int i = 0; i < VARIANTS; i++) {
-        BackendOptions options = rig_tests_cuda() ? cuda_variants[i] : cpu_variants[i];
-        options.deterministic = true;
-        run_once(scenario, shape, name, &options, NULL);
+#define DEFINE_RUNNER(name, mode)                                                                  \
+    void name(Scenario *scenario, const void *shape, const char *format, ...) {                    \
+        va_list arguments;                                                                         \
+        va_start(arguments, format);                                                               \
+        run_in_mode(mode, scenario, shape, format, arguments);                                     \
+        va_end(arguments);                                                                         \
     }
-}
+
+DEFINE_RUNNER(rig_run, MODE_PLAIN)
+DEFINE_RUNNER(rig_run_deterministic, MODE_DETERMINISTIC)
+DEFINE_RUNNER(rig_run_profiled, MODE_PROFILED)
 
 static void shuffle_blocks(Rig *rig, int32_t count) {
     rig->blocks = memory_allocate(count, sizeof *rig->blocks);

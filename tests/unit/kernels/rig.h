@@ -3,6 +3,7 @@
 #pragma once
 
 #include <criterion/criterion.h>
+#include <criterion/redirect.h>
 #include <stdlib.h>
 
 #include "config/base/memory.h"
@@ -48,13 +49,15 @@ typedef void Scenario(Rig *rig, const void *shape);
     } while (0)
 
 bool rig_tests_cuda(void);
-void rig_run(Scenario *scenario, const void *shape, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
-// On each variant in deterministic mode, and not on the reference.
-void rig_run_deterministic(Scenario *scenario, const void *shape, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+
+// The format and its arguments name the shape.
 typedef void RigRunner(Scenario *scenario, const void *shape, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+RigRunner rig_run;
+// On each variant in deterministic mode, and not on the reference.
+RigRunner rig_run_deterministic;
+// On the reference, and on one variant inside a profile, whose table goes to the standard output.
+RigRunner rig_run_profiled;
 
 // Limits left at 0 get small values. Each sequence gets a slot of state, and the pools are filled
 // with NaN.
