@@ -5,6 +5,7 @@
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/runner/memory.h"
+#include "engine/shift.h"
 #include "kernels/profile/profile.h"
 
 // Rows that take as long to compute as the weights take to read, on the low side. They decide how
@@ -178,6 +179,7 @@ static Status load_weights(Runner *runner, const Settings *settings, Error *erro
         TRY(vision_load(runner->vision, kind, &options, error));
     }
     runner_place_layers(runner, settings);
+    TRY(runner_check_weights(runner, settings, error));
     for (int32_t i = 0; i < runner->stage_count; i++) {
         Stage *stage = &runner->stages[i];
         TRY(model_load(runner->model, stage->backend, &stage->weights, error));
@@ -226,5 +228,5 @@ Status runner_load(Runner *runner, const Settings *settings, Error *error) {
         TRY(backend->operations->create_kv_pool(backend, runner->stages[i].weights.needs.kv_layers,
                                                 runner->block_count + 1, &pool, error));
     }
-    return STATUS_OK;
+    return shift_check_settings(settings, runner, error);
 }

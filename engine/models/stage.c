@@ -25,6 +25,19 @@ size_t stage_token_bytes(const Stage *stage) {
     return bytes;
 }
 
+size_t stage_weight_bytes(const Stage *stage) {
+    const Architecture *architecture = stage->architecture;
+    bool begins = stage->weights.first_layer == 0;
+    bool ends =
+        stage->weights.first_layer + stage->weights.layer_count == architecture->shape.layers;
+    size_t bytes = begins ? architecture->embedding_bytes : 0;
+    bytes += ends && !(begins && architecture->tied_embeddings) ? architecture->head_bytes : 0;
+    for (int32_t i = 0; i < stage->weights.layer_count; i++) {
+        bytes += layer_shape(stage, i)->weight_bytes;
+    }
+    return bytes;
+}
+
 size_t stage_state_bytes(const Stage *stage) {
     size_t size = 0;
     for (int32_t i = 0; i < stage->weights.layer_count; i++) {

@@ -19,6 +19,7 @@ typedef struct {
 // These need only the run of layers and the KV format. The first is for one layer, on this device.
 size_t stage_layer_token_bytes(const Stage *stage, const LayerShape *layer);
 size_t stage_token_bytes(const Stage *stage);
+size_t stage_weight_bytes(const Stage *stage);
 size_t stage_state_bytes(const Stage *stage);
 
 // Completes the limits from the loaded weights, prepares the backend, and allocates the

@@ -18,7 +18,10 @@ enum {
 
 Device runner_device(const Runner *runner, const Settings *settings, int32_t stage) {
     Backend *backend = runner->stages[stage].backend;
-    Device device = {backend->is_accelerator, backend->operations->memory(backend), 0, 0, 0, 0};
+    Device device = {
+        .is_accelerator = backend->is_accelerator,
+        .memory = backend->operations->memory(backend),
+    };
     for (int32_t i = 0; i < runner->stage_count; i++) {
         Backend *other = runner->stages[i].backend;
         if (other->is_accelerator != device.is_accelerator ||
@@ -26,6 +29,7 @@ Device runner_device(const Runner *runner, const Settings *settings, int32_t sta
             continue;
         }
         device.stage_count++;
+        device.weight_bytes += stage_weight_bytes(&runner->stages[i]);
         device.token_bytes += stage_token_bytes(&runner->stages[i]);
         device.state_bytes += stage_state_bytes(&runner->stages[i]);
         if (i != stage && !device.is_accelerator) {
@@ -38,6 +42,24 @@ Device runner_device(const Runner *runner, const Settings *settings, int32_t sta
     size_t spare_bytes = (size_t)(spare * (double)device.memory.total);
     device.usable = device.memory.free - MIN(device.memory.free, spare_bytes);
     return device;
+}
+
+Status runner_check_weights(const Runner *runner, const Settings *settings, Error *error) {
+    if (model_shape(runner->model)->plain_format == FORMAT_F32) {
+        return STATUS_OK; // A backend may narrow them.
+    }
+    for (int32_t i = 0; i < runner->stage_count; i++) {
+        Device device = runner_device(runner, settings, i);
+        if (device.weight_bytes > device.memory.free) {
+            return error_set(error, STATUS_TOO_LARGE,
+                             "the weights for %s take %.1f GiB, and %.1f GiB is free: quantise "
+                             "them, or list more devices in --device",
+                             runner->stages[i].backend->description,
+                             (double)device.weight_bytes / RUNNER_GIB,
+                             (double)device.memory.free / RUNNER_GIB);
+        }
+    }
+    return STATUS_OK;
 }
 
 // What the pools may take when their size is not given.

@@ -6,6 +6,8 @@
 
 // Gives each stage its layers, before any are loaded.
 void runner_place_layers(Runner *runner, const Settings *settings);
+// Refuses at once weights that could only fill a device, and fail after that.
+Status runner_check_weights(const Runner *runner, const Settings *settings, Error *error);
 // Once the weights are loaded: sets the slots of state, and may lower the default for sequences.
 Status runner_size_state(Runner *runner, const Settings *settings, Error *error);
 // Once everything else has its memory: sets the blocks and the longest sequence.
@@ -17,6 +19,7 @@ typedef struct {
     DeviceMemory memory;
     size_t usable; // What is free, less what --gpu-memory-utilization leaves to others.
     int32_t stage_count;
+    size_t weight_bytes;
     size_t token_bytes;
     size_t state_bytes;
 } Device;

@@ -160,22 +160,27 @@ def write_weights(file: BinaryIO, tensors: dict[str, tuple[int, ...]]) -> None:
             write_noise(file, noise, math.prod(shape), random)
 
 
-def write_model(folder: Path, shapes: Shapes) -> None:
+def write_documents(folder: Path, config: dict[str, Any]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "model.safetensors").open("wb") as file:
-        write_weights(file, shapes.tensors())
     # config.json comes last: where it exists, the model is whole.
     documents = {
-        "tokenizer.json": tokenizer(shapes.vocabulary),
+        "tokenizer.json": tokenizer(config["vocab_size"]),
         "tokenizer_config.json": {
             "tokenizer_class": "PreTrainedTokenizerFast",
             "bos_token": START,
             "eos_token": END,
         },
-        "config.json": shapes.config(),
+        "config.json": config,
     }
     for name, document in documents.items():
         (folder / name).write_text(json.dumps(document))
+
+
+def write_model(folder: Path, shapes: Shapes) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "model.safetensors").open("wb") as file:
+        write_weights(file, shapes.tensors())
+    write_documents(folder, shapes.config())
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.bench import load, make_model, make_vocabulary, speculation, subject
+from tests.bench import load, make_model, make_vocabulary, speculation, subject, weightless
 from tests.e2e import harness
 
 ON_GPU = harness.DEVICE != "cpu"
@@ -27,12 +27,12 @@ def default_model() -> str:
     return str(folder)
 
 
-def time_server(model: str, workloads: list[str]) -> None:
+def time_server(model: str, flags: list[str], workloads: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         tenants = Path(folder, "tenants.json")
         keys = {tenant: subject.add_key(tenant, tenants) for tenant in ("busy", "quiet")}
         started = time.monotonic()
-        with harness.Server(model, "--tenants", tenants) as server:
+        with harness.Server(model, "--tenants", tenants, *flags) as server:
             ready = round(time.monotonic() - started, 1)
             print(json.dumps({"device": harness.DEVICE, "ready_s": ready}), flush=True)
             load.report(load.Target(server.url, keys=keys), workloads)
@@ -56,11 +56,23 @@ def main() -> None:
     parser.add_argument(
         "workloads", nargs="*", type=load.workload_name, help="these alone, and none of the parts"
     )
-    parser.add_argument("--model", help="serve this one instead")
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument("--model", help="serve this one instead")
+    instead.add_argument(
+        "--shapes", choices=weightless.CONFIGS, help="or these, with dummy weights"
+    )
+    parser.add_argument("--quantization", help="as for `pagoda serve`")
     options = parser.parse_intermixed_args()
     defaults = [*load.GPU_WORKLOADS, "neighbour"] if ON_GPU else load.CPU_WORKLOADS
 
-    time_server(options.model or default_model(), options.workloads or defaults)
+    model, flags = options.model, []
+    if options.shapes:
+        model = str(weightless.write(harness.BUILD / f"{options.shapes}-shapes", options.shapes))
+        flags += ["--load-format", "dummy"]
+    if options.quantization:
+        flags += ["--quantization", options.quantization]
+
+    time_server(model or default_model(), flags, options.workloads or defaults)
     if not options.workloads:
         print("== speculation", flush=True)
         speculation.report(harness.REAL_MODEL, [])

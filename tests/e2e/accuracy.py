@@ -60,11 +60,12 @@ def ids_by_spelling(vocabulary):
 class Server(harness.Server):
     """Takes a list of prompts of ids, runs them together, and gives a Scored for each."""
 
-    def __init__(self, model, *flags, vocabulary=None):
+    def __init__(self, model, *flags, vocabulary=None, **options):
         if vocabulary is None:
             vocabulary = json.loads((model / "tokenizer.json").read_text())["model"]["vocab"]
         self.ids = ids_by_spelling(vocabulary)
-        super().__init__(model, *flags)
+        self.cached_tokens = 0  # Of the last request.
+        super().__init__(model, *flags, **options)
 
     def score(self, prompts):
         replies = self.logprobs(prompts, echo=True, max_tokens=0)
@@ -78,6 +79,7 @@ class Server(harness.Server):
 
     def logprobs(self, prompts, **fields):
         reply = self.complete(prompts, logprobs=ALTERNATIVES, ignore_eos=True, **fields)
+        self.cached_tokens = reply["usage"]["prompt_tokens_details"]["cached_tokens"]
         assert [choice["index"] for choice in reply["choices"]] == list(range(len(prompts)))
         return [choice["logprobs"] for choice in reply["choices"]]
 

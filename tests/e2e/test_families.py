@@ -79,6 +79,7 @@ class Case:
     dtype: torch.dtype = torch.bfloat16
     shard_bytes: int = 1 << 30
     flags: tuple = ()
+    adjust_weights: object = None  # Takes the model, once it is random.
 
 
 STRETCH = {"factor": 4.0, "original_max_position_embeddings": 128}
@@ -176,17 +177,19 @@ CASES = {
 }
 
 
-def write_model(folder, case):
+def write_model(folder, case, **saving):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(case.family, **SHAPES | case.config)
     model = transformers.AutoModelForCausalLM.from_config(config)
     # As initialised, norms are 1, biases 0 and attention flat, so a missing term would not show.
     for name, parameter in model.named_parameters():
-        if parameter.dim() == 2:
-            torch.nn.init.normal_(parameter, std=parameter.shape[1] ** -0.5)
+        if parameter.dim() >= 2:
+            torch.nn.init.normal_(parameter, std=parameter.shape[-1] ** -0.5)
         else:
             torch.nn.init.normal_(parameter, mean=0 if name.endswith("bias") else 1, std=0.4)
-    model.to(case.dtype).save_pretrained(folder, max_shard_size=case.shard_bytes)
+    if case.adjust_weights:
+        case.adjust_weights(model)
+    model.to(case.dtype).save_pretrained(folder, max_shard_size=case.shard_bytes, **saving)
     assert (folder / "model.safetensors").exists() == (case.shard_bytes == Case.shard_bytes)
     if case.rewrite_config:
         fields = json.loads((folder / "config.json").read_text())

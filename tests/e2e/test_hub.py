@@ -324,7 +324,8 @@ def test_a_tag_fetches_one_gguf_model(hub, user, tag, places):
     for variables in [{}, {"HF_HUB_OFFLINE": "1"}]:
         path, _ = user.run("pull", f"{MODEL}:{tag}", succeeds=True, **variables)
         assert path == str(snapshot / names[0])
-    assert [(snapshot / name).read_text() for name in names] == hub.downloads() == names
+    assert [(snapshot / name).read_text() for name in names] == names
+    assert hub.downloads() == ["mmproj-tiny-F16.gguf", *names]
     assert scan_cache_dir(user.cache).warnings == []
     (snapshot / names[-1]).resolve().unlink()
     assert "not complete" in user.fail_to_pull(f"{MODEL}:{tag}", HF_HUB_OFFLINE="1")

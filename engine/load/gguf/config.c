@@ -328,11 +328,17 @@ static Status read_experts(const Checkpoint *checkpoint, Error *error) {
         return require_value(checkpoint->metadata, "expert_count", 0, error);
     }
     json_t *types = json_array();
+    bool is_all_dense = true;
     for (size_t layer = 0; layer < count_layers(checkpoint); layer++) {
         bool is_dense = layer_has(checkpoint, layer, "mlp.down_proj.weight");
+        is_all_dense = is_all_dense && is_dense;
         json_array_append_new(types, json_string(is_dense ? "dense" : "sparse"));
     }
     json_object_set_new(config, "mlp_layer_types", types);
+    if (is_all_dense && json_array_size(types) > 0 && field_get(config, "num_experts") != NULL) {
+        return error_set(error, STATUS_INVALID, "%s is not 0, but no layer has experts",
+                         key_in(checkpoint->metadata, "expert_count").text);
+    }
     set_default(config, "norm_topk_prob", json_true());
     set_default(config, "routed_scaling_factor", json_real(1));
     return require_value(checkpoint->metadata, "expert_gating_func",

@@ -1,0 +1,63 @@
+"""Writes a folder with a published model's shapes and no weights, for `--load-format dummy`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from tests.bench import make_model
+
+CONFIGS: dict[str, dict[str, Any]] = {
+    "llama-8b": make_model.Shapes().config(),
+    "qwen3-30b-a3b": {
+        "model_type": "qwen3_moe",
+        "num_hidden_layers": 48,
+        "hidden_size": 2048,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 4,
+        "head_dim": 128,
+        "num_experts": 128,
+        "num_experts_per_tok": 8,
+        "moe_intermediate_size": 768,
+        "norm_topk_prob": True,
+        "vocab_size": 151936,
+        "max_position_embeddings": 40960,
+        "rope_theta": 1000000.0,
+    },
+    "lfm2-1.2b": {
+        "model_type": "lfm2",
+        "num_hidden_layers": 16,
+        "full_attn_idxs": [2, 5, 8, 10, 12, 14],
+        "hidden_size": 2048,
+        "intermediate_size": 8192,
+        "block_auto_adjust_ff_dim": False,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "vocab_size": 65536,
+    },
+    # The other shapes are the family's defaults.
+    "kimi-linear-48b-a3b": {"model_type": "kimi_linear", "vocab_size": 163840},
+}
+
+
+def write(folder: Path, name: str, **changes: Any) -> Path:
+    config = CONFIGS[name] | changes
+    ends = {"bos_token_id": config["vocab_size"] - 2, "eos_token_id": config["vocab_size"] - 1}
+    make_model.write_documents(folder, config | ends)
+    return folder
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=CONFIGS)
+    parser.add_argument("folder", type=Path)
+    options = parser.parse_args()
+    if any(options.folder.glob("*.safetensors")):
+        parser.error(f"{options.folder} holds a model, whose configuration would be lost")
+    try:
+        write(options.folder, options.name)
+    except OSError as cause:
+        parser.exit(1, f"{options.folder}: {cause.strerror}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,166 @@
+"""Tiny random models of the families that have experts or state.
+
+Where two experts nearly tie, any rounding may pick the other one, and the error of that row says
+nothing about the arithmetic. So these routers have no near ties. The first dimensions of the
+residual hold a token's own order of the experts, in even steps. No layer writes there, and each
+router reads only there, through a shuffle of its own."""
+
+import accuracy
+import torch
+from test_families import Case, configured, edited, rope
+
+EXPERTS = 8
+HIDDEN_OUTPUTS = ("o_proj", "out_proj", "down_proj", "w2")
+ROUTER_BIASES = ("expert_bias", "e_score_correction_bias")
+
+
+def separate_experts(model):
+    steps = torch.linspace(-1.5, 1.5, EXPERTS)
+    for name, tensor in model.state_dict().items():
+        module = name.removesuffix(".weight").removesuffix(".bias").split(".")[-1]
+        if module == "embed_tokens":
+            tensor[:, :EXPERTS] = steps[torch.rand(len(tensor), EXPERTS).argsort()]
+        elif module in HIDDEN_OUTPUTS:
+            (tensor[:, :EXPERTS] if tensor.dim() == 3 else tensor[:EXPERTS]).zero_()
+        elif module in ("post_attention_layernorm", "ffn_norm"):
+            tensor[:EXPERTS] = 1
+        elif module in ("norm", "embedding_norm"):
+            tensor[:EXPERTS] = 0  # Or a tied head would only repeat the token.
+        elif module == "gate":
+            tensor.zero_()[range(EXPERTS), torch.randperm(EXPERTS)] = 1.5
+        elif module in ROUTER_BIASES:
+            # More than a score's whole range: one expert is always taken, and one never.
+            tensor.zero_()[torch.randperm(EXPERTS)[:2]] = torch.tensor([1.25, -1.25])
+
+
+def adjust_kimi(model):
+    separate_experts(model)
+    for name, tensor in model.state_dict().items():
+        if name.endswith("dt_bias"):
+            tensor.normal_(-3, 1.5)  # Some channels forget at once, and some outlast a chunk.
+
+
+def without_router_bias(folder):
+    model = accuracy.load(folder, torch.float32)
+    for name, tensor in model.state_dict().items():
+        if name.endswith(ROUTER_BIASES):
+            tensor.zero_()
+    return model
+
+
+def forget_earlier_inputs(weights):
+    weights[..., :-1] = 0
+
+
+def forget_oldest_input(weights):
+    weights[..., 0] = 0
+
+
+def qwen3_as_published(config):
+    config["num_experts"] = config.pop("num_local_experts", None) or config["num_experts"]
+
+
+def lfm2_as_published(config):
+    kinds = config.pop("layer_types")
+    config["full_attn_idxs"] = [i for i, kind in enumerate(kinds) if kind == "full_attention"]
+    config["block_ff_dim"] = config.pop("intermediate_size")
+    config["tie_embedding"] = config.pop("tie_word_embeddings")
+    del config["rope_parameters"]
+
+
+def kimi_as_published(config):
+    kinds = list(enumerate(config.pop("layer_types"), 1))
+    config["linear_attn_config"] = {
+        "full_attn_layers": [i for i, kind in kinds if kind == "full_attention"],
+        "kda_layers": [i for i, kind in kinds if kind != "full_attention"],
+        "num_heads": config.pop("linear_num_heads"),
+        "head_dim": config.pop("linear_head_dim"),
+        "short_conv_kernel_size": config.pop("linear_conv_kernel_dim"),
+    }
+    config["first_k_dense_replace"] = config.pop("mlp_layer_types").count("dense")
+    config |= {"mla_use_nope": True, "moe_router_activation_func": "sigmoid"}
+    for published, saved in {
+        "model_max_length": "max_position_embeddings",
+        "moe_renormalize": "norm_topk_prob",
+        "num_expert_group": "n_group",
+        "num_experts": "num_local_experts",
+        "num_experts_per_token": "num_experts_per_tok",
+        "num_shared_experts": "n_shared_experts",
+    }.items():
+        if saved in config:
+            config[published] = config.pop(saved)
+
+
+CONVOLUTION, DELTA, FULL = "conv", "linear_attention", "full_attention"
+SPARSE = {"num_experts": EXPERTS, "num_experts_per_tok": 3, "moe_intermediate_size": 160}
+ONE_EXPERT = {"all but one expert": configured(num_experts_per_tok=1)}
+RENORMALIZING = {"renormalizing": configured(norm_topk_prob=False)}
+SIGMOID = {"router's bias": without_router_bias, "scale": configured(routed_scaling_factor=1.0)}
+CASES = {
+    "mixtral": Case(
+        "mixtral",
+        {"num_local_experts": EXPERTS},
+        ONE_EXPERT,
+        adjust_weights=separate_experts,
+    ),
+    "qwen3-moe": Case(
+        "qwen3_moe",
+        SPARSE | {"norm_topk_prob": True, "mlp_only_layers": [1], **rope(theta=1000000.0)},
+        ONE_EXPERT | RENORMALIZING,
+        qwen3_as_published,
+        adjust_weights=separate_experts,
+    ),
+    "lfm2": Case(
+        "lfm2",
+        {
+            "layer_types": [CONVOLUTION, FULL, CONVOLUTION],
+            "conv_bias": True,
+            "block_multiple_of": 32,
+        },
+        {
+            "state": edited("conv.conv.weight", forget_earlier_inputs),
+            "oldest input": edited("conv.conv.weight", forget_oldest_input),
+            "conv_bias": edited("conv.conv.bias", torch.nn.init.zeros_),
+        },
+        lfm2_as_published,
+    ),
+    "lfm2-moe": Case(
+        "lfm2_moe",
+        SPARSE
+        | {
+            "layer_types": [CONVOLUTION, CONVOLUTION, FULL],
+            "num_dense_layers": 1,
+            "routed_scaling_factor": 1.5,
+        },
+        {"state": edited("conv.conv.weight", forget_earlier_inputs)} | RENORMALIZING | SIGMOID,
+        adjust_weights=separate_experts,
+    ),
+    "kimi-linear": Case(
+        "kimi_linear",
+        SPARSE
+        | {
+            "layer_types": [DELTA, FULL, DELTA],
+            "num_attention_heads": 8,
+            "num_key_value_heads": 8,
+            "kv_lora_rank": 128,
+            "qk_nope_head_dim": 32,
+            "qk_rope_head_dim": 16,
+            "v_head_dim": 64,
+            "linear_num_heads": 8,
+            "linear_head_dim": 32,
+            "pad_token_id": None,
+        },
+        {
+            "decay": edited("A_log", lambda rates: rates.fill_(-30)),
+            "memory": edited("A_log", lambda rates: rates.fill_(5)),
+            "beta": edited("self_attn.b_proj.weight", torch.nn.init.zeros_),
+            "convolution": edited("conv1d.weight", forget_earlier_inputs),
+            "output gate": edited("g_b_proj.weight", torch.nn.init.zeros_),
+            "shared key": edited("kv_a_proj_with_mqa.weight", lambda rows: rows[128:].zero_()),
+            "shared expert": edited("shared_experts.down_proj.weight", torch.nn.init.zeros_),
+        }
+        | SIGMOID,
+        kimi_as_published,
+        adjust_weights=adjust_kimi,
+    ),
+}
