@@ -86,13 +86,10 @@ typedef struct {
     int generation_config; // Whether the model's file gives the sampling defaults.
     HubSettings hub;
 
-    union {
-        DeviceChoice devices[SETTINGS_MAX_DEVICES]; // DEVICE_AUTO is never one of several.
-        DeviceChoice device;                        // The first.
-    };
-    int32_t device_count;                      // At least 1.
-    int32_t layer_split[SETTINGS_MAX_DEVICES]; // Each at least 1.
-    int32_t layer_split_count;                 // `device_count`, or 0 if it was not given.
+    DeviceChoice devices[SETTINGS_MAX_DEVICES]; // DEVICE_AUTO is never one of several.
+    int32_t device_count;                       // At least 1.
+    int32_t layer_split[SETTINGS_MAX_DEVICES];  // Each at least 1.
+    int32_t layer_split_count;                  // `device_count`, or 0 if it was not given.
     LoadFormat load_format;
     const char
         *weight_type; // Of dummy weights: as typed, and meant as a type of `pagoda quantize`.

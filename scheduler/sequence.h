@@ -77,6 +77,7 @@ typedef struct {
     int32_t context; // INT32_MAX if it never shifts.
     int32_t keep;
     int32_t dropped;
+    int32_t picture_count;
 
     int32_t slot;
     BlockTable table;
@@ -92,8 +93,7 @@ typedef struct {
     int32_t guesses[GUESSER_MAX_GUESSES]; // Those of its item in flight.
 
     SequenceSaves saves;
-    PictureSpan *pictures;
-    int32_t picture_count;
+    PictureSpan *pictures; // [picture_count]
     int32_t unencoded_count;
 } Sequence;
 

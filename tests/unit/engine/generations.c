@@ -32,6 +32,8 @@ typedef struct {
 
 static Settings settings;
 static bool guesses;
+static int32_t shifting_context; // 0 if it does not shift.
+static bool is_deterministic;
 static Engine *engine;
 static sem_t woken;
 static int32_t prompt[TINY_CONTEXT];
@@ -55,6 +57,10 @@ static void start(int32_t depth, int32_t rows, int32_t pool_tokens) {
         .kv_cache_dtype = PRECISION_FLOAT32,
         .threads = 1,
         .enable_prefix_caching = true,
+        .deterministic = is_deterministic,
+        .context_shift = shifting_context > 0,
+        .keep = 4,
+        .max_model_len = shifting_context,
         .max_num_seqs = 8,
         .max_num_batched_tokens = rows,
         .block_size = 16,
@@ -74,7 +80,7 @@ static void start(int32_t depth, int32_t rows, int32_t pool_tokens) {
 }
 
 static void set_up(void) {
-    tiny_model_write(END_TOKENS);
+    tiny_model_write(TINY_DENSE, END_TOKENS);
     sem_init(&woken, 0, 0);
     for (int32_t i = 0; i < TINY_CONTEXT; i++) {
         prompt[i] = (i * i / 3 + i) % TINY_VOCABULARY;
@@ -211,8 +217,10 @@ static void check_crowd(const Reply *alone) {
     }
 }
 
-Test(generations, a_crowd_in_a_tiny_pool_gets_what_each_gets_alone) {
+// With `can_guess`, it is checked both with guesses and without.
+static void check_crowds(int32_t pool_tokens, bool can_guess) {
     static Reply alone[CROWD];
+    is_deterministic = true; // So a shift computes its tokens anew, in their new places.
     start(1, 128, 512);
     for (int32_t i = 0; i < CROWD; i++) {
         GenerationRequest request = crowd_request(i);
@@ -220,16 +228,74 @@ Test(generations, a_crowd_in_a_tiny_pool_gets_what_each_gets_alone) {
         alone[i] = complete(request);
     }
     cr_assert_eq(engine_stats(engine).prefix_hit_tokens, 0);
-    for (int32_t i = 0; i < 4; i++) {
+    is_deterministic = false;
+    for (int32_t i = 0; i < (can_guess ? 4 : 2); i++) {
         int32_t depth = 1 + i % 2;
         guesses = i >= 2;
-        start(depth, 21, 192);
+        start(depth, 21, pool_tokens);
         check_crowd(alone);
         cr_assert_eq(engine_stats(engine).accepted_at[1] > 0, guesses);
         cr_assert_gt(engine_stats(engine).preemptions, 0);
         cr_assert_gt(engine_stats(engine).prefix_hit_tokens, 0);
         cr_assert_eq(pipeline_deepest(), depth);
     }
+}
+
+Test(generations, a_crowd_in_a_tiny_pool_gets_what_each_gets_alone) {
+    check_crowds(192, true);
+}
+
+Test(generations, so_does_a_crowd_with_state) {
+    tiny_model_write(TINY_RECURRENT, END_TOKENS);
+    check_crowds(400, false);
+}
+
+Test(generations, shifted_keys_are_those_of_their_new_positions) {
+    shifting_context = 90;
+    check_crowds(192, true);
+}
+
+Test(generations, so_are_they_under_a_sliding_window) {
+    tiny_model_write(TINY_WINDOWED, END_TOKENS);
+    shifting_context = 96;
+    check_crowds(192, false);
+}
+
+Test(generations, a_snapshot_has_the_state_of_its_own_step_and_not_the_next) {
+    tiny_model_write(TINY_RECURRENT, END_TOKENS);
+    start(2, 128, 512);
+    GenerationRequest request = request_of(81, 70);
+    request.top_logprobs = 0;
+    Reply first = complete(request);
+    Reply repeat = complete(request);
+    cr_assert_eq(repeat.usage.cached_tokens, 80);
+    expect_same(repeat.tokens, first.tokens, 70, true);
+
+    for (int32_t i = 0; i < 64; i++) {
+        prompt[81 + i] = first.tokens[i].token;
+    }
+    request.prompt_count = 81 + 64;
+    Reply next_turn = complete(request);
+    cr_assert_eq(next_turn.usage.cached_tokens, 144);
+    request.cache_salt = slice_of("anew");
+    expect_same(next_turn.tokens, complete(request).tokens, 70, true);
+}
+
+Test(generations, a_shift_leaves_what_a_prompt_without_the_dropped_tokens_would) {
+    shifting_context = 96;
+    start(2, 128, 512);
+    GenerationRequest request = request_of(96, 20);
+    request.top_logprobs = 0;
+    Reply shifted = complete(request);
+    cr_assert(shifted.usage.prompt_tokens == 96 && shifted.usage.output_tokens == 20);
+
+    memmove(&prompt[16], &prompt[48], 48 * sizeof *prompt);
+    for (int32_t i = 0; i < 20; i++) {
+        prompt[64 + i] = shifted.tokens[i].token;
+    }
+    request = request_of(64 + 20, 0);
+    request.score_prompt = true;
+    expect_same(&complete(request).scores[64], &shifted.tokens[1], 19, true);
 }
 
 Test(generations, a_reply_scores_as_it_was_generated_and_is_cached) {

@@ -17,7 +17,7 @@ static DeviceMemory card; // If it has a total, the backend poses as an accelera
 static BackendOperations card_operations;
 
 static void set_up(void) {
-    tiny_model_write(1);
+    tiny_model_write(TINY_DENSE, 1);
     settings = (Settings){
         .devices = {{DEVICE_CPU}},
         .device_count = 1,

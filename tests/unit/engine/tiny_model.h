@@ -6,6 +6,12 @@ enum {
     TINY_TOKEN_BYTES = 128, // Of the KV cache, in float32.
 };
 
-// Writes a one-layer Llama with random weights, in the test's scratch folder. Its end tokens are
-// those below `end_token_count`. Each token is one character, whose code is '0' plus the id.
-void tiny_model_write(int end_token_count);
+typedef enum {
+    TINY_DENSE,     // A Llama of one layer, so a token's KV depends on no other token.
+    TINY_WINDOWED,  // The same, with a sliding window of 60 tokens.
+    TINY_RECURRENT, // An LFM2: a convolution, then attention.
+} TinyKind;
+
+// Writes a model with random weights, in the test's scratch folder. Its end tokens are those below
+// `end_token_count`. Each token is one character, whose code is '0' plus the id.
+void tiny_model_write(TinyKind kind, int end_token_count);
