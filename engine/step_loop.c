@@ -283,17 +283,17 @@ static bool advance(StepLoop *loop) {
     const Plan *plan = scheduler_plan(loop->scheduler, now);
     mailbox_publish(loop->mailbox, &loop->events, loop->scheduler,
                     loop->steps_finished + loop->lone_encodings);
-    const Prelude *prelude = scheduler_prelude(loop->scheduler);
-    bool encodes = prelude->encoding.sequence != NULL;
+    const Errands *errands = scheduler_errands(loop->scheduler);
+    bool encodes = errands->encoding.sequence != NULL;
     bool is_busy = plan != NULL || encodes || steps_in_flight(loop) > 0;
-    for (int32_t i = 0; i < prelude->shift_count; i++) {
-        shift_move_blocks(loop->runner, &prelude->shifts[i]);
+    for (int32_t i = 0; i < errands->shift_count; i++) {
+        shift_move_blocks(loop->runner, &errands->shifts[i]);
     }
     if (plan != NULL) {
         launch_step(loop, plan, now);
     }
     if (encodes && !loop->has_failed) {
-        encode(loop, &prelude->encoding, now);
+        encode(loop, &errands->encoding, now);
         loop->lone_encodings += plan == NULL;
     }
     if (steps_in_flight(loop) >= (plan != NULL ? loop->runner->steps_in_flight : 1)) {

@@ -43,5 +43,5 @@ void scheduler_mark_encoded(Sequence *sequence, int32_t picture) {
 }
 
 void scheduler_charge_encoding(Scheduler *scheduler, int32_t rows) {
-    fair_share_charge_prompt(scheduler->prelude.encoding.sequence, rows);
+    fair_share_charge_prompt(scheduler->errands.encoding.sequence, rows);
 }

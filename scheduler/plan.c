@@ -115,7 +115,7 @@ static bool admit(Scheduler *scheduler, Sequence *sequence) {
 }
 
 static bool is_spent(const Scheduler *scheduler, const Plan *plan, int32_t budget) {
-    return plan->row_count == budget || scheduler->prelude.encoding.sequence != NULL ||
+    return plan->row_count == budget || scheduler->errands.encoding.sequence != NULL ||
            (scheduler->given_rows > 0 && scheduler->given_rows == scheduler->limits.given_rows);
 }
 
@@ -130,7 +130,7 @@ static void plan_prompts(Scheduler *scheduler, Plan *plan, int32_t budget) {
         bool is_waiting = sequence != NULL && sequence->state == SEQUENCE_WAITING;
         int32_t picture = is_waiting ? pictures_next(scheduler, sequence) : -1;
         if (picture >= 0) {
-            scheduler->prelude.encoding = (Encoding){sequence, picture, budget - plan->row_count};
+            scheduler->errands.encoding = (Encoding){sequence, picture, budget - plan->row_count};
             continue;
         }
         if (is_waiting && !admit(scheduler, sequence)) {
@@ -156,9 +156,9 @@ static int32_t step_rows(const SchedulerLimits *limits, bool is_short, int32_t d
 
 const Plan *scheduler_plan(Scheduler *scheduler, double now) {
     INVARIANT(scheduler->plans_made - scheduler->plans_committed < COUNT_OF(scheduler->plans));
-    Encoding *encoding = &scheduler->prelude.encoding;
+    Encoding *encoding = &scheduler->errands.encoding;
     *encoding = (Encoding){0};
-    shift_clear(&scheduler->prelude);
+    shift_clear(&scheduler->errands);
     const Plan *last = &scheduler->plans[(scheduler->plans_made - 1) % COUNT_OF(scheduler->plans)];
     if (scheduler->plans_committed < scheduler->plans_made && last->has_guesses) {
         return NULL; // Where those sequences go on from is not yet known.

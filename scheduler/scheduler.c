@@ -19,7 +19,7 @@ Scheduler *scheduler_create(const SchedulerLimits *limits) {
         scheduler->free_slots[scheduler->free_slot_count++] = slot;
     }
     scheduler->paused = memory_allocate(limits->slots, sizeof(Sequence *));
-    scheduler->prelude.shifts = memory_allocate(limits->slots, sizeof(Shift));
+    scheduler->errands.shifts = memory_allocate(limits->slots, sizeof(Shift));
     TAILQ_INIT(&scheduler->present);
     for (size_t i = 0; i < COUNT_OF(scheduler->plans); i++) {
         scheduler->plans[i].items = memory_allocate(limits->slots, sizeof(PlanItem));
@@ -40,8 +40,8 @@ void scheduler_free(Scheduler *scheduler) {
     for (size_t i = 0; i < COUNT_OF(scheduler->plans); i++) {
         free(scheduler->plans[i].items);
     }
-    shift_clear(&scheduler->prelude);
-    free(scheduler->prelude.shifts);
+    shift_clear(&scheduler->errands);
+    free(scheduler->errands.shifts);
     free(scheduler->paused);
     heap_free(&scheduler->line);
     free(scheduler->tenants);
@@ -239,8 +239,8 @@ void scheduler_commit(Scheduler *scheduler, const Outcome *outcomes, double now)
     }
 }
 
-const Prelude *scheduler_prelude(const Scheduler *scheduler) {
-    return &scheduler->prelude;
+const Errands *scheduler_errands(const Scheduler *scheduler) {
+    return &scheduler->errands;
 }
 
 SchedulerStats scheduler_stats(const Scheduler *scheduler) {

@@ -93,7 +93,7 @@ typedef struct {
     Shift *shifts;
     int32_t shift_count;
     Encoding encoding;
-} Prelude;
+} Errands;
 
 typedef struct {
     int32_t running; // With a slot.
@@ -132,7 +132,7 @@ void scheduler_cancel(Scheduler *scheduler, Sequence *sequence);
 // added, a plan committed or a picture encoded.
 const Plan *scheduler_plan(Scheduler *scheduler, double now);
 // What the last scheduler_plan also asked for, even if it gave NULL.
-const Prelude *scheduler_prelude(const Scheduler *scheduler);
+const Errands *scheduler_errands(const Scheduler *scheduler);
 // That encoding took as much work as `rows`, which may be more or less than it was given.
 void scheduler_charge_encoding(Scheduler *scheduler, int32_t rows);
 // One of the sequence's pictures has its rows.

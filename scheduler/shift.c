@@ -22,8 +22,8 @@ static bool move_blocks(Scheduler *scheduler, Sequence *sequence) {
         return false;
     }
     sequence->dropped += distance;
-    Prelude *prelude = &scheduler->prelude;
-    prelude->shifts[prelude->shift_count++] = (Shift){pairs, count, distance};
+    Errands *errands = &scheduler->errands;
+    errands->shifts[errands->shift_count++] = (Shift){pairs, count, distance};
     return true;
 }
 
@@ -37,8 +37,8 @@ void shift_sequence(Scheduler *scheduler, Sequence *sequence) {
     }
 }
 
-void shift_clear(Prelude *prelude) {
-    while (prelude->shift_count > 0) {
-        free(prelude->shifts[--prelude->shift_count].pairs);
+void shift_clear(Errands *errands) {
+    while (errands->shift_count > 0) {
+        free(errands->shifts[--errands->shift_count].pairs);
     }
 }

@@ -59,7 +59,7 @@ struct Scheduler {
     int32_t given_rows;
     Sequence **paused; // [limits.slots]: prompts whose chunk has stopped short of the budget.
     int32_t paused_count;
-    Prelude prelude;
+    Errands errands;
 
     Plan plans[SCHEDULER_MAX_STEPS_IN_FLIGHT]; // A ring.
     uint64_t plans_made;
@@ -149,4 +149,4 @@ void pictures_fit_item(Scheduler *scheduler, PlanItem *item);
 
 // Makes room in a sequence that is full, unless a step in flight names it.
 void shift_sequence(Scheduler *scheduler, Sequence *sequence);
-void shift_clear(Prelude *prelude);
+void shift_clear(Errands *errands);

@@ -247,7 +247,7 @@ Test(generations, a_crowd_in_a_tiny_pool_gets_what_each_gets_alone) {
 
 Test(generations, so_does_a_crowd_with_state) {
     tiny_model_write(TINY_RECURRENT, END_TOKENS);
-    check_crowds(400, false);
+    check_crowds(640, false);
 }
 
 Test(generations, shifted_keys_are_those_of_their_new_positions) {

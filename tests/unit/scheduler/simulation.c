@@ -255,23 +255,23 @@ static void commit_oldest(Simulation *simulation) {
 }
 
 bool simulation_step(Simulation *simulation) {
-    const Prelude *prelude = scheduler_prelude(simulation->scheduler);
+    const Errands *errands = scheduler_errands(simulation->scheduler);
     while (simulation->steps_in_flight < simulation->depth) {
         const Plan *plan = scheduler_plan(simulation->scheduler, simulation->now);
-        for (int32_t i = 0; i < prelude->shift_count; i++) {
-            device_queue_shift(simulation, &prelude->shifts[i]);
+        for (int32_t i = 0; i < errands->shift_count; i++) {
+            device_queue_shift(simulation, &errands->shifts[i]);
         }
-        if (prelude->encoding.sequence != NULL) {
-            CHECK(prelude->encoding.rows + (plan != NULL ? plan->row_count : 0) <=
+        if (errands->encoding.sequence != NULL) {
+            CHECK(errands->encoding.rows + (plan != NULL ? plan->row_count : 0) <=
                   simulation->limits.rows);
-            encode(simulation, &prelude->encoding);
+            encode(simulation, &errands->encoding);
         }
         if (plan == NULL) {
             break;
         }
         launch(simulation, plan);
     }
-    if (simulation->steps_in_flight == 0 && prelude->encoding.sequence != NULL) {
+    if (simulation->steps_in_flight == 0 && errands->encoding.sequence != NULL) {
         return true;
     }
     if (simulation->steps_in_flight == 0) {
