@@ -161,7 +161,7 @@ static void make_model(Bench *bench, Format format) {
     bench->update = (ResidualUpdate){
         .residual = make_rows(bench, MOST_ROWS, HIDDEN * sizeof(float)),
         .scale = 1,
-        .norm = {make_view(bench, ones, sizeof ones), 1e-5F},
+        .norm = {make_view(bench, ones, sizeof ones), .epsilon = 1e-5F},
         .normed = make_rows(bench, MOST_ROWS, HIDDEN * sizeof(uint16_t)),
     };
     bench->attention = (Attention){

@@ -84,8 +84,8 @@ bool recital_begin(Recital *recital);
 // The stream keeps its slot and its blocks as they are.
 void recital_restart(Recital *recital, int32_t stream, int32_t text);
 int32_t recital_rows_left(const Recital *recital, int32_t stream);
-// Adds the stream's next rows to the batch: `rows` of them, or as many as are left.
-void recital_add_rows(Recital *recital, int32_t stream, int32_t rows);
+// Adds the next rows of the stream at `index` to the batch: `rows` of them, or as many as are left.
+void recital_add_rows(Recital *recital, int32_t index, int32_t rows);
 // Runs the batch and checks it. `schedule` is for a failure's message.
 void recital_step(Recital *recital, const char *schedule);
 
