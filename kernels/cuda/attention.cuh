@@ -21,6 +21,10 @@ struct AttentionArguments {
     float *partial_weights;
     Format format;
     int window;
+    int lookahead; // Keys past its own that a query sees.
+    // In heads, between those of the output that merge_partials writes.
+    int row_stride;
+    int head_stride = 1;
     float scale; // Times log2(e), since the exponentials are in base 2.
 
     AttentionArguments(const Gpu *gpu, const Attention *attention, void *output_rows)
@@ -30,6 +34,7 @@ struct AttentionArguments {
           output(static_cast<uint32_t *>(output_rows)), partial_outputs(gpu->partial_outputs),
           partial_weights(gpu->partial_weights), format(gpu->backend.activation_format),
           window(attention->window > 0 ? attention->window : INT32_MAX),
+          lookahead(attention->sees_ahead ? INT32_MAX / 2 : 0), row_stride(gpu->limits.query_heads),
           scale(attention->scale * float(M_LOG2E)) {
     }
 
@@ -37,9 +42,9 @@ struct AttentionArguments {
         return kv.heads * shape.group_size;
     }
 
-    // Of a sequence's query. One past its last stands for the last.
+    // Of the last key that a sequence's query sees. A query past its last stands for the last.
     __device__ int position(const AttentionSequence &sequence, int query) const {
-        int row = min(query / shape.group_size, sequence.row_count - 1);
+        int row = min(query / shape.group_size + lookahead, sequence.row_count - 1);
         return sequence.length - sequence.row_count + row;
     }
 
@@ -52,6 +57,9 @@ struct AttentionArguments {
         return blocks[sequence.first_block + (min(key, sequence.length - 1) >> kv.block_shift)];
     }
 };
+
+// In attention_merge.cu. Joins the results of the decodes that were cut.
+void launch_merge_partials(Gpu *gpu, const AttentionArguments &job);
 
 using AttentionKernel = void (*)(AttentionArguments);
 
@@ -81,7 +89,8 @@ struct KeyRange {
 };
 
 __device__ inline KeyRange visible_keys(const AttentionArguments &job, const PromptTile &tile) {
-    return {job.first_visible(job.position(tile.sequence, tile.first_query)), tile.visible_end};
+    return {job.first_visible(job.position(tile.sequence, tile.first_query)),
+            min(tile.visible_end + job.lookahead, tile.sequence.length)};
 }
 
 // One KV head's keys or values, for a group of tokens.
@@ -187,8 +196,6 @@ struct WarpAttention {
             bool is_live = row < sequence.row_count;
             places[side] = is_live ? (sequence.first_row + row) * job.query_heads() + head : -1;
             positions[side] = job.position(sequence, query);
-            bests[side] = -INFINITY;
-            totals[side] = 0;
             const uint32_t *pairs = job.queries + size_t(places[side]) * (job.kv.head_size / 2);
 #pragma unroll
             for (int chunk = 0; chunk < HEAD / 8; chunk++) {
@@ -197,10 +204,17 @@ struct WarpAttention {
                     is_loaded ? pairs[4 * chunk + lane % 4] : 0;
             }
         }
-        if (job.format != FORMAT) {
+        reset(job.format);
+    }
+
+    // Once the queries are loaded, in `format`.
+    __device__ void reset(Format format) {
+        bests[0] = bests[1] = -INFINITY;
+        totals[0] = totals[1] = 0;
+        if (format != FORMAT) {
 #pragma unroll
             for (int i = 0; i < HEAD / 4; i++) {
-                float2 pair = unpack_pair(job.format, queries[i / 4][i % 4]);
+                float2 pair = unpack_pair(format, queries[i / 4][i % 4]);
                 queries[i / 4][i % 4] = pack_pair(FORMAT, pair.x, pair.y);
             }
         }
@@ -258,14 +272,6 @@ struct WarpAttention {
         }
     }
 
-    // Sixteen keys' weights, as the left operand of a product.
-    __device__ static void pack_weights(const float *weights, uint32_t (&operand)[4]) {
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            operand[i] = pack_pair(FORMAT, weights[2 * i], weights[2 * i + 1]);
-        }
-    }
-
     // Takes in the first TOKENS of a tile, by the warp-wide tensor-core instructions that every
     // supported GPU has.
     template <int TOKENS, typename Tile>
@@ -283,7 +289,7 @@ struct WarpAttention {
 #pragma unroll
         for (int token = 0; token < TOKENS; token += 16) {
             uint32_t weights[4];
-            pack_weights(&scores[token / 2], weights);
+            pack_operand<FORMAT>(&scores[token / 2], weights);
 #pragma unroll
             for (int depth = 0; depth < HEAD / 16; depth++) {
                 warp_multiply<FORMAT, true>(&outputs[8 * depth], weights, values, token,
@@ -306,6 +312,15 @@ struct WarpAttention {
                     store(side, 4 * chunk + threadIdx.x % 4, pair[0] * factor, pair[1] * factor);
                 }
             }
+        }
+    }
+
+    // From `finish`, for a head of `size` among the partial results.
+    __device__ void write_partial(const AttentionArguments &job, size_t place, int size, int side,
+                                  int pair, float2 values) const {
+        reinterpret_cast<float2 *>(job.partial_outputs + place * size)[pair] = values;
+        if (pair == 0) {
+            job.partial_weights[place] = bests[side] * job.scale + log2f(totals[side]);
         }
     }
 

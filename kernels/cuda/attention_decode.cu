@@ -1,25 +1,18 @@
 // Attention for every decoding sequence, in one launch. Each warp streams its share of one KV head
 // through a pipeline of its own, so no warp ever waits for another.
-#include <float.h>
-
 #include "kernels/cuda/attention.cuh"
 
 namespace {
 
 constexpr int TILES = 3; // Of keys, and as many of values, in a warp's shared memory.
-constexpr int MERGE_WARPS = 4;
 
 template <Format FORMAT, int HEAD>
 __device__ void write_partial(const AttentionArguments &job, const DecodeSpan &span,
                               WarpAttention<FORMAT, HEAD> &warp) {
     int shift = (span.partial - span.sequence.first_row) * job.query_heads();
     warp.finish(job, [&](int side, int pair, float low, float high) {
-        size_t place = warp.places[side] + shift;
-        reinterpret_cast<float2 *>(job.partial_outputs + place * job.kv.head_size)[pair] = {low,
-                                                                                            high};
-        if (pair == 0) {
-            job.partial_weights[place] = warp.bests[side] * job.scale + log2f(warp.totals[side]);
-        }
+        warp.write_partial(job, warp.places[side] + shift, job.kv.head_size, side, pair,
+                           {low, high});
     });
 }
 
@@ -129,71 +122,6 @@ struct DecodeKernel {
     static constexpr AttentionKernel function = attend_decodes<FORMAT, HEAD, IS_FP8>;
 };
 
-// Four columns of a softmax-weighted sum of partial outputs.
-struct MergedColumns {
-    float best = -FLT_MAX;
-    float total = 0;
-    float4 sum = {};
-
-    __device__ void add(MergedColumns other) {
-        float new_best = fmaxf(best, other.best);
-        float shrink = power_of_two(best - new_best);
-        float share = power_of_two(other.best - new_best);
-        sum = sum * shrink + other.sum * share;
-        total = total * shrink + other.total * share;
-        best = new_best;
-    }
-
-    __device__ MergedColumns from_lane_at(int distance) const {
-        auto fetch = [&](float own) { return __shfl_xor_sync(ALL_LANES, own, distance); };
-        return {
-            fetch(best), fetch(total), {fetch(sum.x), fetch(sum.y), fetch(sum.z), fetch(sum.w)}};
-    }
-};
-
-// A warp merges one slice of one head, always in the same order.
-__global__ void merge_partials(const __grid_constant__ AttentionArguments job) {
-    release_successor();
-    DecodeMerge merge = job.plan.merges[blockIdx.y];
-    int head = blockIdx.x * MERGE_WARPS + threadIdx.x / WARP;
-    int head_size = job.kv.head_size;
-    await_predecessors();
-    if (merge.partial_count == 0 || head >= job.query_heads()) {
-        return;
-    }
-    int lane = threadIdx.x % WARP;
-    int slice_lanes = WARP / merge.slices;
-    for (int start = 4 * slice_lanes * merge.slice; start < head_size; start += 4 * WARP) {
-        int column = min(start + 4 * (lane % slice_lanes), head_size - 4);
-        MergedColumns merged;
-        for (int first = lane / slice_lanes; first < merge.partial_count;
-             first += merge.slices * ATTENTION_MERGED_AT_ONCE) {
-            MergedColumns partials[ATTENTION_MERGED_AT_ONCE];
-#pragma unroll
-            for (int i = 0; i < ATTENTION_MERGED_AT_ONCE; i++) {
-                int partial = min(first + i * merge.slices, merge.partial_count - 1);
-                size_t place = size_t(merge.first_partial + partial) * job.query_heads() + head;
-                partials[i] = {
-                    job.partial_weights[place], 1,
-                    load_four(FORMAT_F32, job.partial_outputs, place * head_size + column)};
-            }
-#pragma unroll
-            for (int i = 0; i < ATTENTION_MERGED_AT_ONCE; i++) {
-                bool is_live = first + i * merge.slices < merge.partial_count;
-                merged.add({is_live ? partials[i].best : -INFINITY, 1, partials[i].sum});
-            }
-        }
-        for (int distance = slice_lanes; distance < WARP; distance *= 2) {
-            merged.add(merged.from_lane_at(distance));
-        }
-        if (lane < slice_lanes && start + 4 * lane < head_size) {
-            size_t place = size_t(merge.row) * job.query_heads() + head;
-            store_four(job.format, job.output, place * head_size + column,
-                       merged.sum * (1 / merged.total));
-        }
-    }
-}
-
 } // namespace
 
 void launch_attend_decodes(Gpu *gpu, const Attention *attention, void *output) {
@@ -204,10 +132,5 @@ void launch_attend_decodes(Gpu *gpu, const Attention *attention, void *output) {
            {dim3(DIVIDE_UP(shape.teams * shape.team_warps, shape.block_warps)),
             shape.block_warps * WARP, shape.block_warps * TILES * 2 * group_bytes},
            job);
-    if (shape.is_ordered) {
-        return;
-    }
-    dim3 merges(DIVIDE_UP(gpu->limits.query_heads, MERGE_WARPS),
-                attention_merge_count(&shape, gpu->step.row_count));
-    launch(gpu, merge_partials, {merges, MERGE_WARPS * WARP}, job);
+    launch_merge_partials(gpu, job);
 }

@@ -23,6 +23,11 @@ AttentionShape attention_shape(const StepLimits *limits, int32_t multiprocessors
         .window = limits->window,
         .is_ordered = is_ordered,
     };
+    if (limits->latent_size > 0) { // A team is then whole blocks, one to a multiprocessor.
+        int32_t team_blocks = DIVIDE_UP(shape.group_size, ATTENTION_LATENT_QUERIES);
+        shape.teams = MAX(1, multiprocessors / team_blocks);
+        return shape;
+    }
     while (shape.padded_head_size < limits->head_size) {
         shape.padded_head_size *= 2;
     }

@@ -13,7 +13,8 @@ enum {
     ATTENTION_KEY_GROUP = 16,    // Keys that load together. They never straddle a block.
     ATTENTION_WARP_QUERIES = 16, // A tensor-core tile's rows.
     ATTENTION_TILE_QUERIES = 128,
-    ATTENTION_MERGED_AT_ONCE = 8, // Partial results that a thread reads together.
+    ATTENTION_LATENT_QUERIES = 32, // Heads that share one reading of the latents.
+    ATTENTION_MERGED_AT_ONCE = 8,  // Partial results that a thread reads together.
     ATTENTION_NO_PARTIAL = -1,
 };
 
@@ -34,6 +35,7 @@ typedef struct {
     int32_t row_count;
     int32_t length;
     int32_t first_block; // In the step's joined block tables.
+    int32_t state_slot;
 } AttentionSequence;
 
 typedef struct {

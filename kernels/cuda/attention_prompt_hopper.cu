@@ -168,7 +168,7 @@ struct Consumer {
     __device__ void pack_weights() {
 #pragma unroll
         for (int token = 0; token < TOKENS; token += 16) {
-            warp.pack_weights(&scores[token / 2], weights[token / 16]);
+            pack_operand<FORMAT>(&scores[token / 2], weights[token / 16]);
         }
     }
 

@@ -1,12 +1,14 @@
-// Opens the GPU, and chooses the kernels for each operation of backend.h.
+// Opens the GPU, and sets its memory up.
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "kernels/cuda/blas.h"
+#include "kernels/cuda/operations.h"
 #include "kernels/cuda/step.h"
 #include "kernels/cuda/tiling.h"
+#include "kernels/cuda/uploader.h"
 #include "kernels/cuda/weights.h"
 
 enum {
@@ -24,6 +26,7 @@ static void close_gpu(Backend *backend) {
     gpu_steps_destroy(gpu);
     blas_close(gpu->blas);
     uploader_destroy(gpu->uploader);
+    gpu_free_matrices(gpu);
     for (size_t i = 0; i < gpu->allocation_count; i++) {
         cudaFree(gpu->allocations[i]);
     }
@@ -63,6 +66,26 @@ static Status allocate_zeroed(Gpu *gpu, size_t count, size_t size, void *pointer
     return STATUS_OK;
 }
 
+// A bank's rows are padded to whole tiles, for each expert or head.
+static Status allocate_bank_rows(Gpu *gpu, Error *error) {
+    const StepLimits *limits = &gpu->limits;
+    size_t heads = limits->latent_size > 0 ? limits->query_heads : 0;
+    size_t head_rows = heads * ROUND_UP(limits->rows, TILE_MOST_BANK_ROWS);
+    size_t choices = (size_t)limits->rows * limits->chosen_experts;
+    size_t expert_rows = choices + (size_t)limits->experts * TILE_MOST_BANK_ROWS;
+    size_t numbers = MAX(head_rows * limits->latent_size,
+                         expert_rows * MAX(limits->hidden, 2 * limits->expert_width));
+    for (size_t i = 0; i < COUNT_OF(gpu->bank_rows); i++) {
+        TRY(allocate_zeroed(gpu, numbers, sizeof(uint16_t), &gpu->bank_rows[i], error));
+    }
+    TRY(allocate_zeroed(gpu, 1 + MAX(head_rows, expert_rows), sizeof(int32_t), &gpu->bank_tiles,
+                        error));
+    TRY(allocate_zeroed(gpu, (size_t)limits->rows * limits->experts, sizeof(float),
+                        &gpu->router_logits, error));
+    TRY(allocate_zeroed(gpu, choices, sizeof(Choice), &gpu->choices, error));
+    return allocate_zeroed(gpu, limits->experts, sizeof(int32_t), &gpu->expert_loads, error);
+}
+
 static Status prepare(Backend *backend, const StepLimits *limits, Error *error) {
     Gpu *gpu = gpu_enter(backend);
     if (limits->vocabulary > MOST_VOCABULARY) {
@@ -86,150 +109,51 @@ static Status prepare(Backend *backend, const StepLimits *limits, Error *error) 
         TRY(allocate_zeroed(gpu, rows * limits->width, 1, &gpu->fp8_rows, error));
         TRY(allocate_zeroed(gpu, rows + TILE_MOST_ROWS, sizeof(float), &gpu->fp8_scales, error));
     }
+    if (limits->experts > 0 || limits->latent_size > 0) {
+        TRY(allocate_bank_rows(gpu, error));
+    }
+    if (gpu_chunks_deltas(gpu)) {
+        size_t chunks = delta_chunk_capacity(limits->rows, limits->sequences);
+        TRY(allocate_zeroed(gpu, chunks * limits->delta_heads, DELTA_CHUNK_BYTES,
+                            &gpu->delta_chunks, error));
+    }
     return gpu_steps_create(gpu, error);
+}
+
+static Status create_state_pool(Backend *backend, int32_t slots, View *pool, Error *error) {
+    Gpu *gpu = (Gpu *)backend;
+    TRY(allocate(backend, (size_t)slots * gpu->limits.state_size * sizeof(float), pool, error));
+    gpu->state_pool = gpu_address(*pool);
+    return STATUS_OK;
 }
 
 static Status create_kv_pool(Backend *backend, int32_t layers, int32_t blocks, View *pool,
                              Error *error) {
     Gpu *gpu = (Gpu *)backend;
     const StepLimits *limits = &gpu->limits;
-    size_t block_numbers = (size_t)2 * limits->kv_heads * limits->block_size * limits->head_size;
+    size_t block_numbers = limits->block_size * step_kv_numbers(limits);
+    gpu->kv_layers = layers;
     gpu->kv_layer_bytes = blocks * format_bytes(limits->kv_format, block_numbers);
     TRY(allocate(backend, layers * gpu->kv_layer_bytes, pool, error));
     gpu->kv_pool = gpu_address(*pool);
     return STATUS_OK;
 }
 
-// Returns the number of splits in the output.
-static int32_t multiply(Gpu *gpu, Matmul matmul) {
-    if (matmul.matrix->fp8_scales != NULL) {
-        INVARIANT(gpu->fp8_rows != NULL); // Or the matrix was loaded after `prepare`.
-        launch_round_to_fp8(gpu, &matmul);
-        matmul.input = gpu->fp8_rows;
-        matmul.input_scales = gpu->fp8_scales;
-    }
-    if (gpu->hopper || matmul.matrix->is_packed) {
-        Tiling tiling = tiling_choose(gpu, &matmul);
-        (gpu->hopper ? launch_matmul_hopper : launch_matmul_packed)(gpu, &matmul, tiling);
-        return tiling.splits;
-    }
-    blas_multiply(gpu, &matmul);
-    return 1;
-}
-
-static int32_t project(Gpu *gpu, MatmulKind kind, View input, const Matrix *matrix, void *output) {
-    return multiply(
-        gpu, (Matmul){kind, matrix, gpu_address(input), output, gpu->step.row_count, 1, NULL});
-}
-
-static void embed(Backend *backend, const Matrix *table, const ResidualUpdate *update) {
-    Gpu *gpu = (Gpu *)backend;
-    launch_embed(gpu, table);
-    launch_update_residual(gpu, RESIDUAL_REPLACE, table->inputs, 1, update);
-}
-
-static void project_qkv(Backend *backend, View input, const Matrix *matrix,
-                        const Attention *attention) {
-    Gpu *gpu = (Gpu *)backend;
-    int32_t splits = project(gpu, MATMUL_PLAIN, input, matrix, gpu->products);
-    launch_rotate_and_store(gpu, splits, attention);
-}
-
-static void attend(Backend *backend, const Attention *attention, View output) {
-    Gpu *gpu = (Gpu *)backend;
-    if (gpu->step.attention.span_count > 0) {
-        launch_attend_decodes(gpu, attention, gpu_address(output));
-    }
-    if (gpu->step.attention.tile_count == 0) {
-        return;
-    }
-    if (gpu->hopper && !gpu->deterministic && gpu->limits.kv_format != FORMAT_F32 &&
-        gpu->limits.head_size <= 128) {
-        launch_attend_prompts_hopper(gpu, attention, gpu_address(output));
-    } else {
-        launch_attend_prompts(gpu, attention, gpu_address(output));
-    }
-}
-
-static void project_gated(Backend *backend, View input, const Matrix *matrix, View output) {
-    Gpu *gpu = (Gpu *)backend;
-    if (matrix->is_interleaved && (gpu->hopper || matrix->is_packed)) {
-        project(gpu, MATMUL_GATED, input, matrix, gpu_address(output));
-    } else {
-        int32_t splits = project(gpu, MATMUL_PLAIN, input, matrix, gpu->products);
-        launch_gate_product(gpu, matrix, splits, gpu_address(output));
-    }
-}
-
-static void project_residual(Backend *backend, View input, const Matrix *matrix,
-                             const ResidualUpdate *update) {
-    Gpu *gpu = (Gpu *)backend;
-    int32_t splits = project(gpu, MATMUL_PLAIN, input, matrix, gpu->products);
-    launch_update_residual(gpu, RESIDUAL_ADD, matrix->outputs, splits, update);
-}
-
-static void keep_sampled_rows(Backend *backend, const ViewRows *views, int32_t count) {
-    Gpu *gpu = (Gpu *)backend;
-    GpuStep *step = &gpu->step;
-    if (!step->drops_rows) {
-        return;
-    }
-    for (int32_t i = 0; i < count && step->sample_count > 0; i++) {
-        void *rows = gpu_address(views[i].view);
-        size_t bytes = step->sample_count * views[i].row_bytes;
-        launch_gather_samples(gpu, rows, views[i].row_bytes, 0, step->sample_count);
-        gpu_check(gpu, cudaMemcpyAsync(rows, gpu->products, bytes, cudaMemcpyDefault, gpu->stream),
-                  "move rows");
-    }
-    step->row_count = ROUND_UP(MAX(step->sample_count, 1), BACKEND_WIDTH_UNIT);
-    step->has_dropped_rows = true;
-}
-
-static void project_logits(Backend *backend, View input, const Matrix *matrix, float scale,
-                           int32_t first, int32_t count, View logits) {
-    Gpu *gpu = (Gpu *)backend;
-    size_t row_bytes = format_bytes(backend->activation_format, matrix->inputs);
-    launch_gather_samples(gpu, gpu_address(input), row_bytes, first, count);
-    multiply(gpu, (Matmul){MATMUL_LOGITS, matrix, gpu->products, gpu_address(logits), count, scale,
-                           NULL});
-}
-
-static void sample(Backend *backend, int32_t first, int32_t count, View logits) {
-    launch_sample((Gpu *)backend, first, count, gpu_address(logits));
-}
-
-static void set_history(Backend *backend, int32_t slot, const int32_t *tokens, int32_t prompt_count,
-                        int32_t count) {
-    launch_set_history((Gpu *)backend, slot, tokens, prompt_count, count);
-}
-
-static void read_clock(Backend *backend, View log, int32_t index) {
-    launch_read_clock(gpu_enter(backend), (uint64_t *)gpu_address(log) + index);
-}
-
-static const BackendOperations operations = {
+static const BackendOperations OWN_OPERATIONS = {
     .close = close_gpu,
     .memory = memory,
     .allocate = allocate,
     .upload = upload,
     .download = download,
     .load_matrix = gpu_load_matrix,
+    .load_bank = gpu_load_bank,
     .prepare = prepare,
+    .create_state_pool = create_state_pool,
     .create_kv_pool = create_kv_pool,
     .plan = gpu_plan,
     .run = gpu_run,
     .fence = gpu_fence,
     .wait = gpu_wait,
-    .read_clock = read_clock,
-    .embed = embed,
-    .project_qkv = project_qkv,
-    .attend = attend,
-    .project_gated = project_gated,
-    .project_residual = project_residual,
-    .keep_sampled_rows = keep_sampled_rows,
-    .project_logits = project_logits,
-    .sample = sample,
-    .set_history = set_history,
     .set_masks = gpu_set_masks,
 };
 
@@ -299,8 +223,10 @@ Status backend_open_cuda(const BackendOptions *options, Backend **backend, Error
     Format format = options->format == FORMAT_F16 ? FORMAT_F16 : FORMAT_BF16;
     bool is_large = device.totalGlobalMem > (size_t)64 << 30;
     Gpu *gpu = memory_allocate(1, sizeof *gpu);
+    gpu->operations = OWN_OPERATIONS;
+    gpu_add_operations(&gpu->operations);
     gpu->backend = (Backend){
-        .operations = &operations,
+        .operations = &gpu->operations,
         .is_accelerator = true,
         .activation_format = format,
         .steps_in_flight = BACKEND_MAX_STEPS_IN_FLIGHT,

@@ -12,6 +12,10 @@
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xFFFFFFFFu;
 
+inline const float *floats_of(View view) {
+    return static_cast<const float *>(gpu_address(view));
+}
+
 struct Grid {
     dim3 blocks;
     int threads;
@@ -122,8 +126,25 @@ __device__ inline float4 operator*(float4 four, float factor) {
     return four * float4{factor, factor, factor, factor};
 }
 
+__device__ inline float4 operator-(float4 left, float4 right) {
+    return {left.x - right.x, left.y - right.y, left.z - right.z, left.w - right.w};
+}
+
+template <typename Function>
+__device__ float4 each_of(float4 four, Function function) {
+    return {function(four.x), function(four.y), function(four.z), function(four.w)};
+}
+
+__device__ inline float sum_of(float4 four) {
+    return four.x + four.y + four.z + four.w;
+}
+
 __device__ inline float sum_of_squares(float4 four) {
     return four.x * four.x + four.y * four.y + four.z * four.z + four.w * four.w;
+}
+
+__device__ inline float sigmoid(float value) {
+    return __fdividef(1, 1 + __expf(-value));
 }
 
 __device__ inline float gate(float gate_value, float up) {
@@ -137,9 +158,12 @@ struct Product {
     int splits;
     size_t split_fours;
 
+    Product(const Gpu *gpu, const void *numbers, int rows, int width, int split_count)
+        : fours(static_cast<const uint2 *>(numbers)), format(gpu->backend.activation_format),
+          splits(split_count), split_fours(size_t(rows) * width / 4) {
+    }
     Product(const Gpu *gpu, int width, int split_count)
-        : fours(static_cast<const uint2 *>(gpu->products)), format(gpu->backend.activation_format),
-          splits(split_count), split_fours(size_t(gpu->step.row_count) * width / 4) {
+        : Product(gpu, gpu->products, gpu->step.row_count, width, split_count) {
     }
 
     // Every split is asked for before any is used, so their delays overlap.

@@ -1,4 +1,5 @@
-// Copies each token's row of the embedding table, as activations.
+// Starts the residual from each token's row of the embedding table, or from a given row.
+#include "kernels/cuda/residual.cuh"
 #include "kernels/cuda/unpack.cuh"
 
 namespace {
@@ -12,8 +13,11 @@ struct EmbedArguments {
     uint32_t *output; // Pairs.
 
     __device__ int token() const {
-        int given = rows[blockIdx.x].token;
-        return given < 0 ? last_tokens[STEP_LAST_SAMPLED(given)] : given;
+        int named = rows[blockIdx.x].token;
+        if (named >= STEP_FIRST_GIVEN) {
+            return 0;
+        }
+        return named < 0 ? last_tokens[STEP_LAST_SAMPLED(named)] : named;
     }
 };
 
@@ -60,12 +64,35 @@ __global__ void unpack_rows(const __grid_constant__ EmbedArguments job) {
     }
 }
 
-} // namespace
+struct EmbeddedRows {
+    Product looked_up;
+    const GpuRow *rows;
+    const float *given;
 
-void launch_embed(Gpu *gpu, const Matrix *table) {
+    __device__ void begin() const {
+    }
+    __device__ float4 updated(const ResidualArguments &job, int column) const {
+        int index = rows[blockIdx.x].token - STEP_FIRST_GIVEN;
+        return index >= 0 ? load_four(FORMAT_F32, given, size_t(index) * job.width + column)
+                          : looked_up.load(job.row() + column) * job.scale;
+    }
+};
+
+void look_up(Gpu *gpu, const Matrix *table) {
     INVARIANT(table->segment_count == 1);
     auto unpack = gpu->backend.activation_format == FORMAT_BF16 ? unpack_rows<FORMAT_BF16>
                                                                 : unpack_rows<FORMAT_F16>;
     launch(gpu, table->is_packed ? unpack : copy_rows, {dim3(gpu->step.row_count), THREADS},
            {*table, gpu->step.rows, gpu->last_tokens, static_cast<uint32_t *>(gpu->products)});
+}
+
+} // namespace
+
+void launch_embed(Gpu *gpu, const Matrix *table, const ResidualUpdate *update) {
+    if (table != nullptr) {
+        look_up(gpu, table);
+    }
+    int width = table != nullptr ? table->inputs : gpu->limits.hidden;
+    launch_residual(gpu, EmbeddedRows{Product(gpu, width, 1), gpu->step.rows, gpu->given}, width,
+                    update);
 }

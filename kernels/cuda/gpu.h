@@ -10,6 +10,7 @@ extern "C" {
 
 #include "kernels/backend.h"
 #include "kernels/cuda/attention_plan.h"
+#include "kernels/cuda/delta_plan.h"
 #include "kernels/cuda/matrix.h"
 
 typedef struct Blas Blas;
@@ -18,8 +19,13 @@ typedef struct Uploader Uploader;
 typedef struct {
     int32_t token;
     int32_t position;
-    int32_t block; // Where its key and value go.
+    int32_t block;    // Where its key and value go.
+    int32_t sequence; // Or GPU_PADDING.
 } GpuRow;
+
+enum {
+    GPU_PADDING = -1,
+};
 
 // The batch last planned, at device addresses.
 typedef struct {
@@ -30,7 +36,10 @@ typedef struct {
     bool has_dropped_rows;     // Then sample i has row i.
     const void *rounded_input; // The rows that the last norm also left in `fp8_rows`, or NULL.
     const GpuRow *rows;
+    const AttentionSequence *sequences; // Padded as the rows are, with some that have none.
+    int32_t sequence_count;
     AttentionPlan attention;
+    DeltaPlan delta;
     const int32_t *blocks;
     const StepSample *samples;
     const int32_t *bans;
@@ -41,12 +50,21 @@ typedef struct {
 typedef struct {
     char *upload;
     uint32_t *masks;
+    float *given;
     StepResult *results; // The sampler writes these across the bus itself.
     cudaEvent_t done;
 } StepStaging;
 
+// One of a row's experts.
+typedef struct {
+    int32_t expert; // Or GPU_PADDING, if the row is.
+    int32_t place;  // First among that expert's rows, and then among all of the bank's.
+    float weight;
+} Choice;
+
 typedef struct {
     Backend backend;
+    BackendOperations operations;
     int32_t index;
     int32_t multiprocessors;
     bool hopper; // Whether Hopper's own kernels are in use.
@@ -59,6 +77,9 @@ typedef struct {
     size_t allocation_count;
     size_t allocation_capacity;
     Uploader *uploader;
+    Matrix **matrices;
+    size_t matrix_count;
+    size_t matrix_capacity;
     Blas *blas;
     void *encode_tensor_map; // The driver's cuTensorMapEncodeTiled.
 
@@ -66,7 +87,9 @@ typedef struct {
     AttentionShape attention_shape;
     char *kv_pool; // [layer][block][keys, values][kv head][token][dimension]
     size_t kv_layer_bytes;
-    void *products; // A matrix product, on its way to the kernel that finishes it.
+    int32_t kv_layers;
+    float *state_pool; // [slot][state_size]
+    void *products;    // A matrix product, on its way to the kernel that finishes it.
     size_t product_capacity;
     bool has_fp8_products;
     void *fp8_rows;         // The input of such a product.
@@ -75,10 +98,17 @@ typedef struct {
     float *partial_weights; // [partial][query head]: log2 of each one's softmax denominator.
     int32_t *last_tokens;   // [slot]
     uint32_t *histories;    // [slot][vocabulary], as sampling.h describes.
+    void *bank_rows[2];     // A bank's products go from one to the other.
+    BankTiles *bank_tiles;
+    float *router_logits;  // [row][expert]
+    Choice *choices;       // [row][chosen]
+    int32_t *expert_loads; // [expert]: how many rows chose it. Zero between layers.
+    char *delta_chunks;    // [chunk][head][DELTA_CHUNK_BYTES]
 
     GpuStep step;
     char *step_memory;
     uint32_t *masks; // [sequences][STEP_MASK_WORDS]
+    float *given;    // [given_rows][hidden]
     StepStaging staging[BACKEND_MAX_STEPS_IN_FLIGHT];
     uint64_t steps_fenced;
     uint64_t steps_waited;
@@ -92,6 +122,11 @@ static inline void *gpu_address(View view) {
 // The step being queued uses this one.
 static inline StepStaging *gpu_staging(Gpu *gpu) {
     return &gpu->staging[gpu->steps_fenced % BACKEND_MAX_STEPS_IN_FLIGHT];
+}
+
+// Chunks sum in another order than single tokens do.
+static inline bool gpu_chunks_deltas(const Gpu *gpu) {
+    return gpu->limits.delta_heads > 0 && !gpu->deterministic;
 }
 
 // Keeps the first failure. Work queued after it is harmless, so callers carry on.

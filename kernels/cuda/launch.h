@@ -22,6 +22,7 @@ typedef struct {
     int32_t rows;
     float scale;
     const float *input_scales; // For an FP8 matrix, whose input is FP8 too.
+    const BankTiles *tiles;    // For a bank. `rows` is then the most that they can have.
 } Matmul;
 
 // How one of our kernels cuts a product up.
@@ -33,6 +34,7 @@ typedef struct {
 enum {
     TILE_MOST_SPLITS = 8,
     TILE_MOST_ROWS = 256,
+    TILE_MOST_BANK_ROWS = 128,
     // From this many rows up, two blocks work side by side and load the input once between them.
     TILE_PAIRED_ROWS = 64,
 };
@@ -41,9 +43,11 @@ enum {
 // waiting on its own results, so where the registers allow, a second team fills the gaps.
 #define TILE_TEAMS(is_packed, rows) ((is_packed) && (rows) <= 64 ? 2 : 1)
 
-// Each Tiling.rows that there is a kernel for: on Hopper, dense and packed, and elsewhere.
+// Each Tiling.rows that there is a kernel for: on Hopper, dense, packed and in banks; and
+// elsewhere.
 #define FOR_EACH_TILE_ROWS(X) X(16) X(32) X(64) X(96) X(128) X(160) X(192) X(224) X(256)
 #define FOR_EACH_PACKED_TILE_ROWS(X) X(16) X(32) X(64) X(128) X(192) X(256)
+#define FOR_EACH_BANK_TILE_ROWS(X) X(16) X(64) X(TILE_MOST_BANK_ROWS)
 #define FOR_EACH_PORTABLE_TILE_ROWS(X) X(16) X(64)
 
 // matmul_*.cu
@@ -54,20 +58,33 @@ void launch_matmul_packed(Gpu *gpu, const Matmul *matmul, Tiling tiling);
 void launch_pack(Gpu *gpu, Format format, const void *rows, int32_t outputs, int32_t inputs,
                  void *panels);
 
+// draw.cu. Fills rows with blocks from a stock, as kernels/random_weights.h describes.
+typedef struct {
+    const void *stock; // On the device.
+    int32_t stock_blocks;
+    int32_t block_bytes;
+    int32_t row_blocks;
+    int32_t rows;
+    uint32_t seed;
+    void *output;
+    int32_t run; // After each run of this many rows, the output skips as many.
+} Draw;
+
+void launch_draw(Gpu *gpu, const Draw *draw);
+
 // A product is the output of MATMUL_PLAIN, in gpu->products.
 
-// embed.cu. Leaves the tokens' rows as a product of one split.
-void launch_embed(Gpu *gpu, const Matrix *table);
+// embed.cu
+void launch_embed(Gpu *gpu, const Matrix *table, const ResidualUpdate *update);
 
 // rowwise.cu
-typedef enum {
-    RESIDUAL_REPLACE,
-    RESIDUAL_ADD,
-} ResidualChange;
-
-void launch_update_residual(Gpu *gpu, ResidualChange change, int32_t width, int32_t splits,
-                            const ResidualUpdate *update);
-void launch_gate_product(Gpu *gpu, const Matrix *matrix, int32_t splits, void *output);
+void launch_update_residual(Gpu *gpu, int32_t width, int32_t splits, const ResidualUpdate *update);
+void launch_normalize(Gpu *gpu, const void *input, Format format, int32_t width, const Norm *norm,
+                      void *output);
+void launch_activate_product(Gpu *gpu, int32_t width, int32_t splits, Activation activation,
+                             void *output);
+// For a matrix that MATMUL_GATED does not suit. `product` is the plain one that was queued.
+void launch_gate_product(Gpu *gpu, const Matmul *product, int32_t splits, void *output);
 // Gives each row of the output its scaled bias, for a product to be added to.
 void launch_fill_bias(Gpu *gpu, const Matmul *matmul);
 // Copies the samples' rows of `input` to gpu->products.
@@ -79,6 +96,36 @@ void launch_round_to_fp8(Gpu *gpu, const Matmul *matmul);
 
 // rotate.cu
 void launch_rotate_and_store(Gpu *gpu, int32_t splits, const Attention *attention);
+
+// move.cu
+void launch_move_blocks(Gpu *gpu, const Rotation *rotation, const BlockMove *moves, int32_t count);
+
+// convolution.cu
+void launch_convolve(Gpu *gpu, int32_t splits, const Convolution *convolution, void *output);
+
+// delta_*.cu. The first takes decodes, or in deterministic mode every sequence.
+void launch_delta_steps(Gpu *gpu, const DeltaAttention *attention, void *output);
+void launch_delta_chunks(Gpu *gpu, const DeltaAttention *attention, void *output);
+
+// experts.cu. The first chooses from gpu->router_logits, and sorts the input into bank_rows[0].
+void launch_route(Gpu *gpu, const Experts *experts, const void *input, int32_t tile_rows);
+void launch_combine_experts(Gpu *gpu, const void *outputs, int32_t width,
+                            const ResidualUpdate *update);
+
+// attention_latent.cu. Each stage leaves [head][head_rows] in the bank_rows that it names.
+typedef struct {
+    const LatentAttention *attention;
+    int32_t splits; // Of the product that holds the queries and latents.
+    int32_t tile_rows;
+    int32_t head_rows; // The step's, padded to whole tiles.
+} LatentPass;
+
+// Stores the latents, and leaves the queries' own parts in the first.
+void launch_store_latents(Gpu *gpu, const LatentPass *pass);
+// Replaces the mapped queries in the second with their means of the latents.
+void launch_attend_latents(Gpu *gpu, const LatentPass *pass);
+// From the values in the first.
+void launch_join_heads(Gpu *gpu, const LatentPass *pass, void *output);
 
 // attention_*.cu
 void launch_attend_decodes(Gpu *gpu, const Attention *attention, void *output);

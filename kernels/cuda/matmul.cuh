@@ -21,12 +21,14 @@ struct Tile {
     int split;
     int first_step;
     int end_step;
+    int member; // Of a bank.
 };
 
 struct MatmulJob {
     Matrix matrix;
     const void *input;
     const float *input_scales;
+    const BankTiles *bank_tiles;
     void *output;
     float scale;
     MatmulKind kind;
@@ -39,9 +41,11 @@ struct MatmulJob {
 
     MatmulJob(const Matmul *matmul, Tiling tiling, int cluster)
         : matrix(*matmul->matrix), input(matmul->input), input_scales(matmul->input_scales),
-          output(matmul->output), scale(matmul->scale), kind(matmul->kind), rows(matmul->rows),
+          bank_tiles(matmul->tiles), output(matmul->output), scale(matmul->scale),
+          kind(matmul->kind), rows(matmul->rows),
           steps(DIVIDE_UP(matrix.inputs, matrix_step_inputs(&matrix))), splits(tiling.splits),
-          row_tiles(DIVIDE_UP(rows, tiling.rows)), band_tiles(DIVIDE_UP(BAND_ROWS, tiling.rows)),
+          row_tiles(DIVIDE_UP(rows, tiling.rows)),
+          band_tiles(bank_tiles != nullptr ? 1 : DIVIDE_UP(BAND_ROWS, tiling.rows)),
           output_tiles(DIVIDE_UP(matrix_output_tiles(&matrix), cluster)) {
     }
 
@@ -51,11 +55,13 @@ struct MatmulJob {
 
     // Calls work(tile) for a team's share of its block's tiles. Tiles run down a band of rows
     // before they move on to the next weights, so those that run at the same time find both
-    // operands in the cache.
-    template <int ROWS, int CLUSTER, int TEAMS, typename Work>
+    // operands in the cache. A bank's tiles are known only after await_predecessors().
+    template <int ROWS, int CLUSTER, int TEAMS, bool MAY_BE_BANK, typename Work>
     __device__ __forceinline__ void for_each_tile(int team, Work work) const {
         int clusters = gridDim.x / CLUSTER;
-        for (int index = team * clusters + blockIdx.x / CLUSTER; index < tile_count();
+        bool is_bank = MAY_BE_BANK && bank_tiles != nullptr;
+        int count = is_bank ? bank_tiles->count * output_tiles : tile_count();
+        for (int index = team * clusters + blockIdx.x / CLUSTER; index < count;
              index += TEAMS * clusters) {
             int split = index % splits;
             int place = index / splits;
@@ -70,7 +76,8 @@ struct MatmulJob {
                 segment++;
             }
             work(Tile{segment, (band_start + place % band_height) * ROWS, output, split,
-                      steps * split / splits, steps * (split + 1) / splits});
+                      steps * split / splits, steps * (split + 1) / splits,
+                      is_bank ? bank_tiles->members[band_start] : 0});
         }
     }
 
@@ -81,7 +88,8 @@ struct MatmulJob {
     // Of a packed matrix.
     __device__ const char *first_panel(const Tile &tile) const {
         const Segment &own = segment(tile);
-        size_t strip = min(tile.first_output, own.outputs - 1) / PANEL_OUTPUTS;
+        size_t strip = tile.member * DIVIDE_UP(own.outputs, PANEL_OUTPUTS) +
+                       min(tile.first_output, own.outputs - 1) / PANEL_OUTPUTS;
         return static_cast<const char *>(own.weights) +
                (strip * steps + tile.first_step) * own.packing.bytes;
     }

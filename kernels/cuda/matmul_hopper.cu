@@ -24,16 +24,18 @@ __device__ void apply_scales(const MatmulJob &job, const Tile &tile, Sums<ROWS> 
     }
 }
 
-template <bool IS_FP8>
+template <bool IS_FP8, bool IN_BANK = false>
 struct DenseWeights {
     static constexpr int STEP_INPUTS = TILE_INPUTS;
     static constexpr bool IS_PACKED = false;
+    static constexpr bool IS_BANK = IN_BANK;
 
     __device__ static void load(const HopperJob &job, const Tile &tile, int step, uint32_t target,
                                 Barrier full, uint64_t policy) {
         full.arrive_expecting(TILE_OUTPUTS * ROW_BYTES);
         asm volatile(LOAD_BOX ".L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(target),
-                     "l"(&job.weight_map), "r"(step * TILE_INPUTS), "r"(tile.first_output),
+                     "l"(&job.weight_map), "r"(step * TILE_INPUTS),
+                     "r"(tile.member * job.matmul.matrix.outputs + tile.first_output),
                      "r"(full.address), "l"(policy)
                      : "memory");
     }
@@ -77,15 +79,15 @@ struct DenseWeights {
     }
 };
 
-template <bool IS_FP8>
-HopperKernel choose_dense_kernel(Format format, int rows) {
-#define CHOOSE(ROWS)                                                                               \
-    if (rows == ROWS) {                                                                            \
-        return format == FORMAT_BF16 ? multiply_tiles<DenseWeights<IS_FP8>, FORMAT_BF16, ROWS>     \
-                                     : multiply_tiles<DenseWeights<IS_FP8>, FORMAT_F16, ROWS>;     \
+HopperKernel choose_dense_kernel(const Matmul *matmul, Format format, int rows) {
+    if (matmul->tiles != nullptr) {
+        using Weights = DenseWeights<false, true>;
+        return choose_among<Weights FOR_EACH_BANK_TILE_ROWS(AND_ROWS)>(format, rows);
     }
-    FOR_EACH_TILE_ROWS(CHOOSE)
-    return nullptr;
+    if (matmul->matrix->fp8_scales != nullptr) {
+        return choose_among<DenseWeights<true> FOR_EACH_TILE_ROWS(AND_ROWS)>(format, rows);
+    }
+    return choose_among<DenseWeights<false> FOR_EACH_TILE_ROWS(AND_ROWS)>(format, rows);
 }
 
 struct Extent {
@@ -143,18 +145,18 @@ void launch_matmul_hopper(Gpu *gpu, const Matmul *matmul, Tiling tiling) {
     };
     if (!matrix->is_packed) {
         job.weight_map = map_boxes(gpu, matrix->segments[0].weights, width,
-                                   {width, matrix->outputs, 0}, {TILE_INPUTS, TILE_OUTPUTS, 0});
+                                   {width, matrix->members * matrix->outputs, 0},
+                                   {TILE_INPUTS, TILE_OUTPUTS, 0});
     }
     bool stores_directly = matmul->kind == MATMUL_LOGITS || shape.stores_directly();
     for (int i = 0; i < matrix->segment_count && !stores_directly; i++) {
         job.output_maps[i] = map_output(gpu, matmul, tiling, matrix->segments[i]);
     }
-    // Every cluster gets the same number of tiles, or one fewer.
+    // Every cluster gets the same number of tiles, or one fewer. A bank's number is not known.
     int tiles = job.matmul.tile_count();
-    int rounds = DIVIDE_UP(tiles, gpu->multiprocessors / cluster);
-    dim3 blocks(DIVIDE_UP(tiles, rounds) * cluster);
-    auto choose_dense = is_fp8 ? choose_dense_kernel<true> : choose_dense_kernel<false>;
-    auto choose_kernel = matrix->is_packed ? choose_packed_kernel : choose_dense;
-    launch(gpu, choose_kernel(gpu->backend.activation_format, tiling.rows),
-           {blocks, shape.threads(), job.layout.bytes, cluster}, job);
+    int most = gpu->multiprocessors / cluster;
+    int clusters = matmul->tiles != nullptr ? most : DIVIDE_UP(tiles, DIVIDE_UP(tiles, most));
+    auto choose_kernel = matrix->is_packed ? choose_packed_kernel : choose_dense_kernel;
+    launch(gpu, choose_kernel(matmul, gpu->backend.activation_format, tiling.rows),
+           {dim3(clusters * cluster), shape.threads(), job.layout.bytes, cluster}, job);
 }

@@ -112,9 +112,9 @@ struct Stages {
         input = {memory + layout.barriers, layout.input_stages};
         weights = {input.barriers + Ring::bytes(input.stages), layout.weight_stages};
     }
-    template <typename Work>
+    template <bool IS_BANK, typename Work>
     __device__ __forceinline__ void for_each_tile(const MatmulJob &job, Work work) const {
-        job.for_each_tile<ROWS, CLUSTER, TEAMS>(team, work);
+        job.for_each_tile<ROWS, CLUSTER, TEAMS, IS_BANK>(team, work);
     }
     __device__ CurveTable<WARP> curve() const {
         return {aligned_shared_memory() + TEAMS * layout.team_bytes};
@@ -149,12 +149,12 @@ template <typename Weights, int ROWS>
 __device__ void load_weights(const HopperJob &job, StagesOf<Weights, ROWS> stages) {
     // Weights that only one tile reads should not push the activations out of the cache.
     uint64_t policy;
-    if (job.matmul.row_tiles == 1) {
+    if (Weights::IS_BANK ? ROWS < TILE_MOST_BANK_ROWS : job.matmul.row_tiles == 1) {
         asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
     } else {
         asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
     }
-    stages.for_each_tile(job.matmul, [&](Tile tile) {
+    stages.template for_each_tile<Weights::IS_BANK>(job.matmul, [&](Tile tile) {
         for (int step = tile.first_step; step < tile.end_step; step++) {
             stages.weights.await_empty();
             Weights::load(job, tile, step, stages.weight_address(), stages.weights.full(), policy);
@@ -171,7 +171,7 @@ __device__ void load_input(const HopperJob &job, StagesOf<Weights, ROWS> stages)
     int skipped = blockIdx.x % stages.CLUSTER * ROWS / 2;
     prefetch_map(job.input_map);
     await_predecessors();
-    stages.for_each_tile(job.matmul, [&](Tile tile) {
+    stages.template for_each_tile<Weights::IS_BANK>(job.matmul, [&](Tile tile) {
         int input = tile.first_step * Weights::STEP_INPUTS;
         for (; input < tile.end_step * Weights::STEP_INPUTS; ring.advance()) {
             ring.await_empty();
@@ -264,7 +264,7 @@ __device__ __forceinline__ void consume(const HopperJob &job, StagesOf<Weights, 
     const MatmulJob &matmul = job.matmul;
     uint32_t finished = stages.memory + job.layout.finished + consumer * ROWS * CONSUMER_OUTPUTS;
     int barrier = FIRST_STORE_BARRIER + stages.team * CONSUMERS + consumer;
-    stages.for_each_tile(
+    stages.template for_each_tile<Weights::IS_BANK>(
         matmul, [&](Tile tile) __attribute__((always_inline)) {
             Sums<ROWS> sums = {};
             pin(sums);
@@ -324,6 +324,9 @@ __global__ void __launch_bounds__(BlockShape{Weights::IS_PACKED, ROWS}.threads()
     if constexpr (CLUSTER > 1) {
         synchronize_cluster<CLUSTER>();
     }
+    if constexpr (Weights::IS_BANK) {
+        await_predecessors();
+    }
     if (loader < 0) {
         if constexpr (SHAPE.moves_registers()) {
             take_registers();
@@ -346,5 +349,20 @@ __global__ void __launch_bounds__(BlockShape{Weights::IS_PACKED, ROWS}.threads()
 
 using HopperKernel = void (*)(HopperJob);
 
+// For tiles of `rows`, if that is one of ROWS.
+template <typename Weights, int... ROWS>
+HopperKernel choose_among(Format format, int rows) {
+    HopperKernel kernel = nullptr;
+    auto consider = [&](int size, HopperKernel bfloat, HopperKernel half) {
+        kernel = size != rows ? kernel : format == FORMAT_BF16 ? bfloat : half;
+    };
+    (consider(ROWS, multiply_tiles<Weights, FORMAT_BF16, ROWS>,
+              multiply_tiles<Weights, FORMAT_F16, ROWS>),
+     ...);
+    return kernel;
+}
+
+#define AND_ROWS(rows) , rows
+
 // In matmul_packed_hopper.cu.
-HopperKernel choose_packed_kernel(Format format, int rows);
+HopperKernel choose_packed_kernel(const Matmul *matmul, Format format, int rows);

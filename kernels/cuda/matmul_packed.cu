@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(TILE_THREADS)
     extern __shared__ __align__(128) char memory[];
     CurveTable<1> curve = make_small_curve_table(FORMAT, job.matrix);
     await_predecessors();
-    job.for_each_tile<ROWS, 1, 1>(0, [&](Tile tile) {
+    job.for_each_tile<ROWS, 1, 1, true>(0, [&](Tile tile) {
         const Packing &packing = job.segment(tile).packing;
         auto stage = [&](int step) {
             return memory + step % STAGES * (InputTile<ROWS>::BYTES + packing.bytes);

@@ -5,9 +5,11 @@
 
 namespace {
 
+template <bool IN_BANK>
 struct PackedWeights {
     static constexpr int STEP_INPUTS = PANEL_INPUTS;
     static constexpr bool IS_PACKED = true;
+    static constexpr bool IS_BANK = IN_BANK;
 
     __device__ static void load(const HopperJob &job, const Tile &tile, int step, uint32_t target,
                                 Barrier full, uint64_t policy) {
@@ -92,12 +94,9 @@ struct PackedWeights {
 
 } // namespace
 
-HopperKernel choose_packed_kernel(Format format, int rows) {
-#define CHOOSE(ROWS)                                                                               \
-    if (rows == ROWS) {                                                                            \
-        return format == FORMAT_BF16 ? multiply_tiles<PackedWeights, FORMAT_BF16, ROWS>            \
-                                     : multiply_tiles<PackedWeights, FORMAT_F16, ROWS>;            \
+HopperKernel choose_packed_kernel(const Matmul *matmul, Format format, int rows) {
+    if (matmul->tiles != nullptr) {
+        return choose_among<PackedWeights<true> FOR_EACH_BANK_TILE_ROWS(AND_ROWS)>(format, rows);
     }
-    FOR_EACH_PACKED_TILE_ROWS(CHOOSE)
-    return nullptr;
+    return choose_among<PackedWeights<false> FOR_EACH_PACKED_TILE_ROWS(AND_ROWS)>(format, rows);
 }

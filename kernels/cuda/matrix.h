@@ -38,7 +38,19 @@ struct Matrix {
     float *bias;                      // [outputs], or NULL.
     int32_t outputs;
     int32_t inputs;
+    int32_t members; // More than 1 in a bank, where each segment holds them one after another.
 };
+
+struct Bank {
+    Matrix each;
+};
+
+// The input of a bank's product is sorted by member, and each member's rows are padded to whole
+// tiles. The kernel that sorts them writes this, so the host never learns who took how many.
+typedef struct {
+    int32_t count;
+    int32_t members[];
+} BankTiles;
 
 // A product is summed in steps, each of which takes one load of weights.
 static inline int32_t matrix_step_inputs(const Matrix *matrix) {

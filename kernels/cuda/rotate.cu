@@ -19,19 +19,12 @@ struct RotateArguments {
 };
 
 __global__ void __launch_bounds__(THREADS) rotate_and_store(RotateArguments job) {
-    __shared__ __align__(16) float cosines[BACKEND_MAX_HEAD_SIZE / 2];
-    __shared__ __align__(16) float sines[BACKEND_MAX_HEAD_SIZE / 2];
+    __shared__ Turns turns;
     release_successor();
     GpuRow row = job.rows[blockIdx.x];
     int head_size = job.kv.head_size;
     int half = head_size / 2;
-    if (threadIdx.x < half) {
-        float sine, cosine;
-        sincosf(float(row.position) * job.frequencies[threadIdx.x], &sine, &cosine);
-        cosines[threadIdx.x] = cosine * job.scale;
-        sines[threadIdx.x] = sine * job.scale;
-    }
-    __syncthreads();
+    turns.fill(job.frequencies, half, row.position, job.scale);
     await_predecessors();
 
     int rotated_heads = job.query_heads + job.kv.heads;
@@ -59,11 +52,7 @@ __global__ void __launch_bounds__(THREADS) rotate_and_store(RotateArguments job)
             }
         }
         if (is_rotated) {
-            float4 cosine = load_four(FORMAT_F32, cosines, column);
-            float4 sine = load_four(FORMAT_F32, sines, column);
-            float4 turned_low = low * cosine + high * sine * -1.0f;
-            high = high * cosine + low * sine;
-            low = turned_low;
+            turns.apply(column, low, high);
         }
         if (is_live) {
             KvPart part = is_rotated ? KEYS : VALUES;
@@ -72,15 +61,8 @@ __global__ void __launch_bounds__(THREADS) rotate_and_store(RotateArguments job)
             void *base = is_query ? job.queries : job.kv.base;
             size_t target = is_query ? (size_t(blockIdx.x) * job.query_heads + head) * head_size
                                      : job.kv.index(row.block, part, kv_head, row.position);
-            auto store = [&](size_t index, float4 four) {
-                if (format == FORMAT_FP8) {
-                    static_cast<uint32_t *>(base)[index / 4] = pack_fp8(four);
-                } else {
-                    store_four(format, base, index, four);
-                }
-            };
-            store(target + column, low);
-            store(target + column + half, high);
+            store_kv(format, base, target + column, low);
+            store_kv(format, base, target + column + half, high);
         }
     }
 }
@@ -94,9 +76,8 @@ void launch_rotate_and_store(Gpu *gpu, int32_t splits, const Attention *attentio
         Product(gpu, heads * limits.head_size, splits),
         KvLayer(gpu, attention->layer),
         gpu->step.rows,
-        static_cast<const float *>(gpu_address(attention->rotation.frequencies)),
-        {static_cast<const float *>(gpu_address(attention->query_norm.weight)),
-         static_cast<const float *>(gpu_address(attention->key_norm.weight))},
+        floats_of(attention->rotation.frequencies),
+        {floats_of(attention->query_norm.weight), floats_of(attention->key_norm.weight)},
         {attention->query_norm.epsilon, attention->key_norm.epsilon},
         gpu_address(attention->queries),
         limits.query_heads,

@@ -1,84 +1,84 @@
 // The kernels that stand between matrix products. Each gives a row to a block.
-#include "kernels/cuda/fp8.cuh"
+#include "kernels/cuda/residual.cuh"
 
 namespace {
 
 constexpr int THREADS = 256;
-constexpr int MOST_THREADS = 1024;
 
-struct ResidualArguments {
+struct ProjectedRows {
     Product product;
-    ResidualChange change;
-    float *residual;
+
+    __device__ void begin() const {
+    }
+    __device__ float4 updated(const ResidualArguments &job, int column) const {
+        return job.load(column) + product.load(job.row() + column) * job.scale;
+    }
+};
+
+struct NormArguments {
+    const void *input;
+    void *output;
     const float *weight;
-    void *normed;
-    uint32_t *fp8_rows; // If not null, `normed` is also rounded as launch_round_to_fp8 would.
-    float *fp8_scales;
+    const float *bias;
+    Format input_format;
+    Format format;
     int width;
-    float scale;
     float epsilon;
 };
 
-// A thread keeps its first KEPT fours in registers between the sum and the norm, and reads any
-// more back from the residual.
-template <int KEPT>
-__global__ void __launch_bounds__(MOST_THREADS) update_residual(ResidualArguments job) {
+__global__ void normalize_rows(NormArguments job) {
     release_successor();
-    Format format = job.product.format;
-    size_t row = size_t(blockIdx.x) * job.width;
-    int first = 4 * threadIdx.x;
-    int stride = 4 * blockDim.x;
-    float4 weights[KEPT];
-#pragma unroll
-    for (int i = 0; i < KEPT; i++) {
-        weights[i] = load_four(FORMAT_F32, job.weight, min(first + i * stride, job.width - 4));
-    }
     await_predecessors();
-
-    auto updated = [&](int column) {
-        float4 before = job.change == RESIDUAL_ADD
-                            ? load_four(FORMAT_F32, job.residual, row + column)
-                            : float4{};
-        return before + job.product.load(row + column) * job.scale;
+    size_t row = size_t(blockIdx.x) * job.width;
+    float mean = 0;
+    auto for_fours = [&](auto visit) {
+        for (int column = 4 * threadIdx.x; column < job.width; column += 4 * THREADS) {
+            float4 four = load_four(job.input_format, job.input, row + column);
+            visit(column, four - float4{mean, mean, mean, mean});
+        }
     };
-    float4 kept[KEPT];
+    if (job.bias != nullptr) {
+        float sum = 0;
+        for_fours([&](int, float4 four) { sum += sum_of(four); });
+        mean = block_reduce(sum, Add()) / job.width;
+    }
     float squares = 0;
-#pragma unroll
-    for (int i = 0; i < KEPT; i++) {
-        kept[i] = first + i * stride < job.width ? updated(first + i * stride) : float4{};
-        squares += sum_of_squares(kept[i]);
-    }
-    for (int column = first + KEPT * stride; column < job.width; column += stride) {
-        float4 four = updated(column);
-        store_four(FORMAT_F32, job.residual, row + column, four);
-        squares += sum_of_squares(four);
-    }
-
+    for_fours([&](int, float4 four) { squares += sum_of_squares(four); });
     float factor = rsqrtf(block_reduce(squares, Add()) / job.width + job.epsilon);
-    uint2 normed[KEPT];
-    uint32_t sizes = 0;
-#pragma unroll
-    for (int i = 0; i < KEPT; i++) {
-        int column = first + i * stride;
-        normed[i] = pack_four(format, kept[i] * factor * weights[i]);
-        sizes = larger_sizes(sizes, normed[i]);
-        if (column < job.width) {
-            store_four(FORMAT_F32, job.residual, row + column, kept[i]);
-            static_cast<uint2 *>(job.normed)[(row + column) / 4] = normed[i];
-        }
+    for_fours([&](int column, float4 four) {
+        float4 bias = job.bias != nullptr ? load_four(FORMAT_F32, job.bias, column) : float4{};
+        store_four(job.format, job.output, row + column,
+                   four * factor * load_four(FORMAT_F32, job.weight, column) + bias);
+    });
+}
+
+struct ActivationArguments {
+    Product product;
+    void *output;
+    int width;
+    Activation activation;
+};
+
+__device__ float activate(Activation activation, float value) {
+    constexpr float TANH_SLOPE = M_2_SQRTPI * M_SQRT1_2;
+    switch (activation) {
+    case ACTIVATION_GELU:
+        return value * normcdff(value);
+    case ACTIVATION_GELU_TANH:
+        return value * sigmoid(2 * TANH_SLOPE * (value + 0.044715f * value * value * value));
+    default:
+        return value;
     }
-    if (job.fp8_rows != nullptr) {
-        float to_codes = publish_row_scale(format, sizes, job.fp8_scales);
-#pragma unroll
-        for (int i = 0; i < KEPT && first + i * stride < job.width; i++) {
-            job.fp8_rows[(row + first + i * stride) / 4] =
-                pack_fp8(unpack_four(format, normed[i]) * to_codes);
-        }
-    }
-    for (int column = first + KEPT * stride; column < job.width; column += stride) {
-        float4 four = load_four(FORMAT_F32, job.residual, row + column) * factor;
-        store_four(format, job.normed, row + column,
-                   four * load_four(FORMAT_F32, job.weight, column));
+}
+
+__global__ void activate_product(ActivationArguments job) {
+    release_successor();
+    await_predecessors();
+    size_t row = size_t(blockIdx.x) * job.width;
+    for (int column = 4 * threadIdx.x; column < job.width; column += 4 * blockDim.x) {
+        store_four(job.product.format, job.output, row + column,
+                   each_of(job.product.load(row + column),
+                           [&](float value) { return activate(job.activation, value); }));
     }
 }
 
@@ -143,32 +143,33 @@ __global__ void gather_samples(GatherArguments job) {
 
 } // namespace
 
-void launch_update_residual(Gpu *gpu, ResidualChange change, int32_t width, int32_t splits,
-                            const ResidualUpdate *update) {
-    constexpr int KEPT = 2;
-    bool rounds = gpu->has_fp8_products && width <= 4 * KEPT * MOST_THREADS;
-    gpu->step.rounded_input = rounds ? gpu_address(update->normed) : nullptr;
-    ResidualArguments job = {
-        Product(gpu, width, splits),
-        change,
-        static_cast<float *>(gpu_address(update->residual)),
-        static_cast<const float *>(gpu_address(update->norm.weight)),
-        gpu_address(update->normed),
-        rounds ? static_cast<uint32_t *>(gpu->fp8_rows) : nullptr,
-        gpu->fp8_scales,
-        width,
-        update->scale,
-        update->norm.epsilon,
-    };
-    int threads = MIN(MOST_THREADS, ROUND_UP(DIVIDE_UP(width, 4 * KEPT), WARP));
-    launch(gpu, update_residual<KEPT>, {dim3(gpu->step.row_count), threads}, job);
+void launch_update_residual(Gpu *gpu, int32_t width, int32_t splits, const ResidualUpdate *update) {
+    launch_residual(gpu, ProjectedRows{Product(gpu, width, splits)}, width, update);
 }
 
-void launch_gate_product(Gpu *gpu, const Matrix *matrix, int32_t splits, void *output) {
-    int width = matrix->outputs / 2;
-    launch(gpu, gate_product, {dim3(gpu->step.row_count), THREADS},
-           {Product(gpu, 2 * width, splits), output, width,
-            matrix->is_interleaved ? GATE_INTERLEAVE : width});
+void launch_normalize(Gpu *gpu, const void *input, Format format, int32_t width, const Norm *norm,
+                      void *output) {
+    gpu->step.rounded_input = nullptr;
+    launch(gpu, normalize_rows, {dim3(gpu->step.row_count), THREADS},
+           {input, output, floats_of(norm->weight), floats_of(norm->bias), format,
+            gpu->backend.activation_format, width, norm->epsilon});
+}
+
+void launch_activate_product(Gpu *gpu, int32_t width, int32_t splits, Activation activation,
+                             void *output) {
+    if (gpu->step.rounded_input == output) {
+        gpu->step.rounded_input = nullptr;
+    }
+    int threads = MIN(ROW_MOST_THREADS, ROUND_UP(width / 4, WARP));
+    launch(gpu, activate_product, {dim3(gpu->step.row_count), threads},
+           {Product(gpu, width, splits), output, width, activation});
+}
+
+void launch_gate_product(Gpu *gpu, const Matmul *product, int32_t splits, void *output) {
+    int width = product->matrix->outputs / 2;
+    launch(gpu, gate_product, {dim3(product->rows), THREADS},
+           {Product(gpu, product->output, product->rows, 2 * width, splits), output, width,
+            product->matrix->is_interleaved ? GATE_INTERLEAVE : width});
 }
 
 void launch_fill_bias(Gpu *gpu, const Matmul *matmul) {

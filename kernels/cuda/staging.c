@@ -26,28 +26,29 @@ static float convert_row(const HostTensor *tensor, int32_t row, Format format, c
     return scale;
 }
 
-float stage_fp8_row(const MatrixPart *part, int32_t row, char *destination) {
-    float chosen = convert_row(&part->weights, row, FORMAT_FP8, destination);
-    return part->to_fp8 ? chosen : fp8_stored_scale(part, row, 0);
+int32_t staged_block_size(RowForm form) {
+    return form.is_bare ? 1 : packing_source(form.format).size;
 }
 
-size_t staged_row_bytes(Format format, int32_t inputs) {
-    BlockLayout layout = packing_source(format);
-    return (size_t)DIVIDE_UP(inputs, layout.size) * layout.bytes;
+size_t staged_row_bytes(RowForm form, int32_t inputs) {
+    BlockLayout layout = packing_source(form.format);
+    return form.is_bare ? (size_t)inputs : (size_t)DIVIDE_UP(inputs, layout.size) * layout.bytes;
 }
 
-void stage_row(const MatrixPart *part, int32_t row, Format format, char *destination) {
-    float chosen = convert_row(&part->weights, row, format, destination);
-    if (format != FORMAT_FP8) {
-        return;
+float stage_row(const MatrixPart *part, int32_t row, RowForm form, char *destination) {
+    float chosen = convert_row(&part->weights, row, form.format, destination);
+    if (form.format != FORMAT_FP8 || form.is_bare) {
+        return part->to_fp8 ? chosen : fp8_stored_scale(part, row, 0);
     }
     // The codes move apart, last block first, to make room for each block's scale.
     int32_t inputs = part->weights.columns;
-    for (int32_t first = (inputs - 1) / PANEL_INPUTS * PANEL_INPUTS; first >= 0;
-         first -= PANEL_INPUTS) {
+    size_t block_bytes = staged_row_bytes(form, PANEL_INPUTS);
+    for (int32_t index = (inputs - 1) / PANEL_INPUTS; index >= 0; index--) {
+        int32_t first = index * PANEL_INPUTS;
         float scale = part->to_fp8 ? chosen : fp8_stored_scale(part, row, first);
-        char *block = destination + staged_row_bytes(format, first);
+        char *block = destination + index * block_bytes;
         memmove(block + sizeof scale, destination + first, MIN(PANEL_INPUTS, inputs - first));
         memcpy(block, &scale, sizeof scale);
     }
+    return 1;
 }

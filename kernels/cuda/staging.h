@@ -3,9 +3,16 @@
 
 #include "kernels/backend.h"
 
-// As the blocks of packing_source(format). A quantised part keeps its own format.
-size_t staged_row_bytes(Format format, int32_t inputs);
-void stage_row(const MatrixPart *part, int32_t row, Format format, char *destination);
+// The blocks of packing_source(format), in which a quantised part keeps its own format. Or bare FP8
+// codes, which share one scale.
+typedef struct {
+    Format format;
+    bool is_bare;
+} RowForm;
 
-// As bare FP8 codes, which must share one scale. Returns it.
-float stage_fp8_row(const MatrixPart *part, int32_t row, char *destination);
+// The numbers in a block.
+int32_t staged_block_size(RowForm form);
+size_t staged_row_bytes(RowForm form, int32_t inputs);
+
+// Returns the scale of bare codes.
+float stage_row(const MatrixPart *part, int32_t row, RowForm form, char *destination);

@@ -37,6 +37,15 @@ __device__ void await_loads() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
+// Sixteen columns of sums, as the left operand of another product.
+template <Format FORMAT>
+__device__ void pack_operand(const float *sums, uint32_t (&operand)[4]) {
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        operand[i] = pack_pair(FORMAT, sums[2 * i], sums[2 * i + 1]);
+    }
+}
+
 // sums[16 x 16] += left[16 x 16] * right, which is sixteen rows and columns of the tile. The sum
 // runs along the tile's rows, or with TRANSPOSE down its columns.
 template <Format FORMAT, bool TRANSPOSE, int ROWS, int COLUMNS>

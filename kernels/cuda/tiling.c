@@ -50,14 +50,15 @@ static double estimate(const Gpu *gpu, const Matmul *matmul, Tiling tiling) {
            750.0 * tiling.splits;
 }
 
-// Ends in 0.
-static const int32_t *tile_rows(const Gpu *gpu, const Matrix *matrix) {
+// Each ends in 0.
 #define ITEM(rows) rows,
+static const int32_t PORTABLE_ROWS[] = {FOR_EACH_PORTABLE_TILE_ROWS(ITEM) 0};
+
+static const int32_t *tile_rows(const Gpu *gpu, const Matrix *matrix) {
     static const int32_t dense[] = {FOR_EACH_TILE_ROWS(ITEM) 0};
     static const int32_t packed[] = {FOR_EACH_PACKED_TILE_ROWS(ITEM) 0};
-    static const int32_t portable[] = {FOR_EACH_PORTABLE_TILE_ROWS(ITEM) 0};
     if (!gpu->hopper) {
-        return portable;
+        return PORTABLE_ROWS;
     }
     return matrix->is_packed ? packed : dense;
 }
@@ -94,4 +95,14 @@ Tiling tiling_choose(const Gpu *gpu, const Matmul *matmul) {
     int32_t fitting = gpu->limits.width / matrix->outputs;
     int32_t splits = cheapest(gpu, &typical, 1, MIN(fitting, most_splits)).splits;
     return cheapest(gpu, matmul, splits, splits);
+}
+
+// A member that needs a second tile reads its weights again, so nearly all should fit in one.
+int32_t tiling_bank_rows(const Gpu *gpu, double mean, int32_t most) {
+    static const int32_t hopper[] = {FOR_EACH_BANK_TILE_ROWS(ITEM) 0};
+    const int32_t *rows = gpu->hopper ? hopper : PORTABLE_ROWS;
+    while (rows[1] > 0 && rows[0] < fmin(mean + 2 * sqrt(mean), most)) {
+        rows++;
+    }
+    return *rows;
 }

@@ -8,3 +8,6 @@
 size_t tiling_split_capacity(const Gpu *gpu);
 
 Tiling tiling_choose(const Gpu *gpu, const Matmul *matmul);
+
+// Of a bank's tiles, where a member has `mean` rows on average and never more than `most`.
+int32_t tiling_bank_rows(const Gpu *gpu, double mean, int32_t most);

@@ -1,76 +1,23 @@
-// Reading a mapped file is the slow half of loading, since each page must be faulted in. So a team
-// of threads fills one pinned buffer while the other crosses the bus.
 #include "kernels/cuda/weights.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "config/base/memory.h"
-#include "config/base/numbers.h"
 #include "kernels/cuda/launch.h"
-#include "kernels/cuda/staging.h"
-#include "kernels/thread_pool.h"
+#include "kernels/cuda/uploader.h"
+#include "kernels/random_weights.h"
 
-enum {
-    STAGE_BYTES = 32 << 20,
-    TASK_BYTES = 1 << 20,
-    MOST_THREADS = 12, // These fill the bus.
-};
-
-typedef struct {
-    char *memory;
-    cudaEvent_t sent;
-} Stage;
-
-struct Uploader {
-    ThreadPool *threads;
-    Stage stages[2];
-    size_t stages_sent;
-    void *unpacked; // On the device: a stage's rows, before they become panels.
-    Matrix **matrices;
-    size_t matrix_count;
-    size_t matrix_capacity;
-};
-
-// Rows of a matrix on their way to a stage.
+// Rows of a matrix on their way to the device.
 typedef struct {
     const Matrix *matrix;
     const MatrixPart *parts;
-    Format format;
+    RowForm form;
     size_t row_bytes;
-    int32_t task_rows;
     int32_t first;
     int32_t end;
-    char *memory;
-    float *fp8_scales; // [outputs], if the matrix keeps them apart.
+    float *fp8_scales; // [outputs], if the rows are bare.
 } Transfer;
-
-Uploader *uploader_create(Gpu *gpu, int32_t threads) {
-    Uploader *uploader = memory_allocate(1, sizeof *uploader);
-    uploader->threads = thread_pool_create(MAX(1, MIN(threads, MOST_THREADS)));
-    for (size_t i = 0; i < COUNT_OF(uploader->stages); i++) {
-        Stage *stage = &uploader->stages[i];
-        gpu_check(gpu, cudaMallocHost((void **)&stage->memory, STAGE_BYTES), "pin memory");
-        gpu_check(gpu, cudaEventCreateWithFlags(&stage->sent, cudaEventDisableTiming),
-                  "create an event");
-    }
-    return uploader;
-}
-
-void uploader_destroy(Uploader *uploader) {
-    for (size_t i = 0; i < COUNT_OF(uploader->stages); i++) {
-        cudaFreeHost(uploader->stages[i].memory);
-        if (uploader->stages[i].sent != NULL) {
-            cudaEventDestroy(uploader->stages[i].sent);
-        }
-    }
-    for (size_t i = 0; i < uploader->matrix_count; i++) {
-        free(uploader->matrices[i]);
-    }
-    free(uploader->matrices);
-    thread_pool_destroy(uploader->threads);
-    free(uploader);
-}
 
 // Turns a row of the device's matrix into a part, and a row of that part.
 static const MatrixPart *find_source(const Matrix *matrix, const MatrixPart *parts, int32_t *row) {
@@ -86,36 +33,44 @@ static const MatrixPart *find_source(const Matrix *matrix, const MatrixPart *par
     return parts;
 }
 
-static void stage_rows(void *context, int32_t index, int32_t thread) {
-    (void)thread;
+static void write_row(const void *context, int32_t index, char *destination) {
     const Transfer *transfer = context;
-    int32_t first = transfer->first + index * transfer->task_rows;
-    for (int32_t row = first; row < MIN(transfer->end, first + transfer->task_rows); row++) {
-        int32_t part_row = row;
-        const MatrixPart *part = find_source(transfer->matrix, transfer->parts, &part_row);
-        char *destination = transfer->memory + (row - transfer->first) * transfer->row_bytes;
-        if (transfer->fp8_scales != NULL) {
-            transfer->fp8_scales[row] = stage_fp8_row(part, part_row, destination);
-        } else {
-            stage_row(part, part_row, transfer->format, destination);
-        }
+    int32_t row = transfer->first + index;
+    const MatrixPart *part = find_source(transfer->matrix, transfer->parts, &row);
+    float scale = stage_row(part, row, transfer->form, destination);
+    if (transfer->form.is_bare) {
+        transfer->fp8_scales[transfer->first + index] = scale;
     }
 }
 
-// Sends the transfer's rows to `destination` as they are.
-static void send_rows(Gpu *gpu, Transfer *transfer, void *destination) {
-    Uploader *uploader = gpu->uploader;
-    Stage *stage = &uploader->stages[uploader->stages_sent++ % COUNT_OF(uploader->stages)];
-    const char *action = "upload weights";
-    gpu_check(gpu, cudaEventSynchronize(stage->sent), action);
-    int32_t rows = transfer->end - transfer->first;
-    transfer->memory = stage->memory;
-    thread_pool_run(uploader->threads, DIVIDE_UP(rows, transfer->task_rows), stage_rows, transfer);
-    gpu_check(gpu,
-              cudaMemcpyAsync(destination, stage->memory, rows * transfer->row_bytes,
-                              cudaMemcpyHostToDevice, gpu->stream),
-              action);
-    gpu_check(gpu, cudaEventRecord(stage->sent, gpu->stream), action);
+// One launch for each part that the rows belong to.
+static Status draw_rows(Gpu *gpu, const Transfer *transfer, char *destination, Error *error) {
+    const Matrix *matrix = transfer->matrix;
+    int32_t block_size = staged_block_size(transfer->form);
+    int32_t all = transfer->end - transfer->first;
+    int32_t end = matrix->is_interleaved ? 2 * GATE_INTERLEAVE : all;
+    for (int32_t done = 0, run; done < end; done += run) {
+        int32_t row = transfer->first + done;
+        const MatrixPart *part = find_source(matrix, transfer->parts, &row);
+        run = matrix->is_interleaved ? GATE_INTERLEAVE : MIN(part->weights.rows - row, end - done);
+        Stock stock;
+        TRY(uploader_stock(gpu, part, transfer->form, &stock, error));
+        Draw draw = {
+            .stock = stock.blocks,
+            .stock_blocks = RANDOM_STOCK_NUMBERS / block_size,
+            .block_bytes = (int32_t)staged_row_bytes(transfer->form, block_size),
+            .row_blocks = DIVIDE_UP(matrix->inputs, block_size),
+            .rows = matrix->is_interleaved ? all / 2 : run,
+            .seed = uploader_seed(gpu),
+            .output = destination + done * transfer->row_bytes,
+            .run = run,
+        };
+        launch_draw(gpu, &draw);
+        for (int32_t i = 0; i < draw.rows && transfer->form.is_bare; i++) {
+            transfer->fp8_scales[transfer->first + done + i + i / run * run] = stock.fp8_scale;
+        }
+    }
+    return STATUS_OK;
 }
 
 // Of the first `outputs` of a segment, on the device.
@@ -128,34 +83,48 @@ static size_t stored_bytes(const Transfer *transfer, const Segment *segment, siz
            segment->packing.bytes;
 }
 
-static Status upload_segment(Gpu *gpu, Transfer transfer, Segment *segment, Error *error) {
+// A stage at a time.
+static Status upload_member(Gpu *gpu, Transfer transfer, const Segment *segment, char *weights,
+                            Error *error) {
     const Matrix *matrix = transfer.matrix;
-    transfer.row_bytes = transfer.fp8_scales != NULL
-                             ? (size_t)matrix->inputs
-                             : staged_row_bytes(transfer.format, matrix->inputs);
-    transfer.task_rows = (int32_t)DIVIDE_UP(TASK_BYTES, transfer.row_bytes);
-    int32_t stage_outputs = STAGE_BYTES / PANEL_OUTPUTS / transfer.row_bytes * PANEL_OUTPUTS;
+    int32_t stage_outputs =
+        UPLOADER_STAGE_BYTES / PANEL_OUTPUTS / transfer.row_bytes * PANEL_OUTPUTS;
     if (stage_outputs == 0) {
         return error_set(error, STATUS_TOO_LARGE, "a row is over %d bytes",
-                         STAGE_BYTES / PANEL_OUTPUTS);
+                         UPLOADER_STAGE_BYTES / PANEL_OUTPUTS);
     }
-    void **unpacked = &gpu->uploader->unpacked;
-    if (matrix->is_packed && *unpacked == NULL) {
-        TRY(gpu_allocate(gpu, STAGE_BYTES, unpacked, error));
-    }
-    TRY(gpu_allocate(gpu, stored_bytes(&transfer, segment, segment->outputs), &segment->weights,
-                     error));
     for (int32_t done = 0; done < segment->outputs; done += stage_outputs) {
         int32_t outputs = MIN(segment->outputs - done, stage_outputs);
         transfer.first = segment->first_output + done;
         transfer.end = transfer.first + outputs;
-        char *destination = (char *)segment->weights + stored_bytes(&transfer, segment, done);
-        send_rows(gpu, &transfer, matrix->is_packed ? *unpacked : destination);
+        char *destination = weights + stored_bytes(&transfer, segment, done);
+        void *rows = destination;
         if (matrix->is_packed) {
-            launch_pack(gpu, transfer.format, *unpacked, outputs, matrix->inputs, destination);
+            TRY(uploader_scratch(gpu, &rows, error));
+        }
+        if (transfer.parts->random_deviation > 0) {
+            TRY(draw_rows(gpu, &transfer, rows, error));
+        } else {
+            uploader_send(gpu, write_row, &transfer, outputs, transfer.row_bytes, rows);
+        }
+        if (matrix->is_packed) {
+            launch_pack(gpu, transfer.form.format, rows, outputs, matrix->inputs, destination);
         }
     }
     return gpu_status(gpu, error);
+}
+
+static Status upload_segment(Gpu *gpu, Transfer transfer, int32_t part_count, Segment *segment,
+                             Error *error) {
+    const Matrix *matrix = transfer.matrix;
+    transfer.row_bytes = staged_row_bytes(transfer.form, matrix->inputs);
+    size_t bytes = stored_bytes(&transfer, segment, segment->outputs);
+    TRY(gpu_allocate(gpu, matrix->members * bytes, &segment->weights, error));
+    for (int32_t member = 0; member < matrix->members; member++, transfer.parts += part_count) {
+        TRY(upload_member(gpu, transfer, segment, (char *)segment->weights + member * bytes,
+                          error));
+    }
+    return STATUS_OK;
 }
 
 static Format stored_format(const Gpu *gpu, const MatrixPart *part) {
@@ -180,8 +149,6 @@ static void divide(const Gpu *gpu, const MatrixPart *parts, int32_t part_count, 
                    Format *formats) {
     INVARIANT(part_count <= MATRIX_MOST_SEGMENTS);
     matrix->inputs = parts[0].weights.columns;
-    // cuBLASLt orders its sums by the size of the batch, and our own kernel needs panels.
-    matrix->is_packed = gpu->deterministic && !gpu->hopper;
     for (int32_t i = 0; i < part_count; i++) {
         Format format = stored_format(gpu, &parts[i]);
         if (i == 0 || format != formats[matrix->segment_count - 1]) {
@@ -191,7 +158,6 @@ static void divide(const Gpu *gpu, const MatrixPart *parts, int32_t part_count, 
         }
         matrix->segments[matrix->segment_count - 1].outputs += parts[i].weights.rows;
         matrix->outputs += parts[i].weights.rows;
-        matrix->is_packed = matrix->is_packed || format != gpu->backend.activation_format;
         if (packing_source(format).is_curved) {
             matrix->has_curve = true;
             memcpy(matrix->curve, block_layout(format)->curve, sizeof matrix->curve);
@@ -199,17 +165,13 @@ static void divide(const Gpu *gpu, const MatrixPart *parts, int32_t part_count, 
     }
 }
 
-// Frees `values`, one for each output.
-static Status upload_vector(Gpu *gpu, const Matrix *matrix, float *values, float **vector,
+// One value for each output.
+static Status upload_vector(Gpu *gpu, const Matrix *matrix, const float *values, float **vector,
                             Error *error) {
     size_t bytes = matrix->outputs * sizeof *values;
-    Status status = gpu_allocate(gpu, bytes, (void **)vector, error);
-    if (status == STATUS_OK) {
-        gpu->backend.operations->upload(&gpu->backend, (View){(Buffer *)*vector, 0}, values, bytes);
-        status = gpu_status(gpu, error);
-    }
-    free(values);
-    return status;
+    TRY(gpu_allocate(gpu, bytes, (void **)vector, error));
+    gpu->operations.upload(&gpu->backend, (View){(Buffer *)*vector, 0}, values, bytes);
+    return gpu_status(gpu, error);
 }
 
 static Status upload_bias(Gpu *gpu, const MatrixPart *parts, Matrix *matrix, Error *error) {
@@ -223,46 +185,73 @@ static Status upload_bias(Gpu *gpu, const MatrixPart *parts, Matrix *matrix, Err
             format_unpack(bias->format, source, 1, &values[row]);
         }
     }
-    return values != NULL ? upload_vector(gpu, matrix, values, &matrix->bias, error) : STATUS_OK;
+    Status status =
+        values != NULL ? upload_vector(gpu, matrix, values, &matrix->bias, error) : STATUS_OK;
+    free(values);
+    return status;
 }
 
-static Status upload_fp8(Gpu *gpu, const MatrixPart *parts, Matrix *matrix, Error *error) {
-    matrix->is_packed = false;
+static Status upload_bare_fp8(Gpu *gpu, const MatrixPart *parts, int32_t part_count, Matrix *matrix,
+                              Error *error) {
     gpu->has_fp8_products = true;
     float *scales = memory_allocate(matrix->outputs, sizeof *scales);
-    Transfer transfer = {.matrix = matrix, .parts = parts, .fp8_scales = scales};
-    Status status = upload_segment(gpu, transfer, &matrix->segments[0], error);
-    if (status != STATUS_OK) {
-        free(scales);
-        return status;
+    Transfer transfer = {
+        .matrix = matrix, .parts = parts, .form = {FORMAT_FP8, true}, .fp8_scales = scales};
+    Status status = upload_segment(gpu, transfer, part_count, &matrix->segments[0], error);
+    if (status == STATUS_OK) {
+        status = upload_vector(gpu, matrix, scales, &matrix->fp8_scales, error);
     }
-    return upload_vector(gpu, matrix, scales, &matrix->fp8_scales, error);
+    free(scales);
+    return status;
 }
 
 static Status upload_matrix(Gpu *gpu, MatrixKind kind, const MatrixPart *parts, int32_t part_count,
-                            Matrix *matrix, Error *error) {
+                            bool is_bank, Matrix *matrix, Error *error) {
     Format formats[MATRIX_MOST_SEGMENTS] = {0};
     divide(gpu, parts, part_count, matrix, formats);
     matrix->is_interleaved = kind == MATRIX_GATED && matrix->segment_count == 1;
     TRY(upload_bias(gpu, parts, matrix, error));
-    if (suits_fp8(gpu, parts, part_count)) {
-        return upload_fp8(gpu, parts, matrix, error);
+    if (!is_bank && suits_fp8(gpu, parts, part_count)) {
+        return upload_bare_fp8(gpu, parts, part_count, matrix, error);
     }
+    // Off Hopper, our own kernel needs panels. cuBLASLt knows no banks, and orders its sums by the
+    // size of the batch.
+    bool is_plain = matrix->segment_count == 1 && formats[0] == gpu->backend.activation_format;
+    matrix->is_packed = !is_plain || (!gpu->hopper && (is_bank || gpu->deterministic));
     for (int32_t i = 0; i < matrix->segment_count; i++) {
-        Transfer transfer = {.matrix = matrix, .parts = parts, .format = formats[i]};
-        TRY(upload_segment(gpu, transfer, &matrix->segments[i], error));
+        Transfer transfer = {.matrix = matrix, .parts = parts, .form = {formats[i], false}};
+        TRY(upload_segment(gpu, transfer, part_count, &matrix->segments[i], error));
     }
     return STATUS_OK;
+}
+
+static Matrix *add_matrix(Gpu *gpu, int32_t members) {
+    Matrix *matrix = memory_allocate(1, sizeof *matrix);
+    matrix->members = members;
+    gpu->matrices =
+        memory_grow(gpu->matrices, &gpu->matrix_capacity, gpu->matrix_count + 1, sizeof(Matrix *));
+    return gpu->matrices[gpu->matrix_count++] = matrix;
 }
 
 Status gpu_load_matrix(Backend *backend, MatrixKind kind, const MatrixPart *parts,
                        int32_t part_count, Matrix **matrix, Error *error) {
     Gpu *gpu = gpu_enter(backend);
-    Uploader *uploader = gpu->uploader;
-    *matrix = memory_allocate(1, sizeof **matrix);
-    uploader->matrices = memory_grow(uploader->matrices, &uploader->matrix_capacity,
-                                     uploader->matrix_count + 1, sizeof(Matrix *));
-    uploader->matrices[uploader->matrix_count++] = *matrix;
-    Status status = upload_matrix(gpu, kind, parts, part_count, *matrix, error);
+    *matrix = add_matrix(gpu, 1);
+    Status status = upload_matrix(gpu, kind, parts, part_count, false, *matrix, error);
     return error_wrap(error, status, "%s", parts[0].weights.name);
+}
+
+Status gpu_load_bank(Backend *backend, MatrixKind kind, const MatrixPart *parts, int32_t part_count,
+                     int32_t count, Bank **bank, Error *error) {
+    Gpu *gpu = gpu_enter(backend);
+    *bank = (Bank *)add_matrix(gpu, count);
+    Status status = upload_matrix(gpu, kind, parts, part_count, true, &(*bank)->each, error);
+    return error_wrap(error, status, "%s", parts[0].weights.name);
+}
+
+void gpu_free_matrices(Gpu *gpu) {
+    for (size_t i = 0; i < gpu->matrix_count; i++) {
+        free(gpu->matrices[i]);
+    }
+    free(gpu->matrices);
 }

@@ -1,12 +1,13 @@
-// Puts matrices on the device, in the layout that gpu.h describes.
+// Puts matrices on the device, in the layout that matrix.h describes.
 #pragma once
 
 #include "kernels/cuda/gpu.h"
 
-Uploader *uploader_create(Gpu *gpu, int32_t threads);
-// Frees the matrices' descriptions too.
-void uploader_destroy(Uploader *uploader);
-
-// The operation of backend.h.
+// Operations of backend.h.
 Status gpu_load_matrix(Backend *backend, MatrixKind kind, const MatrixPart *parts,
                        int32_t part_count, Matrix **matrix, Error *error);
+Status gpu_load_bank(Backend *backend, MatrixKind kind, const MatrixPart *parts, int32_t part_count,
+                     int32_t count, Bank **bank, Error *error);
+
+// Their descriptions, on the host.
+void gpu_free_matrices(Gpu *gpu);
