@@ -29,7 +29,7 @@ Gpu *gpu_enter(Backend *backend) {
 }
 
 Status gpu_allocate(Gpu *gpu, size_t bytes, void **memory, Error *error) {
-    cudaError_t result = cudaMalloc(memory, bytes);
+    cudaError_t result = cudaMalloc(memory, MAX(bytes, 1));
     if (result == cudaErrorMemoryAllocation) {
         size_t free_bytes = gpu->backend.operations->memory(&gpu->backend).free;
         return error_set(error, STATUS_TOO_LARGE, "%s has %zu MiB free, and %zu MiB are needed",

@@ -91,7 +91,7 @@ Status gpu_steps_create(Gpu *gpu, Error *error) {
         gpu_check(gpu, cudaMallocHost((void **)&staging->upload, bytes), "pin memory");
         gpu_check(gpu, cudaMallocHost((void **)&staging->results, result_bytes), "pin memory");
         gpu_check(gpu, cudaMallocHost((void **)&staging->masks, mask_bytes), "pin memory");
-        gpu_check(gpu, cudaMallocHost((void **)&staging->given, given_bytes), "pin memory");
+        gpu_check(gpu, cudaMallocHost((void **)&staging->given, MAX(given_bytes, 1)), "pin memory");
         unsigned flags = cudaEventBlockingSync | cudaEventDisableTiming;
         gpu_check(gpu, cudaEventCreateWithFlags(&staging->done, flags), "create an event");
     }
