@@ -2,7 +2,9 @@
 clients saw against the server's log and ledger. Prints a line of JSON, and fails on any fault."""
 
 import asyncio
+import ctypes
 import json
+import multiprocessing
 import random
 import signal
 import sqlite3
@@ -13,6 +15,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import aiohttp
@@ -31,6 +34,7 @@ BAD_BODIES = [
     b'{"prompt": "a", "structured_outputs": {"regex": "("}}',
     b'{"prompt": ' + b"[" * 1000,
 ]
+FORK = multiprocessing.get_context("fork")
 Json = dict[str, Any]
 
 
@@ -56,6 +60,24 @@ class Seen:
         if usage := event.get("usage"):
             cached = usage["prompt_tokens_details"]["cached_tokens"]
             self.usage = usage["prompt_tokens"], cached, usage["completion_tokens"]
+
+
+class Plan:
+    """What the clients' processes share. One process cannot keep a GPU busy."""
+
+    def __init__(self, served: subject.Subject, count: int) -> None:
+        self.url, self.first_keys, self.count = served.server.url, served.keys, count
+        self.taken = FORK.Value("q", 0)
+        self.guest_key = FORK.Array(ctypes.c_char, served.keys["guest"].encode())
+
+    def keys(self) -> dict[str, str]:
+        return self.first_keys | {"guest": self.guest_key.value.decode()}
+
+    def take_number(self) -> int | None:
+        with self.taken.get_lock():
+            number: int = self.taken.value
+            self.taken.value = min(number + 1, self.count)
+        return number if number < self.count else None
 
 
 def draw_body(draw: random.Random) -> Json:
@@ -131,29 +153,46 @@ def reload(served: subject.Subject) -> None:
     served.keys["guest"] = new
 
 
-async def play(
-    served: subject.Subject, count: int, streams: int
-) -> tuple[dict[int, Seen], list[float], int]:
-    """Returns what each request saw, the memory after each tenth of them, and the reloads."""
+async def send_all(plan: Plan, streams: int) -> dict[int, Seen]:
     seen: dict[int, Seen] = {}
-    memory: list[float] = []
-    numbers = iter(range(count))
 
     async def stream(http: aiohttp.ClientSession) -> None:
-        for number in numbers:
-            seen[number] = await send(http, served.keys, number)
-            if len(seen) * 10 // count > len(memory):
-                memory.append(served.megabytes())
-                print(f"{len(seen)} requests, {memory[-1]} MB", file=sys.stderr)
+        while (number := plan.take_number()) is not None:
+            seen[number] = await send(http, plan.keys(), number)
 
-    connector = aiohttp.TCPConnector(limit=0)
-    async with aiohttp.ClientSession(served.server.url, connector=connector) as http:
-        clients = asyncio.gather(*(stream(http) for _ in range(streams)))
-        reloads = 0
-        while not (await asyncio.wait([clients], timeout=RELOAD_SECONDS))[0]:
-            await asyncio.to_thread(reload, served)
-            reloads += 1
-        await clients
+    async with aiohttp.ClientSession(plan.url, connector=aiohttp.TCPConnector(limit=0)) as http:
+        await asyncio.gather(*(stream(http) for _ in range(streams)))
+    return seen
+
+
+def client_process(plan: Plan, streams: int, results: Connection) -> None:
+    results.send(asyncio.run(send_all(plan, streams)))
+
+
+def play(
+    served: subject.Subject, count: int, streams: int, processes: int
+) -> tuple[dict[int, Seen], list[float], int]:
+    """Returns what each request saw, the memory after each tenth of them, and the reloads."""
+    plan, pipes = Plan(served, count), []
+    for first in range(processes):
+        pipe, results = FORK.Pipe(duplex=False)
+        hand = len(range(first, streams, processes))
+        FORK.Process(target=client_process, args=(plan, hand, results), daemon=True).start()
+        results.close()  # So that a client's failure ends the pipe.
+        pipes.append(pipe)
+    seen: dict[int, Seen] = {}
+    memory: list[float] = []
+    reloads = 0
+    while pipes:
+        ended = wait(pipes, RELOAD_SECONDS)
+        seen.update(item for pipe in pipes if pipe in ended for item in pipe.recv().items())
+        pipes = [pipe for pipe in pipes if pipe not in ended]
+        reload(served)
+        plan.guest_key.value = served.keys["guest"].encode()
+        reloads += 1
+        while plan.taken.value * 10 // count > len(memory):
+            memory.append(served.megabytes())
+            print(f"{plan.taken.value} requests, {memory[-1]} MB", file=sys.stderr)
     return seen, memory, reloads
 
 
@@ -201,13 +240,14 @@ def main() -> None:
     parser = subject.parser(__doc__)
     parser.add_argument("--requests", type=int, default=100_000)
     parser.add_argument("--streams", type=int, default=64)
+    parser.add_argument("--processes", type=int, default=1, help="that share the streams")
     options = parser.parse_args()
-    if options.requests < 10 or options.streams < 1:
-        parser.error("it needs at least 10 requests and 1 stream")
+    if options.requests < 10 or not 1 <= options.processes <= options.streams:
+        parser.error("it needs at least 10 requests, and a stream for each process")
     flags = ["--kv-cache-tokens", 2 * subject.CONTEXT, *options.flags]
     with subject.start(options.model, TENANTS, *flags) as served:
         started = time.monotonic()
-        seen, memory, reloads = asyncio.run(play(served, options.requests, options.streams))
+        seen, memory, reloads = play(served, options.requests, options.streams, options.processes)
         served.server.wait_until_idle()  # This fails unless the pool comes to be empty.
         preemptions = int(served.server.metric("vllm:num_preemptions_total"))
         served.server.stop()
@@ -216,6 +256,7 @@ def main() -> None:
     faults["memory grew"] = memory[-1] - max(memory[:5]) > MOST_GROWTH_MEGABYTES
     figures = {
         "device": harness.DEVICE,
+        "requests": len(seen),
         "wall_s": round(time.monotonic() - started),
         "ends": Counter(one.end for one in seen.values()),
         "reloads": reloads,
