@@ -8,6 +8,13 @@ import harness
 import numpy as np
 from gguf import GGMLQuantizationType as Format
 
+ARCHITECTURES = {
+    "mistral": "llama",
+    "mixtral": "llama",
+    "qwen3_moe": "qwen3moe",
+    "lfm2_moe": "lfm2moe",
+    "kimi_linear": "kimi-linear",
+}
 INTERLEAVED_ARCHITECTURES = {"llama", "granite"}
 
 
@@ -69,7 +76,7 @@ class Contents:
 
 
 def architecture_of(config):
-    return "llama" if config.model_type == "mistral" else config.model_type
+    return ARCHITECTURES.get(config.model_type, config.model_type)
 
 
 def name_map(config):
@@ -97,14 +104,29 @@ def describe_rope(writer, rope):
         writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
 
 
-def describe(config, vocabulary):
-    """The metadata that llama.cpp's converter would write, and the windows, which it drops."""
+def begin_description(config, folder):
+    """A writer with the metadata that every family has, and the tokenizer in `folder`."""
     writer = gguf.GGUFWriter(None, architecture_of(config))
     writer.add_block_count(config.num_hidden_layers)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
     writer.add_head_count(config.num_attention_heads)
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())["model"]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list(sorted(tokenizer["vocab"], key=tokenizer["vocab"].get))
+    writer.add_token_merges([" ".join(pair) for pair in tokenizer["merges"]])
+    return writer
+
+
+def metadata_of(writer):
+    return writer.kv_data[0] | {"general.architecture": writer.arch}
+
+
+def describe(config, folder):
+    """The metadata that llama.cpp's converter would write, and the windows, which it drops."""
+    writer = begin_description(config, folder)
+    writer.add_feed_forward_length(config.intermediate_size)
     writer.add_head_count_kv(config.num_key_value_heads)
     writer.add_key_length(config.head_dim)
     writer.add_value_length(config.head_dim)
@@ -119,10 +141,7 @@ def describe(config, vocabulary):
         writer.add_embedding_scale(config.embedding_multiplier)
         writer.add_residual_scale(config.residual_multiplier)
         writer.add_logit_scale(config.logits_scaling)
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list(sorted(vocabulary, key=vocabulary.get))
-    return writer.kv_data[0] | {"general.architecture": writer.arch}
+    return metadata_of(writer)
 
 
 def convert(model, folder, kind=Format.BF16):
@@ -138,7 +157,4 @@ def convert(model, folder, kind=Format.BF16):
         unscaled = config.rope_parameters["rope_theta"] ** -pairs
         scaled = model.model.rotary_emb.inv_freq.cpu().numpy()
         tensors["rope_freqs.weight"] = (unscaled / scaled).astype(np.float32)
-    tokenizer = json.loads((folder / "tokenizer.json").read_text())["model"]
-    metadata = describe(config, tokenizer["vocab"])
-    metadata["tokenizer.ggml.merges"] = [" ".join(pair) for pair in tokenizer["merges"]]
-    return metadata, tensors
+    return describe(config, folder), tensors

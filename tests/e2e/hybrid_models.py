@@ -7,7 +7,7 @@ router reads only there, through a shuffle of its own."""
 
 import accuracy
 import torch
-from test_families import Case, configured, edited, rope
+from test_families import Case, configured, edited, rope, write_model
 
 EXPERTS = 8
 HIDDEN_OUTPUTS = ("o_proj", "out_proj", "down_proj", "w2")
@@ -38,6 +38,21 @@ def adjust_kimi(model):
     for name, tensor in model.state_dict().items():
         if name.endswith("dt_bias"):
             tensor.normal_(-3, 1.5)  # Some channels forget at once, and some outlast a chunk.
+
+
+class Subject:
+    """A model in a folder, and transformers' readings of it in float32 and bf16."""
+
+    def __init__(self, folder, case):
+        write_model(folder, case)
+        self.folder = folder
+        self.references = [accuracy.load(folder, kind) for kind in [torch.float32, torch.bfloat16]]
+
+    def compare(self, title, runs):
+        comparison = accuracy.Comparison(runs, *self.references)
+        print(f"{title}, {comparison}")
+        assert comparison.passes(), title
+        return comparison
 
 
 def without_router_bias(folder):

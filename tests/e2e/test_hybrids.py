@@ -9,8 +9,7 @@ import harness
 import pytest
 import test_determinism
 import test_families
-import torch
-from hybrid_models import CASES
+from hybrid_models import CASES, Subject
 
 from tests.bench import weightless
 
@@ -22,19 +21,6 @@ ROOMY = ["--max-num-batched-tokens", 512, "--kv-cache-tokens", 2048, "--block-si
 # Prompts are cut at odd places, and three replies outgrow the pool.
 CRAMPED = ["--max-num-batched-tokens", 23, "--kv-cache-tokens", 192, "--block-size", 16]
 PREEMPTIONS = "vllm:num_preemptions_total"
-
-
-class Subject:
-    def __init__(self, folder, case):
-        test_families.write_model(folder, case)
-        self.folder = folder
-        self.references = [accuracy.load(folder, kind) for kind in [torch.float32, torch.bfloat16]]
-
-    def compare(self, title, runs):
-        comparison = accuracy.Comparison(runs, *self.references)
-        print(f"{title}, {comparison}")
-        assert comparison.passes(), title
-        return comparison
 
 
 @pytest.fixture(scope="module")

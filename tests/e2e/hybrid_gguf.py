@@ -1,0 +1,95 @@
+"""The GGUF files of the families with experts or state, laid out as llama.cpp's converter does."""
+
+import re
+
+import gguf
+import gguf_files
+import numpy as np
+import safetensors.torch
+
+# The endings of names that the converter changes before it looks them up.
+RENAMED = {
+    ".dt_bias": ".dt_proj.bias",
+    ".expert_bias": ".expert_bias.bias",
+    ".block_sparse_moe.gate.e_score_correction_bias": ".mlp.gate.e_score_correction.bias",
+}
+ALWAYS_FLOAT32 = re.compile(r"ffn_gate_inp|conv1d|shortconv\.conv|ssm_a$")
+
+
+def describe_experts(writer, config):
+    writer.add_expert_count(config.num_experts)
+    writer.add_expert_used_count(config.num_experts_per_tok)
+    if config.model_type != "mixtral":
+        writer.add_expert_feed_forward_length(config.moe_intermediate_size)
+    if hasattr(config, "routed_scaling_factor"):
+        writer.add_expert_gating_func(gguf.ExpertGatingFuncType.SIGMOID)
+        writer.add_expert_weights_scale(config.routed_scaling_factor)
+
+
+def describe_kimi(writer, config):
+    writer.add_ssm_conv_kernel(config.linear_conv_kernel_dim)
+    writer.add_kda_head_dim(config.linear_head_dim)
+    writer.add_kv_lora_rank(config.kv_lora_rank)
+    writer.add_rope_dimension_count(config.qk_rope_head_dim)
+    writer.add_key_length(config.kv_lora_rank + config.qk_rope_head_dim)
+    writer.add_key_length_mla(config.qk_nope_head_dim + config.qk_rope_head_dim)
+    writer.add_value_length_mla(config.v_head_dim)
+    writer.add_expert_shared_count(config.n_shared_experts)
+
+
+def describe(config, folder, tensors):
+    writer = gguf_files.begin_description(config, folder)
+    dense = [values for name, values in tensors.items() if name.endswith("ffn_up.weight")]
+    writer.add_feed_forward_length(len(dense[0]) if dense else config.intermediate_size)
+    writer.add_layer_norm_rms_eps(getattr(config, "norm_eps", None) or config.rms_norm_eps)
+    is_kimi = config.model_type == "kimi_linear"
+    heads = 1 if is_kimi else config.num_key_value_heads
+    kinds = getattr(config, "layer_types", None)
+    writer.add_head_count_kv([heads * (k == "full_attention") for k in kinds] if kinds else heads)
+    if is_kimi:
+        describe_kimi(writer, config)
+    else:
+        writer.add_key_length(config.head_dim)
+        gguf_files.describe_rope(writer, config.rope_parameters)
+    if hasattr(config, "conv_L_cache"):
+        writer.add_shortconv_l_cache(config.conv_L_cache)
+    if hasattr(config, "num_experts_per_tok"):
+        describe_experts(writer, config)
+    return gguf_files.metadata_of(writer)
+
+
+def rearrange(config, stored):
+    """Yields the tensors, with the experts stacked, under names that the package knows."""
+    for name, values in stored.items():
+        name = re.sub(r"block_sparse_moe\.(?=\w+_proj)", "mlp.", name)
+        for ending, renamed in RENAMED.items():
+            name = name.replace(ending, renamed)
+        if ".experts.0." in name:
+            names = (re.sub(r"experts\.0", f"experts.{e}", name) for e in range(config.num_experts))
+            stacked = name.replace("experts.0", "experts").replace(
+                "feed_forward", "block_sparse_moe"
+            )
+            yield stacked, np.stack([stored[each] for each in names])
+        elif name.endswith("kv_b_proj.weight"):
+            heads = values.reshape(config.num_attention_heads, -1, config.kv_lora_rank)
+            yield name.replace("kv_b", "k_b"), heads[:, : config.qk_nope_head_dim].swapaxes(1, 2)
+            yield name.replace("kv_b", "v_b"), heads[:, config.qk_nope_head_dim :]
+        elif name.endswith("A_log"):
+            yield name, -np.exp(values)
+        elif "conv1d" in name:
+            yield name, values[np.newaxis]
+        elif ".experts." not in name:
+            yield name, gguf_files.reorder(config, name, values.squeeze(), interleave=True)
+
+
+def convert(config, folder, kind):
+    """The metadata and tensors for the model in `folder`, with its matrices in `kind`."""
+    stored = safetensors.torch.load_file(folder / "model.safetensors")
+    stored = {name: values.float().numpy() for name, values in stored.items()}
+    gguf_name = gguf_files.name_map(config)
+    tensors = {gguf_name(name): values.copy() for name, values in rearrange(config, stored)}
+    metadata = describe(config, folder, tensors)
+    for name, values in tensors.items():
+        if values.ndim > 1 and not ALWAYS_FLOAT32.search(name):
+            tensors[name] = (kind, gguf.quantize(values, kind))
+    return metadata, tensors
