@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "config/base/memory.h"
 
@@ -16,7 +17,11 @@ static Status parse_list(const Option *item_option, const char *text, void *item
     for (*count = 0; *count < SETTINGS_MAX_DEVICES; text++) {
         text += strspn(text, " ");
         size_t length = strcspn(text, ",");
-        char *word = memory_format("%.*s", (int)length, text);
+        size_t trimmed = length;
+        while (trimmed > 0 && text[trimmed - 1] == ' ') {
+            trimmed--;
+        }
+        char *word = memory_format("%.*s", (int)trimmed, text);
         Status status = item_option->parse(item_option, word, (char *)items + *count * size, error);
         free(word);
         TRY(status);
@@ -34,7 +39,7 @@ static Status parse_device(const Option *option, const char *text, void *field, 
     static const char numbered[] = "cuda:";
     DeviceChoice *device = field;
     *device = (DeviceChoice){DEVICE_CUDA, 0};
-    Status status = strncmp(text, numbered, strlen(numbered)) == 0
+    Status status = strncasecmp(text, numbered, strlen(numbered)) == 0
                         ? option_parse_int32(&(Option){.most = MOST_DEVICE_INDEX},
                                              text + strlen(numbered), &device->index, error)
                         : option_parse_enum(option, text, &device->kind, error);

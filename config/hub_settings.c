@@ -24,6 +24,10 @@ static const char *variable(char *const *environment, const char *name) {
     return NULL;
 }
 
+static const char *either(const char *first, const char *second) {
+    return first != NULL ? first : second;
+}
+
 static const char *home_folder(char *const *environment) {
     const char *home = variable(environment, "HOME");
     if (home != NULL) {
@@ -33,13 +37,14 @@ static const char *home_folder(char *const *environment) {
     return user != NULL ? user->pw_dir : ".";
 }
 
-// The path in the variable `name`, or else `child` under `parent`.
-static const char *path_in(char *const *environment, const char *name, const char *parent,
-                           const char *child, TextPool *pool) {
-    const char *path = variable(environment, name);
-    if (path == NULL) {
-        return text_pool_keep(pool, memory_format("%s/%s", parent, child));
-    }
+static const char *child_of(const char *parent, const char *name, TextPool *pool) {
+    return text_pool_keep(pool, memory_format("%s/%s", parent, name));
+}
+
+// The path in the variable `name`, or else `usual`.
+static const char *path_in(char *const *environment, const char *name, const char *usual,
+                           TextPool *pool) {
+    const char *path = either(variable(environment, name), usual);
     if (strncmp(path, "~/", 2) == 0) {
         return text_pool_keep(pool, memory_format("%s%s", home_folder(environment), path + 1));
     }
@@ -56,18 +61,20 @@ static const char *saved_token(const char *path, TextPool *pool) {
 }
 
 void hub_settings_read(HubSettings *hub, char *const *environment, TextPool *pool) {
-    const char *caches =
-        path_in(environment, "XDG_CACHE_HOME", home_folder(environment), ".cache", pool);
-    const char *home = path_in(environment, "HF_HOME", caches, "huggingface", pool);
-    hub->cache = path_in(environment, "HF_HUB_CACHE", home, "hub", pool);
+    const char *caches = child_of(home_folder(environment), ".cache", pool);
+    caches = path_in(environment, "XDG_CACHE_HOME", caches, pool);
+    const char *home = path_in(environment, "HF_HOME", child_of(caches, "huggingface", pool), pool);
+    hub->cache = path_in(environment, "HUGGINGFACE_HUB_CACHE", child_of(home, "hub", pool), pool);
+    hub->cache = path_in(environment, "HF_HUB_CACHE", hub->cache, pool);
 
-    hub->token = variable(environment, "HF_TOKEN");
+    hub->token =
+        either(variable(environment, "HF_TOKEN"), variable(environment, "HUGGING_FACE_HUB_TOKEN"));
     if (hub->token == NULL) {
-        hub->token = saved_token(path_in(environment, "HF_TOKEN_PATH", home, "token", pool), pool);
+        const char *usual = child_of(home, "token", pool);
+        hub->token = saved_token(path_in(environment, "HF_TOKEN_PATH", usual, pool), pool);
     }
 
-    const char *endpoint = variable(environment, "HF_ENDPOINT");
-    endpoint = endpoint != NULL ? endpoint : "https://huggingface.co";
+    const char *endpoint = either(variable(environment, "HF_ENDPOINT"), "https://huggingface.co");
     int length = (int)strlen(endpoint);
     while (length > 0 && endpoint[length - 1] == '/') {
         length--;
@@ -76,6 +83,6 @@ void hub_settings_read(HubSettings *hub, char *const *environment, TextPool *poo
     hub->certificates = variable(environment, "SSL_CERT_FILE");
 
     // Any word that does not mean true means false.
-    const char *offline = variable(environment, "HF_HUB_OFFLINE");
-    option_parse_bool(NULL, offline != NULL ? offline : "false", &hub->offline, &(Error){0});
+    const char *offline = either(variable(environment, "HF_HUB_OFFLINE"), "false");
+    option_parse_bool(NULL, offline, &hub->offline, &(Error){0});
 }

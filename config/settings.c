@@ -140,6 +140,9 @@ static const Option options[] = {
     {"--step-timeout", .placeholder = "SECONDS", FIELD(option_parse_double, step_timeout),
      .initial = "300", .least = 1, .most = DAY,
      .help = "A step that takes longer fails /livez, and the requests in flight."},
+    {"--sse-keep-alive-interval", .placeholder = "SECONDS",
+     FIELD(option_parse_double, sse_keep_alive_interval), .initial = "0", .least = 0, .most = DAY,
+     .help = "Send a comment on a stream that is silent this long, for proxies; 0 sends none."},
 
     {"--max-queued-requests", .placeholder = "N", FIELD(option_parse_int32, max_queued_requests),
      .initial = "4096", .least = 1, .most = 1000000,

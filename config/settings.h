@@ -91,8 +91,8 @@ typedef struct {
     int32_t layer_split[SETTINGS_MAX_DEVICES];  // Each at least 1.
     int32_t layer_split_count;                  // `device_count`, or 0 if it was not given.
     LoadFormat load_format;
-    const char
-        *weight_type; // Of dummy weights: as typed, and meant as a type of `pagoda quantize`.
+    // Of dummy weights: as typed, and meant as a type of `pagoda quantize`.
+    const char *weight_type;
     Precision dtype;
     Precision kv_cache_dtype;
     Precision quantization; // What the weights are rounded to as they load.
@@ -126,6 +126,7 @@ typedef struct {
     const char *allowed_origins; // As origins.h reads them.
     double shutdown_timeout;
     double step_timeout;
+    double sse_keep_alive_interval; // 0 sends none.
 
     Log log;
     bool disable_log_requests;

@@ -52,7 +52,7 @@ Test(settings, defaults) {
 }
 
 Test(settings, layers_are_split_over_a_list_of_devices) {
-    read_settings(LIST("m", "--device", "cuda:1,cuda, cpu", "--layer-split", "20,9,3"),
+    read_settings(LIST("m", "--device", "CUDA:1,cuda , cpu", "--layer-split", "20 ,9,3"),
                   LIST("PAGODA_DEVICE=cpu,cpu,cpu,cpu"));
     const DeviceChoice devices[] = {{DEVICE_CUDA, 1}, {DEVICE_CUDA, 0}, {DEVICE_CPU, 0}};
     const int32_t layers[] = {20, 9, 3};
@@ -250,7 +250,14 @@ Test(settings, the_hub_variables_are_honoured) {
     cr_expect_str_eq(settings.hub.endpoint, "http://mirror");
     cr_expect(settings.hub.offline);
 
-    read_settings(LIST("m"), LIST(home, "HF_TOKEN=given", "HOME=/h", "HF_HUB_CACHE=~/models"));
+    char *old_token = "HUGGING_FACE_HUB_TOKEN=old";
+    char *old_cache = "HUGGINGFACE_HUB_CACHE=/old";
+    read_settings(LIST("m"), LIST(home, old_token, old_cache));
+    cr_expect_str_eq(settings.hub.token, "old");
+    cr_expect_str_eq(settings.hub.cache, "/old");
+
+    read_settings(LIST("m"), LIST(home, old_token, old_cache, "HF_TOKEN=given", "HOME=/h",
+                                  "HF_HUB_CACHE=~/models"));
     cr_expect_str_eq(settings.hub.token, "given");
     cr_expect_str_eq(settings.hub.cache, "/h/models");
     free(home);
