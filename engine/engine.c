@@ -115,7 +115,7 @@ int32_t engine_tenant_max_blocks(Engine *engine, int32_t tenant) {
 
 void engine_set_share(Engine *engine, TenantShare share) {
     int32_t max_blocks = (int32_t)(MIN(share.max_kv_share, 1) * engine->rules.info.block_count);
-    TenantPolicy policy = {share.weight, share.max_running, max_blocks};
+    SchedulerPolicy policy = {share.weight, share.max_running, max_blocks};
     mailbox_send(&engine->mailbox, (Message){MESSAGE_POLICY, NULL, share.id, policy});
 }
 

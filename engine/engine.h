@@ -74,8 +74,7 @@ typedef struct {
 typedef enum {
     EVENT_PROMPT_SCORE, // Once for each prompt token after the first, in order, before any output.
     EVENT_TOKEN,
-    EVENT_END, // No token: the generation was cancelled, failed, asked for none or used up its
-               // grammar.
+    EVENT_END, // No token: it was cancelled, failed, asked for none or used up its grammar.
     EVENT_NAN, // No token: the logits were NaN. This generation has failed, but the device has not.
 } EventKind;
 

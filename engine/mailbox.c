@@ -62,23 +62,21 @@ void mailbox_destroy(Mailbox *mailbox) {
     event_list_free(&mailbox->taken);
     event_list_free(&mailbox->events);
     free(mailbox->messages.items);
-    free(mailbox->max_blocks);
-    free(mailbox->tenant_loads);
+    free(mailbox->tenants);
 }
 
-static void record_max_blocks(Mailbox *mailbox, size_t tenant, int32_t max_blocks) {
-    mailbox->max_blocks = memory_grow(mailbox->max_blocks, &mailbox->max_blocks_capacity,
-                                      tenant + 1, sizeof *mailbox->max_blocks);
-    while (mailbox->max_blocks_count <= tenant) {
-        mailbox->max_blocks[mailbox->max_blocks_count++] = INT32_MAX;
+static MailboxTenant *find_tenant(Mailbox *mailbox, size_t id) {
+    mailbox->tenants =
+        memory_grow(mailbox->tenants, &mailbox->tenant_capacity, id + 1, sizeof *mailbox->tenants);
+    while (mailbox->tenant_count <= id) {
+        mailbox->tenants[mailbox->tenant_count++] = (MailboxTenant){.max_blocks = INT32_MAX};
     }
-    mailbox->max_blocks[tenant] = max_blocks;
+    return &mailbox->tenants[id];
 }
 
 int32_t mailbox_max_blocks(Mailbox *mailbox, int32_t tenant) {
     pthread_mutex_lock(&mailbox->lock);
-    int32_t max_blocks =
-        (size_t)tenant < mailbox->max_blocks_count ? mailbox->max_blocks[tenant] : INT32_MAX;
+    int32_t max_blocks = find_tenant(mailbox, tenant)->max_blocks;
     pthread_mutex_unlock(&mailbox->lock);
     return max_blocks;
 }
@@ -89,7 +87,7 @@ void mailbox_send(Mailbox *mailbox, Message message) {
     list->items = memory_grow(list->items, &list->capacity, list->count + 1, sizeof *list->items);
     list->items[list->count++] = message;
     if (message.kind == MESSAGE_POLICY) {
-        record_max_blocks(mailbox, message.tenant, message.policy.max_blocks);
+        find_tenant(mailbox, message.tenant)->max_blocks = message.policy.max_blocks;
     }
     pthread_mutex_unlock(&mailbox->lock);
     pthread_cond_signal(&mailbox->has_messages);
@@ -123,11 +121,11 @@ static void copy_figures(Mailbox *mailbox, const Scheduler *scheduler, uint64_t 
     };
     static_assert((int)ENGINE_MAX_GUESSES == GUESSER_MAX_GUESSES, "a count for each place");
     memcpy(mailbox->stats.accepted_at, stats.guesses.accepted_at, sizeof stats.guesses.accepted_at);
-    mailbox->tenant_count = stats.tenant_count;
-    mailbox->tenant_loads = memory_grow(mailbox->tenant_loads, &mailbox->tenant_capacity,
-                                        mailbox->tenant_count, sizeof *mailbox->tenant_loads);
-    for (int32_t tenant = 0; tenant < stats.tenant_count; tenant++) {
-        mailbox->tenant_loads[tenant] = convert_load(scheduler_tenant_load(scheduler, tenant));
+    mailbox->publications++;
+    for (int32_t id = -1; (id = scheduler_next_tenant(scheduler, id)) >= 0;) {
+        MailboxTenant *tenant = find_tenant(mailbox, id);
+        tenant->load = convert_load(scheduler_tenant_load(scheduler, id));
+        tenant->published_in = mailbox->publications;
     }
 }
 
@@ -164,8 +162,8 @@ EngineStats mailbox_stats(Mailbox *mailbox) {
 
 EngineLoad mailbox_tenant_load(Mailbox *mailbox, int32_t tenant) {
     pthread_mutex_lock(&mailbox->lock);
-    EngineLoad load =
-        (size_t)tenant < mailbox->tenant_count ? mailbox->tenant_loads[tenant] : (EngineLoad){0};
+    const MailboxTenant *found = find_tenant(mailbox, tenant);
+    EngineLoad load = found->published_in == mailbox->publications ? found->load : (EngineLoad){0};
     pthread_mutex_unlock(&mailbox->lock);
     return load;
 }

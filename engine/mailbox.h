@@ -18,7 +18,7 @@ typedef struct {
     MessageKind kind;
     Generation *generation;
     int32_t tenant; // With `policy`, for MESSAGE_POLICY.
-    TenantPolicy policy;
+    SchedulerPolicy policy;
 } Message;
 
 typedef struct {
@@ -40,6 +40,12 @@ typedef struct {
 } EventList;
 
 typedef struct {
+    int32_t max_blocks; // As last sent.
+    EngineLoad load;
+    uint64_t published_in; // Its load is zero unless this is the latest publication.
+} MailboxTenant;
+
+typedef struct {
     EngineWake *wake;
     void *context;
     EventList taken; // The client's.
@@ -47,12 +53,10 @@ typedef struct {
     pthread_mutex_t lock; // Guards the rest.
     pthread_cond_t has_messages;
     MessageList messages;
-    int32_t *max_blocks; // By tenant, as last sent.
-    size_t max_blocks_count;
-    size_t max_blocks_capacity;
     EventList events;
     EngineStats stats;
-    EngineLoad *tenant_loads;
+    uint64_t publications;
+    MailboxTenant *tenants; // By id.
     size_t tenant_count;
     size_t tenant_capacity;
     bool has_failed;

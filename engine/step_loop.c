@@ -259,7 +259,7 @@ static void encode(StepLoop *loop, const Encoding *encoding, double now) {
     Generation *generation = encoding->sequence->owner;
     Picture *picture = generation->pictures.items[encoding->picture];
     end_queueing(generation, now);
-    if (picture_rows(picture) == NULL) {
+    if (picture_rows(picture) == NULL) { // Or else another choice of its request has seen to it.
         int32_t spent = 0;
         Error error;
         if (vision_advance(loop->runner->vision, picture, encoding->rows, &spent, &error) !=
@@ -269,11 +269,7 @@ static void encode(StepLoop *loop, const Encoding *encoding, double now) {
         }
         scheduler_charge_encoding(loop->scheduler, spent);
     }
-    if (picture_rows(picture) != NULL) {
-        LIST_FOREACH(generation, &loop->live, in_live) {
-            prompt_pictures_report(&generation->pictures, generation->sequence);
-        }
-    }
+    prompt_pictures_report(&generation->pictures, generation->sequence);
 }
 
 // Launches a step if it can, and waits for the oldest only when it cannot launch another. So a

@@ -69,7 +69,7 @@ static Status audit_tenants(const Scheduler *scheduler, Error *error) {
     size_t waiting = 0;
     int32_t running = 0;
     Holding leaving = {0};
-    for (int32_t id = 0; id < scheduler->stats.tenant_count; id++) {
+    for (int32_t id = 0; id < scheduler->tenant_count; id++) {
         const SchedulerTenant *tenant = scheduler->tenants[id];
         if (tenant != NULL) {
             TRY(audit_tenant(scheduler, tenant, error));
@@ -99,7 +99,7 @@ static Status audit_snapshots(const Scheduler *scheduler, Error *error) {
     for (uint64_t made = scheduler->plans_committed; made < scheduler->plans_made; made++) {
         const Plan *plan = &scheduler->plans[made % COUNT_OF(scheduler->plans)];
         for (int32_t i = 0; i < plan->item_count; i++) {
-            int32_t snapshot = recurrence_saved_snapshot(scheduler, &plan->items[i]);
+            int32_t snapshot = recurrence_cut_snapshot(scheduler, &plan->items[i]);
             if (snapshot > 0) {
                 held[count++] = snapshot;
             }

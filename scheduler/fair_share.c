@@ -30,18 +30,21 @@ void fair_share_notice(Scheduler *scheduler, SchedulerTenant *tenant) {
     }
 }
 
+static int32_t most_slots(const SchedulerLimits *limits, const SchedulerPolicy *policy) {
+    int32_t most = policy->max_running > 0 ? policy->max_running : INT32_MAX;
+    if (!limits->has_state || policy->max_blocks == limits->block_count) {
+        return most;
+    }
+    // A share of the pool is that share of the slots of state too.
+    int64_t share = DIVIDE_UP((int64_t)limits->slots * policy->max_blocks, limits->block_count);
+    return MIN(most, MAX((int32_t)share, 1));
+}
+
 // Whether the tenant's own limits let it start its first waiting sequence.
 static bool is_within_limits(const Scheduler *scheduler, const SchedulerTenant *tenant) {
-    const TenantPolicy *policy = &tenant->policy;
-    int32_t running = tenant->running + tenant->leaving.sequences;
-    if (policy->max_running > 0 && running >= policy->max_running) {
-        return false;
-    }
-    // A share of the pool is that share of the slots of state too, rounded up.
     const SchedulerLimits *limits = &scheduler->limits;
-    if (limits->has_state && running > 0 &&
-        (int64_t)running * limits->block_count >= (int64_t)limits->slots * policy->max_blocks &&
-        policy->max_blocks < limits->block_count) {
+    const SchedulerPolicy *policy = &tenant->policy;
+    if (tenant->running + tenant->leaving.sequences >= most_slots(limits, policy)) {
         return false;
     }
     // A limit that was lowered after a sequence was accepted must not strand it.
@@ -114,19 +117,9 @@ SchedulerTenant *fair_share_first(const Scheduler *scheduler) {
     return first != NULL ? HEAP_OWNER(first, SchedulerTenant, in_line) : NULL;
 }
 
-void fair_share_charge(const PlanItem *item) {
-    const Sequence *sequence = item->sequence;
-    int32_t prompt_tokens = MAX(MIN(item->end, sequence->prompt_count) - item->first_new, 0);
-    int32_t cost = prompt_tokens * PROMPT_TOKEN_COST + item->chooses * OUTPUT_TOKEN_COST;
+void fair_share_charge(const Sequence *sequence, int32_t prompt_tokens, int32_t output_tokens) {
+    int32_t cost = prompt_tokens * PROMPT_TOKEN_COST + output_tokens * OUTPUT_TOKEN_COST;
     sequence->tenant->lead += cost / sequence->tenant->policy.weight;
-}
-
-void fair_share_charge_prompt(const Sequence *sequence, int32_t tokens) {
-    sequence->tenant->lead += tokens * PROMPT_TOKEN_COST / sequence->tenant->policy.weight;
-}
-
-void fair_share_charge_output(const Sequence *sequence, int32_t tokens) {
-    sequence->tenant->lead += tokens * OUTPUT_TOKEN_COST / sequence->tenant->policy.weight;
 }
 
 void fair_share_end_turn(Scheduler *scheduler, SchedulerTenant *tenant) {

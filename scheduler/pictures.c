@@ -4,6 +4,7 @@
 #include "config/base/numbers.h"
 #include "scheduler/state.h"
 
+// Whether shifts have dropped all of the picture that lies beyond the `cached` tokens.
 static bool is_dropped(const Sequence *sequence, const PictureSpan *picture, int32_t cached) {
     return MAX(picture->first, cached) >= sequence->keep &&
            picture->end <= sequence->keep + sequence->dropped;
@@ -43,5 +44,5 @@ void scheduler_mark_encoded(Sequence *sequence, int32_t picture) {
 }
 
 void scheduler_charge_encoding(Scheduler *scheduler, int32_t rows) {
-    fair_share_charge_prompt(scheduler->errands.encoding.sequence, rows);
+    fair_share_charge(scheduler->errands.encoding.sequence, rows, 0);
 }

@@ -39,7 +39,7 @@ static PlanItem make_item(Scheduler *scheduler, Sequence *sequence, int32_t rows
         .admitted = admitted,
     };
     if (sequence->dropped > 0 && item.start < sequence->keep) {
-        item.end = MIN(item.end, sequence->keep);
+        item.end = MIN(item.end, sequence->keep); // An item's tokens have no gap.
     } else {
         item.dropped = sequence->dropped;
     }
@@ -64,7 +64,8 @@ static void plan_item(Scheduler *scheduler, Plan *plan, PlanItem *item) {
     sequence->reached = MAX(sequence->reached, item->end);
     sequence->steps_in_flight++;
     append_item(plan, item);
-    fair_share_charge(item);
+    int32_t new_prompt_rows = MAX(MIN(item->end, sequence->prompt_count) - item->first_new, 0);
+    fair_share_charge(sequence, new_prompt_rows, item->chooses);
     if (item->is_last) {
         scheduler_retire(scheduler, sequence);
     }
@@ -75,8 +76,7 @@ static void plan_decodes(Scheduler *scheduler, Plan *plan) {
         Sequence *sequence = scheduler->slots[slot];
         if (sequence != NULL && sequence->state == SEQUENCE_RUNNING &&
             !heap_contains(&sequence->tenant->prefilling, &sequence->rank) &&
-            sequence_extent(sequence) <= sequence->table.count * sequence->block_size &&
-            !sequence_is_full(sequence)) {
+            !sequence_is_full(sequence) && !sequence_lacks_block(sequence)) {
             PlanItem item = make_item(scheduler, sequence, 1, false);
             plan_item(scheduler, plan, &item);
         }
@@ -87,11 +87,11 @@ static void plan_chunk(Scheduler *scheduler, Plan *plan, Sequence *sequence, int
                        bool admitted) {
     int32_t rows = MIN(sequence->length - sequence->planned, budget - plan->row_count);
     PlanItem item = make_item(scheduler, sequence, rows, admitted);
-    bool is_cut = item.end - item.start < rows;
-    if (is_cut) {
+    bool stops_short = item.end - item.start < rows;
+    if (stops_short) {
         scheduler->paused[scheduler->paused_count++] = sequence; // It has one item a step.
     }
-    if (is_cut || item.end == sequence->length) {
+    if (stops_short || item.end == sequence->length) {
         heap_remove(&sequence->tenant->prefilling, &sequence->rank);
     }
     plan_item(scheduler, plan, &item);
@@ -114,6 +114,7 @@ static bool admit(Scheduler *scheduler, Sequence *sequence) {
     return scheduler_admit(scheduler, sequence);
 }
 
+// The encoder takes all the rows that are left, so nothing follows it.
 static bool is_spent(const Scheduler *scheduler, const Plan *plan, int32_t budget) {
     return plan->row_count == budget || scheduler->errands.encoding.sequence != NULL ||
            (scheduler->given_rows > 0 && scheduler->given_rows == scheduler->limits.given_rows);

@@ -130,8 +130,7 @@ void preemption_grow_sequences(Scheduler *scheduler) {
         if (sequence_is_full(sequence)) {
             shift_sequence(scheduler, sequence);
         }
-        if (sequence_extent(sequence) > sequence->table.count * sequence->block_size &&
-            !sequence_is_full(sequence)) {
+        if (!sequence_is_full(sequence) && sequence_lacks_block(sequence)) {
             grow(scheduler, sequence, &awaited);
         }
     }

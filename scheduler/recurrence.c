@@ -1,13 +1,13 @@
 // A recurrent model can start again only where its state was saved, and that can be done only
 // between steps. A sequence saves it at up to three boundaries of blocks:
 //
-//   the fork    where its prompt leaves blocks that are cached with no state, as a system prompt is
-//               when a second request uses it
-//   the prompt  the last before the prompt's end, for a repeat, or a next turn that rewrites the
-//   reply the latest  that it has passed, for a next turn or a return from preemption
+//   fork    where its prompt leaves blocks that are cached with no state, as a system prompt is
+//           when a second request uses it
+//   prompt  the last before the prompt's end, for a repeat, or a next turn that rewrites the reply
+//   latest  the last that it has passed, for a next turn or a return from preemption
 //
-// The first two cut a chunk short, and so may cost a step. The third costs only the copy. It is
-// overwritten as the sequence goes on, and enters the cache when the sequence leaves.
+// The first two are *cuts*: they end a chunk, and so may cost a step. The third costs only the
+// copy. It is overwritten as the sequence goes on, and enters the cache when the sequence leaves.
 #include <string.h>
 
 #include "config/base/memory.h"
@@ -20,10 +20,12 @@ static int32_t slot_of(const Scheduler *scheduler, int32_t snapshot) {
     return snapshot > 0 ? scheduler->limits.slots + snapshot : 0;
 }
 
-int32_t recurrence_saved_snapshot(const Scheduler *scheduler, const PlanItem *item) {
-    const SequenceSaves *saves = &item->sequence->saves;
-    bool is_cut = item->end == saves->fork || item->end == saves->prompt;
-    return is_cut ? item->save_slot - scheduler->limits.slots : 0;
+static bool has_cut(const Sequence *sequence, int32_t boundary) {
+    return sequence->saves.fork == boundary || sequence->saves.prompt == boundary;
+}
+
+int32_t recurrence_cut_snapshot(const Scheduler *scheduler, const PlanItem *item) {
+    return has_cut(item->sequence, item->end) ? item->save_slot - scheduler->limits.slots : 0;
 }
 
 static const BlockKey *key_before(const Sequence *sequence, int32_t boundary) {
@@ -38,11 +40,11 @@ static bool is_worth_saving(const Scheduler *scheduler, const Sequence *sequence
 
 // Whether another sequence is about to save the same state, as each of a request's choices would.
 static bool is_promised(const Scheduler *scheduler, const Sequence *sequence, int32_t boundary) {
+    const BlockKey *key = key_before(sequence, boundary);
     for (int32_t slot = 0; slot < scheduler->limits.slots; slot++) {
         const Sequence *other = scheduler->slots[slot];
-        if (other != NULL && (other->saves.fork == boundary || other->saves.prompt == boundary) &&
-            memcmp(key_before(other, boundary), key_before(sequence, boundary), sizeof(BlockKey)) ==
-                0) {
+        if (other != NULL && has_cut(other, boundary) &&
+            memcmp(key_before(other, boundary), key, sizeof *key) == 0) {
             return true;
         }
     }
@@ -64,7 +66,7 @@ void recurrence_admit(Scheduler *scheduler, Sequence *sequence, int32_t cached_b
     int32_t since = cached_blocks * block_size;
     SequenceSaves saves = {.last = since};
     if (since > 0) {
-        saves.restored = snapshots_use(scheduler->pool, key_before(sequence, since));
+        saves.first_snapshot = snapshots_use(scheduler->pool, key_before(sequence, since));
     }
     // A prompt that is scored takes no hits, and nor would its like.
     if (sequence->keys != NULL && !sequence->score_prompt) {
@@ -80,9 +82,18 @@ void recurrence_admit(Scheduler *scheduler, Sequence *sequence, int32_t cached_b
     sequence->saves = saves;
 }
 
-// A chunk that has to stop short of `goal` stops at a boundary, unless that would add a step.
-static int32_t align_chunk(const Scheduler *scheduler, const Sequence *sequence, int32_t end,
-                           int32_t goal) {
+// Where a chunk that begins at `start` will have to stop, however many rows it is given.
+static int32_t next_stop(const Sequence *sequence, int32_t start) {
+    const SequenceSaves *saves = &sequence->saves;
+    if (saves->fork > start) {
+        return saves->fork;
+    }
+    return saves->prompt > start ? saves->prompt : sequence->length;
+}
+
+// A chunk that has run out of rows stops at a boundary, unless that would add a step.
+static int32_t align_chunk(const Scheduler *scheduler, const Sequence *sequence, int32_t end) {
+    int32_t goal = next_stop(sequence, end);
     int32_t rows = end - sequence->planned;
     int32_t boundary = end - end % sequence->block_size;
     bool is_free = DIVIDE_UP(goal - boundary, rows) == DIVIDE_UP(goal - end, rows);
@@ -91,7 +102,7 @@ static int32_t align_chunk(const Scheduler *scheduler, const Sequence *sequence,
                : end;
 }
 
-// Sequences hold at most half of the snapshots, and each tenant its share of that half.
+// Latest states take at most half of the snapshots, and each tenant's its share of that half.
 static bool may_hold_another(const Scheduler *scheduler, const SchedulerTenant *tenant) {
     int32_t half = scheduler->limits.snapshot_count / 2;
     double share = MIN(tenant->policy.weight / scheduler->busy_weight,
@@ -142,22 +153,19 @@ void recurrence_plan(Scheduler *scheduler, PlanItem *item) {
     SequenceSaves *saves = &sequence->saves;
     int32_t snapshot = save_at_cut(scheduler, item);
     if (snapshot == 0) {
-        int32_t goal = saves->fork > item->end     ? saves->fork
-                       : saves->prompt > item->end ? saves->prompt
-                                                   : sequence->length;
-        item->end = align_chunk(scheduler, sequence, item->end, goal);
+        item->end = align_chunk(scheduler, sequence, item->end);
         snapshot = save_latest(scheduler, sequence, item->end);
     }
     if (snapshot > 0) {
         saves->last = item->end;
     }
     item->state_slot = sequence->slot + 1;
-    item->restore_slot = item->admitted ? slot_of(scheduler, saves->restored) : 0;
+    item->restore_slot = item->admitted ? slot_of(scheduler, saves->first_snapshot) : 0;
     item->save_slot = slot_of(scheduler, snapshot);
 }
 
 void recurrence_commit(Scheduler *scheduler, const PlanItem *item) {
-    int32_t snapshot = recurrence_saved_snapshot(scheduler, item);
+    int32_t snapshot = recurrence_cut_snapshot(scheduler, item);
     if (snapshot > 0) {
         SequenceSaves *saves = &item->sequence->saves;
         bool is_fork = item->end == saves->fork;

@@ -29,7 +29,7 @@ Scheduler *scheduler_create(const SchedulerLimits *limits) {
 
 void scheduler_free(Scheduler *scheduler) {
     INVARIANT(scheduler->waiting == 0 && scheduler->free_slot_count == scheduler->limits.slots);
-    for (int32_t id = 0; id < scheduler->stats.tenant_count; id++) {
+    for (int32_t id = 0; id < scheduler->tenant_count; id++) {
         SchedulerTenant *tenant = scheduler->tenants[id];
         if (tenant != NULL) {
             heap_free(&tenant->waiting);
@@ -54,14 +54,16 @@ void scheduler_free(Scheduler *scheduler) {
 static SchedulerTenant *find_tenant(Scheduler *scheduler, int32_t id) {
     scheduler->tenants = memory_grow(scheduler->tenants, &scheduler->tenant_capacity,
                                      (size_t)id + 1, sizeof(SchedulerTenant *));
-    while (scheduler->stats.tenant_count <= id) {
-        scheduler->tenants[scheduler->stats.tenant_count++] = NULL;
+    while (scheduler->tenant_count <= id) {
+        scheduler->tenants[scheduler->tenant_count++] = NULL;
     }
     if (scheduler->tenants[id] == NULL) {
         scheduler->tenants[id] = memory_allocate(1, sizeof(SchedulerTenant));
-        scheduler->tenants[id]->account = pool_open_account(scheduler->pool);
-        scheduler->tenants[id]->policy =
-            (TenantPolicy){.weight = 1, .max_blocks = scheduler->limits.block_count};
+        *scheduler->tenants[id] = (SchedulerTenant){
+            .id = id,
+            .policy = {.weight = 1, .max_blocks = scheduler->limits.block_count},
+            .account = pool_open_account(scheduler->pool),
+        };
     }
     return scheduler->tenants[id];
 }
@@ -81,7 +83,7 @@ static void dequeue(Scheduler *scheduler, Sequence *sequence) {
     scheduler->waiting--;
 }
 
-void scheduler_set_policy(Scheduler *scheduler, int32_t tenant_id, const TenantPolicy *policy) {
+void scheduler_set_policy(Scheduler *scheduler, int32_t tenant_id, const SchedulerPolicy *policy) {
     SchedulerTenant *tenant = find_tenant(scheduler, tenant_id);
     tenant->policy = *policy;
     pool_set_weight(scheduler->pool, tenant->account, policy->weight);
@@ -255,7 +257,7 @@ SchedulerStats scheduler_stats(const Scheduler *scheduler) {
 
 SchedulerLoad scheduler_tenant_load(const Scheduler *scheduler, int32_t tenant_id) {
     const SchedulerTenant *tenant =
-        tenant_id < scheduler->stats.tenant_count ? scheduler->tenants[tenant_id] : NULL;
+        tenant_id < scheduler->tenant_count ? scheduler->tenants[tenant_id] : NULL;
     if (tenant == NULL) {
         return (SchedulerLoad){0};
     }
@@ -264,4 +266,11 @@ SchedulerLoad scheduler_tenant_load(const Scheduler *scheduler, int32_t tenant_i
         .waiting = (int32_t)tenant->waiting.count,
         .blocks_held = pool_account_held(tenant->account),
     };
+}
+
+int32_t scheduler_next_tenant(const Scheduler *scheduler, int32_t tenant_id) {
+    const SchedulerTenant *next = tenant_id < 0
+                                      ? TAILQ_FIRST(&scheduler->present)
+                                      : TAILQ_NEXT(scheduler->tenants[tenant_id], in_present);
+    return next != NULL ? next->id : -1;
 }

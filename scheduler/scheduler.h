@@ -36,7 +36,7 @@ typedef struct {
     double weight;
     int32_t max_running; // 0 is no limit.
     int32_t max_blocks;  // At most the pool's. A sequence ends when it fills them all by itself.
-} TenantPolicy;
+} SchedulerPolicy;
 
 // One sequence's part of a step: rows for its tokens from `start` up to `end`.
 typedef struct {
@@ -109,7 +109,6 @@ typedef struct {
 
 typedef struct {
     SchedulerLoad load;
-    int32_t tenant_count; // One more than the highest id so far.
     uint64_t preemptions;
     uint64_t prefix_queried_tokens; // Of each prompt, when it is first admitted.
     uint64_t prefix_hit_tokens;
@@ -121,7 +120,7 @@ Scheduler *scheduler_create(const SchedulerLimits *limits);
 void scheduler_free(Scheduler *scheduler);
 
 // The tenant's latest policy holds for all its sequences. At first it has weight 1 and no limits.
-void scheduler_set_policy(Scheduler *scheduler, int32_t tenant_id, const TenantPolicy *policy);
+void scheduler_set_policy(Scheduler *scheduler, int32_t tenant_id, const SchedulerPolicy *policy);
 // Takes over `sequence`, whose prompt must fit in the pool, as must its context if it shifts.
 void scheduler_add(Scheduler *scheduler, Sequence *sequence, int32_t tenant_id);
 // Ends a sequence, if committing its last item has not. Either way, it is freed once no plan in
@@ -142,6 +141,9 @@ void scheduler_commit(Scheduler *scheduler, const Outcome *outcomes, double now)
 
 SchedulerStats scheduler_stats(const Scheduler *scheduler);
 SchedulerLoad scheduler_tenant_load(const Scheduler *scheduler, int32_t tenant_id);
+// Goes through the ids of the tenants that may have a load, from -1 back to -1. Those that have
+// long been idle cost no time.
+int32_t scheduler_next_tenant(const Scheduler *scheduler, int32_t tenant_id);
 
 // Checks the books of the scheduler and its pool. For tests.
 Status scheduler_audit(const Scheduler *scheduler, Error *error);

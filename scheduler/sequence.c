@@ -93,7 +93,10 @@ const BlockKey *sequence_block_keys(const Sequence *sequence) {
 }
 
 int32_t sequence_cacheable(const Sequence *sequence) {
-    return sequence->keys == NULL ? 0 : sequence->dropped > 0 ? sequence->keep : INT32_MAX;
+    if (sequence->keys == NULL) {
+        return 0;
+    }
+    return sequence->dropped > 0 ? sequence->keep : INT32_MAX;
 }
 
 int32_t sequence_reusable_blocks(const Sequence *sequence) {

@@ -14,8 +14,8 @@
 typedef struct SchedulerTenant SchedulerTenant;
 
 enum {
-    SEQUENCE_SHIFT_BLOCKS =
-        2, // The fewest whole ones that a context may have after those it keeps.
+    // The fewest whole blocks that a context may have after those that it keeps.
+    SEQUENCE_SHIFT_BLOCKS = 2,
 };
 
 // The prompt's tokens from a picture's first to its last. Some of them may be text.
@@ -47,14 +47,16 @@ typedef enum {
     SEQUENCE_LEAVING, // It gets no more rows, and gives both up when no step in flight names it.
 } SequenceState;
 
-// Where a running sequence's recurrent state is saved, in tokens. 0 is nowhere.
+// Where a running sequence's recurrent state is saved: see recurrence.c. 0 is nowhere, or none.
 typedef struct {
-    int32_t restored; // The snapshot that it started from.
-    int32_t last;     // Where it started, or has saved since.
-    int32_t fork;     // This and the next are still to be saved, or are in flight.
-    int32_t prompt;
+    // After so many tokens:
+    int32_t last;   // Where it started, or has saved since.
+    int32_t fork;   // Until the step that ends there is committed.
+    int32_t prompt; // The same.
     int32_t latest;
-    int32_t latest_snapshot; // Which it holds.
+
+    int32_t first_snapshot;  // That it started from.
+    int32_t latest_snapshot; // That it holds.
 } SequenceSaves;
 
 // Only the scheduler writes to it.
@@ -77,15 +79,14 @@ typedef struct {
     int32_t context; // INT32_MAX if it never shifts.
     int32_t keep;
     int32_t dropped;
-    int32_t picture_count;
 
     int32_t slot;
     BlockTable table;
     int32_t steps_in_flight;
     int32_t safe_until; // No other tenant may take its place while it is shorter than this.
 
-    BlockKey
-        *keys; // The root, then one for each full block until a shift. NULL if it is not cached.
+    // The root, then one for each full block until a shift. NULL if it is not cached.
+    BlockKey *keys;
     size_t key_capacity;
     int32_t block_size;
 
@@ -93,7 +94,9 @@ typedef struct {
     int32_t guesses[GUESSER_MAX_GUESSES]; // Those of its item in flight.
 
     SequenceSaves saves;
-    PictureSpan *pictures; // [picture_count]
+
+    PictureSpan *pictures;
+    int32_t picture_count;
     int32_t unencoded_count;
 } Sequence;
 
@@ -111,6 +114,11 @@ static inline int32_t sequence_extent(const Sequence *sequence) {
 // Whether it must shift before its next row.
 static inline bool sequence_is_full(const Sequence *sequence) {
     return sequence_extent(sequence) > sequence->context;
+}
+
+// Whether its table must grow before its next row.
+static inline bool sequence_lacks_block(const Sequence *sequence) {
+    return sequence_extent(sequence) > sequence->table.count * sequence->block_size;
 }
 
 // The tokens that a shift drops.

@@ -109,7 +109,7 @@ void speculation_commit(Scheduler *scheduler, const PlanItem *item, int32_t acce
     sequence->length += accepted;
     sequence->planned += accepted;
     sequence->reached = MAX(sequence->reached, sequence->planned);
-    fair_share_charge_output(sequence, accepted);
+    fair_share_charge(sequence, 0, accepted);
 }
 
 void speculation_time_step(Scheduler *scheduler, const Plan *plan, double seconds) {

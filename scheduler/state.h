@@ -8,6 +8,7 @@
 //   recurrence.c  where a recurrent model's state is saved
 //   pictures.c    which picture a sequence is waiting for
 //   shift.c       how a sequence goes on beyond its context
+//   audit.c       whether the books agree, for tests
 #pragma once
 
 #include <sys/queue.h>
@@ -21,7 +22,8 @@ typedef struct {
 } Holding;
 
 struct SchedulerTenant {
-    TenantPolicy policy;
+    int32_t id;
+    SchedulerPolicy policy;
     PoolAccount *account;
     Heap waiting;
     Heap prefilling; // Running sequences that have not yet chosen a token since their admission.
@@ -46,7 +48,8 @@ struct Scheduler {
     Holding leaving;
     uint64_t arrivals;
 
-    SchedulerTenant **tenants; // [stats.tenant_count], by id. NULL until seen.
+    SchedulerTenant **tenants; // By id. NULL until seen.
+    int32_t tenant_count;
     size_t tenant_capacity;
     TAILQ_HEAD(, SchedulerTenant) present; // Those with sequences or a lead, or lately light.
     double baseline;                       // What the next step takes off every lead.
@@ -56,7 +59,7 @@ struct Scheduler {
     double busy_weight;             // Of the tenants with sequences.
     const SchedulerTenant *refused; // The first that found no room, or NULL.
     double passing_lead;            // A light tenant with less may be admitted ahead of it.
-    int32_t given_rows;
+    int32_t given_rows;             // That pictures have taken.
     Sequence **paused; // [limits.slots]: prompts whose chunk has stopped short of the budget.
     int32_t paused_count;
     Errands errands;
@@ -76,8 +79,8 @@ struct Scheduler {
 Sequence *scheduler_first(const Heap *queue);
 // How much of a waiting sequence the prefix cache can supply.
 PrefixMatch scheduler_match(const Scheduler *scheduler, const Sequence *sequence);
-// What it would add to its tenant's blocks, and one for each of the tenant's
-// running sequences to grow into, lest one step's admission be the next one's preemption.
+// What it would add to its tenant's blocks, and one for each of the tenant's running sequences to
+// grow into, lest one step's admission be the next one's preemption.
 int32_t scheduler_blocks_wanted(const Scheduler *scheduler, const Sequence *sequence);
 // What it must find available in the pool.
 int32_t scheduler_blocks_to_admit(const Scheduler *scheduler, const Sequence *sequence);
@@ -96,10 +99,8 @@ bool fair_share_begin_step(Scheduler *scheduler, double now);
 SchedulerTenant *fair_share_first(const Scheduler *scheduler);
 // The sequence that the tenant would have run next, or NULL.
 Sequence *fair_share_next_prompt(const Scheduler *scheduler, const SchedulerTenant *tenant);
-// Adds an item's new tokens to its tenant's lead.
-void fair_share_charge(const PlanItem *item);
-void fair_share_charge_prompt(const Sequence *sequence, int32_t tokens);
-void fair_share_charge_output(const Sequence *sequence, int32_t tokens);
+// Adds to the lead of the sequence's tenant.
+void fair_share_charge(const Sequence *sequence, int32_t prompt_tokens, int32_t output_tokens);
 // Puts the tenant back in line by what it has been charged, if it wants more.
 void fair_share_end_turn(Scheduler *scheduler, SchedulerTenant *tenant);
 // This step will not give the tenant all that it wants.
@@ -131,8 +132,8 @@ void speculation_time_step(Scheduler *scheduler, const Plan *plan, double second
 void recurrence_admit(Scheduler *scheduler, Sequence *sequence, int32_t cached_blocks);
 // Gives the item its slots of state, and may bring its end forward.
 void recurrence_plan(Scheduler *scheduler, PlanItem *item);
-// The snapshot that is held for the item until it is committed, or 0.
-int32_t recurrence_saved_snapshot(const Scheduler *scheduler, const PlanItem *item);
+// If the item ends at a cut, the snapshot that is held for it until it is committed. Or else 0.
+int32_t recurrence_cut_snapshot(const Scheduler *scheduler, const PlanItem *item);
 // Once the item's blocks have been published.
 void recurrence_commit(Scheduler *scheduler, const PlanItem *item);
 // Caches the snapshot that the sequence holds, if any. No step in flight may name it.

@@ -35,7 +35,7 @@ static void add_request(Bench *bench) {
         .max_tokens = 1 + rand_r(&bench->seed) % LONGEST_OUTPUT,
         .cache_root = &root,
     };
-    TenantPolicy policy = {.weight = 1 + tenant % 4, .max_blocks = LIMITS.block_count};
+    SchedulerPolicy policy = {.weight = 1 + tenant % 4, .max_blocks = LIMITS.block_count};
     scheduler_set_policy(bench->scheduler, tenant, &policy);
     scheduler_add(bench->scheduler, sequence_create(&request, LIMITS.block_size), tenant);
 }

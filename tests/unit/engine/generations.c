@@ -379,6 +379,27 @@ Test(generations, a_cancel_launches_no_more_steps_and_the_work_is_counted) {
     cr_assert_eq(engine_stats(engine).load.blocks_held, 0);
 }
 
+Test(generations, a_tenant_that_was_busy_has_no_load_once_it_has_left) {
+    static Reply replies[CROWD];
+    start(1, 16, 512);
+    pipeline_allow(0);
+    for (int32_t i = 0; i < CROWD; i++) {
+        submit(request_of(8, 100), &replies[i]);
+    }
+    pipeline_await_stall();
+    pipeline_allow(1);
+    pipeline_await_stall();
+    EngineLoad load = engine_tenant_load(engine, 0);
+    cr_assert_eq(load.running + load.waiting, CROWD);
+    for (int32_t i = 0; i < CROWD; i++) {
+        engine_cancel(engine, replies[i].generation);
+    }
+    pipeline_allow(INT32_MAX);
+    await(&replies[CROWD - 1]);
+    load = engine_tenant_load(engine, 0);
+    cr_assert(load.running == 0 && load.waiting == 0 && load.blocks_held == 0);
+}
+
 Test(generations, a_cancel_may_find_it_waiting_or_already_ended) {
     Reply first;
     Reply queued;

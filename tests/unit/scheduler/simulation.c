@@ -36,7 +36,7 @@ int32_t simulation_random(Simulation *simulation, int32_t least, int32_t most) {
 }
 
 Request *simulation_submit(Simulation *simulation, Order order) {
-    TenantPolicy *policy = &order.policy;
+    SchedulerPolicy *policy = &order.policy;
     policy->weight = policy->weight > 0 ? policy->weight : 1;
     policy->max_blocks =
         policy->max_blocks > 0 ? policy->max_blocks : simulation->limits.block_count;

@@ -12,7 +12,7 @@ enum {
 // Zeroed fields are the usual: weight 1, no limits, and a prompt that no other request has.
 typedef struct {
     int32_t tenant;
-    TenantPolicy policy;
+    SchedulerPolicy policy;
     int32_t priority;
     int32_t prompt_count;
     int32_t max_tokens;
