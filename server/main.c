@@ -1,5 +1,6 @@
 // Picks the command, and reports its failure.
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +9,7 @@
 #include "config/base/memory.h"
 #include "config/spelling.h"
 #include "config/version.h"
+#include "engine/load/hub.h"
 #include "server/commands/command.h"
 
 static const Command *const commands[] = {&command_serve,      &command_pull,    &command_inspect,
@@ -88,7 +90,19 @@ static Status dispatch(char *const *arguments, Invocation *invocation, Error *er
     return STATUS_OK;
 }
 
+// A closed standard stream would leave its number to the next file or socket, which would get the
+// log, and which libuv refuses to close. Writes to these stand-ins still fail.
+static void hold_standard_streams(void) {
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++) {
+        if (fcntl(stream, F_GETFD) < 0) {
+            open("/dev/null", O_RDONLY);
+        }
+    }
+}
+
 int main(int count, char **arguments) {
+    hold_standard_streams();
+    hub_start();
     if (count < 2) {
         print_overview(stderr);
         return EXIT_FAILURE;

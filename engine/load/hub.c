@@ -18,9 +18,6 @@
 
 enum {
     MAX_INDEX_BYTES = 16 << 20,
-    LIST_SECONDS = 60,
-    // For a cached model that would run without an answer.
-    BRIEF_LIST_SECONDS = 2,
 };
 
 // Everything but the weights. They come first, so that a model of no use fails before those do.
@@ -36,6 +33,7 @@ static const struct {
     {"special_tokens_map.json", false, NULL},
     {"chat_template.jinja", false, NULL},
     {"chat_template.json", false, NULL},
+    {"additional_chat_templates/tool_use.jinja", false, NULL},
     {"preprocessor_config.json", false, NULL},
     {"processor_config.json", false, NULL},
     {INDEX_FILE, false, NULL},
@@ -235,10 +233,10 @@ static Status fetch_record(Source *source, const char *revision, const json_t *r
     return hub_cache_write_ref(&source->cache, revision, commit, error);
 }
 
-static Status fetch(Source *source, const char *revision, long list_seconds, Error *error) {
-    TRY(hub_client_open(source->hub, source->model, &source->client, error));
+static Status fetch(Source *source, const char *revision, HubPatience patience, Error *error) {
+    TRY(hub_client_open(source->hub, source->model, patience, source->log, &source->client, error));
     json_t *record = NULL;
-    Status status = hub_client_list(source->client, revision, list_seconds, &record, error);
+    Status status = hub_client_list(source->client, revision, &record, error);
     if (status == STATUS_OK) {
         status = fetch_record(source, revision, record, error);
     }
@@ -250,7 +248,7 @@ static Status fetch(Source *source, const char *revision, long list_seconds, Err
 static void complete_if_possible(const Source *source) {
     Source attempt = *source;
     Error error;
-    if (fetch(&attempt, source->commit, BRIEF_LIST_SECONDS, &error) != STATUS_OK) {
+    if (fetch(&attempt, source->commit, HUB_HURRIED, &error) != STATUS_OK) {
         log_warning(source->log, "%s: using the cached files, which may lack an optional one: %s",
                     source->model, error.message);
     }
@@ -273,7 +271,7 @@ static Status fill_cache(Source *source, bool update, Error *error) {
         return STATUS_OK;
     }
     if (update || cached == CACHED_UNUSABLE) {
-        return fetch(source, hub->revision, LIST_SECONDS, error);
+        return fetch(source, hub->revision, HUB_PATIENT, error);
     }
     if (cached == CACHED_USABLE) {
         complete_if_possible(source);
@@ -322,6 +320,10 @@ static Status resolve(const char *model, const HubSettings *hub, const Log *log,
     json_decref(source.parts);
     free(name);
     return status;
+}
+
+void hub_start(void) {
+    hub_client_start();
 }
 
 Status hub_resolve(const char *model, const HubSettings *hub, const Log *log, char **path,

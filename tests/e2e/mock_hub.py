@@ -46,9 +46,11 @@ class Handler(BaseHTTPRequestHandler):
             Request(self.command, path, dict(self.headers), self.server is hub.storage)
         )
         hub.answering.wait()
-        if hub.refusal:
-            status, code = hub.refusal
-            self.reply(status, {"X-Error-Code": code}, b"refused")
+        if limit := hub.limits.pop(len(hub.requests), None):
+            self.reply(429, limit)
+        elif hub.refusal:
+            status, *words = hub.refusal
+            self.reply(status, dict(zip(["X-Error-Code", "X-Error-Message"], words)), b"refused")
         elif match := re.fullmatch(f"/api/models/{MODEL}/revision/([^/]+)", path):
             self.send_record(hub, unquote(match[1]))
         elif match := re.fullmatch(f"/{MODEL}/resolve/[^/]+/(.+)", path):
@@ -83,7 +85,7 @@ class Handler(BaseHTTPRequestHandler):
         headers = {"ETag": f'W/"{etag(name, hub.files[name])}"', "X-Repo-Commit": hub.commit}
         start = 0
         if hub.honours_ranges and "Range" in self.headers:
-            start = int(re.fullmatch(r"bytes=(\d+)-", self.headers["Range"])[1])
+            start = int(re.fullmatch(r"bytes=(\d+)-\d*", self.headers["Range"])[1])
             headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
         cut = hub.cuts.pop(0) if hub.cuts and self.server is hub.storage else None
         self.reply(206 if start else 200, headers, content[start:], send_at_most=cut)
@@ -98,7 +100,8 @@ class MockHub:
         self.revisions = ["main"]
         self.requests = []
         self.answering = threading.Event()  # While clear, requests hang.
-        self.refusal = None  # (status, X-Error-Code), for every request.
+        self.refusal = None  # (status, X-Error-Code, perhaps X-Error-Message), for every request.
+        self.limits = {}  # By a request's number, from 1: the headers of a 429.
         self.record = None  # The body, in place of the list of files.
         self.weights_headers = {}
         self.sent_instead = {}  # By name: bytes that differ from the promised ones.

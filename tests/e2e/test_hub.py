@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import pty
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -96,6 +97,12 @@ def test_only_the_needed_files_are_fetched_and_only_once(hub, user):
     assert sorted(hub.downloads()) == sorted(needed)
 
 
+def test_a_template_for_tools_is_fetched_from_its_folder(hub, user):
+    name = "additional_chat_templates/tool_use.jinja"
+    hub.files[name] = b"{{ tools }}"
+    assert (user.pull() / name).read_bytes() == hub.files[name]
+
+
 def test_an_index_names_the_shards(hub, user):
     shard(hub, "a.safetensors", "b.safetensors", "a.safetensors")
     needed = dict(hub.files)
@@ -167,11 +174,38 @@ def test_offline_asks_nothing(hub, user):
     assert hub.requests == []
 
 
-def test_the_token_stays_with_the_hub(hub, user):
-    _, log = user.run("pull", MODEL, succeeds=True, HF_TOKEN="made-up")
+@pytest.mark.parametrize("token", ["made-up", " made-up\r\n"])
+def test_the_token_stays_with_the_hub(hub, user, token):
+    _, log = user.run("pull", MODEL, succeeds=True, HF_TOKEN=token)
     sent = {(request.to_storage, request.headers.get("Authorization")) for request in hub.requests}
     assert sent == {(False, "Bearer made-up"), (True, None)}
     assert "made-up" not in log
+
+
+def test_a_token_is_never_sent_broken_or_in_the_clear_unasked(hub, user):
+    assert "more than one word" in user.fail_to_pull(HF_TOKEN="made\r\nX-Up: 1")
+    user.fail_to_pull(HF_TOKEN="made-up", HF_ENDPOINT=hub.url.removeprefix("http://"))
+    assert hub.requests == []
+
+
+def test_the_rate_limit_is_waited_out_unless_the_cache_will_do(hub, user):
+    spent = {"RateLimit": '"api";r=0;t=0'}
+    hub.limits = {1: spent, 3: {"RateLimit": '"resolvers";r=10;t=9999', "Retry-After": 1}}
+    path, log = user.run("pull", MODEL, succeeds=True)
+    assert contents(Path(path)) == hub.files and log.count("no more requests for 1 s") == 2
+
+    hub.limits = {len(hub.requests) + 1: {"RateLimit": '"api";r=0;t=9999'}}
+    assert "for 10000 s; it allows more with HF_TOKEN" in user.fail_to_pull()
+    shutil.rmtree(user.folder / ".no_exist")
+    hub.limits = {len(hub.requests) + 1: spent}
+    assert "using the cached files" in user.inspect()
+
+
+def test_a_large_file_is_asked_for_in_pieces_and_never_compressed(hub, user):
+    hub.weights_headers, hub.cuts = {"X-Linked-Size": (1 << 30) + 1500}, [1000, 1000, 0, 0, 0, 0]
+    user.fail_to_pull()
+    assert ranges(hub)[:3] == ["bytes=0-1073741823", "bytes=1000-1073742823", "bytes=2000-"]
+    assert {request.headers["Accept-Encoding"] for request in hub.requests} == {"identity"}
 
 
 def test_a_dropped_connection_resumes(hub, user):
@@ -237,6 +271,8 @@ def test_a_terminal_gets_a_bar_and_a_pipe_does_not(user, tmp_path):
     [
         ("refusal", (401, "RepoNotFound"), "no such folder, and no such model"),
         ("refusal", (403, "GatedRepo"), "gated: accept its terms"),
+        ("refusal", (401, "", "Invalid credentials in Authorization header"), "rejects the token"),
+        ("refusal", (403, "", "It is disabled.\x1b[2J"), "status 403: It is disabled.\n"),
         ("refusal", (503, ""), "HTTP status 503"),
         ("revisions", [], "no such revision"),
         ("record", b"<html>Please sign in</html>", "did not answer with JSON"),

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "config/base/clock.h"
+#include "config/base/numbers.h"
 #include "config/base/progress.h"
 
 enum {
@@ -17,6 +18,7 @@ enum {
     SHA256_DIGITS = 64,
     MAX_FRUITLESS_TRIES = 4,
     FIRST_PAUSE_MICROSECONDS = 100000,
+    PIECE_BYTES = 1 << 30,      // The hub's storage may refuse to send over 50 GB in one reply.
     QUIET_FILE_BYTES = 1000000, // Anything smaller is over before it could be read about.
 };
 
@@ -79,10 +81,12 @@ static Status start_over(Download *download, Error *error) {
 static Status try_once(Download *download, Error *error) {
     download->shown_at = clock_seconds();
     download->shown_length = download->length;
+    int64_t end = MIN(download->length + PIECE_BYTES, download->file.size);
+    int64_t count = end < download->file.size ? PIECE_BYTES : 0;
     Status status = hub_client_download(download->client, download->commit, download->name,
-                                        download->length, receive, download, error);
+                                        download->length, count, receive, download, error);
     progress_clear(download->log);
-    if (status == STATUS_OK && download->length < download->file.size) {
+    if (status == STATUS_OK && download->length < end) {
         return error_set(error, STATUS_BUSY, "the hub sent less than the file's size");
     }
     return status;
@@ -94,7 +98,7 @@ static Status transfer(Download *download, Error *error) {
     for (int fruitless = 0; download->length < download->file.size;) {
         Status status = try_once(download, error);
         fruitless = download->length > furthest ? 0 : fruitless + 1;
-        furthest = download->length > furthest ? download->length : furthest;
+        furthest = MAX(download->length, furthest);
         if (fruitless == MAX_FRUITLESS_TRIES) {
             return status;
         }
