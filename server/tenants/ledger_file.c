@@ -2,12 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "config/base/bytes.h"
 #include "config/base/memory.h"
 
 enum {
@@ -86,12 +88,15 @@ static Status read_version(sqlite3 *database, int *version, Error *error) {
     sqlite3_stmt *row = NULL;
     TRY(ledger_file_check(database, sqlite3_prepare_v2(database, query, -1, &row, NULL), error));
     Status status = ledger_file_check(database, sqlite3_step(row), error);
-    *version = sqlite3_column_int(row, 1);
-    bool ours = sqlite3_column_int(row, 0) == APPLICATION_ID && *version > 0;
-    bool blank = sqlite3_column_int(row, 2) == 0 && *version == 0;
+    bool is_known = false;
+    if (status == STATUS_OK) {
+        *version = sqlite3_column_int(row, 1);
+        is_known = *version > 0 ? sqlite3_column_int(row, 0) == APPLICATION_ID
+                                : *version == 0 && sqlite3_column_int(row, 2) == 0;
+    }
     sqlite3_finalize(row);
     TRY(status);
-    if (!ours && !blank) {
+    if (!is_known) {
         return error_set(error, STATUS_INVALID, "it is a database, but not a Pagoda ledger");
     }
     if (*version > newest_version) {
@@ -125,14 +130,34 @@ static Status prepare_to_read(sqlite3 *database, Error *error) {
     return version > 0 ? STATUS_OK : error_set(error, STATUS_INVALID, "it holds no ledger yet");
 }
 
+// A ledger with no write-ahead log beside it is open nowhere. SQLite would make one even to read
+// it, which it cannot do in an archive or on a read-only volume.
+static bool is_archived(const char *absolute) {
+    char *log = memory_format("%s-wal", absolute);
+    bool archived = access(log, F_OK) != 0 && access(dirname(log), W_OK) != 0;
+    free(log);
+    return archived;
+}
+
+static char *uri_of(const char *absolute, const char *query) {
+    Bytes uri = {0};
+    bytes_format(&uri, "file://");
+    for (; *absolute != '\0'; absolute++) {
+        bytes_format(&uri, strchr("%?#", *absolute) != NULL ? "%%%02X" : "%c", *absolute);
+    }
+    bytes_format(&uri, "%s", query);
+    return uri.data;
+}
+
 static Status open_file(const char *path, bool writing, sqlite3 **database, Error *error) {
-    // SQLite gives other meanings to relative names such as ":memory:" and "file:x".
     char *absolute = realpath(path, NULL);
     if (absolute == NULL) {
         return error_set(error, STATUS_SYSTEM, "%s: %s", path, strerror(errno));
     }
     int flags = writing ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY;
-    int result = sqlite3_open_v2(absolute, database, flags, NULL);
+    char *uri = uri_of(absolute, !writing && is_archived(absolute) ? "?immutable=1" : "");
+    int result = sqlite3_open_v2(uri, database, flags | SQLITE_OPEN_URI, NULL);
+    free(uri);
     free(absolute);
     Status status = ledger_file_check(*database, result, error);
     if (status == STATUS_OK) {

@@ -8,12 +8,13 @@ import os
 import random
 import resource
 import sqlite3
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from harness import Parrot, Server, wait_until
+from harness import PAGODA, Parrot, Server, wait_until
 from operator_files import Files, run, tenant
 
 COMPLETIONS = "/v1/completions"
@@ -200,3 +201,14 @@ def test_the_ledgers_of_several_replicas_add_up_and_none_counts_twice(real_model
     (tmp_path / "link").symlink_to(ledgers[0])
     assert "the same ledger" in run("usage", "--usage-db", *ledgers, tmp_path / "link", status=1)
     assert "lost.db: No such" in run("usage", "--usage-db", *ledgers, "lost.db", status=1)
+
+
+def test_a_ledger_is_read_from_a_folder_that_cannot_be_written(real_model, tmp_path):
+    (folder := tmp_path / "100% odd?#").mkdir()
+    files = Files(folder, tenant("ann"))
+    with Parrot(real_model, *files.flags) as server:
+        server.post(COMPLETIONS, HELLO, key="ann")
+    folder.chmod(0o500)
+    launcher = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    command = [*launcher, PAGODA, "usage", "--usage-db", files.ledger, "--format=csv"]
+    assert subprocess.check_output(command, text=True).splitlines()[1:] == ['"ann",1,3,0,5']
