@@ -4,16 +4,20 @@
 
 static const char tenant_header[] = "X-Pagoda-Tenant";
 
-// NULL if there is none.
-static const char *bearer_token(const HttpExchange *exchange) {
+// Empty if there is none.
+static Slice bearer_token(const HttpExchange *exchange) {
     static const char scheme[] = "Bearer ";
     const char *header = http_header(exchange, "Authorization");
     if (header == NULL || strncasecmp(header, scheme, strlen(scheme)) != 0) {
-        return NULL;
+        return (Slice){0};
     }
-    const char *token = header + strlen(scheme);
-    token += strspn(token, " ");
-    return *token != '\0' ? token : NULL;
+    const char *start = header + strlen(scheme);
+    Slice token = slice_of(start + strspn(start, " "));
+    // Space at the end is no part of a header's value, but libmicrohttpd before 1.0 leaves it in.
+    while (token.length > 0 && strchr(" \t", token.data[token.length - 1]) != NULL) {
+        token.length--;
+    }
+    return token;
 }
 
 static Status find_key(const Service *service, const HttpExchange *exchange, Key *key,
@@ -23,12 +27,16 @@ static Status find_key(const Service *service, const HttpExchange *exchange, Key
         *key = (Key){.tenant = directory_find_tenant(directory, TENANCY_DEFAULT_TENANT)};
         return STATUS_OK;
     }
-    const char *token = bearer_token(exchange);
-    if (token == NULL) {
+    // Of several, the library would give any one.
+    if (http_header_count(exchange, "Authorization") > 1) {
+        return api_error_set(error, 400, NULL, "Authorization is sent more than once");
+    }
+    Slice token = bearer_token(exchange);
+    if (token.length == 0) {
         return api_error_set(error, 401, "invalid_api_key",
                              "send an API key, in the header \"Authorization: Bearer KEY\"");
     }
-    KeyDigest digest = tenants_digest(slice_of(token));
+    KeyDigest digest = tenants_digest(token);
     const Key *found = directory_find_key(directory, &digest);
     if (found == NULL) {
         return api_error_set(error, 401, "invalid_api_key", "the API key is not valid");

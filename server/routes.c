@@ -33,6 +33,8 @@ typedef struct {
     Availability availability;
 } Route;
 
+static const char model_prefix[] = "/v1/models/";
+
 static void get_status(const Service *service, const Caller *caller, HttpExchange *exchange) {
     (void)service;
     (void)caller;
@@ -54,6 +56,18 @@ static void get_models(const Service *service, const Caller *caller, HttpExchang
     Bytes body = {0};
     served_model_write_list(&service->model, &body);
     respond_with_json(exchange, body);
+}
+
+static void get_model(const Service *service, const Caller *caller, HttpExchange *exchange) {
+    (void)caller;
+    const char *name = http_path(exchange) + strlen(model_prefix);
+    Bytes body = {0};
+    ApiError error;
+    if (served_model_write_named(&service->model, name, &body, &error) == STATUS_OK) {
+        respond_with_json(exchange, body);
+    } else {
+        respond_with_error(exchange, &error);
+    }
 }
 
 static void get_tokenizer_info(const Service *service, const Caller *caller,
@@ -118,6 +132,7 @@ static const Route routes[] = {
     {"/version", .get = get_version, .availability = ALWAYS},
 };
 
+static const Route model_route = {"/v1/models/NAME", .get = get_model, .open = true};
 static const Route page_route = {"the page", .get = get_page, .open = true, .availability = ALWAYS};
 
 static const Route *find_route(const char *path) {
@@ -125,6 +140,9 @@ static const Route *find_route(const char *path) {
         if (strcmp(routes[i].path, path) == 0) {
             return &routes[i];
         }
+    }
+    if (strncmp(path, model_prefix, strlen(model_prefix)) == 0) {
+        return &model_route;
     }
     return page_has(path) ? &page_route : NULL;
 }

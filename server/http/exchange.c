@@ -115,6 +115,22 @@ static size_t most_to_read(const Http *http) {
     return (size_t)http->limits.body_bytes + LIMIT_DISCARDED_BODY_BYTES;
 }
 
+static enum MHD_Result find_spaced_name(void *found, enum MHD_ValueKind kind, const char *name,
+                                        const char *value) {
+    (void)kind;
+    (void)value;
+    *(bool *)found |= strpbrk(name, " \t") != NULL;
+    return MHD_YES;
+}
+
+// The daemon takes "Content-Length :" for another header, and so the body for the next request.
+static bool has_spaced_name(const HttpExchange *exchange) {
+    bool found = false;
+    MHD_get_connection_values(exchange->connection->native, MHD_HEADER_KIND, find_spaced_name,
+                              &found);
+    return found;
+}
+
 // If the body's end can be found in two ways, a proxy in front may find the other one.
 static bool is_framed_one_way(const HttpExchange *exchange) {
     int count = http_header_count(exchange, MHD_HTTP_HEADER_CONTENT_LENGTH) +
@@ -128,6 +144,10 @@ static bool is_framed_one_way(const HttpExchange *exchange) {
 static bool begin(HttpExchange *exchange) {
     Http *http = exchange->connection->http;
     exchange->tag = http->handler.on_begin(http->handler.context, exchange);
+    if (has_spaced_name(exchange)) {
+        refuse(exchange, MHD_HTTP_BAD_REQUEST, "a header's name may hold no space");
+        return false;
+    }
     if (!is_framed_one_way(exchange)) {
         refuse(exchange, MHD_HTTP_BAD_REQUEST,
                "a request may have one Content-Length or Transfer-Encoding: chunked, and no more");

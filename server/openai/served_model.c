@@ -39,9 +39,7 @@ ServedModel served_model_describe(const Settings *settings, const EngineInfo *in
     };
 }
 
-Status served_model_check_name(const ServedModel *model, const json_t *body, ApiError *error) {
-    Slice name = slice_of(model->name);
-    TRY(body_string(body, "model", &name, error));
+static Status check_name(const ServedModel *model, Slice name, ApiError *error) {
     if (slice_equal(name, slice_of(model->name))) {
         return STATUS_OK;
     }
@@ -51,13 +49,32 @@ Status served_model_check_name(const ServedModel *model, const json_t *body, Api
     return status;
 }
 
-void served_model_write_list(const ServedModel *model, Bytes *out) {
-    json_text_literal(out, "{\"object\":\"list\",\"data\":[{\"object\":\"model\",\"id\":");
+Status served_model_check_name(const ServedModel *model, const json_t *body, ApiError *error) {
+    Slice name = slice_of(model->name);
+    TRY(body_string(body, "model", &name, error));
+    return check_name(model, name, error);
+}
+
+static void write_model(const ServedModel *model, Bytes *out) {
+    json_text_literal(out, "{\"object\":\"model\",\"id\":");
     json_text_string(out, slice_of(model->name));
     json_text_literal(out, ",\"root\":");
     json_text_string(out, slice_of(model->source));
-    bytes_format(out, ",\"created\":%" PRId64 ",\"owned_by\":\"pagoda\",\"max_model_len\":%d}]}",
+    bytes_format(out, ",\"created\":%" PRId64 ",\"owned_by\":\"pagoda\",\"max_model_len\":%d}",
                  model->loaded, model->info->max_model_len);
+}
+
+void served_model_write_list(const ServedModel *model, Bytes *out) {
+    json_text_literal(out, "{\"object\":\"list\",\"data\":[");
+    write_model(model, out);
+    json_text_literal(out, "]}");
+}
+
+Status served_model_write_named(const ServedModel *model, const char *name, Bytes *out,
+                                ApiError *error) {
+    TRY(check_name(model, slice_of(name), error));
+    write_model(model, out);
+    return STATUS_OK;
 }
 
 void served_model_write_tokenizer_info(const ServedModel *model, Bytes *out) {

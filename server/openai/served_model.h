@@ -23,6 +23,8 @@ ServedModel served_model_describe(const Settings *settings, const EngineInfo *in
 Status served_model_check_name(const ServedModel *model, const json_t *body, ApiError *error);
 
 void served_model_write_list(const ServedModel *model, Bytes *out);
+Status served_model_write_named(const ServedModel *model, const char *name, Bytes *out,
+                                ApiError *error);
 void served_model_write_tokenizer_info(const ServedModel *model, Bytes *out);
 Status served_model_tokenize(const ServedModel *model, const json_t *body, Bytes *out,
                              ApiError *error);

@@ -77,6 +77,9 @@ def test_chat_logprobs_spell_the_reply(client):
 def test_the_model_is_listed_and_no_other_is_served(client, real_model):
     (model,) = client.models.list()
     assert (model.id, model.root, model.max_model_len) == ("smol", str(real_model), CONTEXT)
+    assert client.models.retrieve("smol") == model
+    with pytest.raises(openai.NotFoundError, match="has only"):
+        client.models.retrieve("org/other")
     with pytest.raises(openai.NotFoundError) as refusal:
         client.completions.create(model="other", prompt="Hi")
     assert (refusal.value.code, refusal.value.param) == ("model_not_found", "model")

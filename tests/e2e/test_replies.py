@@ -3,6 +3,8 @@
 import random
 
 import pytest
+from openai.types import Completion, ErrorObject, Model
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
 
@@ -141,3 +143,18 @@ def test_choices_that_wait_for_the_first_end_when_their_client_leaves(parrot):
     parrot.wait_for_requests(4)
     connection.close()
     parrot.wait_for_requests(0)
+
+
+def test_every_kind_of_reply_is_of_its_type_in_the_openai_package(parrot):
+    chat = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 3, "n": 2}
+    chat |= {"logprobs": True, "top_logprobs": 2, "stream_options": {"include_usage": True}}
+    *chunks, _ = parrot.stream("/v1/chat/completions", chat)
+    (model,) = parrot.get("/v1/models")["data"]
+    for kind, reply in [
+        *((ChatCompletionChunk, chunk) for chunk in chunks),
+        (ChatCompletion, parrot.post("/v1/chat/completions", chat)),
+        (Completion, parrot.complete("Hi", logprobs=2)),
+        (Model, parrot.get(f"/v1/models/{model['id']}")),
+        (ErrorObject, parrot.request("GET", "/nothing").error(404)),
+    ]:
+        kind.model_validate(reply, strict=True)
