@@ -38,6 +38,7 @@ struct Job {
     size_t running_count;  // Strands that the engine has. At 0, the job awaits its receipt.
     size_t finished_count; // Strands whose part of the reply is complete.
     double last_served;
+    double last_sent; // Of a stream.
     Demand demand;
     Usage usage; // Of the strands that have ended.
     Outcome outcome;
@@ -111,6 +112,7 @@ static void send_output(Job *job) {
     if (job->output.length > 0) {
         http_stream_write(job->exchange, bytes_slice(&job->output));
         bytes_consume(&job->output, job->output.length);
+        job->last_sent = job->last_served;
     }
 }
 
@@ -207,7 +209,7 @@ Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *err
     if (job->request.stream) {
         http_stream_begin(exchange, "text/event-stream");
     }
-    job->last_served = clock_seconds();
+    job->last_served = job->last_sent = clock_seconds();
     job->running_count = job->strand_count;
     service->generation_count += count;
     tenant->generation_count += count;
@@ -363,6 +365,19 @@ static void take_event(const EngineEvent *event, double now) {
     }
     if (event->finish != FINISH_NONE) {
         end_strand(strand, now);
+    }
+}
+
+void jobs_keep_alive(Service *service) {
+    double interval = service->settings->sse_keep_alive_interval;
+    double now = clock_seconds();
+    Job *job;
+    LIST_FOREACH(job, &service->jobs, link) {
+        if (interval > 0 && job->exchange != NULL && job->request.stream &&
+            now - job->last_sent >= interval) {
+            http_stream_write(job->exchange, slice_of(": keep-alive\n\n"));
+            job->last_sent = now;
+        }
     }
 }
 

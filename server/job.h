@@ -19,6 +19,8 @@ int64_t jobs_count_tokens(const Service *service);
 void jobs_advance(Service *service);
 // Fails the jobs that the engine has not served for too long.
 void jobs_expire(Service *service);
+// Sends a comment on each stream that has been silent for --sse-keep-alive-interval.
+void jobs_keep_alive(Service *service);
 // After the tenants file has changed: fails the jobs whose keys it no longer has.
 void jobs_follow_tenants(Service *service);
 // Fails with the reason that no job can run: a failed device, a stuck step or else a shutdown.

@@ -1,6 +1,7 @@
 // The server's life: listen, load, serve, drain, stop. Each stage turns the loop until it is over.
 #include "server/server.h"
 
+#include <fcntl.h>
 #include <math.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -94,6 +95,7 @@ static void on_tick(uv_timer_t *tick) {
     Server *server = tick->data;
     watch_engine(server);
     jobs_expire(&server->service);
+    jobs_keep_alive(&server->service);
     reload_tenants(&server->service, false);
 }
 
@@ -113,6 +115,11 @@ static void on_signal(uv_signal_t *handle, int number) {
     }
 }
 
+static bool has_terminal(void) {
+    int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC);
+    return terminal >= 0 && close(terminal) == 0;
+}
+
 static void open_loop(Server *server) {
     uv_loop_t *loop = &server->service.loop;
     INVARIANT(uv_loop_init(loop) == 0);
@@ -128,7 +135,8 @@ static void open_loop(Server *server) {
     }
     uv_signal_init(loop, &server->hang_up);
     server->hang_up.data = &server->service;
-    if (server->service.settings->tenants != NULL) {
+    // SIGHUP asks for a reload, unless there is no file to read and it may mean a closed terminal.
+    if (server->service.settings->tenants != NULL || !has_terminal()) {
         uv_signal_start(&server->hang_up, on_hang_up, SIGHUP);
     }
     // Either comes with a failed write, which the writer deals with.

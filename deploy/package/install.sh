@@ -21,5 +21,5 @@ unit=$(<pagoda.service) files=$(<tmpfiles.conf)
 put lib/systemd/system/pagoda.service <<<"${unit//@PREFIX@/"$prefix"}"
 put lib/tmpfiles.d/pagoda.conf <<<"${files//@PREFIX@/"$prefix"}"
 put share/doc/pagoda/copyright <../../LICENSE
-install -m 644 ../../docs/*.md "$root/share/doc/pagoda"
+install -m 644 ../../docs/* "$root/share/doc/pagoda"
 echo "  installed $root/bin/pagoda"

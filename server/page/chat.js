@@ -10,6 +10,7 @@ async function* readEvents(response) {
     rest = events.pop();
     for (const event of events) {
       if (event === "data: [DONE]") return;
+      if (event.startsWith(":")) continue;
       const data = JSON.parse(event.slice("data: ".length));
       if (data.error) throw new Error(data.error.message);
       yield data;

@@ -24,7 +24,8 @@ def browser():
 def server(real_model, tmp_path_factory):
     tenants = tenant("search"), tenant("support"), tenant(MARKUP, key="markup")
     files = Files(tmp_path_factory.mktemp("page"), *tenants)
-    with Parrot(real_model, *files.flags, "--served-model-name", f"model {MARKUP}") as server:
+    flags = ["--served-model-name", f"model {MARKUP}", "--sse-keep-alive-interval", 0.1]
+    with Parrot(real_model, *files.flags, *flags) as server:
         yield server
 
 
@@ -92,7 +93,7 @@ def test_a_reply_streams_can_be_stopped_and_joins_the_conversation(page, server)
     page.get_by_role("button", name="Stop").click()
     expect(page.locator(".assistant")).to_contain_text("Stopped")
     server.wait_for_requests(0)
-    messages = ask(page, "Two", cache_salt="say:Done")["messages"]
+    messages = ask(page, "Two", cache_salt="say:Done", priority=600)["messages"]
     assert [message["role"] for message in messages] == ["user", "assistant", "user"]
     expect(page.locator(".assistant").last).to_contain_text("2 tokens · first in")
     page.get_by_role("button", name="New chat").click()

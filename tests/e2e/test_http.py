@@ -58,6 +58,8 @@ def test_unknown_paths_and_methods_get_errors_in_openais_shape(parrot):
         b"Content-Length: 2\r\ncontent-length: 40\r\n",
         b"Content-Length: 2\r\nTransfer-Encoding: chunked\r\n",
         b"Transfer-Encoding: gzip\r\n",
+        b"Content-Length : 2\r\n",
+        b"Transfer-Encoding\t: chunked\r\n",
     ],
 )
 def test_a_body_with_no_clear_end_is_refused_and_the_connection_closed(parrot, framing):
@@ -178,6 +180,19 @@ def test_a_request_outlasts_those_deadlines_in_the_queue_but_not_its_own(parrot)
         assert read_reply(connection.sock).error(503)["code"] == "queue_timeout"
 
 
+def test_only_a_silent_stream_gets_comments_and_only_if_the_operator_asks(parrot, real_model):
+    def ask_slowly(server, stream):
+        body = {"prompt": "Hi", "max_tokens": 2, "priority": 600, "stream": stream}
+        return server.succeed("POST", COMPLETIONS, body).body
+
+    assert b"keep-alive" not in ask_slowly(parrot, True)
+    with Parrot(real_model, "--sse-keep-alive-interval", 0.1) as server:
+        assert json.loads(ask_slowly(server, False))
+        events = ask_slowly(server, True).split(b"\n\n")
+    others = [event[:7] for event in events if event != b": keep-alive"]
+    assert len(events) > len(others) and others == [b"data: {", b"data: {", b"data: [", b""]
+
+
 def test_512_clients_stream_at_once(parrot):
     data = post_bytes({"prompt": "a b", "max_tokens": 4, "stream": True, "priority": 20})
     with ExitStack() as stack:
@@ -225,6 +240,7 @@ def test_a_key_guards_every_route_but_those_that_probes_poll(real_model):
         ask(server, POST + b"Content-Length: 9\r\nExpect: 100-continue\r\n\r\n").error(401)
 
         server.complete("a private prompt", key=key)
-        server.get("/version", headers={"Authorization": f"bearer {key}"})
+        server.get("/version", headers={"Authorization": f"bearer {key} \t"})
+        server.request("GET", "/version", key=key, headers={"authorization": "a"}).error(400)
         assert "cmpl-" in server.log()
         assert key not in server.log() and "private" not in server.log()

@@ -38,6 +38,13 @@ def test_the_log_names_the_port_that_the_system_chose(random_model):
         server.stop()
 
 
+def test_neither_closed_standard_streams_nor_a_reload_with_no_tenants_harms_it(random_model):
+    as_a_service = ["setsid", "sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh"]
+    with Server(random_model, "--kv-cache-tokens", 64, launcher=as_a_service) as server:
+        server.process.send_signal(signal.SIGHUP)
+        server.assert_unharmed()
+
+
 def test_a_port_in_use_is_reported_before_the_model_is_read():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
