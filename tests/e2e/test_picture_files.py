@@ -20,16 +20,16 @@ def chunk(name, data):
     return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
 
 
-def png_of(values, interlaced=False, size=None, before=b""):
+def png_of(values, interlaced=False, size=None, before=b"", surplus=0, after=b""):
     """What Pillow cannot write. `values` is [height][width][channels], of one or two bytes."""
     height, width, channels = values.shape
     passes = PASSES if interlaced else [(0, 0, 1, 1)]
-    rows = [row for x, y, across, down in passes for row in values[y::down, x::across]]
+    rows = [row for x, y, across, down in passes for row in values[y::down, x::across] if row.size]
     data = b"".join(b"\0" + row.astype(row.dtype.newbyteorder(">")).tobytes() for row in rows)
     form = [8 * values.itemsize, {1: 0, 2: 4, 3: 2, 4: 6}[channels], 0, 0, interlaced]
     header = chunk(b"IHDR", struct.pack(">II5B", *(size or (width, height)), *form))
-    pixels = chunk(b"IDAT", zlib.compress(data))
-    return b"\x89PNG\r\n\x1a\n" + header + before + pixels + chunk(b"IEND", b"")
+    pixels = chunk(b"IDAT", zlib.compress(data + bytes(surplus), 1))
+    return b"\x89PNG\r\n\x1a\n" + header + before + pixels + after + chunk(b"IEND", b"")
 
 
 def deep(channels):
@@ -41,6 +41,11 @@ FILES = {
     **{f"PNG {mode}": save(WITH_ALPHA.convert(mode)) for mode in ["LA", "RGBA"]},
     "PNG of four colours": save(PICTURE.quantize(4), bits=2),
     "PNG with a clear colour": save(PICTURE.convert("P"), transparency=3),
+    "PNG with a clear grey": save(PICTURE.convert("L"), transparency=3),
+    "PNG with a clear black": save(PICTURE.convert("1"), transparency=0),
+    "PNG with a clear 16-bit colour": png_of(deep(3), before=chunk(b"tRNS", bytes(6))),
+    "PNG with bytes to spare": png_of(np.asarray(PICTURE), surplus=1000),
+    "PNG with more after it": save(PICTURE) + b"a film",
     "PNG interlaced": png_of(np.asarray(PICTURE), interlaced=True),
     "PNG with a gamma": png_of(np.asarray(PICTURE), before=chunk(b"gAMA", b"\0\1\x86\xa0")),
     **{f"PNG of {count} 16-bit channels": png_of(deep(count)) for count in (2, 3, 4)},
@@ -56,6 +61,7 @@ FILES = {
     **{f"JPEG turned {n}": save(PICTURE, "JPEG", exif=oriented(n)) for n in range(10)},
     "JPEG turned, big-endian": save(PICTURE, "JPEG", exif=oriented(6, ">"), xmp=b"<x/>"),
     "PNG turned": save(PICTURE, exif=oriented(8)),
+    "PNG turned after its pixels": png_of(deep(3), after=chunk(b"eXIf", oriented(6).tobytes()[6:])),
     "WebP turned": save(PICTURE, "WEBP", exif=oriented(5)),
 }
 
@@ -78,6 +84,16 @@ def test_a_file_is_refused_wherever_it_is_cut(name):
     file = FILES[name]
     for length, tiles in enumerate(process([file[:end] for end in range(12, len(file))]), 12):
         assert "the file is cut off" in (tiles.error or ""), length
+
+
+@pytest.mark.parametrize("interlaced", [False, True])
+def test_a_png_is_unpacked_to_its_last_row_and_no_further(interlaced):
+    """A long row is read after all the others. The zeros could as well be gigabytes."""
+    for size in (1, 1), (2, 3), (5, 4), (9000, 1), (9000, 2), (9000, 3):
+        pixels = np.asarray(draw(*size))
+        whole, swollen = process([png_of(pixels, interlaced, surplus=n) for n in (0, 4 << 20)])
+        assert np.array_equal(whole.pixels[0], pixels), size
+        assert swollen.error == "PNG: the file holds more data than its pixels need", size
 
 
 def with_scans_repeated(file, count):
