@@ -42,26 +42,29 @@ static Status read_settings(const char *folder, json_t **settings, Error *error)
                              : read_json(folder, "preprocessor_config.json", settings, error);
 }
 
+static Status describe_folder(const VisionReader *reader, const json_t *config, const Log *log,
+                              EncoderDescription *description, Error *error) {
+    json_t *settings = NULL;
+    TRY(read_settings(reader->path, &settings, error));
+    if (settings == NULL) {
+        log_warning(log, "the model has no preprocessor_config.json: pictures get the defaults");
+    }
+    Status status = description_read_folder(config, settings, reader->hidden, description, error);
+    json_decref(settings);
+    return status;
+}
+
 static Status open_folder(const VisionReader *reader, const Log *log, StoredEncoder *stored,
                           Error *error) {
     json_t *config = NULL;
     TRY(read_json(reader->path, "config.json", &config, error));
-    json_t *settings = NULL;
-    bool has_encoder = description_has_encoder(config);
-    Status status = has_encoder ? read_settings(reader->path, &settings, error) : STATUS_OK;
-    if (has_encoder && status == STATUS_OK) {
-        if (settings == NULL) {
-            log_warning(log,
-                        "the model has no preprocessor_config.json: pictures get the defaults");
-        }
-        status =
-            description_read_folder(config, settings, reader->hidden, &stored->description, error);
+    if (!description_has_encoder(config)) {
+        json_decref(config);
+        return STATUS_OK;
     }
-    json_decref(settings);
+    Status status = describe_folder(reader, config, log, &stored->description, error);
     json_decref(config);
-    if (!has_encoder || status != STATUS_OK) {
-        return status;
-    }
+    TRY(status);
     TRY(safetensors_open(reader->path, &stored->checkpoint, error));
     return check_tensors(stored, error);
 }
@@ -75,19 +78,22 @@ static Status open_gguf(const char *path, int32_t hidden, StoredEncoder *stored,
 }
 
 // A folder often holds several models, so every word that tells them apart must be the model's.
-static bool is_encoder_of(const char *name, const char *model_name) {
-    bool matches = fnmatch("*mmproj*.gguf", name, FNM_CASEFOLD | FNM_PERIOD) == 0;
+// Gives the number of those words, or -1 if the file is not this model's encoder.
+static int count_shared_words(const char *name, const char *model_name) {
+    int count = fnmatch("*mmproj*.gguf", name, FNM_CASEFOLD | FNM_PERIOD) == 0 ? 0 : -1;
     char *words = memory_format("%s", name);
     char *rest = words;
-    for (char *word; matches && (word = strsep(&rest, "-_.")) != NULL;) {
-        matches = fnmatch(NEUTRAL_WORDS, word, FNM_CASEFOLD | FNM_EXTMATCH) == 0 ||
-                  strcasestr(model_name, word) != NULL;
+    for (char *word; count >= 0 && (word = strsep(&rest, "-_.")) != NULL;) {
+        if (fnmatch(NEUTRAL_WORDS, word, FNM_CASEFOLD | FNM_EXTMATCH) != 0) {
+            count = strcasestr(model_name, word) != NULL ? count + 1 : -1;
+        }
     }
     free(words);
-    return matches;
+    return count;
 }
 
-// Of several, the largest is the most exact. The caller frees the path, which is NULL for none.
+// Takes the closest name, and then the largest file, which is the most exact. The caller frees the
+// path, which is NULL for none.
 static char *find_beside(const char *model) {
     const char *slash = strrchr(model, '/');
     const char *model_name = slash != NULL ? slash + 1 : model;
@@ -95,14 +101,17 @@ static char *find_beside(const char *model) {
     struct dirent **entries = NULL;
     int count = scandir(slash != NULL ? folder : ".", &entries, NULL, alphasort);
     char *best = NULL;
+    int best_words = 0;
     off_t best_size = 0;
     for (int i = 0; i < count; i++) {
         char *path = memory_format("%s%s", folder, entries[i]->d_name);
         struct stat facts;
-        if (is_encoder_of(entries[i]->d_name, model_name) && stat(path, &facts) == 0 &&
-            facts.st_size > best_size) {
+        int words = count_shared_words(entries[i]->d_name, model_name);
+        if (words >= best_words && stat(path, &facts) == 0 &&
+            (words > best_words || facts.st_size > best_size)) {
             free(best);
             best = memory_format("%s", path);
+            best_words = words;
             best_size = facts.st_size;
         }
         free(path);
