@@ -28,7 +28,7 @@ export ASAN_OPTIONS=abort_on_error=1:detect_stack_use_after_return=0
 export PAGODA_TEST_BUILD=$build PAGODA_TEST_DEVICE=cpu
 
 # The sanitizers make these twenty times slower, and shorter tests run the same kernels under them.
-longest='determinism/*|attention/large_batches'
+longest='determinism/*|large/*|attention/large_batches'
 # One test at a time, since Criterion 2.4 leaks a time-out when a shorter one overtakes it. That
 # leaves cores for the stages below.
 {
@@ -47,7 +47,7 @@ stage "end to end" "${pytest[@]}" "${on_every_core[@]}" tests/e2e
 stage "end to end, ASan and UBSan" PAGODA_TEST_BUILD="$build/asan" "${fixed_addresses[@]}" \
     "${pytest[@]}" "${on_every_core[@]}" \
     tests/e2e/test_{bad_models,busy_server,commands,http,hub,ledger,lifecycle,quotas}.py \
-    tests/e2e/test_{chat,gguf,quantize,replies,requests,tenants}.py
+    tests/e2e/test_{chat,gguf,picture_files,quantize,replies,requests,tenants,tiktoken}.py
 stage "end to end, TSan" PAGODA_TEST_BUILD="$build/tsan" "${fixed_addresses[@]}" \
     "${pytest[@]}" "${on_every_core[@]}" tests/e2e/test_{busy_server,ledger,lifecycle,tenants}.py
 

@@ -21,13 +21,13 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PATIENCE = 300
 
 
-def real_model_folder():
-    if "PAGODA_TEST_MODEL" in os.environ:
-        return Path(os.environ["PAGODA_TEST_MODEL"])
+def real_model_folder(name=REAL_MODEL, variable="PAGODA_TEST_MODEL"):
+    if variable in os.environ:
+        return Path(os.environ[variable])
     from huggingface_hub import snapshot_download
 
     files = ["*.json", "*.safetensors"]
-    return Path(snapshot_download(REAL_MODEL, allow_patterns=files, ignore_patterns="*/*"))
+    return Path(snapshot_download(name, allow_patterns=files, ignore_patterns="*/*"))
 
 
 def model_variant(model, folder, **changes):

@@ -4,11 +4,10 @@ import json
 from dataclasses import dataclass
 
 import accuracy
-import gguf
-import gguf_files
 import harness
 import numpy as np
 import pictures
+import safetensors.torch
 import torch
 import transformers
 
@@ -26,7 +25,7 @@ TEMPLATE = (
     "{% if add_generation_prompt %}assistant:{% endif %}"
 )
 PLACES = [(row, column) for row in range(1, 11) for column in range(1, 11)]
-CONTROL = ["<image>", "<|end|>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"]
+CONTROL = ["<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"]
 CONTROL += ["<|image_start|>", "<|image_end|>", "<|img_thumbnail|>"]
 CONTROL += [f"<row_{row}_col_{column}>" for row, column in PLACES if max(row, column) <= 4]
 CONTROL += [f"<|img_row_{row}_col_{column}|>" for row, column in PLACES if row * column <= 10]
@@ -39,11 +38,12 @@ TEXT = {
     "intermediate_size": 128,
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
+    "head_dim": 16,
     "max_position_embeddings": 32768,
     "pad_token_id": 0,
-    "eos_token_id": WORDS + 1,
+    "eos_token_id": WORDS - 1,
 }
-LLAMA = TEXT | {"model_type": "llama", "head_dim": 16}
+LLAMA = TEXT | {"model_type": "llama"}
 LFM2 = TEXT | {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False}
 VISION = {
     "num_hidden_layers": 3,
@@ -60,6 +60,7 @@ class Family:
     config: dict
     settings: dict  # Of the image processor.
     needs_parts: bool = False
+    has_new_names: bool = False  # As transformers 5 writes LFM2-VL's, and not as it was published.
 
     def whole_config(self):
         return {"model_type": self.name, "image_token_id": PICTURE_TOKEN, **self.config}
@@ -81,6 +82,10 @@ def lfm2_vl(settings, **projector):
     return Family("lfm2_vl", config | projector, COLOURS | settings)
 
 
+def template(needs_parts):
+    return TEMPLATE.replace("%s", PARTS if needs_parts else TEXT_OR_PARTS.replace("%s", PARTS))
+
+
 def write_tokenizer(family, folder):
     tokenizer = make_model.tokenizer(WORDS)
     vocabulary = tokenizer["model"]["vocab"]
@@ -89,8 +94,11 @@ def write_tokenizer(family, folder):
         added = {"id": vocabulary[spelling], "content": spelling}
         tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | added)
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    content = PARTS if family.needs_parts else TEXT_OR_PARTS.replace("%s", PARTS)
-    (folder / "chat_template.jinja").write_text(TEMPLATE.replace("%s", content))
+    (folder / "chat_template.jinja").write_text(template(family.needs_parts))
+
+
+def as_published(name):
+    return name.replace("vision_tower.", "vision_tower.vision_model.")
 
 
 def write(family, folder):
@@ -103,11 +111,17 @@ def write(family, folder):
     for name, parameter in model.named_parameters():
         if parameter.ndim == 1:
             parameter.data.normal_(float(name.endswith("weight")), 0.3)
+        elif "position_embedding" in name:
+            parameter.data.normal_(1, 1)  # So that a norm has a mean to take away.
         else:
-            is_looked_up = "position_embedding" in name
-            parameter.data.normal_(0, 1 if is_looked_up else parameter[0].numel() ** -0.5)
+            parameter.data.normal_(0, parameter[0].numel() ** -0.5)
     model.to(torch.bfloat16).save_pretrained(folder)
-    # The first is where transformers now puts them.
+    if not family.has_new_names:
+        file = folder / "model.safetensors"
+        stored = safetensors.torch.load(file.read_bytes())
+        renamed = {as_published(name): values for name, values in stored.items()}
+        safetensors.torch.save_file(renamed, file)
+    # The second is where transformers now puts them.
     if family.name == "idefics3":
         (folder / "preprocessor_config.json").write_text(json.dumps(family.settings))
     else:
@@ -191,47 +205,3 @@ def as_completion(logprobs):
             {top["token"]: top["logprob"] for top in e["top_logprobs"]} for e in entries
         ],
     }
-
-
-def convert_encoder(family, model):
-    """The metadata and tensors of the mmproj file that llama.cpp's converter would write."""
-    config = model.config
-    vision, is_lfm2 = config.vision_config, family.name == "lfm2_vl"
-    writer = gguf.GGUFWriter(None, "clip")
-    writer.add_clip_projector_type("lfm2" if is_lfm2 else "idefics3")
-    writer.add_vision_projection_dim(config.text_config.hidden_size)
-    writer.add_vision_image_size(256 if is_lfm2 else vision.image_size)
-    writer.add_vision_patch_size(vision.patch_size)
-    writer.add_vision_embedding_length(vision.hidden_size)
-    writer.add_vision_feed_forward_length(vision.intermediate_size)
-    writer.add_vision_block_count(vision.num_hidden_layers)
-    writer.add_vision_head_count(vision.num_attention_heads)
-    writer.add_vision_attention_layernorm_eps(vision.layer_norm_eps)
-    writer.add_vision_image_mean(family.settings["image_mean"])
-    writer.add_vision_image_std(family.settings["image_std"])
-    writer.add_vision_projector_scale_factor(
-        config.downsample_factor if is_lfm2 else config.scale_factor
-    )
-    if not is_lfm2:
-        writer.add_uint32("clip.vision.preproc_image_size", family.settings["size"]["longest_edge"])
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, vision.num_hidden_layers)
-    tensors = {}
-    for name, parameter in model.named_parameters():
-        values = parameter.detach().float().cpu().numpy()
-        if is_lfm2:
-            name = name.removeprefix("model.").replace("tower.vision_model.", "tower.")
-            name = name.replace("tower.", "tower.vision_model.")
-            if name.endswith("patch_embedding.weight"):
-                values = values.reshape(-1, 16, 16, 3).transpose(0, 3, 1, 2).copy()
-        if any(word in name for word in ("vision", "connector", "projector")):
-            kind = gguf.GGMLQuantizationType.BF16
-            is_matrix = values.ndim == 2 and "embedding" not in name
-            stored = (kind, gguf.quantize(values, kind)) if is_matrix else values
-            tensors[names.get_name(name, [".weight", ".bias"])] = stored
-    return writer.kv_data[0] | {"general.architecture": "clip"}, tensors
-
-
-def write_gguf(family, model, folder, target):
-    """The text model as `tiny-BF16.gguf`, and its encoder beside it."""
-    gguf_files.write(target / "mmproj-tiny-BF16.gguf", *convert_encoder(family, model))
-    return gguf_files.quantize(folder, target / "tiny-BF16.gguf", "BF16")
