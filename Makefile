@@ -1,6 +1,7 @@
 # make                     build/pagoda
 # make run                 set up, build and serve MODEL with the flags in ARGS
 # make test, lint, format  set up, then do that
+# make test-models         run the longer tests, of real models
 # make test-clients        run the openai package, lm-eval and guidellm against the server
 # make test-deploy         test the page, the package, the monitoring and the manifests
 # make test-fuzz           fuzz each parser
@@ -44,7 +45,7 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 
 # Tasks. They run one at a time, and build in a second make, which sees what set-up installed.
 
-TASKS := run install deb test test-clients test-deploy test-fuzz lint format bench clean
+TASKS := run install deb test test-models test-clients test-deploy test-fuzz lint format bench clean
 .PHONY: all programs bundle tidy $(TASKS) FORCE
 ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
 .NOTPARALLEL:
@@ -82,6 +83,11 @@ test: set-up-build set-up-test
 	@$(MAKE) programs PROGRAMS='pagoda driver-parrot' BUILD=$(BUILD)/tsan CUDA=0 C_STRICT=-w \
 	    CFLAGS='-O1 -g1 -fsanitize=thread'
 	@tests/run.sh $(BUILD) $(PYTHON) $(DEVICE)
+
+test-models: set-up-build set-up-test
+	@$(MAKE) programs PROGRAMS='pagoda $(DRIVERS)'
+	@PAGODA_TEST_BUILD=$(BUILD) PAGODA_TEST_DEVICE=$(DEVICE) \
+	    $(PYTHON) -m pytest --quiet -ra tests/models $(ARGS)
 
 test-clients: set-up-build set-up-clients
 	@$(MAKE)
