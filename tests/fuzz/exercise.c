@@ -8,10 +8,12 @@
 #include "config/base/memory.h"
 #include "engine/models/stored_model.h"
 #include "engine/text/grammar/grammar.h"
+#include "engine/vision/stored_encoder.h"
 
 enum {
     MOST_TOKENS_LOOKED_UP = 2000,
     MOST_TOKENS_FOLLOWED = 48,
+    SEED_HIDDEN = 16, // Of the seeds' text models, which an encoder must suit.
 };
 
 char *exercise_fixture(const char *name) {
@@ -27,6 +29,17 @@ const Tokenizer *exercise_fixed_tokenizer(void) {
         free(folder);
     }
     return tokenizer;
+}
+
+const Processor *exercise_fixed_processor(size_t choice) {
+    static const Processor processors[] = {
+        {PICTURE_FAMILY_SMOLVLM, FILTER_LANCZOS, .patch = 4, .merge = 2, .tile = 16, .row_width = 1,
+         .splits = true, .longest_side = 40},
+        {PICTURE_FAMILY_LFM2, FILTER_BICUBIC, .patch = 4, .merge = 2, .tile = 24, .row_width = 1,
+         .splits = true, .least_tiles = 1, .most_tiles = 6, .least_rows = 2, .most_rows = 6,
+         .tolerance = 2, .adds_overview = true},
+    };
+    return &processors[choice % COUNT_OF(processors)];
 }
 
 // So that ASan checks both ends.
@@ -48,6 +61,29 @@ void exercise_model(const char *path) {
         INVARIANT(error.message[0] != '\0');
     }
     stored_model_close(&stored);
+}
+
+static void plan_pictures(const Processor *processor) {
+    static const Size sizes[] = {{1, 1}, {400, 300}, {IMAGE_MAX_SIDE, 1}, {9000, IMAGE_MAX_SIDE}};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        Tiling tiling;
+        if (processor_plan(processor, sizes[i], &tiling, &(Error){0}) == STATUS_OK) {
+            INVARIANT(size_area(tiling.scaled) > 0);
+            INVARIANT(size_area(tiling.grid) > 0 ||
+                      processor_tile_rows(processor, tiling.overview) > 0);
+        }
+    }
+}
+
+void exercise_encoder(const char *path, const char *mmproj) {
+    static const Log quiet = {.level = LOG_LEVEL_ERROR};
+    VisionReader reader = {path, mmproj, .hidden = SEED_HIDDEN};
+    StoredEncoder stored = {0};
+    if (stored_encoder_open(&reader, &quiet, &stored, &(Error){0}) == STATUS_OK &&
+        stored.checkpoint.tensor_count > 0) {
+        plan_pictures(&stored.description.processor);
+    }
+    checkpoint_close(&stored.checkpoint);
 }
 
 static void encode(const Tokenizer *tokenizer, Slice text) {

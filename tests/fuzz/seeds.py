@@ -1,21 +1,34 @@
 """Where each target starts from, in the form that its file describes."""
 
 import json
+import math
 import random
 from pathlib import Path
 
 import dialects
 import gguf_files
+import hybrid_gguf
+import narrow_models
+import picture_gguf
+import picture_models
+import pictures
 import random_schemas
+import test_picture_files
 import test_templates
 import tokenizer_families
+import transformers
+from gguf import GGUFReader
 
 from tests.bench import make_model
 
 SHAPES = make_model.Shapes(1, 32, 32, heads=2, kv_heads=1, vocabulary=270)
 NAMES = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
-WEIGHTS = bytes([64])  # KiB, which is enough for SHAPES.
 ROPE = {"factor": 4.0, "original_max_position_embeddings": 64}
+# In the order of their names, neighbours get different processors.
+TEMPLATES = dialects.TEMPLATES | {
+    "pictures-parts": picture_models.template(needs_parts=True),
+    "pictures-text": picture_models.template(needs_parts=False),
+}
 CONFIG_CHANGES = [
     {},
     {"rope_scaling": ROPE | {"rope_type": "llama3", "low_freq_factor": 1, "high_freq_factor": 4}},
@@ -37,20 +50,29 @@ def write_fixtures(folder):
     tokenizer = make_model.tokenizer(400)
     tokenizer["added_tokens"] += [
         {"content": token, "special": token != "<think>"}
-        for token in ["<|im_start|>", "<|im_end|>", *dialects.ADDED_TOKENS]
+        for token in ["<|im_start|>", "<|im_end|>", "<image>", *dialects.ADDED_TOKENS]
     ]
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<|im_end|>"}))
     variables = test_templates.VARIABLES | test_templates.CHATS["calls"] | {"reals": [0.1, 1e300]}
     (folder / "variables.json").write_text(json.dumps(variables))
-    for name, source in dialects.TEMPLATES.items():
+    for name, source in TEMPLATES.items():
         (folder / f"{name}.jinja").write_text(source)
 
 
+def zeros_for(weights):
+    return bytes([math.ceil(len(weights) / 1024)])
+
+
+def start_of_gguf(path):
+    whole, end = path.read_bytes(), GGUFReader(path).data_offset
+    return whole[:end] + zeros_for(whole[end:])
+
+
 def gguf(scratch):
-    make_model.write_gguf(scratch / "model.gguf", SHAPES, quantized=False)
-    whole = (scratch / "model.gguf").read_bytes()
-    yield whole[: whole.rindex(b"output.weight") + 64] + WEIGHTS
+    path = scratch / "model.gguf"
+    make_model.write_gguf(path, SHAPES, quantized=False)
+    yield start_of_gguf(path)
     metadata = {
         "general.architecture": "llama",
         "general.alignment": 64,
@@ -63,17 +85,42 @@ def gguf(scratch):
         "tokenizer.ggml.bos_token_id": 1,
         "tokenizer.ggml.add_bos_token": True,
     }
-    yield gguf_files.write(scratch / "vocabulary.gguf", metadata).read_bytes() + b"\0"
+    kimi = {"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": "kimi-k2"}
+    kimi["tokenizer.ggml.tokens"] = ["<unk>", "<s>", "1", "Ġ", "a", "Ġa", "<|end|>"]
+    for changes in {}, kimi:
+        yield gguf_files.write(path, metadata | changes).read_bytes() + b"\0"
+    for folder in narrow_models.with_experts_or_state(scratch):
+        config = transformers.AutoConfig.from_pretrained(folder)
+        contents = hybrid_gguf.convert(config, folder, gguf_files.Format.F16)
+        yield start_of_gguf(gguf_files.write(path, *contents))
+    for folder, family in narrow_models.with_encoders(scratch):
+        model = transformers.AutoModelForImageTextToText.from_pretrained(folder)
+        yield start_of_gguf(gguf_files.write(path, *picture_gguf.convert_encoder(family, model)))
+
+
+def start_of_safetensors(folder):
+    """Gives the header, and the byte that stands for the weights."""
+    whole = (folder / "model.safetensors").read_bytes()
+    end = 8 + int.from_bytes(whole[:8], "little")
+    return whole[8:end], zeros_for(whole[end:])
 
 
 def safetensors(scratch):
     make_model.write_model(scratch, SHAPES)
-    whole = (scratch / "model.safetensors").read_bytes()
-    header = whole[8 : 8 + int.from_bytes(whole[:8], "little")]
-    index = {"weight_map": dict.fromkeys(["lm_head.weight", "model.norm.weight"], "shard")}
+    header, weights = start_of_safetensors(scratch)
     for changes in CONFIG_CHANGES:
-        yield join(SHAPES.config() | changes, "", "", header) + WEIGHTS
-    yield join(SHAPES.config(), {"eos_token_id": [1, 2]}, index, whole[: 8 + len(header)]) + WEIGHTS
+        yield join(SHAPES.config() | changes, "", "", "", header) + weights
+    index = {"weight_map": dict.fromkeys(["lm_head.weight", "model.norm.weight"], "shard")}
+    shard = len(header).to_bytes(8, "little") + header
+    yield join(SHAPES.config(), {"eos_token_id": [1, 2]}, "", index, shard) + weights
+
+    folders = [(folder, "") for folder in narrow_models.with_experts_or_state(scratch)]
+    folders += [
+        (folder, family.settings) for folder, family in narrow_models.with_encoders(scratch)
+    ]
+    for folder, settings in folders:
+        config = json.loads((folder / "config.json").read_text())
+        yield join(config, "", settings, "", b"".join(start_of_safetensors(folder)))
 
 
 def tokenizer(_):
@@ -86,14 +133,22 @@ def tokenizer(_):
         kept = [*tokenizer_families.CONTROL, "<0x0A>", "<0xC3>"]
         kept += [part for pair in model["merges"] for part in (*pair, "".join(pair))]
         model["vocab"] = {token: id for id, token in enumerate(dict.fromkeys(kept))}
-        yield join(description, NAMES, " ".join(texts[:20]))
+        yield join(description, NAMES, "", " ".join(texts[:20]))
         texts = texts[1:]
+    named = {"added_tokens_decoder": {"4": {"content": "<s>", "special": True}}}
+    yield join("", NAMES | named, "YQ== 0\nYg== 1\nYWI= 2\n5aGU 3\n", "<s>aab 塔")
+
+
+def picture(_):
+    files = [*test_picture_files.FILES.values(), pictures.oriented(6).tobytes()]
+    files.append(pictures.data_url(pictures.save(pictures.draw(3, 2))).encode())
+    yield from (file + bytes([number]) for number, file in enumerate(files))
 
 
 def template(_):
     yield from map(join, [*test_templates.EXPRESSIONS, *test_templates.STATEMENTS])
     sources = [file.read_text() for file in sorted(test_templates.TEMPLATES.glob("*.jinja"))]
-    for source in [*sources, *dialects.TEMPLATES.values()]:
+    for source in [*sources, *TEMPLATES.values()]:
         yield join(source, test_templates.CHATS["calls"])
 
 
@@ -111,7 +166,8 @@ def request(_):
     question = {"role": "user", "content": [{"type": "text", "text": "Hi <|im_end|>"}]}
     call = ("f", {"city": "塔", "days": [1, {"a": None}]})
     result = {"role": "tool", "tool_call_id": "call00000", "content": "Rain"}
-    for number, name in enumerate(sorted(dialects.TEMPLATES)):
+    numbers = {name: bytes([number]) for number, name in enumerate(sorted(TEMPLATES))}
+    for name in dialects.TEMPLATES:
         turn = dialects.calling(call) | {"reasoning_content": "So"}
         said = dialects.render(dialects.TEMPLATES[name], [turn]).partition("\n")[2]
         for strict, choice in (False, "auto"), (True, "required"):
@@ -122,7 +178,11 @@ def request(_):
                 "parallel_tool_calls": strict,
                 "stream": strict,
             }
-            yield join(body, said.removesuffix("<|im_end|>\n")) + bytes([number])
+            yield join(body, said.removesuffix("<|im_end|>\n")) + numbers[name]
+    shown = pictures.question("<image>", pictures.save(pictures.draw(30, 2)), "Hi")
+    for name in "pictures-parts", "pictures-text":
+        yield join({"messages": shown, "n": 2}, "A line") + numbers[name]
+        yield join({"messages": shown * 2, "continue_final_message": True}, "") + numbers[name]
     chat = {"messages": [question], "max_completion_tokens": 99, "model": "m"}
     bodies = [
         {"prompt": ["a", "é"], "n": 2, "echo": True, "logprobs": 2, "stop": ["c", "b\n"]},
@@ -133,6 +193,8 @@ def request(_):
         chat | {"logprobs": True, "top_logprobs": 2, "reasoning_effort": "low", "documents": []},
         chat | {"continue_final_message": True, "chat_template_kwargs": {"enable_thinking": True}},
         chat | {"response_format": {"type": "json_schema", "json_schema": {"schema": {}}}},
+        chat | {"structured_outputs": {"json": '{"enum": [1]}'}},
+        chat | {"structured_outputs": {"choice": ["a", "b"]}},
         {"tokens": [1, 200]},
     ]
     for body in bodies:

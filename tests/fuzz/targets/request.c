@@ -35,8 +35,12 @@ static void open_models(void) {
         INVARIANT(chat_template_load(NULL, found.gl_pathv[model_count],
                                      tokenizer_named_tokens(tokenizer), &template,
                                      &error) == STATUS_OK);
-        infos[model_count] = (EngineInfo){tokenizer, template, .grammars = grammars,
-                                          .vocabulary = size, .max_model_len = 4096};
+        infos[model_count] = (EngineInfo){tokenizer,
+                                          template,
+                                          .grammars = grammars,
+                                          .processor = exercise_fixed_processor(model_count),
+                                          .vocabulary = size,
+                                          .max_model_len = 4096};
         models[model_count] = served_model_describe(&settings, &infos[model_count]);
     }
     globfree(&found);
@@ -97,6 +101,20 @@ static void answer(const ServedModel *model, const Request *request, Slice said)
     token_list_free(&script);
 }
 
+// The engine gives each of these tokens one of the pictures' rows.
+static void check_places(const Request *request) {
+    const PictureList *pictures = &request->pictures;
+    const TokenList *tokens = &request->prompts[0].tokens;
+    int32_t rows = 0;
+    for (int32_t i = 0; i < pictures->count; i++) {
+        rows += picture_row_count(pictures->items[i]);
+    }
+    for (size_t i = 0; i < tokens->count && pictures->count > 0; i++) {
+        rows -= tokens->ids[i] == pictures->token;
+    }
+    INVARIANT(rows == 0);
+}
+
 static Status serve(const ServedModel *model, const json_t *body, Slice said, Bytes *out,
                     ApiError *error) {
     TRY(served_model_check_name(model, body, error));
@@ -112,6 +130,7 @@ static Status serve(const ServedModel *model, const json_t *body, Slice said, By
         status = structured_compile(model->info, 0, &request, error);
     }
     if (status == STATUS_OK) {
+        check_places(&request);
         answer(model, &request, said);
     }
     request_free(&request);

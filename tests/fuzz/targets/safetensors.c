@@ -1,5 +1,5 @@
-// Input: config.json, generation_config.json, the index and a file's header, with NULs between. Its
-// last byte is how many KiB of zeros follow, as the weights.
+// Input: config.json, generation_config.json, preprocessor_config.json, the index and a file's
+// header, with NULs between. Its last byte is how many KiB of zeros follow, as the weights.
 #include <endian.h>
 
 #include "tests/fuzz/exercise.h"
@@ -10,6 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     size_t zeros = (size_t)input_take_last(&input) << 10;
     input_write("config.json", input_take(&input), 0);
     input_write("generation_config.json", input_take(&input), 0);
+    input_write("preprocessor_config.json", input_take(&input), 0);
     Slice index = input_take(&input);
     input_write("model.safetensors.index.json", index, 0);
 
@@ -23,5 +24,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     input_write(index.length > 0 ? "shard" : "model.safetensors", bytes_slice(&file), zeros);
     bytes_free(&file);
     exercise_model(input_folder());
+    exercise_encoder(input_folder(), NULL);
     return 0;
 }

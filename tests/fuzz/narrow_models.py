@@ -1,0 +1,51 @@
+"""The end-to-end tests' tiny models, narrowed until their headers and weights fit in a seed."""
+
+import dataclasses
+
+import hybrid_models
+import picture_models
+import test_families
+
+# A model takes those that its configuration has. exercise.c knows the first.
+NARROW = {
+    "hidden_size": 16,
+    "intermediate_size": 32,
+    "moe_intermediate_size": 8,
+    "num_experts": 4,
+    "num_local_experts": 4,
+    "head_dim": 8,
+    "kv_lora_rank": 16,
+    "qk_nope_head_dim": 8,
+    "qk_rope_head_dim": 8,
+    "v_head_dim": 8,
+    "linear_head_dim": 16,
+    "mlp_only_layers": [],  # A GGUF of Qwen3-MoE can have none.
+}
+
+
+def narrow(config):
+    return {
+        key: narrow(value) if isinstance(value, dict) else NARROW.get(key, value)
+        for key, value in config.items()
+    }
+
+
+def with_experts_or_state(scratch):
+    """Yields a folder for each family."""
+    for name, case in hybrid_models.CASES.items():
+        config = narrow(test_families.SHAPES | {"num_attention_heads": 2} | case.config)
+        changed = dataclasses.replace(case, config=config, adjust_weights=None)
+        test_families.write_model(scratch / name, changed)
+        yield scratch / name
+
+
+def with_encoders(scratch):
+    """Yields a folder for each family, and that family."""
+    settings = {"tile_size": 96, "min_tiles": 2, "max_tiles": 4, "use_thumbnail": True}
+    settings |= {"min_image_tokens": 4, "max_image_tokens": 12, "max_pixels_tolerance": 2.0}
+    for family in (
+        picture_models.smolvlm("idefics3", 4, 16, 2, 40),
+        picture_models.lfm2_vl(settings),
+    ):
+        changed = dataclasses.replace(family, config=narrow(family.config))
+        yield picture_models.write(changed, scratch / family.name), changed
