@@ -71,13 +71,32 @@ static Status read_windows(const json_t *config, Architecture *architecture, Err
     return STATUS_OK;
 }
 
+// Kimi's configuration lists both kinds of layer.
+static Status check_delta_layers(const json_t *section, int32_t layers, const bool *attends,
+                                 Error *error) {
+    bool is_delta[ARCHITECTURE_MAX_LAYERS] = {0};
+    TRY(read_layer_set(section, "kda_layers", 1, layers, is_delta, error));
+    for (int32_t layer = 0; layer < layers && field_get(section, "kda_layers") != NULL; layer++) {
+        if (is_delta[layer] == attends[layer]) {
+            return error_set(error, STATUS_INVALID,
+                             "layer %d must be in just one of kda_layers and full_attn_layers",
+                             layer + 1);
+        }
+    }
+    return STATUS_OK;
+}
+
 // A hybrid's attention layers, in a configuration that has no layer_types.
 static Status read_older_attention(const json_t *config, bool is_delta, int32_t layers,
                                    bool *attends, Error *error) {
     const json_t *section = is_delta ? field_get(config, "linear_attn_config") : config;
+    if (section != NULL && !json_is_object(section)) {
+        return error_set(error, STATUS_INVALID, "linear_attn_config must be an object");
+    }
     const char *name = is_delta ? "full_attn_layers" : "full_attn_idxs";
     if (field_get(section, name) != NULL) {
-        return read_layer_set(section, name, is_delta ? 1 : 0, layers, attends, error);
+        TRY(read_layer_set(section, name, is_delta ? 1 : 0, layers, attends, error));
+        return is_delta ? check_delta_layers(section, layers, attends, error) : STATUS_OK;
     }
     for (int32_t layer = 0; layer < layers; layer++) {
         attends[layer] = !is_delta || (layer > 0 && layer % 4 == 0);
@@ -93,10 +112,6 @@ static Status read_mixers(const json_t *config, Architecture *architecture, Erro
             ? read_layer_words(config, "layer_types", is_delta ? "linear_attention" : "conv",
                                "full_attention", layers, attends, error)
             : read_older_attention(config, is_delta, layers, attends, error));
-    if (memchr(attends, true, layers) == NULL) {
-        return error_set(error, STATUS_UNSUPPORTED,
-                         "a model with no full_attention among its layer_types is not supported");
-    }
     MixerKind attention = is_delta ? MIXER_LATENT : MIXER_ATTENTION;
     MixerKind recurrent = is_delta ? MIXER_DELTA : MIXER_CONVOLUTION;
     for (int32_t layer = 0; layer < layers; layer++) {
@@ -141,6 +156,10 @@ Status layout_read(const json_t *config, Architecture *architecture, Error *erro
         architecture->layers[layer].has_experts = is_sparse[layer];
         shape->expert_layers += is_sparse[layer];
         shape->mixer_layers[architecture->layers[layer].mixer]++;
+    }
+    if (shape->mixer_layers[MIXER_ATTENTION] + shape->mixer_layers[MIXER_LATENT] == 0) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "a model with no full_attention among its layer_types is not supported");
     }
     return STATUS_OK;
 }

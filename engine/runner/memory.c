@@ -45,12 +45,11 @@ Device runner_device(const Runner *runner, const Settings *settings, int32_t sta
 }
 
 Status runner_check_weights(const Runner *runner, const Settings *settings, Error *error) {
-    if (model_shape(runner->model)->plain_format == FORMAT_F32) {
-        return STATUS_OK; // A backend may narrow them.
-    }
+    // A backend may narrow float32 to 16 bits.
+    size_t narrowing = model_shape(runner->model)->plain_format == FORMAT_F32 ? 2 : 1;
     for (int32_t i = 0; i < runner->stage_count; i++) {
         Device device = runner_device(runner, settings, i);
-        if (device.weight_bytes > device.memory.free) {
+        if (device.weight_bytes / narrowing > device.memory.free) {
             return error_set(error, STATUS_TOO_LARGE,
                              "the weights for %s take %.1f GiB, and %.1f GiB is free: quantise "
                              "them, or list more devices in --device",

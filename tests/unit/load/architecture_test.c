@@ -1,6 +1,7 @@
 #include "engine/models/architecture.h"
 
 #include <criterion/criterion.h>
+#include <string.h>
 
 #include "config/base/memory.h"
 #include "tests/unit/load/model_folder.h"
@@ -74,6 +75,83 @@ Test(architecture, names_what_it_cannot_run) {
     };
     for (size_t i = 0; i < COUNT_OF(faults); i++) {
         expect_refusal(faults[i][0], faults[i][1]);
+    }
+}
+
+static void expect_family_refusal(const char *family, const char *fields, const char *words) {
+    char *config = memory_format("{'model_type': '%s', %s}", family, fields);
+    Checkpoint checkpoint = {.config = model_folder_parse(config)};
+    Architecture architecture;
+    Error error = {0};
+    cr_expect_neq(architecture_read(&checkpoint, &architecture, &error), STATUS_OK, "%s", config);
+    cr_expect(strstr(error.message, words), "%s: %s", config, error.message);
+    checkpoint_close(&checkpoint);
+    free(config);
+}
+
+Test(architecture, names_a_senseless_size_of_experts_or_state) {
+    static const char *const fields[][2] = {
+        {"mixtral", "num_local_experts"},
+        {"qwen3_moe", "num_experts"},
+        {"qwen3_moe", "num_experts_per_tok"},
+        {"qwen3_moe", "moe_intermediate_size"},
+        {"qwen3_moe", "decoder_sparse_step"},
+        {"lfm2", "block_ff_dim"},
+        {"lfm2", "block_multiple_of"},
+        {"lfm2", "block_ffn_dim_multiplier"},
+        {"lfm2_moe", "num_dense_layers"},
+        {"lfm2_moe", "routed_scaling_factor"},
+        {"kimi_linear", "num_experts_per_token"},
+        {"kimi_linear", "num_shared_experts"},
+        {"kimi_linear", "kv_lora_rank"},
+        {"kimi_linear", "qk_nope_head_dim"},
+        {"kimi_linear", "qk_rope_head_dim"},
+        {"kimi_linear", "v_head_dim"},
+        {"kimi_linear", "linear_num_heads"},
+        {"kimi_linear", "linear_head_dim"},
+        {"kimi_linear", "linear_conv_kernel_dim"},
+        {"kimi_linear", "model_max_length"},
+    };
+    static const char *const values[] = {"-8", "1e300", "9223372036854775807", "'8'", "[8]"};
+    for (size_t field = 0; field < COUNT_OF(fields); field++) {
+        for (size_t value = 0; value < COUNT_OF(values); value++) {
+            char *change = memory_format("'%s': %s", fields[field][1], values[value]);
+            expect_family_refusal(fields[field][0], change, fields[field][1]);
+            free(change);
+        }
+    }
+}
+
+Test(architecture, names_experts_or_state_that_it_cannot_run) {
+    static const char *const faults[][3] = {
+        {"mixtral", "'num_local_experts': 1", "num_experts_per_tok (2) is more than"},
+        {"mixtral", "'num_local_experts': 513", "more than 512 is not supported"},
+        {"qwen3_moe", "'num_experts_per_tok': 17", "more than 16 is not supported"},
+        {"qwen3_moe", "'moe_intermediate_size': 12", "must be a multiple of 8"},
+        {"qwen3_moe", "'mlp_only_layers': [-1]", "mlp_only_layers must list layers"},
+        {"lfm2", "'full_attn_idxs': []", "no full_attention"},
+        {"lfm2", "'full_attn_idxs': 2", "full_attn_idxs must list layers, counted from 0"},
+        {"lfm2", "'full_attn_idxs': [1], 'conv_L_cache': 1", "conv_L_cache must be"},
+        {"lfm2", "'full_attn_idxs': [1], 'conv_L_cache': 5", "more than 4 is not supported"},
+        {"lfm2", "'layer_types': ['conv']", "layer_types must list 32 layers"},
+        {"lfm2", "'block_ff_dim': 1", "block_ff_dim is 0"},
+        {"lfm2", "'block_ffn_dim_multiplier': 1e9", "intermediate_size is"},
+        {"kimi_linear", "'q_lora_rank': 1536", "q_lora_rank is not supported"},
+        {"kimi_linear", "'mla_use_nope': false", "mla_use_nope must be true"},
+        {"kimi_linear", "'num_expert_group': 8", "num_expert_group is 8"},
+        {"kimi_linear", "'moe_router_activation_func': 'softmax'", "only sigmoid is"},
+        {"kimi_linear", "'num_shared_experts': 257", "more than 256 is not supported"},
+        {"kimi_linear", "'kv_lora_rank': 64", "qk_nope_head_dim is 128"},
+        {"kimi_linear", "'linear_attn_config': 4", "linear_attn_config must be an object"},
+        {"kimi_linear", "'linear_attn_config': {'head_dim': 256}", "config: head_dim is 256"},
+        {"kimi_linear", "'linear_attn_config': {'full_attn_layers': [0]}", "counted from 1"},
+        {"kimi_linear", "'linear_attn_config': {'full_attn_layers': [2], 'kda_layers': [1, 2]}",
+         "layer 2 must be in just one of"},
+        {"kimi_linear", "'linear_attn_config': {'full_attn_layers': [2], 'kda_layers': [1]}",
+         "layer 3 must be in just one of"},
+    };
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        expect_family_refusal(faults[i][0], faults[i][1], faults[i][2]);
     }
 }
 
