@@ -10,9 +10,8 @@
 #include "engine/load/gguf/tensors.h"
 #include "engine/load/hub.h"
 #include "engine/models/mix.h"
-#include "engine/models/stored_model.h"
+#include "engine/quantize/arrange.h"
 #include "engine/quantize/describe.h"
-#include "engine/quantize/packer.h"
 
 enum {
     QUANTIZATION_VERSION = 2, // Of the blocks' layouts.
@@ -27,8 +26,7 @@ typedef struct {
     GgufHeader header;
     bool interleaves_pairs; // The source does not, and the file must.
     float rope_divisors[BACKEND_MAX_HEAD_SIZE / 2];
-    PackedTensor *tensors;
-    size_t tensor_count;
+    Arrangement arrangement;
 } Job;
 
 static Status check_output_name(const char *path, Error *error) {
@@ -68,15 +66,6 @@ static bool is_about_the_file(const char *key) {
     return false;
 }
 
-static void plan_tensor(Job *job, const char *name, HostTensor source, bool is_rotated) {
-    const Architecture *architecture = &job->source.architecture;
-    HostTensor listed = {name, source.format, source.rows, source.columns, NULL};
-    listed.format = mix_choose(job->mix, architecture, &listed);
-    gguf_header_add_tensor(&job->header, &listed);
-    int32_t head_size = is_rotated && job->interleaves_pairs ? architecture->shape.head_size : 0;
-    job->tensors[job->tensor_count++] = (PackedTensor){source, listed.format, head_size};
-}
-
 static Status plan_from_gguf(Job *job, Error *error) {
     const Checkpoint *checkpoint = &job->source.checkpoint;
     const Architecture *architecture = &job->source.architecture;
@@ -93,7 +82,7 @@ static Status plan_from_gguf(Job *job, Error *error) {
         HostTensor divisors;
         TRY(checkpoint_tensor(checkpoint, GGUF_ROPE_DIVISORS, 1, architecture->rope.pairs,
                               &divisors, error));
-        plan_tensor(job, GGUF_ROPE_DIVISORS, divisors, false);
+        arrange_vector(&job->arrangement, &divisors);
     }
     return STATUS_OK;
 }
@@ -103,27 +92,31 @@ static Status plan_from_folder(Job *job, Error *error) {
     if (architecture->shape.format == FORMAT_FP8) {
         return error_set(error, STATUS_UNSUPPORTED, "the model is in FP8: use the unquantised one");
     }
+    if (architecture->wrapper != NULL) {
+        log_warning(&job->settings->log,
+                    "only the text model is written: for pictures, serve it with --mmproj");
+    }
     TRY(describe_architecture(architecture, &job->header, &job->interleaves_pairs, error));
     if (describe_rope_divisors(&architecture->rope, job->rope_divisors)) {
         HostTensor divisors = {GGUF_ROPE_DIVISORS, FORMAT_F32, 1, architecture->rope.pairs,
                                job->rope_divisors};
-        plan_tensor(job, GGUF_ROPE_DIVISORS, divisors, false);
+        arrange_vector(&job->arrangement, &divisors);
     }
     return describe_text(job->source_path, job->settings, &architecture->shape, &job->header,
                          error);
 }
 
 static Status plan_file(Job *job, Error *error) {
-    const UsedTensors *used = &job->source.tensors;
-    job->tensors = memory_allocate(used->count + 1, sizeof *job->tensors);
     TRY(job->source.checkpoint.metadata != NULL ? plan_from_gguf(job, error)
                                                 : plan_from_folder(job, error));
     gguf_header_add(&job->header, "general.file_type", GGUF_U32, json_integer(job->mix->file_type));
     gguf_header_add(&job->header, "general.quantization_version", GGUF_U32,
                     json_integer(QUANTIZATION_VERSION));
-    for (size_t i = 0; i < used->count; i++) {
-        const UsedTensor *item = &used->items[i];
-        plan_tensor(job, item->gguf_name.text, item->host, item->is_rotated);
+    arrange_model(&job->arrangement, &job->source, job->mix, job->interleaves_pairs);
+    for (size_t i = 0; i < job->arrangement.count; i++) {
+        const PackedTensor *tensor = &job->arrangement.tensors[i];
+        HostTensor listing = packed_listing(tensor);
+        gguf_header_add_tensor(&job->header, &listing, tensor->matrices);
     }
     return STATUS_OK;
 }
@@ -133,8 +126,8 @@ static Status fill_file(const Job *job, Slice header, Output *output, Error *err
     double started = clock_seconds();
     TRY(output_append(output, header.data, header.length, error));
     TRY(output_pad(output, GGUF_DEFAULT_ALIGNMENT, error));
-    TRY(pack_tensors(job->tensors, job->tensor_count, settings->threads, &settings->log, output,
-                     error));
+    TRY(pack_tensors(job->arrangement.tensors, job->arrangement.count, settings->threads,
+                     &settings->log, output, error));
     TRY(output_finish(output, error));
     log_info(&settings->log, "wrote %s in %.1f s: %s, %.1f MB, %.2f bits a weight", output->path,
              clock_seconds() - started, job->mix->name, (double)output->length / 1e6,
@@ -156,22 +149,6 @@ static Status write_file(const Job *job, const char *path, Error *error) {
     return status;
 }
 
-static Status check_family(const Job *job, Error *error) {
-    const Architecture *architecture = &job->source.architecture;
-    const Family *family = architecture->family;
-    if (family->experts.count > 0 || (family->features & (FAMILY_CONVOLUTION | FAMILY_DELTA))) {
-        return error_set(error, STATUS_UNSUPPORTED,
-                         "a %s model cannot be written, only those with dense attention layers: "
-                         "use llama.cpp's converter and llama-quantize, whose files Pagoda serves",
-                         family->name);
-    }
-    if (architecture->wrapper != NULL) {
-        log_warning(&job->settings->log,
-                    "only the text model is written: for pictures, serve it with --mmproj");
-    }
-    return STATUS_OK;
-}
-
 static Status run(Job *job, const char *output_path, const char *type, Error *error) {
     const Settings *settings = job->settings;
     TRY(check_output_name(output_path, error));
@@ -179,7 +156,6 @@ static Status run(Job *job, const char *output_path, const char *type, Error *er
     TRY(hub_resolve(settings->model, &settings->hub, &settings->log, &job->source_path, error));
     TRY(check_distinct(job->source_path, output_path, error));
     TRY(stored_model_open(job->source_path, &job->source, error));
-    TRY(check_family(job, error));
     TRY(plan_file(job, error));
     return write_file(job, output_path, error);
 }
@@ -190,7 +166,7 @@ Status quantize_model(const Settings *settings, const char *output_path, const c
     Status status = run(&job, output_path, type, error);
     stored_model_close(&job.source);
     gguf_header_free(&job.header);
-    free(job.tensors);
+    arrangement_free(&job.arrangement);
     free(job.source_path);
     return status;
 }

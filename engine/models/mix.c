@@ -9,6 +9,7 @@
 
 enum {
     DEEP_MODEL_LAYERS = 80, // As in those of 70 billion parameters.
+    MIXTRAL_EXPERTS = 8,
 };
 
 static const Mix MIXES[] = {
@@ -46,18 +47,40 @@ static bool is_favoured(int32_t layer, int32_t layers) {
     return layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
 }
 
-static Format choose_for_values(Format format, int32_t layer, const ModelShape *shape) {
-    int32_t group = shape->query_heads / shape->kv_heads;
+// Only those with a projection to values, among the first `end`.
+static int32_t count_value_layers(const Architecture *architecture, int32_t end) {
+    int32_t count = 0;
+    for (int32_t layer = 0; layer < end; layer++) {
+        MixerKind mixer = architecture->layers[layer].mixer;
+        count += mixer == MIXER_ATTENTION || mixer == MIXER_DELTA;
+    }
+    return count;
+}
+
+static Format choose_for_values(Format format, int32_t layer, const Architecture *architecture) {
+    const ModelShape *shape = &architecture->shape;
+    int32_t place = count_value_layers(architecture, layer);
+    // A model is judged by its first layer.
+    int32_t group = layer_has_kv(architecture->layers) ? shape->query_heads / shape->kv_heads : 0;
     if (format == FORMAT_Q2_K) {
         format = group >= 4 ? FORMAT_Q4_K : FORMAT_Q3_K;
     } else if (format == FORMAT_Q3_K) {
-        format = layer < 2 ? FORMAT_Q5_K : FORMAT_Q4_K;
+        format = place < 2 ? FORMAT_Q5_K : FORMAT_Q4_K;
     } else if (format == FORMAT_Q4_K || format == FORMAT_Q5_K) {
-        format = is_favoured(layer, shape->layers) ? FORMAT_Q6_K : format;
+        int32_t places = count_value_layers(architecture, shape->layers);
+        format = is_favoured(place, places) ? FORMAT_Q6_K : format;
     }
     // There, values are so small a share of the weights that more bits cost next to nothing.
     bool is_deep = shape->layers == DEEP_MODEL_LAYERS && group > 1;
     return is_deep && (format == FORMAT_Q3_K || format == FORMAT_Q4_K) ? FORMAT_Q5_K : format;
+}
+
+static Format choose_for_output(Format format, const ModelShape *shape) {
+    bool is_coarse = format == FORMAT_Q2_K || format == FORMAT_Q3_K || format == FORMAT_Q4_K;
+    if (shape->experts == MIXTRAL_EXPERTS && is_coarse) {
+        return FORMAT_Q5_K;
+    }
+    return format == FORMAT_Q2_K ? FORMAT_Q3_K : format == FORMAT_Q3_K ? FORMAT_Q4_K : format;
 }
 
 static Format choose_for_down(Format format, int32_t layer, const ModelShape *shape) {
@@ -80,8 +103,13 @@ static Format choose_by_role(Format format, const Architecture *architecture, co
     }
     char *role = NULL;
     int32_t layer = (int32_t)strtol(name + strlen("blk."), &role, 10);
-    if (strcmp(role, ".attn_v.weight") == 0) {
-        return choose_for_values(format, layer, &architecture->shape);
+    bool is_values = strcmp(role, ".attn_v.weight") == 0;
+    bool is_keys = strcmp(role, ".attn_k.weight") == 0;
+    if ((is_values || is_keys) && architecture->shape.experts == MIXTRAL_EXPERTS) {
+        return FORMAT_Q8_0;
+    }
+    if (is_values) {
+        return choose_for_values(format, layer, architecture);
     }
     if (strcmp(role, ".ffn_gate_inp.weight") == 0) {
         return FORMAT_F32; // A router.
@@ -90,7 +118,7 @@ static Format choose_by_role(Format format, const Architecture *architecture, co
         return choose_for_down(format, layer, &architecture->shape);
     }
     if (strcmp(role, ".attn_output.weight") == 0) {
-        return format == FORMAT_Q2_K ? FORMAT_Q3_K : format == FORMAT_Q3_K ? FORMAT_Q4_K : format;
+        return choose_for_output(format, &architecture->shape);
     }
     return format;
 }

@@ -80,13 +80,17 @@ Status walk_peek(const Walk *walk, const char *name, int32_t rows, int32_t colum
                              walk->error);
 }
 
+static TensorName name_in_gguf(const Walk *walk, const char *name) {
+    return gguf_tensor_name(join_name(walk, "model.", "", name).text);
+}
+
 static bool rounds_to_fp8(const Walk *walk, unsigned flags) {
     return walk->layer != WALK_NO_LAYER && !(flags & (LINEAR_UNROUNDED | LINEAR_NEVER_FP8));
 }
 
 static Status find_tensor(Walk *walk, const char *name, int32_t rows, int32_t columns,
                           bool is_matrix, unsigned flags, HostTensor *tensor) {
-    TensorName gguf_name = gguf_tensor_name(join_name(walk, "model.", "", name).text);
+    TensorName gguf_name = name_in_gguf(walk, name);
     if (is_dummy(walk)) {
         *tensor = (HostTensor){gguf_name.text, FORMAT_F32, rows, columns, NULL};
         if (is_matrix) {
@@ -114,6 +118,7 @@ static Status find_tensor(Walk *walk, const char *name, int32_t rows, int32_t co
             .host = *tensor,
             .gguf_name = gguf_name,
             .layer = walk->layer,
+            .is_matrix = is_matrix,
             .is_rotated = flags & LINEAR_ROTATED,
             .rounds_to_fp8 = is_matrix && rounds_to_fp8(walk, flags),
             .is_expert = flags & LINEAR_EXPERT,
@@ -251,6 +256,12 @@ Status walk_matrix(Walk *walk, MatrixKind kind, const Linear *linears, int32_t c
 
 Status walk_linear(Walk *walk, Linear linear, const Matrix **matrix) {
     return walk_matrix(walk, MATRIX_STACKED, &linear, 1, matrix);
+}
+
+void walk_note_stack(Walk *walk, const char *stack) {
+    if (walk->used != NULL) {
+        walk->used->items[walk->used->count - 1].gguf_name = name_in_gguf(walk, stack);
+    }
 }
 
 Status walk_slice(Walk *walk, const MatrixPart *whole, int32_t first_row, int32_t rows,

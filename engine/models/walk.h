@@ -37,6 +37,7 @@ typedef struct {
     HostTensor host;
     TensorName gguf_name;
     int32_t layer;
+    bool is_matrix;
     bool is_rotated;
     bool rounds_to_fp8; // When the model does.
     bool is_expert;
@@ -110,6 +111,8 @@ Status walk_linear(Walk *walk, Linear linear, const Matrix **matrix);
 
 // A bank is put together from parts, or slices of them, which last as walk_allocate's memory does.
 Status walk_part(Walk *walk, const Linear *linear, MatrixPart *part);
+// Says that the part last found is one of the matrices that GGUF keeps together, in `stack`.
+void walk_note_stack(Walk *walk, const char *stack);
 Status walk_slice(Walk *walk, const MatrixPart *whole, int32_t first_row, int32_t rows,
                   MatrixPart *slice);
 Status walk_bank(Walk *walk, MatrixKind kind, const MatrixPart *parts, int32_t count,

@@ -1,11 +1,23 @@
 #include <string.h>
 
-#include "config/base/memory.h"
 #include "engine/load/gguf/config.h"
 #include "engine/quantize/describe.h"
 
+// As gguf_config_write takes them.
+typedef struct {
+    json_t *fields;
+    json_t *entries;
+} Description;
+
+// A size of 0 is that of a part which the model does not have.
+static void add_size(json_t *object, const char *name, int32_t size) {
+    if (size > 0) {
+        json_object_set_new(object, name, json_integer(size));
+    }
+}
+
 static bool has_type(const Rope *rope, const char *type) {
-    return strcmp(rope->recipe.type, type) == 0;
+    return rope->pairs > 0 && strcmp(rope->recipe.type, type) == 0;
 }
 
 bool describe_rope_divisors(const Rope *rope, float *divisors) {
@@ -33,14 +45,13 @@ static Status add_rope(const Rope *rope, json_t *config, Error *error) {
     return STATUS_OK;
 }
 
-static void add_windows(const Architecture *architecture, json_t *config) {
+static void add_windows(const Architecture *architecture, Description description) {
     json_t *pattern = json_array();
     for (int32_t layer = 0; layer < architecture->shape.layers; layer++) {
         json_array_append_new(pattern, json_boolean(architecture->layers[layer].window > 0));
         if (architecture->layers[layer].window > 0) {
-            json_object_set_new(config, "sliding_window",
-                                json_integer(architecture->layers[layer].window));
-            json_object_set(config, "layer_types", pattern);
+            add_size(description.fields, "sliding_window", architecture->layers[layer].window);
+            json_object_set(description.entries, "attention.sliding_window_pattern", pattern);
         }
     }
     json_decref(pattern);
@@ -54,33 +65,94 @@ static void add_multipliers(const Architecture *architecture, json_t *config) {
                                              architecture->logits_divisor));
 }
 
+static void add_heads(const Architecture *architecture, Description description) {
+    const ModelShape *shape = &architecture->shape;
+    int32_t latent = shape->latent_size;
+    add_size(description.fields, "num_attention_heads", shape->query_heads);
+    add_size(description.fields, "num_key_value_heads", shape->kv_heads);
+    add_size(description.fields, "head_dim", shape->head_size);
+    add_size(description.entries, "attention.value_length", latent > 0 ? latent : shape->head_size);
+    add_size(description.entries, "rope.dimension_count", shape->head_size - latent);
+    if (latent > 0) {
+        add_size(description.fields, "kv_lora_rank", latent);
+        add_size(description.fields, "v_head_dim", architecture->value_size);
+        add_size(description.entries, "attention.key_length_mla",
+                 architecture->own_key_size + shape->head_size - latent);
+    }
+}
+
+static void add_state(const Architecture *architecture, json_t *fields) {
+    const ModelShape *shape = &architecture->shape;
+    json_t *counts = json_array();
+    for (int32_t layer = 0; layer < shape->layers; layer++) {
+        bool attends = layer_has_kv(&architecture->layers[layer]);
+        json_array_append_new(counts, json_integer(attends ? shape->kv_heads : 0));
+    }
+    json_object_set_new(fields, "num_key_value_heads", counts);
+    bool is_delta = architecture->family->features & FAMILY_DELTA;
+    add_size(fields, is_delta ? "linear_conv_kernel_dim" : "conv_L_cache", shape->taps);
+    add_size(fields, "linear_head_dim", shape->delta_size);
+}
+
+static void add_experts(const Architecture *architecture, Description description) {
+    const ModelShape *shape = &architecture->shape;
+    const Experts *routing = &architecture->routing;
+    json_object_update_new(description.fields,
+                           json_pack("{s:i, s:i, s:i, s:i, s:b}", "num_experts", shape->experts,
+                                     "num_experts_per_tok", shape->chosen_experts,
+                                     "moe_intermediate_size", shape->expert_width,
+                                     "n_shared_experts", shape->shared_experts, "norm_topk_prob",
+                                     routing->renormalizes));
+    if (routing->scoring == SCORING_SIGMOID) {
+        json_object_set_new(description.fields, "routed_scaling_factor", json_real(routing->scale));
+        add_size(description.entries, "expert_gating_func", GGUF_GATING_SIGMOID);
+    }
+    int32_t dense_layers = 0;
+    while (!architecture->layers[dense_layers].has_experts) {
+        dense_layers++;
+    }
+    add_size(description.entries, "leading_dense_block_count", dense_layers);
+}
+
+static Status add_parts(const Architecture *architecture, Description description, Error *error) {
+    const ModelShape *shape = &architecture->shape;
+    unsigned features = architecture->family->features;
+    if (shape->delta_heads > 0 && shape->delta_heads != shape->query_heads) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "GGUF cannot describe %d delta heads beside %d attention heads",
+                         shape->delta_heads, shape->query_heads);
+    }
+    add_heads(architecture, description);
+    add_windows(architecture, description);
+    if (features & FAMILY_MULTIPLIERS) {
+        add_multipliers(architecture, description.fields);
+    }
+    if (features & (FAMILY_CONVOLUTION | FAMILY_DELTA)) {
+        add_state(architecture, description.fields);
+    }
+    if (shape->expert_layers > 0) {
+        add_experts(architecture, description);
+    }
+    const Rope *rope = &architecture->rope;
+    return rope->pairs > 0 ? add_rope(rope, description.fields, error) : STATUS_OK;
+}
+
 // It starts from what was read, not from config.json, so that every default is written out.
 Status describe_architecture(const Architecture *architecture, GgufHeader *header,
                              bool *interleaves_pairs, Error *error) {
     const ModelShape *shape = &architecture->shape;
-    const struct {
-        const char *field;
-        int32_t value;
-    } sizes[] = {
-        {"num_hidden_layers", shape->layers},
-        {"max_position_embeddings", shape->context},
-        {"hidden_size", shape->hidden},
-        {"intermediate_size", shape->feed_forward},
-        {"num_attention_heads", shape->query_heads},
-        {"num_key_value_heads", shape->kv_heads},
-        {"head_dim", shape->head_size},
-        {"vocab_size", shape->vocabulary},
+    Description description = {
+        .fields = json_pack("{s:f}", "rms_norm_eps", architecture->norm_epsilon),
+        .entries = json_pack("{s:i}", "vocab_size", shape->vocabulary),
     };
-    json_t *fields = json_pack("{s:f}", "rms_norm_eps", architecture->norm_epsilon);
-    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        json_object_set_new(fields, sizes[i].field, json_integer(sizes[i].value));
-    }
-    if (architecture->family->features & FAMILY_MULTIPLIERS) {
-        add_multipliers(architecture, fields);
-    }
-    add_windows(architecture, fields);
-    Status status = add_rope(&architecture->rope, fields, error);
-    *interleaves_pairs = gguf_config_write(shape->family, fields, header);
-    json_decref(fields);
+    add_size(description.fields, "num_hidden_layers", shape->layers);
+    add_size(description.fields, "max_position_embeddings", shape->context);
+    add_size(description.fields, "hidden_size", shape->hidden);
+    add_size(description.fields, "intermediate_size", shape->feed_forward);
+    Status status = add_parts(architecture, description, error);
+    *interleaves_pairs =
+        gguf_config_write(shape->family, description.fields, description.entries, header);
+    json_decref(description.fields);
+    json_decref(description.entries);
     return status;
 }

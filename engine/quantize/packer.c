@@ -12,7 +12,6 @@
 #include "config/base/numbers.h"
 #include "config/base/progress.h"
 #include "engine/load/gguf/metadata.h"
-#include "engine/load/gguf/tensors.h"
 #include "kernels/thread_pool.h"
 
 enum {
@@ -23,9 +22,10 @@ enum {
 // Quantised formats keep their scales in float16.
 static const float LARGEST_F16 = 65504;
 
-// A batch of rows of one tensor. A vector counts as a column, since its outputs are its numbers.
+// A batch of rows of one piece. A vector counts as a column, since its outputs are its numbers.
 typedef struct {
     const PackedTensor *tensor;
+    const HostTensor *piece;
     size_t width;
     int32_t first_row;
     char *packed;
@@ -56,12 +56,12 @@ static void pack_row(void *context, int32_t index, int32_t thread) {
     (void)thread;
     Batch *batch = context;
     const PackedTensor *tensor = batch->tensor;
-    Format from = tensor->source.format;
+    Format from = batch->piece->format;
     int32_t row = batch->first_row + index;
     size_t source_row = tensor->head_size > 0 ? gguf_plain_row(row, tensor->head_size) : row;
     for (size_t column = 0; column < batch->width; column += STRETCH) {
         size_t count = MIN(STRETCH, batch->width - column);
-        const char *source = (const char *)tensor->source.data +
+        const char *source = (const char *)batch->piece->data +
                              format_bytes(from, source_row * batch->width + column);
         char *packed = batch->packed + format_bytes(tensor->format, index * batch->width + column);
         float values[STRETCH];
@@ -95,7 +95,7 @@ static Status pack_batch(Packer *packer, Batch *batch, int32_t rows, Error *erro
     if (batch->out_of_range) {
         return error_set(error, STATUS_INVALID,
                          "tensor %s holds a number that is not finite, or too large for %s",
-                         tensor->source.name, format_name(tensor->format));
+                         batch->piece->name, format_name(tensor->format));
     }
     size_t weights = rows * batch->width;
     advance(packer, weights);
@@ -103,10 +103,10 @@ static Status pack_batch(Packer *packer, Batch *batch, int32_t rows, Error *erro
                          error);
 }
 
-static Status pack_tensor(Packer *packer, const PackedTensor *tensor, Error *error) {
-    const HostTensor *source = &tensor->source;
-    int32_t rows = source->rows > 1 ? source->rows : source->columns;
-    Batch batch = {.tensor = tensor, .width = source->rows > 1 ? source->columns : 1};
+static Status pack_piece(Packer *packer, const PackedTensor *tensor, const HostTensor *piece,
+                         Error *error) {
+    int32_t rows = piece->rows > 1 ? piece->rows : piece->columns;
+    Batch batch = {.tensor = tensor, .piece = piece, .width = piece->rows > 1 ? piece->columns : 1};
     int32_t batch_rows = MIN(rows, packer->threads * (int32_t)(WEIGHTS_PER_THREAD / batch.width));
     batch.packed = memory_allocate(batch_rows, format_bytes(tensor->format, batch.width));
     Status status = STATUS_OK;
@@ -114,8 +114,19 @@ static Status pack_tensor(Packer *packer, const PackedTensor *tensor, Error *err
         status = pack_batch(packer, &batch, MIN(batch_rows, rows - batch.first_row), error);
     }
     free(batch.packed);
-    TRY(status);
+    return status;
+}
+
+static Status pack_tensor(Packer *packer, const PackedTensor *tensor, Error *error) {
+    for (size_t i = 0; i < tensor->piece_count; i++) {
+        TRY(pack_piece(packer, tensor, &tensor->pieces[i], error));
+    }
     return output_pad(packer->output, GGUF_DEFAULT_ALIGNMENT, error);
+}
+
+HostTensor packed_listing(const PackedTensor *tensor) {
+    int32_t rows = tensor->pieces[0].rows * (int32_t)tensor->piece_count;
+    return (HostTensor){tensor->name.text, tensor->format, rows, tensor->pieces[0].columns, NULL};
 }
 
 Status pack_tensors(const PackedTensor *tensors, size_t count, int32_t threads, const Log *log,
@@ -123,7 +134,8 @@ Status pack_tensors(const PackedTensor *tensors, size_t count, int32_t threads, 
     Packer packer = {thread_pool_create(threads), threads, log, output, .started = clock_seconds()};
     packer.shown_at = packer.started;
     for (size_t i = 0; i < count; i++) {
-        packer.weights += (double)tensors[i].source.rows * tensors[i].source.columns;
+        HostTensor listing = packed_listing(&tensors[i]);
+        packer.weights += (double)listing.rows * listing.columns;
     }
     Status status = STATUS_OK;
     for (size_t i = 0; i < count && status == STATUS_OK; i++) {

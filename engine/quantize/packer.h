@@ -2,14 +2,22 @@
 #pragma once
 
 #include "config/base/log.h"
+#include "engine/load/gguf/tensors.h"
 #include "engine/quantize/output.h"
-#include "kernels/format.h"
 
 typedef struct {
-    HostTensor source;
+    TensorName name;
     Format format;
-    int32_t head_size; // Not 0 if pairs of outputs are to be interleaved.
+    int32_t matrices;   // That its rows make up, one after another.
+    int32_t head_size;  // Not 0 if pairs of outputs are to be interleaved.
+    HostTensor *pieces; // Its rows, in order. They are all of one shape.
+    size_t piece_count;
+    size_t piece_capacity;
+    float *computed; // A piece's data, if no file has it.
 } PackedTensor;
+
+// Its name, format and shape, with no data.
+HostTensor packed_listing(const PackedTensor *tensor);
 
 // Each tensor is padded as a GGUF file wants.
 Status pack_tensors(const PackedTensor *tensors, size_t count, int32_t threads, const Log *log,

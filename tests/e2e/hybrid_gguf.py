@@ -61,7 +61,6 @@ def describe(config, folder, tensors):
 def rearrange(config, stored):
     """Yields the tensors, with the experts stacked, under names that the package knows."""
     for name, values in stored.items():
-        name = re.sub(r"block_sparse_moe\.(?=\w+_proj)", "mlp.", name)
         for ending, renamed in RENAMED.items():
             name = name.replace(ending, renamed)
         if ".experts.0." in name:

@@ -5,7 +5,10 @@ nothing about the arithmetic. So these routers have no near ties. The first dime
 residual hold a token's own order of the experts, in even steps. No layer writes there, and each
 router reads only there, through a shuffle of its own."""
 
+import re
+
 import accuracy
+import safetensors.torch
 import torch
 from test_families import Case, configured, edited, rope, write_model
 
@@ -40,11 +43,20 @@ def adjust_kimi(model):
             tensor.normal_(-3, 1.5)  # Some channels forget at once, and some outlast a chunk.
 
 
+def name_as_published(path):
+    """transformers saves Kimi's dense layers under the name of its sparse ones."""
+    stored = safetensors.torch.load_file(path)
+    renamed = {re.sub(r"block_sparse_moe(?=\.\w+_proj)", "mlp", n): v for n, v in stored.items()}
+    path.unlink()  # The tensors still lie in the old file.
+    safetensors.torch.save_file(renamed, path, {"format": "pt"})
+
+
 class Subject:
     """A model in a folder, and transformers' readings of it in float32 and bf16."""
 
     def __init__(self, folder, case):
         write_model(folder, case)
+        name_as_published(folder / "model.safetensors")
         self.folder = folder
         self.references = [accuracy.load(folder, kind) for kind in [torch.float32, torch.bfloat16]]
 
@@ -163,7 +175,7 @@ CASES = {
             "v_head_dim": 64,
             "linear_num_heads": 8,
             "linear_head_dim": 32,
-            "pad_token_id": None,
+            **dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"]),
         },
         {
             "decay": edited("A_log", lambda rates: rates.fill_(-30)),

@@ -11,6 +11,7 @@ import gguf_files
 import harness
 import hybrid_gguf
 import hybrid_models
+import numpy as np
 import pytest
 import safetensors.torch
 import test_families
@@ -76,6 +77,53 @@ def test_a_gguf_file_agrees(name, subject_of, tmp_path):
     subject.compare(f"{name} in GGUF", run(path, subject))
 
 
+def test_quantize_keeps_what_the_converter_cannot(subject_of, tmp_path):
+    """Here, dense layers and weights that are not renormalised."""
+    subject = subject_of("qwen3-moe-defaults")
+    path = gguf_files.quantize(subject.folder, tmp_path / "model.gguf", "BF16")
+    subject.compare("qwen3-moe-defaults, by pagoda quantize", run(path, subject))
+
+
+@pytest.mark.parametrize("name", hybrid_models.CASES)
+def test_quantize_lays_them_out_as_the_converter_does(name, subject_of, tmp_path):
+    subject = subject_of(name)
+    ours = gguf_files.quantize(subject.folder, tmp_path / "ours.gguf", "BF16")
+    subject.compare(f"{name}, by pagoda quantize", run(ours, subject))
+    theirs = write_gguf(subject, tmp_path / "theirs.gguf", Format.BF16)
+    again = gguf_files.quantize(theirs, tmp_path / "again.gguf", "BF16")
+    expected = gguf_files.Contents(theirs)
+    for contents in map(gguf_files.Contents, [ours, again]):
+        assert contents.tensors.keys() == expected.tensors.keys()
+        for key in expected.tensors:
+            values, wanted = contents.unpack(key), expected.unpack(key)
+            # A file's readers take absent dimensions to be 1.
+            assert values.shape == wanted.shape[-values.ndim :], key
+            np.testing.assert_allclose(values.ravel(), wanted.ravel(), rtol=1e-6, err_msg=key)
+
+
+def test_quantize_gives_hybrids_llama_cpps_mix(subject_of, tmp_path):
+    """Few rows here fill a K-quant's block: Q5_0 stands for Q4_K, and Q8_0 for Q6_K."""
+    path = gguf_files.quantize(subject_of("kimi-linear").folder, tmp_path / "out.gguf", "Q4_K_M")
+    formats = gguf_files.Contents(path).formats()
+    expected = {
+        "blk.1.ffn_gate_inp.weight": "F32",
+        "blk.0.ssm_conv1d_q.weight": "F32",
+        "blk.0.attn_k.weight": "Q8_0",  # As in any model with eight experts.
+        "blk.0.attn_output.weight": "Q5_K",
+        "blk.1.attn_k_b.weight": "Q5_0",
+        "blk.1.ffn_down_exps.weight": "Q5_0",
+        "blk.2.ffn_down_exps.weight": "Q8_0",
+    }
+    assert {name: formats[name] for name in expected} == expected
+
+
+def test_quantize_refuses_heads_that_gguf_cannot_describe(tmp_path):
+    test_families.write_model(tmp_path, variant("kimi-linear", linear_num_heads=16))
+    result = gguf_files.run("quantize", tmp_path, tmp_path / "out.gguf", "Q8_0")
+    assert result.returncode == 1 and "16 delta heads beside 8 attention heads" in result.stderr
+    assert not list(tmp_path.glob("*.gguf*"))
+
+
 def test_stacked_experts_may_be_quantised(subject_of, tmp_path):
     def round_trip(name, values):
         if values.dim() > 1 and "conv.conv" not in name and not name.endswith("gate.weight"):
@@ -95,7 +143,11 @@ def test_the_layout_that_transformers_has_in_memory_agrees(name, subject_of, tmp
     test_families.write_model(tmp_path, case, save_original_format=False)
     stored = safetensors.torch.load_file(tmp_path / "model.safetensors")
     assert any(key.endswith("experts.gate_up_proj") for key in stored)
-    subject_of(name).compare(f"{name}, stacked", run(tmp_path, subject_of(name)))
+    subject = subject_of(name)
+    subject.compare(f"{name}, stacked", run(tmp_path, subject))
+    from_stacked = gguf_files.quantize(tmp_path, tmp_path / "stacked.gguf", "Q8_0")
+    from_apart = gguf_files.quantize(subject.folder, tmp_path / "apart.gguf", "Q8_0")
+    assert from_stacked.read_bytes() == from_apart.read_bytes()
 
 
 def fp8_blocks(values):
@@ -174,7 +226,7 @@ def test_a_gguf_entry_that_cannot_be_run_is_named(name, key, value, message, sub
     assert result.returncode == 1 and f"{key} {message}" in result.stderr
 
 
-def test_inspect_describes_them_and_quantize_declines(subject_of, tmp_path):
+def test_inspect_describes_them(subject_of):
     folder = subject_of("kimi-linear").folder
     flags = ["--device", harness.DEVICE, "--kv-cache-dtype", "bfloat16", *test_families.FLAGS]
     lines = gguf_files.run("inspect", folder, *flags).stdout.splitlines()
@@ -183,6 +235,3 @@ def test_inspect_describes_them_and_quantize_declines(subject_of, tmp_path):
     assert report["experts"] == "8 of width 160 in 2 layers: 3 chosen, 1 shared"
     assert report["KV cache"] == f"bfloat16, {2 * (128 + 16)} bytes a token"
     assert report["state"] == f"{2 * 4 * (8 * 32 * 32 + 3 * 3 * 8 * 32)} bytes a sequence"
-    result = gguf_files.run("quantize", folder, tmp_path / "out.gguf", "Q8_0")
-    assert result.returncode == 1 and "a kimi_linear model cannot be written" in result.stderr
-    assert list(tmp_path.iterdir()) == []

@@ -19,21 +19,11 @@ typedef struct {
 
 // GGUF calls Mistral and Mixtral "llama". Only a sliding window, or experts, set them apart.
 static const GgufArchitecture ARCHITECTURES[] = {
-    {"llama", "llama", true},
-    {"llama", "mistral", true},
-    {"qwen2", "qwen2", false},
-    {"qwen3", "qwen3", false},
-    {"granite", "granite", true},
-    {"qwen3moe", "qwen3_moe", false},
-    {"lfm2", "lfm2", false},
-    {"lfm2moe", "lfm2_moe", false},
-    {"kimi-linear", "kimi_linear", false},
-};
-
-// Values of expert_gating_func.
-enum {
-    GATING_SOFTMAX = 1,
-    GATING_SIGMOID = 2,
+    {"llama", "llama", true},         {"llama", "mistral", true},
+    {"llama", "mixtral", true},       {"qwen2", "qwen2", false},
+    {"qwen3", "qwen3", false},        {"granite", "granite", true},
+    {"qwen3moe", "qwen3_moe", false}, {"lfm2", "lfm2", false},
+    {"lfm2moe", "lfm2_moe", false},   {"kimi-linear", "kimi_linear", false},
 };
 
 enum {
@@ -342,7 +332,7 @@ static Status read_experts(const Checkpoint *checkpoint, Error *error) {
     set_default(config, "norm_topk_prob", json_true());
     set_default(config, "routed_scaling_factor", json_real(1));
     return require_value(checkpoint->metadata, "expert_gating_func",
-                         is_hybrid(config) ? GATING_SIGMOID : GATING_SOFTMAX, error);
+                         is_hybrid(config) ? GGUF_GATING_SIGMOID : GGUF_GATING_SOFTMAX, error);
 }
 
 static bool is_end_spelling(const json_t *token) {
@@ -418,17 +408,8 @@ void gguf_config_respell(const Checkpoint *checkpoint, Error *error) {
     bytes_free(&message);
 }
 
-bool gguf_config_write(const char *model_type, const json_t *fields, GgufHeader *header) {
-    static const struct {
-        const char *key;
-        const char *field;
-        GgufType type;
-    } others[] = {
-        {"attention.value_length", "head_dim", GGUF_U32},
-        {"rope.dimension_count", "head_dim", GGUF_U32},
-        {"vocab_size", "vocab_size", GGUF_U32},
-        {"attention.sliding_window_pattern", "layer_types", GGUF_BOOLEAN},
-    };
+bool gguf_config_write(const char *model_type, const json_t *fields, json_t *entries,
+                       GgufHeader *header) {
     size_t row = 0;
     while (strcmp(model_type, ARCHITECTURES[row].model_type) != 0) {
         row++;
@@ -440,9 +421,11 @@ bool gguf_config_write(const char *model_type, const json_t *fields, GgufHeader 
         gguf_header_add(header, make_key(name, FIELDS[i].key).text, FIELDS[i].type,
                         json_incref(field_get(fields, FIELDS[i].field)));
     }
-    for (size_t i = 0; i < COUNT_OF(others); i++) {
-        gguf_header_add(header, make_key(name, others[i].key).text, others[i].type,
-                        json_incref(field_get(fields, others[i].field)));
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(entries, key, value) {
+        GgufType type = json_is_array(value) ? GGUF_BOOLEAN : GGUF_U32;
+        gguf_header_add(header, make_key(name, key).text, type, json_incref(value));
     }
     return ARCHITECTURES[row].interleaves_pairs;
 }

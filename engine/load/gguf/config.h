@@ -3,6 +3,12 @@
 
 #include "engine/load/gguf/header.h"
 
+// Values of expert_gating_func.
+enum {
+    GGUF_GATING_SOFTMAX = 1,
+    GGUF_GATING_SIGMOID = 2,
+};
+
 // Gives a checkpoint that has its metadata and sorted tensors the rest: `config` and
 // `interleaves_pairs`.
 Status gguf_config_read(Checkpoint *checkpoint, Error *error);
@@ -10,6 +16,8 @@ Status gguf_config_read(Checkpoint *checkpoint, Error *error);
 // Rewrites a message about `config` to name the fields as the checkpoint's metadata does.
 void gguf_config_respell(const Checkpoint *checkpoint, Error *error);
 
-// The other way. `fields` is flat, with RoPE's among the rest, and its layer_types says of each
-// layer whether it slides. Returns whether the file must have pairs of rows interleaved.
-bool gguf_config_write(const char *model_type, const json_t *fields, GgufHeader *header);
+// The other way. `fields` is flat, with RoPE's among the rest. `entries` are the integers, and
+// lists of booleans, that are no field, by their keys less the architecture's name. Returns whether
+// the file must have pairs of rows interleaved.
+bool gguf_config_write(const char *model_type, const json_t *fields, json_t *entries,
+                       GgufHeader *header);

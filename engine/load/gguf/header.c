@@ -74,14 +74,15 @@ void gguf_header_copy(GgufHeader *header, MappedFile file, bool is_left_out(cons
     json_decref(seen);
 }
 
-void gguf_header_add_tensor(GgufHeader *header, const HostTensor *tensor) {
+void gguf_header_add_tensor(GgufHeader *header, const HostTensor *tensor, int32_t matrices) {
     Bytes *bytes = &header->tensors;
     header->tensor_count++;
     put_string(bytes, slice_of(tensor->name));
-    put_integer(bytes, 4, tensor->rows > 1 ? 2 : 1);
-    put_integer(bytes, 8, tensor->columns);
-    if (tensor->rows > 1) {
-        put_integer(bytes, 8, tensor->rows);
+    const int32_t sizes[] = {tensor->columns, tensor->rows / matrices, matrices};
+    int32_t rank = matrices > 1 ? 3 : tensor->rows > 1 ? 2 : 1;
+    put_integer(bytes, 4, rank);
+    for (int32_t i = 0; i < rank; i++) {
+        put_integer(bytes, 8, sizes[i]);
     }
     put_integer(bytes, 4, gguf_number_of_format(tensor->format));
     put_integer(bytes, 8, header->data_bytes);

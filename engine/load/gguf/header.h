@@ -18,8 +18,8 @@ void gguf_header_add(GgufHeader *header, const char *key, GgufType type, json_t 
 // Adds the entries of a file that has been read before, but for the keys that `is_left_out`.
 void gguf_header_copy(GgufHeader *header, MappedFile file, bool is_left_out(const char *key));
 
-// Lists a tensor, whose data follows the last one's.
-void gguf_header_add_tensor(GgufHeader *header, const HostTensor *tensor);
+// Lists a tensor, whose data follows the last one's. Its rows make up so many matrices.
+void gguf_header_add_tensor(GgufHeader *header, const HostTensor *tensor, int32_t matrices);
 
 // Appends all that comes before the first tensor's data, less its padding.
 void gguf_header_write(const GgufHeader *header, Bytes *bytes);

@@ -70,6 +70,7 @@ static Status read_experts(const json_t *config, Architecture *architecture, Err
 
 // The matrices of one role, as they are published: a tensor for each expert.
 static Status find_apart(Walk *walk, Role role, Linear linear, MatrixPart *parts, size_t stride) {
+    const char *stack = linear.name;
     bool is_numbered = walk->architecture->family->features & FAMILY_NUMBERED_PARTS;
     for (int32_t expert = 0; expert < walk->architecture->shape.experts; expert++) {
         TensorName name;
@@ -77,6 +78,7 @@ static Status find_apart(Walk *walk, Role role, Linear linear, MatrixPart *parts
                  is_numbered ? ROLE_NUMBERS[role] : ROLE_NAMES[role]);
         linear.name = name.text;
         TRY(walk_part(walk, &linear, &parts[expert * stride]));
+        walk_note_stack(walk, stack);
     }
     return STATUS_OK;
 }

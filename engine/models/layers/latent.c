@@ -2,6 +2,7 @@
 // latent a token. Those maps are applied to the query and to the result instead, so that the KV
 // pool holds only the latent.
 #include <math.h>
+#include <string.h>
 
 #include "config/base/memory.h"
 #include "engine/models/fields.h"
@@ -60,28 +61,33 @@ static MatrixPart pack_maps(Walk *walk, const HostTensor *source, const float *v
     return (MatrixPart){.weights = packed};
 }
 
-// transformers keeps each head's map to keys and then its map to values, in one matrix. The first
-// must be transposed, to take a query to the latent.
+void latent_key_maps(const Architecture *architecture, const float *both, float *maps) {
+    size_t latent = architecture->shape.latent_size;
+    size_t own = architecture->own_key_size;
+    for (size_t head = 0; head < (size_t)architecture->shape.query_heads; head++) {
+        const float *map = both + head * (own + architecture->value_size) * latent;
+        for (size_t i = 0; i < own * latent; i++) {
+            maps[(head * latent + i % latent) * own + i / latent] = map[i];
+        }
+    }
+}
+
 static void part_maps(Walk *walk, const MatrixPart *both, MatrixPart *keys, MatrixPart *values) {
     const Architecture *architecture = walk->architecture;
     int32_t latent = architecture->shape.latent_size;
-    int32_t own = architecture->own_key_size;
+    size_t key_count = (size_t)architecture->own_key_size * latent; // In one head.
+    size_t value_count = (size_t)architecture->value_size * latent;
     size_t count = (size_t)both->weights.rows * latent;
-    float *source = walk_allocate(walk, count, sizeof(float));
-    float *key_maps = walk_allocate(walk, count, sizeof(float));
-    float *value_maps = walk_allocate(walk, count, sizeof(float));
+    float *source = walk_allocate(walk, count, sizeof *source);
+    float *maps = walk_allocate(walk, count, sizeof *maps);
     quantization_unpack(both, source);
-    float *next_value = value_maps;
+    latent_key_maps(architecture, source, maps);
+    *keys = pack_maps(walk, &both->weights, maps, latent, architecture->own_key_size);
     for (size_t head = 0; head < (size_t)architecture->shape.query_heads; head++) {
-        for (int32_t i = 0; i < own * latent; i++) {
-            key_maps[(head * latent + i % latent) * own + i / latent] = *source++;
-        }
-        for (int32_t i = 0; i < architecture->value_size * latent; i++) {
-            *next_value++ = *source++;
-        }
+        memcpy(maps + head * value_count, source + head * (key_count + value_count) + key_count,
+               value_count * sizeof *maps);
     }
-    *keys = pack_maps(walk, &both->weights, key_maps, latent, own);
-    *values = pack_maps(walk, &both->weights, value_maps, architecture->value_size, latent);
+    *values = pack_maps(walk, &both->weights, maps, architecture->value_size, latent);
 }
 
 static Status walk_maps(Walk *walk, LatentAttention *attention) {

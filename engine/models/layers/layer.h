@@ -83,3 +83,7 @@ Status layer_walk(Walk *walk, Layer *layer);
 Status layer_walk_output(Walk *walk, const char *name, int32_t inputs, bool has_bias, Layer *layer);
 // For a feed-forward: the three matrices of `module`.
 Status dense_walk(Walk *walk, const char *module, int32_t width, Dense *dense);
+
+// transformers keeps each head's map from the latent to keys and then its map to values, in one
+// matrix, `both`. This transposes the first kind, so that they take a query to the latent.
+void latent_key_maps(const Architecture *architecture, const float *both, float *maps);

@@ -35,13 +35,13 @@ static void add_tensors(GgufHeader *header) {
         "blk.0.ffn_gate.weight",    "blk.0.ffn_up.weight", "blk.0.ffn_down.weight",
         "blk.0.attn_output.weight",
     };
-    gguf_header_add_tensor(header,
-                           &(HostTensor){"token_embd.weight", FORMAT_F16, TOKENS, WIDTH, 0});
+    gguf_header_add_tensor(header, &(HostTensor){"token_embd.weight", FORMAT_F16, TOKENS, WIDTH, 0},
+                           1);
     for (size_t i = 0; i < COUNT_OF(vectors); i++) {
-        gguf_header_add_tensor(header, &(HostTensor){vectors[i], FORMAT_F32, 1, WIDTH, 0});
+        gguf_header_add_tensor(header, &(HostTensor){vectors[i], FORMAT_F32, 1, WIDTH, 0}, 1);
     }
     for (size_t i = 0; i < COUNT_OF(matrices); i++) {
-        gguf_header_add_tensor(header, &(HostTensor){matrices[i], FORMAT_Q8_0, WIDTH, WIDTH, 0});
+        gguf_header_add_tensor(header, &(HostTensor){matrices[i], FORMAT_Q8_0, WIDTH, WIDTH, 0}, 1);
     }
 }
 
@@ -52,7 +52,7 @@ static int write_model(Bytes *start) {
         json_pack("{s:i, s:i, s:i, s:i, s:i, s:f}", "num_hidden_layers", 1,
                   "max_position_embeddings", 64, "hidden_size", WIDTH, "intermediate_size", WIDTH,
                   "num_attention_heads", 2, "rms_norm_eps", 1e-5);
-    gguf_config_write("llama", fields, &header);
+    gguf_config_write("llama", fields, NULL, &header);
     json_decref(fields);
     add_tokenizer(&header);
     add_tensors(&header);
