@@ -9,6 +9,7 @@
 #include "server/openai/body.h"
 #include "server/openai/chat/conversation.h"
 #include "server/openai/chat/turn_rule.h"
+#include "server/openai/logit_bias.h"
 #include "server/openai/prompt.h"
 #include "server/openai/sampling_fields.h"
 #include "server/openai/structured.h"
@@ -185,6 +186,7 @@ static Status read_prompts(const ServedModel *model, const json_t *body, Request
     request->prompt_count = count;
     request->choice_count = count * copies;
     size_t total = 0;
+    size_t echoed = 0;
     for (size_t i = 0; i < count; i++) {
         Prompt *prompt = &request->prompts[i];
         const json_t *value = several ? json_array_get(field, i) : field;
@@ -193,6 +195,12 @@ static Status read_prompts(const ServedModel *model, const json_t *body, Request
                           : read_prompt(info, body, value, request->echo, prompt, error));
         TRY(fit_in_context(info, request, asked, prompt, error));
         total += prompt->tokens.count * copies;
+        echoed += prompt->echo.length * copies;
+    }
+    if (echoed > LIMIT_REPLY_BYTES) { // Each choice would begin by copying its own.
+        return api_error_set(error, 400, "reply_too_large",
+                             "the reply would be over %d bytes; echo fewer prompts",
+                             LIMIT_REPLY_BYTES);
     }
     if (total > LIMIT_PROMPT_TOKENS) {
         return api_error_invalid(error, request_prompt_field(request),
@@ -233,7 +241,8 @@ Status request_read(const ServedModel *model, const json_t *body, bool chat, Req
     };
     TRY(unsupported_refuse(body, error));
     TRY(read_sampling(body, request, error));
-    TRY(structured_read(model->info, body, request, error));
+    TRY(structured_read(body, request, error));
+    TRY(logit_bias_read(body, model->info->vocabulary, request, error));
     TRY(read_endings(model, body, request, error));
     TRY(read_scheduling(body, request, error));
     TRY(read_reply_form(body, request, error));

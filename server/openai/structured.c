@@ -1,15 +1,8 @@
 #include "server/openai/structured.h"
 
-#include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-
 #include "config/base/memory.h"
+#include "server/limits.h"
 #include "server/openai/body.h"
-
-enum {
-    MOST_BIAS = 100,
-};
 
 // Takes over the schema.
 static Rule *rule_of_own_schema(json_t *schema) {
@@ -59,6 +52,9 @@ static Rule *read_regex(const json_t *value) {
 }
 
 static Rule *read_choice(const json_t *value) {
+    if (json_array_size(value) > LIMIT_RULE_CHOICES) {
+        return NULL;
+    }
     json_t *rules = json_array();
     for (size_t i = 0; json_is_string(json_array_get(value, i)); i++) {
         json_array_append_new(rules, rule_text(body_slice(json_array_get(value, i))));
@@ -78,7 +74,7 @@ static const struct {
     {"json", read_schema, "a schema, as an object or as its text"},
     {"json_object", read_json_object, "true"},
     {"regex", read_regex, "a string"},
-    {"choice", read_choice, "a list of at least one string"},
+    {"choice", read_choice, "a list of at least one string, and at most 100000"},
     {"grammar", NULL, NULL},
     {"structural_tag", NULL, NULL},
     {"whitespace_pattern", NULL, NULL},
@@ -115,46 +111,10 @@ static Status read_structured_outputs(const json_t *options, Request *request, A
     return STATUS_OK;
 }
 
-// An id has one spelling, so no token can be given twice. -1 for any other text.
-static int32_t read_token_id(Slice text, int32_t vocabulary) {
-    long id = strtol(text.data, NULL, 10);
-    char spelling[24];
-    snprintf(spelling, sizeof spelling, "%ld", id);
-    return id >= 0 && id < vocabulary && slice_equal(text, slice_of(spelling)) ? (int32_t)id : -1;
-}
-
-static Status read_biases(json_t *biases, int32_t vocabulary, Request *request, ApiError *error) {
-    const char *field = "logit_bias";
-    if ((biases != NULL && !json_is_object(biases)) || json_object_size(biases) > STEP_MAX_BIASES) {
-        return api_error_invalid(error, field, "must be an object of at most %d entries",
-                                 STEP_MAX_BIASES);
-    }
-    request->biases = memory_allocate(json_object_size(biases), sizeof *request->biases);
-    const char *key;
-    size_t length;
-    json_t *value;
-    json_object_keylen_foreach(biases, key, length, value) {
-        int32_t token = read_token_id((Slice){key, length}, vocabulary);
-        if (token < 0) {
-            return api_error_invalid(error, field, "'%.20s' is not a token id from 0 to %d", key,
-                                     vocabulary - 1);
-        }
-        if (!json_is_number(value) || fabs(json_number_value(value)) > MOST_BIAS) {
-            return api_error_invalid(error, field, "token %d needs a number from %d to %d", token,
-                                     -MOST_BIAS, MOST_BIAS);
-        }
-        request->biases[request->bias_count++] =
-            (TokenBias){token, (float)json_number_value(value)};
-    }
-    return STATUS_OK;
-}
-
-Status structured_read(const EngineInfo *info, const json_t *body, Request *request,
-                       ApiError *error) {
+Status structured_read(const json_t *body, Request *request, ApiError *error) {
     request->rule_field = "response_format";
     TRY(read_response_format(body_get(body, "response_format"), &request->rule, error));
-    TRY(read_structured_outputs(body_get(body, "structured_outputs"), request, error));
-    return read_biases(body_get(body, "logit_bias"), info->vocabulary, request, error);
+    return read_structured_outputs(body_get(body, "structured_outputs"), request, error);
 }
 
 Status structured_compile(const EngineInfo *info, int32_t tenant, Request *request,

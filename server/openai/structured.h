@@ -1,11 +1,10 @@
-// The fields that steer which tokens are chosen: response_format, structured_outputs, logit_bias.
+// The fields that hold a reply to a rule: response_format and structured_outputs.
 #pragma once
 
 #include "server/openai/request.h"
 
-// Sets the request's rule and biases.
-Status structured_read(const EngineInfo *info, const json_t *body, Request *request,
-                       ApiError *error);
+// Sets the request's rule.
+Status structured_read(const json_t *body, Request *request, ApiError *error);
 // Gives the request its grammar, if it has a rule.
 Status structured_compile(const EngineInfo *info, int32_t tenant, Request *request,
                           ApiError *error);
