@@ -10,6 +10,7 @@ trap 'rm -r "$work"' EXIT
 
 "$package/install.sh" "$1" /usr "$work/root" >/dev/null
 cd "$work"
+mkdir root/DEBIAN
 # dpkg-shlibdeps insists on this file, and needs nothing from it.
 install -D /dev/null debian/control
 libraries=$(dpkg-shlibdeps -O --warnings=0 root/usr/bin/pagoda)
@@ -22,7 +23,6 @@ else
     devices="This build runs only on the CPU."
 fi
 
-mkdir root/DEBIAN
 cat >root/DEBIAN/control <<END
 Package: pagoda
 Version: $version

@@ -16,7 +16,8 @@ def root(tmp_path_factory):
     folder = tmp_path_factory.mktemp("package")
     output(ROOT / "deploy/package/deb.sh", PAGODA, folder)
     (package,) = folder.glob("pagoda_*.deb")
-    assert "libmicrohttpd" in output("dpkg-deb", "--field", package, "Depends")
+    needs = output("dpkg-deb", "--field", package, "Depends")
+    assert all(name in needs for name in ["libmicrohttpd", "libjpeg", "libpng", "libwebp"])
     output("dpkg-deb", "--extract", package, folder / "root")
     return folder / "root"
 
