@@ -7,6 +7,7 @@
 #include "config/base/bytes.h"
 #include "config/base/log.h"
 #include "config/base/status.h"
+#include "config/base/text_pool.h"
 
 typedef struct Option Option;
 
@@ -42,17 +43,6 @@ OptionParser option_parse_text, option_parse_bool, option_parse_int32, option_pa
     option_parse_double, option_parse_enum;
 // These store nothing. The first takes a switch either way; the second, only one of its choices.
 OptionParser option_parse_no_effect, option_parse_only;
-
-// Holds the strings that are made for a struct's fields.
-typedef struct {
-    char **items;
-    size_t count;
-    size_t capacity;
-} TextPool;
-
-// Takes over `text`, and returns it.
-const char *text_pool_keep(TextPool *pool, char *text);
-void text_pool_free(TextPool *pool);
 
 typedef struct {
     const Option *items;

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/spelling.h"
 #include "config/stored.h"
@@ -74,12 +75,6 @@ Status tenants_check_name(const char *name, Error *error) {
     return STATUS_OK;
 }
 
-// A field that is null is absent.
-static json_t *member(const json_t *object, const char *field) {
-    json_t *value = json_object_get(object, field);
-    return json_is_null(value) ? NULL : value;
-}
-
 // `fields` ends with NULL. An unknown field is refused, since a misspelt limit would be no limit.
 static Status check_fields(json_t *object, const char *const *fields, Error *error) {
     if (!json_is_object(object)) {
@@ -102,7 +97,7 @@ static Status check_fields(json_t *object, const char *const *fields, Error *err
 // Leaves `*number` as it is if the field is absent.
 static Status read_number(const json_t *object, const char *field, Range range, double *number,
                           Error *error) {
-    const json_t *value = member(object, field);
+    const json_t *value = field_get(object, field);
     if (value == NULL) {
         return STATUS_OK;
     }
@@ -120,7 +115,7 @@ static Status read_number(const json_t *object, const char *field, Range range, 
 
 static Status read_string(const json_t *object, const char *field, const char **text,
                           Error *error) {
-    const json_t *value = member(object, field);
+    const json_t *value = field_get(object, field);
     *text = json_string_value(value);
     if (*text == NULL) {
         return error_set(error, STATUS_INVALID, "%s: %s", field,
@@ -138,7 +133,7 @@ static Status read_name(const json_t *object, const char *field, const char **na
 }
 
 static Status read_list(const json_t *object, const char *field, json_t **list, Error *error) {
-    *list = member(object, field);
+    *list = field_get(object, field);
     if (!json_is_array(*list)) {
         return error_set(error, STATUS_INVALID, "%s: %s", field,
                          *list == NULL ? "is missing" : "must be a list");
@@ -176,7 +171,7 @@ static Status read_key(json_t *object, const char *tenant, json_t *seen, KeyEntr
         return error_set(error, STATUS_INVALID, "duplicate sha256: '%s' repeats an earlier key",
                          key->id);
     }
-    if (member(object, "role") == NULL) {
+    if (field_get(object, "role") == NULL) {
         return STATUS_OK;
     }
     TRY(read_string(object, "role", &text, error));
@@ -202,7 +197,7 @@ static Status read_tenant(json_t *object, json_t *seen, TenantEntry *tenant, Err
     }
     tenant->policy = tenants_default_policy();
     TRY(read_number(object, "weight", weight_range, &tenant->policy.weight, error));
-    json_t *limits = member(object, "limits");
+    json_t *limits = field_get(object, "limits");
     if (limits != NULL) {
         TRY(error_wrap(error, read_limits(limits, tenant->policy.limits, error), "limits"));
     }
@@ -233,23 +228,15 @@ static Status read_tenants(json_t *seen, TenantsFile *file, Error *error) {
     return STATUS_OK;
 }
 
-Status tenants_parse(json_t *document, TenantsFile *file, Error *error) {
-    *file = (TenantsFile){.document = json_incref(document)};
+Status tenants_read(const char *path, TenantsFile *file, Error *error) {
+    *file = (TenantsFile){0};
+    TRY(stored_read(path, TENANTS_VERSION, &file->document, error));
     json_t *seen = json_object();
     Status status = read_tenants(seen, file, error);
     json_decref(seen);
     if (status != STATUS_OK) {
         tenants_free(file);
     }
-    return status;
-}
-
-Status tenants_read(const char *path, TenantsFile *file, Error *error) {
-    *file = (TenantsFile){0};
-    json_t *document = NULL;
-    TRY(stored_read(path, TENANTS_VERSION, &document, error));
-    Status status = tenants_parse(document, file, error);
-    json_decref(document);
     return error_wrap(error, status, "%s", path);
 }
 

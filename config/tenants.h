@@ -68,9 +68,8 @@ typedef struct {
     size_t count;
 } TenantsFile;
 
-// Either leaves `file` empty if it fails.
+// Leaves `file` empty if it fails.
 Status tenants_read(const char *path, TenantsFile *file, Error *error);
-Status tenants_parse(json_t *document, TenantsFile *file, Error *error);
 void tenants_free(TenantsFile *file);
 
 // A name is any printable text that a header can carry.

@@ -1,33 +1,17 @@
 #include "config/tenants_edit.h"
 
 #include <errno.h>
-#include <gnutls/crypto.h>
+#include <gnutls/gnutls.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "config/base/random.h"
 #include "config/stored.h"
 
 enum {
-    ID_BYTES = 6,
-    SECRET_BYTES = 24,
+    ID_DIGITS = 12,
+    SECRET_DIGITS = 48,
 };
-
-// `digits` has room for twice `count`, and a NUL.
-static void write_hex(const uint8_t *bytes, size_t count, char *digits) {
-    gnutls_datum_t data = {(unsigned char *)bytes, (unsigned)count};
-    int result = gnutls_hex_encode(&data, digits, &(size_t){2 * count + 1});
-    INVARIANT(result == 0);
-}
-
-static Status write_random(const char *prefix, size_t count, char *text, Error *error) {
-    uint8_t bytes[SECRET_BYTES];
-    int result = gnutls_rnd(GNUTLS_RND_KEY, bytes, count);
-    if (result != 0) {
-        return error_set(error, STATUS_SYSTEM, "no random bytes: %s", gnutls_strerror(result));
-    }
-    write_hex(bytes, count, stpcpy(text, prefix));
-    return STATUS_OK;
-}
 
 static json_t *keys_of(const TenantsFile *file, size_t tenant) {
     json_t *tenants = json_object_get(file->document, "tenants");
@@ -86,7 +70,8 @@ static Status add_key(const TenantsFile *file, const void *change, Error *error)
     }
     KeyDigest digest = tenants_digest(slice_of(addition->key->secret));
     char digits[2 * sizeof digest + 1];
-    write_hex(digest.bytes, sizeof digest, digits);
+    gnutls_datum_t bytes = {digest.bytes, sizeof digest};
+    INVARIANT(gnutls_hex_encode(&bytes, digits, &(size_t){sizeof digits}) == 0);
     json_array_append_new(keys_of(file, tenant),
                           json_pack("{ssssss}", "id", addition->key->id, "sha256", digits, "role",
                                     tenants_roles[addition->role].word));
@@ -95,8 +80,8 @@ static Status add_key(const TenantsFile *file, const void *change, Error *error)
 
 Status tenants_add_key(const char *path, const char *tenant, Role role, NewKey *key, Error *error) {
     TRY(error_wrap(error, tenants_check_name(tenant, error), "the tenant's name"));
-    TRY(write_random("key-", ID_BYTES, key->id, error));
-    TRY(write_random("pagoda-", SECRET_BYTES, key->secret, error));
+    random_word(RANDOM_HEX_DIGITS, stpcpy(key->id, "key-"), ID_DIGITS + 1);
+    random_word(RANDOM_HEX_DIGITS, stpcpy(key->secret, "pagoda-"), SECRET_DIGITS + 1);
     return edit_file(path, read_or_begin, add_key, &(Addition){tenant, role, key}, error);
 }
 

@@ -49,8 +49,8 @@ struct Generation {
     // From submission to the final event, the rest belongs to the engine's thread.
     Sequence *sequence; // The scheduler's once it is added, and NULL once it has ended.
     Matcher *matcher;   // While it is live, if it has a grammar.
-    bool is_live;       // In the scheduler.
-    bool was_admitted;
+    bool is_live;       // On the roster.
+    bool has_waited;
     bool is_cancelled;
     GenerationUsage usage;
     LIST_ENTRY(Generation) in_live;

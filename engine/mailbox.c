@@ -6,50 +6,6 @@
 
 #include "config/base/memory.h"
 
-void event_list_append(EventList *list, const EngineEvent *event, size_t top_count) {
-    size_t count = list->count + 1;
-    list->events = memory_grow(list->events, &list->capacity, count, sizeof *list->events);
-    list->top_counts =
-        memory_grow(list->top_counts, &list->top_counts_capacity, count, sizeof *list->top_counts);
-    list->tops = memory_grow(list->tops, &list->top_capacity, list->top_count + top_count,
-                             sizeof *list->tops);
-    list->events[list->count] = *event;
-    list->top_counts[list->count++] = top_count;
-    for (size_t i = 0; i < top_count; i++) {
-        list->tops[list->top_count++] = event->top[i];
-    }
-}
-
-// Points each event at its own tops, which move while the list grows.
-static void link_tops(EventList *list) {
-    const TokenLogprob *top = list->tops;
-    for (size_t i = 0; i < list->count; i++) {
-        list->events[i].top = top;
-        top += list->top_counts[i];
-    }
-}
-
-// Appends `from` to `to`, and leaves it empty.
-static void move_events(EventList *from, EventList *to) {
-    if (to->count == 0) {
-        EventList empty = *to;
-        *to = *from;
-        *from = empty;
-    }
-    link_tops(from);
-    for (size_t i = 0; i < from->count; i++) {
-        event_list_append(to, &from->events[i], from->top_counts[i]);
-    }
-    from->count = 0;
-    from->top_count = 0;
-}
-
-void event_list_free(EventList *list) {
-    free(list->events);
-    free(list->top_counts);
-    free(list->tops);
-}
-
 void mailbox_init(Mailbox *mailbox, EngineWake *wake, void *context) {
     *mailbox = (Mailbox){.wake = wake, .context = context};
     pthread_mutex_init(&mailbox->lock, NULL);
@@ -133,7 +89,7 @@ void mailbox_publish(Mailbox *mailbox, EventList *events, const Scheduler *sched
                      uint64_t steps) {
     bool has_events = events->count > 0;
     pthread_mutex_lock(&mailbox->lock);
-    move_events(events, &mailbox->events);
+    event_list_move(events, &mailbox->events);
     copy_figures(mailbox, scheduler, steps);
     pthread_mutex_unlock(&mailbox->lock);
     if (has_events) {
@@ -143,12 +99,11 @@ void mailbox_publish(Mailbox *mailbox, EventList *events, const Scheduler *sched
 
 size_t mailbox_take_events(Mailbox *mailbox, const EngineEvent **events) {
     EventList *taken = &mailbox->taken;
-    taken->count = 0;
-    taken->top_count = 0;
+    event_list_clear(taken);
     pthread_mutex_lock(&mailbox->lock);
-    move_events(&mailbox->events, taken);
+    event_list_move(&mailbox->events, taken);
     pthread_mutex_unlock(&mailbox->lock);
-    link_tops(taken);
+    event_list_link(taken);
     *events = taken->events;
     return taken->count;
 }

@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "engine/engine.h"
+#include "engine/event_list.h"
 #include "scheduler/scheduler.h"
 
 typedef enum {
@@ -26,18 +26,6 @@ typedef struct {
     size_t count;
     size_t capacity;
 } MessageList;
-
-// Empty when zeroed.
-typedef struct {
-    EngineEvent *events; // Their `top` is not set until they are taken.
-    size_t count;
-    size_t capacity;
-    size_t *top_counts; // [count]
-    size_t top_counts_capacity;
-    TokenLogprob *tops; // Each event's, one after another.
-    size_t top_count;
-    size_t top_capacity;
-} EventList;
 
 typedef struct {
     int32_t max_blocks; // As last sent.
@@ -62,9 +50,6 @@ typedef struct {
     bool has_failed;
     Error failure;
 } Mailbox;
-
-void event_list_append(EventList *list, const EngineEvent *event, size_t top_count);
-void event_list_free(EventList *list);
 
 void mailbox_init(Mailbox *mailbox, EngineWake *wake, void *context);
 void mailbox_destroy(Mailbox *mailbox);

@@ -8,7 +8,7 @@
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/batch.h"
-#include "engine/constraint.h"
+#include "engine/roster.h"
 #include "engine/shift.h"
 #include "engine/vision/vision.h"
 #include "kernels/sampling.h"
@@ -27,11 +27,10 @@ typedef struct {
     Mailbox *mailbox;
     const Log *log;
     Scheduler *scheduler;
+    Roster roster;
     BatchBuffers buffers;
     Outcome *outcomes; // [slots], by item of the plan that is being committed.
     MessageList messages;
-    EventList events; // Not yet published.
-    LIST_HEAD(, Generation) live;
 
     const Plan *plans[BACKEND_MAX_STEPS_IN_FLIGHT]; // A ring of those in flight.
     uint64_t steps_launched;
@@ -45,49 +44,11 @@ static int32_t steps_in_flight(const StepLoop *loop) {
     return (int32_t)(loop->steps_launched - loop->steps_finished);
 }
 
-// Closes the generation's books, and lets go of its sequence.
-static void settle(StepLoop *loop, Generation *generation) {
-    Sequence *sequence = generation->sequence;
-    generation->usage.prompt_tokens = MIN(sequence->reached, sequence->prompt_count);
-    generation->usage.cached_tokens = sequence->cached;
-    if (!generation->was_admitted) {
-        generation->usage.queue_seconds = clock_seconds() - generation->submitted_at;
-    }
-    generation->sequence = NULL;
-    generation->is_live = false;
-    if (generation->matcher != NULL) {
-        matcher_free(generation->matcher);
-        generation->matcher = NULL;
-    }
-    LIST_REMOVE(generation, in_live);
-    scheduler_cancel(loop->scheduler, sequence);
-}
-
-static void emit(StepLoop *loop, Generation *generation, EventKind kind, Finish finish,
-                 const StepResult *result) {
-    EngineEvent event = {.owner = generation->owner, .kind = kind, .finish = finish};
-    int32_t top_count = 0;
-    if (result != NULL) {
-        event.token = result->chosen;
-        event.top = result->top;
-        top_count = MAX(generation->top_logprobs, 0);
-    }
-    event_list_append(&loop->events, &event, top_count);
-    if (finish != FINISH_NONE) {
-        settle(loop, generation);
-    }
-}
-
 static void handle_message(StepLoop *loop, const Message *message) {
     Generation *generation = message->generation;
     switch (message->kind) {
     case MESSAGE_SUBMIT:
-        generation->is_live = true;
-        generation->matcher =
-            generation->grammar != NULL ? matcher_create(generation->grammar) : NULL;
-        LIST_INSERT_HEAD(&loop->live, generation, in_live);
-        scheduler_add(loop->scheduler, generation->sequence, generation->tenant);
-        prompt_pictures_report(&generation->pictures, generation->sequence);
+        roster_add(&loop->roster, generation);
         break;
     case MESSAGE_CANCEL:
         generation->is_cancelled = true;
@@ -96,85 +57,24 @@ static void handle_message(StepLoop *loop, const Message *message) {
         scheduler_set_policy(loop->scheduler, message->tenant, &message->policy);
         return;
     case MESSAGE_CLOSE:
-        INVARIANT(LIST_EMPTY(&loop->live));
+        INVARIANT(LIST_EMPTY(&loop->roster.live));
         loop->is_closing = true;
         return;
     }
     if (generation->is_live && (loop->has_failed || generation->is_cancelled)) {
         Finish finish = loop->has_failed ? FINISH_FAILED : FINISH_CANCELLED;
-        emit(loop, generation, EVENT_END, finish, NULL);
+        roster_end(&loop->roster, generation, finish);
     }
     generation_free(generation); // The message's reference.
-}
-
-static void end_queueing(Generation *generation, double now) {
-    if (!generation->was_admitted) {
-        generation->was_admitted = true;
-        generation->usage.queue_seconds = now - generation->submitted_at;
-    }
 }
 
 // The sequence has a new slot, which knows nothing of it.
 static void welcome(StepLoop *loop, const Sequence *sequence, double now) {
     Generation *generation = sequence->owner;
-    end_queueing(generation, now);
+    roster_end_wait(generation, now);
     if (sampling_has_penalties(&generation->sampling)) {
         runner_set_history(loop->runner, sequence->slot, sequence->tokens, sequence->prompt_count,
                            sequence->known);
-    }
-}
-
-// `finish` is how the generation ends here if the token gives it no other cause.
-static void report_choice(StepLoop *loop, Generation *generation, const StepResult *result,
-                          Finish finish) {
-    if (result->is_nan) {
-        emit(loop, generation, EVENT_NAN, FINISH_FAILED, NULL);
-        return;
-    }
-    int32_t token = result->chosen.token;
-    generation->usage.output_tokens++;
-    if (generation_stops_at(generation, token)) {
-        emit(loop, generation, EVENT_TOKEN, FINISH_STOP, result);
-        return;
-    }
-    Finish ending =
-        generation->matcher != NULL ? constraint_advance(generation, token) : FINISH_NONE;
-    emit(loop, generation, EVENT_TOKEN, ending == FINISH_NONE ? finish : FINISH_NONE, result);
-    if (ending != FINISH_NONE) {
-        emit(loop, generation, EVENT_END, ending, NULL);
-    }
-}
-
-// Reports the choices that follow right guesses, and returns how many. Each was drawn just as it
-// would have been in a step of its own, so guessing changes no token.
-static int32_t report_guessed(StepLoop *loop, const PlanItem *item, const StepResult *choices) {
-    const Sequence *sequence = item->sequence;
-    int32_t accepted = 0;
-    while (accepted < item->guess_count && sequence->owner != NULL &&
-           choices[accepted].chosen.token == sequence->guesses[accepted]) {
-        report_choice(loop, sequence->owner, &choices[++accepted], FINISH_NONE);
-    }
-    return accepted;
-}
-
-// `results` are the item's own: its prompt scores, then its choices.
-static void report_item(StepLoop *loop, const PlanItem *item, const StepResult *results) {
-    Generation *generation = item->sequence->owner;
-    if (generation == NULL) {
-        return; // It ended while this step was in flight.
-    }
-    for (int32_t i = batch_score_count(item); i > 0; i--) {
-        if (results->is_nan) {
-            emit(loop, generation, EVENT_NAN, FINISH_FAILED, NULL);
-            return;
-        }
-        emit(loop, generation, EVENT_PROMPT_SCORE, FINISH_NONE, results++);
-    }
-    Finish finish = item->is_last ? FINISH_LENGTH : FINISH_NONE;
-    if (item->chooses) {
-        report_choice(loop, generation, results, finish);
-    } else if (item->is_last) {
-        emit(loop, generation, EVENT_END, finish, NULL);
     }
 }
 
@@ -182,8 +82,8 @@ static void fail(StepLoop *loop, const Error *error) {
     log_error(loop->log, "the device failed: %s", error->message);
     mailbox_report_failure(loop->mailbox, error);
     loop->has_failed = true;
-    while (!LIST_EMPTY(&loop->live)) {
-        emit(loop, LIST_FIRST(&loop->live), EVENT_END, FINISH_FAILED, NULL);
+    while (!LIST_EMPTY(&loop->roster.live)) {
+        roster_end(&loop->roster, LIST_FIRST(&loop->roster.live), FINISH_FAILED);
     }
     // Nothing will run again, so these commits serve only to release the sequences.
     memset(loop->outcomes, 0, loop->runner->limits.sequences * sizeof *loop->outcomes);
@@ -200,16 +100,7 @@ static void finish_step(StepLoop *loop) {
         return;
     }
     const Plan *plan = loop->plans[loop->steps_finished++ % COUNT_OF(loop->plans)];
-    for (int32_t i = 0; i < plan->item_count; i++) {
-        const PlanItem *item = &plan->items[i];
-        report_item(loop, item, results);
-        results += batch_score_count(item);
-        if (item->chooses) {
-            int32_t accepted = report_guessed(loop, item, results);
-            loop->outcomes[i] = (Outcome){accepted, results[accepted].chosen.token};
-            results += 1 + item->guess_count;
-        }
-    }
+    roster_report(&loop->roster, plan, results, loop->outcomes);
     scheduler_commit(loop->scheduler, loop->outcomes, clock_seconds());
 }
 
@@ -258,7 +149,7 @@ static void launch_step(StepLoop *loop, const Plan *plan, double now) {
 static void encode(StepLoop *loop, const Encoding *encoding, double now) {
     Generation *generation = encoding->sequence->owner;
     Picture *picture = generation->pictures.items[encoding->picture];
-    end_queueing(generation, now);
+    roster_end_wait(generation, now);
     if (picture_rows(picture) == NULL) { // Or else another choice of its request has seen to it.
         int32_t spent = 0;
         Error error;
@@ -277,7 +168,7 @@ static void encode(StepLoop *loop, const Encoding *encoding, double now) {
 static bool advance(StepLoop *loop) {
     double now = clock_seconds();
     const Plan *plan = scheduler_plan(loop->scheduler, now);
-    mailbox_publish(loop->mailbox, &loop->events, loop->scheduler,
+    mailbox_publish(loop->mailbox, &loop->roster.events, loop->scheduler,
                     loop->steps_finished + loop->lone_encodings);
     const Errands *errands = scheduler_errands(loop->scheduler);
     bool encodes = errands->encoding.sequence != NULL;
@@ -317,11 +208,13 @@ static SchedulerLimits choose_limits(const Runner *runner, const Settings *setti
 
 void step_loop_run(Runner *runner, Mailbox *mailbox, const Settings *settings) {
     SchedulerLimits limits = choose_limits(runner, settings);
+    Scheduler *scheduler = scheduler_create(&limits);
     StepLoop loop = {
         .runner = runner,
         .mailbox = mailbox,
         .log = &settings->log,
-        .scheduler = scheduler_create(&limits),
+        .scheduler = scheduler,
+        .roster = {.scheduler = scheduler},
         .buffers = batch_buffers_create(&runner->limits),
         .outcomes = memory_allocate(limits.slots, sizeof *loop.outcomes),
     };
@@ -331,9 +224,9 @@ void step_loop_run(Runner *runner, Mailbox *mailbox, const Settings *settings) {
             handle_message(&loop, &loop.messages.items[i]);
         }
     }
-    event_list_free(&loop.events);
+    event_list_free(&loop.roster.events);
     free(loop.messages.items);
     free(loop.outcomes);
     batch_buffers_free(&loop.buffers);
-    scheduler_free(loop.scheduler);
+    scheduler_free(scheduler);
 }

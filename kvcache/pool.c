@@ -15,12 +15,7 @@ Pool *pool_create(int32_t block_count, int32_t snapshot_count) {
     for (int32_t number = block_count; number > 0; number--) {
         pool->free[pool->free_count++] = number;
     }
-    pool->snapshots.count = snapshot_count;
-    pool->snapshots.items = memory_allocate((size_t)snapshot_count + 1, sizeof(Snapshot));
-    TAILQ_INIT(&pool->snapshots.free);
-    for (int32_t number = 1; number <= snapshot_count; number++) {
-        TAILQ_INSERT_TAIL(&pool->snapshots.free, &pool->snapshots.items[number], in_list);
-    }
+    snapshots_init(&pool->snapshots, snapshot_count);
     return pool;
 }
 
@@ -30,8 +25,7 @@ void pool_free(Pool *pool) {
         SLIST_REMOVE_HEAD(&pool->accounts, in_pool);
         free(account);
     }
-    heap_free(&pool->snapshots.evictable);
-    free(pool->snapshots.items);
+    snapshots_free(&pool->snapshots);
     heap_free(&pool->evictable);
     free(pool->free);
     free(pool->buckets);
@@ -51,14 +45,8 @@ PoolAccount *pool_open_account(Pool *pool) {
 
 // Brings the account's place in the order of eviction up to date.
 static void rank_account(Pool *pool, PoolAccount *account) {
-    HeapNode *node = &account->in_evictable;
-    if (heap_contains(&pool->evictable, node)) {
-        heap_remove(&pool->evictable, node);
-    }
-    if (account->idle_count > 0) {
-        node->key = -(account->held_count + account->idle_count) / account->weight;
-        heap_insert(&pool->evictable, node);
-    }
+    account->in_evictable.key = -(account->held_count + account->idle_count) / account->weight;
+    heap_update(&pool->evictable, &account->in_evictable, account->idle_count > 0);
 }
 
 void pool_set_weight(Pool *pool, PoolAccount *account, double weight) {
@@ -185,7 +173,8 @@ static void let_go(Pool *pool, int32_t number) {
     rank_account(pool, account);
 }
 
-// Of the table's blocks from `first` on, how many will be copied. -1 if the shared ones cannot be.
+// Of the table's blocks from `first` on, leaves in the index only those that will be copied, and
+// counts them. Gives -1, and changes nothing, if the shared ones cannot be.
 static int32_t choose_copies(Pool *pool, const BlockTable *table, int32_t first, int32_t room) {
     int32_t copies = 0;
     for (int32_t i = first; i < table->count; i++) {

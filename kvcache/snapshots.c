@@ -3,21 +3,33 @@
 // safe from a stream of the others.
 #include "kvcache/snapshots.h"
 
+#include <stdlib.h>
+
+#include "config/base/memory.h"
 #include "kvcache/pool_state.h"
+
+void snapshots_init(PoolSnapshots *snapshots, int32_t count) {
+    snapshots->count = count;
+    snapshots->items = memory_allocate((size_t)count + 1, sizeof *snapshots->items);
+    TAILQ_INIT(&snapshots->free);
+    for (int32_t number = 1; number <= count; number++) {
+        TAILQ_INSERT_TAIL(&snapshots->free, &snapshots->items[number], in_list);
+    }
+}
+
+void snapshots_free(PoolSnapshots *snapshots) {
+    heap_free(&snapshots->evictable);
+    free(snapshots->items);
+}
 
 static int32_t count_of(const PoolAccount *account) {
     return account->snapshots.held_count + account->snapshots.cached_count;
 }
 
 void snapshots_rank(Pool *pool, PoolAccount *account) {
-    HeapNode *node = &account->snapshots.in_evictable;
-    if (heap_contains(&pool->snapshots.evictable, node)) {
-        heap_remove(&pool->snapshots.evictable, node);
-    }
-    if (account->snapshots.cached_count > 0) {
-        node->key = -count_of(account) / account->weight;
-        heap_insert(&pool->snapshots.evictable, node);
-    }
+    AccountSnapshots *own = &account->snapshots;
+    own->in_evictable.key = -count_of(account) / account->weight;
+    heap_update(&pool->snapshots.evictable, &own->in_evictable, own->cached_count > 0);
 }
 
 static SnapshotList *list_of(const Snapshot *snapshot) {

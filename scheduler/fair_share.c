@@ -24,6 +24,7 @@ bool fair_share_is_light(const Scheduler *scheduler, const SchedulerTenant *tena
 }
 
 void fair_share_notice(Scheduler *scheduler, SchedulerTenant *tenant) {
+    heap_update(&scheduler->idle, &tenant->in_idle, false);
     if (!tenant->is_present) {
         tenant->is_present = true;
         TAILQ_INSERT_TAIL(&scheduler->present, tenant, in_present);
@@ -83,33 +84,43 @@ static void line_up(Scheduler *scheduler, SchedulerTenant *tenant) {
     }
 }
 
+static void set_aside(Scheduler *scheduler, SchedulerTenant *tenant) {
+    tenant->in_idle.key = -tenant->light_until;
+    heap_update(&scheduler->idle, &tenant->in_idle, true);
+    if (tenant->lead == 0) {
+        tenant->is_present = false;
+        TAILQ_REMOVE(&scheduler->present, tenant, in_present);
+    }
+}
+
+static bool has_light_tenant_just_left(const Scheduler *scheduler, double now) {
+    const HeapNode *latest = heap_first(&scheduler->idle);
+    return latest != NULL && -latest->key > now;
+}
+
 bool fair_share_begin_step(Scheduler *scheduler, double now) {
     heap_clear(&scheduler->line);
     scheduler->refused = NULL;
     scheduler->busy_weight = 0;
-    int32_t company = 0; // Tenants that are busy, or were lately light.
+    int32_t busy_count = 0;
     bool any_light = false;
     SchedulerTenant *next;
     for (SchedulerTenant *tenant = TAILQ_FIRST(&scheduler->present); tenant; tenant = next) {
         next = TAILQ_NEXT(tenant, in_present);
         tenant->lead = MAX(tenant->lead - scheduler->baseline, 0);
-        bool is_busy = sequence_count(tenant) > 0;
-        if (is_busy) {
-            bool is_light = fair_share_is_light(scheduler, tenant);
-            tenant->light_until = is_light ? now + LIGHT_MEMORY_SECONDS : now;
-            scheduler->busy_weight += tenant->policy.weight;
-            line_up(scheduler, tenant);
+        if (sequence_count(tenant) == 0) {
+            set_aside(scheduler, tenant);
+            continue;
         }
-        any_light |= tenant->light_until > now;
-        if (is_busy || tenant->light_until > now) {
-            company++;
-        } else if (tenant->lead == 0) {
-            tenant->is_present = false;
-            TAILQ_REMOVE(&scheduler->present, tenant, in_present);
-        }
+        bool is_light = fair_share_is_light(scheduler, tenant);
+        tenant->light_until = is_light ? now + LIGHT_MEMORY_SECONDS : now;
+        any_light |= is_light;
+        busy_count++;
+        scheduler->busy_weight += tenant->policy.weight;
+        line_up(scheduler, tenant);
     }
     scheduler->baseline = INFINITY; // Unless someone is kept waiting, nobody owes anything.
-    return any_light && company > 1;
+    return (any_light && busy_count > 1) || has_light_tenant_just_left(scheduler, now);
 }
 
 SchedulerTenant *fair_share_first(const Scheduler *scheduler) {

@@ -44,6 +44,7 @@ void scheduler_free(Scheduler *scheduler) {
     free(scheduler->errands.shifts);
     free(scheduler->paused);
     heap_free(&scheduler->line);
+    heap_free(&scheduler->idle);
     free(scheduler->tenants);
     free(scheduler->free_slots);
     free(scheduler->slots);
@@ -184,9 +185,7 @@ static void release_if_drained(Scheduler *scheduler, Sequence *sequence) {
 
 void scheduler_retire(Scheduler *scheduler, Sequence *sequence) {
     SchedulerTenant *tenant = sequence->tenant;
-    if (heap_contains(&tenant->prefilling, &sequence->rank)) {
-        heap_remove(&tenant->prefilling, &sequence->rank);
-    }
+    heap_update(&tenant->prefilling, &sequence->rank, false);
     tenant->running--;
     sequence->state = SEQUENCE_LEAVING;
     count_leaving(scheduler, sequence, 1);

@@ -141,8 +141,8 @@ void scheduler_commit(Scheduler *scheduler, const Outcome *outcomes, double now)
 
 SchedulerStats scheduler_stats(const Scheduler *scheduler);
 SchedulerLoad scheduler_tenant_load(const Scheduler *scheduler, int32_t tenant_id);
-// Goes through the ids of the tenants that may have a load, from -1 back to -1. Those that have
-// long been idle cost no time.
+// Goes through the ids of the tenants that may have a load, from -1 back to -1. Idle ones cost
+// no time.
 int32_t scheduler_next_tenant(const Scheduler *scheduler, int32_t tenant_id);
 
 // Checks the books of the scheduler and its pool. For tests.

@@ -34,6 +34,7 @@ struct SchedulerTenant {
     double lead;
     double light_until;
     HeapNode in_line;
+    HeapNode in_idle;
     bool is_present;
     TAILQ_ENTRY(SchedulerTenant) in_present;
 };
@@ -51,7 +52,8 @@ struct Scheduler {
     SchedulerTenant **tenants; // By id. NULL until seen.
     int32_t tenant_count;
     size_t tenant_capacity;
-    TAILQ_HEAD(, SchedulerTenant) present; // Those with sequences or a lead, or lately light.
+    TAILQ_HEAD(, SchedulerTenant) present; // Those with sequences or a lead.
+    Heap idle;                             // Those that have had sequences. The last light first.
     double baseline;                       // What the next step takes off every lead.
 
     // Of the step that is being planned.

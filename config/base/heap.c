@@ -54,8 +54,13 @@ void heap_remove(Heap *heap, HeapNode *node) {
     }
 }
 
-void heap_update(Heap *heap, HeapNode *node) {
-    settle(heap, node, node->place);
+void heap_update(Heap *heap, HeapNode *node, bool belongs) {
+    if (heap_contains(heap, node)) {
+        heap_remove(heap, node);
+    }
+    if (belongs) {
+        heap_insert(heap, node);
+    }
 }
 
 void heap_clear(Heap *heap) {

@@ -28,7 +28,7 @@ HeapNode *heap_first(const Heap *heap);
 bool heap_contains(const Heap *heap, const HeapNode *node);
 void heap_insert(Heap *heap, HeapNode *node);
 void heap_remove(Heap *heap, HeapNode *node);
-// Call it after changing the key of a node that is in the heap.
-void heap_update(Heap *heap, HeapNode *node);
+// Inserts, moves or removes a node whose key may have changed.
+void heap_update(Heap *heap, HeapNode *node, bool belongs);
 void heap_clear(Heap *heap);
 void heap_free(Heap *heap);

@@ -15,7 +15,10 @@ Test(heap, gives_up_its_nodes_in_order_after_removals_and_updates) {
         heap_remove(&heap, &nodes[i]);
         cr_assert_not(heap_contains(&heap, &nodes[i]));
         nodes[i + 1].key = (double)(i * 11 % 50);
-        heap_update(&heap, &nodes[i + 1]);
+        heap_update(&heap, &nodes[i + 1], true);
+        heap_update(&heap, &nodes[i + 2], false);
+        cr_assert_not(heap_contains(&heap, &nodes[i + 2]));
+        heap_update(&heap, &nodes[i + 2], true);
     }
     HeapNode previous = {.key = -1};
     for (int i = 0; i < 200; i++) {

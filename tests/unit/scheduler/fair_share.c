@@ -250,7 +250,6 @@ Test(fair_share, tenants_that_are_idle_are_not_gone_through) {
     scheduler_set_policy(scheduler, 1000, &(SchedulerPolicy){.weight = 1, .max_blocks = 1});
     simulation_complete(simulation, (Order){.tenant = 1, .prompt_count = 8, .max_tokens = 1});
     simulation_submit(simulation, (Order){.tenant = 2, .prompt_count = 8, .max_tokens = 100});
-    simulation->now += 60;
     simulation_run(simulation, 3);
     cr_assert_eq(scheduler_next_tenant(scheduler, -1), 2);
     cr_assert_eq(scheduler_next_tenant(scheduler, 2), -1);

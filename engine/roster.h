@@ -1,0 +1,23 @@
+// The generations that the scheduler has, and the events that tell the client what becomes of them.
+// For the engine's thread.
+#pragma once
+
+#include "engine/event_list.h"
+#include "engine/generation.h"
+#include "kernels/backend.h"
+
+// Start with `(Roster){.scheduler = ...}`.
+typedef struct {
+    Scheduler *scheduler;
+    LIST_HEAD(, Generation) live;
+    EventList events; // Not yet published.
+} Roster;
+
+void roster_add(Roster *roster, Generation *generation);
+// The generation's time in the queue is over, unless it already was.
+void roster_end_wait(Generation *generation, double now);
+// Gives a live generation its final event, with no token.
+void roster_end(Roster *roster, Generation *generation, Finish finish);
+
+// Turns a step's results into events, and into the outcomes with which its plan is committed.
+void roster_report(Roster *roster, const Plan *plan, const StepResult *results, Outcome *outcomes);
