@@ -48,13 +48,13 @@ static bool is_within_limits(const Scheduler *scheduler, const SchedulerTenant *
     if (tenant->running + tenant->leaving.sequences >= most_slots(limits, policy)) {
         return false;
     }
-    // A limit that was lowered after a sequence was accepted must not strand it.
-    int32_t held = pool_account_held(tenant->account);
-    if (policy->max_blocks == limits->block_count || held == 0) {
+    if (policy->max_blocks == limits->block_count) {
         return true;
     }
+    // A limit that was lowered after a sequence was accepted must not strand it.
+    int32_t held = pool_account_held(tenant->account);
     const Sequence *first = scheduler_first(&tenant->waiting);
-    return held + scheduler_blocks_wanted(scheduler, first) <= policy->max_blocks;
+    return held == 0 || held + scheduler_blocks_wanted(scheduler, first) <= policy->max_blocks;
 }
 
 // If smaller sequences could always pass one that found no room, it might never run. Nor should a

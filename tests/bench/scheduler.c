@@ -1,8 +1,8 @@
 // The host's cost of a step in the scheduler, with every slot taken and a long queue.
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
-#include "config/base/clock.h"
 #include "config/base/memory.h"
 #include "scheduler/scheduler.h"
 
@@ -23,6 +23,13 @@ typedef struct {
     unsigned seed;
     const Plan *in_flight;
 } Bench;
+
+// Unlike the time of day, it leaves out other work on the machine.
+static double cpu_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
 
 static void add_request(Bench *bench) {
     int32_t tenant = bench->arrivals++ % bench->tenant_count;
@@ -53,14 +60,14 @@ static void print_times(const char *name, double *seconds) {
 
 // Plans a step while the last is in flight, then commits that one. Returns false once idle.
 static bool step(Bench *bench, const Outcome *outcomes, double *planning, double *committing) {
-    double started = clock_seconds();
+    double started = cpu_seconds();
     const Plan *plan = scheduler_plan(bench->scheduler, started);
-    double planned = clock_seconds();
+    double planned = cpu_seconds();
     if (bench->in_flight != NULL) {
         scheduler_commit(bench->scheduler, outcomes, planned);
     }
     *planning = planned - started;
-    *committing = clock_seconds() - planned;
+    *committing = cpu_seconds() - planned;
     bool was_busy = plan != NULL || bench->in_flight != NULL;
     bench->in_flight = plan;
     return was_busy;
@@ -89,6 +96,8 @@ static void measure(int32_t tenant_count) {
 
 int main(void) {
     measure(1);
+    measure(100);
     measure(1000);
+    measure(WAITING);
     return 0;
 }
