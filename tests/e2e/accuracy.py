@@ -18,6 +18,7 @@ transformers.logging.disable_progress_bar()
 torch.set_num_threads(1)
 # Otherwise a GPU may round the reference's factors to TF32.
 torch.set_float32_matmul_precision("highest")
+torch.backends.cudnn.allow_tf32 = False
 # cuDNN would compile its attention anew for each length of prompt.
 torch.backends.cuda.enable_cudnn_sdp(False)
 

@@ -5,12 +5,19 @@ nothing about the arithmetic. So these routers have no near ties. The first dime
 residual hold a token's own order of the experts, in even steps. No layer writes there, and each
 router reads only there, through a shuffle of its own."""
 
+import functools
 import re
 
 import accuracy
 import safetensors.torch
 import torch
 from test_families import Case, configured, edited, rope, write_model
+from transformers.models.kimi_linear import modeling_kimi_linear
+
+# The same float32 sums as in chunks of 64, in a fifth of the time.
+modeling_kimi_linear.chunk_kimi_delta_attention = functools.partial(
+    modeling_kimi_linear.chunk_kimi_delta_attention, chunk_size=16
+)
 
 EXPERTS = 8
 HIDDEN_OUTPUTS = ("o_proj", "out_proj", "down_proj", "w2")

@@ -30,7 +30,9 @@ CASES = hybrid_models.CASES | {
     # GGUF gives this family no dense layers.
     "qwen3-moe": variant("qwen3-moe", mlp_only_layers=[]),
     "qwen3-moe-defaults": variant("qwen3-moe", norm_topk_prob=False, decoder_sparse_step=3),
+    # Rows of these widths are whole blocks of Q8_0, and a GPU multiplies them as FP8.
     "lfm2-moe": variant("lfm2-moe", intermediate_size=192),
+    "kimi-linear": variant("kimi-linear", intermediate_size=192),
 }
 PROMPTS = accuracy.random_prompts([60], test_families.VOCABULARY, seed=2)
 FP8_BLOCK = (32, 128)

@@ -2,9 +2,10 @@
 computed: on one device, and split over two."""
 
 import functools
-import subprocess
+import re
 
 import accuracy
+import gguf_files
 import harness
 import pytest
 import test_determinism
@@ -34,8 +35,10 @@ def run_in_every_way(folder, *flags, **options):
     with accuracy.Server(folder, "--max-num-seqs", 4, *ROOMY, *flags, **options) as server:
         ways["whole"] = server.score([LONG])
         ways["token by token"] = server.decode([LONG[:1]], 60, temperature=1)
-        first = server.decode([LONG[::-1]], 1)[0]
-        ways["after a prefix hit"] = server.decode([first.tokens + SHORT[1]], 40, temperature=1)
+        server.decode([LONG[::-1]], 1)
+        # So few tokens follow the hit that a convolution still reaches back into its snapshot.
+        again = LONG[::-1][:144] + SHORT[1][:2]
+        ways["after a prefix hit"] = server.decode([again], 40, temperature=1)
         assert server.cached_tokens == 144
         ways["among others"] = server.decode(SHORT, 30, temperature=1)
     with accuracy.Server(folder, "--max-num-seqs", 4, *CRAMPED, *flags, **options) as server:
@@ -58,14 +61,19 @@ def test_is_within_twice_the_bfloat16_error(name, subject_of):
             assert not errors.within_twice(comparison.bfloat16), f"{way}: blind to {feature}"
 
 
-# The first has its embedding at both ends. The others leave a stage with no KV, or with no state.
+# The first has its embedding at both ends, and is placed by free memory. The others leave a stage
+# with no KV, or with no state.
 @pytest.mark.parametrize(
-    ("name", "layers"), [("llama3-tied", "2,1"), ("lfm2-moe", "2,1"), ("kimi-linear", "1,2")]
+    ("name", "layers"), [("llama3-tied", None), ("lfm2-moe", "2,1"), ("kimi-linear", "1,2")]
 )
 @pytest.mark.parametrize("devices", SPLITS)
 def test_a_split_model_matches_the_whole(name, layers, devices, subject_of):
     subject = subject_of(name)
-    ways = run_in_every_way(subject.folder, "--layer-split", layers, device=devices)
+    flags = ["--layer-split", layers] if layers else []
+    report = gguf_files.run("inspect", subject.folder, "--device", devices, *ROOMY, *flags).stdout
+    placed = re.findall(r"its layers +([12])$", report, re.MULTILINE)
+    assert placed == layers.split(",") if layers else sorted(placed) == ["1", "2"]
+    ways = run_in_every_way(subject.folder, *flags, device=devices)
     comparisons = {way: subject.compare(f"{name}, {way}", runs) for way, runs in ways.items()}
     with accuracy.Server(subject.folder, *ROOMY) as server:
         (unsplit,) = server.score([LONG])
@@ -91,13 +99,6 @@ def test_a_split_keeps_penalties_masks_and_shifts(subject_of):
     assert ON_GPU or replies[0] == replies[1]
 
 
-def refusal(folder, *flags):
-    command = [harness.PAGODA, "inspect", folder, *map(str, flags)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
-    assert result.returncode == 1, result.stdout
-    return result.stderr
-
-
 @pytest.mark.parametrize(
     ("name", "flags", "message"),
     [
@@ -109,7 +110,8 @@ def refusal(folder, *flags):
     ],
 )
 def test_what_cannot_hold_is_refused(name, flags, message, subject_of):
-    assert message in refusal(subject_of(name).folder, *flags)
+    result = gguf_files.run("inspect", subject_of(name).folder, *flags)
+    assert result.returncode == 1 and message in result.stderr
 
 
 def test_guessing_changes_no_token_of_a_model_with_experts(subject_of):
@@ -154,7 +156,10 @@ def test_deterministic_holds_with_routers_that_do_tie(name, kind, tmp_path):
         more, preempted = test_determinism.run_server(tmp_path, 12, rows, pool, *flags)
         replies += more
         preemptions += preempted
+    # Chance gives no hit for sure, since state is cached only where a snapshot is.
+    with harness.Server(tmp_path, "--kv-cache-tokens", 4096, "--block-size", 16, *flags) as server:
+        replies += [server.post("/v1/completions", test_determinism.REQUEST) for _ in range(2)]
+    assert replies[-1]["usage"]["prompt_tokens_details"]["cached_tokens"] > 0
     assert len(test_determinism.count_results(replies)) == 1
     assert len(set(replies[0]["choices"][0]["logprobs"]["tokens"])) > 20
-    assert any(reply["usage"]["prompt_tokens_details"]["cached_tokens"] for reply in replies)
     assert preemptions > 0
