@@ -84,6 +84,12 @@ def test_ids(tokenizer, reference):
         assert ids == reference.encode(text, allowed_special="all"), ascii(text[:300])
 
 
+def test_a_checkout_with_crlf_gives_the_same(folder, reference, tmp_path):
+    lines = (folder / "tiktoken.model").read_bytes().replace(b"\n", b"\r\n")
+    (tmp_path / "tiktoken.model").write_bytes(b"\xef\xbb\xbf" + lines + b"\r\n")
+    assert InGguf(tmp_path).encode([{"text": PROSE[0]}]) == [reference.encode(PROSE[0])]
+
+
 def test_each_tokens_bytes(tokenizer, reference):
     ids = range(reference.n_vocab)
     found = map(bytes.fromhex, tokenizer.ask({"ids": [id]} for id in ids))
@@ -103,6 +109,7 @@ def test_a_message_holds_no_control_token(tokenizer, reference):
         ("YQ== 0\nYg== 0\n", {}, '"a" and "b" have the same id'),
         ("YQ== 99999999999\n", {}, 'vocab: "a"'),
         ("", {}, "vocab is empty"),
+        ("YQ== 0\n", {"added_tokens_decoder": {"257": {"content": "[EOS]"}}}, "may be cut off"),
         ("YWFh" * 400 + " 0", {}, "over 1024 bytes"),
         ("YQ== 0\n", {"tokenizer_class": "QWenTokenizer"}, "tokenizer_class"),
     ],

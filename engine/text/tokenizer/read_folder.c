@@ -190,12 +190,28 @@ static Status read_root(Folder *folder, Error *error) {
     return tokenizer_read_stages(folder->root, &folder->description, error);
 }
 
+// Nothing else would show that a file was cut off at the end of a line.
+static Status check_named_ids(json_t *named, int32_t count, Error *error) {
+    const char *key;
+    json_t *unused;
+    json_object_foreach(named, key, unused) {
+        if (strtoll(key, NULL, 10) >= count + KIMI_RESERVED_TOKENS) {
+            return error_set(error, STATUS_INVALID,
+                             "added_tokens_decoder names the id %.20s, but tiktoken.model has only "
+                             "%d tokens: it may be cut off",
+                             key, count);
+        }
+    }
+    return STATUS_OK;
+}
+
 // The configuration names some of the ids that follow the vocabulary, and the rest are numbered.
 static Status read_reserved_tokens(Folder *folder, Error *error) {
     json_t *spellings = json_array();
     json_object_set_new(folder->root, "reserved", spellings);
-    const json_t *named = field_get(folder->config, "added_tokens_decoder");
+    json_t *named = field_get(folder->config, "added_tokens_decoder");
     int32_t first = (int32_t)folder->description.spelling_count;
+    TRY(check_named_ids(named, first, error));
     for (int32_t id = first; id < first + KIMI_RESERVED_TOKENS; id++) {
         char key[16];
         snprintf(key, sizeof key, "%d", id);
