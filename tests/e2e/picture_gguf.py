@@ -8,10 +8,17 @@ import gguf_files
 import hybrid_gguf
 import transformers
 from gguf import TokenType
+from gguf_files import Format
 from picture_models import as_published
 
 
-def convert_encoder(family, model):
+def format_of(name, values, kind):
+    if values.ndim != 2 or "embedding" in name:
+        return Format.F32
+    return kind if values.shape[1] % gguf.GGML_QUANT_SIZES[kind][0] == 0 else Format.F16
+
+
+def convert_encoder(family, model, kind=Format.BF16):
     """The metadata and tensors of the mmproj file that llama.cpp's converter would write."""
     config = model.config
     vision, is_lfm2 = config.vision_config, family.name == "lfm2_vl"
@@ -41,10 +48,8 @@ def convert_encoder(family, model):
             if name.endswith("patch_embedding.weight"):
                 values = values.reshape(-1, 16, 16, 3).transpose(0, 3, 1, 2).copy()
         if any(word in name for word in ("vision", "connector", "projector")):
-            kind = gguf_files.Format.BF16
-            is_matrix = values.ndim == 2 and "embedding" not in name
-            stored = (kind, gguf.quantize(values, kind)) if is_matrix else values
-            tensors[names.get_name(name, [".weight", ".bias"])] = stored
+            own = format_of(name, values, kind)
+            tensors[names.get_name(name, [".weight", ".bias"])] = own, gguf.quantize(values, own)
     return gguf_files.metadata_of(writer), tensors
 
 
@@ -54,7 +59,7 @@ def convert_lfm2(model, folder, scratch):
     text_model.model, text_model.lm_head = model.model.language_model, model.lm_head
     text_model.save_pretrained(scratch)
     shutil.copy(folder / "tokenizer.json", scratch)
-    metadata, tensors = hybrid_gguf.convert(text_model.config, scratch, gguf_files.Format.BF16)
+    metadata, tensors = hybrid_gguf.convert(text_model.config, scratch, Format.BF16)
     added = json.loads((folder / "tokenizer.json").read_text())["added_tokens"]
     control = {token["id"] for token in added}
     metadata["tokenizer.ggml.token_type"] = [

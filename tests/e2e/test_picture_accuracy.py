@@ -6,6 +6,7 @@ import dataclasses
 import json
 
 import accuracy
+import gguf
 import gguf_files
 import harness
 import picture_gguf
@@ -152,6 +153,21 @@ def test_gguf(model, tmp_path):
         model = Model(lfm2_vl({}), tmp_path / "folder")
     path = picture_gguf.write(model.family, model.exact.model, model.folder, tmp_path)
     with model.serve(path=path) as server:
+        model.check(server.ask(*QUESTIONS))
+
+
+def test_an_encoder_in_q8_0(tmp_path):
+    """As they are published: a matrix whose rows are not whole blocks is in float16."""
+    family = smolvlm("idefics3", patch=8, tile=64, merge=2, longest=128, hidden_size=64)
+    model = Model(family, tmp_path)
+    encoder = picture_gguf.convert_encoder(family, model.exact.model, gguf_files.Format.Q8_0)
+    assert {kind.name for kind, _ in encoder[1].values()} == {"Q8_0", "F16", "F32"}
+    for name, parameter in model.rounded.model.named_parameters():
+        if "vision" in name or "connector" in name:
+            kind = picture_gguf.format_of(name, parameter, gguf_files.Format.Q8_0)
+            packed = gguf.quantize(parameter.data.float().cpu().numpy(), kind)
+            parameter.data.copy_(torch.tensor(gguf.dequantize(packed, kind)))
+    with model.serve("--mmproj", gguf_files.write(tmp_path / "mmproj.gguf", *encoder)) as server:
         model.check(server.ask(*QUESTIONS))
 
 
