@@ -7,7 +7,6 @@ own tests hold each rounding exactly."""
 import json
 import math
 import shutil
-import subprocess
 from dataclasses import dataclass, field
 from pydoc_data.topics import topics
 
@@ -19,6 +18,7 @@ import test_families
 import tokenizers
 import torch
 import transformers
+from operator_files import run
 from test_real_model import PASSAGES
 from test_timed_shapes import GIVEN_MODEL, folder, ragged  # noqa: F401
 
@@ -225,18 +225,13 @@ def test_perplexity_rises_little(real_model):
     assert weights <= 1.03 * plain and both <= 1.05 * plain
 
 
-def run(*words):
-    command = [harness.PAGODA, *words]
-    return subprocess.run(command, capture_output=True, text=True, timeout=harness.PATIENCE)
-
-
 def test_inspect_counts_a_byte_for_each(tmp_path):
     plain, published, _ = write_checkpoint(tmp_path, CASES["fp8-block"])
-    before = run("inspect", plain, "--device", "cpu", *WEIGHTS, *KV).stdout
+    before = run("inspect", plain, "--device", "cpu", *WEIGHTS, *KV)
     assert "weights           fp8" in before and "  in bfloat16" in before
     assert f"KV cache          fp8, {2 * 2 * 2 * 64} bytes a token" in before
     for flags in [KV, WEIGHTS + KV]:
-        after = run("inspect", published, "--device", "cpu", *flags).stdout
+        after = run("inspect", published, "--device", "cpu", *flags)
         assert after.partition("fits")[0] == before.partition("fits")[0]
 
 
@@ -244,11 +239,9 @@ def test_gguf_and_fp8_do_not_mix(tmp_path):
     case = Case(CASES["fp8-tensor"].config, shapes={"hidden_size": 96})
     plain, published, _ = write_checkpoint(tmp_path, case)
     target = tmp_path / "model.gguf"
-    result = run("quantize", published, target, "Q8_0")
-    assert result.returncode == 1 and "the model is in FP8" in result.stderr
-    assert run("quantize", plain, target, "Q8_0").returncode == 0
-    result = run("inspect", target, *WEIGHTS)
-    assert result.returncode == 1 and "blk.0.attn_q.weight is already in Q8_0" in result.stderr
+    assert "the model is in FP8" in run("quantize", published, target, "Q8_0", status=1)
+    run("quantize", plain, target, "Q8_0")
+    assert "blk.0.attn_q.weight is already in Q8_0" in run("inspect", target, *WEIGHTS, status=1)
 
 
 UP = "model.layers.1.mlp.up_proj.weight"
@@ -274,5 +267,4 @@ FAULTS = {
 @pytest.mark.parametrize("words", FAULTS)
 def test_a_damaged_checkpoint_is_refused_in_words(words, tmp_path):
     _, published, _ = write_checkpoint(tmp_path, CASES["fp8-block"], FAULTS[words])
-    result = run("inspect", published)
-    assert result.returncode == 1 and words in result.stderr
+    assert words in run("inspect", published, status=1)

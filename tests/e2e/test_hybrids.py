@@ -5,12 +5,12 @@ import functools
 import re
 
 import accuracy
-import gguf_files
 import harness
 import pytest
 import test_determinism
 import test_families
 from hybrid_models import CASES, Subject
+from operator_files import run
 
 from tests.bench import weightless
 
@@ -70,7 +70,7 @@ def test_is_within_twice_the_bfloat16_error(name, subject_of):
 def test_a_split_model_matches_the_whole(name, layers, devices, subject_of):
     subject = subject_of(name)
     flags = ["--layer-split", layers] if layers else []
-    report = gguf_files.run("inspect", subject.folder, "--device", devices, *ROOMY, *flags).stdout
+    report = run("inspect", subject.folder, "--device", devices, *ROOMY, *flags)
     placed = re.findall(r"its layers +([12])$", report, re.MULTILINE)
     assert placed == layers.split(",") if layers else sorted(placed) == ["1", "2"]
     ways = run_in_every_way(subject.folder, *flags, device=devices)
@@ -110,8 +110,7 @@ def test_a_split_keeps_penalties_masks_and_shifts(subject_of):
     ],
 )
 def test_what_cannot_hold_is_refused(name, flags, message, subject_of):
-    result = gguf_files.run("inspect", subject_of(name).folder, *flags)
-    assert result.returncode == 1 and message in result.stderr
+    assert message in run("inspect", subject_of(name).folder, *flags, status=1)
 
 
 def test_guessing_changes_no_token_of_a_model_with_experts(subject_of):
