@@ -36,6 +36,7 @@ def with_experts_or_state(scratch):
         config = narrow(test_families.SHAPES | {"num_attention_heads": 2} | case.config)
         changed = dataclasses.replace(case, config=config, adjust_weights=None)
         test_families.write_model(scratch / name, changed)
+        hybrid_models.name_as_published(scratch / name / "model.safetensors")
         yield scratch / name
 
 
