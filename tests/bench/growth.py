@@ -149,8 +149,8 @@ def tenant_costs(model: Path, count: int) -> Costs:
     with serve(model, "--tenants", tenants) as meter:
         server = meter.server
 
-        def call_as_each() -> None:
-            for number in range(count):
+        def call_as_each(numbers: range) -> None:
+            for number in numbers:
                 server.complete(ids(16), key=str(number), **GREEDY)
 
         def reload() -> None:
@@ -162,7 +162,9 @@ def tenant_costs(model: Path, count: int) -> Costs:
 
         yield "start-up", meter.so_far()
         yield "one reply of 2,000 tokens", meter.measure(reply)
-        yield "a request from each", meter.measure(call_as_each)
+        call_as_each(range(1000, count))
+        last = meter.measure(lambda: call_as_each(range(1000)))
+        yield "a request from each of the last 1,000", last
         yield "an admin's metrics", meter.measure(lambda: server.succeed("GET", "/metrics"))
         yield "reload", meter.measure(reload)
 

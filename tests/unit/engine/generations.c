@@ -52,7 +52,7 @@ static void stop(void) {
 static void start(int32_t depth, int32_t rows, int32_t pool_tokens) {
     stop();
     settings = (Settings){
-        .devices = {{DEVICE_CPU}},
+        .devices = {{.kind = DEVICE_CPU}},
         .device_count = 1,
         .kv_cache_dtype = PRECISION_FLOAT32,
         .threads = 1,

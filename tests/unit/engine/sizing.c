@@ -19,7 +19,7 @@ static BackendOperations card_operations;
 static void set_up(void) {
     tiny_model_write(TINY_DENSE, 1);
     settings = (Settings){
-        .devices = {{DEVICE_CPU}},
+        .devices = {{.kind = DEVICE_CPU}},
         .device_count = 1,
         .kv_cache_dtype = PRECISION_FLOAT32,
         .threads = 1,

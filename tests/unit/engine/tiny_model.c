@@ -67,8 +67,8 @@ static const char *const CHANGES[] = {
     [TINY_WINDOWED] =
         "{\"model_type\": \"mistral\", \"num_key_value_heads\": 2, \"sliding_window\": 60}",
     [TINY_RECURRENT] =
-        "{\"model_type\": \"lfm2\", \"num_key_value_heads\": 2, \"num_hidden_layers\": 2,"
-        "\"layer_types\": [\"conv\", \"full_attention\"], \"block_auto_adjust_ff_dim\": false}",
+        ("{\"model_type\": \"lfm2\", \"num_key_value_heads\": 2, \"num_hidden_layers\": 2,"
+         "\"layer_types\": [\"conv\", \"full_attention\"], \"block_auto_adjust_ff_dim\": false}"),
 };
 
 static void write_config(TinyKind kind, int end_token_count) {
