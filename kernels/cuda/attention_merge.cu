@@ -35,8 +35,11 @@ __global__ void merge_partials(const __grid_constant__ AttentionArguments job) {
     DecodeMerge merge = job.plan.merges[blockIdx.y];
     int head = blockIdx.x * MERGE_WARPS + threadIdx.x / WARP;
     int head_size = job.kv.head_size;
-    await_predecessors();
-    if (merge.partial_count == 0 || head >= job.query_heads()) {
+    bool has_work = merge.partial_count > 0 && head < job.query_heads();
+    if (has_work || blockIdx.x + blockIdx.y == 0) {
+        await_predecessors();
+    }
+    if (!has_work) {
         return;
     }
     int lane = threadIdx.x % WARP;

@@ -16,7 +16,9 @@ __global__ void __launch_bounds__(DELTA_THREADS, 2)
     int warp = threadIdx.x / WARP;
     int lane = threadIdx.x % WARP;
     if (sequence.row_count == 0 || (sequence.row_count > 1 && job.is_chunked)) {
-        await_predecessors();
+        if (blockIdx.x == 0) {
+            await_predecessors();
+        }
         return;
     }
     int first_key = warp * WARP_KEYS;

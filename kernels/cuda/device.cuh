@@ -25,7 +25,9 @@ struct Grid {
 
 // On Hopper a kernel starts while those before it still run, so that its launch and its first
 // loads cost no time. Until it calls await_predecessors(), it may read only what no kernel of this
-// step writes, and may write nothing. At least one of its threads must call it.
+// step writes, and may write nothing. At least one of its threads must call it. A block with no
+// work should leave without, since while it waits the next product cannot start on its
+// multiprocessor.
 template <typename Arguments>
 void launch(Gpu *gpu, void (*kernel)(Arguments), Grid grid, const Arguments &arguments) {
     const char *action = "launch a kernel";

@@ -14,12 +14,11 @@ constexpr int SORT_WARPS = 8;
 constexpr int LANE_EXPERTS = LAYER_MAX_EXPERTS / WARP;
 
 struct RouteArguments {
-    const GpuRow *rows;
+    const int32_t *live_rows;
     const float *logits;
     const float *bias;
     Choice *choices;
     int32_t *loads;
-    int kept_rows; // If rows were dropped, or else -1.
     int experts;
     int chosen;
     Scoring scoring;
@@ -70,7 +69,9 @@ __global__ void choose_experts(const __grid_constant__ RouteArguments job) {
     release_successor();
     int lane = threadIdx.x % WARP;
     int row = blockIdx.x * ROUTE_WARPS + threadIdx.x / WARP;
-    bool is_live = job.kept_rows >= 0 ? row < job.kept_rows : job.rows[row].sequence != GPU_PADDING;
+    if (row >= *job.live_rows) {
+        return;
+    }
     float biases[LANE_EXPERTS] = {};
 #pragma unroll
     for (int i = 0; i < LANE_EXPERTS && job.bias != nullptr; i++) {
@@ -85,8 +86,8 @@ __global__ void choose_experts(const __grid_constant__ RouteArguments job) {
         ranks[i] = i * WARP + lane < job.experts ? rank_of(scores[i] + biases[i]) : 0;
     }
 
-    Choice own = {GPU_PADDING, 0, 0};
-    for (int turn = 0; turn < job.chosen && is_live; turn++) {
+    Choice own = {};
+    for (int turn = 0; turn < job.chosen; turn++) {
         uint32_t rank = 0;
         int expert = 0;
         float score = 0;
@@ -110,7 +111,7 @@ __global__ void choose_experts(const __grid_constant__ RouteArguments job) {
     float total = warp_reduce(own.weight, Add());
     own.weight *= job.renormalizes ? job.scale / (total + job.epsilon) : job.scale;
     if (lane < job.chosen) {
-        own.place = is_live ? atomicAdd(&job.loads[own.expert], 1) : 0;
+        own.place = atomicAdd(&job.loads[own.expert], 1);
         job.choices[row * job.chosen + lane] = own;
     }
 }
@@ -120,6 +121,9 @@ __global__ void sort_rows(const __grid_constant__ RouteArguments job) {
     release_successor();
     int lane = threadIdx.x % WARP;
     int index = blockIdx.x * SORT_WARPS + threadIdx.x / WARP;
+    if (index >= *job.live_rows * job.chosen) {
+        return;
+    }
     await_predecessors();
     Choice choice = job.choices[index];
     int before = 0;
@@ -136,9 +140,6 @@ __global__ void sort_rows(const __grid_constant__ RouteArguments job) {
     all = __reduce_add_sync(ALL_LANES, all);
     if (index == 0 && lane == 0) {
         job.tiles->count = all;
-    }
-    if (choice.expert == GPU_PADDING) {
-        return;
     }
     if (lane == 0) {
         job.choices[index].place = place;
@@ -173,7 +174,6 @@ struct MixedRows {
         }
     }
 
-    // Padding reads the first place, and keeps nothing of it.
     __device__ float4 updated(const ResidualArguments &job, int column) const {
         const Choice *own = choices + blockIdx.x * chosen;
         float4 sum = {};
@@ -183,7 +183,7 @@ struct MixedRows {
             uint2 four = static_cast<const uint2 *>(outputs)[index / 4];
             sum = sum + unpack_four(job.format, four) * own[i].weight;
         }
-        return job.load(column) + (own->expert != GPU_PADDING ? sum * job.scale : float4{});
+        return job.load(column) + sum * job.scale;
     }
 };
 
@@ -193,12 +193,11 @@ void launch_route(Gpu *gpu, const Experts *experts, const void *input, int32_t t
     static_assert(BACKEND_WIDTH_UNIT % ROUTE_WARPS == 0 && BACKEND_WIDTH_UNIT % SORT_WARPS == 0);
     const GpuStep &step = gpu->step;
     RouteArguments job = {
-        step.rows,
+        step.live_rows,
         gpu->router_logits,
         floats_of(experts->bias),
         gpu->choices,
         gpu->expert_loads,
-        step.has_dropped_rows ? step.sample_count : -1,
         experts->router->outputs,
         gpu->limits.chosen_experts,
         experts->scoring,

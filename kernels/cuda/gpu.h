@@ -30,6 +30,8 @@ enum {
 // The batch last planned, at device addresses.
 typedef struct {
     int32_t row_count; // Padded.
+    // How many of them are not padding: at least one. A recorded step has to read that here.
+    const int32_t *live_rows;
     int32_t sample_count;
     bool only_decodes;
     bool drops_rows;
@@ -57,8 +59,8 @@ typedef struct {
 
 // One of a row's experts.
 typedef struct {
-    int32_t expert; // Or GPU_PADDING, if the row is.
-    int32_t place;  // First among that expert's rows, and then among all of the bank's.
+    int32_t expert;
+    int32_t place; // First among that expert's rows, and then among all of the bank's.
     float weight;
 } Choice;
 

@@ -178,6 +178,7 @@ static void keep_sampled_rows(Backend *backend, const ViewRows *views, int32_t c
                   "move rows");
     }
     step->row_count = ROUND_UP(MAX(step->sample_count, 1), BACKEND_WIDTH_UNIT);
+    step->live_rows++;
     step->has_dropped_rows = true;
 }
 

@@ -9,6 +9,7 @@ constexpr int ROW_MOST_THREADS = 1024;
 constexpr int RESIDUAL_KEPT = 2;
 
 struct ResidualArguments {
+    const int32_t *live_rows;
     float *residual;
     const float *weight; // Null if there is no norm to apply here.
     void *normed;
@@ -48,6 +49,9 @@ __global__ void __launch_bounds__(ROW_MOST_THREADS)
 #pragma unroll
     for (int i = 0; i < KEPT && job.weight != nullptr; i++) {
         weights[i] = load_four(FORMAT_F32, job.weight, min(first + i * stride, job.width - 4));
+    }
+    if (blockIdx.x >= *job.live_rows) {
+        return;
     }
     await_predecessors();
     source.begin();
@@ -107,6 +111,7 @@ void launch_residual(Gpu *gpu, const Source &source, int width, const ResidualUp
     bool is_centered = update->norm.bias.buffer != nullptr;
     bool rounds = gpu->has_fp8_products && width <= 4 * RESIDUAL_KEPT * ROW_MOST_THREADS;
     ResidualArguments job = {
+        gpu->step.live_rows,
         static_cast<float *>(gpu_address(update->residual)),
         is_centered ? nullptr : floats_of(update->norm.weight),
         gpu_address(update->normed),

@@ -22,6 +22,9 @@ __global__ void __launch_bounds__(THREADS) rotate_and_store(RotateArguments job)
     __shared__ Turns turns;
     release_successor();
     GpuRow row = job.rows[blockIdx.x];
+    if (row.sequence == GPU_PADDING) {
+        return;
+    }
     int head_size = job.kv.head_size;
     int half = head_size / 2;
     turns.fill(job.frequencies, half, row.position, job.scale);

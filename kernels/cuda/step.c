@@ -22,6 +22,7 @@ typedef struct {
 // Offsets in the upload. Those up to `blocks` depend on the padded rows alone, so a graph recorded
 // for one decode step finds every later one of that size at the same addresses.
 typedef struct {
+    size_t live_rows; // Before rows are dropped, and after.
     size_t rows;
     size_t sequences;
     size_t spans;
@@ -51,6 +52,7 @@ static StepLayout lay_out(const Gpu *gpu, StepCounts counts) {
     int32_t chunks =
         gpu_chunks_deltas(gpu) ? delta_chunk_capacity(counts.rows, counts.sequences) : 0;
     StepLayout layout = {0};
+    layout.live_rows = add_section(&layout, 2, sizeof(int32_t));
     layout.rows = add_section(&layout, counts.rows, sizeof(GpuRow));
     layout.sequences = add_section(&layout, ROUND_UP(counts.sequences, BACKEND_WIDTH_UNIT),
                                    sizeof(AttentionSequence));
@@ -190,6 +192,8 @@ void gpu_plan(Backend *backend, const StepBatch *batch) {
     StepLayout layout = lay_out(gpu, counts);
 
     char *host = gpu_staging(gpu)->upload;
+    int32_t live_rows[] = {batch->row_count, MAX(batch->sample_count, 1)};
+    memcpy(host + layout.live_rows, live_rows, sizeof live_rows);
     AttentionSequence *sequences = (AttentionSequence *)(host + layout.sequences);
     pack_sequences(batch, gpu->limits.block_size, (GpuRow *)(host + layout.rows),
                    (int32_t *)(host + layout.blocks), sequences);
@@ -219,6 +223,7 @@ void gpu_plan(Backend *backend, const StepBatch *batch) {
     place_plans(device, &layout, &attention, &delta);
     gpu->step = (GpuStep){
         .row_count = counts.rows,
+        .live_rows = (int32_t *)(device + layout.live_rows),
         .sample_count = counts.samples,
         .only_decodes = batch->row_count == batch->sequence_count,
         .drops_rows = step_drops_rows(batch),
