@@ -90,11 +90,7 @@ void blas_multiply(Gpu *gpu, const Matmul *matmul) {
     cublasLtMatrixLayout_t weights = describe(gpu, format, matrix->outputs, matrix->inputs);
     cublasLtMatrixLayout_t input = describe(gpu, format, matmul->rows, matrix->inputs);
     cublasLtMatrixLayout_t output = describe(gpu, output_format, matmul->rows, matrix->outputs);
-    float keep = 0;
-    if (matrix->bias != NULL) {
-        launch_fill_bias(gpu, matmul);
-        keep = 1;
-    }
+    const float keep = 0;
     check(gpu, blas->cublasLtMatmul(blas->handle, blas->operation, &matmul->scale,
                                     matrix->segments[0].weights, weights, matmul->input, input,
                                     &keep, matmul->output, output, matmul->output, output, NULL,

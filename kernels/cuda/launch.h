@@ -85,8 +85,6 @@ void launch_activate_product(Gpu *gpu, int32_t width, int32_t splits, Activation
                              void *output);
 // For a matrix that MATMUL_GATED does not suit. `product` is the plain one that was queued.
 void launch_gate_product(Gpu *gpu, const Matmul *product, int32_t splits, void *output);
-// Gives each row of the output its scaled bias, for a product to be added to.
-void launch_fill_bias(Gpu *gpu, const Matmul *matmul);
 // Copies the samples' rows of `input` to gpu->products.
 void launch_gather_samples(Gpu *gpu, const void *input, size_t row_bytes, int32_t first,
                            int32_t count);

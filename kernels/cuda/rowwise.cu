@@ -102,27 +102,6 @@ __global__ void gate_product(GateArguments job) {
     }
 }
 
-struct BiasArguments {
-    const float *bias;
-    void *output;
-    Format format;
-    int width;
-    float scale;
-};
-
-__global__ void fill_bias(BiasArguments job) {
-    await_predecessors();
-    size_t row = size_t(blockIdx.x) * job.width;
-    for (int column = threadIdx.x; column < job.width; column += THREADS) {
-        float value = job.scale * job.bias[column];
-        if (job.format == FORMAT_F32) {
-            static_cast<float *>(job.output)[row + column] = value;
-        } else {
-            static_cast<uint16_t *>(job.output)[row + column] = pack_pair(job.format, value, 0);
-        }
-    }
-}
-
 struct GatherArguments {
     const StepSample *samples; // NULL if sample i has row i.
     const uint4 *input;
@@ -170,12 +149,6 @@ void launch_gate_product(Gpu *gpu, const Matmul *product, int32_t splits, void *
     launch(gpu, gate_product, {dim3(product->rows), THREADS},
            {Product(gpu, product->output, product->rows, 2 * width, splits), output, width,
             product->matrix->is_interleaved ? GATE_INTERLEAVE : width});
-}
-
-void launch_fill_bias(Gpu *gpu, const Matmul *matmul) {
-    Format format = matmul->kind == MATMUL_LOGITS ? FORMAT_F32 : gpu->backend.activation_format;
-    launch(gpu, fill_bias, {dim3(matmul->rows), THREADS},
-           {matmul->matrix->bias, matmul->output, format, matmul->matrix->outputs, matmul->scale});
 }
 
 void launch_gather_samples(Gpu *gpu, const void *input, size_t row_bytes, int32_t first,

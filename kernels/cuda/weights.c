@@ -214,10 +214,11 @@ static Status upload_matrix(Gpu *gpu, MatrixKind kind, const MatrixPart *parts, 
     if (!is_bank && suits_fp8(gpu, parts, part_count)) {
         return upload_bare_fp8(gpu, parts, part_count, matrix, error);
     }
-    // Off Hopper, our own kernel needs panels. cuBLASLt knows no banks, and orders its sums by the
-    // size of the batch.
+    // Off Hopper, our own kernel needs panels. cuBLASLt knows no banks, rounds a bias to 16 bits,
+    // and orders its sums by the size of the batch.
     bool is_plain = matrix->segment_count == 1 && formats[0] == gpu->backend.activation_format;
-    matrix->is_packed = !is_plain || (!gpu->hopper && (is_bank || gpu->deterministic));
+    bool suits_blas = !is_bank && matrix->bias == NULL && !gpu->deterministic;
+    matrix->is_packed = !is_plain || !(gpu->hopper || suits_blas);
     for (int32_t i = 0; i < matrix->segment_count; i++) {
         Transfer transfer = {.matrix = matrix, .parts = parts, .form = {formats[i], false}};
         TRY(upload_segment(gpu, transfer, part_count, &matrix->segments[i], error));
