@@ -104,19 +104,19 @@ struct KvGroup {
     }
 
     // One warp starts to copy a group in FP8 to shared memory, as it is.
-    template <int HEAD>
+    template <int HEAD, bool IS_READ_ONCE = false>
     __device__ void copy_fp8(const KvLayer &kv, uint32_t target) const {
 #pragma unroll
         for (int first = 0; first < ATTENTION_KEY_GROUP * HEAD; first += 16 * WARP) {
             int offset = first + 16 * (threadIdx.x % WARP);
-            start_load(target + offset, kv.base + index + offset,
-                       offset < ATTENTION_KEY_GROUP * kv.head_size);
+            start_load<IS_READ_ONCE>(target + offset, kv.base + index + offset,
+                                     offset < ATTENTION_KEY_GROUP * kv.head_size);
         }
     }
 };
 
 // The keys or values of TOKENS tokens in shared memory. One warp fills a group, from `token` on.
-template <Format FORMAT, int HEAD, int TOKENS>
+template <Format FORMAT, int HEAD, int TOKENS, bool IS_READ_ONCE = false>
 struct KvTile : SharedTile<TOKENS, HEAD> {
     // Calls move(address in the tile, index in the group, is_live) for each chunk. What no query
     // sees must become zeros, so that whatever else the block holds is never used.
@@ -139,7 +139,7 @@ struct KvTile : SharedTile<TOKENS, HEAD> {
     __device__ void copy_group(int token, const KvLayer &kv, KvGroup group) const {
         const char *numbers = kv.base + 2 * group.index;
         move_group(token, kv, group, [&](uint32_t target, int index, bool is_live) {
-            start_load(target, numbers + 2 * index, is_live);
+            start_load<IS_READ_ONCE>(target, numbers + 2 * index, is_live);
         });
     }
 

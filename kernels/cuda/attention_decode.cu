@@ -20,7 +20,7 @@ __device__ void write_partial(const AttentionArguments &job, const DecodeSpan &s
 // land in stages of half the size, and are widened one group at a time.
 template <Format FORMAT, int HEAD, bool IS_FP8>
 struct Pipeline {
-    using Tile = KvTile<FORMAT, HEAD, ATTENTION_KEY_GROUP>;
+    using Tile = KvTile<FORMAT, HEAD, ATTENTION_KEY_GROUP, true>;
     static constexpr int STAGES = IS_FP8 ? 2 * (TILES - 1) : TILES;
     uint32_t memory;
 
@@ -32,7 +32,7 @@ struct Pipeline {
     }
     __device__ void load(const KvLayer &kv, int group, KvPart part, KvGroup source) const {
         if constexpr (IS_FP8) {
-            source.copy_fp8<HEAD>(kv, codes(group, part));
+            source.copy_fp8<HEAD, true>(kv, codes(group, part));
         } else {
             tile(group, part).load_group(0, kv, source);
         }

@@ -66,6 +66,13 @@ __device__ inline void await_predecessors() {
 #endif
 }
 
+// For a load of what will not be read again, and so should push nothing else out of the L2 cache.
+__device__ inline uint64_t read_once_policy() {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+
 __device__ inline uint32_t shared_address(const void *pointer) {
     return uint32_t(__cvta_generic_to_shared(pointer));
 }

@@ -147,11 +147,8 @@ using StagesOf = Stages<Weights::IS_PACKED, ROWS>;
 
 template <typename Weights, int ROWS>
 __device__ void load_weights(const HopperJob &job, StagesOf<Weights, ROWS> stages) {
-    // Weights that only one tile reads should not push the activations out of the cache.
-    uint64_t policy;
-    if (Weights::IS_BANK ? ROWS < TILE_MOST_BANK_ROWS : job.matmul.row_tiles == 1) {
-        asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    } else {
+    uint64_t policy = read_once_policy();
+    if (Weights::IS_BANK ? ROWS == TILE_MOST_BANK_ROWS : job.matmul.row_tiles > 1) {
         asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
     }
     stages.template for_each_tile<Weights::IS_BANK>(job.matmul, [&](Tile tile) {

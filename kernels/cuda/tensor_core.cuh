@@ -21,10 +21,19 @@ struct SharedTile {
 };
 
 // Starts the copy of 16 bytes to shared memory, or writes zeros there and reads nothing.
-__device__ inline void start_load(uint32_t target, const void *source, bool is_live = true) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
-                 "r"(is_live ? 16 : 0)
-                 : "memory");
+template <bool IS_READ_ONCE = false>
+__device__ void start_load(uint32_t target, const void *source, bool is_live = true) {
+    int bytes = is_live ? 16 : 0;
+    if constexpr (IS_READ_ONCE) {
+        asm volatile(
+            "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(target),
+            "l"(source), "r"(bytes), "l"(read_once_policy())
+            : "memory");
+    } else {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
+                     "r"(bytes)
+                     : "memory");
+    }
 }
 
 __device__ inline void commit_loads() {
