@@ -4,7 +4,8 @@
 
 namespace {
 
-constexpr int THREADS = 256;
+constexpr int WARPS = 8;
+constexpr int THREADS = WARPS * WARP;
 
 struct EmbedArguments {
     Matrix table;
@@ -44,7 +45,8 @@ __global__ void unpack_rows(const __grid_constant__ EmbedArguments job) {
     int steps = DIVIDE_UP(inputs, PANEL_INPUTS);
     int thread = token % PANEL_OUTPUTS / 16 * WARP + threadIdx.x % WARP;
     uint32_t *output = job.output + size_t(blockIdx.x) * inputs / 2;
-    for (int step = threadIdx.x / WARP; step < steps; step += THREADS / WARP) {
+    int step = blockIdx.y * WARPS + threadIdx.x / WARP;
+    if (step < steps) {
         const char *panel = static_cast<const char *>(table.weights) +
                             (size_t(token / PANEL_OUTPUTS) * steps + step) * table.packing.bytes;
         uint32_t pairs[2][4][4];
@@ -82,7 +84,9 @@ void look_up(Gpu *gpu, const Matrix *table) {
     INVARIANT(table->segment_count == 1);
     auto unpack = gpu->backend.activation_format == FORMAT_BF16 ? unpack_rows<FORMAT_BF16>
                                                                 : unpack_rows<FORMAT_F16>;
-    launch(gpu, table->is_packed ? unpack : copy_rows, {dim3(gpu->step.row_count), THREADS},
+    int row_blocks = table->is_packed ? DIVIDE_UP(table->inputs, WARPS * PANEL_INPUTS) : 1;
+    launch(gpu, table->is_packed ? unpack : copy_rows,
+           {dim3(gpu->step.row_count, row_blocks), THREADS},
            {*table, gpu->step.rows, gpu->last_tokens, static_cast<uint32_t *>(gpu->products)});
 }
 
