@@ -271,7 +271,7 @@ __device__ __forceinline__ void consume(const HopperJob &job, StagesOf<Weights, 
                                             barrier};
             if (matmul.kind == MATMUL_LOGITS) {
                 store_logits<ROWS>(matmul, tile, sums);
-            } else if (BlockShape{Weights::IS_PACKED, ROWS}.stores_directly()) {
+            } else if constexpr (BlockShape{Weights::IS_PACKED, ROWS}.stores_directly()) {
                 store_activations<FORMAT, ROWS>(matmul, tile, sums);
             } else if (matmul.kind == MATMUL_PLAIN) {
                 store.store_plain(tile, sums);

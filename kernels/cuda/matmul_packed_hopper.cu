@@ -1,6 +1,7 @@
 // Hopper's products of quantised matrices. The weights go from shared memory through registers,
 // where the next 64 inputs' are unpacked while the tensor cores multiply the last.
 #include "kernels/cuda/matmul_hopper.cuh"
+#include "kernels/cuda/tensor_core.cuh"
 #include "kernels/cuda/unpack.cuh"
 
 namespace {
@@ -77,6 +78,34 @@ struct PackedWeights {
             pin(sums);
             HAS_ONE_RING ? panel.arrive_for_warp() : stages.release_input(second_input);
         } while (steps > 0);
+    }
+
+    // For the fewest rows, a warp's own products take less of its time than a warpgroup's.
+    template <Format FORMAT, typename Kind>
+    __device__ static void multiply_panels(const Packing packing, int steps,
+                                           Stages<true, 8> &stages, Sums<8> &sums) {
+        Unpacker<FORMAT, Kind, WARP> unpacker(packing, stages.curve(), tile_thread());
+        int lane = threadIdx.x % WARP;
+#pragma unroll 1
+        do {
+            stages.weights.await_full();
+            unpacker.begin(__cvta_shared_to_generic(stages.weight_address()));
+            SharedTile<8, PANEL_INPUTS> input = {stages.input_address()};
+#pragma unroll
+            for (int half = 0; half < 2; half++) {
+                uint32_t operands[4][4];
+                unpacker.unpack(half, operands);
+#pragma unroll
+                for (int depth = 0; depth < 4; depth += 2) {
+                    uint4 right = load_blocks<false>(input.address(lane % 8, 2 * depth + lane / 8) +
+                                                     half * input.PANEL_BYTES);
+                    multiply_blocks<FORMAT>(sums, operands[depth], right.x, right.y);
+                    multiply_blocks<FORMAT>(sums, operands[depth + 1], right.z, right.w);
+                }
+            }
+            stages.weights.empty().arrive_for_warp();
+            stages.weights.advance();
+        } while (--steps > 0);
     }
 
     template <Format FORMAT, int ROWS>

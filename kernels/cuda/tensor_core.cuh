@@ -55,39 +55,48 @@ __device__ void pack_operand(const float *sums, uint32_t (&operand)[4]) {
     }
 }
 
+// Four blocks of eight rows by eight numbers. Each lane names one of the 32 rows.
+template <bool TRANSPOSE>
+__device__ uint4 load_blocks(uint32_t address) {
+    uint4 blocks;
+#define LOAD_BLOCKS(option)                                                                        \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" option ".shared.b16 {%0, %1, %2, %3}, [%4];"      \
+                 : "=r"(blocks.x), "=r"(blocks.y), "=r"(blocks.z), "=r"(blocks.w)                  \
+                 : "r"(address)                                                                    \
+                 : "memory")
+    if constexpr (TRANSPOSE) {
+        LOAD_BLOCKS(".trans");
+    } else {
+        LOAD_BLOCKS("");
+    }
+    return blocks;
+}
+
+// sums[16 x 8] += left[16 x 16] * two such blocks.
+template <Format FORMAT>
+__device__ void multiply_blocks(float *sums, const uint32_t (&left)[4], uint32_t first,
+                                uint32_t second) {
+#define MULTIPLY_BLOCKS(type)                                                                      \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                             \
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                          \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
+        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(first), "r"(second))
+    if constexpr (FORMAT == FORMAT_BF16) {
+        MULTIPLY_BLOCKS("bf16");
+    } else {
+        MULTIPLY_BLOCKS("f16");
+    }
+}
+
 // sums[16 x 16] += left[16 x 16] * right, which is sixteen rows and columns of the tile. The sum
 // runs along the tile's rows, or with TRANSPOSE down its columns.
 template <Format FORMAT, bool TRANSPOSE, int ROWS, int COLUMNS>
 __device__ void warp_multiply(float *sums, const uint32_t (&left)[4],
                               SharedTile<ROWS, COLUMNS> tile, int row, int column) {
     int lane = threadIdx.x % WARP;
-    uint32_t address =
+    uint4 right = load_blocks<TRANSPOSE>(
         TRANSPOSE ? tile.address(row + lane % 16, column / 8 + lane / 16)
-                  : tile.address(row + lane / 16 * 8 + lane % 8, column / 8 + lane / 8 % 2);
-    uint32_t right[4];
-#define LOAD_QUARTERS(option)                                                                      \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4" option ".shared.b16 {%0, %1, %2, %3}, [%4];"      \
-                 : "=r"(right[0]), "=r"(right[1]), "=r"(right[2]), "=r"(right[3])                  \
-                 : "r"(address)                                                                    \
-                 : "memory")
-#define MULTIPLY_HALF(type)                                                                        \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                             \
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                          \
-        : "+f"(sums[4 * half]), "+f"(sums[4 * half + 1]), "+f"(sums[4 * half + 2]),                \
-          "+f"(sums[4 * half + 3])                                                                 \
-        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[2 * half]),            \
-          "r"(right[2 * half + 1]))
-    if constexpr (TRANSPOSE) {
-        LOAD_QUARTERS(".trans");
-    } else {
-        LOAD_QUARTERS("");
-    }
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-        if constexpr (FORMAT == FORMAT_BF16) {
-            MULTIPLY_HALF("bf16");
-        } else {
-            MULTIPLY_HALF("f16");
-        }
-    }
+                  : tile.address(row + lane / 16 * 8 + lane % 8, column / 8 + lane / 8 % 2));
+    multiply_blocks<FORMAT>(sums, left, right.x, right.y);
+    multiply_blocks<FORMAT>(sums + 4, left, right.z, right.w);
 }
