@@ -196,6 +196,7 @@ static void find_peaks(Gpu *gpu, const struct cudaDeviceProp *device) {
     cudaDeviceGetAttribute(&memory_kilohertz, cudaDevAttrMemoryClockRate, gpu->index);
     cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, gpu->index);
     gpu->backend.peak_bandwidth = 2e3 * memory_kilohertz * device->memoryBusWidth / 8;
+    gpu->bytes_in_a_cycle = gpu->backend.peak_bandwidth / (1e3 * kilohertz);
     if (device->major <= HOPPER_COMPUTE_CAPABILITY && device->minor == 0) {
         double in_a_cycle = device->major == HOPPER_COMPUTE_CAPABILITY ? 4096 : 2048;
         gpu->backend.peak_arithmetic = 1e3 * kilohertz * device->multiProcessorCount * in_a_cycle;

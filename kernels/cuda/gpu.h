@@ -69,7 +69,8 @@ typedef struct {
     BackendOperations operations;
     int32_t index;
     int32_t multiprocessors;
-    bool hopper; // Whether Hopper's own kernels are in use.
+    double bytes_in_a_cycle; // Of memory's bandwidth, at the highest clocks.
+    bool hopper;             // Whether Hopper's own kernels are in use.
     bool deterministic;
     cudaStream_t stream;
     Status status; // The first failure, which `wait` reports.

@@ -4,6 +4,8 @@
 
 namespace {
 
+constexpr int MOST_PACED_ROWS = 64;
+
 template <int ROWS>
 __device__ void apply_scales(const MatmulJob &job, const Tile &tile, Sums<ROWS> &sums) {
     float sides[2];
@@ -142,6 +144,7 @@ void launch_matmul_hopper(Gpu *gpu, const Matmul *matmul, Tiling tiling) {
         {},
         MatmulJob(matmul, tiling, cluster),
         SharedLayout(shape, matrix),
+        0,
     };
     if (!matrix->is_packed) {
         job.weight_map = map_boxes(gpu, matrix->segments[0].weights, width,
@@ -156,6 +159,10 @@ void launch_matmul_hopper(Gpu *gpu, const Matmul *matmul, Tiling tiling) {
     int tiles = job.matmul.tile_count();
     int most = gpu->multiprocessors / cluster;
     int clusters = matmul->tiles != nullptr ? most : DIVIDE_UP(tiles, DIVIDE_UP(tiles, most));
+    if (matmul->tiles == nullptr && matmul->rows <= MOST_PACED_ROWS) {
+        int teams = MIN(tiles, clusters * shape.teams()) * cluster;
+        job.pace = teams * job.layout.weight_bytes / gpu->bytes_in_a_cycle;
+    }
     auto choose_kernel = matrix->is_packed ? choose_packed_kernel : choose_dense_kernel;
     launch(gpu, choose_kernel(matmul, gpu->backend.activation_format, tiling.rows),
            {dim3(clusters * cluster), shape.threads(), job.layout.bytes, cluster}, job);

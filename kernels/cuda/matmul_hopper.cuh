@@ -18,6 +18,7 @@ constexpr int ROW_BYTES = TILE_ROW_BYTES;
 constexpr int FIRST_STORE_BARRIER = 1;
 // For a few rows. With more in flight, the loads that a step waits for queue behind them.
 constexpr int MOST_PANELS_AHEAD = 4;
+constexpr int PACE_NANOSECONDS = 20;
 constexpr int MOST_SHARED_BYTES = 227 << 10;
 
 // How a block works on tiles of one size.
@@ -92,6 +93,9 @@ struct HopperJob {
     CUtensorMap output_maps[MATRIX_MOST_SEGMENTS]; // Unless the sums are stored directly.
     MatmulJob matmul;
     SharedLayout layout;
+    // Clock cycles between the loads that first fill a team's stages. Sent all at once, they would
+    // only queue, and the loads of the kernel that still runs would queue behind them.
+    uint32_t pace;
 };
 
 // The rings of a team, from one thread's place in them.
@@ -151,8 +155,16 @@ __device__ void load_weights(const HopperJob &job, StagesOf<Weights, ROWS> stage
     if (Weights::IS_BANK ? ROWS == TILE_MOST_BANK_ROWS : job.matmul.row_tiles > 1) {
         asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
     }
+    uint32_t start = clock();
+    uint32_t due = 0;
     stages.template for_each_tile<Weights::IS_BANK>(job.matmul, [&](Tile tile) {
         for (int step = tile.first_step; step < tile.end_step; step++) {
+            if (due < stages.weights.stages * job.pace) {
+                while (uint32_t(clock()) - start < due) {
+                    __nanosleep(PACE_NANOSECONDS);
+                }
+                due += job.pace;
+            }
             stages.weights.await_empty();
             Weights::load(job, tile, step, stages.weight_address(), stages.weights.full(), policy);
             stages.weights.advance();
@@ -167,9 +179,9 @@ __device__ void load_input(const HopperJob &job, StagesOf<Weights, ROWS> stages)
     Ring &ring = stages.HAS_ONE_RING ? stages.weights : stages.input;
     int skipped = blockIdx.x % stages.CLUSTER * ROWS / 2;
     prefetch_map(job.input_map);
-    await_predecessors();
     stages.template for_each_tile<Weights::IS_BANK>(job.matmul, [&](Tile tile) {
         int input = tile.first_step * Weights::STEP_INPUTS;
+        await_predecessors();
         for (; input < tile.end_step * Weights::STEP_INPUTS; ring.advance()) {
             ring.await_empty();
             ring.full().arrive_expecting(BOXES * ROWS * ROW_BYTES);
