@@ -103,6 +103,15 @@ struct KvGroup {
         : index(kv.index(block, part, head, key)), first_key(key), visible(seen) {
     }
 
+    // One warp brings the group as far as the L2 cache, which sees what is written later.
+    __device__ void prefetch(const KvLayer &kv) const {
+        int number_bytes = kv.format == FORMAT_FP8 ? 1 : kv.format == FORMAT_F32 ? 4 : 2;
+        for (int offset = 128 * (threadIdx.x % WARP);
+             offset < ATTENTION_KEY_GROUP * kv.head_size * number_bytes; offset += 128 * WARP) {
+            asm volatile("prefetch.global.L2 [%0];" ::"l"(kv.base + index * number_bytes + offset));
+        }
+    }
+
     // One warp starts to copy a group in FP8 to shared memory, as it is.
     template <int HEAD, bool IS_READ_ONCE = false>
     __device__ void copy_fp8(const KvLayer &kv, uint32_t target) const {
@@ -184,8 +193,8 @@ struct WarpAttention {
     int positions[2];
     int places[2]; // row * query_heads + head, or -1 for a query past the sequence's last.
 
-    __device__ void begin(const AttentionArguments &job, const AttentionSequence &sequence,
-                          int kv_head, int first_query) {
+    __device__ void locate(const AttentionArguments &job, const AttentionSequence &sequence,
+                           int kv_head, int first_query) {
         int lane = threadIdx.x % WARP;
         int group_size = job.shape.group_size;
 #pragma unroll
@@ -196,12 +205,18 @@ struct WarpAttention {
             bool is_live = row < sequence.row_count;
             places[side] = is_live ? (sequence.first_row + row) * job.query_heads() + head : -1;
             positions[side] = job.position(sequence, query);
+        }
+    }
+
+    __device__ void load_queries(const AttentionArguments &job) {
+#pragma unroll
+        for (int side = 0; side < 2; side++) {
             const uint32_t *pairs = job.queries + size_t(places[side]) * (job.kv.head_size / 2);
 #pragma unroll
             for (int chunk = 0; chunk < HEAD / 8; chunk++) {
-                bool is_loaded = is_live && 8 * chunk < job.kv.head_size;
+                bool is_loaded = places[side] >= 0 && 8 * chunk < job.kv.head_size;
                 queries[chunk / 2][chunk % 2 * 2 + side] =
-                    is_loaded ? pairs[4 * chunk + lane % 4] : 0;
+                    is_loaded ? pairs[4 * chunk + threadIdx.x % 4] : 0;
             }
         }
         reset(job.format);

@@ -47,6 +47,9 @@ __device__ void attend_span(const AttentionArguments &job, const DecodeSpan &spa
     KeyRange visible = {job.first_visible(sequence.length - 1), sequence.length};
     int first = max(span.first_group, visible.first / ATTENTION_KEY_GROUP);
 
+    WarpAttention<FORMAT, HEAD> warp;
+    warp.locate(job, sequence, kv_head, first_query);
+
     // Groups load in order, and each looks up the next one's block.
     int block = job.block(sequence, first * ATTENTION_KEY_GROUP);
     auto load = [&](int group) {
@@ -54,6 +57,9 @@ __device__ void attend_span(const AttentionArguments &job, const DecodeSpan &spa
         if (group < span.end_group) {
             // Only the newest token was written in this step.
             if (key + ATTENTION_KEY_GROUP >= sequence.length) {
+                for (KvPart part : {KEYS, VALUES}) {
+                    KvGroup(job.kv, block, part, kv_head, key, visible).prefetch(job.kv);
+                }
                 await_predecessors();
             }
 #pragma unroll
@@ -69,8 +75,7 @@ __device__ void attend_span(const AttentionArguments &job, const DecodeSpan &spa
         load(group);
     }
     await_predecessors();
-    WarpAttention<FORMAT, HEAD> warp;
-    warp.begin(job, sequence, kv_head, first_query);
+    warp.load_queries(job);
     for (int group = first; group < span.end_group; group++) {
         await_loads<STAGES - 1>();
         __syncwarp();
@@ -96,8 +101,12 @@ __device__ void attend_span(const AttentionArguments &job, const DecodeSpan &spa
     }
 }
 
+// Two blocks share a multiprocessor. At a head size of 128, they leave room for two of the merge's.
 template <Format FORMAT, int HEAD, bool IS_FP8>
-__global__ void attend_decodes(const __grid_constant__ AttentionArguments job) {
+__global__ void __maxnreg__(HEAD == 64    ? 128
+                            : HEAD == 128 ? 200
+                                          : 255)
+    attend_decodes(const __grid_constant__ AttentionArguments job) {
     extern __shared__ __align__(128) char memory[];
     release_successor();
     int warp = threadIdx.x / WARP;

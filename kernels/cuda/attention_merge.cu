@@ -6,6 +6,7 @@
 namespace {
 
 constexpr int MERGE_WARPS = 4;
+constexpr int AT_ONCE = ATTENTION_MERGED_AT_ONCE;
 
 // Four columns of a softmax-weighted sum of partial outputs.
 struct MergedColumns {
@@ -22,6 +23,23 @@ struct MergedColumns {
         best = new_best;
     }
 
+    // Each partial counts as a total of 1 under its own weight, which may be minus infinity.
+    template <int COUNT>
+    __device__ void add(const float (&weights)[COUNT], const float4 (&outputs)[COUNT]) {
+        MergedColumns all;
+#pragma unroll
+        for (float weight : weights) {
+            all.best = fmaxf(all.best, weight);
+        }
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            float share = power_of_two(weights[i] - all.best);
+            all.sum = all.sum + outputs[i] * share;
+            all.total += share;
+        }
+        add(all);
+    }
+
     __device__ MergedColumns from_lane_at(int distance) const {
         auto fetch = [&](float own) { return __shfl_xor_sync(ALL_LANES, own, distance); };
         return {
@@ -35,11 +53,10 @@ __global__ void merge_partials(const __grid_constant__ AttentionArguments job) {
     DecodeMerge merge = job.plan.merges[blockIdx.y];
     int head = blockIdx.x * MERGE_WARPS + threadIdx.x / WARP;
     int head_size = job.kv.head_size;
-    bool has_work = merge.partial_count > 0 && head < job.query_heads();
-    if (has_work || blockIdx.x + blockIdx.y == 0) {
-        await_predecessors();
-    }
-    if (!has_work) {
+    if (merge.partial_count == 0 || head >= job.query_heads()) {
+        if (blockIdx.x + blockIdx.y == 0) {
+            await_predecessors();
+        }
         return;
     }
     int lane = threadIdx.x % WARP;
@@ -48,21 +65,24 @@ __global__ void merge_partials(const __grid_constant__ AttentionArguments job) {
         int column = min(start + 4 * (lane % slice_lanes), head_size - 4);
         MergedColumns merged;
         for (int first = lane / slice_lanes; first < merge.partial_count;
-             first += merge.slices * ATTENTION_MERGED_AT_ONCE) {
-            MergedColumns partials[ATTENTION_MERGED_AT_ONCE];
+             first += merge.slices * AT_ONCE) {
+            uint32_t places[AT_ONCE];
 #pragma unroll
-            for (int i = 0; i < ATTENTION_MERGED_AT_ONCE; i++) {
+            for (int i = 0; i < AT_ONCE; i++) {
                 int partial = min(first + i * merge.slices, merge.partial_count - 1);
-                size_t place = size_t(merge.first_partial + partial) * job.query_heads() + head;
-                partials[i] = {
-                    job.partial_weights[place], 1,
-                    load_four(FORMAT_F32, job.partial_outputs, place * head_size + column)};
+                places[i] = (merge.first_partial + partial) * job.query_heads() + head;
             }
+            await_predecessors();
+            float weights[AT_ONCE];
+            float4 outputs[AT_ONCE];
 #pragma unroll
-            for (int i = 0; i < ATTENTION_MERGED_AT_ONCE; i++) {
+            for (int i = 0; i < AT_ONCE; i++) {
                 bool is_live = first + i * merge.slices < merge.partial_count;
-                merged.add({is_live ? partials[i].best : -INFINITY, 1, partials[i].sum});
+                weights[i] = is_live ? job.partial_weights[places[i]] : -INFINITY;
+                outputs[i] =
+                    load_four(FORMAT_F32, job.partial_outputs, places[i] * head_size + column);
             }
+            merged.add(weights, outputs);
         }
         for (int distance = slice_lanes; distance < WARP; distance *= 2) {
             merged.add(merged.from_lane_at(distance));
@@ -70,7 +90,7 @@ __global__ void merge_partials(const __grid_constant__ AttentionArguments job) {
         if (lane < slice_lanes && start + 4 * lane < head_size) {
             size_t place = size_t(merge.row) * job.row_stride + size_t(head) * job.head_stride;
             store_four(job.format, job.output, place * head_size + column,
-                       merged.sum * (1 / merged.total));
+                       merged.sum * __frcp_rn(merged.total));
         }
     }
 }

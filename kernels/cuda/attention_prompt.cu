@@ -46,7 +46,9 @@ __global__ void __launch_bounds__(WARPS *WARP)
     await_predecessors();
     load(first_key);
     WarpAttention<FORMAT, HEAD> warp;
-    warp.begin(job, tile.sequence, kv_head, tile.first_query + warp_index * ATTENTION_WARP_QUERIES);
+    warp.locate(job, tile.sequence, kv_head,
+                tile.first_query + warp_index * ATTENTION_WARP_QUERIES);
+    warp.load_queries(job);
     for (int key = first_key; key < keys.end; key += TOKENS) {
         await_loads<0>();
         __syncthreads();

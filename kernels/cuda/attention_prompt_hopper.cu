@@ -176,8 +176,9 @@ struct Consumer {
     __device__ void attend(const AttentionArguments &job, const PromptTile &tile, int kv_head) {
         KeyRange range = visible_keys(job, tile);
         int first_key = range.first / TOKENS * TOKENS;
-        warp.begin(job, tile.sequence, kv_head,
-                   tile.first_query + threadIdx.x / WARP * ATTENTION_WARP_QUERIES);
+        warp.locate(job, tile.sequence, kv_head,
+                    tile.first_query + threadIdx.x / WARP * ATTENTION_WARP_QUERIES);
+        warp.load_queries(job);
         keys.acquire();
         start_scores();
         finish_scores<0>(job, first_key);

@@ -28,18 +28,19 @@ __global__ void __launch_bounds__(THREADS) convolve(const __grid_constant__ Gate
     if (offset % RUN_ROWS != 0) {
         return;
     }
-    auto part = [&](int row, int which) {
-        return job.product.load((size_t(row) * 3 + which) * width + column);
-    };
-    Convolver convolver(job.convolution, sequence, column,
-                        [&](int row) { return part(row, 0) * part(row, 2); });
+    float4 parts[3]; // The b, c and x of the row last read.
+    Convolver convolver(job.convolution, sequence, column, [&](int row) {
+        job.product.load(size_t(row) * 3 * width + column, width, parts);
+        return parts[0] * parts[2];
+    });
     await_predecessors();
     convolver.seek(offset);
     int end = blockIdx.x + min(RUN_ROWS, sequence.row_count - offset);
 #pragma unroll 1
     for (int row = blockIdx.x; row < end; row++) {
+        float4 convolved = convolver.next();
         store_four(job.product.format, job.output, size_t(row) * width + column,
-                   part(row, 1) * convolver.next());
+                   parts[1] * convolved);
     }
     if (offset == 0) {
         convolver.save();

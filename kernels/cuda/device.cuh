@@ -175,22 +175,51 @@ struct Product {
         : Product(gpu, gpu->products, gpu->step.row_count, width, split_count) {
     }
 
-    // Every split is asked for before any is used, so their delays overlap.
+    // Of fours that lie `stride` numbers apart. Every split of each is asked for before any is
+    // used, so their delays overlap.
+    template <int COUNT>
+    __device__ void load(size_t index, int stride, float4 (&sums)[COUNT]) const {
+        if (format == FORMAT_BF16) {
+            load_as<FORMAT_BF16>(fours + index / 4, stride / 4, sums);
+        } else {
+            load_as<FORMAT_F16>(fours + index / 4, stride / 4, sums);
+        }
+    }
+
     __device__ float4 load(size_t index) const {
+        float4 sums[1];
+        load(index, 0, sums);
+        return sums[0];
+    }
+
+  private:
+    template <Format FORMAT, int COUNT>
+    __device__ void load_as(const uint2 *first, int stride, float4 (&sums)[COUNT]) const {
         if (splits == 1) {
-            return load_four(format, fours, index);
+            add_splits<FORMAT, 1>(first, stride, sums);
+        } else {
+            add_splits<FORMAT, TILE_MOST_SPLITS>(first, stride, sums);
         }
-        uint2 parts[TILE_MOST_SPLITS];
+    }
+
+    template <Format FORMAT, int MOST_SPLITS, int COUNT>
+    __device__ void add_splits(const uint2 *first, int stride, float4 (&sums)[COUNT]) const {
+        uint2 parts[COUNT][MOST_SPLITS];
 #pragma unroll
-        for (int split = 0; split < TILE_MOST_SPLITS; split++) {
-            parts[split] = split < splits ? fours[split * split_fours + index / 4] : uint2{};
-        }
-        float4 sum = {};
+        for (int split = 0; split < MOST_SPLITS; split++, first += split_fours) {
 #pragma unroll
-        for (uint2 part : parts) {
-            sum = sum + unpack_four(format, part);
+            for (int i = 0; i < COUNT; i++) {
+                parts[i][split] = split == 0 || split < splits ? first[i * stride] : uint2{};
+            }
         }
-        return sum;
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            sums[i] = unpack_four(FORMAT, parts[i][0]);
+#pragma unroll
+            for (int split = 1; split < MOST_SPLITS; split++) {
+                sums[i] = sums[i] + unpack_four(FORMAT, parts[i][split]);
+            }
+        }
     }
 };
 

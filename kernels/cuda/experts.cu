@@ -11,7 +11,6 @@ namespace {
 
 constexpr int ROUTE_WARPS = 4;
 constexpr int SORT_WARPS = 8;
-constexpr int LANE_EXPERTS = LAYER_MAX_EXPERTS / WARP;
 
 struct RouteArguments {
     const int32_t *live_rows;
@@ -40,6 +39,7 @@ __device__ uint32_t rank_of(float score) {
 }
 
 // Of the experts `lane`, `lane` + 32 and so on.
+template <int LANE_EXPERTS>
 __device__ void find_scores(const RouteArguments &job, int row, float (&scores)[LANE_EXPERTS]) {
     float best = -INFINITY;
 #pragma unroll
@@ -65,6 +65,7 @@ __device__ void find_scores(const RouteArguments &job, int row, float (&scores)[
 }
 
 // A warp has a row, and lane i ends with its i-th choice.
+template <int LANE_EXPERTS>
 __global__ void choose_experts(const __grid_constant__ RouteArguments job) {
     release_successor();
     int lane = threadIdx.x % WARP;
@@ -117,6 +118,7 @@ __global__ void choose_experts(const __grid_constant__ RouteArguments job) {
 }
 
 // A warp has a choice. It finds where that expert's tiles begin, and copies the row there.
+template <int LANE_EXPERTS>
 __global__ void sort_rows(const __grid_constant__ RouteArguments job) {
     release_successor();
     int lane = threadIdx.x % WARP;
@@ -161,6 +163,20 @@ __global__ void sort_rows(const __grid_constant__ RouteArguments job) {
     }
 }
 
+// With the kernels for the fewest experts that will do.
+template <int LANE_EXPERTS = LAYER_MAX_EXPERTS / WARP>
+void route(Gpu *gpu, const RouteArguments &job) {
+    if constexpr (LANE_EXPERTS > 1) {
+        if (job.experts <= LANE_EXPERTS / 2 * WARP) {
+            return route<LANE_EXPERTS / 2>(gpu, job);
+        }
+    }
+    int rows = gpu->step.row_count;
+    launch(gpu, choose_experts<LANE_EXPERTS>, {dim3(rows / ROUTE_WARPS), ROUTE_WARPS * WARP}, job);
+    launch(gpu, sort_rows<LANE_EXPERTS>, {dim3(rows * job.chosen / SORT_WARPS), SORT_WARPS * WARP},
+           job);
+}
+
 struct MixedRows {
     const Choice *choices;
     const void *outputs;
@@ -191,9 +207,8 @@ struct MixedRows {
 
 void launch_route(Gpu *gpu, const Experts *experts, const void *input, int32_t tile_rows) {
     static_assert(BACKEND_WIDTH_UNIT % ROUTE_WARPS == 0 && BACKEND_WIDTH_UNIT % SORT_WARPS == 0);
-    const GpuStep &step = gpu->step;
     RouteArguments job = {
-        step.live_rows,
+        gpu->step.live_rows,
         gpu->router_logits,
         floats_of(experts->bias),
         gpu->choices,
@@ -210,9 +225,7 @@ void launch_route(Gpu *gpu, const Experts *experts, const void *input, int32_t t
         experts->router->inputs / 8,
         tile_rows,
     };
-    launch(gpu, choose_experts, {dim3(step.row_count / ROUTE_WARPS), ROUTE_WARPS * WARP}, job);
-    launch(gpu, sort_rows, {dim3(step.row_count * job.chosen / SORT_WARPS), SORT_WARPS * WARP},
-           job);
+    route(gpu, job);
 }
 
 void launch_combine_experts(Gpu *gpu, const void *outputs, int32_t width,

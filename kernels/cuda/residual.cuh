@@ -37,7 +37,7 @@ struct SourcedResidual {
 };
 
 template <typename Source>
-__global__ void __launch_bounds__(ROW_MOST_THREADS)
+__global__ void __launch_bounds__(ROW_MOST_THREADS, 1)
     update_residual(const __grid_constant__ SourcedResidual<Source> arguments) {
     constexpr int KEPT = RESIDUAL_KEPT;
     const auto &[job, source] = arguments;

@@ -28,7 +28,6 @@ __global__ void __launch_bounds__(THREADS) rotate_and_store(RotateArguments job)
     int head_size = job.kv.head_size;
     int half = head_size / 2;
     turns.fill(job.frequencies, half, row.position, job.scale);
-    await_predecessors();
 
     int rotated_heads = job.query_heads + job.kv.heads;
     int heads = rotated_heads + job.kv.heads;
@@ -38,32 +37,41 @@ __global__ void __launch_bounds__(THREADS) rotate_and_store(RotateArguments job)
         int head = first + threadIdx.x / job.head_lanes;
         bool is_live = head < heads && column < half;
         size_t source = (size_t(blockIdx.x) * heads + head) * head_size + column;
-        float4 low = is_live ? job.product.load(source) : float4{};
-        float4 high = is_live ? job.product.load(source + half) : float4{};
         bool is_query = head < job.query_heads;
         bool is_rotated = is_live && head < rotated_heads;
+        KvPart part = is_rotated ? KEYS : VALUES;
+        int kv_head = head - (is_rotated ? job.query_heads : rotated_heads);
+        size_t target = is_query ? (size_t(blockIdx.x) * job.query_heads + head) * head_size
+                                 : job.kv.index(row.block, part, kv_head, row.position);
+        float4 weights[2] = {};
+        if (job.norm_weights[0] != nullptr && is_rotated) {
+            const float *weight = is_query ? job.norm_weights[0] : job.norm_weights[1];
+            weights[0] = load_four(FORMAT_F32, weight, column);
+            weights[1] = load_four(FORMAT_F32, weight, column + half);
+        }
+        await_predecessors();
 
+        float4 halves[2] = {};
+        auto &[low, high] = halves;
+        if (is_live) {
+            job.product.load(source, half, halves);
+        }
         if (job.norm_weights[0] != nullptr) {
             float squares = sum_of_squares(low) + sum_of_squares(high);
             squares = warp_reduce(squares, Add(), job.head_lanes);
             if (is_rotated) {
-                const float *weight = is_query ? job.norm_weights[0] : job.norm_weights[1];
                 float epsilon = is_query ? job.epsilons[0] : job.epsilons[1];
                 float factor = rsqrtf(squares / head_size + epsilon);
-                low = low * factor * load_four(FORMAT_F32, weight, column);
-                high = high * factor * load_four(FORMAT_F32, weight, column + half);
+                low = low * factor * weights[0];
+                high = high * factor * weights[1];
             }
         }
         if (is_rotated) {
             turns.apply(column, low, high);
         }
         if (is_live) {
-            KvPart part = is_rotated ? KEYS : VALUES;
-            int kv_head = head - (is_rotated ? job.query_heads : rotated_heads);
             Format format = is_query ? job.product.format : job.kv.format;
             void *base = is_query ? job.queries : job.kv.base;
-            size_t target = is_query ? (size_t(blockIdx.x) * job.query_heads + head) * head_size
-                                     : job.kv.index(row.block, part, kv_head, row.position);
             store_kv(format, base, target + column, low);
             store_kv(format, base, target + column + half, high);
         }
