@@ -33,6 +33,7 @@ typedef struct {
 
 enum {
     TILE_MOST_SPLITS = 8,
+    TILE_FEWEST_PACKED_ROWS = 8, // On Hopper, in a bank too.
     TILE_MOST_ROWS = 256,
     TILE_MOST_BANK_ROWS = 128,
     // From this many rows up, two blocks work side by side and load the input once between them.

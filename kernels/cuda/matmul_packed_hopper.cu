@@ -125,7 +125,8 @@ struct PackedWeights {
 
 HopperKernel choose_packed_kernel(const Matmul *matmul, Format format, int rows) {
     if (matmul->tiles != nullptr) {
-        return choose_among<PackedWeights<true> FOR_EACH_BANK_TILE_ROWS(AND_ROWS)>(format, rows);
+        return choose_among<PackedWeights<true>, TILE_FEWEST_PACKED_ROWS FOR_EACH_BANK_TILE_ROWS(
+                                                     AND_ROWS)>(format, rows);
     }
     return choose_among<PackedWeights<false> FOR_EACH_PACKED_TILE_ROWS(AND_ROWS)>(format, rows);
 }

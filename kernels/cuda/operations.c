@@ -80,7 +80,10 @@ static void attend_latent(Backend *backend, View input, const Matrix *matrix,
                           const LatentAttention *attention, View output) {
     Gpu *gpu = (Gpu *)backend;
     int32_t rows = gpu->step.row_count;
-    LatentPass pass = {.attention = attention, .tile_rows = tiling_bank_rows(gpu, rows, rows)};
+    LatentPass pass = {
+        .attention = attention,
+        .tile_rows = tiling_bank_rows(gpu, attention->key_maps, attention->value_maps, rows, rows),
+    };
     pass.splits = multiply(gpu, plain_product(gpu, input, matrix));
     pass.head_rows = ROUND_UP(rows, pass.tile_rows);
     int32_t bank_rows = gpu->limits.query_heads * pass.head_rows;
@@ -149,7 +152,8 @@ static void mix_experts(Backend *backend, View input, const Experts *experts,
 
     int32_t count = experts->router->outputs;
     int32_t choices = routing.rows * gpu->limits.chosen_experts;
-    int32_t tile_rows = tiling_bank_rows(gpu, (double)choices / count, routing.rows);
+    int32_t tile_rows = tiling_bank_rows(gpu, experts->gate_up, experts->down,
+                                         (double)choices / count, routing.rows);
     // Each expert that is chosen may leave one tile part empty.
     int32_t rows = MIN(choices, count + choices / tile_rows) * tile_rows;
     launch_route(gpu, experts, routing.input, tile_rows);

@@ -98,9 +98,11 @@ Tiling tiling_choose(const Gpu *gpu, const Matmul *matmul) {
 }
 
 // A member that needs a second tile reads its weights again, so nearly all should fit in one.
-int32_t tiling_bank_rows(const Gpu *gpu, double mean, int32_t most) {
-    static const int32_t hopper[] = {FOR_EACH_BANK_TILE_ROWS(ITEM) 0};
-    const int32_t *rows = gpu->hopper ? hopper : PORTABLE_ROWS;
+int32_t tiling_bank_rows(const Gpu *gpu, const Bank *first, const Bank *second, double mean,
+                         int32_t most) {
+    static const int32_t hopper[] = {TILE_FEWEST_PACKED_ROWS, FOR_EACH_BANK_TILE_ROWS(ITEM) 0};
+    bool are_packed = first->each.is_packed && second->each.is_packed;
+    const int32_t *rows = !gpu->hopper ? PORTABLE_ROWS : are_packed ? hopper : hopper + 1;
     while (rows[1] > 0 && rows[0] < fmin(mean + 2 * sqrt(mean), most)) {
         rows++;
     }
