@@ -94,10 +94,6 @@ const char *vision_description(const Vision *vision) {
     return vision->description;
 }
 
-size_t vision_weight_bytes(const Vision *vision) {
-    return vision->stored.sizes.bytes;
-}
-
 static void let_go(Vision *vision) {
     picture_release(vision->begun);
     vision->begun = NULL;

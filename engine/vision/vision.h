@@ -28,7 +28,6 @@ void vision_close(Vision *vision);
 const Processor *vision_processor(const Vision *vision);
 // For people, as in "SmolVLM, 12 layers of 768, 93.5 M parameters in bfloat16".
 const char *vision_description(const Vision *vision);
-size_t vision_weight_bytes(const Vision *vision);
 
 // Works on a picture that has no rows yet, and waits for that work. It stops when the picture is
 // finished, or has had as much arithmetic as `budget` rows of a prompt, but always runs at least

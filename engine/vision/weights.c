@@ -56,9 +56,7 @@ static Status admit(Walk *walk, const HostTensor *tensor, bool may_be_quantized)
         return error_set(walk->error, STATUS_UNSUPPORTED, "tensor %s cannot be in %s", tensor->name,
                          format_name(tensor->format));
     }
-    size_t count = (size_t)tensor->rows * tensor->columns;
-    walk->weights->parameters += (int64_t)count;
-    walk->weights->bytes += format_bytes(tensor->format, count);
+    walk->weights->parameters += (int64_t)tensor->rows * tensor->columns;
     return STATUS_OK;
 }
 
@@ -242,8 +240,8 @@ static const char *find_root(const Walk *walk) {
 
 Status encoder_weights_load(const Checkpoint *checkpoint, const EncoderDescription *description,
                             Backend *backend, EncoderWeights *weights, Error *error) {
-    Walk walk = {checkpoint, description, backend,
-                 weights,    error,       .is_gguf = checkpoint->metadata != NULL};
+    bool is_gguf = checkpoint->metadata != NULL;
+    Walk walk = {checkpoint, description, backend, weights, error, .is_gguf = is_gguf};
     const char *root = find_root(&walk);
     snprintf(walk.prefix, sizeof walk.prefix, "%s", root);
     TRY(walk_patches(&walk));
@@ -252,7 +250,7 @@ Status encoder_weights_load(const Checkpoint *checkpoint, const EncoderDescripti
                   description->norm_epsilon, &weights->final_norm));
     for (int32_t layer = 0; layer < description->layers; layer++) {
         snprintf(walk.prefix, sizeof walk.prefix, "%s%s.%d.", root,
-                 walk.is_gguf ? "blk" : "encoder.layers", layer);
+                 is_gguf ? "blk" : "encoder.layers", layer);
         TRY(walk_attention(&walk, &weights->layers[layer]));
         TRY(walk_feed_forward(&walk, &weights->layers[layer]));
     }

@@ -29,7 +29,6 @@ typedef struct {
     Matrix *projector;
 
     int64_t parameters;
-    size_t bytes;
     Format format; // Of the layers' queries.
 } EncoderWeights;
 

@@ -117,7 +117,8 @@ int32_t jinja_next_character(String string, size_t *offset) {
     return character;
 }
 
-size_t jinja_previous_offset(String string, size_t offset) {
+// The offset of the character before the one at `offset`.
+static size_t previous_offset(String string, size_t offset) {
     do {
         offset--;
     } while (continues_character(string.data[offset]));
@@ -136,7 +137,7 @@ size_t jinja_offset_of(Run *run, String string, size_t index) {
         if (from_start) {
             jinja_next_character(string, &offset);
         } else {
-            offset = jinja_previous_offset(string, offset);
+            offset = previous_offset(string, offset);
         }
     }
     return offset;
@@ -178,7 +179,7 @@ String jinja_strip(Run *run, String string, const String *characters, Side side)
         length = strippable(run, string, start, characters);
     }
     for (size_t length = 1; (side & SIDE_RIGHT) && start < end && length > 0; end -= length) {
-        length = strippable(run, string, jinja_previous_offset(string, end), characters);
+        length = strippable(run, string, previous_offset(string, end), characters);
     }
     return jinja_substring(run, string, start, end);
 }
@@ -232,5 +233,5 @@ int jinja_quoted_length(Slice text) {
     if (text.length <= QUOTE_LIMIT) {
         return (int)text.length;
     }
-    return (int)jinja_previous_offset((String){.data = text.data}, QUOTE_LIMIT + 1);
+    return (int)previous_offset((String){.data = text.data}, QUOTE_LIMIT + 1);
 }

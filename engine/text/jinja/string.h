@@ -48,8 +48,6 @@ void jinja_export(String string, MarkedText *text);
 
 // Returns the character at `*offset`, and moves past it.
 int32_t jinja_next_character(String string, size_t *offset);
-// The offset of the character before the one at `offset`.
-size_t jinja_previous_offset(String string, size_t offset);
 // The offset of character number `index`, which is at most `string.characters`.
 size_t jinja_offset_of(Run *run, String string, size_t index);
 // By Python's rule.

@@ -294,7 +294,8 @@ void jinja_list_append(Run *run, List *list, Value item) {
     jinja_list_extend(run, list, (List){.items = &item, .count = 1});
 }
 
-Value jinja_pair(Run *run, Entry entry) {
+// A tuple of the key and the value.
+static Value pair_of(Run *run, Entry entry) {
     Value *items = jinja_allocate(run, 2, sizeof *items);
     items[0] = entry.key;
     items[1] = entry.value;
@@ -354,7 +355,7 @@ void jinja_dict_set(Run *run, Dict *dict, Value key, Value value) {
 List jinja_dict_items(Run *run, const Dict *dict) {
     List items = {0};
     for (size_t index = 0; index < dict->count; index++) {
-        jinja_list_append(run, &items, jinja_pair(run, dict->entries[index]));
+        jinja_list_append(run, &items, pair_of(run, dict->entries[index]));
     }
     return items;
 }

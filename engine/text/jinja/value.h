@@ -116,8 +116,6 @@ void jinja_sort(Run *run, Entry *entries, size_t count, bool reverse);
 
 void jinja_list_extend(Run *run, List *list, List more);
 void jinja_list_append(Run *run, List *list, Value item);
-// A tuple of the key and the value.
-Value jinja_pair(Run *run, Entry entry);
 
 // An empty dict or namespace.
 Value jinja_dict_new(Run *run, ValueKind kind, size_t capacity);
