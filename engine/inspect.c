@@ -101,7 +101,7 @@ static Status describe_fit(Runner *runner, const Settings *settings, Bytes *repo
 
 Status engine_inspect(const Settings *settings, Bytes *report, Error *error) {
     char *path;
-    TRY(hub_resolve(settings->model, &settings->hub, &settings->log, &path, error));
+    TRY(hub_resolve(settings, settings->load_format, &path, error));
     Runner runner = {0};
     Status status = runner_open(&runner, path, settings, error);
     if (status == STATUS_OK) {

@@ -112,7 +112,7 @@ static void log_ready(const Log *log, const Runner *runner, double seconds) {
 Status engine_open(const Settings *settings, EngineWake *wake, void *context, Engine **engine,
                    Error *error) {
     char *path;
-    TRY(hub_resolve(settings->model, &settings->hub, &settings->log, &path, error));
+    TRY(hub_resolve(settings, settings->load_format, &path, error));
     double started = clock_seconds();
     EngineParts parts = {0};
     Status status = load_parts(path, settings, &parts, error);

@@ -153,7 +153,7 @@ static Status run(Job *job, const char *output_path, const char *type, Error *er
     const Settings *settings = job->settings;
     TRY(check_output_name(output_path, error));
     TRY(mix_find(type, &job->mix, error));
-    TRY(hub_resolve(settings->model, &settings->hub, &settings->log, &job->source_path, error));
+    TRY(hub_resolve(settings, LOAD_FORMAT_AUTO, &job->source_path, error));
     TRY(check_distinct(job->source_path, output_path, error));
     TRY(stored_model_open(job->source_path, &job->source, error));
     TRY(plan_file(job, error));

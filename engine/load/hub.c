@@ -40,9 +40,10 @@ static const struct {
 };
 
 typedef struct {
-    const char *model; // org/name
-    const char *tag;   // NULL for safetensors.
-    json_t *parts;     // The GGUF files that the tag has picked.
+    const char *model;  // org/name
+    const char *tag;    // NULL for safetensors.
+    json_t *parts;      // The GGUF files that the tag has picked.
+    bool needs_weights; // In safetensors. A GGUF file is always fetched whole.
     const HubSettings *hub;
     const Log *log;
     HubCache cache;
@@ -117,7 +118,7 @@ static Cached examine_cache(Source *source) {
     if (source->tag != NULL) {
         return has_parts(source) ? CACHED_COMPLETE : CACHED_UNUSABLE;
     }
-    if (!has(source, WEIGHTS_FILE) && !has_shards(source)) {
+    if (source->needs_weights && !has(source, WEIGHTS_FILE) && !has_shards(source)) {
         return CACHED_UNUSABLE;
     }
     Cached cached = CACHED_COMPLETE;
@@ -188,6 +189,9 @@ static Status fetch_shards(const Source *source, Error *error) {
 }
 
 static Status fetch_safetensors(const Source *source, const json_t *files, Error *error) {
+    if (!source->needs_weights) {
+        return fetch_small_files(source, files, error);
+    }
     if (!is_listed(files, INDEX_FILE) && !is_listed(files, WEIGHTS_FILE)) {
         error_set(error, STATUS_UNSUPPORTED,
                   "the model has neither " WEIGHTS_FILE " nor " INDEX_FILE);
@@ -295,8 +299,9 @@ static Status find_in_hub(Source *source, bool update, char **path, Error *error
     return STATUS_OK;
 }
 
-static Status resolve(const char *model, const HubSettings *hub, const Log *log, bool update,
-                      char **path, Error *error) {
+static Status resolve(const Settings *settings, LoadFormat format, bool update, char **path,
+                      Error *error) {
+    const char *model = settings->model;
     if (access(model, F_OK) == 0) {
         if (update && gguf_is_file(model)) {
             json_t *metadata = NULL;
@@ -315,7 +320,14 @@ static Status resolve(const char *model, const HubSettings *hub, const Log *log,
     char *name = memory_format("%s", model);
     char *tag = name;
     strsep(&tag, ":");
-    Source source = {.model = name, .tag = tag, .parts = json_array(), .hub = hub, .log = log};
+    Source source = {
+        .model = name,
+        .tag = tag,
+        .parts = json_array(),
+        .needs_weights = format != LOAD_FORMAT_DUMMY,
+        .hub = &settings->hub,
+        .log = &settings->log,
+    };
     Status status = find_in_hub(&source, update, path, error);
     json_decref(source.parts);
     free(name);
@@ -326,12 +338,11 @@ void hub_start(void) {
     hub_client_start();
 }
 
-Status hub_resolve(const char *model, const HubSettings *hub, const Log *log, char **path,
-                   Error *error) {
-    return error_wrap(error, resolve(model, hub, log, false, path, error), "%s", model);
+Status hub_resolve(const Settings *settings, LoadFormat format, char **path, Error *error) {
+    return error_wrap(error, resolve(settings, format, false, path, error), "%s", settings->model);
 }
 
-Status hub_pull(const char *model, const HubSettings *hub, const Log *log, char **path,
-                Error *error) {
-    return error_wrap(error, resolve(model, hub, log, true, path, error), "%s", model);
+Status hub_pull(const Settings *settings, char **path, Error *error) {
+    Status status = resolve(settings, LOAD_FORMAT_AUTO, true, path, error);
+    return error_wrap(error, status, "%s", settings->model);
 }

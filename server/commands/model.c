@@ -30,7 +30,7 @@ static Status serve(const Settings *settings, Error *error) {
 
 static Status pull(const Settings *settings, Error *error) {
     char *path = NULL;
-    TRY(hub_pull(settings->model, &settings->hub, &settings->log, &path, error));
+    TRY(hub_pull(settings, &path, error));
     puts(path);
     free(path);
     return STATUS_OK;

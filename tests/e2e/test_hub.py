@@ -103,6 +103,14 @@ def test_a_template_for_tools_is_fetched_from_its_folder(hub, user):
     assert (user.pull() / name).read_bytes() == hub.files[name]
 
 
+def test_weights_are_not_fetched_for_dummy_ones_but_are_afterwards(hub, user):
+    for _ in range(2):
+        user.run("inspect", MODEL, "--device", "cpu", "--load-format", "dummy", succeeds=True)
+    assert sorted(hub.downloads()) == sorted(hub.files.keys() - {WEIGHTS})
+    user.inspect()
+    assert sorted(hub.downloads()) == sorted(hub.files)
+
+
 def test_an_index_names_the_shards(hub, user):
     shard(hub, "a.safetensors", "b.safetensors", "a.safetensors")
     needed = dict(hub.files)
