@@ -8,6 +8,11 @@ json_t *field_get(const json_t *object, const char *name) {
     return json_is_null(field) ? NULL : field;
 }
 
+Slice field_slice(const json_t *string) {
+    return json_is_string(string) ? (Slice){json_string_value(string), json_string_length(string)}
+                                  : slice_of("");
+}
+
 Status field_integer(const json_t *object, const char *name, int32_t least, int32_t most,
                      int32_t *value, Error *error) {
     const json_t *field = field_get(object, name);

@@ -6,10 +6,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "config/base/bytes.h"
 #include "config/base/status.h"
 
 // NULL if it is absent or null, or if `object` is NULL.
 json_t *field_get(const json_t *object, const char *name);
+// A string's bytes, or none for another kind of value.
+Slice field_slice(const json_t *string);
 
 Status field_integer(const json_t *object, const char *name, int32_t least, int32_t most,
                      int32_t *value, Error *error);

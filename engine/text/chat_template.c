@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/base/field.h"
 #include "config/base/file.h"
 #include "config/base/memory.h"
 #include "engine/load/gguf.h"
@@ -39,7 +40,7 @@ static Status compile_json(const json_t *source, Jinja **jinja, Error *error) {
         return error_set(error, STATUS_INVALID,
                          "not a string, or a list with a template named 'default'");
     }
-    return compile((Slice){json_string_value(source), json_string_length(source)}, jinja, error);
+    return compile(field_slice(source), jinja, error);
 }
 
 // Looks in a list of {"name": ..., "template": ...}.

@@ -68,21 +68,12 @@ Status body_parse(Slice text, const JsonLimits *limits, json_t **body, ApiError 
     return STATUS_OK;
 }
 
-json_t *body_get(const json_t *object, const char *name) {
-    json_t *field = json_object_get(object, name);
-    return json_is_null(field) ? NULL : field;
-}
-
-Slice body_slice(const json_t *string) {
-    return (Slice){json_string_value(string), json_string_length(string)};
-}
-
 bool body_is_text(const json_t *value, const char *text) {
-    return json_is_string(value) && slice_equal(body_slice(value), slice_of(text));
+    return json_is_string(value) && slice_equal(field_slice(value), slice_of(text));
 }
 
 Status body_boolean(const json_t *object, const char *name, bool *value, ApiError *error) {
-    const json_t *field = body_get(object, name);
+    const json_t *field = field_get(object, name);
     if (json_is_boolean(field)) {
         *value = json_is_true(field);
     } else if (field != NULL) {
@@ -92,9 +83,9 @@ Status body_boolean(const json_t *object, const char *name, bool *value, ApiErro
 }
 
 Status body_string(const json_t *object, const char *name, Slice *value, ApiError *error) {
-    const json_t *field = body_get(object, name);
+    const json_t *field = field_get(object, name);
     if (json_is_string(field)) {
-        *value = body_slice(field);
+        *value = field_slice(field);
     } else if (field != NULL) {
         return api_error_invalid(error, name, "must be a string");
     }
@@ -114,7 +105,7 @@ static bool is_whole_within(const json_t *field, double least, double most) {
 
 Status body_number(const json_t *object, const char *name, double least, double most, float *value,
                    ApiError *error) {
-    const json_t *field = body_get(object, name);
+    const json_t *field = field_get(object, name);
     if (is_within(field, least, most)) {
         *value = (float)json_number_value(field);
     } else if (field != NULL) {
@@ -124,7 +115,7 @@ Status body_number(const json_t *object, const char *name, double least, double 
 }
 
 Status body_int64(const json_t *object, const char *name, int64_t *value, ApiError *error) {
-    const json_t *field = body_get(object, name);
+    const json_t *field = field_get(object, name);
     if (json_is_integer(field)) {
         *value = json_integer_value(field);
     } else if (is_whole_within(field, -0x1p53, 0x1p53)) {
@@ -137,7 +128,7 @@ Status body_int64(const json_t *object, const char *name, int64_t *value, ApiErr
 
 Status body_int32(const json_t *object, const char *name, int32_t least, int32_t most,
                   int32_t *value, ApiError *error) {
-    const json_t *field = body_get(object, name);
+    const json_t *field = field_get(object, name);
     if (is_whole_within(field, least, most)) {
         *value = (int32_t)json_number_value(field);
     } else if (field != NULL) {

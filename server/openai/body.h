@@ -5,6 +5,7 @@
 #include <jansson.h>
 #include <stdint.h>
 
+#include "config/base/field.h"
 #include "config/settings.h"
 #include "engine/text/text.h"
 #include "server/openai/api_error.h"
@@ -22,10 +23,6 @@ Status body_count(Slice text, BodyCounts *counts, Error *error);
 // The body must be an object. Its limits are checked before any memory is spent on it.
 Status body_parse(Slice text, const JsonLimits *limits, json_t **body, ApiError *error);
 
-// NULL if it is absent.
-json_t *body_get(const json_t *object, const char *name);
-// Of a JSON string, which may hold NUL.
-Slice body_slice(const json_t *string);
 bool body_is_text(const json_t *value, const char *text);
 
 Status body_boolean(const json_t *object, const char *name, bool *value, ApiError *error);

@@ -21,7 +21,7 @@ static int32_t read_token_id(Slice text, int32_t vocabulary) {
 
 Status logit_bias_read(const json_t *body, int32_t vocabulary, Request *request, ApiError *error) {
     const char *field = "logit_bias";
-    json_t *biases = body_get(body, field);
+    json_t *biases = field_get(body, field);
     if ((biases != NULL && !json_is_object(biases)) || json_object_size(biases) > STEP_MAX_BIASES) {
         return api_error_invalid(error, field, "must be an object of at most %d entries",
                                  STEP_MAX_BIASES);

@@ -56,7 +56,7 @@ Status pictures_open(const ServedModel *model, const json_t *urls, PictureList *
     pictures->items = memory_allocate(count, sizeof(Picture *));
     int64_t pixels = 0;
     for (size_t i = 0; i < count; i++) {
-        Status status = open_one(info->processor, body_slice(json_array_get(urls, i)),
+        Status status = open_one(info->processor, field_slice(json_array_get(urls, i)),
                                  &pictures->items[i], error);
         TRY(error_wrap(error, status, "picture %zu", i));
         pictures->count++;

@@ -13,8 +13,8 @@ Status prompt_encode(const EngineInfo *info, const json_t *body, const json_t *v
     }
     bool add_special_tokens = true;
     TRY(body_boolean(body, "add_special_tokens", &add_special_tokens, error));
-    Status status = tokenizer_encode(info->tokenizer, body_slice(value), add_special_tokens, tokens,
-                                     &error->cause);
+    Status status = tokenizer_encode(info->tokenizer, field_slice(value), add_special_tokens,
+                                     tokens, &error->cause);
     return api_error_blame(error, "prompt", status);
 }
 

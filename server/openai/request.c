@@ -33,13 +33,13 @@ static Status read_sampling(const json_t *body, Request *request, ApiError *erro
         sampling->top_p = 1;
     }
     sampling->seed = (uint64_t)seed;
-    request->seeded = body_get(body, "seed") != NULL && seed != -1;
+    request->seeded = field_get(body, "seed") != NULL && seed != -1;
     return STATUS_OK;
 }
 
 static Status read_stop_strings(const json_t *body, int32_t most, StopStrings *stops,
                                 ApiError *error) {
-    const json_t *field = body_get(body, "stop");
+    const json_t *field = field_get(body, "stop");
     size_t count = json_is_array(field) ? json_array_size(field) : field != NULL;
     if (count > (size_t)most) {
         return api_error_invalid(error, "stop", "has over %d strings", most);
@@ -63,7 +63,7 @@ static Status read_stop_strings(const json_t *body, int32_t most, StopStrings *s
 static Status read_endings(const ServedModel *model, const json_t *body, Request *request,
                            ApiError *error) {
     const char *name = "stop_token_ids";
-    const json_t *ids = body_get(body, name);
+    const json_t *ids = field_get(body, name);
     if (json_array_size(ids) > ENGINE_MAX_STOP_TOKENS) {
         return api_error_invalid(error, name, "has over %d ids", ENGINE_MAX_STOP_TOKENS);
     }
@@ -99,7 +99,7 @@ static Status read_chat_logprobs(const json_t *body, Request *request, ApiError 
 }
 
 static Status read_reply_form(const json_t *body, Request *request, ApiError *error) {
-    const json_t *options = body_get(body, "stream_options");
+    const json_t *options = field_get(body, "stream_options");
     if (options != NULL && !json_is_object(options)) {
         return api_error_invalid(error, "stream_options", "must be an object");
     }
@@ -170,7 +170,7 @@ static Status read_prompts(const ServedModel *model, const json_t *body, Request
     TRY(body_int32(body, "max_tokens", least, INT32_MAX, &asked, error));
     TRY(body_int32(body, "max_completion_tokens", least, INT32_MAX, &asked, error));
 
-    const json_t *field = request->chat ? NULL : body_get(body, "prompt");
+    const json_t *field = request->chat ? NULL : field_get(body, "prompt");
     const json_t *first = json_array_get(field, 0);
     bool several = json_is_string(first) || json_is_array(first);
     size_t count = several ? json_array_size(field) : 1;

@@ -93,9 +93,9 @@ Status served_model_tokenize(const ServedModel *model, const json_t *body, Bytes
     PictureList pictures = {0};
     TurnForm form = {0};
     Status status =
-        body_get(body, "messages") != NULL
+        field_get(body, "messages") != NULL
             ? conversation_encode(model, body, &tokens, &pictures, &form, error)
-            : prompt_encode(model->info, body, body_get(body, "prompt"), &tokens, error);
+            : prompt_encode(model->info, body, field_get(body, "prompt"), &tokens, error);
     if (status == STATUS_OK) {
         bytes_format(out, "{\"count\":%zu,\"max_model_len\":%d,\"tokens\":[", tokens.count,
                      model->info->max_model_len);
@@ -113,8 +113,8 @@ Status served_model_tokenize(const ServedModel *model, const json_t *body, Bytes
 Status served_model_detokenize(const ServedModel *model, const json_t *body, Bytes *out,
                                ApiError *error) {
     TokenList tokens = {0};
-    Status status =
-        body_token_ids(body_get(body, "tokens"), "tokens", model->info->vocabulary, &tokens, error);
+    Status status = body_token_ids(field_get(body, "tokens"), "tokens", model->info->vocabulary,
+                                   &tokens, error);
     if (status == STATUS_OK) {
         Bytes text = {0};
         prompt_decode(model->info->tokenizer, &tokens, &text);

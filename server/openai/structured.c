@@ -16,8 +16,8 @@ static Rule *any_object(void) {
 }
 
 static Status read_response_format(const json_t *format, Rule **rule, ApiError *error) {
-    const json_t *type = body_get(format, "type");
-    const json_t *schema = body_get(body_get(format, "json_schema"), "schema");
+    const json_t *type = field_get(format, "type");
+    const json_t *schema = field_get(field_get(format, "json_schema"), "schema");
     if (body_is_text(type, "json_object")) {
         *rule = any_object();
     } else if (body_is_text(type, "json_schema") && json_is_object(schema)) {
@@ -37,7 +37,7 @@ static Rule *read_schema(const json_t *value) {
     json_t *schema = NULL;
     ApiError unused;
     if (json_is_string(value) &&
-        body_parse(body_slice(value), &body_inner_limits, &schema, &unused) == STATUS_OK) {
+        body_parse(field_slice(value), &body_inner_limits, &schema, &unused) == STATUS_OK) {
         return rule_of_own_schema(schema);
     }
     return json_is_object(value) ? rule_schema(value, NULL) : NULL;
@@ -48,7 +48,7 @@ static Rule *read_json_object(const json_t *value) {
 }
 
 static Rule *read_regex(const json_t *value) {
-    return json_is_string(value) ? rule_regex(body_slice(value)) : NULL;
+    return json_is_string(value) ? rule_regex(field_slice(value)) : NULL;
 }
 
 static Rule *read_choice(const json_t *value) {
@@ -57,7 +57,7 @@ static Rule *read_choice(const json_t *value) {
     }
     json_t *rules = json_array();
     for (size_t i = 0; json_is_string(json_array_get(value, i)); i++) {
-        json_array_append_new(rules, rule_text(body_slice(json_array_get(value, i))));
+        json_array_append_new(rules, rule_text(field_slice(json_array_get(value, i))));
     }
     if (json_array_size(rules) > 0 && json_array_size(rules) == json_array_size(value)) {
         return rule_choice(rules);
@@ -88,7 +88,7 @@ static Status read_structured_outputs(const json_t *options, Request *request, A
         return api_error_invalid(error, field, "must be an object");
     }
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        const json_t *value = body_get(options, kinds[i].name);
+        const json_t *value = field_get(options, kinds[i].name);
         if (value == NULL || json_is_false(value)) {
             continue;
         }
@@ -113,8 +113,8 @@ static Status read_structured_outputs(const json_t *options, Request *request, A
 
 Status structured_read(const json_t *body, Request *request, ApiError *error) {
     request->rule_field = "response_format";
-    TRY(read_response_format(body_get(body, "response_format"), &request->rule, error));
-    return read_structured_outputs(body_get(body, "structured_outputs"), request, error);
+    TRY(read_response_format(field_get(body, "response_format"), &request->rule, error));
+    return read_structured_outputs(field_get(body, "structured_outputs"), request, error);
 }
 
 Status structured_compile(const EngineInfo *info, int32_t tenant, Request *request,

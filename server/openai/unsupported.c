@@ -51,7 +51,7 @@ static bool is_among(const json_t *value, const char *list) {
 
 Status unsupported_refuse(const json_t *body, ApiError *error) {
     for (size_t i = 0; i < COUNT_OF(fields); i++) {
-        const json_t *value = body_get(body, fields[i].name);
+        const json_t *value = field_get(body, fields[i].name);
         if (value != NULL && !is_among(value, fields[i].neutral)) {
             Status status = error_set(&error->cause, STATUS_UNSUPPORTED, "is not supported");
             return api_error_blame(error, fields[i].name, status);

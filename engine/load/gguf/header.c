@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/load/gguf/tensors.h"
@@ -21,7 +22,7 @@ static void put_string(Bytes *bytes, Slice string) {
 
 static void put_value(Bytes *bytes, GgufType type, const json_t *value) {
     if (type == GGUF_STRING) {
-        put_string(bytes, (Slice){json_string_value(value), json_string_length(value)});
+        put_string(bytes, field_slice(value));
     } else if (type == GGUF_BOOLEAN) {
         put_integer(bytes, 1, json_is_true(value));
     } else if (type == GGUF_F32) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/base/field.h"
 #include "engine/text/grammar/edges.h"
 #include "engine/text/grammar/product.h"
 #include "engine/text/grammar/regex.h"
@@ -98,7 +99,7 @@ static bool is_kind(const Rule *rule, const char *kind) {
 Status compile_rule(Expressions *all, const Lexicon *lexicon, const Rule *rule,
                     Expression *expression, Error *error) {
     const json_t *first = json_array_get(rule, 1);
-    Slice text = {json_string_value(first), json_string_length(first)};
+    Slice text = field_slice(first);
     if (is_kind(rule, "text")) {
         *expression = expression_text(all, text);
     } else if (is_kind(rule, "markup")) {

@@ -108,8 +108,9 @@ static Status read_required(const SchemaCompiler *compiler, const json_t *schema
     const json_t *names = keyword_get(schema, "required");
     bool is_list = names == NULL || json_is_array(names);
     for (size_t i = 0; is_list && i < json_array_size(names); i++) {
-        Slice name = keyword_text(json_array_get(names, i));
-        is_list = json_object_setn(set, name.data, name.length, json_true()) == 0;
+        Slice name = field_slice(json_array_get(names, i));
+        is_list = json_is_string(json_array_get(names, i));
+        json_object_setn(set, name.data, name.length, json_true());
         compiler->all->work += 1 + (int64_t)name.length;
     }
     return is_list ? STATUS_OK : keyword_refuse(compiler, "required", "must be a list of names");

@@ -102,7 +102,7 @@ Status keyword_count(const SchemaCompiler *compiler, const json_t *schema, const
 
 int keyword_type_named(const json_t *name) {
     for (size_t i = 0; i < COUNT_OF(type_names); i++) {
-        if (json_is_string(name) && slice_equal(keyword_text(name), slice_of(type_names[i]))) {
+        if (json_is_string(name) && slice_equal(field_slice(name), slice_of(type_names[i]))) {
             return 1 << i == TYPE_NUMBER ? TYPE_NUMBER | TYPE_INTEGER : 1 << i;
         }
     }

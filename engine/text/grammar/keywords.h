@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "config/base/field.h"
 #include "config/base/status.h"
 #include "engine/text/grammar/expression.h"
 
@@ -67,10 +68,6 @@ Status keywords_of_array(SchemaCompiler *compiler, const json_t *schema, int32_t
                          Expression *expression);
 Status keywords_of_object(SchemaCompiler *compiler, const json_t *schema, int32_t depth,
                           Expression *expression);
-
-static inline Slice keyword_text(const json_t *string) {
-    return (Slice){json_string_value(string), json_string_length(string)};
-}
 
 // A JSON string with these insides, of at most `most` characters.
 Expression keyword_quote(Expressions *all, Expression insides, int32_t most);

@@ -62,7 +62,7 @@ Expression keyword_quote(Expressions *all, Expression insides, int32_t most) {
 static Status compile_format(const SchemaCompiler *compiler, const json_t *name, int32_t *most,
                              Expression *expression) {
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
-        if (json_is_string(name) && slice_equal(keyword_text(name), slice_of(formats[i].name))) {
+        if (json_is_string(name) && slice_equal(field_slice(name), slice_of(formats[i].name))) {
             *most = MIN(*most, formats[i].longest);
             return regex_compile(compiler->all, slice_of(formats[i].pattern), REGEX_WHOLE,
                                  SPELLING_JSON, expression, most, compiler->error);
@@ -78,7 +78,7 @@ static Status compile_pattern(const SchemaCompiler *compiler, const json_t *patt
     if (!json_is_string(pattern)) {
         return error_set(compiler->error, STATUS_INVALID, "must be a string");
     }
-    return regex_compile(compiler->all, keyword_text(pattern), REGEX_SEARCH, SPELLING_JSON,
+    return regex_compile(compiler->all, field_slice(pattern), REGEX_SEARCH, SPELLING_JSON,
                          expression, most, compiler->error);
 }
 

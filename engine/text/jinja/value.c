@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "config/base/field.h"
 #include "config/base/numbers.h"
 
 // A dict from JSON with more keys than this gets an index.
@@ -59,8 +60,7 @@ Value jinja_from_json(Run *run, const json_t *json, bool untrusted) {
     } else if (json_is_array(json)) {
         value = list_from_json(run, json, untrusted);
     } else if (json_is_string(json)) {
-        Slice bytes = {json_string_value(json), json_string_length(json)};
-        value = borrow_string(run, bytes, untrusted);
+        value = borrow_string(run, field_slice(json), untrusted);
     } else if (json_is_integer(json)) {
         value = INTEGER(json_integer_value(json));
     } else if (json_is_real(json)) {

@@ -28,11 +28,6 @@ Status field_expect(const json_t *object, const char *key, const char *expected,
     return STATUS_OK;
 }
 
-Slice field_slice(const json_t *string) {
-    return json_is_string(string) ? (Slice){json_string_value(string), json_string_length(string)}
-                                  : slice_of("");
-}
-
 Status field_id(const json_t *number, int32_t *id, Error *error) {
     json_int_t value = json_is_integer(number) ? json_integer_value(number) : -1;
     if (value < 0 || value >= TOKENIZER_MAX_TOKENS) {

@@ -10,8 +10,6 @@ Status field_require(const json_t *object, const char *key, json_type type, json
 // Refuses, as unsupported, a field that is not the string `expected`.
 Status field_expect(const json_t *object, const char *key, const char *expected, Error *error);
 
-// A string's bytes, or none for another kind of value.
-Slice field_slice(const json_t *string);
 // Reads a token's id. The message names no field.
 Status field_id(const json_t *number, int32_t *id, Error *error);
 // Reads a list of merges, which borrow from `object`. The caller frees `*merges`, even on failure.

@@ -242,7 +242,7 @@ static bool read_before_value(CallReader *reader) {
 static bool is_name(const CallReader *reader, const json_t *name) {
     return json_string_length(name) > 0 &&
            (reader->syntax->opening != NULL ||
-            tools_find(&reader->turn->form->tools, body_slice(name)) != NULL);
+            tools_find(&reader->turn->form->tools, field_slice(name)) != NULL);
 }
 
 static bool read_value(CallReader *reader) {
@@ -255,10 +255,10 @@ static bool read_value(CallReader *reader) {
                          : NULL;
     bool names = reader->member == CALL_MEMBER_NAME && !reader->is_named;
     if (names && is_name(reader, string)) {
-        begin_call(reader, body_slice(string));
+        begin_call(reader, field_slice(string));
         add_arguments(reader, bytes_slice(&reader->early_arguments));
     } else if (reader->member == CALL_MEMBER_ARGUMENTS && scan_match(value, "null") == SCAN_NONE) {
-        add_arguments(reader, string != NULL ? body_slice(string) : value);
+        add_arguments(reader, string != NULL ? field_slice(string) : value);
     }
     json_decref(string);
     return names && !reader->is_named ? end_call(reader) : enter(reader, CALL_READER_BEFORE_KEY);

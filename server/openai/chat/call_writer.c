@@ -17,10 +17,10 @@ static void write_calls(const CallWriter *writer, const json_t *calls, Bytes *co
     const CallLayout *layout = &writer->syntax->layout;
     bytes_format(content, "%s(", writer->secret);
     for (size_t i = 0; i < json_array_size(calls); i++) {
-        const json_t *function = body_get(json_array_get(calls, i), "function");
-        char *arguments = json_dumps(body_get(function, "arguments"), JSON_REAL_PRECISION(15));
+        const json_t *function = field_get(json_array_get(calls, i), "function");
+        char *arguments = json_dumps(field_get(function, "arguments"), JSON_REAL_PRECISION(15));
         bytes_format(content, "%s%s%s%s%s%s", i == 0 ? layout->first : layout->between,
-                     layout->before_name, json_string_value(body_get(function, "name")),
+                     layout->before_name, json_string_value(field_get(function, "name")),
                      layout->before_arguments, arguments, layout->after);
         free(arguments);
     }
@@ -30,11 +30,11 @@ static void write_calls(const CallWriter *writer, const json_t *calls, Bytes *co
 void call_writer_write(const CallWriter *writer, json_t *messages) {
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *message = json_array_get(messages, i);
-        if (body_get(message, "tool_calls") != NULL) {
-            Slice said = body_slice(body_get(message, "content"));
+        if (field_get(message, "tool_calls") != NULL) {
+            Slice said = field_slice(field_get(message, "content"));
             Bytes content = {0};
             bytes_append(&content, said.data, said.length);
-            write_calls(writer, body_get(message, "tool_calls"), &content);
+            write_calls(writer, field_get(message, "tool_calls"), &content);
             content_set(message, bytes_slice(&content));
             bytes_free(&content);
         }

@@ -7,8 +7,8 @@
 static const char MARK = '\xFF'; // Never part of UTF-8.
 
 static Status append_picture(const json_t *part, Bytes *content, Error *error) {
-    const json_t *field = body_get(part, "image_url");
-    const json_t *url = json_is_object(field) ? body_get(field, "url") : field;
+    const json_t *field = field_get(part, "image_url");
+    const json_t *url = json_is_object(field) ? field_get(field, "url") : field;
     if (!json_is_string(url)) {
         return error_set(error, STATUS_INVALID, "image_url.url must be a string");
     }
@@ -22,7 +22,7 @@ Status content_join(const json_t *parts, Bytes *content, Error *error) {
     bool follows_text = false;
     for (size_t i = 0; i < json_array_size(parts); i++) {
         const json_t *part = json_array_get(parts, i);
-        const json_t *type = body_get(part, "type");
+        const json_t *type = field_get(part, "type");
         if (body_is_text(type, "image_url")) {
             TRY(error_wrap(error, append_picture(part, content, error), "part %zu", i));
             follows_text = false;
@@ -32,7 +32,7 @@ Status content_join(const json_t *parts, Bytes *content, Error *error) {
             return error_set(error, STATUS_UNSUPPORTED,
                              "part %zu is not of the type \"text\" or \"image_url\"", i);
         }
-        const json_t *piece = body_get(part, json_string_value(type));
+        const json_t *piece = field_get(part, json_string_value(type));
         if (!json_is_string(piece)) {
             return error_set(error, STATUS_INVALID, "part %zu has no text", i);
         }
@@ -70,7 +70,7 @@ static json_t *split(Slice content, json_t *urls) {
 void content_split_all(json_t *messages, bool always, json_t *urls) {
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *message = json_array_get(messages, i);
-        Slice content = body_slice(body_get(message, "content"));
+        Slice content = field_slice(field_get(message, "content"));
         if (always || memchr(content.data, MARK, content.length) != NULL) {
             json_object_set_new(message, "content", split(content, urls));
         }

@@ -14,7 +14,7 @@
 #define CONTINUATION_TAG "CONTINUE_FINAL_MESSAGE_TAG"
 
 static Status read_own_variables(const json_t *body, json_t *variables, ApiError *error) {
-    json_t *documents = body_get(body, "documents");
+    json_t *documents = field_get(body, "documents");
     if (documents != NULL && !json_is_array(documents)) {
         return api_error_invalid(error, "documents", "must be a list");
     }
@@ -24,11 +24,11 @@ static Status read_own_variables(const json_t *body, json_t *variables, ApiError
     Slice effort = {0};
     TRY(body_string(body, "reasoning_effort", &effort, error));
     if (effort.length > 0) {
-        json_object_set(variables, "reasoning_effort", body_get(body, "reasoning_effort"));
+        json_object_set(variables, "reasoning_effort", field_get(body, "reasoning_effort"));
         json_object_set_new(variables, "enable_thinking",
                             json_boolean(!slice_equal(effort, slice_of("none"))));
     }
-    json_t *own = body_get(body, "chat_template_kwargs");
+    json_t *own = field_get(body, "chat_template_kwargs");
     if (own != NULL && json_object_update(variables, own) != 0) {
         return api_error_invalid(error, "chat_template_kwargs", "must be an object");
     }
@@ -83,7 +83,7 @@ static Status render_new_turn(const ChatTemplate *chat_template, const json_t *v
 
 static void tag_last_message(json_t *messages, TurnForm *form) {
     json_t *last = json_array_get(messages, json_array_size(messages) - 1);
-    Slice begun = body_slice(body_get(last, "content"));
+    Slice begun = field_slice(field_get(last, "content"));
     if (form->reasoning != NULL) {
         form->starts_in_reasoning =
             find_last(begun, form->reasoning->opening) > find_last(begun, form->reasoning->closing);
@@ -128,7 +128,7 @@ static Status encode(const ServedModel *model, const json_t *variables, TokenLis
         return error_set(error, STATUS_INVALID,
                          "the model has no chat template; the server needs --chat-template");
     }
-    json_t *messages = body_get(variables, "messages");
+    json_t *messages = field_get(variables, "messages");
     CallWriter writer = {0};
     if (model->dialect.calls_are_content && form->earlier_calls > 0) {
         writer = call_writer_create(model->dialect.calls);
@@ -163,7 +163,7 @@ static Status read_and_encode(const ServedModel *model, const json_t *body, json
     }
     json_t *messages = json_array();
     json_object_set_new(variables, "messages", messages);
-    Status status = messages_normalise(body_get(body, "messages"), &model->dialect, messages,
+    Status status = messages_normalise(field_get(body, "messages"), &model->dialect, messages,
                                        &form->earlier_calls, &error->cause);
     if (status == STATUS_OK) {
         status = encode(model, variables, tokens, pictures, form, &error->cause);

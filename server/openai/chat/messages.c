@@ -15,7 +15,7 @@ typedef struct {
 // The role that templates know, or NULL.
 static const char *role_of(const json_t *message) {
     static const char *const roles[] = {"system", "user", "assistant", "tool"};
-    const json_t *role = body_get(message, "role");
+    const json_t *role = field_get(message, "role");
     for (size_t i = 0; i < COUNT_OF(roles); i++) {
         if (body_is_text(role, roles[i])) {
             return roles[i];
@@ -25,14 +25,14 @@ static const char *role_of(const json_t *message) {
 }
 
 static bool has_role(const json_t *message, const char *role) {
-    return body_is_text(body_get(message, "role"), role);
+    return body_is_text(field_get(message, "role"), role);
 }
 
 static Status add_content(const json_t *message, json_t *normal, Error *error) {
-    json_t *content = body_get(message, "content");
+    json_t *content = field_get(message, "content");
     bool may_be_silent = has_role(message, "assistant") || has_role(message, "tool");
     if (content == NULL && may_be_silent) {
-        content = body_get(message, "refusal");
+        content = field_get(message, "refusal");
     }
     if (json_is_string(content)) {
         json_object_set(normal, "content", content);
@@ -53,7 +53,7 @@ static void add_id(const History *history, json_t *normal, const char *key, json
     if (!json_is_string(id)) {
         return;
     }
-    Slice text = body_slice(id);
+    Slice text = field_slice(id);
     if (history->dialect->calls->id_style != CALL_ID_NINE || text.length == 9) {
         json_object_set(normal, key, id);
         return;
@@ -74,7 +74,7 @@ static Status parse_arguments(History *history, json_t *given, json_t **argument
     if (given != NULL && !json_is_string(given)) {
         return error_set(error, STATUS_INVALID, "function.arguments must be a string");
     }
-    Slice text = json_string_length(given) > 0 ? body_slice(given) : slice_of("{}");
+    Slice text = json_string_length(given) > 0 ? field_slice(given) : slice_of("{}");
     TRY(error_wrap(error, body_count(text, &history->parsed, error), "function.arguments"));
     *arguments = json_loadb(text.data, text.length, JSON_ALLOW_NUL, NULL);
     if (!json_is_object(*arguments)) {
@@ -85,15 +85,15 @@ static Status parse_arguments(History *history, json_t *given, json_t **argument
 }
 
 static Status add_call(History *history, const json_t *call, json_t *calls, Error *error) {
-    const json_t *function = body_get(call, "function");
-    json_t *name = body_get(function, "name");
+    const json_t *function = field_get(call, "function");
+    json_t *name = field_get(function, "name");
     if (!json_is_string(name)) {
         return error_set(error, STATUS_INVALID, "function.name must be a string");
     }
     json_t *arguments = NULL;
-    TRY(parse_arguments(history, body_get(function, "arguments"), &arguments, error));
+    TRY(parse_arguments(history, field_get(function, "arguments"), &arguments, error));
     json_t *normal = json_object();
-    add_id(history, normal, "id", body_get(call, "id"));
+    add_id(history, normal, "id", field_get(call, "id"));
     json_object_set_new(normal, "type", json_string("function"));
     json_object_set_new(normal, "function",
                         json_pack("{sOso}", "name", name, "arguments", arguments));
@@ -112,7 +112,7 @@ static Status add_calls(History *history, const json_t *calls, json_t *normal, E
     }
     for (size_t i = 0; i < json_array_size(calls); i++) {
         Status status =
-            add_call(history, json_array_get(calls, i), body_get(normal, "tool_calls"), error);
+            add_call(history, json_array_get(calls, i), field_get(normal, "tool_calls"), error);
         TRY(error_wrap(error, status, "call %zu", i));
     }
     return STATUS_OK;
@@ -125,35 +125,34 @@ static Status normalise_message(History *history, const json_t *message, json_t 
         return error_set(error, STATUS_INVALID,
                          "role must be system, developer, user, assistant or tool");
     }
-    if (body_get(message, "function_call") != NULL) {
+    if (field_get(message, "function_call") != NULL) {
         return error_set(error, STATUS_UNSUPPORTED, "function_call is replaced by tool_calls");
     }
     json_object_set_new(normal, "role", json_string(role));
     TRY(add_content(message, normal, error));
-    if (json_is_string(body_get(message, "name"))) {
-        json_object_set(normal, "name", body_get(message, "name"));
+    if (json_is_string(field_get(message, "name"))) {
+        json_object_set(normal, "name", field_get(message, "name"));
     }
-    add_id(history, normal, "tool_call_id", body_get(message, "tool_call_id"));
-    json_t *reasoning = body_get(message, "reasoning_content");
-    reasoning = json_is_string(reasoning) ? reasoning : body_get(message, "reasoning");
+    add_id(history, normal, "tool_call_id", field_get(message, "tool_call_id"));
+    json_t *reasoning = field_get(message, "reasoning_content");
+    reasoning = json_is_string(reasoning) ? reasoning : field_get(message, "reasoning");
     if (json_is_string(reasoning)) {
         json_object_set(normal, "reasoning_content", reasoning);
         json_object_set(normal, "reasoning", reasoning);
     }
     return has_role(message, "assistant")
-               ? add_calls(history, body_get(message, "tool_calls"), normal, error)
+               ? add_calls(history, field_get(message, "tool_calls"), normal, error)
                : STATUS_OK;
 }
 
 static Slice id_of(const json_t *object, const char *key) {
-    const json_t *id = body_get(object, key);
-    return id != NULL ? body_slice(id) : slice_of("");
+    return field_slice(field_get(object, key));
 }
 
 // Appends a message for each call of `messages[first]`, each followed by its result. Returns the
 // index of the message after those results.
 static size_t separate_calls(const json_t *messages, size_t first, json_t *separated) {
-    const json_t *calls = body_get(json_array_get(messages, first), "tool_calls");
+    const json_t *calls = field_get(json_array_get(messages, first), "tool_calls");
     json_t *results = json_object(); // By id.
     size_t end = first + 1;
     for (json_t *result; has_role(result = json_array_get(messages, end), "tool"); end++) {
@@ -187,7 +186,7 @@ static void separate_all_calls(json_t *normal) {
     json_t *messages = json_copy(normal);
     json_array_clear(normal);
     for (size_t i = 0; i < json_array_size(messages);) {
-        if (json_array_size(body_get(json_array_get(messages, i), "tool_calls")) > 1) {
+        if (json_array_size(field_get(json_array_get(messages, i), "tool_calls")) > 1) {
             i = separate_calls(messages, i, normal);
         } else {
             json_array_append(normal, json_array_get(messages, i++));
@@ -198,8 +197,8 @@ static void separate_all_calls(json_t *normal) {
 
 // As of a reply that was cut off in its reasoning.
 static bool is_silent(const json_t *message) {
-    return has_role(message, "assistant") && body_get(message, "tool_calls") == NULL &&
-           json_string_length(body_get(message, "content")) == 0;
+    return has_role(message, "assistant") && field_get(message, "tool_calls") == NULL &&
+           json_string_length(field_get(message, "content")) == 0;
 }
 
 static bool must_join(const Dialect *dialect, const json_t *message, const json_t *next) {
@@ -227,7 +226,7 @@ static void join_neighbours(const Dialect *dialect, json_t *normal) {
         json_t *first = json_array_get(messages, i);
         Bytes text = {0};
         do {
-            Slice piece = body_slice(body_get(json_array_get(messages, i++), "content"));
+            Slice piece = field_slice(field_get(json_array_get(messages, i++), "content"));
             bytes_append(&text, "\n\n", text.length > 0 && piece.length > 0 ? 2 : 0);
             bytes_append(&text, piece.data, piece.length);
         } while (must_join(dialect, first, json_array_get(messages, i)));

@@ -5,30 +5,30 @@
 #include "server/openai/chat/scan.h"
 
 static bool is_name(const json_t *name) {
-    Slice rest = body_slice(name);
+    Slice rest = field_slice(name);
     return rest.length > 0 && rest.length <= LIMIT_TOOL_NAME_BYTES &&
            scan_take_name(&rest).length == json_string_length(name);
 }
 
 static Status check_tool(const json_t *tool, const Tools *tools, Error *error) {
-    const json_t *type = body_get(tool, "type");
-    const json_t *function = body_get(tool, "function");
+    const json_t *type = field_get(tool, "type");
+    const json_t *function = field_get(tool, "function");
     if (type != NULL && !body_is_text(type, "function")) {
         return error_set(error, STATUS_UNSUPPORTED, "is not of the type \"function\"");
     }
-    const json_t *name = body_get(function, "name");
+    const json_t *name = field_get(function, "name");
     if (!is_name(name)) {
         return error_set(error, STATUS_INVALID,
                          "function.name must be 1 to %d letters, digits or any of _-.:/$@",
                          LIMIT_TOOL_NAME_BYTES);
     }
-    if (tools_find(tools, body_slice(name)) != NULL) {
+    if (tools_find(tools, field_slice(name)) != NULL) {
         return error_set(error, STATUS_INVALID, "another is also named %s",
                          json_string_value(name));
     }
-    const json_t *description = body_get(function, "description");
-    const json_t *parameters = body_get(function, "parameters");
-    const json_t *strict = body_get(function, "strict");
+    const json_t *description = field_get(function, "description");
+    const json_t *parameters = field_get(function, "parameters");
+    const json_t *strict = field_get(function, "strict");
     const char *fault =
         description != NULL && !json_is_string(description) ? "description must be a string"
         : parameters != NULL && !json_is_object(parameters) ? "parameters must be a JSON schema"
@@ -41,15 +41,15 @@ static void add_tool(const json_t *tool, Tools *tools) {
     json_t *function = json_object();
     const char *key;
     json_t *value;
-    json_object_foreach(body_get(tool, "function"), key, value) {
+    json_object_foreach(field_get(tool, "function"), key, value) {
         if (!json_is_null(value)) {
             json_object_set(function, key, value);
         }
     }
-    json_object_set(tools->callable, json_string_value(body_get(function, "name")), function);
+    json_object_set(tools->callable, json_string_value(field_get(function, "name")), function);
     json_array_append_new(tools->offered,
                           json_pack("{ssso}", "type", "function", "function", function));
-    tools->held = tools->held || json_is_true(body_get(function, "strict"));
+    tools->held = tools->held || json_is_true(field_get(function, "strict"));
 }
 
 static Status read_list(const json_t *list, Tools *tools, Error *error) {
@@ -73,7 +73,7 @@ static Status narrow(const json_t *chosen, Tools *tools, Error *error) {
     tools->held = true;
     Status status = STATUS_OK;
     for (size_t i = 0; i < json_array_size(chosen) && status == STATUS_OK; i++) {
-        const json_t *name = body_get(body_get(json_array_get(chosen, i), "function"), "name");
+        const json_t *name = field_get(field_get(json_array_get(chosen, i), "function"), "name");
         json_t *function = is_name(name) ? json_object_get(all, json_string_value(name)) : NULL;
         if (function != NULL) {
             json_object_set(tools->callable, json_string_value(name), function);
@@ -101,12 +101,12 @@ static Status read_mode(const json_t *mode, Tools *tools, Error *error) {
 }
 
 static Status read_choice(json_t *choice, Tools *tools, Error *error) {
-    const json_t *allowed = body_get(choice, "allowed_tools");
-    if (json_is_array(body_get(allowed, "tools"))) {
-        TRY(narrow(body_get(allowed, "tools"), tools, error));
-        return read_mode(body_get(allowed, "mode"), tools, error);
+    const json_t *allowed = field_get(choice, "allowed_tools");
+    if (json_is_array(field_get(allowed, "tools"))) {
+        TRY(narrow(field_get(allowed, "tools"), tools, error));
+        return read_mode(field_get(allowed, "mode"), tools, error);
     }
-    if (body_get(choice, "function") == NULL) {
+    if (field_get(choice, "function") == NULL) {
         return read_mode(choice, tools, error);
     }
     tools->required = true;
@@ -118,8 +118,8 @@ static Status read_choice(json_t *choice, Tools *tools, Error *error) {
 }
 
 static bool has_type(const json_t *schema, const char *name) {
-    const json_t *type = body_get(schema, "type");
-    const json_t *choices = json_is_array(type) ? type : body_get(schema, "anyOf");
+    const json_t *type = field_get(schema, "type");
+    const json_t *choices = json_is_array(type) ? type : field_get(schema, "anyOf");
     bool found = body_is_text(schema, name) || body_is_text(type, name);
     for (size_t i = 0; i < json_array_size(choices); i++) {
         found = found || has_type(json_array_get(choices, i), name);
@@ -128,15 +128,15 @@ static bool has_type(const json_t *schema, const char *name) {
 }
 
 bool tools_is_held(const Tools *tools, const json_t *function) {
-    return tools->required || json_is_true(body_get(function, "strict"));
+    return tools->required || json_is_true(field_get(function, "strict"));
 }
 
 static Status check_held(const Tools *tools, Error *error) {
     const char *name;
     const json_t *function;
     json_object_foreach(tools->callable, name, function) {
-        const json_t *parameters = body_get(function, "parameters");
-        if (tools_is_held(tools, function) && body_get(parameters, "type") != NULL &&
+        const json_t *parameters = field_get(function, "parameters");
+        if (tools_is_held(tools, function) && field_get(parameters, "type") != NULL &&
             !has_type(parameters, "object")) {
             return error_set(error, STATUS_INVALID, "%s: parameters must have the type \"object\"",
                              name);
@@ -148,8 +148,8 @@ static Status check_held(const Tools *tools, Error *error) {
 Status tools_read(const json_t *body, Tools *tools, ApiError *error) {
     *tools = (Tools){.parallel = true};
     TRY(body_boolean(body, "parallel_tool_calls", &tools->parallel, error));
-    TRY(api_error_blame(error, "tools", read_list(body_get(body, "tools"), tools, &error->cause)));
-    Status status = read_choice(body_get(body, "tool_choice"), tools, &error->cause);
+    TRY(api_error_blame(error, "tools", read_list(field_get(body, "tools"), tools, &error->cause)));
+    Status status = read_choice(field_get(body, "tool_choice"), tools, &error->cause);
     TRY(api_error_blame(error, "tool_choice", status));
     return api_error_blame(error, "tools", check_held(tools, &error->cause));
 }
@@ -164,7 +164,7 @@ static json_t *summarise_function(const json_t *function) {
     json_t *summary = json_object();
     const char *key;
     const json_t *schema;
-    json_object_foreach(body_get(body_get(function, "parameters"), "properties"), key, schema) {
+    json_object_foreach(field_get(field_get(function, "parameters"), "properties"), key, schema) {
         if (has_type(schema, "string")) {
             json_object_set_new(summary, key, json_boolean(has_type(schema, "null")));
         }

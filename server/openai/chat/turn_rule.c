@@ -16,7 +16,7 @@ static Rule *optional(Rule *rule) {
 
 // Arguments are an object, even if their schema does not say so.
 static Rule *arguments_rule(const Tools *tools, const char *name, const json_t *function) {
-    json_t *parameters = body_get(function, "parameters");
+    json_t *parameters = field_get(function, "parameters");
     bool is_held = tools_is_held(tools, function);
     json_t *schema = is_held && parameters != NULL ? json_copy(parameters) : json_object();
     if (parameters == NULL) {

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "engine/text/grammar/compile.h"
 #include "engine/text/grammar/edges.h"
@@ -38,7 +39,7 @@ static void audit_mask(Driver *driver, Expression state) {
 static bool is_allowed(Driver *driver, const json_t *text) {
     TokenList tokens = {0};
     Error error;
-    Slice bytes = {json_string_value(text), json_string_length(text)};
+    Slice bytes = field_slice(text);
     INVARIANT(tokenizer_encode(driver->tokenizer, bytes, false, &tokens, &error) == STATUS_OK);
     Matcher *matcher = matcher_create(driver->grammar);
     Expression state = driver->audit_start;

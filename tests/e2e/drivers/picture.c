@@ -38,7 +38,7 @@ static Status decode(Slice file, Answer *answer, Error *error) {
 
 static Status cut(const json_t *request, Slice file, Answer *answer, Error *error) {
     EncoderDescription description;
-    TRY(description_read_folder(body_get(request, "config"), body_get(request, "settings"), 1,
+    TRY(description_read_folder(field_get(request, "config"), field_get(request, "settings"), 1,
                                 &description, error));
     Bytes copy = {0};
     bytes_append(&copy, file.data, file.length);
@@ -58,9 +58,9 @@ static void reply(const json_t *request) {
     Answer answer = {.sizes = json_array()};
     Bytes file = {0};
     Error error;
-    Status status = pictures_read_url(body_slice(body_get(request, "url")), &file, &error);
+    Status status = pictures_read_url(field_slice(field_get(request, "url")), &file, &error);
     if (status == STATUS_OK) {
-        status = body_get(request, "config") != NULL
+        status = field_get(request, "config") != NULL
                      ? cut(request, bytes_slice(&file), &answer, &error)
                      : decode(bytes_slice(&file), &answer, &error);
     }

@@ -8,24 +8,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "config/base/field.h"
 #include "engine/text/tokenizer.h"
-
-static Slice string_slice(const json_t *string) {
-    return (Slice){json_string_value(string), json_string_length(string)};
-}
 
 static Status encode(const Tokenizer *tokenizer, const json_t *request, TokenList *tokens,
                      Error *error) {
     const json_t *pieces = json_object_get(request, "pieces");
     if (pieces == NULL) {
         bool add = json_is_true(json_object_get(request, "add_special_tokens"));
-        return tokenizer_encode(tokenizer, string_slice(json_object_get(request, "text")), add,
+        return tokenizer_encode(tokenizer, field_slice(json_object_get(request, "text")), add,
                                 tokens, error);
     }
     MarkedText text = {0};
     for (size_t i = 0; i < json_array_size(pieces); i++) {
         const json_t *piece = json_array_get(pieces, i);
-        marked_text_append(&text, string_slice(json_array_get(piece, 0)),
+        marked_text_append(&text, field_slice(json_array_get(piece, 0)),
                            json_is_true(json_array_get(piece, 1)));
     }
     Status status = tokenizer_encode_marked(tokenizer, &text, tokens, error);

@@ -118,14 +118,14 @@ static void check_places(const Request *request) {
 static Status serve(const ServedModel *model, const json_t *body, Slice said, Bytes *out,
                     ApiError *error) {
     TRY(served_model_check_name(model, body, error));
-    if (body_get(body, "tokens") != NULL) {
+    if (field_get(body, "tokens") != NULL) {
         return served_model_detokenize(model, body, out, error);
     }
     if (said.length == 0) {
         return served_model_tokenize(model, body, out, error);
     }
     Request request = {0};
-    Status status = request_read(model, body, body_get(body, "messages") != NULL, &request, error);
+    Status status = request_read(model, body, field_get(body, "messages") != NULL, &request, error);
     if (status == STATUS_OK) {
         status = structured_compile(model->info, 0, &request, error);
     }
