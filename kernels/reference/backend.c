@@ -6,7 +6,6 @@
 #include "config/base/memory.h"
 #include "kernels/fp8.h"
 #include "kernels/reference/operations.h"
-#include "kernels/reference/sample.h"
 
 static Status load_matrix(Backend *backend, MatrixKind kind, const MatrixPart *parts,
                           int32_t part_count, Matrix **loaded, Error *error) {

@@ -20,3 +20,6 @@ void reference_attend_delta(Backend *backend, const DeltaAttention *attention, V
 // experts.c
 void reference_mix_experts(Backend *backend, View input, const Experts *experts,
                            const ResidualUpdate *update);
+
+// sample.c
+void reference_sample(Backend *backend, int32_t first, int32_t count, View logits);

@@ -1,12 +1,10 @@
 // Sampling as step.h defines it: rank the whole vocabulary, and cut the ranking short.
-#include "kernels/reference/sample.h"
-
 #include <float.h>
 #include <stdlib.h>
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-#include "kernels/host.h"
+#include "kernels/reference/operations.h"
 #include "kernels/sampling.h"
 
 typedef struct {
