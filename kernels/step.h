@@ -25,6 +25,7 @@ enum {
 #define STEP_MASK_WORDS(vocabulary) (((size_t)(vocabulary) + 31) / 32)
 #define STEP_MASK_ALLOWS(mask, token) (((mask)[(token) / 32] >> ((token) % 32) & 1) != 0)
 
+// No sequence of a batch has a block that another of them writes to, but for the null block.
 typedef struct {
     int32_t first_row;
     int32_t row_count;

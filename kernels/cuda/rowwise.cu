@@ -71,7 +71,7 @@ __device__ float activate(Activation activation, float value) {
     }
 }
 
-__global__ void activate_product(ActivationArguments job) {
+__global__ void __launch_bounds__(ROW_MOST_THREADS) activate_product(ActivationArguments job) {
     release_successor();
     await_predecessors();
     size_t row = size_t(blockIdx.x) * job.width;

@@ -125,12 +125,6 @@ BLOCK_FUNCTION uint16_t block_half(const BlockLayout *layout, const uint8_t *pac
     return (uint16_t)(half[0] | half[1] << 8);
 }
 
-BLOCK_FUNCTION float block_wide_scale(const BlockLayout *layout, const uint8_t *packed) {
-    float scale = 0;
-    memcpy(&scale, packed + layout->scale_offset, sizeof scale);
-    return scale;
-}
-
 BLOCK_FUNCTION int block_groups(const BlockLayout *layout) {
     return layout->size / layout->group_size;
 }

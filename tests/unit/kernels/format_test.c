@@ -72,8 +72,10 @@ Test(format, blocks_decode_alike_both_ways_and_encode_back) {
         packed[layout->scale_offset + 3] &= 0xBF;
         Block block;
         block_decode(layout, packed, &block);
-        float scale = layout->has_wide_scale ? block_wide_scale(layout, packed)
-                                             : unpack(FORMAT_F16, block_half(layout, packed, 0));
+        float scale = unpack(FORMAT_F16, block_half(layout, packed, 0));
+        if (layout->has_wide_scale) {
+            memcpy(&scale, packed + layout->scale_offset, sizeof scale);
+        }
         cr_assert_eq(block.scale, scale, "%s", layout->name);
         for (int i = 0; i < layout->size; i++) {
             cr_assert_eq(block.codes[i], block_code(layout, packed, i), "%s", layout->name);
