@@ -1,5 +1,6 @@
 #include "engine/vision/stored_encoder.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -77,18 +78,32 @@ static Status open_gguf(const char *path, int32_t hidden, StoredEncoder *stored,
                       path);
 }
 
+// A file name's words, each between spaces. A version such as 2.5 is one. The caller frees them.
+static char *space_words(const char *name) {
+    char *words = memory_format(" %s ", name);
+    for (char *mark = words; (mark = strpbrk(mark + 1, "-_.")) != NULL;) {
+        bool is_in_number = *mark == '.' && isdigit((uint8_t)mark[-1]) && isdigit((uint8_t)mark[1]);
+        *mark = is_in_number ? '.' : ' ';
+    }
+    return words;
+}
+
 // A folder often holds several models, so every word that tells them apart must be the model's.
 // Gives the number of those words, or -1 if the file is not this model's encoder.
 static int count_shared_words(const char *name, const char *model_name) {
     int count = fnmatch("*mmproj*.gguf", name, FNM_CASEFOLD | FNM_PERIOD) == 0 ? 0 : -1;
-    char *words = memory_format("%s", name);
+    char *words = space_words(name);
+    char *model_words = space_words(model_name);
     char *rest = words;
-    for (char *word; count >= 0 && (word = strsep(&rest, "-_.")) != NULL;) {
-        if (fnmatch(NEUTRAL_WORDS, word, FNM_CASEFOLD | FNM_EXTMATCH) != 0) {
-            count = strcasestr(model_name, word) != NULL ? count + 1 : -1;
+    for (char *word; count >= 0 && (word = strsep(&rest, " ")) != NULL;) {
+        if (*word != '\0' && fnmatch(NEUTRAL_WORDS, word, FNM_CASEFOLD | FNM_EXTMATCH) != 0) {
+            char *whole = space_words(word);
+            count = strcasestr(model_words, whole) != NULL ? count + 1 : -1;
+            free(whole);
         }
     }
     free(words);
+    free(model_words);
     return count;
 }
 

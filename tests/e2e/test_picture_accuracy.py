@@ -188,6 +188,15 @@ def test_which_encoder_a_gguf_gets(model, tmp_path):
     with model.serve(path=path) as server:
         assert f"the picture encoder is {tmp_path}/tiny.mmproj-BF16.gguf" in server.log()
 
+    # A name's words count only whole, and a version such as 2.5 is one word.
+    names = ["Eye-450M", "Eye2-450M", "Eye2.5-450M"]
+    for name in names:
+        (tmp_path / f"{name}-Q5_0.gguf").symlink_to(path)
+        gguf_files.write(tmp_path / f"mmproj-{name}-F16.gguf", metadata, tensors)
+    for name in names:
+        result = gguf_files.run("inspect", tmp_path / f"{name}-Q5_0.gguf", "--device", "cpu")
+        assert f"the picture encoder is {tmp_path}/mmproj-{name}-F16.gguf" in result.stderr
+
     # As the first converters named them.
     swap = {"ffn_up": "ffn_down", "ffn_down": "ffn_up"}
     swapped = {".".join(swap.get(w, w) for w in name.split(".")): t for name, t in tensors.items()}
