@@ -1,7 +1,6 @@
 """Writes and reads GGUF files with the `gguf` package, so that Pagoda is not its own witness."""
 
 import json
-import subprocess
 
 import gguf
 import harness
@@ -18,15 +17,8 @@ ARCHITECTURES = {
 INTERLEAVED_ARCHITECTURES = {"llama", "granite"}
 
 
-def run(*words, **options):
-    command = [harness.PAGODA, *map(str, words)]
-    return subprocess.run(
-        command, capture_output=True, text=True, timeout=harness.PATIENCE, check=False, **options
-    )
-
-
 def quantize(model, path, kind, *flags):
-    result = run("quantize", model, path, kind, *flags)
+    result = harness.pagoda("quantize", model, path, kind, *flags)
     assert result.returncode == 0, result.stderr
     return path
 

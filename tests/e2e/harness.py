@@ -41,6 +41,14 @@ def model_variant(model, folder, **changes):
     return folder
 
 
+def pagoda(*words, **options):
+    """Runs a command to its end, whatever its status. `options` are subprocess.run's."""
+    command = [PAGODA, *map(str, words)]
+    return subprocess.run(
+        command, capture_output=True, encoding="utf-8", timeout=PATIENCE, check=False, **options
+    )
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]

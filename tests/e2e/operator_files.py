@@ -3,18 +3,14 @@
 import hashlib
 import json
 import sqlite3
-import subprocess
 from contextlib import closing
 
-from harness import PAGODA, PATIENCE
+from harness import pagoda
 
 
 def run(*arguments, status=0, environment=None):
     """Runs a command of `pagoda`, and returns its output, or its complaint if it is to fail."""
-    command = [PAGODA, *map(str, arguments)]
-    done = subprocess.run(
-        command, capture_output=True, encoding="utf-8", timeout=PATIENCE, env=environment
-    )
+    done = pagoda(*arguments, env=environment)
     assert done.returncode == status, done.stderr
     return done.stderr if status else done.stdout
 

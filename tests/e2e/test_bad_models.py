@@ -3,10 +3,10 @@ tests/unit/load has the many kinds of damage; here a few take the whole way out.
 
 import json
 import shutil
-import subprocess
 
 import harness
 import pytest
+from operator_files import run
 from safetensors.torch import load_file, save_file
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -57,13 +57,9 @@ def test_a_bad_model_is_refused_in_words(words, real_model, tmp_path):
             is_raw = isinstance(content, bytes)
             (tmp_path / name).write_bytes(content if is_raw else json.dumps(content).encode())
 
-    flags = ["--device", harness.DEVICE, "--port", str(harness.free_port())]
+    flags = ["--device", harness.DEVICE, "--port", harness.free_port()]
     for command in [["serve", tmp_path, *flags], ["inspect", tmp_path]]:
-        result = subprocess.run(
-            [harness.PAGODA, *command], capture_output=True, text=True, timeout=harness.PATIENCE
-        )
-        assert result.returncode > 0, result.stderr
-        assert words in result.stderr
+        assert words in run(*command, status=1)
 
 
 def test_a_request_whose_logits_are_nan_fails_alone(random_model, tmp_path):

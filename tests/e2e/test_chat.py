@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -17,7 +16,8 @@ from dialects import (
     tool,
     with_control_tokens,
 )
-from harness import PAGODA, Parrot
+from harness import Parrot
+from operator_files import run
 
 TEXT, NUMBER = {"type": "string"}, {"type": "number"}
 TOOLS = [tool("note", text=TEXT, pin=TEXT, size=NUMBER, tags={"type": "array"}), tool("ping")]
@@ -195,8 +195,7 @@ def test_flags_override_the_template(serve):
     reply = hear(server, "[THINK]a[/THINK]<think>[TOOL_CALLS]ping[ARGS]{}")
     assert (reply["reasoning"], reply["content"], parsed(reply)) == ("a", "<think>", [("ping", {})])
     for flag in ("--tool-call-parser", "--reasoning-parser"):
-        run = subprocess.run([PAGODA, "serve", "any", flag, "x"], capture_output=True, text=True)
-        assert run.returncode == 1 and f"{flag}: must be" in run.stderr
+        assert f"{flag}: must be" in run("serve", "any", flag, "x", status=1)
 
 
 def test_a_model_whose_calls_cannot_be_read_is_not_left_to_make_them(serve):

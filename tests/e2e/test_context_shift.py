@@ -1,6 +1,5 @@
 """--context-shift, against transformers with the same tokens dropped from its cache."""
 
-import subprocess
 from types import SimpleNamespace
 
 import accuracy
@@ -107,7 +106,6 @@ def test_only_the_prompt_must_fit(random_model):
 
 def test_a_keep_that_leaves_nothing_to_drop_is_refused(random_model):
     keep = CONTEXT - 2 * BLOCK + 1
-    command = [harness.PAGODA, "serve", random_model, "--device", harness.DEVICE, "--port", 0]
-    words = [str(word) for word in [*command, *FLAGS, "--keep", keep]]
-    result = subprocess.run(words, capture_output=True, text=True, timeout=harness.PATIENCE)
+    flags = ["--device", harness.DEVICE, "--port", 0, *FLAGS, "--keep", keep]
+    result = harness.pagoda("serve", random_model, *flags)
     assert result.returncode == 1 and f"--keep {keep}" in result.stderr

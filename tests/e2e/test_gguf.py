@@ -59,7 +59,7 @@ def after(path, text):
 
 
 def refusal(path, command="inspect"):
-    result = gguf_files.run(command, path, "--device", "cpu", "--port", 0)
+    result = harness.pagoda(command, path, "--device", "cpu", "--port", 0)
     assert result.returncode == 1, result.stderr
     return result.stderr.splitlines()[-1]
 
@@ -112,7 +112,7 @@ def test_inspect_gives_the_mix(tmp_path):
         size for _, size in sizes
     )
     report = " ".join(
-        gguf_files.run("inspect", tmp_path / "mixed.gguf", "--device", "cpu").stdout.split()
+        harness.pagoda("inspect", tmp_path / "mixed.gguf", "--device", "cpu").stdout.split()
     )
     assert "weights Q4_K," in report and f"in Q6_K {share:.1%} of the bytes" in report
 

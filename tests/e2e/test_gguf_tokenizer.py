@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gguf
 import gguf_files
+import harness
 import pytest
 from test_tokenizer import TEXTS, Pair
 from tokenizer_families import train
@@ -70,7 +71,7 @@ def test_a_tokenizer_is_the_same_in_gguf(tmp_path, family, scheme):
 )
 def test_what_gguf_cannot_hold_is_said(tmp_path, family, succeeds, message):
     folder = model_with(tmp_path, train(family))
-    result = gguf_files.run("quantize", folder, tmp_path / "model.gguf", "F16")
+    result = harness.pagoda("quantize", folder, tmp_path / "model.gguf", "F16")
     assert message in result.stderr
     assert (result.returncode == 0) == (tmp_path / "model.gguf").exists() == succeeds
 

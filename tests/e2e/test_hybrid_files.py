@@ -121,7 +121,7 @@ def test_quantize_gives_hybrids_llama_cpps_mix(subject_of, tmp_path):
 
 def test_quantize_refuses_heads_that_gguf_cannot_describe(tmp_path):
     test_families.write_model(tmp_path, variant("kimi-linear", linear_num_heads=16))
-    result = gguf_files.run("quantize", tmp_path, tmp_path / "out.gguf", "Q8_0")
+    result = harness.pagoda("quantize", tmp_path, tmp_path / "out.gguf", "Q8_0")
     assert result.returncode == 1 and "16 delta heads beside 8 attention heads" in result.stderr
     assert not list(tmp_path.glob("*.gguf*"))
 
@@ -224,14 +224,14 @@ def test_weights_may_be_rounded_to_fp8_as_they_load(name, subject_of):
 )
 def test_a_gguf_entry_that_cannot_be_run_is_named(name, key, value, message, subject_of, tmp_path):
     path = write_gguf(subject_of(name), tmp_path / "model.gguf", Format.F16, {key: value})
-    result = gguf_files.run("inspect", path, "--device", "cpu")
+    result = harness.pagoda("inspect", path, "--device", "cpu")
     assert result.returncode == 1 and f"{key} {message}" in result.stderr
 
 
 def test_inspect_describes_them(subject_of):
     folder = subject_of("kimi-linear").folder
     flags = ["--device", harness.DEVICE, "--kv-cache-dtype", "bfloat16", *test_families.FLAGS]
-    lines = gguf_files.run("inspect", folder, *flags).stdout.splitlines()
+    lines = harness.pagoda("inspect", folder, *flags).stdout.splitlines()
     report = {line[:18].strip(): line[18:] for line in lines}
     assert (report["latent"], report["delta"]) == ("1", "2")
     assert report["experts"] == "8 of width 160 in 2 layers: 3 chosen, 1 shared"

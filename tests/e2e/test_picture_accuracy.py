@@ -194,7 +194,7 @@ def test_which_encoder_a_gguf_gets(model, tmp_path):
         (tmp_path / f"{name}-Q5_0.gguf").symlink_to(path)
         gguf_files.write(tmp_path / f"mmproj-{name}-F16.gguf", metadata, tensors)
     for name in names:
-        result = gguf_files.run("inspect", tmp_path / f"{name}-Q5_0.gguf", "--device", "cpu")
+        result = harness.pagoda("inspect", tmp_path / f"{name}-Q5_0.gguf", "--device", "cpu")
         assert f"the picture encoder is {tmp_path}/mmproj-{name}-F16.gguf" in result.stderr
 
     # As the first converters named them.
@@ -212,5 +212,5 @@ def test_which_encoder_a_gguf_gets(model, tmp_path):
         ({"clip.vision.projector.scale_factor": 3}, "cannot be merged 3 at a time"),
     ]:
         bad = gguf_files.write(tmp_path / "bad.gguf", metadata | changes, tensors)
-        result = gguf_files.run("serve", path, "--mmproj", bad, "--port", harness.free_port())
+        result = harness.pagoda("serve", path, "--mmproj", bad, "--port", harness.free_port())
         assert result.returncode == 1 and message in result.stderr

@@ -1,7 +1,6 @@
 """--profile writes a trace and a table that account for the work that was asked for."""
 
 import json
-import subprocess
 
 import harness
 import pytest
@@ -44,6 +43,5 @@ def test_the_trace_and_the_table_account_for_a_request(random_model, tmp_path):
 
 def test_a_trace_that_cannot_be_written_is_refused(random_model, tmp_path):
     trace = tmp_path / "absent" / "trace.json"
-    command = [harness.PAGODA, "serve", random_model, "--port", "0", "--profile", trace]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=harness.PATIENCE)
+    result = harness.pagoda("serve", random_model, "--port", 0, "--profile", trace)
     assert result.returncode == 1 and f"--profile {trace}: No such file" in result.stderr

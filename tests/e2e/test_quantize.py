@@ -54,7 +54,7 @@ def output(tmp_path):
 
 
 def refusal(*words, **options):
-    result = gguf_files.run("quantize", *words, **options)
+    result = harness.pagoda("quantize", *words, **options)
     assert result.returncode == 1, result.stderr
     return result.stderr
 
@@ -100,7 +100,7 @@ def test_a_folder_and_its_split_gguf_give_the_same_file(model, plain, tmp_path):
         np.array_equal(indirect.tensors[n][1], data) for n, (_, data) in direct.tensors.items()
     )
 
-    again = gguf_files.run("quantize", tmp_path / "b.gguf", tmp_path / "c.gguf", "Q4_0")
+    again = harness.pagoda("quantize", tmp_path / "b.gguf", tmp_path / "c.gguf", "Q4_0")
     assert "already in Q4_0" in again.stderr
     assert (tmp_path / "c.gguf").read_bytes() == (tmp_path / "b.gguf").read_bytes()
 
