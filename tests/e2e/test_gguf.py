@@ -126,6 +126,9 @@ def test_the_templates_inside(rewrite):
         bos, *text, eos = server.post("/tokenize", CHAT)["tokens"]
         assert (bos, eos) == (298, 299) and eos not in text
         assert server.post("/detokenize", {"tokens": text})["prompt"] == " ab<|end|>"
+        with_tools = CHAT | {"tools": [{"function": {"name": "f"}}], "tool_choice": "none"}
+        text = server.post("/tokenize", with_tools)["tokens"]
+        assert server.post("/detokenize", {"tokens": text})["prompt"] == "1"
 
 
 @pytest.mark.parametrize(
