@@ -1,8 +1,13 @@
 #include "config/base/file.h"
 
 #include <errno.h>
+#include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/statvfs.h>
+
+#include "config/base/memory.h"
 
 Status file_read_text(const char *path, size_t limit, Bytes *text, Error *error) {
     FILE *file = fopen(path, "rbe");
@@ -44,4 +49,19 @@ Status file_read_json(const char *path, size_t limit, size_t flags, json_t **obj
     }
     *object = root;
     return STATUS_OK;
+}
+
+Status file_read_json_in(const char *folder, const char *name, size_t limit, json_t **object,
+                         Error *error) {
+    char *path = memory_format("%s/%s", folder, name);
+    Status status = file_read_json(path, limit, 0, object, error);
+    free(path);
+    return status;
+}
+
+size_t file_room(int descriptor) {
+    struct statvfs disk;
+    // Some network file systems report no size at all.
+    bool is_known = fstatvfs(descriptor, &disk) == 0 && disk.f_blocks > 0;
+    return is_known ? disk.f_bavail * disk.f_frsize : SIZE_MAX;
 }

@@ -12,9 +12,7 @@
 #include "engine/load/gguf.h"
 #include "engine/load/hub/download.h"
 #include "engine/load/hub/tag.h"
-
-#define INDEX_FILE "model.safetensors.index.json"
-#define WEIGHTS_FILE "model.safetensors"
+#include "engine/load/safetensors.h"
 
 enum {
     MAX_INDEX_BYTES = 16 << 20,
@@ -36,7 +34,7 @@ static const struct {
     {"additional_chat_templates/tool_use.jinja", false, NULL},
     {"preprocessor_config.json", false, NULL},
     {"processor_config.json", false, NULL},
-    {INDEX_FILE, false, NULL},
+    {SAFETENSORS_INDEX, false, NULL},
 };
 
 typedef struct {
@@ -69,15 +67,16 @@ static bool is_shard_name(const char *name) {
 static Status list_shards(const Source *source, json_t *names, Error *error) {
     HubPath snapshot = hub_cache_snapshot(&source->cache, source->commit);
     json_t *index = NULL;
-    TRY(file_read_json(hub_path("%s/" INDEX_FILE, snapshot.text).text, MAX_INDEX_BYTES, 0, &index,
-                       error));
-    Status status = error_set(error, STATUS_INVALID, INDEX_FILE ": weight_map names no file");
+    TRY(file_read_json_in(snapshot.text, SAFETENSORS_INDEX, MAX_INDEX_BYTES, &index, error));
+    Status status =
+        error_set(error, STATUS_INVALID, SAFETENSORS_INDEX ": weight_map names no file");
     const char *tensor;
     json_t *shard;
     json_object_foreach(json_object_get(index, "weight_map"), tensor, shard) {
         if (!json_is_string(shard) || !is_shard_name(json_string_value(shard))) {
-            status = error_set(error, STATUS_INVALID,
-                               INDEX_FILE ": %s is not in a safetensors file beside it", tensor);
+            status =
+                error_set(error, STATUS_INVALID,
+                          SAFETENSORS_INDEX ": %s is not in a safetensors file beside it", tensor);
             break;
         }
         json_object_set_new(names, json_string_value(shard), json_true());
@@ -118,7 +117,7 @@ static Cached examine_cache(Source *source) {
     if (source->tag != NULL) {
         return has_parts(source) ? CACHED_COMPLETE : CACHED_UNUSABLE;
     }
-    if (source->needs_weights && !has(source, WEIGHTS_FILE) && !has_shards(source)) {
+    if (source->needs_weights && !has(source, SAFETENSORS_FILE) && !has_shards(source)) {
         return CACHED_UNUSABLE;
     }
     Cached cached = CACHED_COMPLETE;
@@ -192,14 +191,14 @@ static Status fetch_safetensors(const Source *source, const json_t *files, Error
     if (!source->needs_weights) {
         return fetch_small_files(source, files, error);
     }
-    if (!is_listed(files, INDEX_FILE) && !is_listed(files, WEIGHTS_FILE)) {
+    if (!is_listed(files, SAFETENSORS_INDEX) && !is_listed(files, SAFETENSORS_FILE)) {
         error_set(error, STATUS_UNSUPPORTED,
-                  "the model has neither " WEIGHTS_FILE " nor " INDEX_FILE);
+                  "the model has neither " SAFETENSORS_FILE " nor " SAFETENSORS_INDEX);
         return hub_tag_offer(files, STATUS_UNSUPPORTED, error);
     }
     TRY(fetch_small_files(source, files, error));
-    return is_listed(files, WEIGHTS_FILE) ? fetch_file(source, WEIGHTS_FILE, error)
-                                          : fetch_shards(source, error);
+    return is_listed(files, SAFETENSORS_FILE) ? fetch_file(source, SAFETENSORS_FILE, error)
+                                              : fetch_shards(source, error);
 }
 
 static Status fetch_gguf(const Source *source, const json_t *files, Error *error) {

@@ -18,9 +18,6 @@ enum {
     MAX_HEADER_BYTES = 16 << 20, // Also of the index.
 };
 
-#define SINGLE_FILE "model.safetensors"
-#define INDEX_FILE "model.safetensors.index.json"
-
 static const char *const DTYPES[] = {
     [FORMAT_F32] = "F32",
     [FORMAT_F16] = "F16",
@@ -151,7 +148,8 @@ static Status read_file(const char *folder, const char *name, Checkpoint *checkp
 static Status read_shards(const char *folder, json_t *weight_map, json_t *done,
                           Checkpoint *checkpoint, Error *error) {
     if (json_object_size(weight_map) == 0) {
-        return error_set(error, STATUS_INVALID, INDEX_FILE ": weight_map is missing or empty");
+        return error_set(error, STATUS_INVALID,
+                         SAFETENSORS_INDEX ": weight_map is missing or empty");
     }
     const char *tensor = NULL;
     json_t *value = NULL;
@@ -159,7 +157,8 @@ static Status read_shards(const char *folder, json_t *weight_map, json_t *done,
         const char *shard = json_string_value(value);
         if (shard == NULL || strchr(shard, '/') != NULL) {
             return error_set(error, STATUS_INVALID,
-                             INDEX_FILE ": weight_map: %s must name a file in the model's folder",
+                             SAFETENSORS_INDEX
+                             ": weight_map: %s must name a file in the model's folder",
                              tensor);
         }
         if (json_object_get(done, shard) == NULL) {
@@ -177,21 +176,13 @@ static bool exists(const char *folder, const char *name) {
     return found;
 }
 
-static Status read_json(const char *folder, const char *name, size_t limit, json_t **object,
-                        Error *error) {
-    char *path = memory_format("%s/%s", folder, name);
-    Status status = file_read_json(path, limit, 0, object, error);
-    free(path);
-    return status;
-}
-
 // As in transformers, a single file wins over an index.
 static Status read_weights(const char *folder, Checkpoint *checkpoint, Error *error) {
-    if (exists(folder, SINGLE_FILE) || !exists(folder, INDEX_FILE)) {
-        return read_file(folder, SINGLE_FILE, checkpoint, error);
+    if (exists(folder, SAFETENSORS_FILE) || !exists(folder, SAFETENSORS_INDEX)) {
+        return read_file(folder, SAFETENSORS_FILE, checkpoint, error);
     }
     json_t *index = NULL;
-    TRY(read_json(folder, INDEX_FILE, MAX_HEADER_BYTES, &index, error));
+    TRY(file_read_json_in(folder, SAFETENSORS_INDEX, MAX_HEADER_BYTES, &index, error));
     json_t *done = json_object();
     Status status =
         read_shards(folder, json_object_get(index, "weight_map"), done, checkpoint, error);
@@ -210,9 +201,10 @@ static Status refuse_gguf_folder(const char *folder, Error *error) {
     int count = scandir(folder, &entries, is_gguf_entry, alphasort);
     Status status = STATUS_OK;
     if (count > 0) {
-        status = error_set(error, STATUS_INVALID,
-                           "%s: has no " SINGLE_FILE ": name one of its GGUF files, such as %s",
-                           folder, entries[0]->d_name);
+        status =
+            error_set(error, STATUS_INVALID,
+                      "%s: has no " SAFETENSORS_FILE ": name one of its GGUF files, such as %s",
+                      folder, entries[0]->d_name);
     }
     for (int i = 0; i < count; i++) {
         free(entries[i]);
@@ -222,16 +214,16 @@ static Status refuse_gguf_folder(const char *folder, Error *error) {
 }
 
 Status safetensors_open_configuration(const char *folder, Checkpoint *checkpoint, Error *error) {
-    TRY(read_json(folder, "config.json", MAX_CONFIG_BYTES, &checkpoint->config, error));
+    TRY(file_read_json_in(folder, "config.json", MAX_CONFIG_BYTES, &checkpoint->config, error));
     if (exists(folder, "generation_config.json")) {
-        TRY(read_json(folder, "generation_config.json", MAX_CONFIG_BYTES,
-                      &checkpoint->generation_config, error));
+        TRY(file_read_json_in(folder, "generation_config.json", MAX_CONFIG_BYTES,
+                              &checkpoint->generation_config, error));
     }
     return STATUS_OK;
 }
 
 Status safetensors_open(const char *folder, Checkpoint *checkpoint, Error *error) {
-    if (!exists(folder, SINGLE_FILE) && !exists(folder, INDEX_FILE)) {
+    if (!exists(folder, SAFETENSORS_FILE) && !exists(folder, SAFETENSORS_INDEX)) {
         TRY(refuse_gguf_folder(folder, error));
     }
     TRY(safetensors_open_configuration(folder, checkpoint, error));

@@ -4,6 +4,9 @@
 
 #include "engine/load/checkpoint.h"
 
+#define SAFETENSORS_FILE "model.safetensors"
+#define SAFETENSORS_INDEX SAFETENSORS_FILE ".index.json"
+
 // Fills the empty `checkpoint`, which the caller closes even if this fails.
 Status safetensors_open(const char *folder, Checkpoint *checkpoint, Error *error);
 // The same with no tensors, so that the folder needs no weights.

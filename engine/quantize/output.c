@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "config/base/file.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 
@@ -17,13 +17,10 @@ static Status describe_failure(const Output *output, Error *error) {
 }
 
 static Status check_room(const Output *output, size_t bytes, Error *error) {
-    struct statvfs disk;
-    // Some network file systems report no size at all.
-    if (fstatvfs(output->descriptor, &disk) == 0 && disk.f_blocks > 0 &&
-        bytes > disk.f_bavail * disk.f_frsize) {
+    size_t room = file_room(output->descriptor);
+    if (bytes > room) {
         return error_set(error, STATUS_SYSTEM, "%s: needs %.1f MB, but the disk has %.1f MB free",
-                         output->path, (double)bytes / 1e6,
-                         (double)(disk.f_bavail * disk.f_frsize) / 1e6);
+                         output->path, (double)bytes / 1e6, (double)room / 1e6);
     }
     return STATUS_OK;
 }

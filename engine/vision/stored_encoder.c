@@ -27,9 +27,7 @@ static Status check_tensors(StoredEncoder *stored, Error *error) {
 
 // A file that is absent leaves `*object` alone.
 static Status read_json(const char *folder, const char *name, json_t **object, Error *error) {
-    char *path = memory_format("%s/%s", folder, name);
-    Status status = file_read_json(path, MAX_JSON_BYTES, 0, object, error);
-    free(path);
+    Status status = file_read_json_in(folder, name, MAX_JSON_BYTES, object, error);
     return status == STATUS_NOT_FOUND ? STATUS_OK : status;
 }
 

@@ -6,10 +6,10 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "config/base/clock.h"
+#include "config/base/file.h"
 #include "config/base/numbers.h"
 #include "config/base/progress.h"
 
@@ -148,15 +148,13 @@ static Status verify(const Download *download, Error *error) {
 }
 
 static Status check_room(const Download *download, Error *error) {
-    struct statvfs disk;
+    size_t room = file_room(download->descriptor);
     int64_t needed = download->file.size - download->length;
-    // Some network file systems report no size at all.
-    if (fstatvfs(download->descriptor, &disk) == 0 && disk.f_blocks > 0 &&
-        (uint64_t)needed > disk.f_bavail * disk.f_frsize) {
+    if ((size_t)needed > room) {
         return error_set(error, STATUS_SYSTEM,
                          "the disk is too full: %.1f MB are needed and %.1f MB are free (free "
                          "some, or set HF_HOME to a larger disk)",
-                         megabytes(needed), megabytes((int64_t)(disk.f_bavail * disk.f_frsize)));
+                         megabytes(needed), megabytes((int64_t)room));
     }
     return STATUS_OK;
 }
