@@ -1,6 +1,7 @@
 # make                     build/pagoda
 # make run                 set up, build and serve MODEL with the flags in ARGS
 # make test, lint, format  set up, then do that
+# make test-sanitizers     test the whole server under ASan, UBSan and TSan
 # make test-models         run the longer tests, of real models
 # make test-clients        run the openai package, lm-eval and guidellm against the server
 # make test-deploy         test the page, the package, the monitoring and the manifests
@@ -45,7 +46,8 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 
 # Tasks. They run one at a time, and build in a second make, which sees what set-up installed.
 
-TASKS := run install deb test test-models test-clients test-deploy test-fuzz lint format bench clean
+TASKS := run install deb test test-sanitizers test-models test-clients test-deploy test-fuzz \
+    lint format bench clean
 .PHONY: all programs bundle tidy $(TASKS) FORCE
 ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
 .NOTPARALLEL:
@@ -76,13 +78,18 @@ deb: set-up-build set-up-deb
 	@deploy/package/deb.sh $(BUILD)/pagoda $(BUILD)
 
 # Sanitizers provoke false warnings, so only the optimised build heeds any.
+WITH_ASAN = BUILD=$(BUILD)/asan CUDA=0 C_STRICT=-w \
+    CFLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
 test: set-up-build set-up-test
 	@$(MAKE) programs
-	@$(MAKE) programs BUILD=$(BUILD)/asan CUDA=0 C_STRICT=-w \
-	    CFLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
+	@$(MAKE) programs PROGRAMS='$(UNIT_TESTS)' $(WITH_ASAN)
+	@tests/run.sh $(BUILD) $(PYTHON) $(DEVICE)
+
+test-sanitizers: set-up-build set-up-test
+	@$(MAKE) programs PROGRAMS='pagoda $(DRIVERS)' $(WITH_ASAN)
 	@$(MAKE) programs PROGRAMS='pagoda driver-parrot' BUILD=$(BUILD)/tsan CUDA=0 C_STRICT=-w \
 	    CFLAGS='-O1 -g1 -fsanitize=thread'
-	@tests/run.sh $(BUILD) $(PYTHON) $(DEVICE)
+	@tests/run.sh $(BUILD) $(PYTHON) sanitizers
 
 test-models: set-up-build set-up-test
 	@$(MAKE) programs PROGRAMS='pagoda $(DRIVERS)'
@@ -171,7 +178,8 @@ endif
 ifneq ($(TOOLKIT),)
 TOOLKIT_LIB := $(firstword $(wildcard $(TOOLKIT)/lib64 $(TOOLKIT)/lib))
 CUBLAS_FOLDER = $(TOOLKIT_LIB)
-OBJECTS += $(CUDA_SOURCES:%=$(BUILD)/%.o) \
+# These take longest, so they start first.
+OBJECTS := $(CUDA_SOURCES:%=$(BUILD)/%.o) $(OBJECTS) \
     $(patsubst %.c,$(BUILD)/%.o,$(sort $(wildcard kernels/cuda/*.c)))
 C_OPTIONS += -DPAGODA_CUDA -isystem $(TOOLKIT)/include
 # Neither libcuda nor cuBLASLt is linked, so the program starts on a machine that lacks them.

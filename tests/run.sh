@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# run.sh BUILD PYTHON DEVICE: runs every test on the programs that `make test` has built. It carries
+# run.sh BUILD PYTHON cpu|cuda|sanitizers: runs tests on the programs that make has built. It carries
 # on past a failure, and names each at the end.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
@@ -8,7 +8,6 @@ build=$1
 pytest=("$2" -m pytest --quiet -ra)
 # A file's tests share servers and models, so they stay in one process.
 on_every_core=(--numprocesses auto --maxprocesses 4 --dist loadfile)
-device=$3
 failures=$build/failures.log
 : >"$failures"
 
@@ -27,34 +26,31 @@ fixed_addresses=(setarch --addr-no-randomize)
 export ASAN_OPTIONS=abort_on_error=1:detect_stack_use_after_return=0
 export PAGODA_TEST_BUILD=$build PAGODA_TEST_DEVICE=cpu
 
-# The sanitizers make these twenty times slower, and shorter tests run the same kernels under them.
-longest='determinism/*|large/*|attention/large_batches'
-# One test at a time, since Criterion 2.4 leaks a time-out when a shorter one overtakes it. That
-# leaves cores for the stages below.
-{
+# The sanitizers make these twenty times slower, and shorter tests run the same code under them.
+longest='determinism/*|large/*|attention/large_batches|dummy/spreads_*'
+
+# One test at a time, since Criterion 2.4 leaks a time-out when a shorter one overtakes it.
+test_units() {
     for folder in tests/unit/*/; do
         name=test-$(basename "$folder")
         stage "$name, ASan and UBSan" "${fixed_addresses[@]}" "$build/asan/$name" --jobs 1 \
             --filter "!($longest)"
     done
-    stage "test-kernels, the longest" "$build/test-kernels" --jobs 1 --filter "@($longest)"
-} >"$build/unit.log" 2>&1 &
-# Ctrl-C does not reach a script's background jobs.
-trap 'kill $!; exit 130' INT
+    for name in test-kernels test-load; do
+        stage "$name, the longest" "$build/$name" --jobs 1 --filter "@($longest)"
+    done
+}
 
-stage "end to end" "${pytest[@]}" "${on_every_core[@]}" tests/e2e
-# The tests that run no real model are quick enough to run again under the sanitizers.
-stage "end to end, ASan and UBSan" PAGODA_TEST_BUILD="$build/asan" "${fixed_addresses[@]}" \
-    "${pytest[@]}" "${on_every_core[@]}" \
-    tests/e2e/test_{bad_models,busy_server,commands,http,hub,ledger,lifecycle,quotas}.py \
-    tests/e2e/test_{chat,gguf,picture_files,quantize,replies,requests,tenants,tiktoken}.py
-stage "end to end, TSan" PAGODA_TEST_BUILD="$build/tsan" "${fixed_addresses[@]}" \
-    "${pytest[@]}" "${on_every_core[@]}" tests/e2e/test_{busy_server,ledger,lifecycle,tenants}.py
+test_cpu() {
+    test_units >"$build/unit.log" 2>&1 &
+    # Ctrl-C does not reach a script's background jobs.
+    trap 'kill $!; exit 130' INT
+    stage "end to end" "${pytest[@]}" "${on_every_core[@]}" tests/e2e
+    wait
+    cat "$build/unit.log"
+}
 
-wait
-cat "$build/unit.log"
-
-if [[ $device == cuda ]]; then
+test_gpu() {
     export PAGODA_TEST_DEVICE=cuda
     # One job at a time, since each opens the GPU.
     stage "test-kernels, GPU" "$build/test-kernels" --jobs 1
@@ -65,9 +61,30 @@ if [[ $device == cuda ]]; then
     else
         echo "== compute-sanitizer is not installed, so it was not run"
     fi
-else
-    echo "== no GPU is in use, so the CUDA backend was not tested"
-fi
+}
+
+# The tests that run no real model are quick enough for this.
+test_sanitized_server() {
+    stage "end to end, ASan and UBSan" PAGODA_TEST_BUILD="$build/asan" "${fixed_addresses[@]}" \
+        "${pytest[@]}" "${on_every_core[@]}" \
+        tests/e2e/test_{bad_models,busy_server,commands,http,hub,ledger,lifecycle,quotas}.py \
+        tests/e2e/test_{chat,gguf,picture_files,quantize,replies,requests,tenants,tiktoken}.py
+    stage "end to end, TSan" PAGODA_TEST_BUILD="$build/tsan" "${fixed_addresses[@]}" \
+        "${pytest[@]}" "${on_every_core[@]}" tests/e2e/test_{busy_server,ledger,lifecycle,tenants}.py
+}
+
+case $3 in
+    cpu)
+        test_cpu
+        echo "== no GPU is in use, so the CUDA backend was not tested"
+        ;;
+    cuda)
+        test_cpu
+        test_gpu
+        ;;
+    sanitizers) test_sanitized_server ;;
+    *) echo "FAILED: expected cpu, cuda or sanitizers, not $3" >>"$failures" ;;
+esac
 
 if [[ -s $failures ]]; then
     cat "$failures"
