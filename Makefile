@@ -1,7 +1,7 @@
 # make                     build/pagoda
 # make run                 set up, build and serve MODEL with the flags in ARGS
 # make test, lint, format  set up, then do that
-# make test-sanitizers     test the whole server under ASan, UBSan and TSan
+# make test-sanitizers     run the tests under ASan, UBSan and TSan
 # make test-models         run the longer tests, of real models
 # make test-clients        run the openai package, lm-eval and guidellm against the server
 # make test-deploy         test the page, the package, the monitoring and the manifests
@@ -77,16 +77,14 @@ deb: set-up-build set-up-deb
 	@$(MAKE) C_STRICT= CUDA_STRICT= CUBLAS_FOLDER=/usr/local/cuda/lib64
 	@deploy/package/deb.sh $(BUILD)/pagoda $(BUILD)
 
-# Sanitizers provoke false warnings, so only the optimised build heeds any.
-WITH_ASAN = BUILD=$(BUILD)/asan CUDA=0 C_STRICT=-w \
-    CFLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
 test: set-up-build set-up-test
 	@$(MAKE) programs
-	@$(MAKE) programs PROGRAMS='$(UNIT_TESTS)' $(WITH_ASAN)
 	@tests/run.sh $(BUILD) $(PYTHON) $(DEVICE)
 
+# Sanitizers provoke false warnings, so only the optimised build heeds any.
 test-sanitizers: set-up-build set-up-test
-	@$(MAKE) programs PROGRAMS='pagoda $(DRIVERS)' $(WITH_ASAN)
+	@$(MAKE) programs BUILD=$(BUILD)/asan CUDA=0 C_STRICT=-w \
+	    CFLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
 	@$(MAKE) programs PROGRAMS='pagoda driver-parrot' BUILD=$(BUILD)/tsan CUDA=0 C_STRICT=-w \
 	    CFLAGS='-O1 -g1 -fsanitize=thread'
 	@tests/run.sh $(BUILD) $(PYTHON) sanitizers

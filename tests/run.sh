@@ -26,28 +26,26 @@ fixed_addresses=(setarch --addr-no-randomize)
 export ASAN_OPTIONS=abort_on_error=1:detect_stack_use_after_return=0
 export PAGODA_TEST_BUILD=$build PAGODA_TEST_DEVICE=cpu
 
-# The sanitizers make these twenty times slower, and shorter tests run the same code under them.
-longest='determinism/*|large/*|attention/large_batches|dummy/spreads_*'
-
-# One test at a time, since Criterion 2.4 leaks a time-out when a shorter one overtakes it.
-test_units() {
+# start_units FOLDER FILTER [WRAPPER...]: runs the unit tests beside the stages that follow. One test
+# at a time, since Criterion 2.4 leaks a time-out when a shorter one overtakes it.
+start_units() {
     for folder in tests/unit/*/; do
-        name=test-$(basename "$folder")
-        stage "$name, ASan and UBSan" "${fixed_addresses[@]}" "$build/asan/$name" --jobs 1 \
-            --filter "!($longest)"
-    done
-    for name in test-kernels test-load; do
-        stage "$name, the longest" "$build/$name" --jobs 1 --filter "@($longest)"
-    done
+        program=$1/test-$(basename "$folder")
+        stage "$program" "${@:3}" "$program" --jobs 1 --filter "$2"
+    done >"$build/unit.log" 2>&1 &
+    # Ctrl-C does not reach a script's background jobs.
+    trap 'kill $!; exit 130' INT
+}
+
+finish_units() {
+    wait
+    cat "$build/unit.log"
 }
 
 test_cpu() {
-    test_units >"$build/unit.log" 2>&1 &
-    # Ctrl-C does not reach a script's background jobs.
-    trap 'kill $!; exit 130' INT
+    start_units "$build" '*'
     stage "end to end" "${pytest[@]}" "${on_every_core[@]}" tests/e2e
-    wait
-    cat "$build/unit.log"
+    finish_units
 }
 
 test_gpu() {
@@ -63,14 +61,18 @@ test_gpu() {
     fi
 }
 
-# The tests that run no real model are quick enough for this.
-test_sanitized_server() {
+# The sanitizers make a test up to twenty times slower. So this leaves out real models, and the longest
+# unit tests, whose code shorter ones run too.
+test_sanitized() {
+    local longest='determinism/*|large/*|attention/large_batches|dummy/spreads_*'
+    start_units "$build/asan" "!($longest)" "${fixed_addresses[@]}"
     stage "end to end, ASan and UBSan" PAGODA_TEST_BUILD="$build/asan" "${fixed_addresses[@]}" \
         "${pytest[@]}" "${on_every_core[@]}" \
         tests/e2e/test_{bad_models,busy_server,commands,http,hub,ledger,lifecycle,quotas}.py \
         tests/e2e/test_{chat,gguf,picture_files,quantize,replies,requests,tenants,tiktoken}.py
     stage "end to end, TSan" PAGODA_TEST_BUILD="$build/tsan" "${fixed_addresses[@]}" \
         "${pytest[@]}" "${on_every_core[@]}" tests/e2e/test_{busy_server,ledger,lifecycle,tenants}.py
+    finish_units
 }
 
 case $3 in
@@ -82,7 +84,7 @@ case $3 in
         test_cpu
         test_gpu
         ;;
-    sanitizers) test_sanitized_server ;;
+    sanitizers) test_sanitized ;;
     *) echo "FAILED: expected cpu, cuda or sanitizers, not $3" >>"$failures" ;;
 esac
 
