@@ -119,10 +119,13 @@ void engine_set_share(Engine *engine, TenantShare share) {
     mailbox_send(&engine->mailbox, (Message){MESSAGE_POLICY, NULL, share.id, policy});
 }
 
-void engine_submit(Engine *engine, Generation *generation) {
-    generation->submitted_at = clock_seconds();
-    generation_retain(generation);
-    mailbox_send(&engine->mailbox, (Message){MESSAGE_SUBMIT, .generation = generation});
+void engine_submit(Engine *engine, Generation *const *generations, size_t count) {
+    double now = clock_seconds();
+    for (size_t i = 0; i < count; i++) {
+        generations[i]->submitted_at = now;
+        generation_retain(generations[i]);
+    }
+    mailbox_submit(&engine->mailbox, generations, count);
 }
 
 void engine_cancel(Engine *engine, Generation *generation) {

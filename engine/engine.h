@@ -141,7 +141,8 @@ void generation_free(Generation *generation);
 
 // It holds for all the tenant's generations, even those that are running.
 void engine_set_share(Engine *engine, TenantShare share);
-void engine_submit(Engine *engine, Generation *generation);
+// No step is planned with only some of them known.
+void engine_submit(Engine *engine, Generation *const *generations, size_t count);
 // Any number of times, even before the generation is submitted, until it is freed. Events already
 // on their way still arrive, and one of them may be the final one.
 void engine_cancel(Engine *engine, Generation *generation);

@@ -37,13 +37,25 @@ int32_t mailbox_max_blocks(Mailbox *mailbox, int32_t tenant) {
     return max_blocks;
 }
 
-void mailbox_send(Mailbox *mailbox, Message message) {
-    pthread_mutex_lock(&mailbox->lock);
-    MessageList *list = &mailbox->messages;
+static void append(MessageList *list, Message message) {
     list->items = memory_grow(list->items, &list->capacity, list->count + 1, sizeof *list->items);
     list->items[list->count++] = message;
+}
+
+void mailbox_send(Mailbox *mailbox, Message message) {
+    pthread_mutex_lock(&mailbox->lock);
+    append(&mailbox->messages, message);
     if (message.kind == MESSAGE_POLICY) {
         find_tenant(mailbox, message.tenant)->max_blocks = message.policy.max_blocks;
+    }
+    pthread_mutex_unlock(&mailbox->lock);
+    pthread_cond_signal(&mailbox->has_messages);
+}
+
+void mailbox_submit(Mailbox *mailbox, Generation *const *generations, size_t count) {
+    pthread_mutex_lock(&mailbox->lock);
+    for (size_t i = 0; i < count; i++) {
+        append(&mailbox->messages, (Message){MESSAGE_SUBMIT, .generation = generations[i]});
     }
     pthread_mutex_unlock(&mailbox->lock);
     pthread_cond_signal(&mailbox->has_messages);

@@ -56,6 +56,8 @@ void mailbox_destroy(Mailbox *mailbox);
 
 // For the client.
 void mailbox_send(Mailbox *mailbox, Message message);
+// A MESSAGE_SUBMIT for each. One mailbox_receive gets them all.
+void mailbox_submit(Mailbox *mailbox, Generation *const *generations, size_t count);
 // Of the tenant's last policy, or INT32_MAX. For any thread.
 int32_t mailbox_max_blocks(Mailbox *mailbox, int32_t tenant);
 size_t mailbox_take_events(Mailbox *mailbox, const EngineEvent **events);

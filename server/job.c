@@ -182,9 +182,15 @@ void jobs_follow_tenants(Service *service) {
 
 // Starting.
 
-static void submit(Strand *strand) {
-    const Job *job = strand->job;
-    engine_submit(job->service->engine, strand->generation);
+// Submits `count` strands that lie `stride` apart. They go together, so that they can share a step.
+static void submit(Strand *first, size_t count, size_t stride, double now) {
+    Generation **generations = memory_allocate(count, sizeof(Generation *));
+    for (size_t i = 0; i < count; i++) {
+        first[i * stride].progress.submitted = now;
+        generations[i] = first[i * stride].generation;
+    }
+    engine_submit(first->job->service->engine, generations, count);
+    free(generations);
 }
 
 static void count_pictures(Job *job, int64_t change) {
@@ -217,11 +223,9 @@ Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *err
     for (size_t i = 0; i < job->strand_count; i++) {
         job->strands[i].progress.tenant = &tenant->counts;
         job->strands[i].progress.arrived = arrived;
-        job->strands[i].progress.submitted = job->last_served;
-        if (!job->strands[i].progress.repeats_prompt) {
-            submit(&job->strands[i]);
-        }
     }
+    size_t choices = (size_t)job->request.choices_a_prompt;
+    submit(job->strands, job->strand_count / choices, choices, job->last_served);
     return STATUS_OK;
 }
 
@@ -337,21 +341,14 @@ static void add_to_reply(Strand *strand, const EngineEvent *event) {
     }
 }
 
-// Those of a job that has been abandoned are already cancelled, and end at once.
-static void submit_followers(Strand *leader, double now) {
-    for (Strand *strand = leader + 1; leader->waiting_followers > 0; strand++) {
-        leader->waiting_followers--;
-        strand->progress.submitted = now;
-        submit(strand);
-    }
-}
-
 static void take_event(const EngineEvent *event, double now) {
     Strand *strand = event->owner;
     Job *job = strand->job;
     job->last_served = now;
-    if (event->kind != EVENT_PROMPT_SCORE) {
-        submit_followers(strand, now);
+    if (event->kind != EVENT_PROMPT_SCORE && strand->waiting_followers > 0) {
+        // Those of a job that has been abandoned are already cancelled, and end at once.
+        submit(strand + 1, (size_t)strand->waiting_followers, 1, now);
+        strand->waiting_followers = 0;
     }
     // Tokens that were already on their way when a stop string matched are not part of the reply.
     if (strand->finish == FINISH_NONE) {

@@ -143,6 +143,7 @@ def test_in_chunks_among_others_and_after_preemption(model):
     with model.serve("--max-num-batched-tokens", 7, tokens=256) as server:
         model.check(server.ask(*QUESTIONS))
         before = server.metric("vllm:num_preemptions_total")
+        # The last three choices start together, and outgrow the pool even if the first has ended.
         model.check(server.ask(QUESTIONS[0], n=4, count=80))
         assert server.metric("vllm:num_preemptions_total") > before
         server.assert_unharmed()

@@ -251,9 +251,11 @@ void engine_set_share(Engine *engine, TenantShare share) {
     (void)share;
 }
 
-void engine_submit(Engine *engine, Generation *generation) {
+void engine_submit(Engine *engine, Generation *const *generations, size_t count) {
     pthread_mutex_lock(&engine->lock);
-    TAILQ_INSERT_TAIL(&engine->generations, generation, link);
+    for (size_t i = 0; i < count; i++) {
+        TAILQ_INSERT_TAIL(&engine->generations, generations[i], link);
+    }
     pthread_mutex_unlock(&engine->lock);
 }
 

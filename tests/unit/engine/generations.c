@@ -105,13 +105,18 @@ static GenerationRequest request_of(int32_t prompt_count, int32_t max_tokens) {
     };
 }
 
-static void submit(GenerationRequest request, Reply *reply) {
+static Generation *create(GenerationRequest request, Reply *reply) {
     *reply = (Reply){.has_top = request.top_logprobs > 0};
     request.owner = reply;
     Error error;
     cr_assert_eq(generation_create(engine, &request, &reply->generation, &error), STATUS_OK);
     grammar_release(request.grammar);
-    engine_submit(engine, reply->generation);
+    return reply->generation;
+}
+
+static void submit(GenerationRequest request, Reply *reply) {
+    Generation *generation = create(request, reply);
+    engine_submit(engine, &generation, 1);
 }
 
 static void record(const EngineEvent *event) {
@@ -197,11 +202,11 @@ static GenerationRequest crowd_request(int32_t i) {
 static void check_crowd(const Reply *alone) {
     static Reply replies[CROWD];
     GenerationRequest requests[CROWD];
-    pipeline_allow(0);
+    Generation *generations[CROWD];
     for (int32_t i = 0; i < CROWD; i++) {
-        submit(requests[i] = crowd_request(i), &replies[i]);
+        generations[i] = create(requests[i] = crowd_request(i), &replies[i]);
     }
-    pipeline_allow(INT32_MAX);
+    engine_submit(engine, generations, CROWD);
     for (int32_t i = 0; i < CROWD; i++) {
         const Reply *reply = &replies[i];
         await(reply);
@@ -259,6 +264,21 @@ Test(generations, so_are_they_under_a_sliding_window) {
     tiny_model_write(TINY_WINDOWED, END_TOKENS);
     shifting_context = 96;
     check_crowds(192, false);
+}
+
+Test(generations, those_submitted_together_share_a_step) {
+    static Reply replies[8];
+    Generation *generations[COUNT_OF(replies)];
+    start(2, 128, 512);
+    for (size_t i = 0; i < COUNT_OF(replies); i++) {
+        generations[i] = create(request_of(2, 1), &replies[i]);
+    }
+    engine_submit(engine, generations, COUNT_OF(generations));
+    for (size_t i = 0; i < COUNT_OF(replies); i++) {
+        await(&replies[i]);
+        cr_assert_eq(replies[i].token_count, 1);
+    }
+    cr_assert_eq(pipeline_launched(), 1);
 }
 
 Test(generations, a_snapshot_has_the_state_of_its_own_step_and_not_the_next) {
