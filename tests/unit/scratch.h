@@ -5,19 +5,28 @@
 #include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define SCRATCH_PATTERN P_tmpdir "/pagoda-test-XXXXXX"
 
 typedef struct {
     char text[PATH_MAX];
 } ScratchPath;
 
-// Each test is a process of its own, so the process's id names its folder.
+// Empty until the test first needs it. Weak, so that all of a program's files share one.
+__attribute__((weak)) char scratch_folder[sizeof SCRATCH_PATTERN];
+
+// The folder is always a new one, since a test that crashes leaves its own behind.
 static inline ScratchPath scratch_path(const char *name) {
+    if (scratch_folder[0] == '\0') {
+        strcpy(scratch_folder, SCRATCH_PATTERN);
+        cr_assert_not_null(mkdtemp(scratch_folder));
+    }
     ScratchPath path;
-    int length = snprintf(path.text, sizeof path.text, "%s/pagoda-test-%d", P_tmpdir, getpid());
-    mkdir(path.text, 0700);
-    snprintf(path.text + length, sizeof path.text - (size_t)length, "/%s", name);
+    snprintf(path.text, sizeof path.text, "%s/%s", scratch_folder, name);
     return path;
 }
 
@@ -37,5 +46,6 @@ static inline int scratch_remove_entry(const char *path, const struct stat *deta
 }
 
 static inline void scratch_remove(void) {
-    nftw(scratch_path("").text, scratch_remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    nftw(scratch_folder, scratch_remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    scratch_folder[0] = '\0';
 }
