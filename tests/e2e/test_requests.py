@@ -206,8 +206,10 @@ def test_a_prompt_is_tokenized_off_the_thread_that_serves_the_other_clients(parr
         paths = [process / f"task/{parrot.process.pid}/stat", process / "stat"]
         return [int(path.read_text().split()[13]) for path in paths]
 
+    # The prompt alone fits the context, so it is tokenized whole.
+    body = {"prompt": " " * 2_000_000, "max_tokens": 65536}
     before = user_ticks()
-    error = parrot.request("POST", COMPLETIONS, {"prompt": "a" * 2_000_000}).error(400)
+    error = parrot.request("POST", COMPLETIONS, body).error(400)
     assert error["code"] == "context_length_exceeded"
     of_the_loop, of_all = (now - then for now, then in zip(user_ticks(), before))
     assert of_the_loop < of_all / 2
