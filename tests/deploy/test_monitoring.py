@@ -41,7 +41,7 @@ STORIES = {
 def server(random_model, tmp_path_factory):
     files = Files(tmp_path_factory.mktemp("monitoring"), tenant('a "b"\\', key="user"))
     with Server(random_model, *files.flags, "--kv-cache-tokens", 1024, key="user") as server:
-        server.complete([1, 2, 3], max_tokens=4)
+        server.complete([1, 2, 3], max_tokens=4, ignore_eos=True)
         yield server
 
 
@@ -95,7 +95,7 @@ def test_prometheus_scrapes_it_and_has_data_for_every_panel_and_alert(server, tm
     flags = [f"--config.file={tmp_path}/config.yml", f"--storage.tsdb.path={tmp_path}/data"]
     flags += [f"--web.listen-address={address}"]
     with running("prometheus", *flags, until=lambda: values("up") == [1]):
-        server.complete([1] * 100, max_tokens=4)
+        server.complete([1] * 100, max_tokens=4, ignore_eos=True)
         wait_until(lambda: values("vllm:generation_tokens_total") == [8], "it is scraped again")
         panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
         queries = [target["expr"] for panel in panels for target in panel["targets"]]

@@ -36,7 +36,8 @@ def test_the_packaged_program_serves_with_the_services_own_files(root, random_mo
         key = run("key", "add", "team", "--tenants", tenants).strip()
         assert tenants.stat().st_uid == owner != 0
         wait_until(lambda: server.request("GET", "/version", key=key).status == 200, "it is read")
-        assert server.complete([1], key=key, max_tokens=2)["usage"]["completion_tokens"] == 2
+        reply = server.complete([1], key=key, max_tokens=2, ignore_eos=True)
+        assert reply["usage"]["completion_tokens"] == 2
 
 
 def test_the_man_page_is_well_formed_and_has_every_flag(root):
