@@ -3,12 +3,15 @@
 
 #include <criterion/criterion.h>
 #include <ftw.h>
+#include <jansson.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "config/base/bytes.h"
 
 #define SCRATCH_PATTERN P_tmpdir "/pagoda-test-XXXXXX"
 
@@ -30,12 +33,22 @@ static inline ScratchPath scratch_path(const char *name) {
     return path;
 }
 
-static inline ScratchPath scratch_write(const char *name, const char *text) {
+static inline ScratchPath scratch_write_bytes(const char *name, Slice content) {
     ScratchPath path = scratch_path(name);
     FILE *file = fopen(path.text, "w");
     cr_assert_not_null(file);
-    fputs(text, file);
+    cr_assert_eq(fwrite(content.data, 1, content.length, file), content.length);
     cr_assert_eq(fclose(file), 0);
+    return path;
+}
+
+static inline ScratchPath scratch_write(const char *name, const char *text) {
+    return scratch_write_bytes(name, slice_of(text));
+}
+
+static inline ScratchPath scratch_write_json(const char *name, const json_t *value) {
+    ScratchPath path = scratch_path(name);
+    cr_assert_eq(json_dump_file(value, path.text, 0), 0);
     return path;
 }
 

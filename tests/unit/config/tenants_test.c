@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 
 #include "config/base/memory.h"
+#include "tests/unit/quoted_json.h"
 #include "tests/unit/scratch.h"
 
 // The SHA-256 of "abc", from FIPS 180, and another digest.
@@ -22,14 +23,13 @@ static void clean_up(void) {
 
 TestSuite(tenants, .timeout = 20, .fini = clean_up);
 
-// `list` has apostrophes for quotation marks. The file is saved as Windows would save it.
+// The file is saved as Windows would save it.
 static ScratchPath write_tenants(const char *list) {
-    char *text = memory_format("\xEF\xBB\xBF{'version': 1,\r\n'tenants': [%s]}\r\n", list);
-    for (char *mark = text; (mark = strchr(mark, '\'')) != NULL;) {
-        *mark = '"';
-    }
+    char *quoted = memory_format("\xEF\xBB\xBF{'version': 1,\r\n'tenants': [%s]}\r\n", list);
+    char *text = quoted_json_text(quoted);
     ScratchPath path = scratch_write("t.json", text);
     free(text);
+    free(quoted);
     return path;
 }
 
@@ -110,9 +110,8 @@ Test(tenants, a_newer_version_is_neither_read_nor_changed) {
 Test(tenants, adding_and_revoking_a_key_leaves_the_rest_as_it_was) {
     read_tenants("config/examples/tenants.json");
     json_t *before = json_incref(file.document);
-    ScratchPath path = scratch_path("t.json");
+    ScratchPath path = scratch_write_json("t.json", before);
     ScratchPath link = scratch_path("link.json");
-    cr_assert_eq(json_dump_file(before, path.text, 0), 0);
     cr_assert_eq(symlink("t.json", link.text), 0);
 
     NewKey key;

@@ -9,7 +9,7 @@
 TestSuite(architecture, .fini = scratch_remove, .timeout = 60);
 
 static Architecture architecture_of(const char *config) {
-    Checkpoint checkpoint = {.config = model_folder_parse(config)};
+    Checkpoint checkpoint = {.config = quoted_json_parse(config)};
     Architecture architecture;
     Error error = {0};
     Status status = architecture_read(&checkpoint, &architecture, &error);
@@ -80,7 +80,7 @@ Test(architecture, names_what_it_cannot_run) {
 
 static void expect_family_refusal(const char *family, const char *fields, const char *words) {
     char *config = memory_format("{'model_type': '%s', %s}", family, fields);
-    Checkpoint checkpoint = {.config = model_folder_parse(config)};
+    Checkpoint checkpoint = {.config = quoted_json_parse(config)};
     Architecture architecture;
     Error error = {0};
     cr_expect_neq(architecture_read(&checkpoint, &architecture, &error), STATUS_OK, "%s", config);

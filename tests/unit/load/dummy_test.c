@@ -5,7 +5,8 @@
 
 #include "config/base/memory.h"
 #include "engine/runner.h"
-#include "tests/unit/load/model_folder.h"
+#include "tests/unit/quoted_json.h"
+#include "tests/unit/scratch.h"
 
 enum {
     STREAMS = 64,
@@ -97,10 +98,10 @@ static void run_step(Runner *runner, int32_t *tokens, int32_t rows, int32_t leng
 }
 
 static void load(Runner *runner, const char *config) {
-    json_t *fields = model_folder_parse(config);
+    json_t *fields = quoted_json_parse(config);
     json_object_update_new(fields, json_pack("{si si si}", "vocab_size", VOCABULARY, "hidden_size",
                                              128, "intermediate_size", 64));
-    cr_assert_eq(json_dump_file(fields, scratch_path("config.json").text, 0), 0);
+    scratch_write_json("config.json", fields);
     json_decref(fields);
     Settings settings = {
         .devices = {{DEVICE_CPU, 0}},

@@ -2,7 +2,6 @@
 
 #include <criterion/criterion.h>
 #include <endian.h>
-#include <stdio.h>
 
 #include "config/base/memory.h"
 
@@ -29,33 +28,9 @@ static const struct {
     {"model.norm.weight", 1, 16},
 };
 
-json_t *model_folder_parse(const char *text) {
-    char *quoted = memory_format("%s", text);
-    for (char *quote = strchr(quoted, '\''); quote != NULL; quote = strchr(quote, '\'')) {
-        *quote = '"';
-    }
-    json_t *parsed = json_loads(quoted, 0, NULL);
-    free(quoted);
-    cr_assert_not_null(parsed, "not JSON: %s", text);
-    return parsed;
-}
-
-void model_folder_write(const char *name, Slice content) {
-    FILE *file = fopen(scratch_path(name).text, "wb");
-    cr_assert_not_null(file);
-    cr_assert_eq(fwrite(content.data, 1, content.length, file), content.length);
-    cr_assert_eq(fclose(file), 0);
-}
-
-static void write_object(const char *name, const json_t *object) {
-    char *text = json_dumps(object, 0);
-    model_folder_write(name, slice_of(text));
-    free(text);
-}
-
 void model_folder_write_json(const char *name, const char *text) {
-    json_t *object = model_folder_parse(text);
-    write_object(name, object);
+    json_t *object = quoted_json_parse(text);
+    scratch_write_json(name, object);
     json_decref(object);
 }
 
@@ -72,23 +47,17 @@ Bytes model_folder_weights(const ModelFolder *folder) {
 
 static void write_weights(const ModelFolder *folder) {
     Bytes file = model_folder_weights(folder);
-    model_folder_write("model.safetensors", bytes_slice(&file));
+    scratch_write_bytes("model.safetensors", bytes_slice(&file));
     bytes_free(&file);
 }
 
-static void merge(json_t *object, const char *changes) {
-    json_t *parsed = model_folder_parse(changes);
-    cr_assert_eq(json_object_update_recursive(object, parsed), 0);
-    json_decref(parsed);
-}
-
 void model_folder_configure(ModelFolder *folder, const char *changes) {
-    merge(folder->config, changes);
-    write_object("config.json", folder->config);
+    quoted_json_merge(folder->config, changes);
+    scratch_write_json("config.json", folder->config);
 }
 
 void model_folder_alter_header(ModelFolder *folder, const char *changes) {
-    merge(folder->header, changes);
+    quoted_json_merge(folder->header, changes);
     write_weights(folder);
 }
 
@@ -108,7 +77,7 @@ void model_folder_add_tensor(ModelFolder *folder, const char *name, int rows, in
 ModelFolder model_folder_create(void) {
     ModelFolder folder = {
         .config = json_object(),
-        .header = model_folder_parse("{'__metadata__': {'format': 'pt'}}"),
+        .header = quoted_json_parse("{'__metadata__': {'format': 'pt'}}"),
     };
     model_folder_configure(&folder, CONFIG);
     for (size_t i = 0; i < COUNT_OF(TENSORS); i++) {

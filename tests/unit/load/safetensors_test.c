@@ -74,7 +74,7 @@ Test(safetensors, refuses_a_file_cut_short) {
     size_t data_start = file.length - folder.data.length;
     size_t lengths[] = {0, 1, 7, 8, data_start - 1, data_start, data_start + 1, file.length - 1};
     for (size_t i = 0; i < COUNT_OF(lengths); i++) {
-        model_folder_write("model.safetensors", (Slice){file.data, lengths[i]});
+        scratch_write_bytes("model.safetensors", (Slice){file.data, lengths[i]});
         model_folder_expect_refusal(lengths[i] == 0 ? "empty" : "cut short");
     }
     bytes_free(&file);
@@ -101,7 +101,7 @@ Test(safetensors, refuses_a_bad_header) {
         Bytes file = {0};
         bytes_append(&file, &(uint64_t){htole64(faults[i].length)}, sizeof(uint64_t));
         bytes_format(&file, "%s", faults[i].text);
-        model_folder_write("model.safetensors", bytes_slice(&file));
+        scratch_write_bytes("model.safetensors", bytes_slice(&file));
         model_folder_expect_refusal(faults[i].words);
         bytes_free(&file);
     }
@@ -194,7 +194,7 @@ Test(safetensors, survives_any_one_byte_of_the_header_changing) {
     for (size_t i = 0; i < data_start; i++) {
         char original = file.data[i];
         file.data[i] = original == '9' ? '0' : '9';
-        model_folder_write("model.safetensors", bytes_slice(&file));
+        scratch_write_bytes("model.safetensors", bytes_slice(&file));
         file.data[i] = original;
         Model *model = NULL;
         Error error;

@@ -26,7 +26,7 @@ static void set_up(void) {
     }
     json_t *file = json_pack("{s{ss so s[]} s{ss}}", "model", "type", "BPE", "vocab", ids, "merges",
                              "decoder", "type", "Fuse");
-    cr_assert_eq(json_dump_file(file, scratch_path("tokenizer.json").text, 0), 0);
+    scratch_write_json("tokenizer.json", file);
     json_decref(file);
     Error error;
     cr_assert_eq(tokenizer_load(scratch_path("").text, &tokenizer, &error), STATUS_OK, "%s",

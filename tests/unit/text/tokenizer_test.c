@@ -7,36 +7,23 @@
 #include <string.h>
 
 #include "config/base/memory.h"
+#include "tests/unit/quoted_json.h"
 #include "tests/unit/scratch.h"
 
 TestSuite(tokenizer, .timeout = 60, .fini = scratch_remove);
 
 // The control token <s> is also within reach of the merges, as it can be in a real vocabulary.
-// JSON in this file has ' for ".
 static const char sound_file[] =
     "{'model': {'type': 'BPE', 'merges': ['< s', '<s >'],"
     "           'vocab': {'<': 0, 's': 1, '>': 2, '<s': 3, '<s>': 4, 'a': 5, '▁': 6, 'K': 7}},"
     " 'added_tokens': [{'content': '<s>', 'special': true}, {'content': '<think>'}],"
     " 'decoder': {'type': 'Fuse'}}";
 
-static json_t *parse(const char *text) {
-    char *copy = memory_format("%s", text);
-    for (char *quote = copy; (quote = strchr(quote, '\'')) != NULL;) {
-        *quote = '"';
-    }
-    json_t *value = json_loads(copy, 0, NULL);
-    cr_assert_not_null(value, "%s", copy);
-    free(copy);
-    return value;
-}
-
 // Loads the sound file with `changes` laid over it.
 static Status load_changed(const char *changes, Tokenizer **tokenizer, Error *error) {
-    json_t *root = parse(sound_file);
-    json_t *overlay = parse(changes);
-    json_object_update_recursive(root, overlay);
-    cr_assert_eq(json_dump_file(root, scratch_path("tokenizer.json").text, 0), 0);
-    json_decref(overlay);
+    json_t *root = quoted_json_parse(sound_file);
+    quoted_json_merge(root, changes);
+    scratch_write_json("tokenizer.json", root);
     json_decref(root);
     return tokenizer_load(scratch_path("").text, tokenizer, error);
 }
