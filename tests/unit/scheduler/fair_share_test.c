@@ -213,8 +213,7 @@ static void check_neighbour(SchedulerLimits limits) {
         Order quiet = {.tenant = 1, .prompt_count = 128, .max_tokens = 32};
         simulation_submit(simulation, quiet)->arrived_at = due;
     }
-    while (simulation_step(simulation)) {
-    }
+    simulation_drain(simulation);
     double flood_end = 0;
     double first_token = 0;
     double gap = 0;

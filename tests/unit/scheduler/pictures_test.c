@@ -1,5 +1,6 @@
 #include <criterion/criterion.h>
 
+#include "config/base/memory.h"
 #include "tests/unit/scheduler/simulation.h"
 
 static Simulation *simulation;
@@ -38,7 +39,7 @@ Test(pictures, only_those_that_the_cache_does_not_cover_are_encoded) {
         {'b', 'b', 0, true, true},
         {'a', 'c', 32, true, true}, // The two meet in the third block.
     };
-    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
         Request *request =
             simulation_complete(simulation, order_of(cases[i].first, cases[i].second));
         cr_assert_eq(request->cached, cases[i].cached, "case %zu", i);

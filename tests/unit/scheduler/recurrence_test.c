@@ -28,6 +28,7 @@ static Order prompt_of(int32_t shared_count, int32_t prompt_count) {
     return (Order){.shared_count = shared_count, .prompt_count = prompt_count, .max_tokens = 1};
 }
 
+// Completes the order, and returns how many of its tokens were a hit.
 static int32_t cached(Order order) {
     return simulation_complete(simulation, order)->cached;
 }

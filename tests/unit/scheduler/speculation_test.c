@@ -34,9 +34,7 @@ static Order order_of(char jumps_every, int32_t max_tokens) {
 }
 
 static Request *complete(Order order) {
-    Request *request = simulation_submit(simulation, order);
-    simulation_finish(simulation, request);
-    return request;
+    return simulation_complete(simulation, order);
 }
 
 static GuessStats stats(void) {
@@ -84,8 +82,7 @@ static double guesses_a_token(int32_t streams, int32_t weight_rows) {
     for (int32_t i = 0; i < streams; i++) {
         simulation_submit(simulation, order_of(10, 100));
     }
-    while (simulation_step(simulation)) {
-    }
+    simulation_drain(simulation);
     return (double)stats().guessed_tokens / (streams * 100);
 }
 
