@@ -23,6 +23,7 @@ typedef struct {
     int32_t *ids;
     size_t count;
     size_t capacity;
+    int32_t context; // If not 0, a tokenizer refuses a text whose size proves that it needs more.
 } TokenList;
 
 // Both kinds are empty when zeroed, and again once freed.

@@ -190,6 +190,7 @@ static Status read_prompts(const ServedModel *model, const json_t *body, Request
     for (size_t i = 0; i < count; i++) {
         Prompt *prompt = &request->prompts[i];
         const json_t *value = several ? json_array_get(field, i) : field;
+        prompt->tokens.context = info->max_model_len;
         TRY(request->chat ? conversation_encode(model, body, &prompt->tokens, &request->pictures,
                                                 &request->turn, error)
                           : read_prompt(info, body, value, request->echo, prompt, error));

@@ -74,6 +74,8 @@ EXCESSES: dict[str, Callable[[], Excess]] = {
     "context, in ids": lambda: completion("context length", prompt=[5] * VALUES),
     "context, in words": lambda: completion("context length", prompt="a b " * (BYTES // 4)),
     "context, in one word": lambda: completion("context length", prompt="a" * BYTES),
+    # As many as the bound on a prompt's size lets by: a token holds up to 81 bytes of white space.
+    "context, in spaces": lambda: completion("context length", prompt=" " * (81 * CONTEXT)),
     "context, in messages": lambda: chat("context length", messages=HELLO * CONTAINERS),
     "tools": lambda: chat("1024", tools=tools(CONTAINERS // 2)),
     "a tool's name": lambda: chat("256", tools=tools(1, "f" * BYTES)),

@@ -8,12 +8,13 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import pytest
-from excesses import COMPLETIONS, EXCESSES, LONG_TOKEN, LONG_TOKEN_BYTES
+from excesses import BYTES, CHAT, COMPLETIONS, CONTEXT, EXCESSES, LONG_TOKEN, LONG_TOKEN_BYTES
 from harness import PATIENCE, Parrot, Reply
 
 MEBIBYTE = 1 << 20
 # Each takes seconds, so only the benchmark sends them.
-SLOW = {"context, in one word", "biases"}
+SLOW = {"context, in spaces", "biases"}
+LONGEST_WITH_A = len("ManagementPlaneProtection")  # Of SmolLM2's tokens that hold an "a".
 
 
 @contextmanager
@@ -46,6 +47,31 @@ def first_reply(connections):
 def test_a_request_that_is_far_past_a_limit(server, name):
     EXCESSES[name]().expect_refusal(server)
     server.assert_unharmed()
+
+
+def test_a_prompt_whose_size_shows_that_it_cannot_fit_is_not_merged(real_model):
+    word = "a" * BYTES
+    with capped(real_model, 256) as server:  # Merging it would take twice that.
+        for path, field, value in [
+            (COMPLETIONS, "prompt", word),
+            (CHAT, "messages", [{"role": "user", "content": word}]),
+        ]:
+            error = server.request("POST", path, {field: value}).error(400)
+            assert (error["code"], error["param"]) == ("context_length_exceeded", field)
+            least = re.search(rf"length is {CONTEXT} tokens.* at least (\d+) ", error["message"])
+            assert int(least[1]) == pytest.approx(BYTES / LONGEST_WITH_A, abs=50)
+        server.assert_unharmed()
+
+
+def test_any_other_prompt_is_counted(server):
+    def refusal(prompt):
+        return server.request("POST", COMPLETIONS, {"prompt": prompt}).error(400)["message"]
+
+    # Four of the letter make a token.
+    assert f"has {CONTEXT + 1} in its prompt" in refusal("aaaa" * (CONTEXT + 1))
+    word = "aaaa" * (7 * CONTEXT)
+    assert "at least" in refusal(word)
+    assert server.succeed("POST", "/tokenize", {"prompt": word}).json()["count"] == 7 * CONTEXT
 
 
 def test_a_reply_that_outgrows_its_limit(real_model):

@@ -60,6 +60,15 @@ def test_ids(pair):
     pair.assert_same_ids(PROSE, add=False)
 
 
+def test_a_text_that_just_fits_is_never_refused_for_its_size(pair):
+    # Runs that merge into the longest tokens, or that are composed, fused or dropped.
+    runs = [piece * 2000 for piece in [*"a #\n😀\x04\u0f03", "\u1112\u1161\u11ab", "e\u0301"]]
+    texts = [*TEXTS, *runs, *(f"a{' ' * 2000}<|left|><|right|>{run}" for run in runs)]
+    expected = [pair.reference.encode(text, add_special_tokens=False).ids for text in texts]
+    requests = ({"text": text, "context": len(ids)} for text, ids in zip(texts, expected))
+    assert pair.encode(requests) == expected
+
+
 @pytest.mark.parametrize("skip", [False, True])
 def test_decoded_text(pair, skip):
     lists = [pair.reference.encode(text).ids for text in TEXTS]

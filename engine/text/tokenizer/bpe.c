@@ -24,6 +24,7 @@ struct Bpe {
     size_t rule_mask;
     int32_t character_ids[BYTE_ALPHABET_END]; // Spares the commonest look-ups.
     int32_t byte_ids[256];                    // All NONE without byte fallback.
+    double least_shares[256]; // Of a token, that each byte fills: 1 over the longest that holds it.
     int32_t unknown;
     bool fuse_unknown;
     bool ignore_merges;
@@ -151,6 +152,17 @@ static void find_alphabet(Bpe *bpe, bool byte_fallback) {
     }
 }
 
+static void find_least_shares(Bpe *bpe) {
+    for (size_t id = 0; id < bpe->vocabulary->spellings.count; id++) {
+        Slice spelling = slice_list_get(&bpe->vocabulary->spellings, id);
+        for (size_t i = 0; i < spelling.length; i++) {
+            double *least = &bpe->least_shares[(uint8_t)spelling.data[i]];
+            double share = 1 / (double)spelling.length;
+            *least = *least > 0 && *least < share ? *least : share;
+        }
+    }
+}
+
 Status bpe_build(const BpeDescription *description, const Vocabulary *vocabulary, Bpe **bpe,
                  Error *error) {
     if (description->unknown != NONE && !vocabulary_has(vocabulary, description->unknown)) {
@@ -162,6 +174,7 @@ Status bpe_build(const BpeDescription *description, const Vocabulary *vocabulary
     built->fuse_unknown = description->fuse_unknown;
     built->ignore_merges = description->ignore_merges;
     find_alphabet(built, description->byte_fallback);
+    find_least_shares(built);
     Status status = add_rules(built, description, error);
     if (status != STATUS_OK) {
         bpe_free(built);
@@ -213,6 +226,26 @@ static bool may_use(const Bpe *bpe, const BpeWork *work, int32_t id) {
     return id != NONE && (bpe->vocabulary->flags[id] & barred) == 0;
 }
 
+static int32_t find_character(const Bpe *bpe, int32_t code, Slice spelling) {
+    return code < BYTE_ALPHABET_END ? bpe->character_ids[code]
+                                    : vocabulary_find(bpe->vocabulary, spelling);
+}
+
+// A character with no token of its own counts for nothing, since it may be dropped or fused.
+double bpe_least_tokens(const Bpe *bpe, Slice word, const BpeWork *work) {
+    double least = 0;
+    for (size_t offset = 0; offset < word.length;) {
+        Character character = character_at(word, offset);
+        Slice spelling = {word.data + offset, character.length};
+        offset += character.length;
+        bool known = may_use(bpe, work, find_character(bpe, character.code, spelling));
+        for (size_t i = 0; known && i < spelling.length; i++) {
+            least += bpe->least_shares[(uint8_t)spelling.data[i]];
+        }
+    }
+    return least;
+}
+
 static void add_symbol(BpeWork *work, int32_t id) {
     int32_t index = (int32_t)work->symbol_count++;
     work->symbols[index] = (Symbol){.id = id, .previous = index - 1, .next = index + 1};
@@ -241,9 +274,7 @@ static void add_characters(const Bpe *bpe, Slice word, BpeWork *work) {
         Character character = character_at(word, offset);
         Slice spelling = {word.data + offset, character.length};
         offset += character.length;
-        int32_t id = character.code < BYTE_ALPHABET_END
-                         ? bpe->character_ids[character.code]
-                         : vocabulary_find(bpe->vocabulary, spelling);
+        int32_t id = find_character(bpe, character.code, spelling);
         bool known = may_use(bpe, work, id);
         if (!known && (add_bytes(bpe, spelling, work) || bpe->unknown == NONE)) {
             continue;

@@ -22,6 +22,8 @@ Status bpe_build(const BpeDescription *description, const Vocabulary *vocabulary
                  Error *error);
 void bpe_free(Bpe *bpe);
 
+// A word of valid UTF-8 has at least so many tokens. This is quick, and takes no memory.
+double bpe_least_tokens(const Bpe *bpe, Slice word, const BpeWork *work);
 // Appends the ids of a word of valid UTF-8.
 void bpe_encode(const Bpe *bpe, Slice word, BpeWork *work, TokenList *tokens);
 void bpe_work_free(BpeWork *work);

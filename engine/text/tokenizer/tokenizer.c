@@ -153,6 +153,8 @@ bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id) {
 typedef struct {
     const Tokenizer *tokenizer;
     TokenList *tokens;
+    int32_t context;     // Or 0, if the text is too short to be worth checking against it.
+    double least_tokens; // That the words so far must take.
     SliceList words;
     SliceList spare_words;
     BpeWork bpe;
@@ -179,6 +181,24 @@ static Status encode_around(Encoding *encoding, const AddedTokenSet *set, const 
     }
 }
 
+// Merges take most of the time and memory, so words that cannot fit are refused before them. By now
+// all that normalizers shrink, added tokens strip and pre-tokenizers drop is gone.
+static Status check_fit(Encoding *encoding, Error *error) {
+    if (encoding->context == 0) {
+        return STATUS_OK;
+    }
+    encoding->least_tokens += bpe_least_tokens(encoding->tokenizer->bpe,
+                                               bytes_slice(&encoding->words.bytes), &encoding->bpe);
+    int64_t least = (int64_t)encoding->least_tokens; // Rounding down outweighs the sum's error.
+    if (least > encoding->context) {
+        return error_set(error, STATUS_TOO_LARGE,
+                         "this model's maximum context length is %d tokens, but the request has at "
+                         "least %lld in its prompt",
+                         encoding->context, (long long)least);
+    }
+    return STATUS_OK;
+}
+
 static Status encode_words(Encoding *encoding, const MarkedText *text, ByteRange range,
                            bool starts_prompt, Error *error) {
     const Tokenizer *tokenizer = encoding->tokenizer;
@@ -187,6 +207,7 @@ static Status encode_words(Encoding *encoding, const MarkedText *text, ByteRange
                           &encoding->spare_words, error));
     // Merges or a whole-word look-up could otherwise spell the control token that was passed over.
     encoding->bpe.bars_special = marks_touch(text, range);
+    TRY(check_fit(encoding, error));
     for (size_t i = 0; i < encoding->words.count; i++) {
         bpe_encode(tokenizer->bpe, slice_list_get(&encoding->words, i), &encoding->bpe,
                    encoding->tokens);
@@ -228,6 +249,7 @@ static Status encode(const Tokenizer *tokenizer, const MarkedText *text, bool ad
         append_all(tokens, &tokenizer->before);
     }
     Encoding encoding = {.tokenizer = tokenizer, .tokens = tokens};
+    encoding.context = text->bytes.length > (size_t)tokens->context ? tokens->context : 0;
     Status status =
         encode_around(&encoding, &tokenizer->added, text, true, encode_normalized, error);
     slice_list_free(&encoding.words);

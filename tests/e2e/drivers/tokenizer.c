@@ -4,6 +4,8 @@
 //     {"text": "...", "add_special_tokens": true}   ids
 //     {"pieces": [["...", untrusted], ...]}         ids
 //     {"ids": [...], "skip_special_tokens": true}   the decoded bytes, in hexadecimal
+//
+// A request for ids may also give a "context", in which they are to fit.
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -52,7 +54,7 @@ static Status answer(const Tokenizer *tokenizer, const json_t *request, Error *e
                       json_is_true(json_object_get(request, "skip_special_tokens")));
         return STATUS_OK;
     }
-    TokenList tokens = {0};
+    TokenList tokens = {.context = (int32_t)json_integer_value(field_get(request, "context"))};
     Status status = encode(tokenizer, request, &tokens, error);
     for (size_t i = 0; i < tokens.count; i++) {
         printf("%d ", tokens.ids[i]);
