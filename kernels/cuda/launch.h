@@ -47,7 +47,8 @@ enum {
 // Each Tiling.rows that there is a kernel for: on Hopper, dense, packed and in banks; and
 // elsewhere.
 #define FOR_EACH_TILE_ROWS(X) X(16) X(32) X(64) X(96) X(128) X(160) X(192) X(224) X(256)
-#define FOR_EACH_PACKED_TILE_ROWS(X) X(8) X(16) X(32) X(64) X(128) X(192) X(256)
+#define FOR_EACH_PACKED_TILE_ROWS(X)                                                               \
+    X(TILE_FEWEST_PACKED_ROWS) X(16) X(32) X(64) X(128) X(192) X(256)
 #define FOR_EACH_BANK_TILE_ROWS(X) X(16) X(64) X(TILE_MOST_BANK_ROWS)
 #define FOR_EACH_PORTABLE_TILE_ROWS(X) X(16) X(64)
 

@@ -83,14 +83,15 @@ struct PackedWeights {
     // For the fewest rows, a warp's own products take less of its time than a warpgroup's.
     template <Format FORMAT, typename Kind>
     __device__ static void multiply_panels(const Packing packing, int steps,
-                                           Stages<true, 8> &stages, Sums<8> &sums) {
+                                           Stages<true, TILE_FEWEST_PACKED_ROWS> &stages,
+                                           Sums<TILE_FEWEST_PACKED_ROWS> &sums) {
         Unpacker<FORMAT, Kind, WARP> unpacker(packing, stages.curve(), tile_thread());
         int lane = threadIdx.x % WARP;
 #pragma unroll 1
         do {
             stages.weights.await_full();
             unpacker.begin(__cvta_shared_to_generic(stages.weight_address()));
-            SharedTile<8, PANEL_INPUTS> input = {stages.input_address()};
+            SharedTile<TILE_FEWEST_PACKED_ROWS, PANEL_INPUTS> input = {stages.input_address()};
 #pragma unroll
             for (int half = 0; half < 2; half++) {
                 uint32_t operands[4][4];
