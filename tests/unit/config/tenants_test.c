@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "config/base/file.h"
 #include "config/base/memory.h"
 #include "tests/unit/quoted_json.h"
 #include "tests/unit/scratch.h"
@@ -100,11 +101,16 @@ Test(tenants, a_mistake_is_named) {
 }
 
 Test(tenants, a_newer_version_is_neither_read_nor_changed) {
-    ScratchPath path = scratch_write("t.json", "{\"teams\": [], \"version\": 2}");
+    static const char newer[] = "{\"teams\": [], \"version\": 2}";
+    ScratchPath path = scratch_write("t.json", newer);
     cr_expect_eq(tenants_read(path.text, &file, &error), STATUS_UNSUPPORTED);
     cr_expect(strstr(error.message, "version 2 needs a newer Pagoda"));
     cr_expect_eq(tenants_add_key(path.text, "a", ROLE_USER, &(NewKey){0}, &error),
                  STATUS_UNSUPPORTED);
+    Bytes text = {0};
+    cr_assert_eq(file_read_text(path.text, 1 << 10, &text, &error), STATUS_OK);
+    cr_expect_str_eq(bytes_slice(&text).data, newer);
+    bytes_free(&text);
 }
 
 Test(tenants, adding_and_revoking_a_key_leaves_the_rest_as_it_was) {

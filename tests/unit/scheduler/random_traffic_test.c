@@ -199,8 +199,14 @@ Test(random_traffic, every_kind_of_limit_at_its_least) {
 
 Test(random_traffic, the_same_calls_give_the_same_plans) {
     SchedulerLimits limits = {.rows = 32, .slots = 6, .block_size = 4, .block_count = 48};
-    SchedulerStats first = run_traffic(limits, 2, 7, 3000);
-    SchedulerStats second = run_traffic(limits, 2, 7, 3000);
-    cr_assert_eq(first.preemptions, second.preemptions);
-    cr_assert_eq(first.prefix_hit_tokens, second.prefix_hit_tokens);
+    Simulation *first = simulate(limits, 2, 7, 3000);
+    Simulation *second = simulate(limits, 2, 7, 3000);
+    SchedulerStats stats[] = {scheduler_stats(first->scheduler),
+                              scheduler_stats(second->scheduler)};
+    cr_assert(stats[0].preemptions > 0 && stats[0].prefix_hit_tokens > 0);
+    cr_assert_eq(stats[0].preemptions, stats[1].preemptions);
+    cr_assert_eq(stats[0].prefix_hit_tokens, stats[1].prefix_hit_tokens);
+    cr_assert_eq(first->plans_digest, second->plans_digest);
+    simulation_free(first);
+    simulation_free(second);
 }

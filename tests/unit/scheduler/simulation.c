@@ -138,6 +138,15 @@ static DeviceItem queue_item(Simulation *simulation, const PlanItem *item) {
     return work;
 }
 
+static void digest_item(Simulation *simulation, const DeviceItem *work) {
+    const PlanItem *item = &work->item;
+    const uint64_t parts[] = {work->request->digests[item->start], device_rows_end(item),
+                              work->slot, work->blocks[item->sequence->table.count - 1]};
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        simulation->plans_digest = device_mix(simulation->plans_digest, parts[i]);
+    }
+}
+
 static void launch(Simulation *simulation, const Plan *plan) {
     DeviceStep *step = &simulation->steps[simulation->steps_in_flight++];
     *step = (DeviceStep){simulation->moves,
@@ -148,6 +157,7 @@ static void launch(Simulation *simulation, const Plan *plan) {
         int32_t rows = device_rows_end(&plan->items[i]) - plan->items[i].start;
         CHECK((rows == 1) == (i < plan->single_row_count));
         step->items[step->item_count++] = queue_item(simulation, &plan->items[i]);
+        digest_item(simulation, &step->items[i]);
         step->row_count += rows;
         given_rows += count_given_rows(&step->items[i]);
     }

@@ -116,6 +116,7 @@ typedef struct {
     int64_t copied_blocks;
     int64_t turned_blocks;  // By a shift, where they were.
     int32_t last_row_count; // Of the plan last made.
+    uint64_t plans_digest;  // Of each item so far: whose rows, and in which slot and last block.
 } Simulation;
 
 Simulation *simulation_create(SchedulerLimits limits, int32_t depth);

@@ -59,6 +59,9 @@ Test(quota, a_refusal_by_one_limit_uses_none_of_another) {
     policy.limits[LIMIT_TOKENS_PER_MINUTE] = policy.limits[LIMIT_TOKENS_PER_DAY] = 10;
     expect_refusal(admit(10, 5, NOON), LIMIT_REQUESTS_PER_MINUTE, 60, true);
     policy.limits[LIMIT_REQUESTS_PER_MINUTE] = 1;
+    expect_refusal(admit(11, 5, NOON), LIMIT_TOKENS_PER_DAY, DAY / 2.0, true);
+    policy.limits[LIMIT_TOKENS_PER_DAY] = 11;
+    expect_refusal(admit(11, 5, NOON), LIMIT_TOKENS_PER_MINUTE, 60, true);
     cr_expect(admit(10, 5, NOON));
 }
 
