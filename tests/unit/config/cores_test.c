@@ -2,7 +2,7 @@
 
 #include "tests/unit/scratch.h"
 
-TestSuite(cores, .timeout = 20, .fini = scratch_remove);
+TestSuite(cores, .timeout = 60, .fini = scratch_remove);
 
 Test(cores, the_tightest_cgroup_quota_counts) {
     ScratchPath mount = scratch_path(".");

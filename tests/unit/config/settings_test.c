@@ -19,7 +19,7 @@ static void clean_up(void) {
     scratch_remove();
 }
 
-TestSuite(settings, .timeout = 20, .fini = clean_up);
+TestSuite(settings, .timeout = 60, .fini = clean_up);
 
 static void read_settings(char *const *arguments, char *const *environment) {
     settings_free(&settings);

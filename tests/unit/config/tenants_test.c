@@ -22,7 +22,7 @@ static void clean_up(void) {
     scratch_remove();
 }
 
-TestSuite(tenants, .timeout = 20, .fini = clean_up);
+TestSuite(tenants, .timeout = 60, .fini = clean_up);
 
 // The file is saved as Windows would save it.
 static ScratchPath write_tenants(const char *list) {

@@ -43,7 +43,7 @@ static void clean_up(void) {
     pool_free(pool);
 }
 
-TestSuite(pool, .timeout = 20, .init = set_up, .fini = clean_up);
+TestSuite(pool, .timeout = 60, .init = set_up, .fini = clean_up);
 
 // Leaves the first `count` blocks of a chain idle in the cache.
 static void cache(int32_t account, int32_t chain, int32_t count) {

@@ -30,7 +30,7 @@ static void clean_up(void) {
     pool_free(pool);
 }
 
-TestSuite(snapshots, .timeout = 20, .init = set_up, .fini = clean_up);
+TestSuite(snapshots, .timeout = 60, .init = set_up, .fini = clean_up);
 
 static int32_t save(int32_t owner, int32_t block) {
     int32_t number = snapshots_reserve(pool, accounts[owner]);

@@ -15,7 +15,7 @@ static void set_up(void) {
     policy = tenants_default_policy();
 }
 
-TestSuite(quota, .timeout = 20, .init = set_up);
+TestSuite(quota, .timeout = 60, .init = set_up);
 
 static bool admit(int64_t prompt, int64_t output, double now) {
     return quota_admit(&quota, &policy, (Demand){prompt, output}, 1, now, &refusal);

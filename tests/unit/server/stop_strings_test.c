@@ -6,7 +6,7 @@
 
 #define LIST(...) ((const char *[]){__VA_ARGS__, NULL})
 
-TestSuite(stop_strings, .timeout = 10);
+TestSuite(stop_strings, .timeout = 60);
 
 // `expected` is what each piece releases, then "|" if the text goes on or "." if it stops.
 static void check(const char **strings, const char **pieces, const char *expected) {

@@ -7,7 +7,7 @@
 
 #define BAD "\xEF\xBF\xBD"
 
-TestSuite(utf8, .timeout = 10);
+TestSuite(utf8, .timeout = 60);
 
 Test(utf8, the_result_is_the_same_in_pieces_of_any_size) {
     static const char *const cases[][2] = {

@@ -292,7 +292,8 @@ Test(jinja, cost_is_linear_in_the_messages) {
     json_decref(text);
 }
 
-Test(jinja, renders_a_message_of_five_megabytes) {
+// Slow under ASan, which checks all the rest of the text at each search in it.
+Test(jinja, renders_a_message_of_five_megabytes, .timeout = 600) {
     enum {
         LINES = 500000
     };
