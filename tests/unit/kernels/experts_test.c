@@ -126,10 +126,7 @@ static Router router_create(Rig *rig, const ExpertsShape *shape, Experts *expert
     }
     experts->router =
         rig_matrix_of(rig, shape->router_format, router.weights, shape->experts, shape->hidden);
-    void *packed = memory_allocate(format_bytes(shape->router_format, count), 1);
-    format_pack(shape->router_format, router.weights, count, packed);
-    format_unpack(shape->router_format, packed, count, router.weights);
-    free(packed);
+    numbers_round((Numbers){router.weights, count}, shape->router_format);
 
     bool is_sigmoid = shape->route == ROUTE_SIGMOID || shape->route == ROUTE_RAW_SIGMOID;
     experts->scoring = is_sigmoid ? SCORING_SIGMOID : SCORING_SOFTMAX;

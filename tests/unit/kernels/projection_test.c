@@ -464,15 +464,12 @@ static void keep_weights(Rig *rig, const void *argument) {
     Format stored = *(const Format *)argument;
     Format format = rig->backend->activation_format;
     float weights[COUNT];
-    uint32_t packed[COUNT];
     for (int32_t i = 0; i < COUNT; i++) {
         weights[i] = sinf((float)i);
     }
     Matrix *table = rig_matrix_of(rig, stored, weights, SIZE, SIZE);
-    format_pack(stored, weights, COUNT, packed);
-    format_unpack(stored, packed, COUNT, weights);
-    format_pack(format, weights, COUNT, packed);
-    format_unpack(format, packed, COUNT, weights);
+    numbers_round((Numbers){weights, COUNT}, stored);
+    numbers_round((Numbers){weights, COUNT}, format);
 
     rig_prepare(rig, (StepLimits){.width = SIZE, .vocabulary = SIZE}, 1, 1);
     Rows residual = rows_create(rig, FORMAT_F32, SIZE);

@@ -42,14 +42,12 @@ static MatrixShape matrix_shape_of(const QkvCase *test) {
 }
 
 static void check_batch(Rig *rig, const QkvCase *test, const Matrix *matrix,
-                        const Attention *attention, const View views[2], int32_t index) {
+                        const Attention *attention, View input, View output, int32_t index) {
     const QkvShape *shape = &test->shape;
     MatrixShape matrix_shape = matrix_shape_of(test);
     Format format = rig->backend->activation_format;
     int32_t rows = rig_row_counts[index];
     int32_t width = shape->query_heads * shape->head_size;
-    View input = views[0];
-    View output = views[1];
     float *values = rig_inputs(rig, &matrix_shape, rows);
     rig_upload(rig, input, format, values, (size_t)rows * shape->inputs);
     free(values);
@@ -107,12 +105,10 @@ static void project_qkv(Rig *rig, const void *argument) {
         attention.query_norm = rig_random_norm(rig, shape->head_size);
         attention.key_norm = rig_random_norm(rig, shape->head_size);
     }
-    View views[] = {
-        rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * shape->inputs),
-        rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width),
-    };
+    View input = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * shape->inputs);
+    View output = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width);
     for (int32_t i = 0; i < RIG_ROW_COUNTS && rig_row_counts[i] <= shape->most_rows; i++) {
-        check_batch(rig, test, matrix, &attention, views, i);
+        check_batch(rig, test, matrix, &attention, input, output, i);
     }
 }
 

@@ -186,6 +186,12 @@ static void *packed_copy(Format format, const float *values, size_t count) {
     return packed;
 }
 
+void numbers_round(Numbers numbers, Format format) {
+    void *packed = packed_copy(format, numbers.values, numbers.count);
+    format_unpack(format, packed, numbers.count, numbers.values);
+    free(packed);
+}
+
 void rig_upload(Rig *rig, View view, Format format, const float *values, size_t count) {
     void *packed = packed_copy(format, values, count);
     rig->call->upload(rig->backend, view, packed, format_bytes(format, count));

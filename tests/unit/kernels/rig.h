@@ -1,5 +1,8 @@
 // Runs a scenario on the reference and then on each variant of the backend under test: the CPU's,
 // or CUDA's when PAGODA_TEST_DEVICE is "cuda". Every run sees the same random numbers.
+//
+// Tests that are too slow for the sanitizers go in the suite `large`. Those in `profile` check that
+// a profile changes no result.
 #pragma once
 
 #include <criterion/criterion.h>
@@ -68,6 +71,8 @@ const int32_t *rig_take_blocks(Rig *rig, int32_t length);
 uint32_t rig_random(Rig *rig, uint32_t bound);
 // Uniform numbers that every format holds exactly. The caller frees them.
 float *rig_uniform(Rig *rig, size_t count, float low, float high);
+// Rounds each value to what the format holds.
+void numbers_round(Numbers numbers, Format format);
 
 // Room for `count` numbers, all NaN.
 View rig_allocate(Rig *rig, Format format, size_t count);

@@ -1,4 +1,4 @@
-// The sampler, on logits that the test uploads: against results worked out by hand, which hold the
+// The sampler, on logits that the test uploads: against results known beforehand, which hold the
 // reference too, and then against the reference.
 #include <math.h>
 
@@ -10,7 +10,7 @@ enum {
     SMALL_VOCABULARY = 1003,
 };
 
-// The ids of the few tokens that have a chance, in the tests worked out by hand.
+// The ids of the few tokens that have a chance, where the results are known beforehand.
 static const int32_t few[FEW] = {0, 15, 16, 255, 256, 700, 1001, 1002};
 
 typedef struct {
@@ -364,8 +364,8 @@ static void add_random_row(Sampler *sampler, int32_t row) {
 
 static void against_reference(Rig *rig, const void *argument) {
     enum {
-        WIDTH = 1 + STEP_MAX_TOP_LOGPROBS
-    }; // The chosen token, then the likeliest.
+        WIDTH = 1 + STEP_MAX_TOP_LOGPROBS // The chosen token, then the likeliest.
+    };
     int32_t vocabulary = *(const int32_t *)argument;
     int32_t rows = vocabulary > 100000 ? 20 : ROWS;
     Sampler *sampler = sampler_create(rig, vocabulary);
