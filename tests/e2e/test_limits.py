@@ -1,9 +1,11 @@
 """A request that is past a limit is refused within a cap on memory. Past the cap, an allocation
 fails and the server aborts. The only deadline is the harness's."""
 
+import random
 import re
 import resource
 import selectors
+import string
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -72,6 +74,14 @@ def test_any_other_prompt_is_counted(server):
     word = "aaaa" * (7 * CONTEXT)
     assert "at least" in refusal(word)
     assert server.succeed("POST", "/tokenize", {"prompt": word}).json()["count"] == 7 * CONTEXT
+
+
+def test_a_long_enum_takes_no_more_steps_a_value(server):
+    """One of these takes 17 steps in a short list. The limit of 2,000,000 leaves each 20."""
+    generator = random.Random(1)
+    values = ["".join(generator.choices(string.ascii_lowercase, k=6)) for _ in range(100_000)]
+    body = {"prompt": "Hi", "max_tokens": 1, "structured_outputs": {"json": {"enum": values}}}
+    server.succeed("POST", COMPLETIONS, body)
 
 
 def test_a_reply_that_outgrows_its_limit(real_model):
