@@ -205,7 +205,8 @@ static Status fetch_gguf(const Source *source, const json_t *files, Error *error
     json_array_clear(source->parts);
     TRY(hub_tag_choose(source->tag, files, source->parts, error));
     // It comes first, so that a model in the cache never lacks it.
-    const char *encoder = hub_tag_choose_encoder(files);
+    const char *encoder =
+        hub_tag_choose_encoder(files, json_string_value(json_array_get(source->parts, 0)));
     if (encoder != NULL) {
         TRY(fetch_file(source, encoder, error));
     }

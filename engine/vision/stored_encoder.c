@@ -11,6 +11,7 @@
 #include "config/base/file.h"
 #include "config/base/memory.h"
 #include "engine/load/gguf.h"
+#include "engine/load/hub/cache.h"
 #include "engine/load/safetensors.h"
 
 enum {
@@ -106,13 +107,11 @@ static int count_shared_words(const char *name, const char *model_name) {
 }
 
 // Takes the closest name, and then the largest file, which is the most exact. The caller frees the
-// path, which is NULL for none.
-static char *find_beside(const char *model) {
-    const char *slash = strrchr(model, '/');
-    const char *model_name = slash != NULL ? slash + 1 : model;
-    char *folder = memory_format("%.*s", (int)(model_name - model), model);
+// path, which is NULL for none. `place` ends in its slash, or is empty.
+static char *find_in(Slice place, const char *model_name) {
+    char *folder = memory_format("%.*s", (int)place.length, place.data);
     struct dirent **entries = NULL;
-    int count = scandir(slash != NULL ? folder : ".", &entries, NULL, alphasort);
+    int count = scandir(place.length > 0 ? folder : ".", &entries, NULL, alphasort);
     char *best = NULL;
     int best_words = 0;
     off_t best_size = 0;
@@ -133,6 +132,16 @@ static char *find_beside(const char *model) {
     free(entries);
     free(folder);
     return best;
+}
+
+// A repository may keep each format in a folder, and their one encoder at its top. Outside the
+// hub's cache, the folder above a model's may well hold another model's encoder.
+static char *find_beside(const char *model) {
+    const char *slash = strrchr(model, '/');
+    const char *name = slash != NULL ? slash + 1 : model;
+    char *path = find_in((Slice){model, (size_t)(name - model)}, name);
+    Slice top = hub_cache_snapshot_of(model);
+    return path == NULL && top.length > 0 ? find_in(top, name) : path;
 }
 
 // Nobody asked for this file, so a model still serves text if it will not do.

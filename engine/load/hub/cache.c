@@ -10,6 +10,9 @@
 
 #include "config/base/file.h"
 
+#define SNAPSHOTS "/snapshots/"
+#define HEX_DIGITS "0123456789abcdef"
+
 enum {
     MAX_NAME_LENGTH = 200,
     MAX_ROOT_LENGTH = PATH_MAX / 2
@@ -50,7 +53,7 @@ bool hub_is_revision(const char *text) {
 }
 
 bool hub_is_digest(const char *text, size_t length) {
-    return strspn(text, "0123456789abcdef") == length && text[length] == '\0';
+    return strspn(text, HEX_DIGITS) == length && text[length] == '\0';
 }
 
 HubPath hub_path(const char *format, ...) {
@@ -94,7 +97,17 @@ Status hub_cache_locate(const char *root, const char *model, HubCache *cache, Er
 }
 
 HubPath hub_cache_snapshot(const HubCache *cache, const char *commit) {
-    return hub_path("%s/snapshots/%s", cache->folder.text, commit);
+    return hub_path("%s" SNAPSHOTS "%s", cache->folder.text, commit);
+}
+
+Slice hub_cache_snapshot_of(const char *path) {
+    for (const char *found = path; (found = strstr(found, SNAPSHOTS)) != NULL; found++) {
+        const char *commit = found + strlen(SNAPSHOTS);
+        if (strspn(commit, HEX_DIGITS) == HUB_COMMIT_LENGTH && commit[HUB_COMMIT_LENGTH] == '/') {
+            return (Slice){path, (size_t)(commit - path) + HUB_COMMIT_LENGTH + 1};
+        }
+    }
+    return (Slice){path, 0};
 }
 
 // Makes an entry under a name of this process's own, then moves it to `path` in one step.

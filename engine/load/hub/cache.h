@@ -11,6 +11,7 @@
 #include <limits.h>
 #include <stddef.h>
 
+#include "config/base/bytes.h"
 #include "config/settings.h"
 
 enum {
@@ -42,6 +43,8 @@ Status hub_path_make_parents(const HubPath *path, Error *error);
 // Creates nothing.
 Status hub_cache_locate(const char *root, const char *model, HubCache *cache, Error *error);
 HubPath hub_cache_snapshot(const HubCache *cache, const char *commit);
+// The snapshot's folder that `path` lies under, with its slash. Empty for a path outside a cache.
+Slice hub_cache_snapshot_of(const char *path);
 
 // False if the cache does not know the revision. A commit is a revision that names itself.
 bool hub_cache_read_ref(const HubCache *cache, const char *revision,

@@ -56,18 +56,27 @@ Status hub_tag_offer(const json_t *names, Status status, Error *error) {
     return status;
 }
 
-const char *hub_tag_choose_encoder(const json_t *names) {
+// `folder` ends in its slash, or is empty for the top.
+static const char *find_encoder(const json_t *names, Slice folder) {
     static const char *const patterns[] = {"*mmproj*[fF]16.gguf", "*mmproj*.gguf"};
     for (size_t pattern = 0; pattern < COUNT_OF(patterns); pattern++) {
         for (size_t i = 0; i < json_array_size(names); i++) {
             const char *name = json_string_value(json_array_get(names, i));
-            if (name != NULL && hub_is_file_name(name) &&
-                fnmatch(patterns[pattern], name, 0) == 0) {
+            if (name != NULL && hub_is_file_path(name) &&
+                strncmp(name, folder.data, folder.length) == 0 &&
+                fnmatch(patterns[pattern], name + folder.length, FNM_PATHNAME) == 0) {
                 return name;
             }
         }
     }
     return NULL;
+}
+
+const char *hub_tag_choose_encoder(const json_t *names, const char *model) {
+    const char *slash = strchr(model, '/');
+    const char *beside =
+        slash != NULL ? find_encoder(names, (Slice){model, (size_t)(slash - model) + 1}) : NULL;
+    return beside != NULL ? beside : find_encoder(names, slice_of(""));
 }
 
 Status hub_tag_choose(const char *tag, const json_t *names, json_t *chosen, Error *error) {
