@@ -50,7 +50,11 @@ def pagoda(*words, **options):
 
 
 def free_port():
+    """The port is left in TIME_WAIT. So for a minute the system gives it to no other test, while
+    a server that asks for it by number may still listen there."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        with socket.create_connection(listener.getsockname()):
+            listener.accept()[0].close()
         return listener.getsockname()[1]
 
 
