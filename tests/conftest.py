@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 pytest.register_assert_rewrite("harness")
@@ -5,6 +7,12 @@ pytest.register_assert_rewrite("harness")
 import harness  # noqa: E402
 
 from tests.bench.make_model import Shapes, write_model  # noqa: E402
+
+
+def pytest_collection_finish():
+    # A search for garbage among all that PyTorch and transformers import would pause a client for
+    # up to a second, which is as long as some of the server's deadlines.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
