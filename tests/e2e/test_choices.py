@@ -70,3 +70,9 @@ def test_the_model_gives_the_defaults_and_a_seed_gives_each_choice_its_own_draws
         assert drawn == texts(server, n=3, top_k=0, seed=1, temperature=0.7)
     with Server(babbler, *SMALL, "--generation-config", "vllm") as server:
         assert len(set(texts(server, n=2))) == 2
+
+
+def test_a_requests_prompts_share_their_steps(random_model):
+    with Server(random_model, *SMALL) as server:
+        server.complete([[token] for token in range(16)], max_tokens=8, ignore_eos=True)
+        assert server.metric("pagoda_engine_steps_total") == 8

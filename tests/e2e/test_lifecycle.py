@@ -54,11 +54,17 @@ def test_a_port_in_use_is_reported_before_the_model_is_read():
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_lets_running_requests_finish_and_refuses_new_ones(real_model, number):
-    with Parrot(real_model) as server, socket.create_connection(("127.0.0.1", server.port)):
-        events = server.stream(COMPLETIONS, {"prompt": "Hi", "max_tokens": 5, "priority": 50})
-        with closing(server.send("POST", COMPLETIONS, HELD)):
+    # The stream's last token is due in a minute, which passes when the body of `late` is sent.
+    slow = {"prompt": "Hi", "max_tokens": 2, "priority": 60_000}
+    skip = b'{"prompt": "Hi", "max_tokens": 1, "cache_salt": "skip", "priority": 60}'
+    with (
+        Parrot(real_model, "--shutdown-timeout", 3600) as server,
+        socket.create_connection(("127.0.0.1", server.port)),
+    ):
+        late = server.send("POST", COMPLETIONS, headers={"Content-Length": len(skip)})
+        events = server.stream(COMPLETIONS, slow)
+        with closing(late):
             next(events)
-            server.wait_for_requests(2)
             server.process.send_signal(number)
             wait_until(lambda: server.health() == 503, "the server drains")
             server.get("/livez")
@@ -66,7 +72,9 @@ def test_a_signal_lets_running_requests_finish_and_refuses_new_ones(real_model, 
             refusal = server.request("POST", COMPLETIONS, {"prompt": "Hi"})
             assert refusal.error(503)["code"] == "shutting_down"
             assert refusal.headers["Connection"] == "close"
-        *_, last, done = events
+            late.send(skip)
+            assert late.getresponse().status == 200
+        last, done = events
         assert (last["choices"][0]["finish_reason"], done) == ("length", "[DONE]")
         assert server.wait() == 0, server.log()
 

@@ -82,12 +82,14 @@ def test_a_crowd_that_is_preempted_keeps_to_its_patterns(server):
     def run(index):
         pattern = rf"({index}[a-f]{{2}} ){{20}}" if index % 3 else None
         options = {"structured_outputs": {"regex": pattern}, "ignore_eos": True}
-        text, finish = complete(server, max_tokens=120, seed=index, **options)
-        assert re.fullmatch(pattern, text) if pattern else finish == "length"
+        # Each takes at least a quarter of the pool, so the five of one request outgrow it.
+        reply = server.complete([[1], [2], [3], [4], [5]], max_tokens=120, seed=index, **options)
+        for text, finish in ((one["text"], one["finish_reason"]) for one in reply["choices"]):
+            assert re.fullmatch(pattern, text) if pattern else finish == "length"
 
     preemptions = server.metric("vllm:num_preemptions_total")
-    with ThreadPoolExecutor(12) as pool:
-        list(pool.map(run, range(12)))
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(run, range(3)))
     assert server.metric("vllm:num_preemptions_total") > preemptions
 
 

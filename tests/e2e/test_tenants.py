@@ -165,7 +165,8 @@ def test_revoking_a_key_ends_its_requests_and_no_others(server, files):
     next(stream), next(spared)
     whole = server.send("POST", COMPLETIONS, ENDLESS, key="ann")
     unsent = server.send("POST", COMPLETIONS, key="ann", headers={"Content-Length": "15"})
-    server.wait_for_requests(3)
+    begun = "vllm:time_to_first_token_seconds_count"
+    wait_until(lambda: server.metric(begun) == 3, "each has a token")
 
     run("key", "revoke", "id of ann", "--tenants", files.tenants)
     assert list(stream)[-2]["error"]["code"] == "invalid_api_key"

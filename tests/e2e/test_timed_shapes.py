@@ -16,7 +16,6 @@ __test__ = harness.DEVICE != "cpu" or bool(GIVEN_MODEL)  # A CPU would take hour
 OUTPUT_TOKENS = 40
 # Each stream takes OUTPUT_TOKENS of these steps, so all the streams share at least half as many.
 MOST_STEPS = OUTPUT_TOKENS * 3 // 2
-ATTEMPTS = 4  # A busy machine may pause the server while it queues the streams.
 
 
 def ragged(streams, skew):
@@ -57,13 +56,9 @@ def decode_together(server, prompts):
     """Gives the runs, and the number of steps that they took."""
     # With their prompts cached, all the streams begin to decode within a few steps.
     server.complete(prompts, max_tokens=1)
-    for _ in range(ATTEMPTS):
-        steps_before = server.metric("pagoda_engine_steps_total")
-        runs = server.decode(prompts, OUTPUT_TOKENS)
-        steps = server.metric("pagoda_engine_steps_total") - steps_before
-        if steps <= MOST_STEPS:
-            break
-    return runs, steps
+    steps_before = server.metric("pagoda_engine_steps_total")
+    runs = server.decode(prompts, OUTPUT_TOKENS)
+    return runs, server.metric("pagoda_engine_steps_total") - steps_before
 
 
 # One test, since several that ran at once would each load the model three times.
