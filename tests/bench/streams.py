@@ -82,7 +82,7 @@ async def slow_readers(client: Client, began: Callable[[], None]) -> None:
 async def large_prompts(client: Client, began: Callable[[], None]) -> None:
     data = client.request(prompt="".join(random.choices("abcdefgh ", k=5000)) * 1000)
     for turn in itertools.count():
-        _, writer = await client.send(data, 400)  # It is refused once its tokens are counted.
+        _, writer = await client.send(data, 400)  # It is refused once it is cut into words.
         writer.close()
         if turn == 0:
             began()
