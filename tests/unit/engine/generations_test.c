@@ -31,7 +31,7 @@ typedef struct {
 } Reply;
 
 static Settings settings;
-static bool guesses;
+static bool is_guessing;
 static int32_t shifting_context; // 0 if it does not shift.
 static bool is_deterministic;
 static Engine *engine;
@@ -73,7 +73,7 @@ static void start(int32_t depth, int32_t rows, int32_t pool_tokens) {
                  "%s", error.message);
     cr_assert_eq(runner_load(&parts.runner, &settings, &error), STATUS_OK, "%s", error.message);
     cr_assert_eq(tokenizer_load(scratch_path("").text, &parts.tokenizer, &error), STATUS_OK);
-    parts.runner.weight_rows = guesses ? GPU_LIKE_WEIGHT_ROWS : 0;
+    parts.runner.weight_rows = is_guessing ? GPU_LIKE_WEIGHT_ROWS : 0;
     pipeline_wrap(parts.runner.backend, depth);
     parts.runner.steps_in_flight = depth;
     engine = engine_start(&parts, &settings, wake, &woken);
@@ -236,10 +236,10 @@ static void check_crowds(int32_t pool_tokens, bool can_guess) {
     is_deterministic = false;
     for (int32_t i = 0; i < (can_guess ? 4 : 2); i++) {
         int32_t depth = 1 + i % 2;
-        guesses = i >= 2;
+        is_guessing = i >= 2;
         start(depth, 21, pool_tokens);
         check_crowd(alone);
-        cr_assert_eq(engine_stats(engine).accepted_at[1] > 0, guesses);
+        cr_assert_eq(engine_stats(engine).accepted_at[1] > 0, is_guessing);
         cr_assert_gt(engine_stats(engine).preemptions, 0);
         cr_assert_gt(engine_stats(engine).prefix_hit_tokens, 0);
         cr_assert_eq(pipeline_deepest(), depth);
@@ -250,7 +250,7 @@ Test(generations, a_crowd_in_a_tiny_pool_gets_what_each_gets_alone) {
     check_crowds(192, true);
 }
 
-Test(generations, so_does_a_crowd_with_state) {
+Test(generations, a_crowd_with_state_gets_what_each_gets_alone) {
     tiny_model_write(TINY_RECURRENT, END_TOKENS);
     check_crowds(640, false);
 }
@@ -260,7 +260,7 @@ Test(generations, shifted_keys_are_those_of_their_new_positions) {
     check_crowds(192, true);
 }
 
-Test(generations, so_are_they_under_a_sliding_window) {
+Test(generations, shifted_keys_are_right_under_a_sliding_window) {
     tiny_model_write(TINY_WINDOWED, END_TOKENS);
     shifting_context = 96;
     check_crowds(192, false);

@@ -1,3 +1,4 @@
+// How a model is fitted to a device's memory, and what is said if it cannot be.
 #include <criterion/criterion.h>
 #include <string.h>
 
