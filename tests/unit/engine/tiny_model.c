@@ -1,12 +1,12 @@
 #include "tests/unit/engine/tiny_model.h"
 
 #include <jansson.h>
-#include <stdint.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "config/base/bytes.h"
 #include "config/base/numbers.h"
+#include "tests/unit/model_files.h"
+#include "tests/unit/quoted_json.h"
 #include "tests/unit/scratch.h"
 
 enum {
@@ -64,11 +64,10 @@ static const Tensor RECURRENT_TENSORS[] = {
 // What each kind changes in config.json.
 static const char *const CHANGES[] = {
     [TINY_DENSE] = "{}",
-    [TINY_WINDOWED] =
-        "{\"model_type\": \"mistral\", \"num_key_value_heads\": 2, \"sliding_window\": 60}",
+    [TINY_WINDOWED] = "{'model_type': 'mistral', 'num_key_value_heads': 2, 'sliding_window': 60}",
     [TINY_RECURRENT] =
-        ("{\"model_type\": \"lfm2\", \"num_key_value_heads\": 2, \"num_hidden_layers\": 2,"
-         "\"layer_types\": [\"conv\", \"full_attention\"], \"block_auto_adjust_ff_dim\": false}"),
+        ("{'model_type': 'lfm2', 'num_key_value_heads': 2, 'num_hidden_layers': 2,"
+         "'layer_types': ['conv', 'full_attention'], 'block_auto_adjust_ff_dim': false}"),
 };
 
 static void write_config(TinyKind kind, int end_token_count) {
@@ -80,8 +79,8 @@ static void write_config(TinyKind kind, int end_token_count) {
                                "num_hidden_layers", 1, "hidden_size", WIDTH, "intermediate_size",
                                WIDTH, "num_attention_heads", 2, "vocab_size", TINY_VOCABULARY,
                                "max_position_embeddings", TINY_CONTEXT, "eos_token_id", end_tokens);
-    json_object_update_new(config, json_loads(CHANGES[kind], 0, NULL));
-    cr_assert_eq(json_dump_file(config, scratch_path("config.json").text, 0), 0);
+    quoted_json_merge(config, CHANGES[kind]);
+    scratch_write_json("config.json", config);
     json_decref(config);
 }
 
@@ -90,10 +89,7 @@ static void write_tokenizer(void) {
     for (int id = 0; id < TINY_VOCABULARY; id++) {
         json_object_set_new(ids, (char[]){(char)('0' + id), '\0'}, json_integer(id));
     }
-    json_t *file = json_pack("{s{ss so s[]} s{ss}}", "model", "type", "BPE", "vocab", ids, "merges",
-                             "decoder", "type", "Fuse");
-    cr_assert_eq(json_dump_file(file, scratch_path("tokenizer.json").text, 0), 0);
-    json_decref(file);
+    model_files_write_tokenizer(ids);
 }
 
 static json_t *add_tensor(Bytes *data, const Tensor *tensor, unsigned *seed) {
@@ -122,15 +118,7 @@ void tiny_model_write(TinyKind kind, int end_token_count) {
     for (; tensor->name != NULL; tensor++) {
         json_object_set_new(header, tensor->name, add_tensor(&data, tensor, &seed));
     }
-    char *text = json_dumps(header, 0);
-    uint64_t length = strlen(text);
-    FILE *file = fopen(scratch_path("model.safetensors").text, "w");
-    cr_assert_not_null(file);
-    fwrite(&length, sizeof length, 1, file);
-    fwrite(text, 1, length, file);
-    fwrite(data.data, 1, data.length, file);
-    cr_assert_eq(fclose(file), 0);
-    free(text);
+    model_files_write_weights(header, bytes_slice(&data));
     bytes_free(&data);
     json_decref(header);
 }

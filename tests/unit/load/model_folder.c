@@ -1,9 +1,9 @@
 #include "tests/unit/load/model_folder.h"
 
 #include <criterion/criterion.h>
-#include <endian.h>
 
 #include "config/base/memory.h"
+#include "tests/unit/model_files.h"
 
 static const char CONFIG[] = "{'model_type': 'llama', 'num_hidden_layers': 1, 'hidden_size': 16,"
                              " 'intermediate_size': 24, 'num_attention_heads': 2,"
@@ -35,20 +35,11 @@ void model_folder_write_json(const char *name, const char *text) {
 }
 
 Bytes model_folder_weights(const ModelFolder *folder) {
-    char *header = json_dumps(folder->header, JSON_COMPACT);
-    uint64_t length = htole64(strlen(header));
-    Bytes file = {0};
-    bytes_append(&file, &length, sizeof length);
-    bytes_append(&file, header, strlen(header));
-    bytes_append(&file, folder->data.data, folder->data.length);
-    free(header);
-    return file;
+    return model_files_safetensors(folder->header, bytes_slice(&folder->data));
 }
 
 static void write_weights(const ModelFolder *folder) {
-    Bytes file = model_folder_weights(folder);
-    scratch_write_bytes("model.safetensors", bytes_slice(&file));
-    bytes_free(&file);
+    model_files_write_weights(folder->header, bytes_slice(&folder->data));
 }
 
 void model_folder_configure(ModelFolder *folder, const char *changes) {

@@ -6,6 +6,7 @@
 #include "engine/text/grammar/cache.h"
 #include "engine/text/grammar/limits.h"
 #include "kernels/step.h"
+#include "tests/unit/model_files.h"
 #include "tests/unit/scratch.h"
 
 enum {
@@ -24,10 +25,7 @@ static void set_up(void) {
                             id < ' ' ? (char[]){'^', (char)('@' + id), 0} : (char[]){(char)id, 0},
                             json_integer(id));
     }
-    json_t *file = json_pack("{s{ss so s[]} s{ss}}", "model", "type", "BPE", "vocab", ids, "merges",
-                             "decoder", "type", "Fuse");
-    scratch_write_json("tokenizer.json", file);
-    json_decref(file);
+    model_files_write_tokenizer(ids);
     Error error;
     cr_assert_eq(tokenizer_load(scratch_path("").text, &tokenizer, &error), STATUS_OK, "%s",
                  error.message);
