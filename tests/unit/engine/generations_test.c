@@ -364,6 +364,12 @@ Test(generations, stops_on_end_tokens_and_stop_tokens_but_not_before_min_tokens)
     cr_assert_eq(complete(request).finish, FINISH_STOP, "a stop wins over the length");
     request.min_tokens = 1;
     cr_assert_eq(complete(request).finish, FINISH_LENGTH);
+
+    request.max_tokens = 10;
+    request.min_tokens = 3;
+    request.biases = &(TokenBias){request.stop_tokens[0], 100};
+    request.bias_count = 1;
+    cr_assert_eq(complete(request).token_count, 3 + 1, "a stop comes as soon as it may");
 }
 
 // Submits the request, and holds the device once it has finished `steps`.
