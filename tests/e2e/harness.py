@@ -17,17 +17,27 @@ BUILD = ROOT / os.environ.get("PAGODA_TEST_BUILD", "build")
 PAGODA = BUILD / "pagoda"
 DEVICE = os.environ.get("PAGODA_TEST_DEVICE", "cpu")
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL_FILES = [
+    "config.json",
+    "generation_config.json",
+    "model.safetensors",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+]
 # Seconds to wait for anything. Only a failing test waits this long.
 PATIENCE = 300
 
 
-def real_model_folder(name=REAL_MODEL, variable="PAGODA_TEST_MODEL"):
+def real_model_folder(name=REAL_MODEL, variable="PAGODA_TEST_MODEL", more_files=()):
     if variable in os.environ:
         return Path(os.environ[variable])
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
 
-    files = ["*.json", "*.safetensors"]
-    return Path(snapshot_download(name, allow_patterns=files, ignore_patterns="*/*"))
+    # File by file, since a mirror may be unable to list the commit that it says is the latest.
+    files = [*MODEL_FILES, *more_files]
+    (folder,) = {Path(hf_hub_download(name, file)).parent for file in files}
+    return folder
 
 
 def model_variant(model, folder, **changes):

@@ -65,7 +65,8 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def folder():
-    return harness.real_model_folder(MODEL, "PAGODA_TEST_PICTURE_MODEL")
+    more_files = ["chat_template.json", "preprocessor_config.json", "processor_config.json"]
+    return harness.real_model_folder(MODEL, "PAGODA_TEST_PICTURE_MODEL", more_files)
 
 
 @pytest.fixture(scope="module")
