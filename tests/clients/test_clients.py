@@ -155,7 +155,9 @@ def test_lm_eval_scores_as_its_transformers_backend_does(server, real_model, tmp
 
 
 @pytest.mark.parametrize("route", ["/v1/chat/completions", "/v1/completions"])
-def test_guidellm_finishes_every_request(server, real_model, tmp_path, route):
+def test_guidellm_finishes_every_request(server, real_model, tmp_path, monkeypatch, route):
+    # guidellm loses its last result if a poll times out just then. So a poll outlasts a request.
+    monkeypatch.setenv("GUIDELLM__MP_POLL_INTERVAL", "1")
     options = {
         "--backend": f"kind=openai_http,target={server.url},request_format={route}",
         "--profile": "kind=concurrent,streams=2",
