@@ -103,4 +103,5 @@ Test(determinism, convolution) {
 
 Test(profile, convolution, .init = cr_redirect_stdout) {
     run_shape(rig_run_profiled, (ConvolutionShape){FORMAT_BF16, FP8_NONE, 8, 8, 3, false, 20});
+    rig_expect_in_profile("project and convolve");
 }

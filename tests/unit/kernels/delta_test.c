@@ -130,4 +130,5 @@ Test(determinism, delta) {
 
 Test(profile, delta, .init = cr_redirect_stdout) {
     run_shape(rig_run_profiled, (DeltaShape){1, 8, 4, DECAYS_MIXED, 20});
+    rig_expect_in_profile("delta attention");
 }

@@ -333,4 +333,5 @@ Test(profile, encoder, .init = cr_redirect_stdout) {
     RUN_SHAPES(rig_run_profiled, embed, shapes);
     RUN_SHAPES(rig_run_profiled, project, shapes);
     RUN_SHAPES(rig_run_profiled, normalize, shapes);
+    rig_expect_in_profile("normalize");
 }

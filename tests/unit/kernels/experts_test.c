@@ -240,8 +240,6 @@ static void run_shapes(RigRunner *run, const ExpertsShape *shapes, size_t count)
     }
 }
 
-#define ALL_IN(format) .formats = {format, format, format}
-
 Test(experts, routing) {
     static const ExpertsShape shapes[] = {
         {8, 8, 1, 1, ROUTE_SOFTMAX, FORMAT_F32, ALL_IN(FORMAT_F32)},
@@ -336,4 +334,5 @@ Test(determinism, experts) {
 Test(profile, experts, .init = cr_redirect_stdout) {
     ExpertsShape shape = {16, 8, 3, 2, ROUTE_SOFTMAX, FORMAT_BF16, ALL_IN(FORMAT_BF16)};
     run_shapes(rig_run_profiled, &shape, 1);
+    rig_expect_in_profile("experts (estimated)");
 }

@@ -179,9 +179,6 @@ static void run_shape(RigRunner *run, Scenario *scenario, LatentShape shape) {
         format_name(shape.kv_format), shape.block_size, shape.length);
 }
 
-#define ALL_IN(format)                                                                             \
-    { format, format, format }
-
 Test(latent, small_shapes) {
     static const LatentShape shapes[] = {
         {{8, 1, 8, 8, 8, 8}, ALL_IN(FORMAT_F32), FORMAT_F32, 16, 70},
@@ -234,4 +231,5 @@ Test(determinism, latent) {
 Test(profile, latent, .init = cr_redirect_stdout) {
     run_shape(rig_run_profiled, attend_latent,
               (LatentShape){{8, 2, 16, 8, 8, 8}, ALL_IN(FORMAT_BF16), FORMAT_BF16, 16, 20});
+    rig_expect_in_profile("latent attention");
 }

@@ -96,6 +96,15 @@ DEFINE_RUNNER(rig_run, MODE_PLAIN)
 DEFINE_RUNNER(rig_run_deterministic, MODE_DETERMINISTIC)
 DEFINE_RUNNER(rig_run_profiled, MODE_PROFILED)
 
+void rig_expect_in_profile(const char *operation) {
+    fclose(stdout);
+    char tables[8192] = {0};
+    cr_assert_gt(fread(tables, 1, sizeof tables - 1, cr_get_redirected_stdout()), 0);
+    char row[64];
+    snprintf(row, sizeof row, "\n%s  ", operation);
+    cr_expect_not_null(strstr(tables, row), "no row for %s in:\n%s", operation, tables);
+}
+
 static void shuffle_blocks(Rig *rig, int32_t count) {
     rig->blocks = memory_allocate(count, sizeof *rig->blocks);
     rig->blocks_left = count;

@@ -2,7 +2,7 @@
 // or CUDA's when PAGODA_TEST_DEVICE is "cuda". Every run sees the same random numbers.
 //
 // Tests that are too slow for the sanitizers go in the suite `large`. Those in `profile` check that
-// a profile changes no result.
+// a profile changes no result, and names the operation.
 #pragma once
 
 #include <criterion/criterion.h>
@@ -51,6 +51,9 @@ typedef void Scenario(Rig *rig, const void *shape);
         cr_assert(status == STATUS_OK, "%s: %s", (rig)->label, (error).message);                   \
     } while (0)
 
+// For a shape of three matrices.
+#define ALL_IN(format) .formats = {format, format, format}
+
 bool rig_tests_cuda(void);
 
 // The format and its arguments name the shape.
@@ -61,6 +64,9 @@ RigRunner rig_run;
 RigRunner rig_run_deterministic;
 // On the reference, and on one variant inside a profile, whose table goes to the standard output.
 RigRunner rig_run_profiled;
+// Closes the standard output, which the test has redirected, and looks there for an operation's
+// row.
+void rig_expect_in_profile(const char *operation);
 
 // Limits left at 0 get small values. Each sequence gets a slot of state, and the pools are filled
 // with NaN.
