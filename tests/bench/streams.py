@@ -30,11 +30,11 @@ class Client:
     token_milliseconds: int  # For the parrot. To an engine it is a priority that all share.
     opening: asyncio.Semaphore
 
-    def request(self, **fields: Any) -> bytes:
+    def request(self, path: str = "/v1/completions", **fields: Any) -> bytes:
         own = {"prompt": random.choices(subject.TOKEN_IDS, k=128)}
         body = json.dumps(own | {"priority": self.token_milliseconds} | fields)
         return (
-            f"POST /v1/completions HTTP/1.1\r\nHost: pagoda\r\nAuthorization: Bearer {self.key}\r\n"
+            f"POST {path} HTTP/1.1\r\nHost: pagoda\r\nAuthorization: Bearer {self.key}\r\n"
             f"Connection: close\r\nContent-Length: {len(body)}\r\n\r\n{body}"
         ).encode()
 
@@ -80,9 +80,10 @@ async def slow_readers(client: Client, began: Callable[[], None]) -> None:
 
 
 async def large_prompts(client: Client, began: Callable[[], None]) -> None:
-    data = client.request(prompt="".join(random.choices("abcdefgh ", k=5000)) * 1000)
+    # A completion would be refused for its size before the merges, which are most of the work.
+    data = client.request("/tokenize", prompt="".join(random.choices("abcdefgh ", k=5000)) * 1000)
     for turn in itertools.count():
-        _, writer = await client.send(data, 400)  # It is refused once it is cut into words.
+        _, writer = await client.send(data, 200)
         writer.close()
         if turn == 0:
             began()
