@@ -30,7 +30,7 @@ class Client:
     token_milliseconds: int  # For the parrot. To an engine it is a priority that all share.
     opening: asyncio.Semaphore
 
-    def request(self, path: str = "/v1/completions", **fields: Any) -> bytes:
+    def request(self, path: str = "/v1/completions", /, **fields: Any) -> bytes:
         own = {"prompt": random.choices(subject.TOKEN_IDS, k=128)}
         body = json.dumps(own | {"priority": self.token_milliseconds} | fields)
         return (
