@@ -5,21 +5,17 @@ that. So, as elsewhere, the bound is twice the error of the emulation itself in 
 own tests hold each rounding exactly."""
 
 import json
-import math
 import shutil
 from dataclasses import dataclass, field
-from pydoc_data.topics import topics
 
 import accuracy
 import harness
 import pytest
 import safetensors.torch
 import test_families
-import tokenizers
 import torch
 import transformers
 from operator_files import run
-from test_real_model import PASSAGES
 from test_timed_shapes import GIVEN_MODEL, folder, ragged  # noqa: F401
 
 ON_GPU = harness.DEVICE != "cpu"
@@ -201,28 +197,6 @@ def test_the_timed_shapes_match_the_emulation(folder):  # noqa: F811
 
 
 test_the_timed_shapes_match_the_emulation.__test__ = ON_GPU or bool(GIVEN_MODEL)
-
-
-def test_perplexity_rises_little(real_model):
-    encode = tokenizers.Tokenizer.from_file(str(real_model / "tokenizer.json")).encode
-    prompts = [encode("\n\n".join(PASSAGES)).ids]
-    if ON_GPU:  # There is time for more text, from Python's own manual.
-        texts = [encode(topics[name][:8000]).ids[:1024] for name in sorted(topics)]
-        prompts += [text for text in texts if len(text) == 1024][:15]
-
-    def perplexity(*flags):
-        with harness.Server(real_model, "--kv-cache-tokens", 20_000, *flags) as server:
-            reply = server.complete(prompts, echo=True, max_tokens=0, logprobs=0)
-        logprobs = [x for c in reply["choices"] for x in c["logprobs"]["token_logprobs"][1:]]
-        return math.exp(-sum(logprobs) / len(logprobs))
-
-    plain, weights, both = perplexity(), perplexity(*WEIGHTS), perplexity(*WEIGHTS, *KV)
-    print(
-        f"perplexity of {sum(map(len, prompts))} tokens: {plain:.3f} in bf16, "
-        f"{weights / plain - 1:+.2%} with FP8 weights, {both / plain - 1:+.2%} with FP8 KV too"
-    )
-    assert len({plain, weights, both}) == 3
-    assert weights <= 1.03 * plain and both <= 1.05 * plain
 
 
 def test_inspect_counts_a_byte_for_each(tmp_path):

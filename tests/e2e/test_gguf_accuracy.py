@@ -12,9 +12,7 @@ import harness
 import numpy as np
 import pytest
 import test_families
-import test_real_model
 import test_timed_shapes
-import tokenizers
 import torch
 import transformers
 from gguf_files import Contents, Format
@@ -22,9 +20,7 @@ from gguf_files import Contents, Format
 from tests.bench.make_model import Shapes, write_gguf
 
 ON_CPU = harness.DEVICE == "cpu"
-MEAN_ERROR_LIMIT = 0.12 if ON_CPU else 0.08
 CPU_ACTIVATION_BLOCK = 32
-GIVEN_FILES = os.environ.get("PAGODA_TEST_GGUF_FOLDER")
 GIVEN_SHAPED_FILE = os.environ.get("PAGODA_TEST_SHAPED_GGUF")
 
 PROMPTS = test_families.PROMPTS[1:3]
@@ -118,31 +114,6 @@ def test_quantized_files_are_within_twice_the_rounding_error(name, tmp_path):
     assert contents.formats()["blk.0.attn_q.weight"] == kind.removesuffix("_M")
     exact = unpacked_model(contents, transformers.AutoConfig.from_pretrained(tmp_path))
     check_file(path, contents.vocabulary(), exact, with_rounding(exact))
-
-
-@pytest.mark.parametrize(
-    "path", sorted(Path(GIVEN_FILES).glob("*.gguf")) if GIVEN_FILES else [None], ids=str
-)
-def test_the_real_model(path, real_model, tmp_path):
-    path = path or gguf_files.quantize(real_model, tmp_path / "Q4_K_M.gguf", "Q4_K_M")
-    tokenizer = tokenizers.Tokenizer.from_file(str(real_model / "tokenizer.json"))
-    text = "\n\n".join(test_real_model.PASSAGES)
-    with accuracy.Server(
-        path, "--kv-cache-tokens", 4096, vocabulary=tokenizer.get_vocab()
-    ) as server:
-        ids = server.post("/tokenize", {"prompt": text})["tokens"]
-        chat = server.post("/tokenize", {"messages": test_real_model.CHATS[1]})["tokens"]
-        scored = server.score([ids])
-        decoded = server.decode([ids[start : start + 20] for start in range(0, 800, 100)], 32)
-    assert ids == tokenizer.encode(text).ids and len(ids) >= 1000
-    assert tokenizer.decode(chat).split() == "system Answer in French. user Why? assistant".split()
-
-    exact = unpacked_model(Contents(path), transformers.AutoConfig.from_pretrained(real_model))
-    for kind, runs in {"prompt": scored, "decoded": decoded}.items():
-        served = torch.cat([run.logprobs for run in runs])
-        error = (served - accuracy.rescore(exact, runs))[:, 0].abs().mean()
-        print(f"{path.name}, {kind}: {len(served)} tokens, mean error {error:.4f}")
-        assert error < MEAN_ERROR_LIMIT
 
 
 def test_q4_k_m_at_the_timed_shapes(tmp_path):

@@ -1,4 +1,5 @@
-"""SmolLM2-135M-Instruct, against tokenizers and against transformers in float32."""
+"""SmolLM2-135M-Instruct, against tokenizers and against transformers in float32.
+tests/models has the tests of its replies."""
 
 import accuracy
 import pytest
@@ -7,9 +8,7 @@ import torch
 import transformers
 
 MEAN_ERROR_LIMIT = 0.08
-NEAR_TIE = 0.5
-REPLY_TOKENS = 64
-BLOCK = 16
+FLAGS = ["--no-enable-prefix-caching", "--kv-cache-tokens", 16384, "--max-num-seqs", 48]
 
 PASSAGES = [
     "The lighthouse keeper climbed the stairs at dusk, as she had every evening for thirty years. "
@@ -91,55 +90,14 @@ def render(real_model):
 
 
 @pytest.fixture(scope="module")
-def prompts(render):
-    return [render([{"role": "user", "content": question}]) for question in QUESTIONS]
-
-
-@pytest.fixture(scope="module")
 def reference(real_model):
     return accuracy.load(real_model, torch.float32)
 
 
 @pytest.fixture(scope="module")
 def server(real_model):
-    flags = ["--no-enable-prefix-caching", "--kv-cache-tokens", 16384, "--max-num-seqs", 48]
-    with accuracy.Server(real_model, *flags) as server:
+    with accuracy.Server(real_model, *FLAGS) as server:
         yield server
-
-
-@pytest.fixture(scope="module")
-def judge(reference):
-    """Gives a reply's errors in logprob, and how many of its tokens precede the first near tie,
-    which must all be transformers' own. Most replies recur, so each is run through it once."""
-    known = {}
-
-    def judge(run):
-        if (key := tuple(run.tokens)) not in known:
-            distributions = accuracy.distributions(reference, run).cpu()
-            known[key] = distributions.topk(2), distributions.gather(1, run.candidates[:, :1])[:, 0]
-        best, exact = known[key]
-        is_clear = best.values[:, 0] - best.values[:, 1] > NEAR_TIE
-        clear = int(is_clear.cumprod(0).sum())
-        assert run.candidates[:clear, 0].tolist() == best.indices[:clear, 0].tolist()
-        return (run.logprobs[:, 0] - exact).abs(), clear
-
-    return judge
-
-
-@pytest.fixture
-def check_replies(judge, request):
-    def check(runs):
-        errors, clear = zip(*map(judge, runs))
-        errors = torch.cat(errors)
-        print(
-            f"{request.node.name}: {len(errors)} tokens, {sum(clear)} before a near tie, "
-            f"mean error {errors.mean():.5f}"
-        )
-        assert len(errors) >= 1000 and sum(clear) >= 100
-        # Past a near tie the replies may part, but each token's logprob must still be right.
-        assert errors.mean() < MEAN_ERROR_LIMIT
-
-    return check
 
 
 def test_token_ids(server, tokenizer):
@@ -158,32 +116,3 @@ def test_prompt_logprobs(server, tokenizer, reference):
     print(f"prompt logprobs: {len(errors)} tokens, error {errors.mean():.5f}")
     assert len(errors) >= 1000
     assert errors.mean() < MEAN_ERROR_LIMIT
-
-
-def test_greedy_alone(server, prompts, check_replies):
-    check_replies([server.decode([prompt], REPLY_TOKENS)[0] for prompt in prompts])
-
-
-def test_greedy_among_32_others(server, prompts, tokenizer, check_replies):
-    batch = accuracy.random_prompts(range(1, 33), tokenizer.get_vocab_size(), seed=0)
-    for i, prompt in enumerate(prompts):
-        batch.insert(3 * i, prompt)
-    check_replies(server.decode(batch, REPLY_TOKENS)[::3])
-
-
-def test_greedy_from_the_prefix_cache(real_model, prompts, check_replies):
-    with accuracy.Server(real_model, "--block-size", BLOCK, "--kv-cache-tokens", 4096) as server:
-        server.complete(prompts, max_tokens=1)
-        hits_before = server.metric("vllm:prefix_cache_hits_total")
-        runs = server.decode(prompts, REPLY_TOKENS)
-        hits = server.metric("vllm:prefix_cache_hits_total") - hits_before
-    # Every full block, short of the last token, which must be computed for its logits.
-    assert hits == sum((len(prompt) - 1) // BLOCK * BLOCK for prompt in prompts) > 0
-    check_replies(runs)
-
-
-def test_greedy_after_preemption(real_model, prompts, check_replies):
-    with accuracy.Server(real_model, "--block-size", BLOCK, "--kv-cache-tokens", 512) as server:
-        runs = server.decode(prompts, REPLY_TOKENS)
-        assert server.metric("vllm:num_preemptions_total") > 0
-    check_replies(runs)
