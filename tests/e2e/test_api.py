@@ -16,7 +16,10 @@ ENDLESS = {"prompt": COUNTING, "max_tokens": 480, "ignore_eos": True}
 
 
 def client_of(server):
-    return openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0)
+    # There is no TLS, and loading the certificates would take longer than most tests.
+    http = openai.DefaultHttpxClient(verify=False)
+    url = f"{server.url}/v1"
+    return openai.OpenAI(base_url=url, api_key="unused", max_retries=0, http_client=http)
 
 
 @pytest.fixture(scope="module")

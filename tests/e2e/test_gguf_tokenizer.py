@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 from pathlib import Path
 
 import gguf
@@ -17,8 +18,15 @@ from tests.bench.make_model import Shapes, write_model
 PUBLIC_CASES = os.environ.get("PAGODA_TEST_VOCABULARIES")
 
 
-def model_with(folder, description):
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
     write_model(folder, Shapes(1, 32, 32, heads=2, kv_heads=1, vocabulary=1600))
+    return folder
+
+
+def model_with(model, folder, description):
+    shutil.copytree(model, folder, dirs_exist_ok=True)
     (folder / "tokenizer.json").write_text(json.dumps(description))
     names = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
     (folder / "tokenizer_config.json").write_text(json.dumps(names))
@@ -49,8 +57,8 @@ class InGguf(Pair):
         ("granite4", "dbrx"),
     ],
 )
-def test_a_tokenizer_is_the_same_in_gguf(tmp_path, family, scheme):
-    pair = Pair(model_with(tmp_path, without_options(train(family))))
+def test_a_tokenizer_is_the_same_in_gguf(model, tmp_path, family, scheme):
+    pair = Pair(model_with(model, tmp_path, without_options(train(family))))
     pair.folder = gguf_files.quantize(tmp_path, tmp_path / "model.gguf", "F16")
     assert gguf_files.Contents(pair.folder).metadata.get("tokenizer.ggml.pre") == scheme
     pair.assert_same_ids(TEXTS)
@@ -69,8 +77,8 @@ def test_a_tokenizer_is_the_same_in_gguf(tmp_path, family, scheme):
         ("unknown", False, "SentencePiece with byte_fallback"),
     ],
 )
-def test_what_gguf_cannot_hold_is_said(tmp_path, family, succeeds, message):
-    folder = model_with(tmp_path, train(family))
+def test_what_gguf_cannot_hold_is_said(model, tmp_path, family, succeeds, message):
+    folder = model_with(model, tmp_path, train(family))
     result = harness.pagoda("quantize", folder, tmp_path / "model.gguf", "F16")
     assert message in result.stderr
     assert (result.returncode == 0) == (tmp_path / "model.gguf").exists() == succeeds

@@ -43,6 +43,12 @@ def plain(model, tmp_path_factory):
     return quantize(model, tmp_path_factory.mktemp("plain") / "BF16.gguf", "bf16")
 
 
+@pytest.fixture(scope="module")
+def weights(plain):
+    contents = Contents(plain)
+    return {name: contents.unpack(name) for name in contents.tensors}
+
+
 @pytest.fixture
 def output(tmp_path):
     """A file that the test must leave as it is, and alone in its folder."""
@@ -60,10 +66,10 @@ def refusal(*words, **options):
 
 
 @pytest.mark.parametrize("kind", MIXES)
-def test_the_mix_of_formats(model, plain, tmp_path, kind):
+def test_the_mix_of_formats(model, weights, tmp_path, kind):
     most, head, attention_output, values, down = MIXES[kind]
-    original, contents = Contents(plain), Contents(quantize(model, tmp_path / "out.gguf", kind))
-    expected = {name: "F32" if "norm" in name else most for name in original.tensors}
+    contents = Contents(quantize(model, tmp_path / "out.gguf", kind))
+    expected = {name: "F32" if "norm" in name else most for name in weights}
     expected["output.weight"] = head
     expected |= {f"blk.{layer}.attn_output.weight": attention_output for layer in range(16)}
     for name, digits in {"attn_v": values, "ffn_down": down}.items():
@@ -72,9 +78,9 @@ def test_the_mix_of_formats(model, plain, tmp_path, kind):
 
     # Of normal weights, n bits leave about 1.4 / 2^n of their deviation as error.
     for name, format_name in expected.items():
-        error = np.linalg.norm(contents.unpack(name) - original.unpack(name))
+        error = np.linalg.norm(contents.unpack(name) - weights[name])
         limit = 0 if format_name == "F32" else 1.5 / 2 ** int(format_name[1])
-        assert error <= limit * np.linalg.norm(original.unpack(name)), name
+        assert error <= limit * np.linalg.norm(weights[name]), name
 
 
 def test_rows_that_fill_no_block(tmp_path):
