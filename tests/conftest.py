@@ -9,10 +9,17 @@ import harness  # noqa: E402
 from tests.bench.make_model import Shapes, write_model  # noqa: E402
 
 
-def pytest_collection_finish():
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
     # A search for garbage among all that PyTorch and transformers import would pause a client for
-    # up to a second, which is as long as some of the server's deadlines.
-    gc.freeze()
+    # up to a second, which is as long as some of the server's deadlines. During the imports it
+    # would only slow them.
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")
