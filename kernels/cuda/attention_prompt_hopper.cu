@@ -159,6 +159,15 @@ struct Consumer {
         return warp.weigh(job, key, scores);
     }
 
+    // This wait is a loop, which also keeps the assembler from lifting finish_outputs() above the
+    // exponentials that are meant to hide it.
+    __device__ void await_next_values() {
+        pin(scores);
+        Ring next = values.ring;
+        next.advance();
+        next.await_full();
+    }
+
     __device__ void finish_outputs() {
         await_products<0>();
         pin(warp.outputs);
@@ -183,19 +192,20 @@ struct Consumer {
         start_scores();
         finish_scores<0>(job, first_key);
         pack_weights();
+        values.ring.await_full();
         for (int key = first_key + TOKENS; key < range.end; key += TOKENS) {
-            keys.ring.await_full();
-            values.acquire();
+            keys.acquire();
             take_turn();
             start_scores();
             start_outputs();
             pass_turn();
             float2 shrink = finish_scores<1>(job, key);
+            await_next_values();
             finish_outputs();
             warp.scale_outputs(shrink);
             pack_weights();
         }
-        values.acquire();
+        fence_shared_memory();
         start_outputs();
         finish_outputs();
         warp.write_outputs(job);
