@@ -65,7 +65,7 @@ using AttentionKernel = void (*)(AttentionArguments);
 
 // Picks Kernel<FORMAT, HEAD, whether KV is FP8>::function for the model.
 template <template <Format, int, bool> class Kernel, int HEAD = BACKEND_MAX_HEAD_SIZE>
-AttentionKernel choose_kernel(const Gpu *gpu) {
+auto choose_kernel(const Gpu *gpu) {
     if constexpr (HEAD > 64) {
         if (gpu->attention_shape.padded_head_size < HEAD) {
             return choose_kernel<Kernel, HEAD / 2>(gpu);

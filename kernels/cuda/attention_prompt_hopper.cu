@@ -2,6 +2,7 @@
 // of queries. Those two take turns at the tensor cores, so one's exponentials hide behind the
 // other's products. A block stays for many tiles, and loads ahead from one into the next.
 #include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/boxes.cuh"
 #include "kernels/cuda/hopper.cuh"
 
 namespace {
@@ -12,6 +13,11 @@ constexpr int CONSUMERS = 2;
 constexpr int THREADS = (CONSUMERS + 1) * WARPGROUP;
 constexpr int WARP_GROUPS = TOKENS / ATTENTION_KEY_GROUP / (WARPGROUP / WARP); // That each loads.
 constexpr int FIRST_TURN_BARRIER = 1;
+
+struct PromptJob {
+    CUtensorMap kv_map; // Unless KV is in FP8.
+    AttentionArguments attention;
+};
 
 template <Format FORMAT, int HEAD>
 struct Pipeline {
@@ -26,10 +32,6 @@ struct Pipeline {
     }
     __device__ Tile tile() const {
         return {{tiles + ring.stage * Tile::BYTES}};
-    }
-    __device__ void acquire() const {
-        ring.await_full();
-        fence_shared_memory();
     }
     __device__ void release() {
         ring.empty().arrive_for_warp();
@@ -55,8 +57,38 @@ __host__ __device__ constexpr int codes_offset(int head) {
     return 2 * (STAGES * TOKENS * head * int(sizeof(uint16_t)) + Ring::bytes(STAGES));
 }
 
+// One warp starts to load a group of 16-bit numbers, whose bytes `full` then expects. The copy
+// engine takes a whole group or gives a whole group of zeros, so the warp itself copies one that is
+// cut.
+template <Format FORMAT, int HEAD>
+__device__ void load_group(const PromptJob &job, const Pipeline<FORMAT, HEAD> &pipeline, int token,
+                           KvPart part, int block, int kv_head, int key, KeyRange range) {
+    const KvLayer &kv = job.attention.kv;
+    auto tile = pipeline.tile();
+    int seen = min(range.end, key + ATTENTION_KEY_GROUP) - max(range.first, key);
+    if (seen > 0 && seen < ATTENTION_KEY_GROUP) {
+        tile.copy_group(token, kv, KvGroup(kv, block, part, kv_head, key, range));
+        commit_loads();
+        await_loads<0>();
+        fence_shared_memory();
+    } else if (is_elected()) {
+        Barrier full = pipeline.ring.full();
+        full.expect(ATTENTION_KEY_GROUP * HEAD * sizeof(uint16_t));
+#pragma unroll
+        for (int panel = 0; panel < HEAD / 64; panel++) {
+            asm volatile(
+                "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(tile.address(token, 8 * panel)),
+                "l"(&job.kv_map), "r"(64 * panel), "r"(kv.row_in_block(part, kv_head, key)),
+                "r"(seen > 0 ? block : -1), "r"(full.address)
+                : "memory");
+        }
+    }
+}
+
 template <Format FORMAT, int HEAD, bool IS_FP8>
-__device__ void produce(const AttentionArguments &job, int warp) {
+__device__ void produce(const PromptJob &prompts, int warp) {
+    const AttentionArguments &job = prompts.attention;
     Pipeline<FORMAT, HEAD> pipelines[] = {KEYS, VALUES};
     auto token = [&](int i) { return (warp * WARP_GROUPS + i) * ATTENTION_KEY_GROUP; };
     auto codes = [&](KvPart part, int i) {
@@ -94,21 +126,19 @@ __device__ void produce(const AttentionArguments &job, int warp) {
                         pipeline.tile().widen_group(token(i), job.kv, group(part, i),
                                                     __cvta_shared_to_generic(codes(part, i)));
                     } else {
-                        pipeline.tile().copy_group(token(i), job.kv, group(part, i));
+                        load_group(prompts, pipeline, token(i), part, blocks[i], kv_head,
+                                   key + token(i), range);
                     }
                 }
                 if constexpr (IS_FP8) {
                     fence_shared_memory();
-                    pipeline.ring.full().arrive();
-                } else {
-                    pipeline.ring.full().arrive_after_loads();
                 }
+                __syncwarp();
+                pipeline.ring.full().arrive_for_warp();
                 pipeline.ring.advance();
             }
         }
     });
-    commit_loads();
-    await_loads<0>();
 }
 
 template <Format FORMAT, int HEAD>
@@ -188,13 +218,13 @@ struct Consumer {
         warp.locate(job, tile.sequence, kv_head,
                     tile.first_query + threadIdx.x / WARP * ATTENTION_WARP_QUERIES);
         warp.load_queries(job);
-        keys.acquire();
+        keys.ring.await_full();
         start_scores();
         finish_scores<0>(job, first_key);
         pack_weights();
         values.ring.await_full();
         for (int key = first_key + TOKENS; key < range.end; key += TOKENS) {
-            keys.acquire();
+            keys.ring.await_full();
             take_turn();
             start_scores();
             start_outputs();
@@ -205,7 +235,6 @@ struct Consumer {
             warp.scale_outputs(shrink);
             pack_weights();
         }
-        fence_shared_memory();
         start_outputs();
         finish_outputs();
         warp.write_outputs(job);
@@ -214,18 +243,22 @@ struct Consumer {
 
 template <Format FORMAT, int HEAD, bool IS_FP8>
 __global__ void __launch_bounds__(THREADS, 1)
-    attend_prompts(const __grid_constant__ AttentionArguments job) {
+    attend_prompts(const __grid_constant__ PromptJob prompts) {
+    const AttentionArguments &job = prompts.attention;
     release_successor();
     if (threadIdx.x < 2) {
         Pipeline<FORMAT, HEAD>(KvPart(threadIdx.x))
-            .ring.initialize(WARPGROUP, CONSUMERS * WARPGROUP / WARP);
+            .ring.initialize(WARPGROUP / WARP, CONSUMERS * WARPGROUP / WARP);
+    }
+    if (!IS_FP8 && threadIdx.x == 0) {
+        prefetch_map(prompts.kv_map);
     }
     __syncthreads();
     await_predecessors();
     int warp = uniform_warp_index();
     if (warp >= CONSUMERS * WARPGROUP / WARP) {
         give_up_registers();
-        produce<FORMAT, HEAD, IS_FP8>(job, warp % (WARPGROUP / WARP));
+        produce<FORMAT, HEAD, IS_FP8>(prompts, warp % (WARPGROUP / WARP));
     } else {
         take_registers();
         Consumer<FORMAT, HEAD> consumer;
@@ -243,16 +276,25 @@ __global__ void __launch_bounds__(THREADS, 1)
 
 template <Format FORMAT, int HEAD, bool IS_FP8>
 struct PromptKernel {
-    static constexpr AttentionKernel function = attend_prompts<FORMAT, HEAD, IS_FP8>;
+    static constexpr void (*function)(PromptJob) = attend_prompts<FORMAT, HEAD, IS_FP8>;
 };
+
+// A block is a layer of the array, and each head of each token a row.
+CUtensorMap map_kv(Gpu *gpu, const KvLayer &kv) {
+    int rows = kv.parts * kv.heads << kv.block_shift;
+    int blocks = gpu->kv_layer_bytes / (sizeof(uint16_t) * rows * kv.head_size);
+    return map_boxes(gpu, kv.base, kv.head_size, {kv.head_size, rows, blocks},
+                     {64, ATTENTION_KEY_GROUP, 1});
+}
 
 } // namespace
 
 void launch_attend_prompts_hopper(Gpu *gpu, const Attention *attention, void *output) {
     AttentionArguments job(gpu, attention, output);
     int head = job.shape.padded_head_size;
-    int shared_bytes =
-        SWIZZLE_BYTES + codes_offset(head) + (job.kv.format == FORMAT_FP8 ? 2 * TOKENS * head : 0);
+    bool is_fp8 = job.kv.format == FORMAT_FP8;
+    int shared_bytes = SWIZZLE_BYTES + codes_offset(head) + (is_fp8 ? 2 * TOKENS * head : 0);
     int blocks = MIN(gpu->multiprocessors, job.plan.tile_count * job.kv.heads);
-    launch(gpu, choose_kernel<PromptKernel, 128>(gpu), {dim3(blocks), THREADS, shared_bytes}, job);
+    launch(gpu, choose_kernel<PromptKernel, 128>(gpu), {dim3(blocks), THREADS, shared_bytes},
+           {is_fp8 ? CUtensorMap{} : map_kv(gpu, job.kv), job});
 }

@@ -11,6 +11,15 @@ __device__ inline uint32_t aligned_shared_memory() {
     return ROUND_UP(shared_address(dynamic_memory), SWIZZLE_BYTES);
 }
 
+// True for one lane of the warp, all of which call it.
+__device__ inline bool is_elected() {
+    int is_chosen;
+    asm volatile("{ .reg .pred chosen; elect.sync _|chosen, 0xFFFFFFFF;"
+                 "selp.b32 %0, 1, 0, chosen; }"
+                 : "=r"(is_chosen));
+    return is_chosen;
+}
+
 // A phase ends once all its arrivals, and all the bytes that it was told to expect, have come.
 struct Barrier {
     static constexpr int BYTES = 8;
@@ -18,9 +27,6 @@ struct Barrier {
 
     __device__ void initialize(int arrivals) const {
         asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals));
-    }
-    __device__ void arrive() const {
-        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
     }
     // The whole warp calls this, and one lane arrives.
     __device__ void arrive_for_warp() const {
@@ -40,9 +46,8 @@ struct Barrier {
                      "r"(bytes)
                      : "memory");
     }
-    // Arrives once this thread's cp.async loads so far have landed.
-    __device__ void arrive_after_loads() const {
-        asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address)
+    __device__ void expect(int bytes) const {
+        asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(bytes)
                      : "memory");
     }
     // Waits for the end of a phase of this parity. On a new barrier, 1 has already ended.

@@ -22,6 +22,10 @@ struct KvLayer {
           head_size(gpu->limits.head_size), block_shift(__builtin_ctz(gpu->limits.block_size)) {
     }
 
+    __device__ int row_in_block(KvPart part, int head, int position) const {
+        return ((part * heads + head) << block_shift) + (position & ((1 << block_shift) - 1));
+    }
+
     // In numbers from `base`. The block's later tokens follow.
     __device__ size_t index(int block, KvPart part, int head, int position) const {
         size_t tile = (size_t(block) * parts + part) * heads + head;

@@ -92,32 +92,6 @@ HopperKernel choose_dense_kernel(const Matmul *matmul, Format format, int rows) 
     return choose_among<DenseWeights<false> FOR_EACH_TILE_ROWS(AND_ROWS)>(format, rows);
 }
 
-struct Extent {
-    int columns;
-    int rows;
-    int splits; // 0 for two dimensions.
-};
-
-// Loads past the edge of `whole` give zeros, and stores there are dropped.
-CUtensorMap map_boxes(Gpu *gpu, const void *numbers, int row_stride, Extent whole, Extent box) {
-    cuuint64_t sizes[] = {cuuint64_t(whole.columns), cuuint64_t(whole.rows),
-                          cuuint64_t(whole.splits)};
-    cuuint64_t row_bytes = row_stride * sizeof(uint16_t);
-    cuuint64_t strides[] = {row_bytes, row_bytes * whole.rows};
-    cuuint32_t box_sizes[] = {cuuint32_t(box.columns), cuuint32_t(box.rows), 1};
-    cuuint32_t steps[] = {1, 1, 1};
-    CUtensorMap map;
-    CUresult result = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(gpu->encode_tensor_map)(
-        &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, whole.splits > 0 ? 3 : 2, const_cast<void *>(numbers),
-        sizes, strides, box_sizes, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-        box.columns == TILE_INPUTS ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
-        CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    if (result != CUDA_SUCCESS) {
-        gpu_fail(gpu, "multiply", "the driver refused a matrix's shape");
-    }
-    return map;
-}
-
 CUtensorMap map_output(Gpu *gpu, const Matmul *matmul, Tiling tiling, const Segment &segment) {
     int outputs = matmul->matrix->outputs;
     if (matmul->kind == MATMUL_GATED) {

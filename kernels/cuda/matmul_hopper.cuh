@@ -5,8 +5,7 @@
 // finish. `Weights` says how a step of them is loaded and multiplied.
 #pragma once
 
-#include <cuda.h>
-
+#include "kernels/cuda/boxes.cuh"
 #include "kernels/cuda/curve.cuh"
 #include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/matmul.cuh"
@@ -139,10 +138,6 @@ struct Stages {
         }
     }
 };
-
-__device__ inline void prefetch_map(const CUtensorMap &map) {
-    asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
-}
 
 #define LOAD_BOX "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
 
