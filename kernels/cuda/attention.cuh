@@ -15,8 +15,8 @@ struct AttentionArguments {
     AttentionPlan plan;
     AttentionShape shape;
     const int32_t *blocks;
-    const uint32_t *queries; // Pairs of activations, as is the output.
-    uint32_t *output;
+    const uint4 *queries;
+    uint32_t *output; // Pairs of activations.
     float *partial_outputs;
     float *partial_weights;
     Format format;
@@ -30,7 +30,7 @@ struct AttentionArguments {
     AttentionArguments(const Gpu *gpu, const Attention *attention, void *output_rows)
         : kv(gpu, attention->layer), plan(gpu->step.attention), shape(gpu->attention_shape),
           blocks(gpu->step.blocks),
-          queries(static_cast<const uint32_t *>(gpu_address(attention->queries))),
+          queries(static_cast<const uint4 *>(gpu_address(attention->queries))),
           output(static_cast<uint32_t *>(output_rows)), partial_outputs(gpu->partial_outputs),
           partial_weights(gpu->partial_weights), format(gpu->backend.activation_format),
           window(attention->window > 0 ? attention->window : INT32_MAX),
@@ -186,10 +186,11 @@ __device__ inline float power_of_two(float exponent) {
 // belongs to the thread's query i / 2 % 2 and to column 8 * (i / 4) + 2 * (lane % 4) + i % 2.
 template <Format FORMAT, int HEAD>
 struct WarpAttention {
+    uint4 chunks[2][HEAD / 32]; // The queries, as they were loaded.
     uint32_t queries[HEAD / 16][4];
     float outputs[HEAD / 2];
     float bests[2];
-    float totals[2]; // This thread's part, until `finish`.
+    float totals[2]; // This thread's part, until `finish_total`.
     int positions[2];
     int places[2]; // row * query_heads + head, or -1 for a query past the sequence's last.
 
@@ -208,17 +209,35 @@ struct WarpAttention {
         }
     }
 
-    __device__ void load_queries(const AttentionArguments &job) {
+    // Calls visit(side, i, index, is_live) for the thread's 16-byte chunk of each 32 dimensions.
+    template <typename Visit>
+    __device__ void for_each_chunk(const AttentionArguments &job, Visit visit) const {
 #pragma unroll
         for (int side = 0; side < 2; side++) {
-            const uint32_t *pairs = job.queries + size_t(places[side]) * (job.kv.head_size / 2);
 #pragma unroll
-            for (int chunk = 0; chunk < HEAD / 8; chunk++) {
-                bool is_loaded = places[side] >= 0 && 8 * chunk < job.kv.head_size;
-                queries[chunk / 2][chunk % 2 * 2 + side] =
-                    is_loaded ? pairs[4 * chunk + threadIdx.x % 4] : 0;
+            for (int i = 0; i < HEAD / 32; i++) {
+                int chunk = 4 * i + threadIdx.x % 4;
+                visit(side, i, size_t(places[side]) * (job.kv.head_size / 8) + chunk,
+                      places[side] >= 0 && 8 * chunk < job.kv.head_size);
             }
         }
+    }
+
+    // Nothing waits for these until `begin`.
+    __device__ void load_queries(const AttentionArguments &job) {
+        for_each_chunk(job, [&](int side, int i, size_t index, bool is_live) {
+            chunks[side][i] = is_live ? job.queries[index] : uint4{};
+        });
+    }
+
+    __device__ void begin(const AttentionArguments &job) {
+        for_each_chunk(job, [&](int side, int i, size_t, bool) {
+            uint4 pairs = transpose(chunks[side][i]);
+            queries[2 * i][side] = pairs.x;
+            queries[2 * i][2 + side] = pairs.y;
+            queries[2 * i + 1][side] = pairs.z;
+            queries[2 * i + 1][2 + side] = pairs.w;
+        });
         reset(job.format);
     }
 
@@ -313,13 +332,18 @@ struct WarpAttention {
         }
     }
 
+    // Gives the factor that normalises a query's outputs.
+    __device__ float finish_total(int side) {
+        totals[side] = warp_reduce(totals[side], Add(), 4);
+        return totals[side] > 0 ? 1 / totals[side] : 0;
+    }
+
     // Normalises the outputs, and calls store(side, pair index, low, high) for each live pair.
     template <typename Store>
     __device__ void finish(const AttentionArguments &job, Store store) {
 #pragma unroll
         for (int side = 0; side < 2; side++) {
-            totals[side] = warp_reduce(totals[side], Add(), 4);
-            float factor = totals[side] > 0 ? 1 / totals[side] : 0;
+            float factor = finish_total(side);
 #pragma unroll
             for (int chunk = 0; chunk < HEAD / 8; chunk++) {
                 if (places[side] >= 0 && 8 * chunk < job.kv.head_size) {
@@ -340,9 +364,16 @@ struct WarpAttention {
     }
 
     __device__ void write_outputs(const AttentionArguments &job) {
-        finish(job, [&](int side, int pair, float low, float high) {
-            size_t index = size_t(places[side]) * (job.kv.head_size / 2) + pair;
-            job.output[index] = pack_pair(job.format, low, high);
+        float factors[] = {finish_total(0), finish_total(1)};
+        for_each_chunk(job, [&](int side, int i, size_t index, bool is_live) {
+            auto pair = [&](int chunk) {
+                const float *two = &outputs[16 * i + 4 * chunk + 2 * side];
+                return pack_pair(job.format, two[0] * factors[side], two[1] * factors[side]);
+            };
+            uint4 eight = transpose({pair(0), pair(1), pair(2), pair(3)});
+            if (is_live) {
+                reinterpret_cast<uint4 *>(job.output)[index] = eight;
+            }
         });
     }
 };

@@ -76,6 +76,7 @@ __device__ void attend_span(const AttentionArguments &job, const DecodeSpan &spa
     }
     await_predecessors();
     warp.load_queries(job);
+    warp.begin(job);
     for (int group = first; group < span.end_group; group++) {
         await_loads<STAGES - 1>();
         __syncwarp();

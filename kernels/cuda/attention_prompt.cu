@@ -49,6 +49,7 @@ __global__ void __launch_bounds__(WARPS *WARP)
     warp.locate(job, tile.sequence, kv_head,
                 tile.first_query + warp_index * ATTENTION_WARP_QUERIES);
     warp.load_queries(job);
+    warp.begin(job);
     for (int key = first_key; key < keys.end; key += TOKENS) {
         await_loads<0>();
         __syncthreads();

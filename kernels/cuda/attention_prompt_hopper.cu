@@ -39,18 +39,22 @@ struct Pipeline {
     }
 };
 
-// Calls work(tile, KV head) for this block's share. Tiles come dearest first, so dealing them out
-// to and fro keeps the blocks level.
-template <typename Work>
-__device__ void for_each_tile(const AttentionArguments &job, Work work) {
-    int count = job.plan.tile_count * job.kv.heads;
-    for (int round = 0; round * gridDim.x < count; round++) {
+// A block's work in one round. Tiles come dearest first, so dealing them out to and fro keeps the
+// blocks level. Past its last round, a block has the first tile of all, to load and never use.
+struct Task {
+    bool exists;
+    PromptTile tile;
+    int kv_head;
+    KeyRange range;
+
+    __device__ Task(const AttentionArguments &job, int round) {
         int index = round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
-        if (index < count) {
-            work(PromptTile(job.plan.tiles[index / job.kv.heads]), index % job.kv.heads);
-        }
+        exists = index < job.plan.tile_count * job.kv.heads;
+        tile = job.plan.tiles[exists ? index / job.kv.heads : 0];
+        kv_head = index % job.kv.heads;
+        range = visible_keys(job, tile);
     }
-}
+};
 
 // After the pipelines, where a tile's keys and values in FP8 wait to be widened.
 __host__ __device__ constexpr int codes_offset(int head) {
@@ -94,16 +98,17 @@ __device__ void produce(const PromptJob &prompts, int warp) {
     auto codes = [&](KvPart part, int i) {
         return aligned_shared_memory() + codes_offset(HEAD) + (part * TOKENS + token(i)) * HEAD;
     };
-    for_each_tile(job, [&](const PromptTile &tile, int kv_head) {
-        KeyRange range = visible_keys(job, tile);
+    int round = 0;
+    for (Task task(job, round); task.exists; task = Task(job, ++round)) {
+        KeyRange range = task.range;
         for (int key = range.first / TOKENS * TOKENS; key < range.end; key += TOKENS) {
             int blocks[WARP_GROUPS];
 #pragma unroll
             for (int i = 0; i < WARP_GROUPS; i++) {
-                blocks[i] = job.block(tile.sequence, key + token(i));
+                blocks[i] = job.block(task.tile.sequence, key + token(i));
             }
             auto group = [&](KvPart part, int i) {
-                return KvGroup(job.kv, blocks[i], part, kv_head, key + token(i), range);
+                return KvGroup(job.kv, blocks[i], part, task.kv_head, key + token(i), range);
             };
             if constexpr (IS_FP8) {
                 __syncwarp();
@@ -126,7 +131,7 @@ __device__ void produce(const PromptJob &prompts, int warp) {
                         pipeline.tile().widen_group(token(i), job.kv, group(part, i),
                                                     __cvta_shared_to_generic(codes(part, i)));
                     } else {
-                        load_group(prompts, pipeline, token(i), part, blocks[i], kv_head,
+                        load_group(prompts, pipeline, token(i), part, blocks[i], task.kv_head,
                                    key + token(i), range);
                     }
                 }
@@ -138,7 +143,7 @@ __device__ void produce(const PromptJob &prompts, int warp) {
                 pipeline.ring.advance();
             }
         }
-    });
+    }
 }
 
 template <Format FORMAT, int HEAD>
@@ -211,13 +216,11 @@ struct Consumer {
         }
     }
 
-    // One tile's scores are weighed while the tile before it is added to the outputs.
-    __device__ void attend(const AttentionArguments &job, const PromptTile &tile, int kv_head) {
-        KeyRange range = visible_keys(job, tile);
+    // One tile's scores are weighed while the tile before it is added to the outputs. The last tile
+    // is left to be added.
+    __device__ __forceinline__ void attend(const AttentionArguments &job, KeyRange range) {
         int first_key = range.first / TOKENS * TOKENS;
-        warp.locate(job, tile.sequence, kv_head,
-                    tile.first_query + threadIdx.x / WARP * ATTENTION_WARP_QUERIES);
-        warp.load_queries(job);
+        warp.begin(job);
         keys.ring.await_full();
         start_scores();
         finish_scores<0>(job, first_key);
@@ -235,9 +238,31 @@ struct Consumer {
             warp.scale_outputs(shrink);
             pack_weights();
         }
-        start_outputs();
-        finish_outputs();
-        warp.write_outputs(job);
+    }
+
+    __device__ static WarpAttention<FORMAT, HEAD> load_queries(const AttentionArguments &job,
+                                                               const Task &task) {
+        WarpAttention<FORMAT, HEAD> loading = {};
+        loading.locate(job, task.tile.sequence, task.kv_head,
+                       task.tile.first_query + threadIdx.x / WARP * ATTENTION_WARP_QUERIES);
+        loading.load_queries(job);
+        return loading;
+    }
+
+    // A task's queries arrive while the task before it ends.
+    __device__ __forceinline__ void run(const AttentionArguments &job) {
+        int round = 0;
+        Task task(job, round);
+        warp = load_queries(job, task);
+        do {
+            attend(job, task.range);
+            task = Task(job, ++round);
+            auto next = load_queries(job, task);
+            start_outputs();
+            finish_outputs();
+            warp.write_outputs(job);
+            warp = next;
+        } while (task.exists);
     }
 };
 
@@ -266,8 +291,7 @@ __global__ void __launch_bounds__(THREADS, 1)
         if (consumer.index == 1) {
             consumer.pass_turn();
         }
-        for_each_tile(
-            job, [&](const PromptTile &tile, int kv_head) { consumer.attend(job, tile, kv_head); });
+        consumer.run(job);
         if (consumer.index == 0) {
             consumer.take_turn();
         }

@@ -55,6 +55,23 @@ __device__ void pack_operand(const float *sums, uint32_t (&operand)[4]) {
     }
 }
 
+// Of a square whose rows four neighbouring lanes hold. This turns a chunk of eight numbers, which
+// is how memory is best reached, into a pair from each of four chunks, which is the tensor cores'
+// layout, and back.
+__device__ inline uint4 transpose(uint4 row) {
+    auto trade = [](int distance, uint32_t &low, uint32_t &high) {
+        bool is_high = threadIdx.x & distance;
+        uint32_t other = __shfl_xor_sync(ALL_LANES, is_high ? low : high, distance);
+        low = is_high ? other : low;
+        high = is_high ? high : other;
+    };
+    trade(1, row.x, row.y);
+    trade(1, row.z, row.w);
+    trade(2, row.x, row.z);
+    trade(2, row.y, row.w);
+    return row;
+}
+
 // Four blocks of eight rows by eight numbers. Each lane names one of the 32 rows.
 template <bool TRANSPOSE>
 __device__ uint4 load_blocks(uint32_t address) {

@@ -263,6 +263,7 @@ Test(attention, many_kv_heads) {
     static const Workload workloads[] = {
         {"decodes", {{40, 1, 1, 3}, {1, 1, 1100, 0}}},
         {"decodes and a chunk", {{3, 1, 60, 70}, {1, 140, 30, 0}}},
+        {"several tiles for each multiprocessor", {{45, 3, 0, 7}, {1, 70, 200, 0}}},
     };
     run_all(heads, COUNT_OF(heads), workloads, COUNT_OF(workloads));
 }
