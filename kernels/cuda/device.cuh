@@ -12,6 +12,12 @@
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xFFFFFFFFu;
 
+// Of a kernel that finishes a product's rows. Many rows are never split, and the fewer registers
+// they take, the more of their loads are in flight.
+__host__ __device__ constexpr int row_registers(bool is_split) {
+    return is_split ? 64 : 40;
+}
+
 inline const float *floats_of(View view) {
     return static_cast<const float *>(gpu_address(view));
 }
@@ -173,6 +179,13 @@ struct Product {
     }
     Product(const Gpu *gpu, int width, int split_count)
         : Product(gpu, gpu->products, gpu->step.row_count, width, split_count) {
+    }
+
+    // Tells the compiler that there is one split, which spares the registers of the others.
+    __device__ Product unsplit() const {
+        Product product = *this;
+        product.splits = 1;
+        return product;
     }
 
     // Of fours that lie `stride` numbers apart. Every split of each is asked for before any is

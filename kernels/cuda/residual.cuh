@@ -36,8 +36,8 @@ struct SourcedResidual {
     Source source;
 };
 
-template <typename Source>
-__global__ void __launch_bounds__(ROW_MOST_THREADS, 1)
+template <typename Source, int REGISTERS>
+__global__ void __maxnreg__(REGISTERS)
     update_residual(const __grid_constant__ SourcedResidual<Source> arguments) {
     constexpr int KEPT = RESIDUAL_KEPT;
     const auto &[job, source] = arguments;
@@ -106,7 +106,7 @@ __global__ void __launch_bounds__(ROW_MOST_THREADS, 1)
 }
 
 // A LayerNorm takes a launch of its own.
-template <typename Source>
+template <int REGISTERS = row_registers(true), typename Source>
 void launch_residual(Gpu *gpu, const Source &source, int width, const ResidualUpdate *update) {
     bool is_centered = update->norm.bias.buffer != nullptr;
     bool rounds = gpu->has_fp8_products && width <= 4 * RESIDUAL_KEPT * ROW_MOST_THREADS;
@@ -123,7 +123,8 @@ void launch_residual(Gpu *gpu, const Source &source, int width, const ResidualUp
         update->norm.epsilon,
     };
     int threads = MIN(ROW_MOST_THREADS, ROUND_UP(DIVIDE_UP(width, 4 * RESIDUAL_KEPT), WARP));
-    launch(gpu, update_residual<Source>, {dim3(gpu->step.row_count), threads}, {job, source});
+    launch(gpu, update_residual<Source, REGISTERS>, {dim3(gpu->step.row_count), threads},
+           {job, source});
     if (is_centered) {
         launch_normalize(gpu, job.residual, FORMAT_F32, width, &update->norm, job.normed);
     } else if (job.weight != nullptr) {

@@ -18,7 +18,8 @@ struct RotateArguments {
     float scale;
 };
 
-__global__ void __launch_bounds__(THREADS) rotate_and_store(RotateArguments job) {
+template <bool IS_SPLIT>
+__global__ void __maxnreg__(row_registers(IS_SPLIT)) rotate_and_store(RotateArguments job) {
     __shared__ Turns turns;
     release_successor();
     GpuRow row = job.rows[blockIdx.x];
@@ -54,7 +55,7 @@ __global__ void __launch_bounds__(THREADS) rotate_and_store(RotateArguments job)
         float4 halves[2] = {};
         auto &[low, high] = halves;
         if (is_live) {
-            job.product.load(source, half, halves);
+            (IS_SPLIT ? job.product : job.product.unsplit()).load(source, half, halves);
         }
         if (job.norm_weights[0] != nullptr) {
             float squares = sum_of_squares(low) + sum_of_squares(high);
@@ -98,5 +99,6 @@ void launch_rotate_and_store(Gpu *gpu, int32_t splits, const Attention *attentio
     // Few rows spread their heads over several blocks, and finish in one trip to memory.
     int rows = gpu->step.row_count;
     int blocks = rows <= 2 * gpu->multiprocessors ? DIVIDE_UP(heads * job.head_lanes, THREADS) : 1;
-    launch(gpu, rotate_and_store, {dim3(rows, blocks), THREADS}, job);
+    launch(gpu, splits > 1 ? rotate_and_store<true> : rotate_and_store<false>,
+           {dim3(rows, blocks), THREADS}, job);
 }

@@ -5,13 +5,15 @@ namespace {
 
 constexpr int THREADS = 256;
 
+template <bool IS_SPLIT>
 struct ProjectedRows {
     Product product;
 
     __device__ void begin() const {
     }
     __device__ float4 updated(const ResidualArguments &job, int column) const {
-        return job.load(column) + product.load(job.row() + column) * job.scale;
+        return job.load(column) +
+               (IS_SPLIT ? product : product.unsplit()).load(job.row() + column) * job.scale;
     }
 };
 
@@ -123,7 +125,12 @@ __global__ void gather_samples(GatherArguments job) {
 } // namespace
 
 void launch_update_residual(Gpu *gpu, int32_t width, int32_t splits, const ResidualUpdate *update) {
-    launch_residual(gpu, ProjectedRows{Product(gpu, width, splits)}, width, update);
+    Product product(gpu, width, splits);
+    if (splits > 1) {
+        launch_residual(gpu, ProjectedRows<true>{product}, width, update);
+    } else {
+        launch_residual<row_registers(false)>(gpu, ProjectedRows<false>{product}, width, update);
+    }
 }
 
 void launch_normalize(Gpu *gpu, const void *input, Format format, int32_t width, const Norm *norm,
