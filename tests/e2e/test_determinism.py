@@ -69,7 +69,7 @@ def run_among_neighbours(server, seed):
 
 
 def run_server(model, runs, rows, pool, *flags):
-    """Gives the replies, of which the first ran alone, and the number of preemptions."""
+    """Gives the replies, of which the first ran alone."""
     sizes = ["--max-num-batched-tokens", rows, "--kv-cache-tokens", pool, "--block-size", 16]
     with (
         harness.Server(model, *sizes, *flags) as server,
@@ -77,7 +77,18 @@ def run_server(model, runs, rows, pool, *flags):
     ):
         replies = [server.post("/v1/completions", REQUEST)]
         replies += clients.map(run_among_neighbours, [server] * runs, range(rows, rows + runs))
-        return replies, server.metric("vllm:num_preemptions_total")
+        return replies
+
+
+def run_preempted(model, *flags):
+    """Among neighbours a preemption is up to chance. Here the request is the later of two that start
+    together, in a pool that holds both prompts but not both replies."""
+    sizes = ["--kv-cache-tokens", 2 * PROMPT_TOKENS + 64, "--block-size", 16]
+    prompts = [REQUEST["prompt"][::-1], REQUEST["prompt"]]
+    with harness.Server(model, *sizes, *flags) as server:
+        reply = server.post("/v1/completions", REQUEST | {"prompt": prompts})
+        assert server.metric("vllm:num_preemptions_total") > 0
+    return reply | {"choices": [reply["choices"][1] | {"index": 0}]}
 
 
 def count_results(replies):
@@ -86,18 +97,15 @@ def count_results(replies):
 
 
 def test_200_runs_give_one_result(model):
-    replies, preemptions = [], 0
+    replies = [run_preempted(model, "--deterministic")]
     for sizes in SERVERS:
-        more, preempted = run_server(model, *sizes, "--deterministic")
-        replies += more
-        preemptions += preempted
-    assert list(count_results(replies).values()) == [200 + len(SERVERS)]
+        replies += run_server(model, *sizes, "--deterministic")
+    assert list(count_results(replies).values()) == [1 + 200 + len(SERVERS)]
     assert len(set(replies[0]["choices"][0]["logprobs"]["tokens"])) > OUTPUT_TOKENS / 2
     cached = {reply["usage"]["prompt_tokens_details"]["cached_tokens"] for reply in replies}
     assert 0 in cached and len(cached) > 2
-    assert preemptions > 0
 
 
 def test_without_the_flag_only_a_gpu_varies(model):
-    replies, _ = run_server(model, 24, *SERVERS[1][1:])
+    replies = run_server(model, 24, *SERVERS[1][1:])
     assert (len(count_results(replies)) > 1) == ON_GPU

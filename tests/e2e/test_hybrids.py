@@ -150,15 +150,12 @@ def test_deterministic_holds_with_routers_that_do_tie(name, kind, tmp_path):
     vocabulary = test_determinism.SHAPES.vocabulary
     weightless.write(tmp_path, name, num_hidden_layers=2, vocab_size=vocabulary, **changes)
     flags = ["--deterministic", "--load-format", "dummy", "--quantization", kind]
-    replies, preemptions = [], 0
+    replies = [test_determinism.run_preempted(tmp_path, *flags)]
     for _, rows, pool in test_determinism.SERVERS:
-        more, preempted = test_determinism.run_server(tmp_path, 12, rows, pool, *flags)
-        replies += more
-        preemptions += preempted
+        replies += test_determinism.run_server(tmp_path, 12, rows, pool, *flags)
     # Chance gives no hit for sure, since state is cached only where a snapshot is.
     with harness.Server(tmp_path, "--kv-cache-tokens", 4096, "--block-size", 16, *flags) as server:
         replies += [server.post("/v1/completions", test_determinism.REQUEST) for _ in range(2)]
     assert replies[-1]["usage"]["prompt_tokens_details"]["cached_tokens"] > 0
     assert len(test_determinism.count_results(replies)) == 1
     assert len(set(replies[0]["choices"][0]["logprobs"]["tokens"])) > 20
-    assert preemptions > 0
