@@ -81,8 +81,8 @@ def run_server(model, runs, rows, pool, *flags):
 
 
 def run_preempted(model, *flags):
-    """Among neighbours a preemption is up to chance. Here the request is the later of two that start
-    together, in a pool that holds both prompts but not both replies."""
+    """Among neighbours a preemption is up to chance. Here the request is the later of two that
+    start together, in a pool that holds both prompts but not both replies."""
     sizes = ["--kv-cache-tokens", 2 * PROMPT_TOKENS + 64, "--block-size", 16]
     prompts = [REQUEST["prompt"][::-1], REQUEST["prompt"]]
     with harness.Server(model, *sizes, *flags) as server:
