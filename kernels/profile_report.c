@@ -28,8 +28,7 @@ void report_add(Report *report, const TimedSpan *span, double start, double seco
     total->calls++;
     total->seconds += seconds;
     total->least_seconds += least_seconds(report->device, span->work);
-    total->work.bytes += span->work.bytes;
-    total->work.operations += span->work.operations;
+    total->work = work_add(total->work, span->work);
     if (span->activity == ACTIVITY_IDLE || report->events >= REPORT_MOST_EVENTS) {
         return;
     }

@@ -49,16 +49,6 @@ struct ThreadPool {
     Member *members; // The first is the caller.
 };
 
-static void counter_start(Counter *counter) {
-    pthread_mutex_init(&counter->mutex, NULL);
-    pthread_cond_init(&counter->grown, NULL);
-}
-
-static void counter_stop(Counter *counter) {
-    pthread_mutex_destroy(&counter->mutex);
-    pthread_cond_destroy(&counter->grown);
-}
-
 static void counter_add(Counter *counter, uint64_t amount) {
     counter->value += amount;
     if (counter->sleepers > 0) {
@@ -145,8 +135,8 @@ static void *serve(void *argument) {
 ThreadPool *thread_pool_create(int32_t size) {
     INVARIANT(size > 0);
     ThreadPool *pool = memory_allocate(1, sizeof *pool);
-    counter_start(&pool->loops_begun);
-    counter_start(&pool->items_done);
+    pool->loops_begun = pool->items_done =
+        (Counter){.mutex = PTHREAD_MUTEX_INITIALIZER, .grown = PTHREAD_COND_INITIALIZER};
     pool->size = size;
     pool->members = memory_allocate((size_t)size, sizeof *pool->members);
     for (int32_t i = 1; i < size; i++) {
@@ -167,8 +157,6 @@ void thread_pool_destroy(ThreadPool *pool) {
             pthread_join(pool->members[i].thread, NULL);
         }
     }
-    counter_stop(&pool->loops_begun);
-    counter_stop(&pool->items_done);
     free(pool->members);
     free(pool);
 }

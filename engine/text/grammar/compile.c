@@ -55,8 +55,7 @@ static Expression compile_free_text(Expressions *all, Expression marker, bool in
 // A first space is dropped from the reply, so one may come, and must if the reply begins with one.
 static Expression allow_for_dropped_space(Expressions *all, Expression reply) {
     Expression result = expression_then(all, expression_literal(all, " "), reply);
-    bool needs_space = edges_follow(all, reply, ' ') != EXPRESSION_NOTHING;
-    if (!needs_space) {
+    if (edges_follow(all, reply, ' ') == EXPRESSION_NOTHING) {
         return expression_or(all, result, reply);
     }
     for (EdgeRange edges = edges_of(all, reply); edges.first < edges.end; edges.first++) {
@@ -72,13 +71,6 @@ static Expression allow_for_dropped_space(Expressions *all, Expression reply) {
         }
     }
     return all->terms[reply].matches_empty ? expression_optional(all, result) : result;
-}
-
-static Status compile_regex(Expressions *all, Slice pattern, Expression *expression, Error *error) {
-    int32_t most = EXPRESSION_UNBOUNDED;
-    TRY(regex_compile(all, pattern, SPELLING_UTF8, expression, &most, error));
-    *expression = expression_within(all, *expression, most);
-    return STATUS_OK;
 }
 
 static Status compile_list(Expressions *all, const TokenTrie *trie, const json_t *rules,
@@ -113,7 +105,10 @@ Status compile_rule(Expressions *all, const TokenTrie *trie, const Rule *rule,
         Expression marker = compile_markup(all, trie, text);
         *expression = compile_free_text(all, marker, is_kind(rule, "through"));
     } else if (is_kind(rule, "regex")) {
-        TRY(error_wrap(error, compile_regex(all, text, expression, error), "the pattern"));
+        int32_t most = EXPRESSION_UNBOUNDED;
+        Status status = regex_compile(all, text, SPELLING_UTF8, expression, &most, error);
+        TRY(error_wrap(error, status, "the pattern"));
+        *expression = expression_within(all, *expression, most);
     } else if (is_kind(rule, "gbnf")) {
         TRY(gbnf_compile(all, trie, text, expression, error));
     } else if (is_kind(rule, "schema")) {

@@ -4,13 +4,13 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "engine/text/grammar/subsumption.h"
+#include "engine/text/grammar/unordered.h"
 
 enum {
     MOST_SHARED_UNITS = 8,
     LONGEST_SEARCH = 4096, // Symbols, which bounds the stack.
 };
-#include "engine/text/grammar/subsumption.h"
-#include "engine/text/grammar/unordered.h"
 
 // To expand an expression is first to expand those that it begins with. Under nonterminals these
 // nest as deep as a reply does, so what is left to do is kept in Expressions.tasks and not on the

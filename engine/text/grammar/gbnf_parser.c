@@ -32,10 +32,6 @@ typedef struct {
 
 // Errors.
 
-static int shown_length(Slice name) {
-    return (int)MIN(name.length, (size_t)LONGEST_NAME_SHOWN);
-}
-
 static Status locate(const GbnfTree *tree, const char *place, int32_t rule, Status status,
                      Error *error) {
     int32_t line = 1;
@@ -46,7 +42,8 @@ static Status locate(const GbnfTree *tree, const char *place, int32_t rule, Stat
         return error_wrap(error, status, "line %d", line);
     }
     Slice name = tree->rules[rule].name;
-    return error_wrap(error, status, "line %d, rule '%.*s'", line, shown_length(name), name.data);
+    int shown = (int)MIN(name.length, (size_t)LONGEST_NAME_SHOWN);
+    return error_wrap(error, status, "line %d, rule '%.*s'", line, shown, name.data);
 }
 
 Status gbnf_refuse_rule(const GbnfTree *tree, int32_t rule, const char *fault, Error *error) {

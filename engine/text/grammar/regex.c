@@ -329,8 +329,7 @@ static Status parse_pattern(RegexParser parser, Slice pattern, Piece *matches) {
         return error_set(parser.error, STATUS_INVALID, "is over %d bytes",
                          GRAMMAR_MAX_PATTERN_BYTES);
     }
-    parser.text.next = pattern.data;
-    parser.text.end = pattern.data + pattern.length;
+    parser.text = (Scanner){pattern.data, pattern.data + pattern.length};
     parser.ignores_case = scanner_take(&parser.text, "(?i)");
     Piece piece;
     TRY(parse_alternatives(&parser, &piece));

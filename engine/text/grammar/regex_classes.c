@@ -25,12 +25,6 @@ Status regex_refuse_feature(const RegexParser *parser, const char *feature) {
                      feature);
 }
 
-static Status take_character(RegexParser *parser, int32_t *character) {
-    return scanner_take_character(&parser->text, character)
-               ? STATUS_OK
-               : regex_refuse(parser, "an unfinished class or escape");
-}
-
 // After \p: a general category, as in {L} or {Lu}.
 static Status parse_category(RegexParser *parser, CharacterSet *set) {
     const char *close =
@@ -111,7 +105,9 @@ static Status parse_character(RegexParser *parser, CharacterSet *set, int32_t *c
     static const char letters[] = "bfnrtv0";
     static const char meanings[] = "\b\f\n\r\t\v";
     bool is_escaped = scanner_take(&parser->text, "\\");
-    TRY(take_character(parser, character));
+    if (!scanner_take_character(&parser->text, character)) {
+        return regex_refuse(parser, "an unfinished class or escape");
+    }
     int32_t letter = *character;
     if (!is_escaped || letter >= 0x80 || !isalnum(letter)) {
         return STATUS_OK;
