@@ -4,13 +4,14 @@
 #include <string.h>
 
 #include "config/base/memory.h"
+#include "config/base/words.h"
 #include "server/chat/probe.h"
 
 // A template that mentions the closing marker uses the syntax.
 static const ReasoningSyntax reasoning_syntaxes[] = {
-    {{"qwen3", "deepseek_r1", "kimi_k2"}, "<think>", "</think>"},
-    {{"mistral"}, "[THINK]", "[/THINK]"},
-    {{"granite"}, "Here is my thought process:", "Here is my response:"},
+    {"qwen3 deepseek_r1 kimi_k2", "<think>", "</think>"},
+    {"mistral", "[THINK]", "[/THINK]"},
+    {"granite", "Here is my thought process:", "Here is my response:"},
 };
 
 #define NAME_KEY "{\"name\": \""
@@ -19,52 +20,52 @@ static const ReasoningSyntax reasoning_syntaxes[] = {
 // Clues are looked for in the template's source and in its rendering of a call to `probe`, with
 // white space removed. The first row is also for a template that has no calls of its own.
 static const CallSyntax call_syntaxes[] = {
-    {.names = {"hermes", "granite4"},
+    {.names = "hermes granite4",
      .clues = {"<tool_call>{\"name\":\"probe\"", "<tool_call>{'name':'probe'",
                "<tool_call>{\"arguments\":{\"key\"", "<tool_call>{\"id\":\"a1b2",
                "<tool_call>{\"type\":\"function\""},
      .opening = "<tool_call>",
      .closing = "</tool_call>",
      .layout = {"\n", NAME_KEY, ARGUMENTS_KEY, "}\n</tool_call>", "\n<tool_call>\n", ""}},
-    {.names = {"qwen3_coder", "qwen3_xml"},
+    {.names = "qwen3_coder qwen3_xml",
      .clues = {"<tool_call><function=probe>"},
      .opening = "<tool_call>",
      .closing = "</tool_call>",
      .body = CALL_BODY_TAGS,
      .layout = {"\n", NAME_KEY, ARGUMENTS_KEY, "}\n</tool_call>", "\n<tool_call>\n", ""}},
-    {.names = {"hermes", "granite4"},
+    {.names = "hermes granite4",
      .clues = {"<tool_call>[{"},
      .opening = "<tool_call>",
      .closing = "</tool_call>",
      .layout = {"[", NAME_KEY, ARGUMENTS_KEY, "}", ", ", "]</tool_call>"}},
-    {.names = {"llama3_json", "llama4_json"},
+    {.names = "llama3_json llama4_json",
      .clues = {"{\"name\":\"probe\",\"parameters\":{\"key\""},
      .layout = {"", NAME_KEY, "\", \"parameters\": ", "}", "; ", ""}},
-    {.names = {"mistral"},
+    {.names = "mistral",
      .clues = {"[TOOL_CALLS][{"},
      .opening = "[TOOL_CALLS]",
      .inner = {"[CALL_ID]", "[ARGS]"},
      .body = CALL_BODY_NAMED,
      .id_style = CALL_ID_NINE,
      .layout = {"[", NAME_KEY, ARGUMENTS_KEY, "}", ", ", "]"}},
-    {.names = {"mistral"},
+    {.names = "mistral",
      .clues = {"[TOOL_CALLS]probe"},
      .opening = "[TOOL_CALLS]",
      .inner = {"[CALL_ID]", "[ARGS]"},
      .body = CALL_BODY_NAMED,
      .id_style = CALL_ID_NINE,
      .layout = {"", "", "[ARGS]", "", "[TOOL_CALLS]", ""}},
-    {.names = {"granite"},
+    {.names = "granite",
      .clues = {"<|tool_call|>"},
      .opening = "<|tool_call|>",
      .layout = {"[", NAME_KEY, ARGUMENTS_KEY, "}", ", ", "]"}},
-    {.names = {"lfm2"},
+    {.names = "lfm2",
      .clues = {"<|tool_call_start|>", "<|tool_list_start|>", "Listoftools:[{"},
      .opening = "<|tool_call_start|>",
      .closing = "<|tool_call_end|>",
      .body = CALL_BODY_PYTHON,
      .layout = {"[", NAME_KEY, ARGUMENTS_KEY, "}", ", ", "]<|tool_call_end|>"}},
-    {.names = {"kimi_k2"},
+    {.names = "kimi_k2",
      .clues = {"<|tool_calls_section_begin|>"},
      .opening = "<|tool_calls_section_begin|>",
      .closing = "<|tool_calls_section_end|>",
@@ -74,14 +75,6 @@ static const CallSyntax call_syntaxes[] = {
      .layout = {"", "<|tool_call_begin|>functions.", "<|tool_call_argument_begin|>",
                 "<|tool_call_end|>", "", "<|tool_calls_section_end|>"}},
 };
-
-static bool is_named(const char *const names[3], const char *name) {
-    bool found = false;
-    for (size_t i = 0; i < 3 && names[i] != NULL; i++) {
-        found = found || strcmp(names[i], name) == 0;
-    }
-    return found;
-}
 
 static bool has_clue(const char *evidence, const CallSyntax *syntax) {
     bool found = false;
@@ -96,7 +89,7 @@ static const CallSyntax *find_calls(const char *name, const char *evidence) {
     const CallSyntax *named = NULL;
     for (size_t i = 0; i < COUNT_OF(call_syntaxes); i++) {
         const CallSyntax *syntax = &call_syntaxes[i];
-        bool is_allowed = name == NULL || is_named(syntax->names, name);
+        bool is_allowed = name == NULL || words_have(syntax->names, slice_of(name));
         if (is_allowed && has_clue(evidence, syntax)) {
             return syntax;
         }
@@ -110,7 +103,7 @@ static const CallSyntax *find_calls(const char *name, const char *evidence) {
 static const ReasoningSyntax *find_reasoning(const char *name, const char *source) {
     for (size_t i = 0; i < COUNT_OF(reasoning_syntaxes); i++) {
         const ReasoningSyntax *syntax = &reasoning_syntaxes[i];
-        if (name != NULL ? is_named(syntax->names, name)
+        if (name != NULL ? words_have(syntax->names, slice_of(name))
                          : strstr(source, syntax->closing) != NULL) {
             return syntax;
         }
@@ -148,9 +141,12 @@ static void append_without_space(Bytes *evidence, Slice text) {
 }
 
 static void log_dialect(const Log *log, const Dialect *dialect) {
-    const char *calls = dialect->calls_are_foreign ? "an unknown" : dialect->calls->names[0];
+    const char *names = dialect->calls->names;
+    Slice calls =
+        dialect->calls_are_foreign ? slice_of("an unknown") : (Slice){names, strcspn(names, " ")};
     const ReasoningSyntax *reasoning = dialect->reasoning;
-    log_info(log, "chat: tool calls in %s syntax%s; reasoning %s%s", calls,
+    log_info(log, "chat: tool calls in %.*s syntax%s; reasoning %s%s", (int)calls.length,
+             calls.data,
              dialect->repairs_with_tools & REPAIR_TOOLS_AS_TEXT
                  ? ", with the tools in the system message"
                  : "",

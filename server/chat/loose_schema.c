@@ -3,38 +3,26 @@
 #include <string.h>
 
 #include "config/base/memory.h"
+#include "config/base/words.h"
 #include "engine/text/grammar/references.h"
 #include "server/chat/argument_types.h"
 
-// Each list has a space before and after every keyword.
 #define RARE                                                                                       \
-    " not if then else contains minContains maxContains uniqueItems multipleOf format "            \
+    "not if then else contains minContains maxContains uniqueItems multipleOf format "             \
     "dependencies dependentRequired dependentSchemas propertyNames unevaluatedItems "              \
-    "unevaluatedProperties minProperties maxProperties $dynamicRef $recursiveRef "
+    "unevaluatedProperties minProperties maxProperties $dynamicRef $recursiveRef"
 #define BOUNDS                                                                                     \
     "pattern patternProperties allOf minLength maxLength minItems maxItems minimum maximum "       \
-    "exclusiveMinimum exclusiveMaximum "
-
-static const char maps_of_schemas[] = " properties patternProperties $defs definitions ";
-static const char schemas[] = " items prefixItems additionalProperties anyOf oneOf allOf ";
-
-static bool is_listed(const char *list, const char *keyword) {
-    size_t length = strlen(keyword);
-    for (const char *word = list + 1; *word != '\0'; word = strchr(word, ' ') + 1) {
-        if (strncmp(word, keyword, length) == 0 && word[length] == ' ') {
-            return true;
-        }
-    }
-    return false;
-}
+    "exclusiveMinimum exclusiveMaximum"
+#define MAPS_OF_SCHEMAS "properties patternProperties $defs definitions"
+#define SCHEMAS "items prefixItems additionalProperties anyOf oneOf allOf"
 
 static bool is_malformed(const json_t *root, const char *keyword, const json_t *value) {
     if (strcmp(keyword, "$ref") == 0) {
         return references_follow_pointer(root, value) == NULL;
     }
     return (strcmp(keyword, "type") == 0 && argument_kinds_named(value) == KIND_ANY) ||
-           ((strcmp(keyword, "required") == 0 || strcmp(keyword, "enum") == 0) &&
-            json_array_size(value) == 0);
+           (words_have("required enum", slice_of(keyword)) && json_array_size(value) == 0);
 }
 
 // A copy of a schema, or of a list of them, without the keywords that are `dropped`.
@@ -50,15 +38,16 @@ static json_t *loosen(const json_t *root, json_t *schema, const char *dropped) {
     const char *keyword;
     json_t *value;
     json_object_foreach(schema, keyword, value) {
-        if (is_listed(dropped, keyword) || is_malformed(root, keyword, value)) {
+        if (words_have(dropped, slice_of(keyword)) || is_malformed(root, keyword, value)) {
             continue;
         }
-        json_t *kept = is_listed(schemas, keyword)           ? loosen(root, value, dropped)
-                       : is_listed(maps_of_schemas, keyword) ? json_object()
-                                                             : json_incref(value);
+        bool is_map = words_have(MAPS_OF_SCHEMAS, slice_of(keyword));
+        json_t *kept = words_have(SCHEMAS, slice_of(keyword)) ? loosen(root, value, dropped)
+                       : is_map                               ? json_object()
+                                                              : json_incref(value);
         const char *name;
         json_t *member;
-        json_object_foreach(is_listed(maps_of_schemas, keyword) ? value : NULL, name, member) {
+        json_object_foreach(is_map ? value : NULL, name, member) {
             json_object_set_new(kept, name, loosen(root, member, dropped));
         }
         json_object_set_new(loose, strcmp(keyword, "oneOf") == 0 ? "anyOf" : keyword, kept);
@@ -70,7 +59,7 @@ Rule *loose_schema_rule(json_t *schema) {
     json_t *steps[] = {
         json_incref(schema),
         loosen(schema, schema, RARE),
-        loosen(schema, schema, RARE BOUNDS),
+        loosen(schema, schema, RARE " " BOUNDS),
         json_pack("{ss}", "type", "object"),
     };
     Rule *rule = rule_schema(steps[COUNT_OF(steps) - 1], NULL);

@@ -1,6 +1,6 @@
 #include "server/chat/messages.h"
 
-#include "config/base/memory.h"
+#include "config/base/words.h"
 #include "server/base/body.h"
 #include "server/chat/content.h"
 
@@ -11,12 +11,9 @@ typedef struct {
 
 // The role that templates know, or NULL.
 static const char *role_of(const json_t *message) {
-    static const char *const roles[] = {"system", "user", "assistant", "tool"};
     const json_t *role = field_get(message, "role");
-    for (size_t i = 0; i < COUNT_OF(roles); i++) {
-        if (field_is_text(role, roles[i])) {
-            return roles[i];
-        }
+    if (words_have("system user assistant tool", field_slice(role))) {
+        return json_string_value(role);
     }
     return field_is_text(role, "developer")  ? "system"
            : field_is_text(role, "function") ? "tool"

@@ -22,10 +22,6 @@ static json_t *new_message(const char *role, const char *content) {
     return json_pack("{ssss}", "role", role, "content", content);
 }
 
-static void set_role(json_t *message, const char *role) {
-    json_object_set_new(message, "role", json_string(role));
-}
-
 static void append_paragraph(Bytes *text, Slice piece) {
     bytes_append(text, "\n\n", text->length > 0 && piece.length > 0 ? 2 : 0);
     bytes_append(text, piece.data, piece.length);
@@ -193,7 +189,7 @@ static void give_systems_to_user(Repairs repairs, const json_t *from, json_t *to
                                                         : REPAIR_LATE_SYSTEM_AS_USER;
         remedies |= is_late && is_second ? REPAIR_SECOND_SYSTEM_AS_USER : 0;
         if (is_system && (repairs & remedies)) {
-            set_role(message, "user");
+            json_object_set_new(message, "role", json_string("user"));
         }
         is_late = is_late || !is_system;
         is_second = is_second || is_system;

@@ -2,7 +2,7 @@
 #pragma once
 
 typedef struct {
-    const char *names[3]; // For --reasoning-parser.
+    const char *names; // For --reasoning-parser, as words.
     const char *opening;
     const char *closing;
 } ReasoningSyntax;
@@ -33,7 +33,7 @@ typedef struct {
 } CallLayout;
 
 typedef struct {
-    const char *names[3]; // For --tool-call-parser.
+    const char *names;    // For --tool-call-parser, as words.
     const char *clues[5]; // Any one shows that a template uses it.
     const char *opening;  // NULL if a call has no markup, and so can only begin the answer.
     const char *closing;  // NULL if calls run to the end of the turn.

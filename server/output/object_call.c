@@ -1,6 +1,6 @@
 // Reads a call that is one JSON object, with its name and arguments.
 #include "config/base/field.h"
-#include "config/base/memory.h"
+#include "config/base/words.h"
 #include "server/output/call_forms.h"
 
 bool reader_read_before_key(CallReader *reader) {
@@ -23,28 +23,11 @@ bool reader_read_before_key(CallReader *reader) {
 }
 
 static CallMember member_of(Slice key) {
-    static const struct {
-        const char *key;
-        CallMember member;
-    } members[] = {
-        {"name", CALL_MEMBER_NAME},
-        {"tool", CALL_MEMBER_NAME},
-        {"tool_name", CALL_MEMBER_NAME},
-        {"function", CALL_MEMBER_FUNCTION},
-        {"arguments", CALL_MEMBER_ARGUMENTS},
-        {"parameters", CALL_MEMBER_ARGUMENTS},
-        {"args", CALL_MEMBER_ARGUMENTS},
-        {"params", CALL_MEMBER_ARGUMENTS},
-        {"input", CALL_MEMBER_ARGUMENTS},
-        {"type", CALL_MEMBER_OTHER},
-        {"id", CALL_MEMBER_OTHER},
-    };
-    for (size_t i = 0; i < COUNT_OF(members); i++) {
-        if (slice_equal(key, slice_of(members[i].key))) {
-            return members[i].member;
-        }
-    }
-    return CALL_MEMBER_LOOSE;
+    return words_have("name tool tool_name", key)                      ? CALL_MEMBER_NAME
+           : words_have("function", key)                               ? CALL_MEMBER_FUNCTION
+           : words_have("arguments parameters args params input", key) ? CALL_MEMBER_ARGUMENTS
+           : words_have("type id", key)                                ? CALL_MEMBER_OTHER
+                                                                       : CALL_MEMBER_LOOSE;
 }
 
 bool reader_read_key(CallReader *reader) {

@@ -6,18 +6,15 @@ void stray_calls_init(StrayCalls *strays, CallReader *reader) {
     *strays = (StrayCalls){.reader = reader, .place.has_text = reader->turn->form->continues};
 }
 
-// The caller frees the text that was on trial.
-static Bytes end_trial(Trial *trial) {
-    Bytes text = trial->text;
+static void end_trial(Trial *trial) {
+    bytes_free(&trial->text);
     call_reader_free(&trial->reader);
     turn_free(&trial->turn);
     *trial = (Trial){0};
-    return text;
 }
 
 void stray_calls_free(StrayCalls *strays) {
-    Bytes text = end_trial(&strays->trial);
-    bytes_free(&text);
+    end_trial(&strays->trial);
     bytes_free(&strays->gap);
 }
 
@@ -90,22 +87,22 @@ static void begin_trial(StrayCalls *strays, char byte) {
 }
 
 static void read_as_calls(StrayCalls *strays) {
-    Bytes text = end_trial(&strays->trial);
+    Slice text = bytes_slice(&strays->trial.text);
     call_reader_begin_stray(strays->reader);
     for (size_t i = 0; i < text.length; i++) {
         call_reader_add(strays->reader, (Slice){&text.data[i], 1});
     }
     strays->place = (ProsePlace){.has_text = true};
-    bytes_free(&text);
+    end_trial(&strays->trial);
 }
 
 // No other trial begins in it, so that no text is read more than three times.
 static void read_as_text(StrayCalls *strays) {
-    Bytes text = end_trial(&strays->trial);
+    Slice text = bytes_slice(&strays->trial.text);
     for (size_t i = 0; i < text.length; i++) {
         pass_on(strays, text.data[i]);
     }
-    bytes_free(&text);
+    end_trial(&strays->trial);
 }
 
 static bool has_failed(const Trial *trial) {
@@ -127,8 +124,7 @@ static void add_to_trial(StrayCalls *strays, char byte) {
     if (in_answer && is_only(trial, syntax->opening)) {
         read_as_text(strays); // The real reader needs no help.
     } else if (in_answer && is_only(trial, syntax->closing) && strays->reader->follows_call) {
-        Bytes repeated = end_trial(trial);
-        bytes_free(&repeated);
+        end_trial(trial); // The marker was only repeated.
     } else if (has_failed(trial)) {
         bool may_begin_another = trial->text.length > 1;
         trial->text.length -= may_begin_another;

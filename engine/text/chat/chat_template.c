@@ -48,8 +48,7 @@ static Status compile_json(const json_t *source, Jinja **jinja, Error *error) {
 static const json_t *find_named(const json_t *list, const char *name) {
     for (size_t index = 0; index < json_array_size(list); index++) {
         const json_t *entry = json_array_get(list, index);
-        const char *entry_name = json_string_value(json_object_get(entry, "name"));
-        if (entry_name != NULL && strcmp(entry_name, name) == 0) {
+        if (field_is_text(json_object_get(entry, "name"), name)) {
             return json_object_get(entry, "template");
         }
     }

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "config/base/memory.h"
+#include "config/base/words.h"
 
 static bool is_named(Slice name, const char *spelling) {
     return name.length > 0 && name.data[0] == spelling[0] && slice_equal(name, slice_of(spelling));
@@ -43,11 +43,8 @@ const Builtin *jinja_require(Run *run, BuiltinKind family, Slice name) {
 
 // Any other name may be a macro, or a function that the template calls only if it is defined.
 void jinja_check_function(Run *run, Slice name) {
-    static const char *const lacking[] = {"cycler", "joiner", "lipsum"};
-    for (size_t index = 0; index < COUNT_OF(lacking); index++) {
-        if (is_named(name, lacking[index])) {
-            jinja_lack(run, "the function '%s'", lacking[index]);
-        }
+    if (words_have("cycler joiner lipsum", name)) {
+        jinja_lack(run, "the function '%.*s'", QUOTED(name));
     }
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "config/base/memory.h"
+#include "config/base/words.h"
 #include "engine/text/jinja/evaluator.h"
 #include "engine/text/jinja/parser.h"
 
@@ -62,8 +63,7 @@ const char *jinja_source(const Jinja *jinja) {
 
 // Swaps each standard role for the same name, trusted.
 static void trust_roles(Run *run, const Dict *request) {
-    static const char *const roles[] = {"system", "developer", "user",   "assistant",
-                                        "tool",   "function",  "ipython"};
+    static const char roles[] = "system developer user assistant tool function ipython";
     const Value *messages = jinja_dict_find(run, request, jinja_word("messages"));
     if (messages == NULL || messages->kind != VALUE_LIST) {
         return;
@@ -73,11 +73,9 @@ static void trust_roles(Run *run, const Dict *request) {
         Value *role = message.kind == VALUE_DICT
                           ? jinja_dict_find(run, message.dict, jinja_word("role"))
                           : NULL;
-        for (size_t known = 0; role != NULL && known < COUNT_OF(roles); known++) {
-            if (jinja_equal(run, *role, jinja_word(roles[known]))) {
-                *role = jinja_word(roles[known]);
-                break;
-            }
+        if (role != NULL && role->kind == VALUE_STRING &&
+            words_have(roles, jinja_bytes(role->string))) {
+            role->string = jinja_borrow(jinja_bytes(role->string), false);
         }
     }
 }

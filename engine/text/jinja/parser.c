@@ -1,6 +1,6 @@
 #include "engine/text/jinja/parser.h"
 
-#include "config/base/memory.h"
+#include "config/base/words.h"
 #include "engine/text/jinja/expression_parser.h"
 
 static const Statement *parse_body(JinjaParser *parser);
@@ -159,14 +159,8 @@ static Statement *parse_tag(JinjaParser *parser) {
 }
 
 static bool at_end_of_body(const JinjaParser *parser) {
-    static const char *const tags[] = {"elif",   "else",     "endif",     "endfor",
-                                       "endset", "endmacro", "endfilter", "endgeneration"};
-    for (size_t index = 0; index < COUNT_OF(tags); index++) {
-        if (jinja_at(parser, tags[index])) {
-            return true;
-        }
-    }
-    return false;
+    return words_have("elif else endif endfor endset endmacro endfilter endgeneration",
+                      parser->token.spelling);
 }
 
 // Returns NULL at the end of the template, or at the name of a tag that ends a body.

@@ -6,6 +6,7 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "config/base/words.h"
 #include "engine/text/tokenizer/characters.h"
 #include "engine/text/tokenizer/marks.h"
 #include "engine/text/tokenizer/normalizer.h"
@@ -69,19 +70,10 @@ static size_t leading_space(Slice spelling) {
 
 // Gemma and its like add HTML's tags as words, which they learnt from pages and not from chats.
 static bool is_html(Slice name) {
-    static const char *const elements[] = {
-        "a",  "b",      "bbox",   "blockquote", "body", "br",    "caption", "code", "div",
-        "em", "footer", "h1",     "h2",         "h3",   "h4",    "h5",      "h6",   "head",
-        "hr", "html",   "i",      "iframe",     "img",  "li",    "ol",      "p",    "pre",
-        "s",  "span",   "strong", "sub",        "sup",  "table", "tbody",   "td",   "tfoot",
-        "th", "thead",  "tr",     "u",          "ul",
-    };
-    name = slice_between(name, starts_with(name, "/"), name.length);
-    bool found = false;
-    for (size_t i = 0; i < COUNT_OF(elements) && !found; i++) {
-        found = slice_equal(name, slice_of(elements[i]));
-    }
-    return found;
+    static const char elements[] =
+        "a b bbox blockquote body br caption code div em footer h1 h2 h3 h4 h5 h6 head hr html i "
+        "iframe img li ol p pre s span strong sub sup table tbody td tfoot th thead tr u ul";
+    return words_have(elements, slice_between(name, starts_with(name, "/"), name.length));
 }
 
 static bool has_letter(Slice text) {

@@ -168,20 +168,14 @@ Status bpe_build(const BpeDescription *description, const Vocabulary *vocabulary
     if (description->unknown != NONE && !vocabulary_has(vocabulary, description->unknown)) {
         return error_set(error, STATUS_INVALID, "the unknown token is not in the vocabulary");
     }
-    Bpe *built = memory_allocate(1, sizeof *built);
+    Bpe *built = *bpe = memory_allocate(1, sizeof *built);
     built->vocabulary = vocabulary;
     built->unknown = description->unknown;
     built->fuse_unknown = description->fuse_unknown;
     built->ignore_merges = description->ignore_merges;
     find_alphabet(built, description->byte_fallback);
     find_least_shares(built);
-    Status status = add_rules(built, description, error);
-    if (status != STATUS_OK) {
-        bpe_free(built);
-        return status;
-    }
-    *bpe = built;
-    return STATUS_OK;
+    return add_rules(built, description, error);
 }
 
 void bpe_free(Bpe *bpe) {

@@ -17,7 +17,7 @@ typedef struct {
     size_t queue_capacity;
 } BpeWork;
 
-// `vocabulary` must outlive the result.
+// `vocabulary` must outlive the result, which must be freed even on failure.
 Status bpe_build(const BpeDescription *description, const Vocabulary *vocabulary, Bpe **bpe,
                  Error *error);
 void bpe_free(Bpe *bpe);

@@ -1,10 +1,9 @@
 #include "engine/text/tokenizer/gguf_schemes.h"
 
-#include <fnmatch.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "config/base/memory.h"
+#include "config/base/words.h"
 
 // The patterns are those of each model's own tokenizer.json.
 #define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -63,26 +62,26 @@
 static const GgufScheme SCHEMES[] = {
     {"gpt-2",
      {GPT2_PATTERN},
-     .aliases = "phi-2|mpt|olmo|jais|gigachat|a.x-4.0|mellum|trillion|granite-docling|exaone4"},
+     .aliases = "phi-2 mpt olmo jais gigachat a.x-4.0 mellum trillion granite-docling exaone4"},
     {"llama-bpe",
      {LLAMA3_PATTERN},
-     .aliases = "llama3|llama-v3|lfm2|pixtral|midm-2.0",
+     .aliases = "llama3 llama-v3 lfm2 pixtral midm-2.0",
      .ignore_merges = true,
      .adds_bos = true},
-    {"dbrx", {LLAMA3_PATTERN}, .aliases = "smaug-bpe|chatglm-bpe"},
+    {"dbrx", {LLAMA3_PATTERN}, .aliases = "smaug-bpe chatglm-bpe"},
     {"glm4", {LLAMA3_PATTERN}, .aliases = "glm5", .ignore_merges = true},
-    {"qwen2", {QWEN_PATTERN}, .aliases = "deepseek-r1-qwen|f2llmv2", .composes = true},
-    {"stablelm2", {QWEN_PATTERN}, .aliases = "megrez|kormo|hunyuan|solar-open|grok-2"},
+    {"qwen2", {QWEN_PATTERN}, .aliases = "deepseek-r1-qwen f2llmv2", .composes = true},
+    {"stablelm2", {QWEN_PATTERN}, .aliases = "megrez kormo hunyuan solar-open grok-2"},
     {"qwen35", {QWEN35_PATTERN}, .composes = true},
     {"tekken", {TEKKEN_PATTERN}, .ignore_merges = true, .adds_bos = true},
-    {"gpt-4o", {GPT4O_PATTERN}, .aliases = "llama4|kanana2|minimax-m2"},
+    {"gpt-4o", {GPT4O_PATTERN}, .aliases = "llama4 kanana2 minimax-m2"},
     {GGUF_SCHEME_KIMI, {KIMI_PATTERN}, .ignore_merges = true, .ranks_by_id = true},
     {"smollm",
      {"\\p{N}", GPT2_PATTERN},
-     .aliases = "refact|starcoder|command-r|codeshell|exaone|minerva-7b|mellum2"},
+     .aliases = "refact starcoder command-r codeshell exaone minerva-7b mellum2"},
     {"minicpm5", {"\\p{N}{1,3}", MINICPM5_PATTERN}, .ignore_merges = true},
     {"seed-coder", .patterns = {SEED_PATTERN}},
-    {"bloom", {BLOOM_PATTERN}, .aliases = "poro-chat|gpt3-finnish"},
+    {"bloom", {BLOOM_PATTERN}, .aliases = "poro-chat gpt3-finnish"},
     {"viking", .patterns = {BLOOM_PATTERN, "\\p{N}"}},
     // llama.cpp takes Llama 3's pattern for it, which is not the model's.
     {"falcon3",
@@ -95,19 +94,13 @@ static const GgufScheme SCHEMES[] = {
      .patterns = {"[\r\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", DEEPSEEK_ASIAN, "\\p{N}"}},
     {"deepseek-v3",
      {"\\p{N}{1,3}", DEEPSEEK_V3_ASIAN, DEEPSEEK_V3_WORDS},
-     .aliases = "hunyuan-dense|joyai-llm"},
+     .aliases = "hunyuan-dense joyai-llm"},
 };
-
-static bool has_alias(const GgufScheme *scheme, const char *name) {
-    char *pattern = memory_format("@(%s)", scheme->aliases);
-    bool is_found = fnmatch(pattern, name, FNM_EXTMATCH) == 0;
-    free(pattern);
-    return is_found;
-}
 
 const GgufScheme *gguf_scheme_named(const char *name) {
     for (const GgufScheme *scheme = SCHEMES; scheme < SCHEMES + COUNT_OF(SCHEMES); scheme++) {
-        if (strcmp(name, scheme->name) == 0 || (scheme->aliases && has_alias(scheme, name))) {
+        if (strcmp(name, scheme->name) == 0 ||
+            (scheme->aliases && words_have(scheme->aliases, slice_of(name)))) {
             return scheme;
         }
     }

@@ -20,8 +20,8 @@ typedef struct {
     const char *name;
     const char *patterns[6];   // Each splits the words that the one before it left.
     const char *spelt_pattern; // May be NULL. It splits them once they are in the byte alphabet.
-    const char *aliases; // May be NULL. Other models' names for the same scheme, between bars.
-    bool composes;       // NFC
+    const char *aliases;       // May be NULL. Other models' names for the same scheme, as words.
+    bool composes;             // NFC
     bool ignore_merges;
     bool ranks_by_id;
     bool adds_bos; // Unless the file says.

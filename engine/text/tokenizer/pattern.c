@@ -99,19 +99,14 @@ static Status compile(Slice source, Pattern *pattern, Error *error) {
 }
 
 Status pattern_compile(const char *source, Pattern **pattern, Error *error) {
-    Pattern *compiled = memory_allocate(1, sizeof *compiled);
+    *pattern = memory_allocate(1, sizeof **pattern);
     Bytes translated = {0};
     Status status = translate(source, &translated, error);
     if (status == STATUS_OK) {
-        status = compile(bytes_slice(&translated), compiled, error);
+        status = compile(bytes_slice(&translated), *pattern, error);
     }
     bytes_free(&translated);
-    if (status != STATUS_OK) {
-        pattern_free(compiled);
-        return status;
-    }
-    *pattern = compiled;
-    return STATUS_OK;
+    return status;
 }
 
 void pattern_free(Pattern *pattern) {

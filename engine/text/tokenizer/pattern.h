@@ -8,6 +8,7 @@
 typedef struct Pattern Pattern;
 
 // Refuses syntax to which the two libraries give different meanings, unless it can be translated.
+// The result must be freed even on failure.
 Status pattern_compile(const char *source, Pattern **pattern, Error *error);
 void pattern_free(Pattern *pattern);
 

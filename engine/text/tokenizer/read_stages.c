@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "config/base/memory.h"
+#include "config/base/words.h"
 #include "engine/text/tokenizer/fields.h"
 
 enum {
@@ -61,8 +62,7 @@ static Status read_prepend_scheme(const json_t *step, const char **scheme, Error
     TRY(field_boolean(step, "add_prefix_space", &add_prefix_space, error));
     *scheme = add_prefix_space ? "always" : "never";
     TRY(field_string(step, "prepend_scheme", scheme, error));
-    if (strcmp(*scheme, "always") != 0 && strcmp(*scheme, "first") != 0 &&
-        strcmp(*scheme, "never") != 0) {
+    if (!words_have("always first never", slice_of(*scheme))) {
         return error_set(error, STATUS_INVALID, "prepend_scheme must be always, first or never");
     }
     return STATUS_OK;

@@ -88,8 +88,8 @@ static Status find_markup(const TokenizerDescription *description, Tokenizer *to
     return status;
 }
 
-static Status build_stages(const TokenizerDescription *description, Tokenizer *tokenizer,
-                           Error *error) {
+static Status build(const TokenizerDescription *description, void *context, Error *error) {
+    Tokenizer *tokenizer = context;
     const Vocabulary *vocabulary = &tokenizer->vocabulary;
     TRY(vocabulary_build(description, &tokenizer->vocabulary, error));
     TRY(added_tokens_build(description, false, &tokenizer->added, error));
@@ -109,20 +109,16 @@ static Status build_stages(const TokenizerDescription *description, Tokenizer *t
     return STATUS_OK;
 }
 
-static Status build(const TokenizerDescription *description, void *tokenizer, Error *error) {
+Status tokenizer_load(const char *path, Tokenizer **tokenizer, Error *error) {
     Tokenizer *built = memory_allocate(1, sizeof *built);
-    Status status = build_stages(description, built, error);
+    Status status = gguf_is_file(path) ? tokenizer_describe_gguf(path, build, built, error)
+                                       : tokenizer_describe_folder(path, build, built, error);
     if (status != STATUS_OK) {
         tokenizer_free(built);
         return status;
     }
-    *(Tokenizer **)tokenizer = built;
+    *tokenizer = built;
     return STATUS_OK;
-}
-
-Status tokenizer_load(const char *path, Tokenizer **tokenizer, Error *error) {
-    return gguf_is_file(path) ? tokenizer_describe_gguf(path, build, tokenizer, error)
-                              : tokenizer_describe_folder(path, build, tokenizer, error);
 }
 
 void tokenizer_free(Tokenizer *tokenizer) {

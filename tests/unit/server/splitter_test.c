@@ -80,7 +80,7 @@ static bool check(const TurnForm *form, Slice text, bool cut_off) {
     for (size_t most = 1; most <= 3; most += 2) {
         json_t *pieced = split(form, text, most, cut_off);
         if (!json_equal(whole, pieced)) {
-            cr_assert_fail("%s: %s", form->calls->names[0], text.data);
+            cr_assert_fail("%s: %s", form->calls->names, text.data);
         }
         json_decref(pieced);
     }
@@ -88,7 +88,7 @@ static bool check(const TurnForm *form, Slice text, bool cut_off) {
     const char *content = json_string_value(json_object_get(whole, "content"));
     if (!has_calls && !cut_off && strstr(text.data, "<think>") == NULL &&
         strcmp(content, text.data) != 0) {
-        cr_assert_fail("%s lost text: %s", form->calls->names[0], text.data);
+        cr_assert_fail("%s lost text: %s", form->calls->names, text.data);
     }
     json_decref(whole);
     return has_calls;
