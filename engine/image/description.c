@@ -24,8 +24,8 @@ typedef struct {
 } SizeField;
 
 const VisionFamily *description_find(const Family *const *families, const json_t *config) {
-    Slice name = field_slice(field_get(config, "model_type"));
-    while (*families != NULL && strcmp(name.data, (*families)->name) != 0) {
+    while (*families != NULL &&
+           !field_is_text(field_get(config, "model_type"), (*families)->name)) {
         families++;
     }
     return *families != NULL ? (*families)->vision : NULL;

@@ -237,41 +237,27 @@ static Status end_step(Encoder *encoder, Error *error) {
     return instance_wait(encoder->instance, &results, error);
 }
 
-static ResidualUpdate update_then(const Encoder *encoder, Norm next_norm) {
-    return (ResidualUpdate){encoder->activations.residual, 1, next_norm,
-                            encoder->activations.normed};
-}
-
-static Norm norm_before_layer(const Encoder *encoder, int32_t layer) {
-    return layer < encoder->description->layers ? encoder->weights.layers[layer].mixer_norm
-                                                : encoder->weights.final_norm;
-}
-
-static void embed(Encoder *encoder) {
-    Instance *instance = encoder->instance;
-    ResidualUpdate update = update_then(encoder, (Norm){0});
-    op_embed(instance, NULL, &update);
-    update.norm = norm_before_layer(encoder, 0);
-    op_project_residual(instance, encoder->patches, encoder->weights.patches, &update);
-}
-
+// The first layer begins with the embedding.
 static void run_layer(Encoder *encoder, int32_t index) {
-    const LayerShape *shape = &encoder->weights.layer_shape;
     const Layer *layer = &encoder->weights.layers[index];
     const Activations *activations = &encoder->activations;
     Instance *instance = encoder->instance;
-    mixer_of(shape->mixer)->run(instance, layer, activations);
-    ResidualUpdate update = update_then(encoder, layer->feed_forward_norm);
+    ResidualUpdate update = {activations->residual, .scale = 1, .normed = activations->normed};
+    if (index == 0) {
+        op_embed(instance, NULL, &update);
+        update.norm = layer->mixer_norm;
+        op_project_residual(instance, encoder->patches, encoder->weights.patches, &update);
+    }
+    attention_mixer.run(instance, layer, activations);
+    update.norm = layer->feed_forward_norm;
     op_project_residual(instance, activations->mixed, layer->output, &update);
-    update.norm = norm_before_layer(encoder, index + 1);
-    feed_forward_of(shape)->run(instance, layer, activations, &update);
+    bool is_last = index + 1 == encoder->description->layers;
+    update.norm = is_last ? encoder->weights.final_norm : layer[1].mixer_norm;
+    gelu_feed_forward.run(instance, layer, activations, &update);
 }
 
 Status encoder_run(Encoder *encoder, int32_t layer_count, Error *error) {
     plan_step(encoder, (int32_t)size_area(encoder->shape), encoder->next_layer == 0);
-    if (encoder->next_layer == 0) {
-        embed(encoder);
-    }
     for (int32_t i = 0; i < layer_count; i++) {
         run_layer(encoder, encoder->next_layer++);
     }

@@ -44,29 +44,22 @@ static Status read_settings(const char *folder, json_t **settings, Error *error)
 
 static Status open_described(const VisionReader *reader, const json_t *config, const Log *log,
                              StoredEncoder *stored, Error *error) {
+    const VisionFamily *family = description_find(reader->families, config);
+    if (family == NULL) {
+        return STATUS_OK;
+    }
     json_t *settings = NULL;
     TRY(read_settings(reader->path, &settings, error));
     if (settings == NULL) { // The defaults would give the model other tiles than it learnt from.
         log_warning(log, "the model will take no pictures: it has no preprocessor_config.json");
         return STATUS_OK;
     }
-    Status status = description_read_folder(description_find(reader->families, config), config,
-                                            settings, reader->hidden, &stored->description, error);
+    Status status = description_read_folder(family, config, settings, reader->hidden,
+                                            &stored->description, error);
     json_decref(settings);
     TRY(status);
     TRY(safetensors_open(reader->path, &stored->checkpoint, error));
     return check_tensors(stored, error);
-}
-
-static Status open_folder(const VisionReader *reader, const Log *log, StoredEncoder *stored,
-                          Error *error) {
-    json_t *config = NULL;
-    TRY(read_json(reader->path, "config.json", &config, error));
-    Status status = description_find(reader->families, config) != NULL
-                        ? open_described(reader, config, log, stored, error)
-                        : STATUS_OK;
-    json_decref(config);
-    return status;
 }
 
 static Status open_gguf(const char *path, const VisionReader *reader, StoredEncoder *stored,
@@ -167,5 +160,9 @@ Status stored_encoder_open(const VisionReader *reader, const Log *log, StoredEnc
         open_beside(reader, log, stored);
         return STATUS_OK;
     }
-    return open_folder(reader, log, stored, error);
+    json_t *config = NULL;
+    TRY(read_json(reader->path, "config.json", &config, error));
+    Status status = open_described(reader, config, log, stored, error);
+    json_decref(config);
+    return status;
 }

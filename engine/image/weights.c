@@ -151,7 +151,7 @@ Status encoder_weights_load(const Checkpoint *checkpoint, const EncoderDescripti
     Architecture architecture = {
         .shape = {.hidden = description->hidden, .norm_epsilon = description->norm_epsilon}};
     for (int32_t layer = 0; layer < description->layers; layer++) {
-        architecture.layers[layer] = weights->layer_shape = shape_of_layers(description);
+        architecture.layers[layer] = shape_of_layers(description);
     }
     UsedTensors used = {0};
     WeightLoader loader = {checkpoint,

@@ -373,7 +373,7 @@ static void separate_pairs(HostTensor *tensor, int32_t outputs, int32_t head_siz
     }
     size_t bytes = format_bytes(tensor->format, (size_t)tensor->rows * tensor->columns / outputs);
     const char *source = tensor->data;
-    bytes_consume(copy, copy->length);
+    bytes_clear(copy);
     for (int32_t output = 0; output < outputs; output++) {
         bytes_append(copy, source + gguf_interleaved_row(output, head_size) * bytes, bytes);
     }

@@ -3,7 +3,6 @@
 #include "engine/models/config.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "engine/architecture/fields.h"
 #include "engine/load/gguf_tensors.h"
@@ -13,21 +12,14 @@
 static Status read_family(const json_t *config, Architecture *architecture, Error *error) {
     const char *model_type =
         architecture->multimodal != NULL ? architecture->multimodal->text_type : "";
-    const char *activation = "silu";
     TRY(field_string(config, "model_type", &model_type, error));
     TRY(family_find(model_type, &architecture->family, error));
     if (architecture->family->list_layers == NULL) {
         return error_set(error, STATUS_UNSUPPORTED, "model_type \"%s\" is not a text model's",
                          model_type);
     }
-    TRY(field_string(config, "hidden_act", &activation, error));
-    return strcmp(activation, "swish") == 0 ? STATUS_OK
-                                            : field_only(config, "hidden_act", "silu", error);
-}
-
-static Status read_tying(const json_t *config, Architecture *architecture, Error *error) {
-    return field_boolean(config, field_either(config, "tie_embedding", "tie_word_embeddings"),
-                         &architecture->tied_embeddings, error);
+    bool is_swish = field_is_text(field_get(config, "hidden_act"), "swish");
+    return is_swish ? STATUS_OK : field_only(config, "hidden_act", "silu", error);
 }
 
 static Status read_layers(const json_t *config, Architecture *architecture, Error *error) {
@@ -135,7 +127,8 @@ static Status read_config(const json_t *config, Architecture *architecture, Erro
     architecture->multimodal = family->vision != NULL ? family : NULL;
     TRY(architecture->multimodal != NULL ? read_wrapped_model(config, architecture, error)
                                          : read_text_model(config, architecture, error));
-    TRY(read_tying(config, architecture, error));
+    TRY(field_boolean(config, field_either(config, "tie_embedding", "tie_word_embeddings"),
+                      &architecture->tied_embeddings, error));
     return quantization_read(config, &architecture->quantization, error);
 }
 

@@ -1,7 +1,6 @@
 #include "engine/models/decoder.h"
 
 #include <math.h>
-#include <string.h>
 
 Status decoder_read_numbers(const json_t *config, const char *name, int32_t first, int32_t layers,
                             bool *listed, Error *error) {
@@ -27,9 +26,9 @@ Status decoder_read_words(const json_t *config, const char *name, const char *us
         return error_set(error, STATUS_INVALID, "%s must list %d layers", name, layers);
     }
     for (int32_t layer = 0; layer < layers; layer++) {
-        const char *word = json_string_value(json_array_get(words, layer));
-        differs[layer] = word != NULL && other != NULL && strcmp(word, other) == 0;
-        if (!differs[layer] && (word == NULL || strcmp(word, usual) != 0)) {
+        const json_t *word = json_array_get(words, layer);
+        differs[layer] = other != NULL && field_is_text(word, other);
+        if (!differs[layer] && !field_is_text(word, usual)) {
             return error_set(error, STATUS_UNSUPPORTED, "%s[%d] must be %s%s%s", name, layer, usual,
                              other != NULL ? " or " : ", since no sliding_window is in use",
                              other != NULL ? other : "");

@@ -6,23 +6,12 @@
 #include <string.h>
 
 #include "config/base/field.h"
-#include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/load/gguf/vocabulary.h"
 #include "engine/models/registry.h"
 
 #define ROPE_SECTION "rope_parameters"
 #define DEFAULT_ROPE_THETA 1e4 // In every architecture.
-
-// Keys that say, with any other value, that the model does something that Pagoda does not.
-static const struct {
-    const char *key;
-    double value; // 1 or 0 for a boolean.
-} FIXED_VALUES[] = {
-    {"attention.causal", 1},
-    {"nextn_predict_layers", 0},
-    {"rope.scaling.yarn_log_multiplier", 0},
-};
 
 typedef struct {
     char text[128];
@@ -49,11 +38,11 @@ static bool is_number(const json_t *value, double number) {
 
 // NULL if no family has the file's architecture.
 static const Family *find_family(const json_t *metadata) {
-    Slice name = field_slice(field_get(metadata, "general.architecture"));
+    const json_t *name = field_get(metadata, "general.architecture");
     const Family *found = NULL;
     for (const Family *const *family = FAMILIES; *family != NULL; family++) {
         const GgufFamily *gguf = &(*family)->gguf;
-        if (gguf->name != NULL && strcmp(name.data, gguf->name) == 0) {
+        if (gguf->name != NULL && field_is_text(name, gguf->name)) {
             const json_t *mark = gguf->marker != NULL ? value_in(metadata, gguf->marker) : NULL;
             found = gguf->marker == NULL || (mark != NULL && !is_number(mark, 0)) ? *family : found;
         }
@@ -137,10 +126,10 @@ static Status copy_key(const Family *family, const Checkpoint *checkpoint, const
 }
 
 static Status copy_keys(const Family *family, const Checkpoint *checkpoint, Error *error) {
-    for (size_t i = 0; i < COUNT_OF(FIXED_VALUES); i++) {
-        TRY(gguf_config_require(checkpoint->metadata, FIXED_VALUES[i].key, FIXED_VALUES[i].value,
-                                error));
-    }
+    // With any other value, these say that the model does something that Pagoda does not.
+    TRY(gguf_config_require(checkpoint->metadata, "attention.causal", 1, error));
+    TRY(gguf_config_require(checkpoint->metadata, "nextn_predict_layers", 0, error));
+    TRY(gguf_config_require(checkpoint->metadata, "rope.scaling.yarn_log_multiplier", 0, error));
     for (const ConfigKey *row = NULL; (row = keys_next(family->keys, row)) != NULL;) {
         TRY(row->gguf != NULL ? copy_key(family, checkpoint, row, error) : STATUS_OK);
     }
@@ -218,7 +207,7 @@ static void read_rope_type(const json_t *metadata, json_t *rope) {
     set_default(rope, "factor", is_number(old_factor, 0) ? NULL : json_incref(old_factor));
     set_default(rope, "factor", json_real(1));
     set_default(rope, "rope_type", json_string("linear"));
-    if (slice_equal(field_slice(field_get(rope, "rope_type")), slice_of("none"))) {
+    if (field_is_text(field_get(rope, "rope_type"), "none")) {
         json_object_clear(rope);
     }
 }

@@ -33,15 +33,6 @@ typedef struct {
     size_t row_bytes;
 } BmpLayout;
 
-// Past the end there are only zeros.
-static uint32_t number_at(Slice file, size_t offset, size_t bytes) {
-    uint32_t number = 0;
-    for (size_t i = offset + bytes <= file.length ? bytes : 0; i-- > 0;) {
-        number = number << 8 | (uint8_t)file.data[offset + i];
-    }
-    return number;
-}
-
 static Status read_masks(Slice file, size_t info_bytes, BmpLayout *layout, Error *error) {
     uint32_t compression =
         info_bytes >= PLAIN_INFO_BYTES ? number_at(file, AT_COMPRESSION, 4) : COMPRESSION_NONE;

@@ -1,6 +1,6 @@
 // EXIF is a TIFF file: "II" or "MM" for its byte order, 42, and the offset of a directory. That is
 // a 16-bit count of entries, each with a 16-bit tag and type, and a 32-bit count and value.
-#include <string.h>
+#include <byteswap.h>
 
 #include "engine/image/bitmap/formats.h"
 
@@ -11,31 +11,24 @@ enum {
     LAST_ORIENTATION = 8,
 };
 
-// Past the end there are only zeros.
-static size_t number_at(Slice tiff, size_t offset, size_t bytes) {
-    size_t number = 0;
-    for (size_t i = 0; i < bytes && offset + bytes <= tiff.length; i++) {
-        size_t place = tiff.data[0] == 'I' ? bytes - 1 - i : i;
-        number = number << 8 | (uint8_t)tiff.data[offset + place];
-    }
-    return number;
+static size_t tiff_number(Slice tiff, size_t offset, size_t bytes) {
+    uint32_t number = number_at(tiff, offset, bytes);
+    return number == 0 || tiff.data[0] == 'I' ? number : bswap_32(number) >> 8 * (4 - bytes);
 }
 
 int exif_orientation(Slice exif) {
     static const char prefix[] = "Exif\0";
-    Slice tiff = exif;
-    if (exif.length >= sizeof prefix && memcmp(exif.data, prefix, sizeof prefix) == 0) {
-        tiff = (Slice){exif.data + sizeof prefix, exif.length - sizeof prefix};
-    }
-    if (number_at(tiff, 2, 2) != 42) {
+    size_t skipped = slice_starts_with(exif, (Slice){prefix, sizeof prefix}) ? sizeof prefix : 0;
+    Slice tiff = {exif.data + skipped, exif.length - skipped};
+    if (tiff_number(tiff, 2, 2) != 42) {
         return 0;
     }
-    size_t directory = number_at(tiff, 4, 4);
-    size_t count = number_at(tiff, directory, 2);
+    size_t directory = tiff_number(tiff, 4, 4);
+    size_t count = tiff_number(tiff, directory, 2);
     for (size_t entry = directory + 2; count > 0 && entry < tiff.length; entry += ENTRY_BYTES) {
-        if (number_at(tiff, entry, 2) == ORIENTATION_TAG) {
-            size_t bytes = number_at(tiff, entry + 2, 2) == TYPE_32_BITS ? 4 : 2;
-            size_t orientation = number_at(tiff, entry + 8, bytes);
+        if (tiff_number(tiff, entry, 2) == ORIENTATION_TAG) {
+            size_t bytes = tiff_number(tiff, entry + 2, 2) == TYPE_32_BITS ? 4 : 2;
+            size_t orientation = tiff_number(tiff, entry + 8, bytes);
             return orientation <= LAST_ORIENTATION ? (int)orientation : 0;
         }
         count--;

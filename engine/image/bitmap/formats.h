@@ -24,5 +24,14 @@ BitmapReader bitmap_read_webp;
 BitmapReader bitmap_read_gif;
 BitmapReader bitmap_read_bmp;
 
+// A little-endian number of up to four bytes. Past the end there are only zeros.
+static inline uint32_t number_at(Slice file, size_t offset, size_t bytes) {
+    uint32_t number = 0;
+    for (size_t i = offset + bytes <= file.length ? bytes : 0; i-- > 0;) {
+        number = number << 8 | (uint8_t)file.data[offset + i];
+    }
+    return number;
+}
+
 // `exif` may begin with JPEG's "Exif\0\0". Gives 0 if it has no orientation, or is damaged.
 int exif_orientation(Slice exif);

@@ -37,18 +37,13 @@ static Status read_file(const WebPDemuxer *demuxer, BitmapHeader *header, uint8_
                : error_set(error, STATUS_INVALID, "the pixels are damaged");
 }
 
-// The file begins with "RIFF", and the number of bytes after that number.
-static bool is_cut_off(const uint8_t *bytes, size_t length) {
-    return length - 8 < (bytes[4] | bytes[5] << 8 | bytes[6] << 16 | (size_t)bytes[7] << 24);
-}
-
 Status bitmap_read_webp(Slice file, BitmapHeader *header, uint8_t *pixels, Error *error) {
     WebPData data = {(const uint8_t *)file.data, file.length};
     WebPDemuxer *demuxer = WebPDemux(&data);
     if (demuxer == NULL) {
-        return error_set(error, STATUS_INVALID,
-                         is_cut_off(data.bytes, data.size) ? BITMAP_CUT_OFF
-                                                           : "the header is damaged");
+        // The file begins with "RIFF", and the number of bytes after that number.
+        bool is_cut = file.length - 8 < number_at(file, 4, 4);
+        return error_set(error, STATUS_INVALID, is_cut ? BITMAP_CUT_OFF : "the header is damaged");
     }
     Status status = read_file(demuxer, header, pixels, error);
     WebPDemuxDelete(demuxer);
