@@ -78,25 +78,15 @@ static const char *name_meant(const char *name) {
     return spelling.nearest != NULL && spelling.distance <= SLIP_DISTANCE ? spelling.nearest : name;
 }
 
-// NULL if the entry is of another variable.
-static const char *value_in(const char *entry, const EnvironmentVariable *variable) {
-    size_t length = strlen(variable->name);
-    bool is_its = strncmp(entry, variable->name, length) == 0 && entry[length] == '=';
-    return is_its ? entry + length + 1 : NULL;
-}
-
-static bool is_known(const char *entry) {
-    for (size_t i = 0; i < COUNT_OF(variables); i++) {
-        if (value_in(entry, &variables[i]) != NULL) {
-            return true;
-        }
-    }
-    return options_know_variable(settings_options, entry);
-}
-
-static void read_unknown(Settings *settings, const char *entry) {
+static void note_if_unknown(Settings *settings, const char *entry) {
     char *name = memory_format("%.*s", (int)strcspn(entry, "="), entry);
-    note_failure(settings, name, name_meant(name), "is not a setting of Pagoda's");
+    bool is_known = options_know_variable(settings_options, entry);
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        is_known = is_known || strcmp(name, variables[i].name) == 0;
+    }
+    if (!is_known) {
+        note_failure(settings, name, name_meant(name), "is not a setting of Pagoda's");
+    }
     free(name);
 }
 
@@ -116,17 +106,13 @@ static Status trim_key(Settings *settings, Error *error) {
 
 Status access_settings_read(Settings *settings, char *const *environment, Error *error) {
     for (char *const *entry = environment; *entry != NULL; entry++) {
-        if (!is_known(*entry)) {
-            read_unknown(settings, *entry);
-        }
+        note_if_unknown(settings, *entry);
     }
     // In the table's order, so that the environment's does not choose between two keys.
     for (size_t i = 0; i < COUNT_OF(variables); i++) {
-        for (char *const *entry = environment; *entry != NULL; entry++) {
-            const char *value = value_in(*entry, &variables[i]);
-            if (value != NULL) {
-                read_known(settings, &variables[i], value);
-            }
+        const char *value = options_find_variable(environment, variables[i].name);
+        if (value != NULL) {
+            read_known(settings, &variables[i], value);
         }
     }
     return settings->api_key != NULL ? trim_key(settings, error) : STATUS_OK;

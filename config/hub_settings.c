@@ -13,15 +13,8 @@ enum {
 
 // NULL if it is unset or empty.
 static const char *variable(char *const *environment, const char *name) {
-    size_t length = strlen(name);
-    for (; *environment != NULL; environment++) {
-        const char *entry = *environment;
-        if (strncmp(entry, name, length) == 0 && entry[length] == '=' &&
-            entry[length + 1] != '\0') {
-            return entry + length + 1;
-        }
-    }
-    return NULL;
+    const char *value = options_find_variable(environment, name);
+    return value != NULL && *value != '\0' ? value : NULL;
 }
 
 static const char *either(const char *first, const char *second) {

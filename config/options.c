@@ -118,6 +118,16 @@ Status options_read_arguments(OptionTable table, char *const *arguments, void *t
     return STATUS_OK;
 }
 
+const char *options_find_variable(char *const *environment, const char *name) {
+    size_t length = strlen(name);
+    for (; *environment != NULL; environment++) {
+        if (strncmp(*environment, name, length) == 0 && (*environment)[length] == '=') {
+            return *environment + length + 1;
+        }
+    }
+    return NULL;
+}
+
 // The tests have variables of their own, and Kubernetes describes a Service named pagoda, or
 // pagoda-anything, in PAGODA_PORT=tcp://..., PAGODA_PORT_8000_TCP_ADDR, PAGODA_SERVICE_HOST and the
 // like.
@@ -132,30 +142,27 @@ static bool is_foreign(const char *variable) {
     return false;
 }
 
-// What follows PAGODA_ in a NAME=value, or else NULL.
-static const char *after_prefix(const char *variable) {
+// The option that a NAME=value names. Its flag is empty unless the variable is meant as a setting.
+static Mention mention_in(OptionTable table, const char *variable) {
     static const char prefix[] = "PAGODA_";
-    return strncmp(variable, prefix, strlen(prefix)) == 0 ? variable + strlen(prefix) : NULL;
+    bool is_ours = strncmp(variable, prefix, strlen(prefix)) == 0 && !is_foreign(variable);
+    return is_ours ? mention_of(table, "--", variable + strlen(prefix)) : (Mention){0};
 }
 
-// The setting that a variable names, if it has a value and is meant as one.
-static const char *setting_in(const char *variable) {
+static bool has_value(const char *variable) {
     const char *equals = strchr(variable, '=');
-    bool has_value = equals != NULL && equals[1] != '\0';
-    return has_value && !is_foreign(variable) ? after_prefix(variable) : NULL;
+    return equals != NULL && equals[1] != '\0';
 }
 
 bool options_know_variable(OptionTable table, const char *variable) {
-    const char *name = after_prefix(variable);
-    return is_foreign(variable) || (name != NULL && mention_of(table, "--", name).option != NULL);
+    return is_foreign(variable) || mention_in(table, variable).option != NULL;
 }
 
 Status options_read_environment(OptionTable table, char *const *environment, void *target,
                                 Error *error) {
     for (; *environment != NULL; environment++) {
-        const char *name = setting_in(*environment);
-        Mention mention = name != NULL ? mention_of(table, "--", name) : (Mention){0};
-        if (mention.option != NULL) {
+        Mention mention = mention_in(table, *environment);
+        if (mention.option != NULL && has_value(*environment)) {
             int length = (int)strcspn(*environment, "=");
             Status status = assign(&mention, *environment + length + 1, target, error);
             TRY(error_wrap(error, status, "%.*s", length, *environment));
@@ -166,9 +173,8 @@ Status options_read_environment(OptionTable table, char *const *environment, voi
 
 void options_warn_of_variables(OptionTable table, char *const *environment, const Log *log) {
     for (; *environment != NULL; environment++) {
-        const char *name = setting_in(*environment);
-        Mention mention = mention_of(table, "--", name != NULL ? name : "");
-        if (name != NULL && mention.option == NULL) {
+        Mention mention = mention_in(table, *environment);
+        if (*mention.flag != '\0' && mention.option == NULL && has_value(*environment)) {
             SpellingHint spelling = nearest_flag(table, mention.flag, 0);
             Error cause;
             spelling_refuse(&spelling, "flag", &cause);

@@ -57,6 +57,8 @@ void options_set_defaults(OptionTable table, void *target);
 Status options_read_arguments(OptionTable table, char *const *arguments, void *target,
                               const char **operand, Error *error);
 
+// The value of the variable `name`, or NULL if it is unset.
+const char *options_find_variable(char *const *environment, const char *name);
 // Reads PAGODA_THE_FLAG. `environment` is shaped like `environ`, and must outlive the target.
 Status options_read_environment(OptionTable table, char *const *environment, void *target,
                                 Error *error);

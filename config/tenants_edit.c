@@ -19,9 +19,6 @@ static json_t *keys_of(const TenantsFile *file, size_t tenant) {
     return json_object_get(json_array_get(tenants, tenant), "keys");
 }
 
-// Changes `file->document`.
-typedef Status Edit(const TenantsFile *file, const void *change, Error *error);
-
 static Status read_or_begin(const char *path, TenantsFile *file, Error *error) {
     struct stat details;
     bool blank = stat(path, &details) == 0 ? S_ISREG(details.st_mode) && details.st_size == 0
@@ -33,30 +30,15 @@ static Status read_or_begin(const char *path, TenantsFile *file, Error *error) {
     return STATUS_OK;
 }
 
-typedef Status Read(const char *path, TenantsFile *file, Error *error);
-
-static Status edit_file(const char *path, Read *read_file, Edit *edit, const void *change,
-                        Error *error) {
-    StoredLock lock;
-    TRY(stored_lock(path, &lock, error));
-    TenantsFile file;
-    Status status = read_file(lock.path, &file, error);
+// Stores the file if its change went well, as `status` says, and lets go of it and of its lock.
+static Status finish_edit(StoredLock *lock, TenantsFile *file, Status status, Error *error) {
     if (status == STATUS_OK) {
-        status = error_wrap(error, edit(&file, change, error), "%s", path);
+        status = stored_replace(lock, file->document, error);
     }
-    if (status == STATUS_OK) {
-        status = stored_replace(&lock, file.document, error);
-    }
-    tenants_free(&file);
-    stored_unlock(&lock);
+    tenants_free(file);
+    stored_unlock(lock);
     return status;
 }
-
-typedef struct {
-    const char *tenant;
-    Role role;
-    NewKey *key;
-} Addition;
 
 static void note_new_tenant(const TenantsFile *file, const char *name, NewKey *key) {
     SpellingHint spelling = {.typed = name};
@@ -69,26 +51,23 @@ static void note_new_tenant(const TenantsFile *file, const char *name, NewKey *k
     }
 }
 
-static Status add_key(const TenantsFile *file, const void *change, Error *error) {
-    (void)error;
-    const Addition *addition = change;
+static void add_key(const TenantsFile *file, const char *name, Role role, NewKey *key) {
     size_t tenant = 0;
-    while (tenant < file->count && strcmp(file->tenants[tenant].name, addition->tenant) != 0) {
+    while (tenant < file->count && strcmp(file->tenants[tenant].name, name) != 0) {
         tenant++;
     }
     if (tenant == file->count) {
-        note_new_tenant(file, addition->tenant, addition->key);
+        note_new_tenant(file, name, key);
         json_array_append_new(json_object_get(file->document, "tenants"),
-                              json_pack("{sss[]}", "name", addition->tenant, "keys"));
+                              json_pack("{sss[]}", "name", name, "keys"));
     }
-    KeyDigest digest = tenants_digest(slice_of(addition->key->secret));
+    KeyDigest digest = tenants_digest(slice_of(key->secret));
     char digits[2 * sizeof digest + 1];
     gnutls_datum_t bytes = {digest.bytes, sizeof digest};
     INVARIANT(gnutls_hex_encode(&bytes, digits, &(size_t){sizeof digits}) == 0);
-    json_array_append_new(keys_of(file, tenant),
-                          json_pack("{ssssss}", "id", addition->key->id, "sha256", digits, "role",
-                                    tenants_roles[addition->role].word));
-    return STATUS_OK;
+    json_array_append_new(
+        keys_of(file, tenant),
+        json_pack("{ssssss}", "id", key->id, "sha256", digits, "role", tenants_roles[role].word));
 }
 
 Status tenants_add_key(const char *path, const char *tenant, Role role, NewKey *key, Error *error) {
@@ -96,29 +75,30 @@ Status tenants_add_key(const char *path, const char *tenant, Role role, NewKey *
     *key = (NewKey){0};
     random_word(RANDOM_HEX_DIGITS, stpcpy(key->id, "key-"), ID_DIGITS + 1);
     random_word(RANDOM_HEX_DIGITS, stpcpy(key->secret, "pagoda-"), SECRET_DIGITS + 1);
-    return edit_file(path, read_or_begin, add_key, &(Addition){tenant, role, key}, error);
+    StoredLock lock;
+    TRY(stored_lock(path, &lock, error));
+    TenantsFile file;
+    Status status = read_or_begin(lock.path, &file, error);
+    if (status == STATUS_OK) {
+        add_key(&file, tenant, role, key);
+    }
+    return finish_edit(&lock, &file, status, error);
 }
-
-typedef struct {
-    const char *tenant;
-    const char *id;
-} Revocation;
 
 static bool is_named(const KeyEntry *key, const char *name) {
     KeyDigest digest = tenants_digest(slice_of(name));
     return strcmp(key->id, name) == 0 || memcmp(&key->digest, &digest, sizeof digest) == 0;
 }
 
-static Status revoke_key(const TenantsFile *file, const void *change, Error *error) {
-    const Revocation *revocation = change;
+static Status revoke_key(const TenantsFile *file, const char *name, const char *id, Error *error) {
     const char *holder = NULL;
     for (size_t i = 0; i < file->count; i++) {
         const TenantEntry *tenant = &file->tenants[i];
-        if (revocation->tenant != NULL && strcmp(tenant->name, revocation->tenant) != 0) {
+        if (name != NULL && strcmp(tenant->name, name) != 0) {
             continue;
         }
         size_t key = 0;
-        while (key < tenant->key_count && !is_named(&tenant->keys[key], revocation->id)) {
+        while (key < tenant->key_count && !is_named(&tenant->keys[key], id)) {
             key++;
         }
         if (key == tenant->key_count) {
@@ -127,19 +107,25 @@ static Status revoke_key(const TenantsFile *file, const void *change, Error *err
         if (holder != NULL) {
             return error_set(error, STATUS_INVALID,
                              "'%s' and '%s' both have a key '%s': choose with --tenant", holder,
-                             tenant->name, revocation->id);
+                             tenant->name, id);
         }
         holder = tenant->name;
         json_array_remove(keys_of(file, i), key);
     }
     if (holder == NULL) {
         return error_set(error, STATUS_NOT_FOUND,
-                         "no key has the id '%.24s'; `pagoda key list` shows the ids",
-                         revocation->id);
+                         "no key has the id '%.24s'; `pagoda key list` shows the ids", id);
     }
     return STATUS_OK;
 }
 
 Status tenants_revoke_key(const char *path, const char *tenant, const char *id, Error *error) {
-    return edit_file(path, tenants_read, revoke_key, &(Revocation){tenant, id}, error);
+    StoredLock lock;
+    TRY(stored_lock(path, &lock, error));
+    TenantsFile file;
+    Status status = tenants_read(lock.path, &file, error);
+    if (status == STATUS_OK) {
+        status = error_wrap(error, revoke_key(&file, tenant, id, error), "%s", path);
+    }
+    return finish_edit(&lock, &file, status, error);
 }

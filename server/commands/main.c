@@ -9,7 +9,7 @@
 #include "config/base/memory.h"
 #include "config/spelling.h"
 #include "config/version.h"
-#include "engine/load/hub/hub.h"
+#include "engine/load/hub/client.h"
 #include "server/commands/command.h"
 
 static const Command *const commands[] = {&command_serve,      &command_pull,    &command_inspect,
@@ -102,7 +102,7 @@ static void hold_standard_streams(void) {
 
 int main(int count, char **arguments) {
     hold_standard_streams();
-    hub_start();
+    hub_client_start();
     if (count < 2) {
         print_overview(stderr);
         return EXIT_FAILURE;

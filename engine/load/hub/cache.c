@@ -142,9 +142,8 @@ static HubPath ref_path(const HubCache *cache, const char *revision) {
 bool hub_cache_read_ref(const HubCache *cache, const char *revision,
                         char commit[HUB_COMMIT_LENGTH + 1]) {
     Bytes text = {0};
-    Error ignored;
     const char *found = revision;
-    if (file_read_text(ref_path(cache, revision).text, 64, &text, &ignored) == STATUS_OK) {
+    if (file_read_text(ref_path(cache, revision).text, 64, &text, &(Error){0}) == STATUS_OK) {
         text.data[strcspn(text.data, "\r\n")] = '\0';
         found = text.data;
     }

@@ -25,6 +25,7 @@ typedef struct {
 // Takes the bytes of a download as they come. A failure ends the download.
 typedef Status HubReceiver(void *context, const char *data, size_t length, Error *error);
 
+// Before the program has a second thread.
 void hub_client_start(void);
 // `hub`, `model` and `log` must outlive the client.
 Status hub_client_open(const HubSettings *hub, const char *model, HubPatience patience,

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "engine/load/gguf/gguf.h"
 #include "engine/load/hub/download.h"
@@ -46,8 +47,6 @@ typedef struct {
     bool updates;       // It asks for the newest commit, and for the sizes of cached files.
     const HubCheck *check;
     const Settings *settings;
-    const HubSettings *hub;
-    const Log *log;
     HubCache cache;
     char commit[HUB_COMMIT_LENGTH + 1];
     HubClient *client;
@@ -63,43 +62,53 @@ static bool has(const ModelSource *source, const char *name) {
     return hub_cache_has(&source->cache, source->commit, name);
 }
 
-static bool is_shard_name(const char *name) {
-    return hub_is_file_name(name) && fnmatch("*.safetensors", name, 0) == 0;
+// Adds a name to those that the hub is to be asked about.
+static void want(const ModelSource *source, const char *name, json_t *wanted) {
+    if (source->updates || !has(source, name)) {
+        json_array_append_new(wanted, json_string(name));
+    }
 }
 
-// Adds the names of the files that the cached index points at to the keys of `names`.
-static Status list_shards(const ModelSource *source, json_t *names, Error *error) {
+static bool is_shard_name(const char *name) {
+    return name != NULL && hub_is_file_name(name) && fnmatch("*.safetensors", name, 0) == 0;
+}
+
+// Wants, once each, the files that the cached index points at.
+static Status want_shards(const ModelSource *source, json_t *wanted, Error *error) {
     HubPath snapshot = hub_cache_snapshot(&source->cache, source->commit);
     json_t *index = NULL;
     TRY(model_json_read_in(snapshot.text, SAFETENSORS_INDEX, MAX_INDEX_BYTES, &index, error));
     Status status =
         error_set(error, STATUS_INVALID, SAFETENSORS_INDEX ": weight_map names no file");
+    json_t *seen = json_object();
     const char *tensor;
     json_t *shard;
     json_object_foreach(json_object_get(index, "weight_map"), tensor, shard) {
-        if (!json_is_string(shard) || !is_shard_name(json_string_value(shard))) {
+        const char *name = json_string_value(shard);
+        if (!is_shard_name(name)) {
             status =
                 error_set(error, STATUS_INVALID,
                           SAFETENSORS_INDEX ": %s is not in a safetensors file beside it", tensor);
             break;
         }
-        json_object_set_new(names, json_string_value(shard), json_true());
+        if (json_object_get(seen, name) == NULL) {
+            json_object_set_new(seen, name, json_true());
+            want(source, name, wanted);
+        }
         status = STATUS_OK;
     }
+    json_decref(seen);
     json_decref(index);
     return status;
 }
 
 static bool has_shards(const ModelSource *source) {
-    json_t *names = json_object();
-    Error ignored;
-    bool complete = list_shards(source, names, &ignored) == STATUS_OK;
-    const char *name;
-    json_t *unused;
-    json_object_foreach(names, name, unused) {
-        complete = complete && has(source, name);
-    }
-    json_decref(names);
+    ModelSource as_it_is = *source;
+    as_it_is.updates = false;
+    json_t *lacking = json_array();
+    bool complete =
+        want_shards(&as_it_is, lacking, &(Error){0}) == STATUS_OK && json_array_size(lacking) == 0;
+    json_decref(lacking);
     return complete;
 }
 
@@ -109,8 +118,7 @@ static Cached examine_parts(const ModelSource *source) {
     json_t *listing = hub_cache_read_listing(&source->cache, source->commit);
     Cached cached = listing != NULL ? CACHED_COMPLETE : CACHED_USABLE;
     json_t *names = listing != NULL ? listing : hub_cache_list_gguf(&source->cache, source->commit);
-    Error ignored;
-    bool complete = hub_tag_choose(source->tag, names, source->parts, &ignored) == STATUS_OK;
+    bool complete = hub_tag_choose(source->tag, names, source->parts, &(Error){0}) == STATUS_OK;
     for (size_t i = 0; i < json_array_size(source->parts); i++) {
         complete = complete && has(source, json_string_value(json_array_get(source->parts, i)));
     }
@@ -119,7 +127,7 @@ static Cached examine_parts(const ModelSource *source) {
 }
 
 static Cached examine_cache(ModelSource *source) {
-    if (!hub_cache_read_ref(&source->cache, source->hub->revision, source->commit)) {
+    if (!hub_cache_read_ref(&source->cache, source->settings->hub.revision, source->commit)) {
         return CACHED_UNUSABLE;
     }
     if (source->tag != NULL) {
@@ -146,27 +154,17 @@ static Cached examine_cache(ModelSource *source) {
 }
 
 static bool is_listed(const json_t *files, const char *name) {
-    size_t i;
-    json_t *file;
-    json_array_foreach(files, i, file) {
-        const char *listed = json_string_value(file);
-        if (listed != NULL && strcmp(listed, name) == 0) {
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        if (field_is_text(json_array_get(files, i), name)) {
             return true;
         }
     }
     return false;
 }
 
-// Adds a name to those that the hub is to be asked about.
-static void want(const ModelSource *source, const char *name, json_t *wanted) {
-    if (source->updates || !has(source, name)) {
-        json_array_append_new(wanted, json_string(name));
-    }
-}
-
 // Leaves `wanted` empty.
 static Status fetch_wanted(const ModelSource *source, json_t *wanted, Error *error) {
-    HubTransfer transfer = {source->client, &source->cache, source->commit, source->log,
+    HubTransfer transfer = {source->client, &source->cache, source->commit, &source->settings->log,
                             source->check->gguf};
     Status status = hub_download(&transfer, wanted, error);
     json_array_clear(wanted);
@@ -191,23 +189,6 @@ static Status fetch_small_files(const ModelSource *source, const json_t *files, 
     return fetch_wanted(source, wanted, error);
 }
 
-static Status want_weights(const ModelSource *source, const json_t *files, json_t *wanted,
-                           Error *error) {
-    if (is_listed(files, SAFETENSORS_FILE)) {
-        want(source, SAFETENSORS_FILE, wanted);
-        return STATUS_OK;
-    }
-    json_t *names = json_object();
-    Status status = list_shards(source, names, error);
-    const char *name;
-    json_t *unused;
-    json_object_foreach(names, name, unused) {
-        want(source, name, wanted);
-    }
-    json_decref(names);
-    return status;
-}
-
 static Status fetch_safetensors(const ModelSource *source, const json_t *files, json_t *wanted,
                                 Error *error) {
     if (!source->needs_weights) {
@@ -219,7 +200,11 @@ static Status fetch_safetensors(const ModelSource *source, const json_t *files, 
         return hub_tag_offer(files, STATUS_UNSUPPORTED, error);
     }
     TRY(fetch_small_files(source, files, wanted, error));
-    TRY(want_weights(source, files, wanted, error));
+    if (is_listed(files, SAFETENSORS_FILE)) {
+        want(source, SAFETENSORS_FILE, wanted);
+    } else {
+        TRY(want_shards(source, wanted, error));
+    }
     if (json_array_size(wanted) > 0) {
         HubPath snapshot = hub_cache_snapshot(&source->cache, source->commit);
         TRY(source->check->folder(snapshot.text, source->settings, error));
@@ -252,10 +237,9 @@ static Status fetch_record(ModelSource *source, const char *revision, const json
     }
     memcpy(source->commit, commit, sizeof source->commit);
     json_t *files = json_array();
-    size_t i;
-    json_t *sibling;
-    json_array_foreach(json_object_get(record, "siblings"), i, sibling) {
-        json_array_append(files, json_object_get(sibling, "rfilename"));
+    const json_t *siblings = json_object_get(record, "siblings");
+    for (size_t i = 0; i < json_array_size(siblings); i++) {
+        json_array_append(files, json_object_get(json_array_get(siblings, i), "rfilename"));
     }
     json_t *wanted = json_array();
     Status status = source->tag != NULL ? fetch_gguf(source, files, wanted, error)
@@ -268,7 +252,8 @@ static Status fetch_record(ModelSource *source, const char *revision, const json
 }
 
 static Status fetch(ModelSource *source, const char *revision, HubPatience patience, Error *error) {
-    TRY(hub_client_open(source->hub, source->model, patience, source->log, &source->client, error));
+    TRY(hub_client_open(&source->settings->hub, source->model, patience, &source->settings->log,
+                        &source->client, error));
     json_t *record = NULL;
     Status status = hub_client_list(source->client, revision, &record, error);
     if (status == STATUS_OK) {
@@ -287,14 +272,15 @@ static void complete_if_possible(const ModelSource *source) {
         json_array_clear(source->parts);
         json_array_extend(source->parts, attempt.parts);
     } else {
-        log_warning(source->log, "%s: using the cached files, which may lack an optional one: %s",
-                    source->model, error.message);
+        log_warning(&source->settings->log,
+                    "%s: using the cached files, which may lack an optional one: %s", source->model,
+                    error.message);
     }
     json_decref(attempt.parts);
 }
 
 static Status fill_cache(ModelSource *source, Error *error) {
-    const HubSettings *hub = source->hub;
+    const HubSettings *hub = &source->settings->hub;
     if (!hub_is_revision(hub->revision)) {
         return error_set(error, STATUS_INVALID, "--revision %s is no branch, tag or commit",
                          hub->revision);
@@ -363,17 +349,11 @@ static Status resolve(const Settings *settings, LoadFormat format, bool update,
         .updates = update,
         .check = check,
         .settings = settings,
-        .hub = &settings->hub,
-        .log = &settings->log,
     };
     Status status = find_in_hub(&source, path, error);
     json_decref(source.parts);
     free(name);
     return status;
-}
-
-void hub_start(void) {
-    hub_client_start();
 }
 
 Status hub_resolve(const Settings *settings, LoadFormat format, const HubCheck *check, char **path,

@@ -11,9 +11,6 @@ typedef struct {
     GgufCheck *gguf;
 } HubCheck;
 
-// Before the program has a second thread.
-void hub_start(void);
-
 // The settings' model is a folder, a GGUF file, "org/name" or "org/name:TAG". The caller frees
 // `*path`, a folder or a GGUF file. A model that is in the cache is used as it stands there, so a
 // restart neither needs the network nor changes the weights. For LOAD_FORMAT_DUMMY a folder may
