@@ -26,72 +26,53 @@ typedef enum {
     ALWAYS,
 } Availability;
 
+// A GET that is answered at once, on the loop.
+typedef struct {
+    const Service *service;
+    const Caller *caller;
+    const char *path;
+    const char *content_type; // JSON, unless the route changes it.
+    Bytes body;
+    ApiError *error;
+} Lookup;
+
 typedef struct {
     const char *path;
-    // Answers at once, on the loop. A route without this begins `call`.
-    void (*get)(const Service *service, const Caller *caller, HttpExchange *exchange);
-    CallKind call;
+    Status (*get)(Lookup *lookup);
+    CallKind call; // For a route without `get`.
     bool open; // Probes and routers poll it, so it needs no key, and is logged only for debugging.
     Availability availability;
 } Route;
 
 static const char model_prefix[] = "/v1/models/";
 
-// For a reply whose size depends on the model or on the number of tenants. Takes `body`.
-static void respond_if_room(HttpExchange *exchange, const char *content_type, Bytes body) {
-    ApiError error;
-    if (respond_reserve(exchange, body.length, &error) == STATUS_OK) {
-        http_respond(exchange, 200, content_type, body);
-    } else {
-        bytes_free(&body);
-        respond_with_error(exchange, &error);
-    }
+static Status get_status(Lookup *lookup) {
+    json_text_literal(&lookup->body, "{\"status\":\"ok\"}");
+    return STATUS_OK;
 }
 
-static void get_status(const Service *service, const Caller *caller, HttpExchange *exchange) {
-    (void)service;
-    (void)caller;
-    Bytes body = {0};
-    json_text_literal(&body, "{\"status\":\"ok\"}");
-    respond_with_json(exchange, body);
+static Status get_version(Lookup *lookup) {
+    json_text_literal(&lookup->body, "{\"version\":\"" PAGODA_VERSION "\"}");
+    return STATUS_OK;
 }
 
-static void get_version(const Service *service, const Caller *caller, HttpExchange *exchange) {
-    (void)service;
-    (void)caller;
-    Bytes body = {0};
-    json_text_literal(&body, "{\"version\":\"" PAGODA_VERSION "\"}");
-    respond_with_json(exchange, body);
+static Status get_models(Lookup *lookup) {
+    served_model_write_list(&lookup->service->model, &lookup->body);
+    return STATUS_OK;
 }
 
-static void get_models(const Service *service, const Caller *caller, HttpExchange *exchange) {
-    (void)caller;
-    Bytes body = {0};
-    served_model_write_list(&service->model, &body);
-    respond_with_json(exchange, body);
+static Status get_model(Lookup *lookup) {
+    return served_model_write_named(&lookup->service->model, lookup->path + strlen(model_prefix),
+                                    &lookup->body, lookup->error);
 }
 
-static void get_model(const Service *service, const Caller *caller, HttpExchange *exchange) {
-    (void)caller;
-    const char *name = http_path(exchange) + strlen(model_prefix);
-    Bytes body = {0};
-    ApiError error;
-    if (served_model_write_named(&service->model, name, &body, &error) == STATUS_OK) {
-        respond_with_json(exchange, body);
-    } else {
-        respond_with_error(exchange, &error);
-    }
+static Status get_tokenizer_info(Lookup *lookup) {
+    served_model_write_tokenizer_info(&lookup->service->model, &lookup->body);
+    return STATUS_OK;
 }
 
-static void get_tokenizer_info(const Service *service, const Caller *caller,
-                               HttpExchange *exchange) {
-    (void)caller;
-    Bytes body = {0};
-    served_model_write_tokenizer_info(&service->model, &body);
-    respond_if_room(exchange, "application/json", body);
-}
-
-static void get_metrics(const Service *service, const Caller *caller, HttpExchange *exchange) {
+static Status get_metrics(Lookup *lookup) {
+    const Service *service = lookup->service;
     MetricsSnapshot snapshot = {
         .engine = engine_stats(service->engine),
         .http = http_load(service->http),
@@ -100,35 +81,25 @@ static void get_metrics(const Service *service, const Caller *caller, HttpExchan
         .keys_reload_failing = service->tenancy.reload_failed,
         .spending_save_failing = tenancy_is_losing_spending(&service->tenancy),
     };
-    Bytes page = {0};
-    metrics_write(service->metrics, &snapshot, &page);
-    if (caller->key.role == ROLE_ADMIN) {
-        tenant_metrics_write(service, &page);
+    lookup->content_type = "text/plain; version=0.0.4; charset=utf-8";
+    metrics_write(service->metrics, &snapshot, &lookup->body);
+    if (lookup->caller->key.role == ROLE_ADMIN) {
+        tenant_metrics_write(service, &lookup->body);
     }
-    respond_if_room(exchange, "text/plain; version=0.0.4; charset=utf-8", page);
-}
-
-static void get_page(const Service *service, const Caller *caller, HttpExchange *exchange) {
-    (void)service;
-    (void)caller;
-    page_respond(exchange);
+    return STATUS_OK;
 }
 
 // For vllm-router.
-static void get_load(const Service *service, const Caller *caller, HttpExchange *exchange) {
-    (void)caller;
-    Bytes body = {0};
-    bytes_format(&body, "{\"load\":%d}", service->generation_count);
-    respond_with_json(exchange, body);
+static Status get_load(Lookup *lookup) {
+    bytes_format(&lookup->body, "{\"load\":%d}", lookup->service->generation_count);
+    return STATUS_OK;
 }
 
 // For sglang-router.
-static void get_loads(const Service *service, const Caller *caller, HttpExchange *exchange) {
-    (void)caller;
-    Bytes body = {0};
-    bytes_format(&body, "{\"aggregate\":{\"total_tokens\":%" PRId64 "}}",
-                 jobs_count_tokens(service));
-    respond_with_json(exchange, body);
+static Status get_loads(Lookup *lookup) {
+    bytes_format(&lookup->body, "{\"aggregate\":{\"total_tokens\":%" PRId64 "}}",
+                 jobs_count_tokens(lookup->service));
+    return STATUS_OK;
 }
 
 static const Route routes[] = {
@@ -147,7 +118,7 @@ static const Route routes[] = {
 
 static const Route protocol_route = {.call = CALL_GENERATE};
 static const Route model_route = {"/v1/models/NAME", .get = get_model, .open = true};
-static const Route page_route = {"the page", .get = get_page, .open = true, .availability = ALWAYS};
+static const Route page_route = {"the page", .open = true, .availability = ALWAYS};
 
 static const Route *find_route(const char *path) {
     if (protocols_find(path) != NULL) {
@@ -167,7 +138,7 @@ static const Route *find_route(const char *path) {
 static Status check_method(const Route *route, HttpExchange *exchange, ApiError *error) {
     const char *method = http_method(exchange);
     bool reads = strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0;
-    bool posts = route->get == NULL && route->call != CALL_USAGE;
+    bool posts = route->get == NULL && route != &page_route && route->call != CALL_USAGE;
     if (posts ? strcmp(method, "POST") == 0 : reads) {
         return STATUS_OK;
     }
@@ -231,7 +202,12 @@ static Status dispatch(Service *service, HttpExchange *exchange, ApiError *error
     TRY(check_method(route, exchange, error));
     TRY(check_availability(route, service, error));
     if (route->get != NULL) {
-        route->get(service, &caller, exchange);
+        Lookup lookup = {service, &caller, http_path(exchange), RESPOND_JSON, .error = error};
+        TRY(route->get(&lookup));
+        return respond_if_room(exchange, lookup.content_type, &lookup.body, error);
+    }
+    if (route == &page_route) {
+        page_respond(exchange);
     } else {
         call_begin(service, exchange, &caller, route->call);
     }

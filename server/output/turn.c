@@ -2,22 +2,16 @@
 
 #include "config/base/random.h"
 
-static void append_random_word(Bytes *out, size_t length) {
-    static const char alphabet[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
-    char word[24 + 1];
-    INVARIANT(length < sizeof word);
-    random_word(alphabet, word, length + 1);
-    bytes_append(out, word, length);
-}
-
 static void write_id(const Turn *turn, Slice name, Bytes *id) {
+    char word[24 + 1];
+    random_word("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789", word,
+                sizeof word);
     switch (turn->form->calls->id_style) {
     case CALL_ID_RANDOM:
-        bytes_format(id, "call_");
-        append_random_word(id, 24);
+        bytes_format(id, "call_%s", word);
         break;
     case CALL_ID_NINE:
-        append_random_word(id, 9);
+        bytes_append(id, word, 9);
         break;
     case CALL_ID_NUMBERED:
         bytes_format(id, "functions.%.*s:%zu", (int)name.length, name.data,

@@ -174,10 +174,7 @@ static Status deliver(Call *call) {
         call->job = NULL;
         return STATUS_OK;
     }
-    TRY(respond_reserve(call->exchange, call->answer.length, &call->error));
-    respond_with_json(call->exchange, call->answer);
-    call->answer = (Bytes){0};
-    return STATUS_OK;
+    return respond_if_room(call->exchange, RESPOND_JSON, &call->answer, &call->error);
 }
 
 static void conclude(Call *call) {

@@ -5,8 +5,8 @@
 
 typedef struct {
     Key key; // Where the server has no keys, a user's with an empty id.
-    Tenant
-        *tenant; // The key's own, or the one that a gateway named. The work pool may read its id.
+    // The key's own, or the one that a gateway named. The work pool may read its id.
+    Tenant *tenant;
 } Caller;
 
 // Fails with a 401 if the server has keys and the request carries none of them, or with a 403 if it

@@ -26,7 +26,7 @@ void subrequest_deliver(Subrequest *subrequest, const EngineEvent *event) {
         return;
     }
     // No client may hold a whole reply that the ledger lacks.
-    if (job->finished_count < job->subrequest_count) {
+    if (job->finished_count < job->request.choice_count) {
         send_output(job);
     }
     if (gathered > LIMIT_REPLY_BYTES) {
@@ -43,7 +43,7 @@ static void send_last(Job *job, const OutputEvent *event) {
         send_output(job);
         http_stream_end(job->exchange);
     } else {
-        respond_with_json(job->exchange, job->reply.output);
+        http_respond(job->exchange, 200, RESPOND_JSON, job->reply.output);
         job->reply.output = (Bytes){0};
     }
 }
@@ -69,7 +69,7 @@ static void abandon(Job *job, Outcome outcome) {
     job->exchange = NULL;
     job->outcome = outcome;
     // From the last, so that no choice starts because the one that it waits for has ended.
-    for (size_t i = job->subrequest_count; i-- > 0;) {
+    for (size_t i = job->request.choice_count; i-- > 0;) {
         if (job->subrequests[i].generation != NULL) {
             engine_cancel(job->service->engine, job->subrequests[i].generation);
         }

@@ -28,10 +28,9 @@ struct Job {
     LIST_ENTRY(Job) link;
     Request request;
     Reply reply;             // Its last piece waits for the ledger.
-    Subrequest *subrequests; // [subrequest_count]
-    size_t subrequest_count;
-    size_t running_count;  // Subrequests that the engine has. At 0, the job awaits its receipt.
-    size_t finished_count; // Subrequests whose part of the reply is complete.
+    Subrequest *subrequests; // One for each choice, once it is prepared.
+    size_t running_count;    // Subrequests that the engine has. At 0, the job awaits its receipt.
+    size_t finished_count;   // Subrequests whose part of the reply is complete.
     double last_served;
     double last_sent; // Of a stream.
     Charge charge;

@@ -28,9 +28,8 @@ Status job_prepare(Job *job, int32_t tenant, ApiError *error) {
     Service *service = job->service;
     TRY(structured_compile(service->model.info, tenant, &job->request, error));
     reply_open(&job->reply, job->protocol, &service->model, &job->request);
-    job->subrequest_count = job->request.choice_count;
-    job->subrequests = memory_allocate(job->subrequest_count, sizeof *job->subrequests);
-    for (size_t i = 0; i < job->subrequest_count; i++) {
+    job->subrequests = memory_allocate(job->request.choice_count, sizeof *job->subrequests);
+    for (size_t i = 0; i < job->request.choice_count; i++) {
         Subrequest *subrequest = &job->subrequests[i];
         GenerationRequest request = request_generation(&job->request, i);
         request.owner = subrequest;
@@ -58,7 +57,7 @@ void job_free(Job *job) {
     if (job == NULL) {
         return;
     }
-    for (size_t i = 0; i < job->subrequest_count; i++) {
+    for (size_t i = 0; job->subrequests != NULL && i < job->request.choice_count; i++) {
         if (job->subrequests[i].generation != NULL) {
             generation_free(job->subrequests[i].generation);
         }

@@ -8,8 +8,6 @@
 #include "server/pipeline/request_log.h"
 #include "server/protocols/table.h"
 
-static const char content_type[] = "application/json";
-
 Status respond_reserve(HttpExchange *exchange, size_t bytes, ApiError *error) {
     HttpRoom room = http_reserve(exchange, bytes);
     if (room == HTTP_ROOM) {
@@ -24,8 +22,15 @@ Status respond_reserve(HttpExchange *exchange, size_t bytes, ApiError *error) {
     return status;
 }
 
-void respond_with_json(HttpExchange *exchange, Bytes body) {
-    http_respond(exchange, 200, content_type, body);
+Status respond_if_room(HttpExchange *exchange, const char *content_type, Bytes *body,
+                       ApiError *error) {
+    Status status = respond_reserve(exchange, body->length, error);
+    if (status == STATUS_OK) {
+        http_respond(exchange, 200, content_type, *body);
+        *body = (Bytes){0};
+    }
+    bytes_free(body);
+    return status;
 }
 
 void respond_with_error(HttpExchange *exchange, const ApiError *error) {
@@ -44,5 +49,5 @@ void respond_with_error(HttpExchange *exchange, const ApiError *error) {
     }
     Bytes body = {0};
     protocols_write_error(http_path(exchange), error, &body);
-    http_respond(exchange, error->status, content_type, body);
+    http_respond(exchange, error->status, RESPOND_JSON, body);
 }

@@ -93,7 +93,7 @@ void jobs_record_stuck(Service *service) {
             continue;
         }
         for (const Subrequest *one = job->subrequests;
-             one < job->subrequests + job->subrequest_count; one++) {
+             one < job->subrequests + job->request.choice_count; one++) {
             if (one->generation != NULL && one->progress.output_tokens > 0) {
                 job->usage.prompt += one->progress.repeats_prompt ? 0 : one->progress.prompt_tokens;
                 job->usage.completion += one->progress.output_tokens;

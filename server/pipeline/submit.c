@@ -9,22 +9,22 @@
 
 // The subrequests go together, so that they can share a step.
 static void submit(Job *job, double arrived) {
-    Generation **generations = memory_allocate(job->subrequest_count, sizeof(Generation *));
-    for (size_t i = 0; i < job->subrequest_count; i++) {
+    Generation **generations = memory_allocate(job->request.choice_count, sizeof(Generation *));
+    for (size_t i = 0; i < job->request.choice_count; i++) {
         Subrequest *subrequest = &job->subrequests[i];
         subrequest->progress.tenant = &job->caller.tenant->counts;
         subrequest->progress.arrived = arrived;
         subrequest->progress.submitted = job->last_served;
         generations[i] = subrequest->generation;
     }
-    engine_submit(job->service->engine, generations, job->subrequest_count);
+    engine_submit(job->service->engine, generations, job->request.choice_count);
     free(generations);
 }
 
 Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *error) {
     Service *service = job->service;
     Tenant *tenant = job->caller.tenant;
-    int32_t count = (int32_t)job->subrequest_count;
+    int32_t count = (int32_t)job->request.choice_count;
     if (service->phase == PHASE_STOPPING || service->is_stuck) {
         return jobs_describe_stop(service, error);
     }
@@ -40,7 +40,7 @@ Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *err
         http_stream_begin(exchange, "text/event-stream");
     }
     job->last_served = job->last_sent = clock_seconds();
-    job->running_count = job->subrequest_count;
+    job->running_count = job->request.choice_count;
     service->generation_count += count;
     tenant->generation_count += count;
     service->image_bytes += image_bytes;

@@ -64,7 +64,7 @@ int64_t jobs_count_tokens(const Service *service) {
     const Job *job;
     LIST_FOREACH(job, &service->jobs, link) {
         for (const Subrequest *one = job->subrequests;
-             one < job->subrequests + job->subrequest_count; one++) {
+             one < job->subrequests + job->request.choice_count; one++) {
             if (one->generation != NULL) {
                 tokens += one->progress.prompt_tokens + one->progress.output_tokens;
             }

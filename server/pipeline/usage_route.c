@@ -6,11 +6,6 @@
 #include "config/base/memory.h"
 #include "server/base/json_text.h"
 
-static const char *parameter(const HttpExchange *exchange, const char *name, TextPool *strings) {
-    const char *value = http_parameter(exchange, name);
-    return value != NULL ? text_pool_keep(strings, memory_format("%s", value)) : NULL;
-}
-
 // A query may hold any bytes, and an error's `param` only UTF-8.
 static char *printable_copy(const char *name) {
     char *copy = memory_format("%.64s", name);
@@ -21,9 +16,10 @@ static char *printable_copy(const char *name) {
 }
 
 // One that was ignored would leave sums that look filtered and are not.
-static Status check_parameters(const HttpExchange *exchange, TextPool *strings, ApiError *error) {
+static Status read_parameters(const HttpExchange *exchange, UsageQuery *query, TextPool *strings,
+                              ApiError *error) {
     static const char *const known[] = {"tenant", "since", "until"};
-    bool seen[COUNT_OF(known)] = {0};
+    const char **values[] = {&query->tenant, &query->since, &query->until};
     const char *name;
     for (int index = 0; (name = http_parameter_name(exchange, index)) != NULL; index++) {
         if (name[0] == '\0') {
@@ -38,10 +34,11 @@ static Status check_parameters(const HttpExchange *exchange, TextPool *strings, 
                 error, text_pool_keep(strings, printable_copy(name)),
                 "is no parameter of this route, which takes tenant, since and until");
         }
-        if (seen[which] || http_parameter(exchange, name) == NULL) {
+        const char *value = http_parameter(exchange, name);
+        if (*values[which] != NULL || value == NULL) {
             return api_error_invalid(error, known[which], "must be given once, with a value");
         }
-        seen[which] = true;
+        *values[which] = text_pool_keep(strings, memory_format("%s", value));
     }
     return STATUS_OK;
 }
@@ -51,10 +48,7 @@ Status usage_route_read(const Service *service, const HttpExchange *exchange, co
     if (service->tenancy.ledger == NULL) {
         return api_error_set(error, 404, "no_ledger", "the server was started without --usage-db");
     }
-    TRY(check_parameters(exchange, strings, error));
-    query->tenant = parameter(exchange, "tenant", strings);
-    query->since = parameter(exchange, "since", strings);
-    query->until = parameter(exchange, "until", strings);
+    TRY(read_parameters(exchange, query, strings, error));
     if (caller->key.role == ROLE_ADMIN) {
         return STATUS_OK;
     }
