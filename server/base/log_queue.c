@@ -196,16 +196,12 @@ static void *run_writer(void *context) {
 LogQueue *log_queue_open(Log *log) {
     LogQueue *queue = memory_allocate(1, sizeof *queue);
     *log = (Log){log->level, log->json, take_line, queue, SERVER_ACCOUNT};
-    queue->notices = *log;
+    *queue =
+        (LogQueue){*log, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     queue->notices.sink = write_notice;
     struct stat details;
     queue->is_file = fstat(STDERR_FILENO, &details) == 0 && S_ISREG(details.st_mode);
     STAILQ_INIT(&queue->lines);
-    pthread_mutex_init(&queue->lock, NULL);
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&queue->changed, &attributes);
     INVARIANT(pthread_create(&queue->writer, NULL, run_writer, queue) == 0);
     return queue;
 }
@@ -217,7 +213,7 @@ bool log_queue_flush(LogQueue *queue) {
     pthread_mutex_lock(&queue->lock);
     int waited = 0;
     while (!STAILQ_EMPTY(&queue->lines) && waited == 0) {
-        waited = pthread_cond_timedwait(&queue->changed, &queue->lock, &deadline);
+        waited = pthread_cond_clockwait(&queue->changed, &queue->lock, CLOCK_MONOTONIC, &deadline);
     }
     bool is_empty = STAILQ_EMPTY(&queue->lines);
     pthread_mutex_unlock(&queue->lock);
@@ -235,8 +231,6 @@ void log_queue_close(LogQueue *queue) {
     pthread_cond_broadcast(&queue->changed);
     pthread_mutex_unlock(&queue->lock);
     pthread_join(queue->writer, NULL);
-    pthread_cond_destroy(&queue->changed);
-    pthread_mutex_destroy(&queue->lock);
     free(queue->accounts);
     free(queue);
 }

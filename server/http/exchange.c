@@ -18,6 +18,8 @@ struct HttpExchange {
     Connection *connection;
     const char *method;
     const char *path;
+    const char **header_names; // Each list ends with NULL.
+    const char **parameter_names;
     void *tag;
     HttpOwner owner; // Zeroed once the response has ended.
 
@@ -38,6 +40,23 @@ struct HttpExchange {
 
 // The request.
 
+static enum MHD_Result add_name(void *context, enum MHD_ValueKind kind, const char *name,
+                                const char *value) {
+    (void)kind;
+    (void)value;
+    const char ***next = context;
+    *(*next)++ = name;
+    return MHD_YES;
+}
+
+static const char **list_names(struct MHD_Connection *native, enum MHD_ValueKind kind) {
+    size_t count = (size_t)MHD_get_connection_values(native, kind, NULL, NULL);
+    const char **names = memory_allocate(count + 1, sizeof *names);
+    const char **next = names;
+    MHD_get_connection_values(native, kind, add_name, &next);
+    return names;
+}
+
 void *http_tag(const HttpExchange *exchange) {
     return exchange->tag;
 }
@@ -54,52 +73,20 @@ const char *http_header(const HttpExchange *exchange, const char *name) {
     return MHD_lookup_connection_value(exchange->connection->native, MHD_HEADER_KIND, name);
 }
 
-typedef struct {
-    const char *name;
-    int count;
-} Tally;
-
-static enum MHD_Result tally_header(void *context, enum MHD_ValueKind kind, const char *name,
-                                    const char *value) {
-    (void)kind;
-    (void)value;
-    Tally *tally = context;
-    tally->count += strcasecmp(name, tally->name) == 0;
-    return MHD_YES;
-}
-
 int http_header_count(const HttpExchange *exchange, const char *name) {
-    Tally tally = {name, 0};
-    MHD_get_connection_values(exchange->connection->native, MHD_HEADER_KIND, tally_header, &tally);
-    return tally.count;
+    int count = 0;
+    for (const char **given = exchange->header_names; *given != NULL; given++) {
+        count += strcasecmp(*given, name) == 0;
+    }
+    return count;
 }
 
 const char *http_parameter(const HttpExchange *exchange, const char *name) {
     return MHD_lookup_connection_value(exchange->connection->native, MHD_GET_ARGUMENT_KIND, name);
 }
 
-typedef struct {
-    int to_skip;
-    const char *name;
-} NameSearch;
-
-static enum MHD_Result find_name(void *context, enum MHD_ValueKind kind, const char *name,
-                                 const char *value) {
-    (void)kind;
-    (void)value;
-    NameSearch *search = context;
-    if (search->to_skip-- > 0) {
-        return MHD_YES;
-    }
-    search->name = name;
-    return MHD_NO;
-}
-
 const char *http_parameter_name(const HttpExchange *exchange, int index) {
-    NameSearch search = {index, NULL};
-    MHD_get_connection_values(exchange->connection->native, MHD_GET_ARGUMENT_KIND, find_name,
-                              &search);
-    return search.name;
+    return exchange->parameter_names[index];
 }
 
 void http_trust(HttpExchange *exchange) {
@@ -146,20 +133,13 @@ static size_t most_to_read(const Http *http) {
     return (size_t)http->limits.body_bytes + LIMIT_DISCARDED_BODY_BYTES;
 }
 
-static enum MHD_Result find_spaced_name(void *found, enum MHD_ValueKind kind, const char *name,
-                                        const char *value) {
-    (void)kind;
-    (void)value;
-    *(bool *)found |= strpbrk(name, " \t") != NULL;
-    return MHD_YES;
-}
-
 // The daemon takes "Content-Length :" for another header, and so the body for the next request.
 static bool has_spaced_name(const HttpExchange *exchange) {
-    bool found = false;
-    MHD_get_connection_values(exchange->connection->native, MHD_HEADER_KIND, find_spaced_name,
-                              &found);
-    return found;
+    const char **name = exchange->header_names;
+    while (*name != NULL && strpbrk(*name, " \t") == NULL) {
+        name++;
+    }
+    return *name != NULL;
 }
 
 // If the body's end can be found in two ways, a proxy in front may find the other one.
@@ -396,6 +376,8 @@ enum MHD_Result exchange_advance(void *context, struct MHD_Connection *native, c
     if (exchange == NULL) {
         *state = exchange = memory_allocate(1, sizeof *exchange);
         *exchange = (HttpExchange){.connection = connection, .method = method, .path = path};
+        exchange->header_names = list_names(native, MHD_HEADER_KIND);
+        exchange->parameter_names = list_names(native, MHD_GET_ARGUMENT_KIND);
         connection->http->load.exchanges++;
         connection_set_deadline(connection, connection->http->limits.body_seconds);
         return begin(exchange) ? MHD_YES : queue_response(exchange);
@@ -435,6 +417,8 @@ void exchange_complete(void *context, struct MHD_Connection *native, void **stat
     bytes_free(&exchange->output);
     exchange->reserved = 0;
     count_reply(exchange);
+    free(exchange->header_names);
+    free(exchange->parameter_names);
     free(exchange);
     *state = NULL;
 }

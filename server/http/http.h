@@ -70,7 +70,7 @@ const char *http_header(const HttpExchange *exchange, const char *name);
 int http_header_count(const HttpExchange *exchange, const char *name);
 // From the query string. NULL if it is absent.
 const char *http_parameter(const HttpExchange *exchange, const char *name);
-// The name of the query's parameter at `index`, or NULL past the last.
+// The name of the query's parameter at `index`, or NULL just past the last.
 const char *http_parameter_name(const HttpExchange *exchange, int index);
 // The request has a good key. Until one has, a full server may close the connection for a newer
 // one.

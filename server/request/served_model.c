@@ -18,26 +18,19 @@ enum {
     TEXT_PIECE_BYTES = 64 * 1024,
 };
 
-// One at a time, so that a bad value does not cost the model its other defaults.
-static void read_defaults(const json_t *generation_config, const Log *log, Sampling *sampling) {
+static Sampling default_sampling(const json_t *generation_config, const Log *log) {
+    Sampling sampling = {.temperature = 1, .top_p = 1, .repetition_penalty = 1};
     const char *name = NULL;
     json_t *value = NULL;
+    // One at a time, so that a bad value does not cost the model its other defaults.
     json_object_foreach((json_t *)generation_config, name, value) {
         json_t *field = json_pack("{sO}", name, value);
-        Sampling changed = *sampling;
         ApiError error;
-        if (sampling_fields_read(field, &changed, &error) == STATUS_OK) {
-            *sampling = changed;
-        } else {
+        if (sampling_fields_read(field, &sampling, &error) != STATUS_OK) {
             log_warning(log, "one of the model's defaults is left out: %s", error.cause.message);
         }
         json_decref(field);
     }
-}
-
-static Sampling default_sampling(const json_t *generation_config, const Log *log) {
-    Sampling sampling = {.temperature = 1, .top_p = 1, .repetition_penalty = 1};
-    read_defaults(generation_config, log, &sampling);
     log_info(log,
              "sampling defaults: temperature %g, top_p %g, top_k %d, min_p %g, "
              "repetition_penalty %g",

@@ -209,8 +209,6 @@ static void free_ledger(Ledger *ledger) {
     free(ledger->arrived.items);
     free(ledger->receipts.items);
     free(ledger->taken.items);
-    pthread_cond_destroy(&ledger->changed);
-    pthread_mutex_destroy(&ledger->lock);
     free(ledger);
 }
 
@@ -228,9 +226,12 @@ static Status start(Ledger *ledger, Error *error) {
 Status ledger_open(const char *path, const Log *log, LedgerWake *wake, void *context,
                    Ledger **ledger, Error *error) {
     Ledger *opened = memory_allocate(1, sizeof *opened);
-    *opened = (Ledger){.path = path, .log = log, .wake = wake, .context = context};
-    pthread_mutex_init(&opened->lock, NULL);
-    pthread_cond_init(&opened->changed, NULL);
+    *opened = (Ledger){path,
+                       log,
+                       wake,
+                       context,
+                       .lock = PTHREAD_MUTEX_INITIALIZER,
+                       .changed = PTHREAD_COND_INITIALIZER};
     Status status = start(opened, error);
     if (status != STATUS_OK) {
         free_ledger(opened);

@@ -58,15 +58,9 @@ static void visit_totals(json_t *totals, DayTotalVisit *visit, void *context) {
 }
 
 // So that names which come and go do not fill the file.
-static void drop_old_totals(json_t *totals) {
-    int64_t today = quota_day(quota_now());
-    const char *tenant;
-    json_t *entry;
-    void *next;
-    json_object_foreach_safe(totals, next, tenant, entry) {
-        if (total_of(entry).day < today - KEPT_DAYS) {
-            json_object_del(totals, tenant);
-        }
+static void add_recent_total(void *totals, const char *tenant, DayTotal total) {
+    if (total.day >= quota_day(quota_now()) - KEPT_DAYS) {
+        add_total(totals, tenant, total);
     }
 }
 
@@ -133,13 +127,12 @@ static Status add_to_file(Spending *spending, Error *error) {
     TRY(stored_lock(spending->path, &lock, error));
     json_t *totals = json_object();
     json_t *file = json_pack("{siso}", "version", SPENDING_VERSION, "tenants", totals);
-    Status status = visit_file(spending->path, add_total, totals, error);
+    Status status = visit_file(spending->path, add_recent_total, totals, error);
     if (status == STATUS_INVALID) {
         log_warning(spending->log, "the saved spending is damaged, and starts afresh: %s",
                     error->message);
     }
     if (status == STATUS_OK || status == STATUS_INVALID) {
-        drop_old_totals(totals);
         visit_totals(spending->unsaved, add_total, totals);
         status = stored_replace(&lock, file, error);
     }

@@ -45,20 +45,17 @@ static void enforce(Tenancy *tenancy, const TenantsFile *file) {
     free(entries);
 }
 
-static void describe(const Settings *settings, const TenantsFile *file) {
+static Status read_tenants(Tenancy *tenancy, Error *error) {
+    const Settings *settings = tenancy->settings;
+    TenantsFile file;
+    TRY(tenants_read(settings->tenants, &file, error));
+    enforce(tenancy, &file);
     size_t keys = 0;
-    for (size_t i = 0; i < file->count; i++) {
-        keys += file->tenants[i].key_count;
+    for (size_t i = 0; i < file.count; i++) {
+        keys += file.tenants[i].key_count;
     }
     log_info(&settings->log, "%s is in force; tenants: %zu, keys: %zu", settings->tenants,
-             file->count, keys);
-}
-
-static Status read_tenants(Tenancy *tenancy, Error *error) {
-    TenantsFile file;
-    TRY(tenants_read(tenancy->settings->tenants, &file, error));
-    enforce(tenancy, &file);
-    describe(tenancy->settings, &file);
+             file.count, keys);
     tenants_free(&file);
     return STATUS_OK;
 }

@@ -49,19 +49,19 @@ static json_t *object_of(sqlite3_stmt *row) {
 }
 
 static Status read_sums(sqlite3 *database, const UsageQuery *query, json_t *data, Error *error) {
-    char *text = memory_format("SELECT tenant, sum(requests), sum(prompt_tokens), "
-                               "sum(cached_tokens), sum(completion_tokens), sum(completed), "
-                               "sum(cancelled), sum(revoked), sum(failed) FROM days "
-                               "WHERE day BETWEEN ? AND ? AND %s GROUP BY tenant ORDER BY tenant",
-                               query->tenant != NULL ? "tenant = ?" : "? IS NULL");
+    char *text =
+        memory_format("SELECT tenant, sum(requests), sum(prompt_tokens), "
+                      "sum(cached_tokens), sum(completion_tokens), sum(completed), "
+                      "sum(cancelled), sum(revoked), sum(failed) FROM days "
+                      "WHERE day BETWEEN ifnull(?, '0000-01-01') AND ifnull(?, '9999-12-31') "
+                      "AND %s GROUP BY tenant ORDER BY tenant",
+                      query->tenant != NULL ? "tenant = ?" : "? IS NULL");
     sqlite3_stmt *row = NULL;
     int result = sqlite3_prepare_v2(database, text, -1, &row, NULL);
     free(text);
     TRY(ledger_file_check(database, result, error));
-    sqlite3_bind_text(row, 1, query->since != NULL ? query->since : "0000-01-01", -1,
-                      SQLITE_STATIC);
-    sqlite3_bind_text(row, 2, query->until != NULL ? query->until : "9999-12-31", -1,
-                      SQLITE_STATIC);
+    sqlite3_bind_text(row, 1, query->since, -1, SQLITE_STATIC);
+    sqlite3_bind_text(row, 2, query->until, -1, SQLITE_STATIC);
     sqlite3_bind_text(row, 3, query->tenant, -1, SQLITE_STATIC);
     while ((result = sqlite3_step(row)) == SQLITE_ROW) {
         json_array_append_new(data, object_of(row));
