@@ -44,8 +44,8 @@ static void apply_scales(const MatrixPart *part, int32_t output, float *weights)
 
 void fp8_read_weights(const MatrixPart *part, int32_t output, float *weights) {
     const HostTensor *tensor = &part->weights;
-    size_t start = format_bytes(tensor->format, (size_t)output * tensor->columns);
-    format_unpack(tensor->format, (const char *)tensor->data + start, tensor->columns, weights);
+    size_t count = tensor->columns;
+    format_unpack(tensor->format, tensor_address(tensor, output * count), count, weights);
     if (part->to_fp8) {
         fp8_round_row(weights, tensor->columns);
     } else if (part->scales.values != NULL) {

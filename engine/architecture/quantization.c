@@ -7,6 +7,7 @@
 #include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "kernels/fp8.h"
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -154,10 +155,8 @@ static Status read_method(json_t *config, Quantization *quantization, Error *err
 Status quantization_read(const json_t *config, Quantization *quantization, Error *error) {
     json_t *own = field_get(config, "quantization_config");
     *quantization = (Quantization){.is_fp8 = own != NULL};
-    if (own == NULL) {
-        return STATUS_OK;
-    }
-    return error_wrap(error, read_method(own, quantization, error), "quantization_config");
+    Status status = own != NULL ? read_method(own, quantization, error) : STATUS_OK;
+    return error_wrap(error, status, "quantization_config");
 }
 
 // Finds what one scale covers from how many there are.
@@ -223,14 +222,7 @@ Status quantization_scales(const Checkpoint *checkpoint, const Quantization *qua
 }
 
 void quantization_dequantize(const MatrixPart *part, float *values) {
-    const HostTensor *weights = &part->weights;
-    const Fp8Scales *scales = &part->scales;
-    format_unpack(weights->format, weights->data, (size_t)weights->rows * weights->columns, values);
-    for (int32_t row = 0; scales->values != NULL && row < weights->rows; row++) {
-        size_t first =
-            (size_t)(row / scales->outputs) * DIVIDE_UP(weights->columns, scales->inputs);
-        for (int32_t column = 0; column < weights->columns; column++) {
-            *values++ *= scales->values[first + column / scales->inputs];
-        }
+    for (int32_t row = 0; row < part->weights.rows; row++) {
+        fp8_read_weights(part, row, values + (size_t)row * part->weights.columns);
     }
 }

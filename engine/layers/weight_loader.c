@@ -188,9 +188,8 @@ static Status cut_fused(const WeightLoader *loader, TensorRole role, const char 
     TRY(checkpoint_tensor(loader->checkpoint, name.text, is_bias ? 1 : outputs,
                           is_bias ? outputs : part->columns, &whole, loader->error));
     // The queries come first, so a quantised bias is refused before any offset into it is needed.
-    size_t offset = format_bytes(whole.format, is_bias ? before : before * part->columns);
     *part = (HostTensor){whole.name, whole.format, part->rows, part->columns,
-                         (const char *)whole.data + offset};
+                         tensor_address(&whole, is_bias ? before : before * part->columns)};
     return STATUS_OK;
 }
 
@@ -428,8 +427,7 @@ Status loader_slice(WeightLoader *loader, const MatrixPart *whole, int32_t first
     *slice = *whole;
     slice->weights.rows = rows;
     if (weights->data != NULL) {
-        size_t row_bytes = format_bytes(weights->format, weights->columns);
-        slice->weights.data = (const char *)weights->data + first_row * row_bytes;
+        slice->weights.data = tensor_address(weights, (size_t)first_row * weights->columns);
     }
     if (scales->values == NULL || scales->outputs >= weights->rows) {
         return STATUS_OK;

@@ -52,11 +52,11 @@ static PackedTensor *begin(const Arranger *arranger, TensorRole role, int32_t ma
 static void add_slices(PackedTensor *tensor, const UsedTensor *item, int32_t count, int32_t first,
                        int32_t rows) {
     const HostTensor *whole = &item->host;
-    size_t row_bytes = format_bytes(whole->format, whole->columns);
     for (int32_t i = 0; i < count; i++) {
         HostTensor slice = *whole;
         slice.rows = rows;
-        slice.data = (const char *)whole->data + (i * (whole->rows / count) + first) * row_bytes;
+        slice.data =
+            tensor_address(whole, (size_t)(i * (whole->rows / count) + first) * whole->columns);
         add_piece(tensor, slice);
     }
 }
@@ -178,5 +178,4 @@ void arrangement_free(Arrangement *arrangement) {
         free(arrangement->tensors[i].computed);
     }
     free(arrangement->tensors);
-    *arrangement = (Arrangement){0};
 }

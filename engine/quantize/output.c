@@ -10,7 +10,7 @@
 
 #include "config/base/file.h"
 #include "config/base/memory.h"
-#include "config/base/numbers.h"
+#include "engine/load/gguf/metadata.h"
 
 static Status describe_failure(const Output *output, Error *error) {
     return error_set(error, STATUS_SYSTEM, "%s: %s", output->path, strerror(errno));
@@ -53,12 +53,9 @@ Status output_append(Output *output, const void *data, size_t length, Error *err
     return STATUS_OK;
 }
 
-Status output_pad(Output *output, size_t unit, Error *error) {
-    size_t length = ROUND_UP(output->length, unit) - output->length;
-    char *zeros = memory_allocate(length, 1);
-    Status status = output_append(output, zeros, length, error);
-    free(zeros);
-    return status;
+Status output_pad(Output *output, Error *error) {
+    static const char zeros[GGUF_DEFAULT_ALIGNMENT];
+    return output_append(output, zeros, -output->length % sizeof zeros, error);
 }
 
 Status output_finish(Output *output, Error *error) {

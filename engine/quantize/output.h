@@ -18,7 +18,7 @@ typedef struct {
 // Fails at once if the disk lacks room for `bytes`. The caller closes `output` even then.
 Status output_open(Output *output, const char *path, size_t bytes, Error *error);
 Status output_append(Output *output, const void *data, size_t length, Error *error);
-// Appends zeros, up to a multiple of `unit`.
-Status output_pad(Output *output, size_t unit, Error *error);
+// Appends zeros, up to where a GGUF file's next tensor may begin.
+Status output_pad(Output *output, Error *error);
 Status output_finish(Output *output, Error *error);
 void output_close(Output *output);

@@ -11,7 +11,6 @@
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "config/base/progress.h"
-#include "engine/load/gguf/metadata.h"
 #include "kernels/thread_pool.h"
 
 enum {
@@ -61,8 +60,7 @@ static void pack_row(void *context, int32_t index, int32_t thread) {
     size_t source_row = tensor->head_size > 0 ? gguf_plain_row(row, tensor->head_size) : row;
     for (size_t column = 0; column < batch->width; column += STRETCH) {
         size_t count = MIN(STRETCH, batch->width - column);
-        const char *source = (const char *)batch->piece->data +
-                             format_bytes(from, source_row * batch->width + column);
+        const char *source = tensor_address(batch->piece, source_row * batch->width + column);
         char *packed = batch->packed + format_bytes(tensor->format, index * batch->width + column);
         float values[STRETCH];
         format_unpack(from, source, count, values);
@@ -121,7 +119,7 @@ static Status pack_tensor(Packer *packer, const PackedTensor *tensor, Error *err
     for (size_t i = 0; i < tensor->piece_count; i++) {
         TRY(pack_piece(packer, tensor, &tensor->pieces[i], error));
     }
-    return output_pad(packer->output, GGUF_DEFAULT_ALIGNMENT, error);
+    return output_pad(packer->output, error);
 }
 
 HostTensor packed_listing(const PackedTensor *tensor) {

@@ -139,7 +139,7 @@ static Status fill_file(const QuantizeJob *job, Slice header, Output *output, Er
     const Settings *settings = job->settings;
     double started = clock_seconds();
     TRY(output_append(output, header.data, header.length, error));
-    TRY(output_pad(output, GGUF_DEFAULT_ALIGNMENT, error));
+    TRY(output_pad(output, error));
     Status status = pack_tensors(job->arrangement.tensors, job->arrangement.count,
                                  settings->threads, &settings->log, output, error);
     TRY(checkpoint_confirm(&job->source->checkpoint, status, error));

@@ -58,10 +58,6 @@ static char *weight_address(const CpuPart *part, int32_t output, int32_t input) 
     return panel + format_bytes(part->format, index);
 }
 
-static const char *element(const HostTensor *tensor, size_t index) {
-    return (const char *)tensor->data + format_bytes(tensor->format, index);
-}
-
 static void repack_floats(const CpuPart *part, Format format, const char *source, int32_t count,
                           char *stored) {
     float values[STRETCH];
@@ -90,7 +86,8 @@ static void repack_outputs(const CpuPart *part, const MatrixPart *source, int32_
     for (int32_t input = 0; input < part->inputs; input += STRETCH) {
         int32_t count = MIN(STRETCH, part->inputs - input);
         for (int32_t output = first; output < first + columns; output++) {
-            const char *row = element(&source->weights, (size_t)output * part->inputs + input);
+            const char *row =
+                tensor_address(&source->weights, (size_t)output * part->inputs + input);
             char *stored = weight_address(part, output, input);
             if (part->blocks.layout != NULL) {
                 repack_blocks(&part->blocks, output - first, row, count, stored);
@@ -130,7 +127,7 @@ static void repack_panel(void *context, int32_t panel, int32_t thread) {
     }
     memset(part->biases + first, 0, CPU_PANEL * sizeof(float));
     if (source->bias.data != NULL) {
-        const char *biases = element(&source->bias, first);
+        const char *biases = tensor_address(&source->bias, first);
         format_unpack(source->bias.format, biases, columns, part->biases + first);
     }
 }

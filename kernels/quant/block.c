@@ -58,25 +58,6 @@ static void bit_array_write(const BitArray *array, uint8_t *packed, int index, i
     bit_field_write(array->high, packed, index, bits >> array->low.width);
 }
 
-static void write_sixteen(BitField field, uint8_t *packed, int first, Sixteen bits) {
-    if (field.width == 0) {
-        return;
-    }
-    if (field.run < (int)sizeof bits) {
-        for (int i = 0; i < (int)sizeof bits; i++) {
-            bit_field_write(field, packed, first + i, (uint8_t)(bits[i / 8] >> i % 8 * 8));
-        }
-        return;
-    }
-    int position = bit_field_position(field, first);
-    Sixteen bytes;
-    memcpy(&bytes, packed + position / 8, sizeof bytes);
-    bits =
-        field.width == 8 ? bits ^ in_each_byte(0x80) : bits & in_each_byte((1 << field.width) - 1);
-    bytes |= bits << position % 8;
-    memcpy(packed + position / 8, &bytes, sizeof bytes);
-}
-
 static void write_level_sums(const BlockLayout *layout, const Block *block, char *packed) {
     int16_t sums[BLOCK_MAX_SIZE / 16] = {0};
     for (int i = 0; i < layout->size; i++) {
@@ -97,12 +78,8 @@ void block_encode(const BlockLayout *layout, const Block *block, void *packed) {
             bit_array_write(&layout->subs, packed, groups + group, block->sub_mins[group]);
         }
     }
-    const BitArray *array = &layout->codes;
-    for (int first = 0; first < layout->size; first += sizeof(Sixteen)) {
-        Sixteen codes;
-        memcpy(&codes, block->codes + first, sizeof codes);
-        write_sixteen(array->low, packed, first, codes);
-        write_sixteen(array->high, packed, first, codes >> array->low.width);
+    for (int i = 0; i < layout->size; i++) {
+        bit_array_write(&layout->codes, packed, i, block->codes[i]);
     }
     if (layout->has_wide_scale) {
         write_level_sums(layout, block, packed);

@@ -78,6 +78,8 @@ const BlockLayout *block_layout(Format format);
 void block_decode(const BlockLayout *layout, const void *packed, Block *block);
 void block_encode(const BlockLayout *layout, const Block *block, void *packed);
 void block_dequantize(const BlockLayout *layout, const Block *block, float *weights);
+// Searches for the block nearest to `weights`. Its scales are ones that the format holds exactly.
+void block_quantize(const BlockLayout *layout, const float *weights, Block *block);
 
 #ifdef __cplusplus
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "config/base/status.h"
-#include "kernels/quant/quantize.h"
+#include "kernels/quant/block.h"
 
 static uint32_t bits_of(float value) {
     uint32_t bits = 0;
@@ -26,10 +26,6 @@ static uint32_t round_off(uint32_t bits, int count) {
 
 static uint16_t pack_bf16(float value) {
     return isnan(value) ? 0x7FC0 : (uint16_t)round_off(bits_of(value), 16);
-}
-
-static float unpack_bf16(uint16_t bits) {
-    return float_of((uint32_t)bits << 16);
 }
 
 // float16 has 13 fewer bits of fraction than float32, and an exponent whose bias is 112 less.
@@ -145,7 +141,7 @@ void format_unpack(Format format, const void *packed, size_t count, float *value
     for (size_t i = 0; i < count; i++) {
         uint16_t bits = 0;
         memcpy(&bits, (const char *)packed + i * sizeof bits, sizeof bits);
-        values[i] = format == FORMAT_F16 ? unpack_f16(bits) : unpack_bf16(bits);
+        values[i] = format == FORMAT_F16 ? unpack_f16(bits) : float_of((uint32_t)bits << 16);
     }
 }
 

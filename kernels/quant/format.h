@@ -49,6 +49,11 @@ int32_t format_block_size(Format format);
 // The size of `count` numbers.
 size_t format_bytes(Format format, size_t count);
 
+// Where number `index` lies, counting row after row. It must begin a block.
+static inline const char *tensor_address(const HostTensor *tensor, size_t index) {
+    return (const char *)tensor->data + format_bytes(tensor->format, index);
+}
+
 // Exact.
 void format_unpack(Format format, const void *packed, size_t count, float *values);
 

@@ -1,7 +1,5 @@
 // One search serves every format: fit each group freely, round the fits to what the format can
 // store, and then choose the codes for the numbers as stored.
-#include "kernels/quant/quantize.h"
-
 #include <math.h>
 
 #include "config/base/numbers.h"

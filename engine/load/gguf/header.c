@@ -104,5 +104,4 @@ void gguf_header_write(const GgufHeader *header, Bytes *bytes) {
 void gguf_header_free(GgufHeader *header) {
     bytes_free(&header->entries);
     bytes_free(&header->tensors);
-    *header = (GgufHeader){0};
 }

@@ -10,7 +10,7 @@
 // Returns the scale that the row was divided by, which is 1 unless it is rounded to FP8.
 static float convert_row(const HostTensor *tensor, int32_t row, Format format, char *destination) {
     size_t count = tensor->columns;
-    const char *source = (const char *)tensor->data + format_bytes(tensor->format, row * count);
+    const char *source = tensor_address(tensor, row * count);
     if (tensor->format == format) {
         memcpy(destination, source, format_bytes(format, count));
         return 1;

@@ -183,8 +183,7 @@ static Status upload_bias(Gpu *gpu, const MatrixPart *parts, GpuMatrix *matrix, 
         const HostTensor *bias = &find_source(matrix, parts, &part_row)->bias;
         if (bias->data != NULL) {
             values = values != NULL ? values : memory_allocate(matrix->outputs, sizeof *values);
-            const char *source = (const char *)bias->data + format_bytes(bias->format, part_row);
-            format_unpack(bias->format, source, 1, &values[row]);
+            format_unpack(bias->format, tensor_address(bias, part_row), 1, &values[row]);
         }
     }
     Status status =
