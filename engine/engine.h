@@ -12,13 +12,13 @@
 #include "engine/text/grammar/cache.h"
 #include "engine/text/tokenizer/tokenizer.h"
 #include "kernels/sampling.h"
+#include "scheduler/stats.h"
 
 typedef struct Engine Engine;
 typedef struct Generation Generation;
 
 enum {
     ENGINE_MAX_STOP_TOKENS = 64,
-    ENGINE_MAX_DRAFT_TOKENS = 15, // For one sequence in one step.
 };
 
 // Fixed once the engine is open, so any thread may read it.
@@ -98,7 +98,8 @@ typedef struct {
     EventKind kind;
     Finish finish;
     TokenLogprob token;
-    const TokenLogprob *top; // As many as were asked for.
+    const TokenLogprob *top;
+    int32_t top_count; // As many as were asked for.
     // On a follower's first event: tokens of the prompt, before its last block, that were no longer
     // there to share and were computed again.
     int32_t repeated_tokens;
@@ -111,24 +112,6 @@ typedef struct {
     int32_t output_tokens;
     double queue_seconds; // Until it was first scheduled.
 } GenerationUsage;
-
-// Sequences and blocks as of the last step.
-typedef struct {
-    int32_t running;
-    int32_t waiting;
-    int32_t blocks_held; // By sequences. Blocks that are only cached do not count.
-} EngineLoad;
-
-typedef struct {
-    EngineLoad load;
-    uint64_t steps; // Those too in which only an image was worked on.
-    uint64_t preemptions;
-    uint64_t prefix_queried_tokens;
-    uint64_t prefix_hit_tokens;
-    uint64_t drafts; // Times that a sequence was drafted for.
-    uint64_t draft_tokens;
-    uint64_t accepted_at[ENGINE_MAX_DRAFT_TOKENS]; // By a draft token's place in its draft.
-} EngineStats;
 
 // Called on the engine's thread, about once a step, when there are events to take.
 typedef void EngineWake(void *context);
@@ -159,8 +142,9 @@ void engine_cancel(Engine *engine, Generation *generation);
 // Returns how many events there are. They last until the next call.
 size_t engine_take_events(Engine *engine, const EngineEvent **events);
 
-EngineStats engine_stats(Engine *engine);
-EngineLoad engine_tenant_load(Engine *engine, int32_t tenant);
+// Both are as of the last step.
+SchedulerStats engine_stats(Engine *engine);
+SchedulerLoad engine_tenant_load(Engine *engine, int32_t tenant);
 // Why the device failed, or NULL while it has not. From then on every generation fails.
 const char *engine_failure(Engine *engine);
 

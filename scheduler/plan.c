@@ -191,6 +191,7 @@ const Plan *scheduler_plan(Scheduler *scheduler, double now) {
     }
 
     if (plan->item_count == 0) {
+        scheduler->stats.steps += encoding->sequence != NULL;
         return NULL;
     }
     if (scheduler->limits.weight_rows > 0 && plan->row_count == decodes &&

@@ -246,6 +246,7 @@ void scheduler_commit(Scheduler *scheduler, const ItemOutcome *outcomes, double 
     const Plan *plan = &scheduler->plans[scheduler->plans_committed++ % COUNT_OF(scheduler->plans)];
     speculation_time_step(scheduler, plan, now - MAX(plan->made_at, scheduler->committed_at));
     scheduler->committed_at = now;
+    scheduler->stats.steps++;
     for (int32_t i = 0; i < plan->item_count; i++) {
         const PlanItem *item = &plan->items[i];
         Sequence *sequence = item->sequence;

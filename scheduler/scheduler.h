@@ -6,6 +6,7 @@
 #pragma once
 
 #include "scheduler/sequence.h"
+#include "scheduler/stats.h"
 
 typedef struct Scheduler Scheduler;
 
@@ -99,26 +100,6 @@ typedef struct {
     int32_t shift_count;
     EncoderWork encoding;
 } AuxiliaryWork;
-
-typedef struct {
-    int32_t running; // With a slot.
-    int32_t waiting;
-    int32_t blocks_held; // Counting one of each cache group as one.
-} SchedulerLoad;
-
-typedef struct {
-    uint64_t drafts; // Items with draft tokens.
-    uint64_t draft_tokens;
-    uint64_t accepted_at[NGRAM_MAX_DRAFT_TOKENS]; // By a draft token's place in its item.
-} SpeculationStats;
-
-typedef struct {
-    SchedulerLoad load;
-    uint64_t preemptions;
-    uint64_t prefix_queried_tokens; // Of each prompt, when it is first admitted.
-    uint64_t prefix_hit_tokens;
-    SpeculationStats speculation;
-} SchedulerStats;
 
 Scheduler *scheduler_create(const SchedulerLimits *limits);
 // Every sequence must have ended, and every plan been committed.

@@ -100,7 +100,7 @@ void speculation_plan(Scheduler *scheduler, Plan *plan, int32_t budget) {
 void speculation_commit(Scheduler *scheduler, const PlanItem *item, int32_t accepted) {
     INVARIANT(accepted <= item->draft_count);
     Sequence *sequence = item->sequence;
-    SpeculationStats *stats = &scheduler->stats.speculation;
+    SchedulerStats *stats = &scheduler->stats;
     stats->drafts++;
     stats->draft_tokens += item->draft_count;
     for (int32_t i = 0; i < accepted; i++) {

@@ -6,11 +6,14 @@
 #include "config/base/clock.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-#include "engine/core/context_shift.h"
 #include "engine/core/generation.h"
 #include "engine/core/start.h"
 #include "engine/core/step_loop.h"
 #include "engine/image/vision.h"
+
+enum {
+    SHIFT_MAX_TOKENS = 1 << 20, // Of output under --context-shift, unless the context is longer.
+};
 
 struct Engine {
     EngineParts parts;
@@ -139,11 +142,11 @@ size_t engine_take_events(Engine *engine, const EngineEvent **events) {
     return mailbox_take_events(&engine->mailbox, events);
 }
 
-EngineStats engine_stats(Engine *engine) {
+SchedulerStats engine_stats(Engine *engine) {
     return mailbox_stats(&engine->mailbox);
 }
 
-EngineLoad engine_tenant_load(Engine *engine, int32_t tenant) {
+SchedulerLoad engine_tenant_load(Engine *engine, int32_t tenant) {
     return mailbox_tenant_load(&engine->mailbox, tenant);
 }
 

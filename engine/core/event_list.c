@@ -4,16 +4,12 @@
 
 #include "config/base/memory.h"
 
-void event_list_append(EventList *list, const EngineEvent *event, size_t top_count) {
-    size_t count = list->count + 1;
-    list->events = memory_grow(list->events, &list->capacity, count, sizeof *list->events);
-    list->top_counts =
-        memory_grow(list->top_counts, &list->top_counts_capacity, count, sizeof *list->top_counts);
-    list->tops = memory_grow(list->tops, &list->top_capacity, list->top_count + top_count,
+void event_list_append(EventList *list, const EngineEvent *event) {
+    list->events = memory_grow(list->events, &list->capacity, list->count + 1, sizeof *event);
+    list->tops = memory_grow(list->tops, &list->top_capacity, list->top_count + event->top_count,
                              sizeof *list->tops);
-    list->events[list->count] = *event;
-    list->top_counts[list->count++] = top_count;
-    for (size_t i = 0; i < top_count; i++) {
+    list->events[list->count++] = *event;
+    for (int32_t i = 0; i < event->top_count; i++) {
         list->tops[list->top_count++] = event->top[i];
     }
 }
@@ -22,7 +18,7 @@ void event_list_link(EventList *list) {
     const TokenLogprob *top = list->tops;
     for (size_t i = 0; i < list->count; i++) {
         list->events[i].top = top;
-        top += list->top_counts[i];
+        top += list->events[i].top_count;
     }
 }
 
@@ -34,7 +30,7 @@ void event_list_move(EventList *from, EventList *to) {
     }
     event_list_link(from);
     for (size_t i = 0; i < from->count; i++) {
-        event_list_append(to, &from->events[i], from->top_counts[i]);
+        event_list_append(to, &from->events[i]);
     }
     event_list_clear(from);
 }
@@ -46,6 +42,5 @@ void event_list_clear(EventList *list) {
 
 void event_list_free(EventList *list) {
     free(list->events);
-    free(list->top_counts);
     free(list->tops);
 }

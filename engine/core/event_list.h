@@ -8,14 +8,12 @@ typedef struct {
     EngineEvent *events; // Their `top` is not valid until they are linked.
     size_t count;
     size_t capacity;
-    size_t *top_counts; // [count]
-    size_t top_counts_capacity;
     TokenLogprob *tops; // Each event's, one after another.
     size_t top_count;
     size_t top_capacity;
 } EventList;
 
-void event_list_append(EventList *list, const EngineEvent *event, size_t top_count);
+void event_list_append(EventList *list, const EngineEvent *event);
 // Points each event at its own tops, until the list next grows.
 void event_list_link(EventList *list);
 // Appends `from` to `to`, and leaves it empty.

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "config/base/memory.h"
-#include "engine/core/context_shift.h"
+#include "config/base/numbers.h"
 #include "kernels/sampling.h"
 
 static Status check_request(const EngineInfo *info, const GenerationRequest *request,
@@ -58,6 +58,17 @@ static BlockKey choose_cache_root(const GenerationRules *rules, const Generation
     return block_key_root(&rules->model_key, request->tenant, request->cache_salt);
 }
 
+// Those that a context shift keeps, in whole blocks.
+static int32_t kept_tokens(const EngineInfo *info, int32_t keep, int32_t prompt_count) {
+    if (keep != SETTINGS_KEEP_PROMPT) {
+        return ROUND_UP(keep, info->block_size);
+    }
+    // A prompt that filled the context would leave the model no sight of its own words.
+    int32_t blocks = info->max_model_len / info->block_size;
+    int32_t most = MIN(blocks / 2, blocks - SEQUENCE_SHIFT_BLOCKS);
+    return MIN(DIVIDE_UP(prompt_count, info->block_size), most) * info->block_size;
+}
+
 static Sequence *create_sequence(const GenerationRules *rules, const GenerationRequest *request,
                                  Generation *generation) {
     BlockKey root = choose_cache_root(rules, request);
@@ -79,7 +90,7 @@ static Sequence *create_sequence(const GenerationRules *rules, const GenerationR
     };
     if (rules->info.max_shifted_tokens > 0) {
         sequence.context = rules->info.max_model_len;
-        sequence.keep = shift_kept_tokens(&rules->info, rules->keep, request->prompt_count);
+        sequence.keep = kept_tokens(&rules->info, rules->keep, request->prompt_count);
     }
     Sequence *created = sequence_create(&sequence, rules->info.block_size);
     free(images);

@@ -1,8 +1,6 @@
 #include "engine/core/mailbox.h"
 
-#include <assert.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "config/base/memory.h"
 
@@ -72,38 +70,21 @@ void mailbox_receive(Mailbox *mailbox, bool wait, MessageList *messages) {
     pthread_mutex_unlock(&mailbox->lock);
 }
 
-static EngineLoad convert_load(SchedulerLoad load) {
-    return (EngineLoad){load.running, load.waiting, load.blocks_held};
-}
-
-static void copy_figures(Mailbox *mailbox, const Scheduler *scheduler, uint64_t steps) {
-    SchedulerStats stats = scheduler_stats(scheduler);
-    mailbox->stats = (EngineStats){
-        .load = convert_load(stats.load),
-        .steps = steps,
-        .preemptions = stats.preemptions,
-        .prefix_queried_tokens = stats.prefix_queried_tokens,
-        .prefix_hit_tokens = stats.prefix_hit_tokens,
-        .drafts = stats.speculation.drafts,
-        .draft_tokens = stats.speculation.draft_tokens,
-    };
-    static_assert((int)ENGINE_MAX_DRAFT_TOKENS == NGRAM_MAX_DRAFT_TOKENS, "a count for each place");
-    memcpy(mailbox->stats.accepted_at, stats.speculation.accepted_at,
-           sizeof stats.speculation.accepted_at);
+static void copy_figures(Mailbox *mailbox, const Scheduler *scheduler) {
+    mailbox->stats = scheduler_stats(scheduler);
     mailbox->publications++;
     for (int32_t id = -1; (id = scheduler_next_tenant(scheduler, id)) >= 0;) {
         MailboxTenant *tenant = find_tenant(mailbox, id);
-        tenant->load = convert_load(scheduler_tenant_load(scheduler, id));
+        tenant->load = scheduler_tenant_load(scheduler, id);
         tenant->published_in = mailbox->publications;
     }
 }
 
-void mailbox_publish(Mailbox *mailbox, EventList *events, const Scheduler *scheduler,
-                     uint64_t steps) {
+void mailbox_publish(Mailbox *mailbox, EventList *events, const Scheduler *scheduler) {
     bool has_events = events->count > 0;
     pthread_mutex_lock(&mailbox->lock);
     event_list_move(events, &mailbox->events);
-    copy_figures(mailbox, scheduler, steps);
+    copy_figures(mailbox, scheduler);
     pthread_mutex_unlock(&mailbox->lock);
     if (has_events) {
         mailbox->wake(mailbox->context);
@@ -121,17 +102,18 @@ size_t mailbox_take_events(Mailbox *mailbox, const EngineEvent **events) {
     return taken->count;
 }
 
-EngineStats mailbox_stats(Mailbox *mailbox) {
+SchedulerStats mailbox_stats(Mailbox *mailbox) {
     pthread_mutex_lock(&mailbox->lock);
-    EngineStats stats = mailbox->stats;
+    SchedulerStats stats = mailbox->stats;
     pthread_mutex_unlock(&mailbox->lock);
     return stats;
 }
 
-EngineLoad mailbox_tenant_load(Mailbox *mailbox, int32_t tenant) {
+SchedulerLoad mailbox_tenant_load(Mailbox *mailbox, int32_t tenant) {
     pthread_mutex_lock(&mailbox->lock);
     const MailboxTenant *found = find_tenant(mailbox, tenant);
-    EngineLoad load = found->published_in == mailbox->publications ? found->load : (EngineLoad){0};
+    SchedulerLoad load =
+        found->published_in == mailbox->publications ? found->load : (SchedulerLoad){0};
     pthread_mutex_unlock(&mailbox->lock);
     return load;
 }

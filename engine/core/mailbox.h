@@ -29,7 +29,7 @@ typedef struct {
 
 typedef struct {
     int32_t max_blocks; // As last sent.
-    EngineLoad load;
+    SchedulerLoad load;
     uint64_t published_in; // Its load is zero unless this is the latest publication.
 } MailboxTenant;
 
@@ -42,7 +42,7 @@ typedef struct {
     pthread_cond_t has_messages;
     MessageList messages;
     EventList events;
-    EngineStats stats;
+    SchedulerStats stats;
     uint64_t publications;
     MailboxTenant *tenants; // By id.
     size_t tenant_count;
@@ -61,13 +61,12 @@ void mailbox_submit(Mailbox *mailbox, Generation *const *generations, size_t cou
 // Of the tenant's last policy, or INT32_MAX. For any thread.
 int32_t mailbox_max_blocks(Mailbox *mailbox, int32_t tenant);
 size_t mailbox_take_events(Mailbox *mailbox, const EngineEvent **events);
-EngineStats mailbox_stats(Mailbox *mailbox);
-EngineLoad mailbox_tenant_load(Mailbox *mailbox, int32_t tenant);
+SchedulerStats mailbox_stats(Mailbox *mailbox);
+SchedulerLoad mailbox_tenant_load(Mailbox *mailbox, int32_t tenant);
 const char *mailbox_failure(Mailbox *mailbox);
 
 // For the engine. Replaces `messages` with the new ones; with `wait`, there is at least one.
 void mailbox_receive(Mailbox *mailbox, bool wait, MessageList *messages);
 // Empties `events`. They arrive together with figures that already reflect them.
-void mailbox_publish(Mailbox *mailbox, EventList *events, const Scheduler *scheduler,
-                     uint64_t steps);
+void mailbox_publish(Mailbox *mailbox, EventList *events, const Scheduler *scheduler);
 void mailbox_report_failure(Mailbox *mailbox, const Error *failure);

@@ -8,7 +8,6 @@
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/core/batch.h"
-#include "engine/core/context_shift.h"
 #include "engine/core/mask_finder.h"
 #include "engine/core/tracker.h"
 #include "engine/image/vision.h"
@@ -38,7 +37,6 @@ typedef struct {
     const Plan *plans[BACKEND_MAX_STEPS_IN_FLIGHT]; // A ring of those in flight.
     uint64_t steps_launched;
     uint64_t steps_finished;
-    uint64_t lone_encodings; // Turns of the encoder with no step beside them.
     bool has_failed;
     bool is_closing;
 } StepLoop;
@@ -96,8 +94,7 @@ static void fail(StepLoop *loop, const Error *error) {
 }
 
 static void publish(StepLoop *loop) {
-    mailbox_publish(loop->mailbox, &loop->tracker.events, loop->scheduler,
-                    loop->steps_finished + loop->lone_encodings);
+    mailbox_publish(loop->mailbox, &loop->tracker.events, loop->scheduler);
 }
 
 static void finish_step(StepLoop *loop) {
@@ -110,6 +107,15 @@ static void finish_step(StepLoop *loop) {
     const Plan *plan = loop->plans[loop->steps_finished++ % COUNT_OF(loop->plans)];
     tracker_report(&loop->tracker, plan, results, loop->outcomes);
     scheduler_commit(loop->scheduler, loop->outcomes, clock_seconds());
+}
+
+static void move_blocks(Runner *runner, const Shift *shift) {
+    BlockMove *moves = memory_allocate(shift->count, sizeof *moves);
+    for (int32_t i = 0; i < shift->count; i++) {
+        moves[i] = (BlockMove){shift->pairs[i].from, shift->pairs[i].to, shift->distance};
+    }
+    runner_move_blocks(runner, moves, shift->count);
+    free(moves);
 }
 
 static void restore_states(Runner *runner, const Plan *plan) {
@@ -188,14 +194,13 @@ static bool advance(StepLoop *loop) {
     bool is_busy = plan != NULL || encodes || steps_in_flight(loop) > 0 ||
                    !LIST_EMPTY(&loop->tracker.awaiting);
     for (int32_t i = 0; i < auxiliary->shift_count; i++) {
-        shift_move_blocks(loop->runner, &auxiliary->shifts[i]);
+        move_blocks(loop->runner, &auxiliary->shifts[i]);
     }
     if (plan != NULL) {
         launch_step(loop, plan, now);
     }
     if (encodes && !loop->has_failed) {
         encode(loop, &auxiliary->encoding, now);
-        loop->lone_encodings += plan == NULL;
     }
     if (steps_in_flight(loop) >= (plan != NULL ? loop->runner->steps_in_flight : 1)) {
         finish_step(loop);

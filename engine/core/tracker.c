@@ -71,13 +71,12 @@ static void emit(GenerationTracker *tracker, Generation *generation, EventKind k
         event.repeated_tokens = count_repeated(generation->sequence);
     }
     generation->has_reported = true;
-    int32_t top_count = 0;
     if (result != NULL) {
         event.token = result->chosen;
         event.top = result->top;
-        top_count = MAX(generation->top_logprobs, 0);
+        event.top_count = MAX(generation->top_logprobs, 0);
     }
-    event_list_append(&tracker->events, &event, top_count);
+    event_list_append(&tracker->events, &event);
     while (kind != EVENT_PROMPT_SCORE && !LIST_EMPTY(&generation->followers)) {
         stop_following(tracker, LIST_FIRST(&generation->followers));
     }

@@ -168,7 +168,7 @@ void metrics_count_queue_refusal(Metrics *metrics) {
 }
 
 static void write_plain(const Metrics *metrics, const MetricsSnapshot *snapshot, Bytes *page) {
-    const EngineStats *engine = &snapshot->engine;
+    const SchedulerStats *engine = &snapshot->engine;
     double kv_usage = (double)engine->load.blocks_held / metrics->info->block_count;
     const struct {
         const char *name;
@@ -219,11 +219,11 @@ static void write_counter(const Metrics *metrics, Bytes *page, const char *name,
     prometheus_write_value(page, name, &metrics->labels, (double)value);
 }
 
-static void write_speculation(const Metrics *metrics, const EngineStats *engine, Bytes *page) {
+static void write_speculation(const Metrics *metrics, const SchedulerStats *engine, Bytes *page) {
     const char *name = "vllm:spec_decode_num_accepted_tokens_per_pos_total";
     prometheus_write_family(page, name, "counter", "Right guesses, by their place in a draft.");
     uint64_t accepted = 0;
-    for (int32_t position = 0; position < ENGINE_MAX_DRAFT_TOKENS; position++) {
+    for (int32_t position = 0; position < NGRAM_MAX_DRAFT_TOKENS; position++) {
         Bytes labels = {0};
         bytes_format(&labels, "%s,position=\"%d\"", metrics->labels.data, position);
         prometheus_write_value(page, name, &labels, (double)engine->accepted_at[position]);

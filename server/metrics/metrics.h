@@ -33,7 +33,7 @@ typedef struct {
 
 // What is read at the moment of a scrape, and not counted here.
 typedef struct {
-    EngineStats engine;
+    SchedulerStats engine;
     HttpLoad http;
     int32_t generations;
     uint64_t dropped_log_lines;

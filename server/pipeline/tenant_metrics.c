@@ -44,7 +44,7 @@ typedef struct {
 
 static Row row_of(const Service *service, const Tenant *tenant) {
     const TenantCounts *counts = &tenant->counts;
-    EngineLoad load = engine_tenant_load(service->engine, tenant->id);
+    SchedulerLoad load = engine_tenant_load(service->engine, tenant->id);
     Row row = {.tenant = tenant,
                .values = {
                    [PROMPT_TOKENS] = (double)counts->prompt_tokens,

@@ -1,4 +1,4 @@
-// Adds up a GEMM's split-K parts, and applies GELU or SwiGLU, with a row to a block.
+// Adds up a GEMM's split-K parts, and applies GELU or SwiGLU.
 //
 // Shapes: [splits][rows][width], or twice as wide for SwiGLU -> [rows][width]
 // Source: GELU (Hendrycks and Gimpel, 2016, arXiv:1606.08415), SwiGLU (Shazeer, 2020,
@@ -12,7 +12,8 @@ constexpr int THREADS = 256;
 struct ActivationArguments {
     SplitKOutput product;
     void *output;
-    int width;
+    int count; // A multiple of 8, as the rows are.
+    bool is_float32;
     Activation activation;
 };
 
@@ -28,33 +29,15 @@ __device__ float activate(Activation activation, float value) {
     }
 }
 
-__global__ void __launch_bounds__(ROW_MOST_THREADS) activate_product(ActivationArguments job) {
-    pdl_launch_dependents();
-    pdl_wait();
-    size_t row = size_t(blockIdx.x) * job.width;
-    for (int column = 4 * threadIdx.x; column < job.width; column += 4 * blockDim.x) {
-        store_four(job.product.format, job.output, row + column,
-                   each_of(job.product.load(row + column),
-                           [&](float value) { return activate(job.activation, value); }));
-    }
-}
-
-struct RaggedArguments {
-    const void *product; // float32
-    void *output;
-    Format format;
-    int count; // A multiple of 8, as the rows are.
-    Activation activation;
-};
-
-__global__ void activate_ragged(RaggedArguments job) {
+__global__ void activate_product(ActivationArguments job) {
     pdl_launch_dependents();
     pdl_wait();
     int index = 4 * (blockIdx.x * THREADS + threadIdx.x);
     if (index < job.count) {
-        store_four(job.format, job.output, index,
-                   each_of(load_four(FORMAT_F32, job.product, index),
-                           [&](float value) { return activate(job.activation, value); }));
+        float4 four = job.is_float32 ? load_four(FORMAT_F32, job.product.fours, index)
+                                     : job.product.load(index);
+        store_four(job.product.format, job.output, index,
+                   each_of(four, [&](float value) { return activate(job.activation, value); }));
     }
 }
 
@@ -85,14 +68,10 @@ void launch_activation(Gpu *gpu, int32_t width, int32_t splits, Activation activ
     if (gpu->step.quantized_input == output) {
         gpu->step.quantized_input = nullptr;
     }
-    if (width % BACKEND_WIDTH_UNIT != 0) {
-        int count = gpu->step.row_count * width;
-        return launch(gpu, activate_ragged, {dim3(DIVIDE_UP(count, 4 * THREADS)), THREADS},
-                      {gpu->products, output, gpu->base.activation_format, count, activation});
-    }
-    int threads = MIN(ROW_MOST_THREADS, ROUND_UP(width / 4, WARP));
-    launch(gpu, activate_product, {dim3(gpu->step.row_count), threads},
-           {SplitKOutput(gpu, width, splits), output, width, activation});
+    int count = gpu->step.row_count * width;
+    launch(gpu, activate_product, {dim3(DIVIDE_UP(count, 4 * THREADS)), THREADS},
+           {SplitKOutput(gpu, width, splits), output, count, width % BACKEND_WIDTH_UNIT != 0,
+            activation});
 }
 
 void launch_swiglu(Gpu *gpu, const Gemm *product, int32_t splits, void *output) {

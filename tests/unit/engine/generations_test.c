@@ -424,7 +424,7 @@ Test(generations, a_tenant_that_was_busy_has_no_load_once_it_has_left) {
     pipeline_await_stall();
     pipeline_allow(1);
     pipeline_await_stall();
-    EngineLoad load = engine_tenant_load(engine, 0);
+    SchedulerLoad load = engine_tenant_load(engine, 0);
     cr_assert_eq(load.running + load.waiting, CROWD);
     for (int32_t i = 0; i < CROWD; i++) {
         engine_cancel(engine, replies[i].generation);

@@ -122,13 +122,13 @@ static SchedulerStats run_traffic(SchedulerLimits limits, int32_t depth, uint64_
     return stats;
 }
 
-static SpeculationStats run_long(int32_t depth, int32_t weight_rows) {
+static SchedulerStats run_long(int32_t depth, int32_t weight_rows) {
     SchedulerLimits limits = {
         .rows = 48, .slots = 8, .block_size = 4, .block_count = 64, .weight_rows = weight_rows};
     SchedulerStats stats = run_traffic(limits, depth, 1, 100000);
     cr_assert_gt(stats.preemptions, 1000);
     cr_assert_gt(stats.prefix_hit_tokens, 10000);
-    return stats.speculation;
+    return stats;
 }
 
 Test(random_traffic, one_step_in_flight) {
@@ -140,7 +140,7 @@ Test(random_traffic, two_steps_in_flight) {
 }
 
 static void run_speculating(int32_t depth) {
-    SpeculationStats speculation = run_long(depth, 64);
+    SchedulerStats speculation = run_long(depth, 64);
     cr_assert_gt(speculation.accepted_at[0], 1000);
     cr_assert_gt(speculation.drafts - speculation.accepted_at[0], 1000);
     cr_assert_gt(speculation.accepted_at[8], 100);
@@ -182,8 +182,7 @@ Test(random_traffic, images_and_shifts_with_drafts_or_state) {
         SchedulerStats stats = scheduler_stats(simulation->scheduler);
         cr_assert(stats.preemptions > 200 && stats.prefix_hit_tokens > 1000);
         cr_assert(simulation->copied_blocks > 500 && simulation->turned_blocks > 500);
-        cr_assert_gt(limits.has_state ? simulation->restores : (int64_t)stats.speculation.drafts,
-                     100);
+        cr_assert_gt(limits.has_state ? simulation->restores : (int64_t)stats.drafts, 100);
         simulation_free(simulation);
     }
 }

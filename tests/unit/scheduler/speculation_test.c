@@ -37,8 +37,8 @@ static Request *complete(Order order) {
     return simulation_complete(simulation, order);
 }
 
-static SpeculationStats stats(void) {
-    return scheduler_stats(simulation->scheduler).speculation;
+static SchedulerStats stats(void) {
+    return scheduler_stats(simulation->scheduler);
 }
 
 Test(speculation, text_that_repeats_takes_few_steps) {

@@ -1,0 +1,22 @@
+// What the scheduler reports of itself, as the metrics show it.
+#pragma once
+
+#include "scheduler/ngram_proposer.h"
+
+typedef struct {
+    int32_t running; // With a slot.
+    int32_t waiting;
+    // By sequences, and not only by the prefix cache. One of each cache group counts as one.
+    int32_t blocks_held;
+} SchedulerLoad;
+
+typedef struct {
+    SchedulerLoad load;
+    uint64_t steps; // Those too in which only an image was worked on.
+    uint64_t preemptions;
+    uint64_t prefix_queried_tokens; // Of each prompt, when it is first admitted.
+    uint64_t prefix_hit_tokens;
+    uint64_t drafts; // Times that a sequence was drafted for.
+    uint64_t draft_tokens;
+    uint64_t accepted_at[NGRAM_MAX_DRAFT_TOKENS]; // By a draft token's place in its draft.
+} SchedulerStats;
