@@ -30,10 +30,12 @@ struct InstanceOperations {
     void (*read_clock)(Instance *instance, uint64_t *nanoseconds);
 
     // The primitives. `gemm` leaves matrix * input + bias in scratch memory, in a form of the
-    // backend's own, for the next call to finish. That is one of the six after it.
+    // backend's own, for the next call to finish. That is one of the seven after it.
     void (*gemm)(Instance *instance, View input, const Matrix *matrix);
     void (*activate)(Instance *instance, const Matrix *matrix, Activation activation, View output);
-    void (*swiglu)(Instance *instance, const Matrix *matrix, View output);
+    void (*glu)(Instance *instance, const Matrix *matrix, Glu glu, View output);
+    void (*modulate)(Instance *instance, const Matrix *matrix, const LayerEmbedding *embedding,
+                     View output);
     void (*add_product)(Instance *instance, const Matrix *matrix, const ResidualUpdate *update);
     void (*rope_and_store)(Instance *instance, const Attention *attention);
     void (*attend_mla)(Instance *instance, const Matrix *matrix, const Mla *attention, View output);
@@ -41,7 +43,7 @@ struct InstanceOperations {
     // `format` is the input's: float32, or that of the activations.
     void (*normalize)(Instance *instance, View input, Format format, int32_t width,
                       const Norm *norm, View output);
-    // No primitive is given an update with a norm.
+    // No primitive is given an update with a `norm`, or with others.
     __typeof__(op_embed) *embed;
     __typeof__(op_run_moe) *run_moe;
     __typeof__(op_attend) *attend;
@@ -55,7 +57,7 @@ struct InstanceOperations {
 struct Fusions {
     __typeof__(op_embed) *embed;
     __typeof__(op_project) *project;
-    __typeof__(op_project_swiglu) *project_swiglu;
+    __typeof__(op_project_glu) *project_glu;
     __typeof__(op_project_residual) *project_residual;
     __typeof__(op_run_moe) *run_moe;
     __typeof__(op_keep_sampled_rows) *keep_sampled_rows;

@@ -3,18 +3,25 @@
 #include "kernels/profile.h"
 
 static ResidualUpdate without_norm(const ResidualUpdate *update) {
-    return (ResidualUpdate){.residual = update->residual, .scale = update->scale};
+    return (ResidualUpdate){.residual = update->residual,
+                            .scale = update->scale,
+                            .output_norm = update->output_norm,
+                            .gain = update->gain};
 }
 
 static void normalize_residual(Instance *instance, const ResidualUpdate *update, int32_t hidden) {
-    if (update->norm.weight.buffer != NULL) {
-        instance->operations->normalize(instance, update->residual, FORMAT_F32, hidden,
-                                        &update->norm, update->normed);
+    for (int32_t i = 0; i <= LAYER_MAX_OTHER_NORMS; i++) {
+        View normed;
+        Norm norm = update_norm(update, i, &normed);
+        if (norm.weight.buffer != NULL) {
+            instance->operations->normalize(instance, update->residual, FORMAT_F32, hidden, &norm,
+                                            normed);
+        }
     }
 }
 
 static Work product_work(const Instance *instance, const Matrix *matrix) {
-    return work_of_product(*matrix, profile_rows(instance));
+    return matrix != NULL ? work_of_product(*matrix, profile_rows(instance)) : (Work){0};
 }
 
 void op_embed(Instance *instance, const Matrix *table, const ResidualUpdate *update) {
@@ -66,14 +73,21 @@ void op_project(Instance *instance, View input, const Matrix *matrix, Activation
     PROFILE(instance, ACTIVITY_PROJECT, product_work(instance, matrix));
 }
 
-void op_project_swiglu(Instance *instance, View input, const Matrix *matrix, View output) {
-    if (instance->fusions->project_swiglu != NULL) {
-        instance->fusions->project_swiglu(instance, input, matrix, output);
+void op_project_glu(Instance *instance, View input, const Matrix *matrix, Glu glu, View output) {
+    if (instance->fusions->project_glu != NULL) {
+        instance->fusions->project_glu(instance, input, matrix, glu, output);
     } else {
         instance->operations->gemm(instance, input, matrix);
-        instance->operations->swiglu(instance, matrix, output);
+        instance->operations->glu(instance, matrix, glu, output);
     }
-    PROFILE(instance, ACTIVITY_SWIGLU, product_work(instance, matrix));
+    PROFILE(instance, ACTIVITY_GLU, product_work(instance, matrix));
+}
+
+void op_project_modulated(Instance *instance, View input, const Matrix *matrix,
+                          const LayerEmbedding *embedding, View output) {
+    instance->operations->gemm(instance, input, matrix);
+    instance->operations->modulate(instance, matrix, embedding, output);
+    PROFILE(instance, ACTIVITY_PROJECT, product_work(instance, matrix));
 }
 
 void op_project_residual(Instance *instance, View input, const Matrix *matrix,
@@ -98,8 +112,9 @@ void op_run_moe(Instance *instance, View input, const Moe *experts, const Residu
         normalize_residual(instance, update, instance->limits.hidden);
     }
     PROFILE(instance, ACTIVITY_MOE,
-            work_of_moe(&instance->limits, *experts->router, experts->gate_up->member,
-                        experts->down->member, profile_rows(instance)));
+            work_add(work_of_moe(&instance->limits, *experts->router, experts->gate_up->member,
+                                 experts->down->member, profile_rows(instance)),
+                     product_work(instance, experts->shared.down)));
 }
 
 // To keep every row is also right.

@@ -7,7 +7,7 @@
 enum {
     BACKEND_ALIGNMENT = 256, // Of a view's offset, in bytes.
     BACKEND_WIDTH_UNIT = 8,  // Divides every head size and every width of activations.
-    BACKEND_MAX_HEAD_SIZE = 256,
+    BACKEND_MAX_HEAD_SIZE = 512,
     BACKEND_FP8_BLOCK_UNIT = 128,
     BACKEND_MAX_STEPS_IN_FLIGHT = 2,
     BACKEND_NULL_BLOCK = 0, // Belongs to no sequence: padding may be written there.

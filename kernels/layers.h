@@ -11,15 +11,27 @@ enum {
     LAYER_MAX_SHARED_KEY_SIZE = 64,
     LAYER_MAX_EXPERTS = 512,
     LAYER_MAX_EXPERTS_PER_TOKEN = 16,
+    LAYER_MAX_OTHER_NORMS = 2,
 };
 
 #define LAYER_DELTA_EPSILON 1e-6f
+#define LAYER_GLU_LIMIT 7.0f
+#define LAYER_GLU_SLOPE 1.702f
 
 typedef enum {
     ACTIVATION_NONE,
     ACTIVATION_GELU,      // x * (1 + erf(x / sqrt(2))) / 2
     ACTIVATION_GELU_TANH, // x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x * x * x))) / 2
 } Activation;
+
+// A gated linear unit (GLU), which makes one number of a gate and an up.
+typedef enum {
+    GLU_SWIGLU, // gate * sigmoid(gate) * up
+    GLU_GEGLU,  // ACTIVATION_GELU_TANH(gate) * up
+    // gate * sigmoid(LAYER_GLU_SLOPE * gate) * (up + 1), once the gate has been cut to at most
+    // LAYER_GLU_LIMIT, and the up to that on either side of 0.
+    GLU_CLAMPED,
+} Glu;
 
 // RMSNorm: x * weight / sqrt(mean(x * x) + epsilon). With a bias it is LayerNorm: x first loses its
 // mean, and the bias is added last. No norm of a head has one.
@@ -29,27 +41,63 @@ typedef struct {
     View bias; // float32
 } Norm;
 
-// The end of a sublayer: residual += scale * (its output), then normed = norm(residual). If the
-// norm is absent, `normed` is left as it is.
+// An RMSNorm of the same rows as another and with its epsilon, but with other weights.
+typedef struct {
+    View weight; // float32, or absent.
+    View normed; // [rows][hidden] activations
+} OtherNorm;
+
+// The end of a sublayer, in which any norm and the gain may be absent:
+//
+//   residual = gain * (residual + scale * output_norm(its output))
+//   normed = norm(residual), or is left as it is
 typedef struct {
     View residual; // [rows][hidden] float32
     float scale;
     Norm norm;
-    View normed; // [rows][hidden] activations
+    View normed;                             // [rows][hidden] activations
+    OtherNorm others[LAYER_MAX_OTHER_NORMS]; // Only beside a `norm` that has no bias.
+    Norm output_norm;                        // With no bias. An embedding has none.
+    View gain;                               // One float32. An embedding has none.
 } ResidualUpdate;
 
-// RoPE: dimensions i and i + head_size / 2 turn by the float32 product
-// position * frequencies[i], and are then multiplied by `scale`.
+// Its `norm` for an index of 0, and then the others. Any may be absent.
+static inline Norm update_norm(const ResidualUpdate *update, int32_t index, View *normed) {
+    Norm norm = update->norm;
+    norm.weight = index > 0 ? update->others[index - 1].weight : norm.weight;
+    *normed = index > 0 ? update->others[index - 1].normed : update->normed;
+    return norm;
+}
+
+// RoPE: dimensions i and i + pairs turn by the float32 product position * frequencies[i], and are
+// then multiplied by `scale`. Those from 2 * pairs on are left as they are.
 typedef struct {
-    View frequencies; // [head_size / 2] float32
+    View frequencies; // [pairs] float32
     float scale;
+    int32_t pairs; // A multiple of 4.
 } RotaryEmbedding;
+
+// What follows the queries in an attention layer's product.
+typedef enum {
+    KV_PROJECTED,      // The keys, then the values.
+    KV_KEYS_AS_VALUES, // The keys, which are also the values as they come, before any norm or RoPE.
+    KV_SHARED,         // Nothing. `layer` is an earlier one, which has stored its own.
+} KvSource;
 
 typedef struct {
     int32_t layer;   // In StepLimits.attention.
-    Norm query_norm; // Over each head, before RoPE. Both are absent or neither.
-    Norm key_norm;
-    View queries;          // [rows][query_heads][head_size] activations
+    Norm query_norm; // Over each head, before RoPE.
+    Norm key_norm;   // Likewise. It is absent if that is, or under KV_SHARED.
+    Norm value_norm; // Over each head. Only beside those two.
+    KvSource kv_source;
+    View queries; // [rows][query_heads][head_size] activations
+    // Shaped as the queries, or absent. Each query's head is then followed in the product by a gate
+    // of its size. project_qkv leaves the gates' sigmoids here, and attend multiplies its output by
+    // them.
+    View gates;
+    // [query_heads] float32, or absent. Each is the score, already scaled, of one more key that
+    // every row of the head sees, and whose value is 0.
+    View sinks;
     float scale;           // Of the scores. Positive.
     bool is_bidirectional; // A row sees all of its sequence, as in an image. It then has no window.
 } Attention;
@@ -104,10 +152,20 @@ typedef enum {
     SCORING_SIGMOID,
 } Scoring;
 
-// A mixture of experts (MoE). A row's scores come from the router's float32 logits. It takes the
-// `experts_per_token` whose score plus bias is highest, the lower index winning a tie, and as many
-// different ones if any is NaN. An expert's weight is scale * score, and its output is down *
-// (silu(gate * input) * (up * input)).
+// The second half of an MLP that every row takes, beside the experts that it chooses. It gives
+// norm(down * input), times the sigmoid of a further logit of the router's if it is gated.
+typedef struct {
+    const Matrix *down; // NULL if there is none.
+    View input;         // [rows][down's inputs] activations
+    Norm norm;          // With no bias, or absent.
+    bool is_gated;
+} SharedExpert;
+
+// A mixture of experts (MoE). A row's scores come from the router's first StepLimits.experts
+// logits, in float32. It takes the `experts_per_token` whose score plus bias is highest, the lower
+// index winning a tie, and as many different ones if any is NaN. An expert's weight is scale *
+// score * its own scale, and its output is down * glu(gate * input, up * input). The result is
+// norm(their weighted sum), plus what the shared expert gives.
 typedef struct {
     const Matrix *router; // With any number of outputs. It is never FP8.
     Scoring scoring;
@@ -117,4 +175,23 @@ typedef struct {
     float scale;
     const MatrixGroup *gate_up; // MATRIX_GATE_UP
     const MatrixGroup *down;
+    Glu glu;
+    View router_input;  // [rows][hidden] activations. If absent, it is the experts' input.
+    View expert_scales; // [experts] float32, or absent. They take no part in renormalising.
+    Norm norm;          // With no bias, or absent.
+    SharedExpert shared;
 } Moe;
+
+static inline View moe_router_input(const Moe *experts, View input) {
+    return experts->router_input.buffer != NULL ? experts->router_input : input;
+}
+
+// Per-layer embeddings, as one layer takes them: a row's is embedded + norm(projected), each being
+// that layer's `width` numbers.
+typedef struct {
+    View embedded;  // [rows][layers][width] float32
+    View projected; // [rows][layers][width] activations
+    Norm norm;      // With no bias.
+    int32_t layers;
+    int32_t layer;
+} LayerEmbedding;

@@ -26,7 +26,7 @@ typedef struct {
 
 typedef enum {
     MATRIX_STACKED, // The outputs of the parts, one after another.
-    MATRIX_GATE_UP, // Two parts of one shape, gate then up, for project_swiglu.
+    MATRIX_GATE_UP, // Two parts of one shape, gate then up, for project_glu.
 } MatrixKind;
 
 // What every backend's matrix begins with. The weights and biases are in a layout of its own.

@@ -18,10 +18,10 @@ void op_copy_state(Instance *instance, int32_t from_slot, int32_t to_slot);
 void op_move_blocks(Instance *instance, const BlockMove *moves, int32_t count);
 
 // residual = scale * table[token], or the given row as it is; then the norm. The table may be
-// NULL if every row is given.
+// NULL if every row is given, and may be of any width if none is.
 void op_embed(Instance *instance, const Matrix *table, const ResidualUpdate *update);
-// Projects to queries, keys and values; gives queries and keys their norm and RoPE; stores
-// keys and values.
+// Projects to queries, keys and values; gives them their norms, and queries and keys their RoPE;
+// stores keys and values.
 void op_project_qkv(Instance *instance, View input, const Matrix *matrix,
                     const Attention *attention);
 // Paged attention of each row over its sequence's blocks. `output` is shaped as the queries.
@@ -41,13 +41,17 @@ void op_project(Instance *instance, View input, const Matrix *matrix, Activation
                 View output);
 // Of rows of `width` activations. `output` may be `input`.
 void op_normalize(Instance *instance, View input, int32_t width, const Norm *norm, View output);
-// SwiGLU: output = silu(gate * input) * (up * input)
-void op_project_swiglu(Instance *instance, View input, const Matrix *matrix, View output);
+// output = glu(gate * input, up * input)
+void op_project_glu(Instance *instance, View input, const Matrix *matrix, Glu glu, View output);
+// output = ACTIVATION_GELU_TANH(matrix * input) * the layer's embedding, whose width is the
+// matrix's outputs.
+void op_project_modulated(Instance *instance, View input, const Matrix *matrix,
+                          const LayerEmbedding *embedding, View output);
 // Projects, and updates the residual with the product.
 void op_project_residual(Instance *instance, View input, const Matrix *matrix,
                          const ResidualUpdate *update);
-// Updates the residual with the weighted sum of each row's experts. `input` may be the update's
-// `normed`.
+// Updates the residual with the result of each row's experts. Any input may be one of the update's
+// normed rows.
 void op_run_moe(Instance *instance, View input, const Moe *experts, const ResidualUpdate *update);
 
 // Says that only the samples' logits are still wanted of this step, and only these views' rows

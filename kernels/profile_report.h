@@ -19,7 +19,7 @@
     X(ACTIVITY_PROJECT, "project")                                                                 \
     X(ACTIVITY_NORMALIZE, "normalize")                                                             \
     X(ACTIVITY_ATTENTION_OUTPUT, "project attention")                                              \
-    X(ACTIVITY_SWIGLU, "project gate and up")                                                      \
+    X(ACTIVITY_GLU, "project gate and up")                                                         \
     X(ACTIVITY_DOWN, "project down")                                                               \
     X(ACTIVITY_MOE, "experts (estimated)")                                                         \
     X(ACTIVITY_UPLOAD_HISTORY, "copy a history")                                                   \

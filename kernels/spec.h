@@ -26,6 +26,19 @@ static inline size_t spec_token_numbers(const AttentionSpec *spec) {
     return (size_t)(spec->latent_size > 0 ? 1 : 2) * spec->kv_heads * spec->head_size;
 }
 
+// How far apart the queries' heads lie in the layer's product, in heads.
+static inline int32_t attention_query_stride(const Attention *attention) {
+    return attention->gates.buffer != NULL ? 2 : 1;
+}
+
+// All the heads in a row of the layer's product.
+static inline int32_t attention_product_heads(const Attention *attention,
+                                              const AttentionSpec *spec) {
+    KvSource source = attention->kv_source;
+    int32_t parts = source == KV_PROJECTED ? 2 : source == KV_KEYS_AS_VALUES ? 1 : 0;
+    return attention_query_stride(attention) * spec->query_heads + parts * spec->kv_heads;
+}
+
 // The most that any step will ask.
 typedef struct {
     int32_t rows;      // A multiple of BACKEND_WIDTH_UNIT: a backend may pad a batch to one.
@@ -43,6 +56,7 @@ typedef struct {
     int32_t expert_width;      // Between an expert's two matrices, or 0.
     int32_t hidden;            // The residual's width.
     int32_t given_rows;        // In a StepBatch.
+    float logit_cap;           // If not 0, project_logits ends with cap * tanh(logit / cap).
     // FP8 keys, after RoPE, and values are rounded from float32 with no scale. A GPU
     // multiplies them as float16, by 16-bit queries and probabilities.
     Format kv_format;

@@ -13,7 +13,8 @@ static Status load_swiglu(WeightLoader *loader, Layer *layer) {
 
 static void run_swiglu(Instance *instance, const Layer *layer, const Activations *activations,
                        const ResidualUpdate *update) {
-    op_project_swiglu(instance, activations->normed, layer->mlp.gate_up, activations->gated);
+    op_project_glu(instance, activations->normed, layer->mlp.gate_up, GLU_SWIGLU,
+                   activations->gated);
     op_project_residual(instance, activations->gated, layer->mlp.down, update);
 }
 

@@ -169,7 +169,7 @@ Status weights_choose_fp8(const UsedTensors *used, Architecture *architecture, E
 static Status load_run(WeightLoader *loader, Weights *weights) {
     const Rope *rope = &loader->architecture->rope;
     if (rope->pairs > 0) {
-        weights->rope.scale = rope->scale;
+        weights->rope = (RotaryEmbedding){.scale = rope->scale, .pairs = rope->pairs};
         TRY(loader_upload(loader, rope->frequencies, rope->pairs, &weights->rope.frequencies));
     }
     TRY(load_ends(loader, weights));

@@ -50,7 +50,7 @@ static void rope_and_store(Instance *instance, const Attention *attention) {
     const AttentionSpec *spec = host_spec(&cpu->host, attention->layer);
     const void *frequencies = view_address(spec->rope.frequencies);
     bool cos_sin_known = cpu->cos_sin_frequencies == frequencies;
-    CpuRope job = {&cpu->host, attention, cpu->host.product, cpu->cos_sin, cos_sin_known};
+    CpuRope job = {&cpu->host, attention, cpu->cos_sin, cos_sin_known};
     cpu_run_by_rows(cpu, cpu->kernels->rope_and_store, &job);
     cpu->cos_sin_frequencies = frequencies != NULL ? frequencies : cpu->cos_sin_frequencies;
 }
@@ -97,17 +97,25 @@ static void activate(Instance *instance, const Matrix *matrix, Activation activa
                                     activation});
 }
 
-static void swiglu(Instance *instance, const Matrix *matrix, View output) {
-    finish(
-        instance,
-        (CpuFinishing){.epilogue = CPU_EPILOGUE_SWIGLU, matrix->outputs / 2, view_address(output)});
+static void apply_glu(Instance *instance, const Matrix *matrix, Glu glu, View output) {
+    finish(instance, (CpuFinishing){.epilogue = CPU_EPILOGUE_GLU,
+                                    matrix->outputs / 2,
+                                    view_address(output),
+                                    .glu = glu});
+}
+
+static void modulate(Instance *instance, const Matrix *matrix, const LayerEmbedding *embedding,
+                     View output) {
+    const Cpu *cpu = (Cpu *)instance;
+    CpuFinishing job = {&cpu->host, .width = matrix->outputs, view_address(output),
+                        .embedding = embedding};
+    cpu_run_by_rows(cpu, cpu->kernels->modulate, &job);
 }
 
 static void add_product(Instance *instance, const Matrix *matrix, const ResidualUpdate *update) {
-    finish(instance, (CpuFinishing){.epilogue = CPU_EPILOGUE_ADD,
-                                    matrix->outputs,
-                                    view_address(update->residual),
-                                    .scale = update->scale});
+    const Cpu *cpu = (Cpu *)instance;
+    CpuUpdating job = {&cpu->host, update, .hidden = matrix->outputs};
+    cpu_run_by_rows(cpu, cpu->kernels->add, &job);
 }
 
 static void project(Instance *instance, View input, const Matrix *matrix, Activation activation,
@@ -125,15 +133,21 @@ static void normalize(Instance *instance, View input, Format format, int32_t wid
     cpu_run_by_rows(cpu, cpu->kernels->norm, &job);
 }
 
-static void project_swiglu(Instance *instance, View input, const Matrix *matrix, View output) {
+static void project_glu(Instance *instance, View input, const Matrix *matrix, Glu glu,
+                        View output) {
     const Cpu *cpu = (Cpu *)instance;
     cpu_project(cpu, (CpuProjection){matrix, view_address(input), cpu->host.row_count,
-                                     CPU_EPILOGUE_SWIGLU, .output = view_address(output)});
+                                     CPU_EPILOGUE_GLU, .glu = glu, .output = view_address(output)});
 }
 
 static void project_residual(Instance *instance, View input, const Matrix *matrix,
                              const ResidualUpdate *update) {
     const Cpu *cpu = (Cpu *)instance;
+    if (update->output_norm.weight.buffer != NULL || update->gain.buffer != NULL) {
+        cpu_gemm(instance, input, matrix);
+        add_product(instance, matrix, update);
+        return;
+    }
     cpu_project(cpu,
                 (CpuProjection){matrix, view_address(input), cpu->host.row_count, CPU_EPILOGUE_ADD,
                                 update->scale, .output = view_address(update->residual)});
@@ -170,8 +184,9 @@ static void project_logits(Instance *instance, View input, const Matrix *matrix,
         int32_t row = cpu->host.samples[first + i].row;
         memcpy(cpu->sampled_rows + i * bytes, rows + row * bytes, bytes);
     }
-    cpu_project(cpu, (CpuProjection){matrix, cpu->sampled_rows, count, CPU_EPILOGUE_STORE, scale,
-                                     .output = view_address(logits)});
+    cpu_project(cpu,
+                (CpuProjection){matrix, cpu->sampled_rows, count, CPU_EPILOGUE_STORE, scale,
+                                .cap = instance->limits.logit_cap, .output = view_address(logits)});
 }
 
 static void sample(Instance *instance, int32_t first, int32_t count, View logits) {
@@ -217,7 +232,8 @@ static const InstanceOperations OPERATIONS = {
     .plan = plan,
     .gemm = cpu_gemm,
     .activate = activate,
-    .swiglu = swiglu,
+    .glu = apply_glu,
+    .modulate = modulate,
     .add_product = add_product,
     .rope_and_store = rope_and_store,
     .attend_mla = cpu_attend_mla,
@@ -235,7 +251,7 @@ static const InstanceOperations OPERATIONS = {
 static const Fusions FUSIONS = {
     .embed = embed,
     .project = project,
-    .project_swiglu = project_swiglu,
+    .project_glu = project_glu,
     .project_residual = project_residual,
     .run_moe = cpu_run_moe,
     .keep_sampled_rows = keep_sampled_rows,

@@ -21,6 +21,7 @@ typedef struct {
     int32_t *group_ends;   // [matrix] Where its rows end, and those of the next begin.
     CpuPiece *pieces;
     CpuChoice *choices;
+    float *shared_weights;
 
     // Of the batch last planned.
     int32_t sample_count;
@@ -40,9 +41,9 @@ static inline void cpu_run_by_rows(const Cpu *cpu, ThreadTask *task, void *job) 
 Status cpu_take_scratch(Cpu *cpu, Error *error);
 void cpu_project(const Cpu *cpu, CpuProjection job);
 void cpu_gemm(Instance *instance, View input, const Matrix *matrix);
-// Each matrix takes the rows that `group_ends` gives it.
-void cpu_grouped_gemm(const Cpu *cpu, const MatrixGroup *group, const void *input,
-                      CpuEpilogue epilogue, void *output);
+// Each matrix takes the rows that `group_ends` gives it. The job need only have its input, its
+// epilogue and its output.
+void cpu_grouped_gemm(const Cpu *cpu, const MatrixGroup *group, CpuProjection job);
 
 // Operations of backend.h, in moe.c and mla.c.
 void cpu_run_moe(Instance *instance, View input, const Moe *experts, const ResidualUpdate *update);

@@ -19,10 +19,10 @@ static inline int32_t cpu_item_end(const Host *host, int32_t item) {
 }
 
 typedef enum {
-    CPU_EPILOGUE_STORE,    // float32 output = scale * product
+    CPU_EPILOGUE_STORE,    // float32 output = scale * product, softly capped if there is a cap
     CPU_EPILOGUE_ADD,      // float32 output += scale * product
     CPU_EPILOGUE_ACTIVATE, // activations output = activation(product)
-    CPU_EPILOGUE_SWIGLU,   // activations output = silu(gate) * up
+    CPU_EPILOGUE_GLU,      // activations output = glu(gate, up)
 } CpuEpilogue;
 
 // A slice of one row of activations, rounded to scale * level for a quantised matrix.
@@ -60,6 +60,8 @@ typedef struct {
     CpuEpilogue epilogue;
     float scale;
     Activation activation;
+    Glu glu;
+    float cap;
     void *output; // [rows][outputs]
 
     const CpuPiece *pieces; // Whose matrices are shaped as `matrix`. If NULL, every row takes that.
@@ -69,17 +71,18 @@ typedef struct {
 } CpuProjection;
 
 static inline int32_t cpu_item_panels(const CpuProjection *job) {
-    return cpu_matrix(job->matrix)->panels / (job->epilogue == CPU_EPILOGUE_SWIGLU ? 2 : 1);
+    return cpu_matrix(job->matrix)->panels / (job->epilogue == CPU_EPILOGUE_GLU ? 2 : 1);
 }
 
-// An epilogue that is not fused, on the host's product.
+// An activation or a GLU that is not fused, on the host's product.
 typedef struct {
     const Host *host;
     CpuEpilogue epilogue;
     int32_t width; // Of the output.
     void *output;
     Activation activation;
-    float scale;
+    Glu glu;
+    const LayerEmbedding *embedding; // To modulate.
 } CpuFinishing;
 
 // One of a row's experts.
@@ -89,14 +92,17 @@ typedef struct {
     int32_t place; // Among all the step's choices, in the order of their experts.
 } CpuChoice;
 
-// Norms the residual. To embed, first fills it; to combine, first adds the experts' outputs to it.
+// Norms the residual. To embed, first fills it; to add, first updates it with the host's product;
+// to combine, with the experts' outputs, the host's product being the shared expert's.
 typedef struct {
     const Host *host;
     const ResidualUpdate *update;
     int32_t hidden;
     const Matrix *table;
-    const CpuChoice *choices; // [rows][experts_per_token]
-    const float *outputs;     // [place][hidden]
+    const Moe *experts;
+    const CpuChoice *choices;    // [rows][experts_per_token]
+    const float *shared_weights; // [rows]
+    float *outputs;              // [place][hidden]
 } CpuUpdating;
 
 // To rows of activations.
@@ -109,12 +115,11 @@ typedef struct {
     char *output;
 } CpuNorming;
 
-// Norms and rotates the heads, and stores them as queries or in the pool.
+// Norms and rotates the heads of the host's product, and stores them as queries or in the pool.
 typedef struct {
     const Host *host;
     const Attention *attention;
-    float *heads;       // [rows][query heads, key heads, value heads][head_size]
-    float *cos_sin;     // [rows][cosines, sines][head_size / 2]
+    float *cos_sin;     // [rows][cosines, sines][pairs]
     bool cos_sin_known; // From an earlier layer of this step.
 } CpuRope;
 
@@ -184,7 +189,9 @@ typedef struct {
     ThreadTask *quantize;
     ThreadTask *project;
     ThreadTask *finish;
+    ThreadTask *modulate;
     ThreadTask *embed;
+    ThreadTask *add;
     ThreadTask *combine;
     ThreadTask *norm_residual;
     ThreadTask *norm;

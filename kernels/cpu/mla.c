@@ -34,9 +34,13 @@ void cpu_attend_mla(Instance *instance, const Matrix *matrix, const Mla *attenti
         .activations = rows[0],
     };
     cpu_run_by_rows(cpu, cpu->kernels->split_latents, &job);
-    cpu_grouped_gemm(cpu, attention->key_maps, rows[0], CPU_EPILOGUE_STORE, rows[1]);
+    cpu_grouped_gemm(
+        cpu, attention->key_maps,
+        (CpuProjection){.input = rows[0], .epilogue = CPU_EPILOGUE_STORE, .output = rows[1]});
     int32_t items = host->row_count * DIVIDE_UP(heads, CPU_LATENT_QUERIES);
     thread_pool_run(cpu->threads, items, cpu->kernels->attend_mla, &job);
-    cpu_grouped_gemm(cpu, attention->value_maps, rows[0], CPU_EPILOGUE_ACTIVATE, rows[1]);
+    cpu_grouped_gemm(
+        cpu, attention->value_maps,
+        (CpuProjection){.input = rows[0], .epilogue = CPU_EPILOGUE_ACTIVATE, .output = rows[1]});
     group_by_row(host, heads, rows[1], attention->value_maps->member.outputs, view_address(output));
 }

@@ -11,11 +11,15 @@ typedef struct {
     const char *input;
 } Routing;
 
+static float sigmoid(float logit) {
+    return 1 / (1 + expf(-logit));
+}
+
 // Turns logits into scores, in place.
 static void score(Scoring scoring, float *scores, int32_t count) {
     if (scoring == SCORING_SIGMOID) {
         for (int32_t i = 0; i < count; i++) {
-            scores[i] = 1 / (1 + expf(-scores[i]));
+            scores[i] = sigmoid(scores[i]);
         }
         return;
     }
@@ -38,7 +42,7 @@ static void score(Scoring scoring, float *scores, int32_t count) {
 static void choose(const Moe *experts, const float *scores, int32_t chosen, CpuChoice *choices) {
     const float *bias = view_address(experts->bias);
     float ranked[LAYER_MAX_EXPERTS_PER_TOKEN];
-    for (int32_t expert = 0; expert < experts->router->outputs; expert++) {
+    for (int32_t expert = 0; expert < experts->down->count; expert++) {
         float own = scores[expert] + (bias != NULL ? bias[expert] : 0);
         int32_t rank = MIN(expert, chosen);
         for (; rank > 0 && own > ranked[rank - 1]; rank--) {
@@ -58,12 +62,15 @@ static void route_task(void *context, int32_t item, int32_t thread) {
     const Routing *job = context;
     const Cpu *cpu = job->cpu;
     const Moe *experts = job->experts;
+    const float *own_scales = view_address(experts->expert_scales);
     int32_t chosen = cpu->host.base.limits.experts_per_token;
     (void)thread;
     for (int32_t row = item * CPU_ITEM_ROWS; row < cpu_item_end(&cpu->host, item); row++) {
         float *scores = cpu->host.product + (size_t)row * experts->router->outputs;
         CpuChoice *choices = cpu->choices + (size_t)row * chosen;
-        score(experts->scoring, scores, experts->router->outputs);
+        int32_t count = experts->down->count;
+        cpu->shared_weights[row] = experts->shared.is_gated ? sigmoid(scores[count]) : 1;
+        score(experts->scoring, scores, count);
         choose(experts, scores, chosen, choices);
         float total = experts->epsilon;
         for (int32_t i = 0; i < chosen; i++) {
@@ -71,6 +78,7 @@ static void route_task(void *context, int32_t item, int32_t thread) {
         }
         for (int32_t i = 0; i < chosen; i++) {
             choices[i].weight *= experts->scale / (experts->renormalizes ? total : 1);
+            choices[i].weight *= own_scales != NULL ? own_scales[choices[i].expert] : 1;
         }
     }
 }
@@ -105,16 +113,26 @@ static void copy_task(void *context, int32_t item, int32_t thread) {
 void cpu_run_moe(Instance *instance, View input, const Moe *experts, const ResidualUpdate *update) {
     const Cpu *cpu = (Cpu *)instance;
     const StepLimits *limits = &cpu->host.base.limits;
-    INVARIANT(experts->router->outputs == limits->experts);
+    INVARIANT(experts->router->outputs == limits->experts + experts->shared.is_gated);
     INVARIANT(experts->router->inputs == limits->hidden);
     Routing routing = {cpu, experts, view_address(input)};
-    cpu_gemm(instance, input, experts->router);
+    cpu_gemm(instance, moe_router_input(experts, input), experts->router);
     cpu_run_by_rows(cpu, route_task, &routing);
     place_choices(cpu, limits->experts);
     cpu_run_by_rows(cpu, copy_task, &routing);
     void *const *rows = cpu->grouped_rows;
-    cpu_grouped_gemm(cpu, experts->gate_up, rows[0], CPU_EPILOGUE_SWIGLU, rows[1]);
-    cpu_grouped_gemm(cpu, experts->down, rows[1], CPU_EPILOGUE_STORE, rows[0]);
-    CpuUpdating job = {&cpu->host, update, limits->hidden, NULL, cpu->choices, rows[0]};
+    cpu_grouped_gemm(cpu, experts->gate_up,
+                     (CpuProjection){.input = rows[0],
+                                     .epilogue = CPU_EPILOGUE_GLU,
+                                     .glu = experts->glu,
+                                     .output = rows[1]});
+    cpu_grouped_gemm(
+        cpu, experts->down,
+        (CpuProjection){.input = rows[1], .epilogue = CPU_EPILOGUE_STORE, .output = rows[0]});
+    if (experts->shared.down != NULL) {
+        cpu_gemm(instance, experts->shared.input, experts->shared.down);
+    }
+    CpuUpdating job = {&cpu->host, update,       limits->hidden,      NULL,
+                       experts,    cpu->choices, cpu->shared_weights, rows[0]};
     cpu_run_by_rows(cpu, cpu->kernels->combine, &job);
 }

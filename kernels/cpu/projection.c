@@ -13,7 +13,7 @@ static size_t quantized_count(int32_t rows, int32_t inputs) {
 }
 
 static int32_t projected_width(const StepLimits *limits) {
-    return MAX(limits->width, limits->experts);
+    return MAX(limits->width, limits->experts + 1);
 }
 
 Status cpu_take_scratch(Cpu *cpu, Error *error) {
@@ -41,6 +41,7 @@ Status cpu_take_scratch(Cpu *cpu, Error *error) {
         {&cpu->group_ends, matrices * sizeof(int32_t)},
         {&cpu->pieces, pieces * sizeof(CpuPiece)},
         {&cpu->choices, choices * sizeof(CpuChoice)},
+        {&cpu->shared_weights, rows * sizeof(float)},
         {&cpu->cos_sin, rows * BACKEND_MAX_HEAD_SIZE * sizeof(float)},
         {&cpu->runs, rows * sizeof(CpuRun)},
         {&cpu->sampling, threads * 2 * cpu_padded_vocabulary(limits) * sizeof(float)},
@@ -72,8 +73,7 @@ void cpu_gemm(Instance *instance, View input, const Matrix *matrix) {
                                      CPU_EPILOGUE_STORE, .scale = 1, .output = cpu->host.product});
 }
 
-void cpu_grouped_gemm(const Cpu *cpu, const MatrixGroup *group, const void *input,
-                      CpuEpilogue epilogue, void *output) {
+void cpu_grouped_gemm(const Cpu *cpu, const MatrixGroup *group, CpuProjection job) {
     int32_t pieces = 0;
     int32_t row = 0;
     for (int32_t i = 0; i < group->count; i++) {
@@ -83,7 +83,9 @@ void cpu_grouped_gemm(const Cpu *cpu, const MatrixGroup *group, const void *inpu
             row += rows;
         }
     }
-    CpuProjection job = {host_member(group, 0), input, row, epilogue, .scale = 1, .output = output,
-                         .pieces = cpu->pieces};
+    job.matrix = host_member(group, 0);
+    job.rows = row;
+    job.scale = 1;
+    job.pieces = cpu->pieces;
     project_pieces(cpu, &job, pieces);
 }

@@ -133,8 +133,9 @@ static void normalize(Instance *instance, View input, Format format, int32_t wid
                      view_address(output));
 }
 
-static void swiglu(Instance *instance, const Matrix *matrix, View output) {
+static void apply_glu(Instance *instance, const Matrix *matrix, Glu glu, View output) {
     Gpu *gpu = (Gpu *)instance;
+    INVARIANT(glu == GLU_SWIGLU);
     Gemm product = plain_gemm(gpu, (View){0}, matrix);
     launch_swiglu(gpu, &product, gpu->product_splits, view_address(output));
 }
@@ -144,7 +145,8 @@ static void add_product(Instance *instance, const Matrix *matrix, const Residual
     launch_update_residual(gpu, matrix->outputs, gpu->product_splits, update);
 }
 
-static void project_swiglu(Instance *instance, View input, const Matrix *matrix, View output) {
+static void project_glu(Instance *instance, View input, const Matrix *matrix, Glu glu,
+                        View output) {
     Gpu *gpu = (Gpu *)instance;
     Gemm gemm = plain_gemm(gpu, input, matrix);
     if (gemm.matrix->is_interleaved && (gpu->device->hopper || gemm.matrix->is_packed)) {
@@ -153,7 +155,7 @@ static void project_swiglu(Instance *instance, View input, const Matrix *matrix,
         run_gemm(gpu, gemm);
     } else {
         project(instance, input, matrix);
-        swiglu(instance, matrix, output);
+        apply_glu(instance, matrix, glu, output);
     }
 }
 
@@ -167,6 +169,10 @@ static void project_residual(Instance *instance, View input, const Matrix *matri
 static void run_moe(Instance *instance, View input, const Moe *experts,
                     const ResidualUpdate *update) {
     Gpu *gpu = (Gpu *)instance;
+    if (experts->shared.down != NULL) {
+        ResidualUpdate addition = {update->residual, .scale = update->scale};
+        project_residual(instance, experts->shared.input, experts->shared.down, &addition);
+    }
     Gemm routing = plain_gemm(gpu, input, experts->router);
     routing.kind = GEMM_LOGITS;
     routing.output = gpu->router_logits;
@@ -281,7 +287,7 @@ const InstanceOperations gpu_operations = {
     .read_clock = read_clock,
     .gemm = project,
     .activate = activate,
-    .swiglu = swiglu,
+    .glu = apply_glu,
     .add_product = add_product,
     .rope_and_store = rope_and_store,
     .attend_mla = attend_mla,
@@ -298,7 +304,7 @@ const InstanceOperations gpu_operations = {
 
 const Fusions gpu_fusions = {
     .embed = embed,
-    .project_swiglu = project_swiglu,
+    .project_glu = project_glu,
     .project_residual = project_residual,
     .run_moe = run_moe,
     .keep_sampled_rows = keep_sampled_rows,

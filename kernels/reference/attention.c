@@ -10,10 +10,9 @@ enum {
     MAX_KEY_SIZE = LAYER_MAX_LATENT_SIZE + LAYER_MAX_SHARED_KEY_SIZE,
 };
 
-static void apply_rope(const RotaryEmbedding *rope, int32_t position, float *head,
-                       int32_t head_size) {
+static void apply_rope(const RotaryEmbedding *rope, int32_t position, float *head) {
     const float *frequencies = view_address(rope->frequencies);
-    int32_t half = head_size / 2;
+    int32_t half = rope->pairs;
     for (int32_t i = 0; i < half; i++) {
         double angle = (float)position * frequencies[i];
         double x = head[i];
@@ -32,41 +31,48 @@ static void *kv_address(const Host *host, const AttentionSpec *spec, int32_t row
            format_bytes(limits->kv_format, offset);
 }
 
-static void rope_and_store_row(const Host *host, const Attention *attention, int32_t row) {
-    const StepLimits *limits = &host->base.limits;
+static void rope_queries(const Host *host, const Attention *attention, int32_t row,
+                         const float *heads) {
     const AttentionSpec *spec = host_spec(host, attention->layer);
     int32_t size = spec->head_size;
+    for (int32_t head = 0; head < spec->query_heads; head++) {
+        const float *given = heads + (size_t)head * attention_query_stride(attention) * size;
+        int32_t place = row * spec->query_heads + head;
+        float *query = row_of(attention->queries, place, size);
+        row_normalize(&attention->query_norm, given, size, query);
+        apply_rope(&spec->rope, host->rows[row].position, query);
+        for (int32_t i = 0; attention->gates.buffer != NULL && i < size; i++) {
+            row_of(attention->gates, place, size)[i] = (float)sigmoid(given[size + i]);
+        }
+    }
+}
+
+static void store_kv(const Host *host, const Attention *attention, int32_t row, const float *keys) {
+    const AttentionSpec *spec = host_spec(host, attention->layer);
+    Format format = host->base.limits.kv_format;
+    int32_t size = spec->head_size;
     int32_t position = host->rows[row].position;
-    int32_t first_key = spec->query_heads;
-    int32_t first_value = first_key + spec->kv_heads;
-    int32_t heads = first_value + spec->kv_heads;
-    for (int32_t index = 0; index < heads; index++) {
-        float *head = host->product + ((size_t)row * heads + index) * size;
-        if (index < first_value) {
-            const Norm *norm = index < first_key ? &attention->query_norm : &attention->key_norm;
-            if (norm->weight.buffer != NULL) {
-                row_normalize(norm, head, size, head);
-            }
-            if (spec->rope.frequencies.buffer != NULL) {
-                apply_rope(&spec->rope, position, head, size);
-            }
-        }
-        if (index < first_key) {
-            float *query = row_of(attention->queries, row * spec->query_heads + index, size);
-            format_pack(FORMAT_F32, head, size, query);
-        } else {
-            HostKvPart part = index < first_value ? HOST_KEYS : HOST_VALUES;
-            int32_t kv_head = (index - first_key) % spec->kv_heads;
-            format_pack(limits->kv_format, head, size,
-                        kv_address(host, spec, row, position, part, kv_head));
-        }
+    const float *values = keys + (attention->kv_source == KV_PROJECTED ? spec->kv_heads * size : 0);
+    for (int32_t head = 0; head < spec->kv_heads; head++) {
+        float stored[BACKEND_MAX_HEAD_SIZE];
+        row_normalize(&attention->key_norm, keys + head * size, size, stored);
+        apply_rope(&spec->rope, position, stored);
+        format_pack(format, stored, size, kv_address(host, spec, row, position, HOST_KEYS, head));
+        row_normalize(&attention->value_norm, values + head * size, size, stored);
+        format_pack(format, stored, size, kv_address(host, spec, row, position, HOST_VALUES, head));
     }
 }
 
 void reference_rope_and_store(Instance *instance, const Attention *attention) {
     const Host *host = (Host *)instance;
+    const AttentionSpec *spec = host_spec(host, attention->layer);
+    size_t width = (size_t)attention_product_heads(attention, spec) * spec->head_size;
+    int32_t first_key = attention_query_stride(attention) * spec->query_heads * spec->head_size;
     for (int32_t row = 0; row < host->row_count; row++) {
-        rope_and_store_row(host, attention, row);
+        rope_queries(host, attention, row, host->product + row * width);
+        if (attention->kv_source != KV_SHARED) {
+            store_kv(host, attention, row, host->product + row * width + first_key);
+        }
     }
 }
 
@@ -85,7 +91,9 @@ static void attend_head(const Host *host, const Attention *attention, int32_t ro
     float stored[MAX_KEY_SIZE];
 
     double *scores = memory_allocate(end, sizeof *scores);
-    double best = -INFINITY;
+    const float *sinks = view_address(attention->sinks);
+    double sink = sinks != NULL ? sinks[head] : -INFINITY;
+    double best = sink;
     for (int32_t token = begin; token < end; token++) {
         const void *key = kv_address(host, spec, row, token, HOST_KEYS, kv_head);
         format_unpack(limits->kv_format, key, size, stored);
@@ -94,7 +102,7 @@ static void attend_head(const Host *host, const Attention *attention, int32_t ro
     }
 
     double sums[MAX_KEY_SIZE] = {0};
-    double total = 0;
+    double total = exp(sink - best);
     for (int32_t token = begin; token < end; token++) {
         const void *value = kv_address(host, spec, row, token, values, kv_head);
         format_unpack(limits->kv_format, value, value_size, stored);
@@ -120,6 +128,9 @@ void reference_attend(Instance *instance, const Attention *attention, View outpu
             int32_t index = row * spec->query_heads + head;
             attend_head(host, attention, row, head, row_of(attention->queries, index, size),
                         row_of(output, index, size));
+            for (int32_t i = 0; attention->gates.buffer != NULL && i < size; i++) {
+                row_of(output, index, size)[i] *= row_of(attention->gates, index, size)[i];
+            }
         }
     }
 }
@@ -161,14 +172,14 @@ void reference_attend_mla(Instance *instance, const Matrix *matrix, const Mla *a
 
 static void rope_keys(const Host *host, const AttentionSpec *spec, const BlockMove *move) {
     const StepLimits *limits = &host->base.limits;
-    RotaryEmbedding unscaled = {spec->rope.frequencies, 1};
+    RotaryEmbedding unscaled = {spec->rope.frequencies, 1, spec->rope.pairs};
     for (int32_t head = 0; head < spec->kv_heads; head++) {
         char *tile = host_kv_tile(host, spec, &move->to, 0, HOST_KEYS, head);
         for (int32_t token = 0; token < limits->block_size; token++) {
             char *stored = tile + format_bytes(limits->kv_format, token * spec->head_size);
             float key[BACKEND_MAX_HEAD_SIZE];
             format_unpack(limits->kv_format, stored, spec->head_size, key);
-            apply_rope(&unscaled, -move->distance, key, spec->head_size);
+            apply_rope(&unscaled, -move->distance, key);
             format_pack(limits->kv_format, key, spec->head_size, stored);
         }
     }

@@ -52,17 +52,6 @@ static void embed(Instance *instance, const Matrix *table, const ResidualUpdate 
     }
 }
 
-static double activation_of(Activation activation, double x) {
-    switch (activation) {
-    case ACTIVATION_GELU:
-        return x * (1 + erf(x / sqrt(2))) / 2;
-    case ACTIVATION_GELU_TANH:
-        return x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
-    default:
-        return x;
-    }
-}
-
 static void gemm(Instance *instance, View input, const Matrix *matrix) {
     const Host *host = (Host *)instance;
     INVARIANT(matrix->outputs <= instance->limits.width);
@@ -76,24 +65,40 @@ static void activate(Instance *instance, const Matrix *matrix, Activation activa
     const Host *host = (Host *)instance;
     float *outputs = view_address(output);
     for (size_t i = 0; i < (size_t)host->row_count * matrix->outputs; i++) {
-        outputs[i] = (float)activation_of(activation, host->product[i]);
+        outputs[i] = (float)row_activation(activation, host->product[i]);
     }
 }
 
-static void swiglu(Instance *instance, const Matrix *matrix, View output) {
+static void apply_glu(Instance *instance, const Matrix *matrix, Glu glu, View output) {
     const Host *host = (Host *)instance;
     int32_t width = matrix->outputs / 2;
     for (int32_t row = 0; row < host->row_count; row++) {
-        row_swiglu(host->product + (size_t)row * matrix->outputs, width,
-                   row_of(output, row, width));
+        row_glu(glu, host->product + (size_t)row * matrix->outputs, width,
+                row_of(output, row, width));
+    }
+}
+
+static void modulate(Instance *instance, const Matrix *matrix, const LayerEmbedding *embedding,
+                     View output) {
+    const Host *host = (Host *)instance;
+    int32_t width = matrix->outputs;
+    for (int32_t row = 0; row < host->row_count; row++) {
+        int32_t place = row * embedding->layers + embedding->layer;
+        const float *embedded = row_of(embedding->embedded, place, width);
+        float *result = row_of(output, row, width);
+        row_normalize(&embedding->norm, row_of(embedding->projected, place, width), width, result);
+        for (int32_t i = 0; i < width; i++) {
+            double gate = host->product[(size_t)row * width + i];
+            result[i] =
+                (float)(row_activation(ACTIVATION_GELU_TANH, gate) * (embedded[i] + result[i]));
+        }
     }
 }
 
 static void add_product(Instance *instance, const Matrix *matrix, const ResidualUpdate *update) {
     const Host *host = (Host *)instance;
-    float *residual = view_address(update->residual);
-    for (size_t i = 0; i < (size_t)host->row_count * matrix->outputs; i++) {
-        residual[i] += update->scale * host->product[i];
+    for (int32_t row = 0; row < host->row_count; row++) {
+        row_update(update, row, host->product + (size_t)row * matrix->outputs, matrix->outputs);
     }
 }
 
@@ -109,11 +114,13 @@ static void normalize(Instance *instance, View input, Format format, int32_t wid
 static void project_logits(Instance *instance, View input, const Matrix *matrix, float scale,
                            int32_t first, int32_t count, View logits) {
     const Host *host = (Host *)instance;
+    double cap = instance->limits.logit_cap;
     for (int32_t i = 0; i < count; i++) {
         const float *row = row_of(input, host->samples[first + i].row, matrix->inputs);
         for (int32_t token = 0; token < matrix->outputs; token++) {
-            double product = row_project(matrix, token, row);
-            row_of(logits, i, matrix->outputs)[token] = (float)(scale * product);
+            double logit = scale * row_project(matrix, token, row);
+            row_of(logits, i, matrix->outputs)[token] =
+                (float)(cap != 0 ? cap * tanh(logit / cap) : logit);
         }
     }
 }
@@ -133,7 +140,8 @@ static Instance *open_instance(Device *device, Format format) {
         .plan = host_plan,
         .gemm = gemm,
         .activate = activate,
-        .swiglu = swiglu,
+        .glu = apply_glu,
+        .modulate = modulate,
         .add_product = add_product,
         .rope_and_store = reference_rope_and_store,
         .attend_mla = reference_attend_mla,

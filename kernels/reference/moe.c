@@ -4,7 +4,7 @@
 #include "kernels/reference/operations.h"
 
 static void score(const Moe *experts, const float *input, double *scores) {
-    int32_t count = experts->router->outputs;
+    int32_t count = experts->down->count;
     double best = -INFINITY;
     for (int32_t i = 0; i < count; i++) {
         scores[i] = (float)row_project(experts->router, i, input);
@@ -25,46 +25,68 @@ static bool is_chosen(const Moe *experts, const double *scores, int32_t chosen, 
     const float *bias = view_address(experts->bias);
     double own = fmax(scores[expert] + (bias != NULL ? bias[expert] : 0), -INFINITY);
     int32_t before = 0;
-    for (int32_t i = 0; i < experts->router->outputs && before < chosen; i++) {
+    for (int32_t i = 0; i < experts->down->count && before < chosen; i++) {
         double other = fmax(scores[i] + (bias != NULL ? bias[i] : 0), -INFINITY);
         before += other > own || (other == own && i < expert);
     }
     return before < chosen;
 }
 
-static void combine_row(const Host *host, const Moe *experts, const float *input, float scale,
-                        float *residual) {
+static void sum_experts(const StepLimits *limits, const Moe *experts, const float *router_input,
+                        const float *input, float *output) {
+    const float *own_scales = view_address(experts->expert_scales);
     double scores[LAYER_MAX_EXPERTS];
-    score(experts, input, scores);
-    int32_t hidden = host->base.limits.hidden;
+    score(experts, router_input, scores);
     float *gated = memory_allocate(experts->gate_up->member.outputs, sizeof *gated);
-    double *sums = memory_allocate(hidden, sizeof *sums);
+    double *sums = memory_allocate(limits->hidden, sizeof *sums);
     double total = experts->epsilon;
-    for (int32_t expert = 0; expert < experts->router->outputs; expert++) {
-        if (!is_chosen(experts, scores, host->base.limits.experts_per_token, expert)) {
+    for (int32_t expert = 0; expert < limits->experts; expert++) {
+        if (!is_chosen(experts, scores, limits->experts_per_token, expert)) {
             continue;
         }
         total += scores[expert];
+        double weight = scores[expert] * (own_scales != NULL ? own_scales[expert] : 1);
         row_project_all(host_member(experts->gate_up, expert), input, gated);
-        row_swiglu(gated, host->base.limits.expert_width, gated);
-        for (int32_t i = 0; i < hidden; i++) {
-            sums[i] += scores[expert] * row_project(host_member(experts->down, expert), i, gated);
+        row_glu(experts->glu, gated, limits->expert_width, gated);
+        for (int32_t i = 0; i < limits->hidden; i++) {
+            sums[i] += weight * row_project(host_member(experts->down, expert), i, gated);
         }
     }
-    for (int32_t i = 0; i < hidden; i++) {
-        double combined = experts->scale * sums[i] / (experts->renormalizes ? total : 1);
-        residual[i] += (float)(scale * combined);
+    for (int32_t i = 0; i < limits->hidden; i++) {
+        output[i] = (float)(experts->scale * sums[i] / (experts->renormalizes ? total : 1));
     }
     free(sums);
     free(gated);
 }
 
+static void add_shared(const Moe *experts, int32_t row, const float *router_input, float *output) {
+    const SharedExpert *shared = &experts->shared;
+    int32_t hidden = shared->down->outputs;
+    float *own = memory_allocate(hidden, sizeof *own);
+    row_project_all(shared->down, row_of(shared->input, row, shared->down->inputs), own);
+    row_normalize(&shared->norm, own, hidden, own);
+    double weight = shared->is_gated
+                        ? sigmoid(row_project(experts->router, experts->down->count, router_input))
+                        : 1;
+    for (int32_t i = 0; i < hidden; i++) {
+        output[i] += (float)(weight * own[i]);
+    }
+    free(own);
+}
+
 void reference_run_moe(Instance *instance, View input, const Moe *experts,
                        const ResidualUpdate *update) {
     const Host *host = (Host *)instance;
-    int32_t hidden = host->base.limits.hidden;
+    int32_t hidden = instance->limits.hidden;
+    float *output = memory_allocate(hidden, sizeof *output);
     for (int32_t row = 0; row < host->row_count; row++) {
-        combine_row(host, experts, row_of(input, row, hidden), update->scale,
-                    row_of(update->residual, row, hidden));
+        const float *router_input = row_of(moe_router_input(experts, input), row, hidden);
+        sum_experts(&instance->limits, experts, router_input, row_of(input, row, hidden), output);
+        row_normalize(&experts->norm, output, hidden, output);
+        if (experts->shared.down != NULL) {
+            add_shared(experts, row, router_input, output);
+        }
+        row_update(update, row, output, hidden);
     }
+    free(output);
 }

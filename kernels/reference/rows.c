@@ -1,5 +1,18 @@
 #include "kernels/reference/rows.h"
 
+#include <string.h>
+
+double row_activation(Activation activation, double x) {
+    switch (activation) {
+    case ACTIVATION_GELU:
+        return x * (1 + erf(x / sqrt(2))) / 2;
+    case ACTIVATION_GELU_TANH:
+        return x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+    default:
+        return x;
+    }
+}
+
 double row_dot(const float *left, const float *right, int32_t count) {
     double sum = 0;
     for (int32_t i = 0; i < count; i++) {
@@ -19,15 +32,37 @@ void row_project_all(const Matrix *matrix, const float *input, float *output) {
     }
 }
 
-void row_swiglu(const float *product, int32_t width, float *output) {
+// A NaN stays one.
+static double clamp(double value, double least, double most) {
+    return value < least ? least : value > most ? most : value;
+}
+
+static double glu_of(Glu glu, double gate, double up) {
+    switch (glu) {
+    case GLU_GEGLU:
+        return row_activation(ACTIVATION_GELU_TANH, gate) * up;
+    case GLU_CLAMPED:
+        gate = clamp(gate, -INFINITY, LAYER_GLU_LIMIT);
+        return gate * sigmoid(LAYER_GLU_SLOPE * gate) *
+               (clamp(up, -LAYER_GLU_LIMIT, LAYER_GLU_LIMIT) + 1);
+    default:
+        return gate * sigmoid(gate) * up;
+    }
+}
+
+void row_glu(Glu glu, const float *product, int32_t width, float *output) {
     for (int32_t i = 0; i < width; i++) {
-        output[i] = (float)(product[i] * sigmoid(product[i]) * product[width + i]);
+        output[i] = (float)glu_of(glu, product[i], product[width + i]);
     }
 }
 
 void row_normalize(const Norm *norm, const float *input, int32_t width, float *output) {
     const float *weight = view_address(norm->weight);
     const float *bias = view_address(norm->bias);
+    if (weight == NULL) {
+        memmove(output, input, width * sizeof *output);
+        return;
+    }
     double mean = 0;
     for (int32_t i = 0; bias != NULL && i < width; i++) {
         mean += (double)input[i] / width;
@@ -39,5 +74,14 @@ void row_normalize(const Norm *norm, const float *input, int32_t width, float *o
     double root = sqrt(squares / width + norm->epsilon);
     for (int32_t i = 0; i < width; i++) {
         output[i] = (float)((input[i] - mean) / root * weight[i] + (bias != NULL ? bias[i] : 0));
+    }
+}
+
+void row_update(const ResidualUpdate *update, int32_t row, float *output, int32_t hidden) {
+    const float *gain = view_address(update->gain);
+    float *residual = row_of(update->residual, row, hidden);
+    row_normalize(&update->output_norm, output, hidden, output);
+    for (int32_t i = 0; i < hidden; i++) {
+        residual[i] = (gain != NULL ? *gain : 1) * (residual[i] + update->scale * output[i]);
     }
 }

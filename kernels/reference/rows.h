@@ -26,11 +26,15 @@ static inline double sigmoid(double value) {
     return 1 / (1 + exp(-value));
 }
 
+double row_activation(Activation activation, double x);
 double row_dot(const float *left, const float *right, int32_t count);
 // One output of the matrix.
 double row_project(const Matrix *matrix, int32_t output, const float *input);
 // Every output of the matrix.
 void row_project_all(const Matrix *matrix, const float *input, float *output);
 // `product` is the gates, and then the ups.
-void row_swiglu(const float *product, int32_t width, float *output);
+void row_glu(Glu glu, const float *product, int32_t width, float *output);
+// An absent norm only copies.
 void row_normalize(const Norm *norm, const float *input, int32_t width, float *output);
+// Adds a sublayer's output, which it may overwrite, to that row of the residual.
+void row_update(const ResidualUpdate *update, int32_t row, float *output, int32_t hidden);

@@ -66,7 +66,7 @@ static double multiply(Instance *instance, Matrix **matrices, int32_t rows) {
     for (int32_t try = 0; try < TRIES; try++) {
         double start = clock_seconds();
         for (int32_t i = 0; i < calls; i++) {
-            op_project_swiglu(instance, input, matrices[(try + i) % MATRICES], output);
+            op_project_glu(instance, input, matrices[(try + i) % MATRICES], GLU_SWIGLU, output);
         }
         least = fmin(least, (clock_seconds() - start) / calls);
     }

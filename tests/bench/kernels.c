@@ -124,7 +124,7 @@ static View make_rows(Bench *bench, size_t rows, size_t row_bytes) {
 static void make_kv_pool(Bench *bench) {
     int32_t block_size = bench->instance->device->default_block_size;
     int32_t count = POOL_TOKENS / block_size;
-    RotaryEmbedding rope = {make_rows(bench, 1, HEAD_SIZE / 2 * sizeof(float)), 1};
+    RotaryEmbedding rope = {make_rows(bench, 1, HEAD_SIZE / 2 * sizeof(float)), 1, HEAD_SIZE / 2};
     AttentionSpec specs[LAYERS];
     for (int32_t i = 0; i < LAYERS; i++) {
         specs[i] = (AttentionSpec){QUERY_HEADS, KV_HEADS, HEAD_SIZE, .rope = rope, .row = i};
@@ -229,9 +229,9 @@ static Work project_output(Bench *bench, int32_t layer) {
     return product_work(bench->layers[layer].format, bench->batch.row_count, HIDDEN, HIDDEN);
 }
 
-static Work project_swiglu(Bench *bench, int32_t layer) {
-    op_project_swiglu(bench->instance, bench->update.normed, bench->layers[layer].gated,
-                      bench->expanded);
+static Work project_glu(Bench *bench, int32_t layer) {
+    op_project_glu(bench->instance, bench->update.normed, bench->layers[layer].gated, GLU_SWIGLU,
+                   bench->expanded);
     return product_work(bench->layers[layer].format, bench->batch.row_count, 2 * FEED_FORWARD,
                         HIDDEN);
 }
@@ -279,7 +279,7 @@ static void report(Bench *bench, Load load) {
         {"QKV, RoPE, KV write", project_qkv},
         {"attention", attend},
         {"output, add, norm", project_output},
-        {"gate and up", project_swiglu},
+        {"gate and up", project_glu},
         {"down, add, norm", project_down},
         {"logits", project_logits},
         {"top-p sampling", sample},
@@ -302,7 +302,7 @@ static void report_formats(Bench *bench) {
         for (int32_t rows = 1; rows <= 16; rows *= 16) {
             make_batch(bench, (Load){1, rows, rows});
             Work work;
-            double seconds = time_operation(bench, project_swiglu, &work);
+            double seconds = time_operation(bench, project_glu, &work);
             printf(" %6.1f us %5.1f%%", 1e6 * seconds,
                    100 * work.bytes / seconds / bench->instance->device->peak_bandwidth);
         }

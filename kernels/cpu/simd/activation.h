@@ -1,5 +1,5 @@
-// The activations (sigmoid, SiLU, softplus and GELU), each within a few float32 roundings of its
-// largest term.
+// The activations (sigmoid, SiLU, softplus, tanh, GELU and the GLUs), each within a few float32
+// roundings of its largest term.
 //
 // Shapes: a vector -> a vector
 // Source: GELU (Hendrycks and Gimpel, 2016, arXiv:1606.08415).
@@ -51,4 +51,18 @@ SIMD_INLINE Vector vector_activate(Activation activation, Vector x) {
         return x * vector_sigmoid((float)(M_SQRT2 * M_2_SQRTPI) * (x + 0.044715f * x * x * x));
     }
     return activation == ACTIVATION_GELU ? vector_gelu(x) : x;
+}
+
+SIMD_INLINE Vector vector_tanh(Vector x) {
+    return 2 * vector_sigmoid(2 * x) - 1;
+}
+
+SIMD_INLINE Vector vector_glu(Glu glu, Vector gate, Vector up) {
+    if (glu == GLU_CLAMPED) {
+        gate = vector_min(vector_of(LAYER_GLU_LIMIT), gate);
+        up = vector_min(vector_of(LAYER_GLU_LIMIT), vector_max(vector_of(-LAYER_GLU_LIMIT), up));
+        return gate * vector_sigmoid(LAYER_GLU_SLOPE * gate) * (up + 1);
+    }
+    return (glu == GLU_GEGLU ? vector_activate(ACTIVATION_GELU_TANH, gate) : vector_silu(gate)) *
+           up;
 }

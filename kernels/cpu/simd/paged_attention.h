@@ -29,6 +29,7 @@ typedef struct {
     const AttentionSpec *spec;
     int32_t kv_head;
     const int32_t *blocks;
+    const char *gates; // As in Attention, or NULL.
     int32_t count;
     int32_t begin; // The tokens that any of them sees.
     int32_t end;
@@ -147,6 +148,7 @@ SIMD_INLINE void begin_group(QueryGroup *group, const Host *host, const Attentio
     group->spec = spec;
     group->kv_head = kv_head;
     group->blocks = host_blocks(host, spec, row);
+    group->gates = NULL;
     group->value_size = value_size;
     group->stride = ROUND_UP((size_t)value_size, SIMD_LANES);
     group->count = 0;
@@ -159,8 +161,10 @@ SIMD_INLINE void add_query(QueryGroup *group, const Attention *attention, int32_
     int32_t end = attention->is_bidirectional ? own->sequence->length : own->position + 1;
     size_t start = ((size_t)row * spec->query_heads + head) * spec->head_size;
     Query *query = &group->queries[group->count];
+    const float *sinks = view_address(attention->sinks);
     *query = (Query){
-        .best = -FLT_MAX,
+        .total = {sinks != NULL ? 1.0f : 0},
+        .best = sinks != NULL ? sinks[head] : -FLT_MAX,
         .begin = spec->window > 0 ? MAX(end - spec->window, 0) : 0,
         .end = end,
         .offset = bytes_of(SIMD_ACTIVATIONS, start),
@@ -180,8 +184,14 @@ SIMD_FUNCTION void attend_group(QueryGroup *group, void (*attend)(QueryGroup *, 
     }
     for (int32_t i = 0; i < group->count; i++) {
         const Query *query = &group->queries[i];
-        convert(FORMAT_F32, group->sums + i * group->stride, group->value_size,
-                1 / vector_sum(query->total), SIMD_ACTIVATIONS, output + query->offset);
+        float *sums = group->sums + i * group->stride;
+        for (int32_t j = 0; group->gates != NULL && j < group->value_size; j += SIMD_LANES) {
+            Vector gates =
+                vector_read(SIMD_ACTIVATIONS, group->gates + query->offset, j, group->value_size);
+            vector_store(sums + j, vector_load(sums + j) * gates);
+        }
+        convert(FORMAT_F32, sums, group->value_size, 1 / vector_sum(query->total), SIMD_ACTIVATIONS,
+                output + query->offset);
     }
 }
 
@@ -192,6 +202,7 @@ SIMD_FUNCTION void attend_task(void *context, int32_t item, int32_t thread) {
     (void)thread;
     QueryGroup group;
     begin_group(&group, job->host, spec, run->first_row, item / job->run_count, spec->head_size);
+    group.gates = view_address(job->attention->gates);
 
     int32_t sharing = spec->query_heads / spec->kv_heads;
     int32_t count = run->row_count * sharing;

@@ -1,4 +1,4 @@
-// Rows times one panel of a matrix, and the epilogue (bias, activation, SwiGLU or residual) while
+// Rows times one panel of a matrix, and the epilogue (bias, activation, GLU or residual) while
 // the product is still in the cache.
 //
 // Shapes: input [up to 128 rows][inputs] x a panel [inputs][32] -> [rows][32]
@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/simd/activation.h"
 #include "kernels/cpu/simd/gemm.h"
+#include "kernels/cpu/simd/rows.h"
 
 enum {
     // Of a panel, that every row passes over before the next: half of a first-level cache.
@@ -60,7 +61,7 @@ SIMD_FUNCTION void multiply_panel(const CpuProjection *job, const CpuPart *part,
     }
 }
 
-SIMD_INLINE void project_swiglu(const CpuProjection *job, CpuPiece piece, int32_t panel) {
+SIMD_INLINE void project_glu(const CpuProjection *job, CpuPiece piece, int32_t panel) {
     _Alignas(CACHE_LINE) float gates[CPU_PROJECTION_ROWS][CPU_PANEL];
     _Alignas(CACHE_LINE) float ups[CPU_PROJECTION_ROWS][CPU_PANEL];
     const CpuPart *parts = cpu_matrix(piece.matrix)->parts;
@@ -71,7 +72,8 @@ SIMD_INLINE void project_swiglu(const CpuProjection *job, CpuPiece piece, int32_
     for (int32_t row = 0; row < piece.row_count; row++) {
         size_t start = bytes_of(SIMD_ACTIVATIONS, (size_t)(piece.first_row + row) * width);
         for (int32_t i = 0; i < CPU_PANEL && first + i < width; i += SIMD_LANES) {
-            Vector gated = vector_silu(vector_load(gates[row] + i)) * vector_load(ups[row] + i);
+            Vector gated =
+                vector_glu(job->glu, vector_load(gates[row] + i), vector_load(ups[row] + i));
             vector_write(SIMD_ACTIVATIONS, (char *)job->output + start, first + i, width, gated);
         }
     }
@@ -98,6 +100,8 @@ SIMD_INLINE void project_stacked(const CpuProjection *job, CpuPiece piece, int32
             result = activates ? vector_activate(job->activation, result) : job->scale * result;
             if (job->epilogue == CPU_EPILOGUE_ADD) {
                 result += vector_read(format, output, first + i, width);
+            } else if (job->cap != 0) {
+                result = job->cap * vector_tanh(result / job->cap);
             }
             vector_write(format, output, first + i, width, result);
         }
@@ -117,8 +121,8 @@ SIMD_FUNCTION void project_task(void *context, int32_t item, int32_t thread) {
     (void)thread;
     int32_t panel = item % cpu_item_panels(job);
     CpuPiece piece = piece_at(job, item / cpu_item_panels(job));
-    if (job->epilogue == CPU_EPILOGUE_SWIGLU) {
-        project_swiglu(job, piece, panel);
+    if (job->epilogue == CPU_EPILOGUE_GLU) {
+        project_glu(job, piece, panel);
     } else if (job->epilogue == CPU_EPILOGUE_ACTIVATE) {
         project_stacked(job, piece, panel, true);
     } else {
@@ -130,20 +134,42 @@ SIMD_FUNCTION void finish_task(void *context, int32_t item, int32_t thread) {
     const CpuFinishing *job = context;
     (void)thread;
     int32_t width = job->width;
-    int32_t parts = job->epilogue == CPU_EPILOGUE_SWIGLU ? 2 : 1;
-    Format format = job->epilogue == CPU_EPILOGUE_ADD ? FORMAT_F32 : SIMD_ACTIVATIONS;
+    int32_t parts = job->epilogue == CPU_EPILOGUE_GLU ? 2 : 1;
     for (int32_t row = item * CPU_ITEM_ROWS; row < cpu_item_end(job->host, item); row++) {
         const float *product = job->host->product + (size_t)row * parts * width;
-        char *output = (char *)job->output + bytes_of(format, (size_t)row * width);
+        char *output = (char *)job->output + bytes_of(SIMD_ACTIVATIONS, (size_t)row * width);
         for (int32_t i = 0; i < width; i += SIMD_LANES) {
             Vector result =
                 vector_activate(job->activation, vector_read(FORMAT_F32, product, i, width));
-            if (job->epilogue == CPU_EPILOGUE_SWIGLU) {
-                result = vector_silu(result) * vector_read(FORMAT_F32, product + width, i, width);
-            } else if (job->epilogue == CPU_EPILOGUE_ADD) {
-                result = job->scale * result + vector_read(format, output, i, width);
+            if (job->epilogue == CPU_EPILOGUE_GLU) {
+                result = vector_glu(job->glu, result,
+                                    vector_read(FORMAT_F32, product + width, i, width));
             }
-            vector_write(format, output, i, width, result);
+            vector_write(SIMD_ACTIVATIONS, output, i, width, result);
+        }
+    }
+}
+
+SIMD_FUNCTION void modulate_task(void *context, int32_t item, int32_t thread) {
+    const CpuFinishing *job = context;
+    const LayerEmbedding *embedding = job->embedding;
+    const float *weight = view_address(embedding->norm.weight);
+    int32_t width = job->width;
+    (void)thread;
+    for (int32_t row = item * CPU_ITEM_ROWS; row < cpu_item_end(job->host, item); row++) {
+        size_t start = ((size_t)row * embedding->layers + embedding->layer) * width;
+        const float *embedded = (const float *)view_address(embedding->embedded) + start;
+        const char *projected =
+            (const char *)view_address(embedding->projected) + bytes_of(SIMD_ACTIVATIONS, start);
+        const float *product = job->host->product + (size_t)row * width;
+        char *output = (char *)job->output + bytes_of(SIMD_ACTIVATIONS, (size_t)row * width);
+        float scale = norm_scale(&embedding->norm, SIMD_ACTIVATIONS, projected, width, 0);
+        for (int32_t i = 0; i < width; i += SIMD_LANES) {
+            Vector own = scale * vector_read(SIMD_ACTIVATIONS, projected, i, width) *
+                             vector_read(FORMAT_F32, weight, i, width) +
+                         vector_read(FORMAT_F32, embedded, i, width);
+            vector_write(SIMD_ACTIVATIONS, output, i, width,
+                         vector_glu(GLU_GEGLU, vector_read(FORMAT_F32, product, i, width), own));
         }
     }
 }

@@ -1,10 +1,11 @@
 // Between the QKV GEMM and attention: each head's RMSNorm, RoPE, and the write to the KV cache.
 // Also RoPE for the keys that a context shift moves.
 //
-// Shapes: [rows][query_heads + 2 * kv_heads][head_size] -> queries, and blocks of paged KV
+// Shapes: [rows][query, gate, key and value heads][head_size] -> queries, and blocks of paged KV
 // Source: RoFormer (Su et al., 2021, arXiv:2104.09864).
 #pragma once
 
+#include "kernels/cpu/simd/activation.h"
 #include "kernels/cpu/simd/rows.h"
 
 SIMD_FUNCTION void pack_kv(Format format, const float *values, int32_t count, void *packed) {
@@ -15,22 +16,18 @@ SIMD_FUNCTION void pack_kv(Format format, const float *values, int32_t count, vo
     }
 }
 
-SIMD_FUNCTION void compute_cos_sin(const RotaryEmbedding *rope, int32_t position, int32_t half,
-                                   float *cos_sin) {
+SIMD_FUNCTION void compute_cos_sin(const RotaryEmbedding *rope, int32_t position, float *cos_sin) {
+    int32_t half = rope->pairs;
     const float *frequencies = view_address(rope->frequencies);
     for (int32_t i = 0; i < half; i++) {
         sincosf((float)position * frequencies[i], &cos_sin[half + i], &cos_sin[i]);
     }
 }
 
-// With no `cos_sin`, it does not rotate.
-SIMD_FUNCTION void norm_and_rope(const Norm *norm, const float *cos_sin, float scale, int32_t size,
-                                 float *head) {
-    if (norm->weight.buffer != NULL) {
-        normalize(norm, FORMAT_F32, head, size, FORMAT_F32, head);
-    }
-    int32_t half = size / 2;
-    for (int32_t i = 0; cos_sin != NULL && i < half; i += SIMD_LANES) {
+SIMD_FUNCTION void rotate(const RotaryEmbedding *rope, const float *cos_sin, float *head) {
+    float scale = rope->scale;
+    int32_t half = rope->pairs;
+    for (int32_t i = 0; i < half; i += SIMD_LANES) {
         Vector cosine = scale * vector_read(FORMAT_F32, cos_sin, i, half);
         Vector sine = scale * vector_read(FORMAT_F32, cos_sin + half, i, half);
         Vector x = vector_read(FORMAT_F32, head, i, half);
@@ -72,32 +69,46 @@ SIMD_FUNCTION void store_kv(const Host *host, const AttentionSpec *spec, int32_t
     }
 }
 
+// `head` has its gate after it, if there are gates. `start` counts numbers of the step's queries.
+SIMD_FUNCTION void store_query(const Attention *attention, const float *head, int32_t size,
+                               size_t start) {
+    size_t offset = bytes_of(SIMD_ACTIVATIONS, start);
+    convert(FORMAT_F32, head, size, 1, SIMD_ACTIVATIONS,
+            (char *)view_address(attention->queries) + offset);
+    char *gates = view_address(attention->gates);
+    for (int32_t i = 0; gates != NULL && i < size; i += SIMD_LANES) {
+        vector_write(SIMD_ACTIVATIONS, gates + offset, i, size,
+                     vector_sigmoid(vector_read(FORMAT_F32, head + size, i, size)));
+    }
+}
+
 SIMD_FUNCTION void rope_and_store_row(const CpuRope *job, int32_t row) {
     const Host *host = job->host;
     const Attention *attention = job->attention;
     const AttentionSpec *spec = host_spec(host, attention->layer);
     int32_t size = spec->head_size;
-    int32_t query_width = spec->query_heads * size;
-    int32_t kv_width = spec->kv_heads * size;
-    float scale = spec->rope.scale;
-    bool has_rope = spec->rope.frequencies.buffer != NULL;
-    float *cos_sin = has_rope ? job->cos_sin + (size_t)row * size : NULL;
-    if (has_rope && !job->cos_sin_known) {
-        compute_cos_sin(&spec->rope, host->rows[row].position, size / 2, cos_sin);
+    float *cos_sin = job->cos_sin + (size_t)row * 2 * spec->rope.pairs;
+    if (!job->cos_sin_known) {
+        compute_cos_sin(&spec->rope, host->rows[row].position, cos_sin);
     }
 
-    float *queries = job->heads + (size_t)row * (query_width + 2 * kv_width);
-    for (int32_t start = 0; start < query_width; start += size) {
-        norm_and_rope(&attention->query_norm, cos_sin, scale, size, queries + start);
+    float *head = host->product + (size_t)row * attention_product_heads(attention, spec) * size;
+    for (int32_t i = 0; i < spec->query_heads; i++) {
+        normalize_in_place(&attention->query_norm, head, size);
+        rotate(&spec->rope, cos_sin, head);
+        store_query(attention, head, size, ((size_t)row * spec->query_heads + i) * size);
+        head += attention_query_stride(attention) * size;
     }
-    char *stored = view_address(attention->queries);
-    stored += bytes_of(SIMD_ACTIVATIONS, (size_t)row * query_width);
-    convert(FORMAT_F32, queries, query_width, 1, SIMD_ACTIVATIONS, stored);
 
-    for (int32_t head = 0; head < spec->kv_heads; head++) {
-        float *key = queries + query_width + (size_t)head * size;
-        norm_and_rope(&attention->key_norm, cos_sin, scale, size, key);
-        store_kv(host, spec, row, head, key, key + kv_width);
+    size_t to_values = attention->kv_source == KV_PROJECTED ? spec->kv_heads * size : 0;
+    for (int32_t i = 0; i < spec->kv_heads && attention->kv_source != KV_SHARED; i++) {
+        float value[BACKEND_MAX_HEAD_SIZE];
+        memcpy(value, head + to_values, size * sizeof *value);
+        normalize_in_place(&attention->value_norm, value, size);
+        normalize_in_place(&attention->key_norm, head, size);
+        rotate(&spec->rope, cos_sin, head);
+        store_kv(host, spec, row, i, head, value);
+        head += size;
     }
 }
 
@@ -142,9 +153,9 @@ SIMD_FUNCTION void move_task(void *context, int32_t item, int32_t thread) {
         return;
     }
     float cos_sin[BACKEND_MAX_HEAD_SIZE];
-    compute_cos_sin(&spec->rope, -move->distance, spec->head_size / 2, cos_sin);
+    compute_cos_sin(&spec->rope, -move->distance, cos_sin);
     for (int32_t head = 0; head < spec->kv_heads; head++) {
-        rope_keys(&host->base.limits, spec->head_size / 2, cos_sin,
+        rope_keys(&host->base.limits, spec->rope.pairs, cos_sin,
                   host_kv_tile(host, spec, &move->to, 0, HOST_KEYS, head));
     }
 }

@@ -13,8 +13,8 @@
 
 #define SIMD_KERNELS(name)                                                                         \
     {                                                                                              \
-        name, SIMD_ACTIVATIONS, quantize_task, project_task, finish_task, embed_task,              \
-            combine_task, norm_residual_task, norm_task, rope_and_store_task, attend_task,         \
-            split_latents_task, attend_mla_task, move_task, convolve_task, attend_delta_task,      \
-            sample_task                                                                            \
+        name, SIMD_ACTIVATIONS, quantize_task, project_task, finish_task, modulate_task,           \
+            embed_task, add_task, combine_task, norm_residual_task, norm_task,                     \
+            rope_and_store_task, attend_task, split_latents_task, attend_mla_task, move_task,      \
+            convolve_task, attend_delta_task, sample_task                                          \
     }

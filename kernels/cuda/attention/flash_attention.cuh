@@ -73,7 +73,7 @@ void launch_merge_split_kv(Gpu *gpu, const AttentionArguments &job);
 using AttentionKernel = void (*)(AttentionArguments);
 
 // Picks Kernel<FORMAT, HEAD, whether KV is FP8>::function for the layer.
-template <template <Format, int, bool> class Kernel, int HEAD = BACKEND_MAX_HEAD_SIZE>
+template <template <Format, int, bool> class Kernel, int HEAD = 256>
 auto choose_kernel(const AttentionArguments &job) {
     if constexpr (HEAD > 64) {
         if (job.shape.padded_head_size < HEAD) {

@@ -38,6 +38,8 @@ typedef struct {
     const Heads *heads;
     const Workload *workload;
     bool is_bidirectional; // And has no rotation at all.
+    bool has_sinks;
+    bool has_gates;
 } AttentionShape;
 
 typedef struct {
@@ -190,6 +192,16 @@ static void attend(Rig *rig, const void *argument) {
     store(&stage, &batch, 0);
     rig_spoil(rig, stage.attention.queries, format, (size_t)RIG_MAX_ROWS * width);
     upload_queries(&stage, &batch);
+    if (shape->has_sinks) { // On either side of the best score.
+        stage.attention.sinks = rig_random_floats(rig, heads->query_heads, 6, 14);
+    }
+    if (shape->has_gates) {
+        size_t count = (size_t)batch.step.row_count * width;
+        float *gates = rig_uniform(rig, count, 0, 1);
+        stage.attention.gates = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width);
+        rig_upload(rig, stage.attention.gates, format, gates, count);
+        free(gates);
+    }
     op_attend(rig->instance, &stage.attention, output);
     rig_finish(rig);
     rig_check(rig, &(Check){"attention", 0, output, format, batch.step.row_count, width,
@@ -201,7 +213,7 @@ static void run_all(const Heads *all_heads, size_t head_count, const Workload *w
                     size_t workload_count) {
     for (const Heads *heads = all_heads; heads < all_heads + head_count; heads++) {
         for (size_t i = 0; i < workload_count; i++) {
-            rig_run(attend, &(AttentionShape){heads, &workloads[i], false},
+            rig_run(attend, &(AttentionShape){heads, .workload = &workloads[i]},
                     "%s, %d/%d heads of %d, %s blocks of %d, window %d beside %d",
                     workloads[i].name, heads->query_heads, heads->kv_heads, heads->head_size,
                     format_name(heads->kv_format), heads->block_size, heads->window,
@@ -246,6 +258,37 @@ Test(attention, windows) {
     run_all(heads, COUNT_OF(heads), small_workloads, COUNT_OF(small_workloads));
 }
 
+Test(attention, heads_of_512) {
+    static const Heads heads[] = {
+        {8, 1, 512, 16, FORMAT_BF16, 0, 0},
+        {2, 2, 264, 32, FORMAT_F16, 0, 0},
+        {2, 1, 512, 64, FORMAT_FP8, 0, 0},
+    };
+    run_all(heads, COUNT_OF(heads), small_workloads, COUNT_OF(small_workloads));
+}
+
+Test(attention, sinks_and_gates) {
+    static const Heads heads[] = {
+        {16, 2, 64, 16, FORMAT_BF16, 128, 0},
+        {8, 1, 64, 16, FORMAT_FP8, 0, 128},
+        {3, 1, 24, 32, FORMAT_F16, 0, 0},
+        {4, 2, 256, 16, FORMAT_BF16, 0, 0},
+    };
+    // A long decode is cut among many blocks of a GPU, and must still count its sink once.
+    const Workload workloads[] = {
+        small_workloads[0], small_workloads[1], {"one long decode", {{1, 1, 3000, 0}}}};
+    for (size_t i = 0; i < COUNT_OF(heads) * COUNT_OF(workloads); i++) {
+        AttentionShape shape = {&heads[i % COUNT_OF(heads)],
+                                .workload = &workloads[i / COUNT_OF(heads)]};
+        shape.has_sinks = shape.heads->head_size <= 64;
+        shape.has_gates = shape.heads->head_size != 64;
+        rig_run(attend, &shape, "%s, %d/%d heads of %d in %s%s%s", shape.workload->name,
+                shape.heads->query_heads, shape.heads->kv_heads, shape.heads->head_size,
+                format_name(shape.heads->kv_format), shape.has_sinks ? ", sinks" : "",
+                shape.has_gates ? ", gates" : "");
+    }
+}
+
 Test(attention, large_batches) {
     static const Heads heads[] = {
         {3, 1, 64, 32, FORMAT_F16, 0, 0},
@@ -273,7 +316,7 @@ Test(attention, many_kv_heads) {
 }
 
 static void run_image(Heads heads, Workload workload) {
-    rig_run(attend, &(AttentionShape){&heads, &workload, true},
+    rig_run(attend, &(AttentionShape){&heads, &workload, .is_bidirectional = true},
             "%s seeing ahead, %d/%d heads of %d, %s blocks of %d", workload.name, heads.query_heads,
             heads.kv_heads, heads.head_size, format_name(heads.kv_format), heads.block_size);
 }

@@ -34,6 +34,11 @@ typedef struct {
     Fp8Kind fp8;
     NormKind norm;
     bool drops_rows; // With keep_sampled_rows first. Only the logits are then checked.
+    Glu glu;
+    bool is_biased;       // In every matrix of every expert.
+    int32_t shared_width; // Of a shared expert, or 0.
+    bool gates_shared;
+    bool is_sandwiched; // With every norm and scale, and an input of the router's own.
 } ExpertsShape;
 
 // What the backend's router holds.
@@ -118,14 +123,15 @@ static float *draw_inputs(Rig *rig, const Router *router, int32_t rows, float *s
 
 // Fills in all of `experts` but the matrix groups and the scale. The caller frees the weights.
 static Router router_create(Rig *rig, const ExpertsShape *shape, Moe *experts) {
-    size_t count = (size_t)shape->experts * shape->hidden;
+    int32_t outputs = shape->experts + shape->gates_shared;
+    size_t count = (size_t)outputs * shape->hidden;
     float size = 3 / sqrtf((float)shape->hidden);
     Router router = {shape, experts, .weights = rig_uniform(rig, count, -size, size)};
     if (shape->route == ROUTE_ALL_TIED) {
         memset(router.weights, 0, count * sizeof(float));
     }
     experts->router =
-        rig_matrix_of(rig, shape->router_format, router.weights, shape->experts, shape->hidden);
+        rig_matrix_of(rig, shape->router_format, router.weights, outputs, shape->hidden);
     numbers_round((Numbers){router.weights, count}, shape->router_format);
 
     bool is_sigmoid = shape->route == ROUTE_SIGMOID || shape->route == ROUTE_RAW_SIGMOID;
@@ -175,6 +181,18 @@ static void project_logits(Replay *replay) {
                       replay->batch.step.sample_count, layer->logits);
 }
 
+static void add_sandwich(Replay *replay, Layer *layer, const MatrixShape *gate_up) {
+    Rig *rig = layer->rig;
+    int32_t hidden = layer->shape->hidden;
+    layer->update.normed = replay_add_inputs_of(replay, gate_up);
+    layer->update.output_norm = rig_random_norm(rig, hidden);
+    layer->update.gain = rig_random_floats(rig, 1, 0.5f, 0.75f);
+    layer->experts.router_input = replay_allocate(replay, hidden);
+    layer->experts.expert_scales = rig_random_floats(rig, layer->shape->experts, 0.25f, 1);
+    layer->experts.norm = rig_random_norm(rig, hidden);
+    layer->experts.shared.norm = rig_random_norm(rig, hidden);
+}
+
 static void run_moe(Rig *rig, const void *argument) {
     const ExpertsShape *shape = argument;
     int32_t hidden = shape->hidden;
@@ -182,10 +200,17 @@ static void run_moe(Rig *rig, const void *argument) {
                            {shape->formats[0], shape->formats[1]},
                            hidden,
                            {shape->width, shape->width},
-                           .fp8 = {shape->fp8, shape->fp8}};
-    MatrixShape down = {
-        MATRIX_STACKED, {shape->formats[2]}, shape->width, {hidden}, .fp8 = {shape->fp8}};
-    Layer layer = {rig, .shape = shape};
+                           {shape->is_biased, shape->is_biased},
+                           {shape->fp8, shape->fp8}};
+    MatrixShape down = {MATRIX_STACKED, {shape->formats[2]}, shape->width,
+                        {hidden},       {shape->is_biased},  {shape->fp8}};
+    MatrixShape shared = {
+        .formats = {shape->formats[2]}, .inputs = shape->shared_width, .outputs = {hidden}};
+    Layer layer = {rig, shape, .experts.glu = shape->glu};
+    if (shape->shared_width > 0) {
+        layer.experts.shared.down = rig_random_matrix(rig, &shared);
+        layer.experts.shared.is_gated = shape->gates_shared;
+    }
     Router router = router_create(rig, shape, &layer.experts);
     layer.experts.gate_up = rig_random_group(rig, &gate_up, shape->experts);
     layer.experts.down = rig_random_group(rig, &down, shape->experts);
@@ -193,7 +218,8 @@ static void run_moe(Rig *rig, const void *argument) {
         rig, &(MatrixShape){.formats = {FORMAT_BF16}, .inputs = hidden, .outputs = {VOCABULARY}});
     StepLimits limits = {
         .vocabulary = VOCABULARY,
-        .width = MAX(MAX(hidden, 2 * shape->width), shape->experts),
+        .width = MAX(MAX(hidden, 2 * shape->width),
+                     MAX(shape->experts + shape->gates_shared, shape->shared_width)),
         .experts = shape->experts,
         .experts_per_token = shape->chosen,
         .expert_width = shape->width,
@@ -201,7 +227,14 @@ static void run_moe(Rig *rig, const void *argument) {
     };
     Replay *replay = replay_create(rig, limits, 0, rig_tests_cuda() ? 29 : 13);
     layer.update = rig_random_update(rig, hidden, shape->norm);
-    replay_add_input(replay, layer.update.normed, rig->instance->activation_format, hidden,
+    if (shape->is_sandwiched) {
+        add_sandwich(replay, &layer, &gate_up);
+    }
+    if (shape->shared_width > 0) {
+        layer.experts.shared.input = replay_add_inputs_of(replay, &shared);
+    }
+    replay_add_input(replay, moe_router_input(&layer.experts, layer.update.normed),
+                     rig->instance->activation_format, hidden,
                      draw_inputs(rig, &router, replay->places, &layer.experts.scale));
     replay_add_input(replay, layer.update.residual, FORMAT_F32, hidden,
                      rig_uniform(rig, (size_t)replay->places * hidden, -1, 1));
@@ -212,7 +245,11 @@ static void run_moe(Rig *rig, const void *argument) {
     float roundoff = fmaxf(rig_grouped_roundoff(rig, &gate_up), rig_inner_roundoff(rig, &down, 4));
     roundoff = fmaxf(roundoff,
                      rig_grouped_roundoff(rig, &(MatrixShape){.formats = {shape->router_format}}));
-    float tolerance = 6 * roundoff;
+    // A shared expert adds an error of its own, and norms magnify both.
+    float tolerance = (shape->is_sandwiched      ? 16.0f
+                       : shape->shared_width > 0 ? 8.0f
+                                                 : 6.0f) *
+                      roundoff;
     if (shape->drops_rows) {
         layer.logits = rig_allocate(rig, FORMAT_F32, (size_t)rig->limits.rows * VOCABULARY);
         replay_add_output(replay, (ReplayedRows){layer.logits, FORMAT_F32, VOCABULARY,
@@ -231,11 +268,11 @@ static void run_shapes(RigRunner *run, const ExpertsShape *shapes, size_t count)
     for (const ExpertsShape *shape = shapes; shape < shapes + count; shape++) {
         run(run_moe, shape,
             "%d of %d experts [%d][%d] in %s, %s and %s, FP8 kind %d, %s from a %s router, norm "
-            "kind %d%s",
+            "kind %d, GLU %d, shared width %d%s",
             shape->chosen, shape->experts, shape->width, shape->hidden,
             format_name(shape->formats[0]), format_name(shape->formats[1]),
             format_name(shape->formats[2]), shape->fp8, route_names[shape->route],
-            format_name(shape->router_format), shape->norm,
+            format_name(shape->router_format), shape->norm, shape->glu, shape->shared_width,
             shape->drops_rows ? ", dropping rows" : "");
     }
 }
@@ -248,6 +285,35 @@ Test(experts, routing) {
         {32, 8, 4, 4, ROUTE_RAW_SIGMOID, FORMAT_Q8_0, ALL_IN(FORMAT_BF16)},
         {24, 40, 7, 1, ROUTE_TO_THE_LAST, FORMAT_BF16, ALL_IN(FORMAT_BF16)},
         {16, 8, 70, 2, ROUTE_ALL_TIED, FORMAT_BF16, ALL_IN(FORMAT_BF16)},
+    };
+    run_shapes(rig_run, shapes, COUNT_OF(shapes));
+}
+
+Test(experts, a_shared_expert) {
+    static const ExpertsShape shapes[] = {
+        {40, 24, 5, 2, ROUTE_SIGMOID, FORMAT_BF16, ALL_IN(FORMAT_BF16), .shared_width = 48},
+        {64, 32, 32, 4, ROUTE_SOFTMAX, FORMAT_F32, ALL_IN(FORMAT_Q8_0), .shared_width = 32,
+         .gates_shared = true},
+        {16, 8, 3, 2, ROUTE_SOFTMAX, FORMAT_BF16, ALL_IN(FORMAT_BF16), .shared_width = 2056,
+         .gates_shared = true},
+    };
+    run_shapes(rig_run, shapes, COUNT_OF(shapes));
+}
+
+Test(experts, between_norms) {
+    static const ExpertsShape shapes[] = {
+        {72, 16, 8, 3, ROUTE_SOFTMAX, FORMAT_BF16, ALL_IN(FORMAT_BF16), .glu = GLU_GEGLU,
+         .shared_width = 40, .is_sandwiched = true},
+    };
+    run_shapes(rig_run, shapes, COUNT_OF(shapes));
+}
+
+Test(experts, biased_and_clamped) {
+    static const ExpertsShape shapes[] = {
+        {40, 24, 5, 2, ROUTE_SOFTMAX, FORMAT_BF16, ALL_IN(FORMAT_BF16), .glu = GLU_CLAMPED,
+         .is_biased = true},
+        {96, 96, 4, 2, ROUTE_SOFTMAX, FORMAT_BF16,
+         .formats = {FORMAT_Q4_0, FORMAT_Q8_0, FORMAT_Q4_0}, .glu = GLU_CLAMPED, .is_biased = true},
     };
     run_shapes(rig_run, shapes, COUNT_OF(shapes));
 }
@@ -320,6 +386,11 @@ Test(large, qwen3_experts) {
 Test(large, kimi_experts) {
     run_published((ExpertsShape){2304, 1024, 256, 8, ROUTE_SIGMOID, FORMAT_F32,
                                  .formats = {FORMAT_Q4_K, FORMAT_Q4_K, FORMAT_Q6_K}});
+}
+
+Test(large, gemma4_experts) {
+    run_published((ExpertsShape){2816, 704, 16, 8, ROUTE_SOFTMAX, FORMAT_BF16, ALL_IN(FORMAT_BF16),
+                                 .glu = GLU_GEGLU, .shared_width = 2112, .is_sandwiched = true});
 }
 
 Test(determinism, experts) {

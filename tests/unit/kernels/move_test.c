@@ -18,7 +18,7 @@ typedef struct {
     Format kv_format;
     int32_t moves;
     int32_t farthest; // In blocks.
-    bool unrotated;
+    int32_t rotated;  // Of a head's dimensions.
 } MoveShape;
 
 typedef struct {
@@ -66,8 +66,8 @@ static Stage stage_create(Rig *rig, const MoveShape *shape) {
             (AttentionSpec){shape->kv_heads, shape->kv_heads, shape->head_size, .row = layer};
     }
     // The last layer has no RoPE.
-    if (!shape->unrotated) {
-        specs[0].rope = specs[1].rope = rig_rope(rig, shape->head_size, 1.25f);
+    if (shape->rotated > 0) {
+        specs[0].rope = specs[1].rope = rig_rope(rig, shape->rotated, 1.25f);
     }
     StepLimits limits = {
         .rows = shape->block_size,
@@ -97,7 +97,7 @@ static float tolerance_of(const Rig *rig, const MoveShape *shape) {
     float roundoff =
         fmaxf(rig_roundoff(shape->kv_format), rig_roundoff(rig->instance->activation_format));
     float angle = 3 * 0x1p-24f * (float)((shape->farthest + 1) * shape->block_size);
-    return shape->unrotated ? 0 : 6 * (roundoff + angle);
+    return shape->rotated == 0 ? 0 : 6 * (roundoff + angle);
 }
 
 static size_t count_changed(Numbers before, Numbers after) {
@@ -150,17 +150,19 @@ static void move_blocks(Rig *rig, const void *argument) {
 
 Test(move, keys_equal_those_rotated_at_their_new_positions) {
     const MoveShape shapes[] = {
-        {1, 8, 16, FORMAT_F32, 4, 3, false},
-        {3, 24, 32, FORMAT_F16, 5, 20, false},
-        {2, 128, rig_tests_cuda() ? 64 : 16, FORMAT_BF16, 2, 100, false},
-        {2, 64, 16, FORMAT_FP8, 4, 5, false},
-        {1, 256, rig_tests_cuda() ? 256 : 16, FORMAT_F16, 2, 2, false},
-        {1, 16, 16, FORMAT_F16, rig_tests_cuda() ? 700 : 4, MOST_BLOCKS, false},
-        {2, 40, 16, FORMAT_BF16, 4, 3, true},
+        {1, 8, 16, FORMAT_F32, 4, 3, 8},
+        {3, 24, 32, FORMAT_F16, 5, 20, 24},
+        {2, 128, rig_tests_cuda() ? 64 : 16, FORMAT_BF16, 2, 100, 128},
+        {2, 64, 16, FORMAT_FP8, 4, 5, 64},
+        {1, 256, rig_tests_cuda() ? 256 : 16, FORMAT_F16, 2, 2, 256},
+        {1, 16, 16, FORMAT_F16, rig_tests_cuda() ? 700 : 4, MOST_BLOCKS, 16},
+        {2, 40, 16, FORMAT_BF16, 4, 3, 0},
+        {2, 64, 16, FORMAT_BF16, 4, 3, 16},
+        {1, 512, 16, FORMAT_BF16, 2, 2, 512},
     };
     for (const MoveShape *shape = shapes; shape < shapes + COUNT_OF(shapes); shape++) {
-        rig_run(move_blocks, shape, "%d moves of %s blocks of %d, %d heads of %d%s", shape->moves,
-                format_name(shape->kv_format), shape->block_size, shape->kv_heads, shape->head_size,
-                shape->unrotated ? ", unrotated" : "");
+        rig_run(move_blocks, shape, "%d moves of %s blocks of %d, %d heads of %d, %d rotated",
+                shape->moves, format_name(shape->kv_format), shape->block_size, shape->kv_heads,
+                shape->head_size, shape->rotated);
     }
 }

@@ -86,8 +86,14 @@ static void check_update(Rig *rig, const MatrixShape *shape, const ResidualUpdat
     float roundoff = rig_product_roundoff(rig, shape);
     rig_check(rig,
               &(Check){"residual", 0, update->residual, FORMAT_F32, rows, hidden, 2 * roundoff});
-    rig_check(rig, &(Check){"normed", 1, update->normed, format, rows, hidden, 4 * roundoff});
-    rig_spoil(rig, update->normed, format, (size_t)rows * hidden);
+    for (int32_t i = 0; i <= LAYER_MAX_OTHER_NORMS; i++) {
+        View normed;
+        if (update_norm(update, i, &normed).weight.buffer != NULL) {
+            rig_check(rig, &(Check){i == 0 ? "normed" : "normed with other weights", 1 + i, normed,
+                                    format, rows, hidden, 4 * roundoff});
+            rig_spoil(rig, normed, format, (size_t)rows * hidden);
+        }
+    }
 }
 
 static void embed(Rig *rig, const void *argument) {
@@ -113,14 +119,27 @@ static void embed(Rig *rig, const void *argument) {
     free(residual.period);
 }
 
-static void project_residual(Rig *rig, const void *argument) {
-    const MatrixShape *shape = argument;
+// Gives the update a norm of the output, a gain and all its other norms.
+static void add_sandwich(Rig *rig, int32_t hidden, ResidualUpdate *update) {
+    update->output_norm = rig_random_norm(rig, hidden);
+    update->gain = rig_random_floats(rig, 1, 0.25f, 0.5f);
+    for (int32_t i = 0; i < LAYER_MAX_OTHER_NORMS; i++) {
+        update->others[i] = (OtherNorm){
+            rig_random_norm(rig, hidden).weight,
+            rig_allocate(rig, rig->instance->activation_format, (size_t)RIG_MAX_ROWS * hidden)};
+    }
+}
+
+static void check_residual(Rig *rig, const MatrixShape *shape, bool is_sandwiched) {
     int32_t hidden = shape->outputs[0] + shape->outputs[1];
     Matrix *matrix = rig_random_matrix(rig, shape);
     rig_prepare(rig, (StepLimits){.width = MAX(hidden, shape->inputs)}, 1, 1);
     Rows input = inputs_create(rig, shape);
     Rows residual = rows_create(rig, FORMAT_F32, hidden);
     ResidualUpdate update = update_create(rig, &residual, 0.75f);
+    if (is_sandwiched) {
+        add_sandwich(rig, hidden, &update);
+    }
     for (int32_t i = 0, rows; (rows = row_count(rig, shape, i)) > 0; i++) {
         rows_fill(rig, &input, rows);
         rows_fill(rig, &residual, rows);
@@ -133,36 +152,84 @@ static void project_residual(Rig *rig, const void *argument) {
     free(residual.period);
 }
 
-static void project_swiglu(Rig *rig, const void *argument) {
-    const MatrixShape *shape = argument;
+static void project_residual(Rig *rig, const void *shape) {
+    check_residual(rig, shape, false);
+}
+
+static void project_between_norms(Rig *rig, const void *shape) {
+    check_residual(rig, shape, true);
+}
+
+// The products have a deviation of `size`.
+static void check_glu(Rig *rig, const MatrixShape *shape, Glu glu, float size) {
     Format format = rig->instance->activation_format;
     int32_t width = shape->outputs[0];
     Matrix *matrix = rig_random_matrix(rig, shape);
     rig_prepare(rig, (StepLimits){.width = MAX(2 * width, shape->inputs)}, 1, 1);
     Rows input = inputs_create(rig, shape);
     View output = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width);
+    for (int32_t i = 0; i < PERIOD * input.width; i++) {
+        input.period[i] *= size;
+    }
     for (int32_t i = 0, rows; (rows = row_count(rig, shape, i)) > 0; i++) {
         rows_fill(rig, &input, rows);
         rig_spoil(rig, output, format, (size_t)rows * width);
         plan_rows(rig, rows);
-        op_project_swiglu(rig->instance, input.view, matrix, output);
+        op_project_glu(rig->instance, input.view, matrix, glu, output);
         rig_finish(rig);
-        float tolerance = 5 * rig_product_roundoff(rig, shape);
+        float tolerance = 5 * size * rig_product_roundoff(rig, shape);
         rig_check(rig, &(Check){"gated", 0, output, format, rows, width, tolerance});
     }
     free(input.period);
 }
 
+static void project_glu(Rig *rig, const void *shape) {
+    check_glu(rig, shape, GLU_SWIGLU, 1);
+}
+
+static void project_geglu(Rig *rig, const void *shape) {
+    check_glu(rig, shape, GLU_GEGLU, 1);
+}
+
+static void project_clamped(Rig *rig, const void *shape) {
+    check_glu(rig, shape, GLU_CLAMPED, 4);
+}
+
+static void project_modulated(Rig *rig, const void *argument) {
+    const MatrixShape *shape = argument;
+    Format format = rig->instance->activation_format;
+    int32_t width = shape->outputs[0];
+    Matrix *matrix = rig_random_matrix(rig, shape);
+    rig_prepare(rig, (StepLimits){.width = MAX(width, shape->inputs)}, 1, 1);
+    Rows rows[] = {inputs_create(rig, shape), rows_create(rig, FORMAT_F32, 3 * width),
+                   rows_create(rig, format, 3 * width)};
+    LayerEmbedding embedding = {rows[1].view, rows[2].view, rig_random_norm(rig, width), 3, 1};
+    View output = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width);
+    for (int32_t i = 0, count; (count = row_count(rig, shape, i)) > 0; i++) {
+        for (size_t j = 0; j < COUNT_OF(rows); j++) {
+            rows_fill(rig, &rows[j], count);
+        }
+        plan_rows(rig, count);
+        op_project_modulated(rig->instance, rows[0].view, matrix, &embedding, output);
+        rig_finish(rig);
+        float tolerance = 5 * rig_product_roundoff(rig, shape);
+        rig_check(rig, &(Check){"modulated", 0, output, format, count, width, tolerance});
+    }
+    for (size_t j = 0; j < COUNT_OF(rows); j++) {
+        free(rows[j].period);
+    }
+}
+
 // The samples wanted come after SKIPPED others, and lie in every other row.
-static void project_logits(Rig *rig, const void *argument) {
+static void check_logits(Rig *rig, const MatrixShape *shape, float cap) {
     enum {
         SKIPPED = 3,
         MOST = 264
     };
-    const MatrixShape *shape = argument;
     int32_t vocabulary = shape->outputs[0];
     Matrix *matrix = rig_random_matrix(rig, shape);
-    StepLimits limits = {.width = shape->inputs, .vocabulary = vocabulary, .sequences = MOST};
+    StepLimits limits = {
+        .width = shape->inputs, .vocabulary = vocabulary, .sequences = MOST, .logit_cap = cap};
     rig_prepare(rig, limits, 1, 1);
     Rows input = inputs_create(rig, shape);
     View logits = rig_allocate(rig, FORMAT_F32, (size_t)MOST * vocabulary);
@@ -181,6 +248,14 @@ static void project_logits(Rig *rig, const void *argument) {
         rig_check(rig, &(Check){"logits", 0, logits, FORMAT_F32, count, vocabulary, tolerance});
     }
     free(input.period);
+}
+
+static void project_logits(Rig *rig, const void *shape) {
+    check_logits(rig, shape, 0);
+}
+
+static void project_capped_logits(Rig *rig, const void *shape) {
+    check_logits(rig, shape, 1.5f);
 }
 
 static void run_shapes(Scenario *scenario, const MatrixShape *shapes, size_t count) {
@@ -230,7 +305,7 @@ Test(projection, gated) {
         {MATRIX_GATE_UP, {FORMAT_BF16}, 40, {10008, 10008}, .biased = {false, false}},
         {MATRIX_GATE_UP, {FORMAT_BF16}, 1024, {14336, 14336}, .biased = {false, false}},
     };
-    run_shapes(project_swiglu, shapes, COUNT_OF(shapes));
+    run_shapes(project_glu, shapes, COUNT_OF(shapes));
 }
 
 Test(projection, logits) {
@@ -243,6 +318,42 @@ Test(projection, logits) {
         {MATRIX_STACKED, {FORMAT_BF16}, 128, {128256}, .biased = {false}},
     };
     run_shapes(project_logits, shapes, COUNT_OF(shapes));
+}
+
+Test(projection, between_norms) {
+    static const MatrixShape shapes[] = {
+        {MATRIX_STACKED, {FORMAT_F16}, 72, {40}, .biased = {true}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 2056, {40}, .biased = {false}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 16, {8200}, .biased = {false}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 4096, {2816}, .biased = {false}},
+    };
+    run_shapes(project_between_norms, shapes, COUNT_OF(shapes));
+}
+
+Test(projection, other_gates) {
+    static const MatrixShape shapes[] = {
+        {MATRIX_GATE_UP, {FORMAT_BF16}, 72, {200, 200}, .biased = {true, true}},
+        {MATRIX_GATE_UP, {FORMAT_Q4_0}, 96, {24, 24}, .biased = {false}},
+        {MATRIX_GATE_UP, {FORMAT_Q5_0, FORMAT_BF16}, 160, {72, 72}, .biased = {false}},
+    };
+    run_shapes(project_geglu, shapes, COUNT_OF(shapes));
+    run_shapes(project_clamped, shapes, COUNT_OF(shapes));
+}
+
+Test(projection, modulated) {
+    static const MatrixShape shapes[] = {
+        {MATRIX_STACKED, {FORMAT_F16}, 40, {8}, .biased = {false}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 1536, {256}, .biased = {false}},
+    };
+    run_shapes(project_modulated, shapes, COUNT_OF(shapes));
+}
+
+Test(projection, capped_logits) {
+    static const MatrixShape shapes[] = {
+        {MATRIX_STACKED, {FORMAT_BF16}, 200, {1003}, .biased = {false}},
+        {MATRIX_STACKED, {FORMAT_Q8_0}, 96, {75}, .biased = {false}},
+    };
+    run_shapes(project_capped_logits, shapes, COUNT_OF(shapes));
 }
 
 // Each format at a size of several blocks that fills no tile, and then at a model's size.
@@ -271,7 +382,7 @@ Test(quantized, residual) {
 }
 
 Test(quantized, gated) {
-    run_quantized(project_swiglu, MATRIX_GATE_UP, 24);
+    run_quantized(project_glu, MATRIX_GATE_UP, 24);
 }
 
 Test(quantized, logits) {
@@ -289,7 +400,7 @@ Test(quantized, parts_of_different_formats) {
         {MATRIX_GATE_UP, {FORMAT_Q5_0, FORMAT_BF16}, 160, {72, 72}, .biased = {false, false}},
     };
     run_shapes(project_residual, stacked, COUNT_OF(stacked));
-    run_shapes(project_swiglu, gated, COUNT_OF(gated));
+    run_shapes(project_glu, gated, COUNT_OF(gated));
 }
 
 // Inputs move by less than half of the CPU's step, so rounding must bring each of them back. Those
@@ -353,7 +464,7 @@ Test(fp8, gated) {
         {MATRIX_GATE_UP, {FORMAT_BF16}, 576, {264, 264}, {false}, {FP8_ON_LOADING, FP8_ON_LOADING}},
         {MATRIX_GATE_UP, {FORMAT_BF16}, 512, {7168, 7168}, {false}, {FP8_BY_OUTPUT, FP8_BY_OUTPUT}},
     };
-    run_shapes(project_swiglu, shapes, COUNT_OF(shapes));
+    run_shapes(project_glu, shapes, COUNT_OF(shapes));
 }
 
 Test(fp8, parts_of_different_kinds) {
@@ -367,7 +478,7 @@ Test(fp8, parts_of_different_kinds) {
         {MATRIX_GATE_UP, {FORMAT_BF16}, 64, {40, 40}, {false}, {FP8_ON_LOADING, FP8_BY_TENSOR}},
     };
     run_shapes(project_residual, stacked, COUNT_OF(stacked));
-    run_shapes(project_swiglu, gated, COUNT_OF(gated));
+    run_shapes(project_glu, gated, COUNT_OF(gated));
 }
 
 // Inputs that FP8 does not hold. The reference multiplies them as they are and then rounded, and a
@@ -436,7 +547,7 @@ static void round_after_a_norm(Rig *rig, const void *argument) {
         if (step == 0) {
             op_embed(rig->instance, table, &update);
         }
-        op_project_swiglu(rig->instance, update.normed, matrix, output);
+        op_project_glu(rig->instance, update.normed, matrix, GLU_SWIGLU, output);
         rig_finish(rig);
         got[step] = rig_download(rig, output, format, count);
     }

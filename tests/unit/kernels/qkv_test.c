@@ -27,6 +27,10 @@ typedef struct {
     QkvShape shape;
     Format formats[3];
     Fp8Kind fp8[3];
+    int32_t rotated; // Of a head's dimensions, if not all.
+    bool is_gated;
+    bool norms_values;
+    KvSource kv_source; // Under KV_SHARED, other queries then attend to the same keys.
 } QkvCase;
 
 static MatrixShape matrix_shape_of(const QkvCase *test) {
@@ -35,13 +39,14 @@ static MatrixShape matrix_shape_of(const QkvCase *test) {
     return (MatrixShape){
         .formats = {test->formats[0], test->formats[1], test->formats[2]},
         .inputs = shape->inputs,
-        .outputs = {shape->query_heads * shape->head_size, kv_width, kv_width},
+        .outputs = {(test->is_gated ? 2 : 1) * shape->query_heads * shape->head_size, kv_width,
+                    test->kv_source == KV_KEYS_AS_VALUES ? 0 : kv_width},
         .biased = {shape->biased[0], shape->biased[1], shape->biased[2]},
         .fp8 = {test->fp8[0], test->fp8[1], test->fp8[2]},
     };
 }
 
-static void check_batch(Rig *rig, const QkvCase *test, const Matrix *matrix,
+static void check_batch(Rig *rig, const QkvCase *test, Matrix *const *matrices,
                         const Attention *attention, View input, View output, int32_t index) {
     const QkvShape *shape = &test->shape;
     MatrixShape matrix_shape = matrix_shape_of(test);
@@ -61,7 +66,13 @@ static void check_batch(Rig *rig, const QkvCase *test, const Matrix *matrix,
     }
     rig->blocks_left = blocks_left; // The next batch overwrites these.
     rig_plan(rig, &batch);
-    op_project_qkv(rig->instance, input, matrix, attention);
+    op_project_qkv(rig->instance, input, matrices[0], attention);
+    if (test->kv_source == KV_SHARED) {
+        Attention sharing = *attention;
+        sharing.kv_source = KV_SHARED;
+        sharing.key_norm = sharing.value_norm = (Norm){0};
+        op_project_qkv(rig->instance, input, matrices[1], &sharing);
+    }
     op_attend(rig->instance, attention, output);
     rig_finish(rig);
 
@@ -81,13 +92,19 @@ static void project_qkv(Rig *rig, const void *argument) {
     Format format = rig->instance->activation_format;
     int32_t width = shape->query_heads * shape->head_size;
     MatrixShape matrix_shape = matrix_shape_of(test);
-    Matrix *matrix = rig_random_matrix(rig, &matrix_shape);
+    Matrix *matrices[2] = {rig_random_matrix(rig, &matrix_shape)};
+    int32_t outputs = matrix_shape.outputs[0] + 2 * matrix_shape.outputs[1];
+    if (test->kv_source == KV_SHARED) {
+        matrix_shape.outputs[1] = 0;
+        matrices[1] = rig_random_matrix(rig, &matrix_shape);
+    }
+    int32_t rotated = test->rotated > 0 ? test->rotated : shape->head_size;
     AttentionSpec spec = {shape->query_heads, shape->kv_heads, shape->head_size,
                           .window = shape->first_position > 0 ? 1 : 3,
-                          .rope = rig_rope(rig, shape->head_size, 1.125f)};
+                          .rope = rig_rope(rig, rotated, 1.125f)};
     StepLimits limits = {
         .length = shape->first_position + RIG_MAX_ROWS,
-        .width = shape->inputs,
+        .width = MAX(shape->inputs, outputs),
         .attention = &spec,
         .block_size = shape->block_size,
         .kv_format = shape->kv_format,
@@ -97,6 +114,7 @@ static void project_qkv(Rig *rig, const void *argument) {
 
     Attention attention = {
         .layer = LAYERS - 1,
+        .kv_source = test->kv_source == KV_SHARED ? KV_PROJECTED : test->kv_source,
         .queries = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width),
         .scale = 0.5f / sqrtf((float)shape->head_size),
     };
@@ -104,10 +122,16 @@ static void project_qkv(Rig *rig, const void *argument) {
         attention.query_norm = rig_random_norm(rig, shape->head_size);
         attention.key_norm = rig_random_norm(rig, shape->head_size);
     }
+    if (test->norms_values) {
+        attention.value_norm = rig_random_norm(rig, shape->head_size);
+    }
+    if (test->is_gated) {
+        attention.gates = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width);
+    }
     View input = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * shape->inputs);
     View output = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width);
     for (int32_t i = 0; i < RIG_ROW_COUNTS && rig_row_counts[i] <= shape->most_rows; i++) {
-        check_batch(rig, test, matrix, &attention, input, output, i);
+        check_batch(rig, test, matrices, &attention, input, output, i);
     }
 }
 
@@ -133,6 +157,53 @@ Test(qkv, matches_the_reference) {
     }
 }
 
+static void run_cases(const QkvCase *cases, size_t count) {
+    for (const QkvCase *test = cases; test < cases + count; test++) {
+        rig_run(project_qkv, test, "%d/%d heads of %d, %d rotated, KV source %d%s%s",
+                test->shape.query_heads, test->shape.kv_heads, test->shape.head_size, test->rotated,
+                test->kv_source, test->is_gated ? ", gated" : "",
+                test->norms_values ? ", normed values" : "");
+    }
+}
+
+Test(qkv, partial_rope_and_gates) {
+    static const QkvCase cases[] = {
+        {{32, 2, 1, 24, 16, FORMAT_F16, false, {true}, 65, 0}, ALL_IN(FORMAT_BF16), .rotated = 8},
+        {{32, 3, 1, 128, 32, FORMAT_BF16, true, {false}, 65, 0},
+         ALL_IN(FORMAT_BF16),
+         .rotated = 96},
+        {{32, 4, 2, 40, 16, FORMAT_BF16, false, {true}, 257, 0},
+         ALL_IN(FORMAT_BF16),
+         .is_gated = true},
+        {{2048, 2, 1, 256, 16, FORMAT_BF16, true, {false}, 17, 0},
+         ALL_IN(FORMAT_BF16),
+         .rotated = 64,
+         .is_gated = true},
+    };
+    run_cases(cases, COUNT_OF(cases));
+}
+
+Test(qkv, values_that_are_normed_or_keys_or_shared) {
+    static const QkvCase cases[] = {
+        {{32, 4, 2, 256, 16, FORMAT_BF16, true, {false}, 65, 0},
+         ALL_IN(FORMAT_BF16),
+         .norms_values = true},
+        {{32, 4, 2, 24, 16, FORMAT_F16, true, {false}, 600, 0},
+         ALL_IN(FORMAT_BF16),
+         .norms_values = true,
+         .kv_source = KV_KEYS_AS_VALUES},
+        {{32, 4, 2, 512, 16, FORMAT_BF16, true, {false}, 65, 0},
+         ALL_IN(FORMAT_BF16),
+         .norms_values = true,
+         .kv_source = KV_KEYS_AS_VALUES},
+        {{32, 4, 1, 64, 32, FORMAT_BF16, true, {false}, 130, 0},
+         ALL_IN(FORMAT_BF16),
+         .norms_values = true,
+         .kv_source = KV_SHARED},
+    };
+    run_cases(cases, COUNT_OF(cases));
+}
+
 Test(qkv, quantized_parts_of_different_formats) {
     static const QkvCase cases[] = {
         {{32, 2, 1, 8, 16, FORMAT_F16, false, {true, true, true}, 2048, 0},
@@ -151,19 +222,19 @@ Test(fp8, qkv) {
     static const QkvCase cases[] = {
         {{64, 2, 1, 24, 16, FORMAT_F16, false, {true, true, true}, 1100, 0},
          {FORMAT_BF16},
-         {FP8_BY_TENSOR, FP8_BY_TENSOR, FP8_BY_TENSOR}},
+         .fp8 = {FP8_BY_TENSOR, FP8_BY_TENSOR, FP8_BY_TENSOR}},
         {{272, 3, 1, 64, 32, FORMAT_BF16, true, {false}, 130, 0},
          {FORMAT_BF16},
-         {FP8_BY_BLOCK, FP8_BY_BLOCK, FP8_BY_BLOCK}},
+         .fp8 = {FP8_BY_BLOCK, FP8_BY_BLOCK, FP8_BY_BLOCK}},
         {{144, 2, 2, 40, 16, FORMAT_BF16, false, {true}, 65, 0},
          {FORMAT_BF16},
-         {FP8_BY_OUTPUT, FP8_NONE, FP8_BY_OUTPUT}},
+         .fp8 = {FP8_BY_OUTPUT, FP8_NONE, FP8_BY_OUTPUT}},
         {{256, 8, 2, 128, 64, FORMAT_FP8, true, {false}, 257, 0},
          {FORMAT_BF16},
-         {FP8_ON_LOADING, FP8_ON_LOADING, FP8_ON_LOADING}},
+         .fp8 = {FP8_ON_LOADING, FP8_ON_LOADING, FP8_ON_LOADING}},
         {{72, 3, 1, 24, 16, FORMAT_FP8, false, {true, true, true}, 130, 0},
          {FORMAT_BF16},
-         {FP8_NONE}},
+         .fp8 = {FP8_NONE}},
     };
     for (const QkvCase *test = cases; test < cases + COUNT_OF(cases); test++) {
         rig_run(project_qkv, test, "%d inputs, %s KV", test->shape.inputs,

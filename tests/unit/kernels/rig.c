@@ -293,13 +293,13 @@ ResidualUpdate rig_random_update(Rig *rig, int32_t hidden, NormKind kind) {
     return update;
 }
 
-RotaryEmbedding rig_rope(Rig *rig, int32_t head_size, float scale) {
+RotaryEmbedding rig_rope(Rig *rig, int32_t rotated, float scale) {
     float frequencies[BACKEND_MAX_HEAD_SIZE / 2];
-    int32_t half = head_size / 2;
+    int32_t half = rotated / 2;
     for (int32_t i = 0; i < half; i++) {
         frequencies[i] = powf(10000, -(float)i / (float)half);
     }
-    RotaryEmbedding rope = {rig_allocate(rig, FORMAT_F32, half), scale};
+    RotaryEmbedding rope = {rig_allocate(rig, FORMAT_F32, half), scale, half};
     rig_upload(rig, rope.frequencies, FORMAT_F32, frequencies, half);
     return rope;
 }

@@ -131,7 +131,8 @@ View rig_random_floats(Rig *rig, size_t count, float low, float high);
 Norm rig_random_norm(Rig *rig, int32_t width);
 // With room for the limits' rows.
 ResidualUpdate rig_random_update(Rig *rig, int32_t hidden, NormKind kind);
-RotaryEmbedding rig_rope(Rig *rig, int32_t head_size, float scale);
+// For the first `rotated` dimensions of a head.
+RotaryEmbedding rig_rope(Rig *rig, int32_t rotated, float scale);
 
 // A step's batch, with room for the largest.
 typedef struct {

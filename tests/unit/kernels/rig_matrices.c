@@ -156,13 +156,23 @@ Matrix *rig_random_matrix(Rig *rig, const MatrixShape *shape) {
 MatrixGroup *rig_random_group(Rig *rig, const MatrixShape *shape, int32_t count) {
     int32_t part_count = shape->kind == MATRIX_GATE_UP ? 2 : 1;
     HostTensor tensors[2] = {0};
+    HostTensor biases[2] = {0};
     for (int32_t part = 0; part < part_count; part++) {
         tensors[part] = random_weights(rig, shape, part, shape->outputs[part] + count - 1);
+        if (shape->biased[part]) {
+            biases[part] = random_tensor(rig, FORMAT_BF16, count, shape->outputs[part], 0.5f);
+        }
     }
     int32_t total = count * part_count;
     MatrixPart *parts = memory_allocate(total, sizeof *parts);
     for (int32_t i = 0; i < total; i++) {
         parts[i] = part_of(rig, shape, i % part_count, tensors[i % part_count], i / part_count);
+        HostTensor bias = biases[i % part_count];
+        if (bias.data != NULL) {
+            size_t offset = format_bytes(bias.format, (size_t)i / part_count * bias.columns);
+            parts[i].bias = (HostTensor){bias.name, bias.format, 1, bias.columns,
+                                         (const char *)bias.data + offset};
+        }
     }
     Error error = {0};
     MatrixGroup *group = NULL;
@@ -174,8 +184,10 @@ MatrixGroup *rig_random_group(Rig *rig, const MatrixShape *shape, int32_t count)
         free((float *)parts[i].scales.values);
     }
     free(parts);
-    tensor_free(&tensors[0]);
-    tensor_free(&tensors[1]);
+    for (int32_t part = 0; part < part_count; part++) {
+        tensor_free(&tensors[part]);
+        tensor_free(&biases[part]);
+    }
     return group;
 }
 

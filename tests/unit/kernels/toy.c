@@ -56,7 +56,7 @@ static void forward(void *context) {
             op_keep_sampled_rows(instance, toy->kept, COUNT_OF(toy->kept));
         }
         op_project_residual(instance, toy->attended, toy->attention_output, &toy->update);
-        op_project_swiglu(instance, toy->update.normed, toy->gate_and_up, toy->gated);
+        op_project_glu(instance, toy->update.normed, toy->gate_and_up, GLU_SWIGLU, toy->gated);
         op_project_residual(instance, toy->gated, toy->down, &toy->update);
     }
 }
