@@ -15,7 +15,7 @@ typedef struct Family Family;
 typedef struct QuantRecipe QuantRecipe;
 
 typedef enum {
-    FEED_FORWARD_SWIGLU,
+    FEED_FORWARD_GLU,
     FEED_FORWARD_GELU, // With no gate.
     FEED_FORWARD_MOE,
 } FeedForwardKind;
@@ -33,6 +33,11 @@ typedef struct {
     double scale;         // Of the scores.
     bool has_rope;
     bool qk_norm;
+    bool norms_values; // With no weights.
+    KvSource kv_source;
+    int32_t kv_layer; // Under KV_SHARED, the layer whose KV it reads.
+    bool gates_output;
+    bool has_sinks;
     bool is_bidirectional;
     bool input_bias;  // On the mixer's first matrix.
     bool output_bias; // On its last.
@@ -40,7 +45,16 @@ typedef struct {
     FeedForwardKind feed_forward;
     int32_t mlp_width;     // In a layer with experts, that of the shared ones together.
     Activation activation; // Which GELU.
+    Glu glu;
     bool mlp_bias;
+    bool expert_bias;  // On each expert's matrices.
+    bool gates_shared; // The shared experts' output is multiplied by a sigmoid of their input's.
+    // The router and the chosen experts have norms of their own before them, and those and the
+    // shared ones each have one after. Each expert has a scale too.
+    bool norms_experts;
+
+    bool norms_outputs; // Of both halves, before they join the residual.
+    bool has_gain;      // By which the layer ends by multiplying the residual.
 
     int32_t state_size;  // In floats. Set by weights_check.
     size_t weight_bytes; // Set by weights_check.
@@ -54,6 +68,7 @@ typedef struct {
     size_t embedding_bytes;  // Set by weights_check.
     size_t head_bytes;       // Set by weights_check.
     Rope rope;               // It has no pairs if nothing is rotated.
+    Rope window_rope;        // If it has pairs, it is that of the layers with a window.
     int32_t claimed_context; // If not 0, a longer one that would need dual chunk attention.
     Quantization quantization;
     bool to_fp8;                     // The layers' matrices are rounded as they load.
@@ -63,8 +78,11 @@ typedef struct {
     double embedding_scale;
     double residual_scale;
     double logits_divisor;
+    double logit_cap; // As in StepLimits.
 } Architecture;
 
+// Of its own.
 static inline bool layer_has_kv(const LayerShape *layer) {
-    return layer->mixer == MIXER_ATTENTION || layer->mixer == MIXER_MLA;
+    return (layer->mixer == MIXER_ATTENTION && layer->kv_source != KV_SHARED) ||
+           layer->mixer == MIXER_MLA;
 }

@@ -15,6 +15,7 @@ typedef struct {
     const char *recurrent_type;
     bool interleaves_pairs; // In the rows of queries and keys: see gguf_tensors.h.
     bool takes_divisors;    // Whether llama.cpp reads GGUF_ROPE_DIVISORS.
+    bool joins_gate_up;     // The experts' gates and ups are one tensor, as in transformers.
     // Completes a configuration with what no key of the tables gives. May be NULL.
     Status (*read)(const json_t *metadata, json_t *config, Error *error);
     // Refuses a model that the file could not describe. May be NULL.

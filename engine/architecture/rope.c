@@ -3,9 +3,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "engine/architecture/fields.h"
 
 typedef Status ScalingMethod(const json_t *fields, Rope *rope, Error *error);
 
@@ -26,10 +26,14 @@ static Status scale_linearly(const json_t *fields, Rope *rope, Error *error) {
     return STATUS_OK;
 }
 
-// With no partial_rotary_factor, it is linear scaling whose factor may be left out.
+// Linear scaling whose factor may be left out, and in which only the fastest pairs turn at all.
 static Status scale_in_proportion(const json_t *fields, Rope *rope, Error *error) {
-    rope->recipe.type = "linear";
-    rope->recipe.factor = rope->recipe.factor > 0 ? rope->recipe.factor : 1;
+    RopeRecipe *recipe = &rope->recipe;
+    recipe->type = recipe->share == 1 ? "linear" : recipe->type;
+    recipe->factor = recipe->factor > 0 ? recipe->factor : 1;
+    for (int32_t pair = (int32_t)(recipe->share * rope->pairs); pair < rope->pairs; pair++) {
+        rope->frequencies[pair] = 0;
+    }
     return scale_linearly(fields, rope, error);
 }
 
@@ -166,19 +170,39 @@ static Status find_fields(const json_t *config, const char **section, const json
 static Status read_shared_fields(const json_t *config, const json_t *fields, RopeRecipe *recipe,
                                  Error *error) {
     const json_t *places[] = {config, fields};
-    double rotated_share = 1;
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         TRY(field_positive(places[i], "rope_theta", &recipe->theta, error));
-        TRY(field_positive(places[i], "partial_rotary_factor", &rotated_share, error));
+        TRY(field_positive(places[i], "partial_rotary_factor", &recipe->share, error));
         TRY(field_integer(places[1 - i], "original_max_position_embeddings", 1, MODEL_MAX_CONTEXT,
                           &recipe->trained_context, error));
     }
     if (recipe->theta <= 1) {
         return error_set(error, STATUS_INVALID, "rope_theta must be greater than 1");
     }
-    if (rotated_share != 1) {
-        return error_set(error, STATUS_UNSUPPORTED, "a partial_rotary_factor is not supported");
+    if (recipe->share > 1) {
+        return error_set(error, STATUS_INVALID, "partial_rotary_factor must be at most 1");
     }
+    return STATUS_OK;
+}
+
+// A share of a head is its first dimensions, but to proportional RoPE its fastest pairs.
+static Status count_pairs(const json_t *fields, const ModelShape *shape, int32_t head_size,
+                          Rope *rope, Error *error) {
+    const char *key = field_either(fields, "rope_type", "type");
+    double share = field_is_text(field_get(fields, key), "proportional") ? 1 : rope->recipe.share;
+    if (share != 1 && shape->rotated_share == 0) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "a partial_rotary_factor is not supported in this family");
+    }
+    // A share that GGUF gave as a count must come to that count again.
+    int32_t rotated = (int32_t)(share * head_size + 1e-9);
+    if (rotated == 0 || rotated % BACKEND_WIDTH_UNIT != 0) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "partial_rotary_factor turns %d of a head's dimensions, which must be a "
+                         "positive multiple of %d",
+                         rotated, BACKEND_WIDTH_UNIT);
+    }
+    rope->pairs = rotated / 2;
     return STATUS_OK;
 }
 
@@ -187,21 +211,23 @@ float rope_unscaled_frequency(const Rope *rope, int32_t pair) {
     return 1 / powf((float)rope->recipe.theta, (float)pair / (float)rope->pairs);
 }
 
-Status rope_read(const json_t *config, int32_t head_size, int32_t context, double theta, Rope *rope,
+Status rope_read(const json_t *config, const ModelShape *shape, int32_t head_size, Rope *rope,
                  Error *error) {
     const char *section = NULL;
     const json_t *fields = NULL;
-    *rope = (Rope){.pairs = head_size / 2, .scale = 1, .context = context};
+    *rope = (Rope){.scale = 1, .context = shape->context};
     rope->recipe = (RopeRecipe){
         .type = "default",
-        .theta = theta,
-        .trained_context = context,
+        .theta = shape->rope_theta,
+        .share = shape->rotated_share > 0 ? shape->rotated_share : 1,
+        .trained_context = shape->context,
         .beta_fast = YARN_BETA_FAST,
         .beta_slow = YARN_BETA_SLOW,
         .whole_pairs = true,
     };
     TRY(find_fields(config, &section, &fields, error));
     TRY(read_shared_fields(config, fields, &rope->recipe, error));
+    TRY(count_pairs(fields, shape, head_size, rope, error));
     for (int32_t pair = 0; pair < rope->pairs; pair++) {
         rope->frequencies[pair] = rope_unscaled_frequency(rope, pair);
     }

@@ -15,6 +15,7 @@ enum {
 typedef struct {
     const char *type; // As rope_type.
     double theta;
+    double share;            // partial_rotary_factor
     double factor;           // 0 if absent.
     int32_t trained_context; // Before the scaling.
     double beta_fast;        // YaRN's.
@@ -30,8 +31,8 @@ typedef struct {
     int32_t context; // The positions that the model can take, once scaled.
 } Rope;
 
-// `context` is max_position_embeddings, and `theta` what an absent rope_theta means.
-Status rope_read(const json_t *config, int32_t head_size, int32_t context, double theta, Rope *rope,
+// `shape` gives max_position_embeddings, and what absent fields mean.
+Status rope_read(const json_t *config, const ModelShape *shape, int32_t head_size, Rope *rope,
                  Error *error);
 
 float rope_unscaled_frequency(const Rope *rope, int32_t pair);

@@ -41,8 +41,12 @@ typedef struct {
     int32_t hidden;
     int32_t feed_forward;
     int32_t query_heads;
-    int32_t kv_heads;  // As a default, 0 is one for each query head.
-    int32_t head_size; // As a default, 0 shares the hidden size among the query heads.
+    int32_t kv_heads;             // As a default, 0 is one for each query head.
+    int32_t head_size;            // As a default, 0 shares the hidden size among the query heads.
+    int32_t full_kv_heads;        // Of the layers with no window, where their heads are others.
+    int32_t full_head_size;       // Likewise.
+    int32_t shared_kv_layers;     // The last layers, which read the KV of earlier ones.
+    int32_t layer_embedding_size; // Of a token's embedding for one layer.
     int32_t latent_size;
     int32_t state_size;
     int32_t delta_heads;
@@ -59,10 +63,14 @@ typedef struct {
     bool uses_window;
     int32_t window; // If sliding_window is absent.
     int32_t first_window_layer;
+    int32_t window_period; // If not 0, the last of every so many layers has no window.
     bool attention_bias;
     bool mlp_bias;
     bool convolution_bias;
+    bool offset_norms; // Safetensors hold the weights of those that role_may_be_offset names,
+                       // less 1.
     double norm_epsilon;
+    double rotated_share;   // If partial_rotary_factor is absent. 0 in a family that takes none.
     double rope_theta;      // If the configuration gives none.
     double attention_scale; // 0 for the inverse square root of the head size.
     int64_t parameters;

@@ -11,6 +11,9 @@ typedef enum {
     ROLE_FINAL_NORM,
     ROLE_MIXER_NORM,
     ROLE_FEED_FORWARD_NORM,
+    ROLE_MIXER_OUTPUT_NORM,
+    ROLE_FEED_FORWARD_OUTPUT_NORM,
+    ROLE_GAIN,
     // Attention.
     ROLE_QUERY,
     ROLE_KEY,
@@ -18,6 +21,7 @@ typedef enum {
     ROLE_QKV, // GGUF may hold those three in one tensor, rows after rows.
     ROLE_QUERY_NORM,
     ROLE_KEY_NORM,
+    ROLE_SINKS,
     ROLE_OUTPUT,
     // MLA. Each head's maps from the latent are in one tensor, or in two.
     ROLE_MLA_QUERY,
@@ -53,7 +57,17 @@ typedef enum {
     ROLE_SHARED_DOWN,
     // MoE. Each expert has tensors of its own, or they are stacked.
     ROLE_ROUTER,
+    ROLE_SHARED_ROUTER, // The shared experts' gate.
     ROLE_ROUTER_BIAS,
+    ROLE_ROUTER_NORM,
+    ROLE_EXPERTS_NORM,
+    ROLE_EXPERTS_OUTPUT_NORM,
+    ROLE_SHARED_OUTPUT_NORM,
+    ROLE_EXPERT_SCALES,
+    ROLE_GATE_BIASES, // Of all the experts, as the next three are.
+    ROLE_UP_BIASES,
+    ROLE_DOWN_BIASES,
+    ROLE_GATE_UP_BIASES, // Each gate's is followed by its up's.
     ROLE_EXPERT_GATE,
     ROLE_EXPERT_UP,
     ROLE_EXPERT_DOWN,
@@ -61,6 +75,13 @@ typedef enum {
     ROLE_STACKED_UP,
     ROLE_STACKED_DOWN,
     ROLE_STACKED_GATE_UP,
+    // Per-layer embeddings: the model's, and then a layer's.
+    ROLE_PLE_TABLE,
+    ROLE_PLE_PROJECTION,
+    ROLE_PLE_NORM,
+    ROLE_PLE_GATE,
+    ROLE_PLE_OUTPUT,
+    ROLE_PLE_OUTPUT_NORM,
     // An image encoder.
     ROLE_PATCHES,
     ROLE_POSITIONS,
@@ -72,6 +93,7 @@ typedef enum {
 // A size in a shape, which depends on the model and the layer.
 typedef enum {
     DIM_NONE,
+    DIM_ONE,
     DIM_TWO,
     DIM_THREE,
     DIM_HIDDEN,
@@ -79,6 +101,7 @@ typedef enum {
     DIM_HEADS,
     DIM_KV_HEADS,
     DIM_HEAD,  // A head's size. In MLA, the latent and the shared key.
+    DIM_QUERY, // A head's size, and as much again if it has a gate.
     DIM_MIXED, // All that a mixer gives its output matrix.
     DIM_LATENT,
     DIM_OWN_KEY,   // MLA's key, without the shared part.
@@ -88,8 +111,10 @@ typedef enum {
     DIM_TAPS,
     DIM_MLP, // An MLP's width, or all the shared experts'.
     DIM_EXPERTS,
-    DIM_EXPERT, // An expert's width.
-    DIM_PATCH,  // A patch's numbers.
+    DIM_EXPERT,  // An expert's width.
+    DIM_PLE,     // A per-layer embedding's size.
+    DIM_ALL_PLE, // That of all the layers' together.
+    DIM_PATCH,   // A patch's numbers.
     DIM_POSITIONS,
     DIM_MERGED, // The patches that become one row, side by side.
     DIM_PROJECTOR,
@@ -110,6 +135,9 @@ typedef enum {
     TENSOR_NEVER_FP8 = 1 << 7,
     TENSOR_ANY_SHAPE = 1 << 8, // Files differ in its shape, but not in the order of its numbers.
     TENSOR_AT_TOP = 1 << 9,    // Its names are whole, with no prefix.
+    // A stack of experts that safetensors hold in another order: each gate's row is followed by its
+    // up's, and unless it is quantised each expert's matrix is transposed.
+    TENSOR_WOVEN = 1 << 10,
 } TensorFlag;
 
 // A name is less the model's prefix and the layer. One that ends in a dot is followed by "weight"
@@ -135,6 +163,11 @@ typedef struct {
 
 static inline bool role_is_expert(TensorRole role) {
     return role >= ROLE_EXPERT_GATE && role <= ROLE_STACKED_GATE_UP;
+}
+
+static inline bool role_may_be_offset(TensorRole role) {
+    return (role >= ROLE_FINAL_NORM && role <= ROLE_FEED_FORWARD_OUTPUT_NORM) ||
+           role == ROLE_QUERY_NORM || role == ROLE_KEY_NORM;
 }
 
 // NULL if the family has no such tensor.

@@ -76,6 +76,11 @@ Status runner_check_settings(const ModelShape *shape, const Settings *settings, 
                          "--device names %d devices, which is more than the model's layers, %d",
                          settings->device_count, shape->layers);
     }
+    if (settings->device_count > 1 && shape->shared_kv_layers + shape->layer_embedding_size > 0) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "--device must name one device for a model whose layers share KV or have "
+                         "embeddings of their own");
+    }
     if (settings->device_count > 1 && settings->profile != NULL) {
         return error_set(error, STATUS_UNSUPPORTED, "--profile times one device, not several");
     }

@@ -9,13 +9,16 @@ static const LayerShape *layer_shape(const Stage *stage, int32_t index) {
 
 // But for where its KV lies.
 static AttentionSpec attention_spec(const Stage *stage, const LayerShape *layer) {
+    const Weights *weights = &stage->weights;
+    bool has_own_rope = layer->window > 0 && weights->window_rope.pairs > 0;
+    RotaryEmbedding rope = has_own_rope ? weights->window_rope : weights->rope;
     return (AttentionSpec){
         .query_heads = layer->query_heads,
         .kv_heads = layer->kv_heads,
         .head_size = layer->head_size,
         .latent_size = layer->latent_size,
         .window = layer->window,
-        .rope = layer->has_rope ? stage->weights.rope : (RotaryEmbedding){.scale = 0},
+        .rope = layer->has_rope ? rope : (RotaryEmbedding){.scale = 0},
     };
 }
 
@@ -74,6 +77,7 @@ static void complete_limits(Stage *stage) {
     StepLimits *limits = &stage->limits;
     limits->vocabulary = shape->vocabulary;
     limits->hidden = shape->hidden;
+    limits->logit_cap = (float)stage->architecture->logit_cap;
     limits->width = ROUND_UP(needs->width, BACKEND_WIDTH_UNIT);
     list_attention(stage);
     limits->state_size = (int32_t)needs->state_size;
@@ -88,6 +92,12 @@ static void complete_limits(Stage *stage) {
     }
 }
 
+// Of a token's embeddings for all the layers.
+static size_t per_layer_width(const Stage *stage) {
+    const Matrix *table = stage->weights.per_layer.table;
+    return table != NULL ? table->inputs : 0;
+}
+
 static Status allocate_activations(Stage *stage, Error *error) {
     const StepLimits *limits = &stage->limits;
     const LayerNeeds *needs = &stage->weights.needs;
@@ -95,6 +105,7 @@ static Status allocate_activations(Stage *stage, Error *error) {
     Instance *instance = stage->instance;
     Format format = instance->activation_format;
     size_t delta_width = (size_t)limits->delta_heads * limits->delta_size;
+    size_t other_width = needs->has_other_norms ? limits->hidden : 0;
     const struct {
         View *view;
         Format format;
@@ -105,6 +116,11 @@ static Status allocate_activations(Stage *stage, Error *error) {
         {&activations->normed, format, limits->rows, limits->hidden},
         {&activations->projected, format, limits->rows, needs->projected},
         {&activations->mixed, format, limits->rows, needs->mixed},
+        {&activations->head_gates, format, limits->rows, needs->has_gates ? needs->projected : 0},
+        {&activations->other_normed[0], format, limits->rows, other_width},
+        {&activations->other_normed[1], format, limits->rows, other_width},
+        {&activations->embedded, FORMAT_F32, limits->rows, per_layer_width(stage)},
+        {&activations->mapped, format, limits->rows, per_layer_width(stage)},
         {&activations->gated, format, limits->rows, needs->gated},
         {&activations->narrow, format, limits->rows, limits->delta_size},
         {&activations->decays, format, limits->rows, delta_width},
@@ -146,40 +162,67 @@ static Norm norm_before_layer(const Weights *weights, int32_t index) {
 // Most of a prompt's rows are there for their KV and state, so the last layer need not finish them.
 static void keep_sampled_rows(const Stage *stage, const Layer *layer) {
     Instance *instance = stage->instance;
+    const Activations *activations = &stage->activations;
+    Format format = instance->activation_format;
     const ViewRows views[] = {
-        {stage->activations.residual, format_bytes(FORMAT_F32, stage->limits.hidden)},
-        {stage->activations.mixed, format_bytes(instance->activation_format, layer->mixed_width)},
+        {activations->residual, format_bytes(FORMAT_F32, stage->limits.hidden)},
+        {activations->mixed, format_bytes(format, layer->mixed_width)},
+        {activations->embedded, format_bytes(FORMAT_F32, per_layer_width(stage))},
+        {activations->mapped, format_bytes(format, per_layer_width(stage))},
     };
-    op_keep_sampled_rows(instance, views, COUNT_OF(views));
+    op_keep_sampled_rows(instance, views, per_layer_width(stage) > 0 ? 4 : 2);
 }
 
-static void run_layer(const Stage *stage, int32_t index) {
-    Instance *instance = stage->instance;
+static void run_mixer(const Stage *stage, int32_t index) {
     const Weights *weights = &stage->weights;
     const Activations *activations = &stage->activations;
-    const LayerShape *shape = layer_shape(stage, index);
     const Layer *layer = &weights->layers[index];
-    double scale = stage->architecture->residual_scale;
-
-    mixer_of(shape->mixer)->run(instance, layer, activations);
+    mixer_of(layer_shape(stage, index)->mixer)->run(stage->instance, layer, activations);
     if (weights->head != NULL && index == weights->layer_count - 1) {
         keep_sampled_rows(stage, layer);
     }
-    ResidualUpdate update = update_then(stage, scale, layer->feed_forward_norm);
-    op_project_residual(instance, activations->mixed, layer->output, &update);
+    ResidualUpdate update =
+        update_then(stage, stage->architecture->residual_scale, layer->feed_forward_norm);
+    update.output_norm = layer->mixer_output_norm;
+    for (int32_t i = 0; i < LAYER_MAX_OTHER_NORMS; i++) {
+        update.others[i] = (OtherNorm){layer->other_norms[i], activations->other_normed[i]};
+    }
+    op_project_residual(stage->instance, activations->mixed, layer->output, &update);
+}
 
-    update = update_then(stage, scale, norm_before_layer(weights, index + 1));
-    feed_forward_of(shape)->run(instance, layer, activations, &update);
+static void run_feed_forward(const Stage *stage, int32_t index) {
+    const Weights *weights = &stage->weights;
+    const Activations *activations = &stage->activations;
+    const Layer *layer = &weights->layers[index];
+    double scale = stage->architecture->residual_scale;
+    ResidualUpdate last = update_then(stage, scale, norm_before_layer(weights, index + 1));
+    last.gain = layer->gain;
+    bool is_last = layer->ple_gate == NULL;
+    ResidualUpdate update = is_last ? last : update_then(stage, scale, weights->per_layer.identity);
+    update.output_norm = layer->feed_forward_output_norm;
+    feed_forward_of(layer_shape(stage, index))->run(stage->instance, layer, activations, &update);
+    if (!is_last) {
+        last.output_norm = layer->ple_output_norm;
+        per_layer_run(stage->instance, &weights->per_layer, layer, index, activations, &last);
+    }
+}
+
+static void embed(const Stage *stage, Norm norm) {
+    ResidualUpdate update = update_then(stage, stage->architecture->embedding_scale, norm);
+    op_embed(stage->instance, stage->weights.embedding, &update);
 }
 
 static void run_layers(void *context) {
     const Stage *stage = context;
     const Weights *weights = &stage->weights;
-    ResidualUpdate update =
-        update_then(stage, stage->architecture->embedding_scale, norm_before_layer(weights, 0));
-    op_embed(stage->instance, weights->embedding, &update);
+    if (weights->per_layer.table != NULL) {
+        embed(stage, weights->per_layer.identity);
+        per_layer_embed(stage->instance, &weights->per_layer, &stage->activations);
+    }
+    embed(stage, norm_before_layer(weights, 0));
     for (int32_t i = 0; i < weights->layer_count; i++) {
-        run_layer(stage, i);
+        run_mixer(stage, i);
+        run_feed_forward(stage, i);
     }
 }
 

@@ -19,6 +19,8 @@ static const struct {
 } SMALL_TENSORS[] = {
     {"self_attn.q_norm.weight", SCORE_DEVIATION, 0},
     {"*norm.weight", 1, 0},
+    {"*norm_?.weight", 1, 0},
+    {"*scal*", 1, 0},
     {"*conv*.weight", 0, 0.5f},
     {"*.dt_bias", -2, 1}, // A delta head forgets in a few tokens, or in tens.
 };

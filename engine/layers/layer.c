@@ -14,7 +14,7 @@ const Mixer *mixer_of(MixerKind kind) {
 
 const FeedForward *feed_forward_of(const LayerShape *shape) {
     static const FeedForward *const feed_forwards[] = {
-        [FEED_FORWARD_SWIGLU] = &swiglu_feed_forward,
+        [FEED_FORWARD_GLU] = &glu_feed_forward,
         [FEED_FORWARD_GELU] = &gelu_feed_forward,
         [FEED_FORWARD_MOE] = &moe_feed_forward,
     };
@@ -29,6 +29,12 @@ Status layer_load(WeightLoader *loader, int32_t index, Layer *layer) {
     TRY(loader_norm(loader, ROLE_FEED_FORWARD_NORM, &layer->feed_forward_norm));
     loader->needs.gated = MAX(loader->needs.gated, shape->mlp_width);
     TRY(feed_forward_of(shape)->load(loader, layer));
+    if (shape->norms_outputs) {
+        TRY(loader_norm(loader, ROLE_MIXER_OUTPUT_NORM, &layer->mixer_output_norm));
+        TRY(loader_norm(loader, ROLE_FEED_FORWARD_OUTPUT_NORM, &layer->feed_forward_output_norm));
+    }
+    TRY(loader->sizes[DIM_PLE] > 0 ? per_layer_load_own(loader, layer) : STATUS_OK);
+    TRY(shape->has_gain ? loader_vector(loader, ROLE_GAIN, &layer->gain) : STATUS_OK);
     loader_release(loader);
     return STATUS_OK;
 }

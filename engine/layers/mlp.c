@@ -1,19 +1,20 @@
-// The feed-forwards that every row takes whole: SwiGLU, down * (silu(gate * x) * (up * x)), and the
-// plain MLP, down * gelu(up * x).
+// The feed-forwards that every row takes whole: the gated MLP, down * glu(gate * x, up * x), and
+// the plain one, down * gelu(up * x).
 #include "engine/layers/layer.h"
 
 Status mlp_load(WeightLoader *loader, TensorRole gate, Mlp *mlp) {
+    mlp->glu = loader_layer(loader)->glu;
     TRY(loader_matrix(loader, MATRIX_GATE_UP, gate, 2, &mlp->gate_up));
     return loader_linear(loader, gate + 2, &mlp->down);
 }
 
-static Status load_swiglu(WeightLoader *loader, Layer *layer) {
+static Status load_glu(WeightLoader *loader, Layer *layer) {
     return mlp_load(loader, ROLE_GATE, &layer->mlp);
 }
 
-static void run_swiglu(Instance *instance, const Layer *layer, const Activations *activations,
-                       const ResidualUpdate *update) {
-    op_project_glu(instance, activations->normed, layer->mlp.gate_up, GLU_SWIGLU,
+static void run_glu(Instance *instance, const Layer *layer, const Activations *activations,
+                    const ResidualUpdate *update) {
+    op_project_glu(instance, activations->normed, layer->mlp.gate_up, layer->mlp.glu,
                    activations->gated);
     op_project_residual(instance, activations->gated, layer->mlp.down, update);
 }
@@ -31,5 +32,5 @@ static void run_gelu(Instance *instance, const Layer *layer, const Activations *
     op_project_residual(instance, activations->gated, layer->mlp.down, update);
 }
 
-const FeedForward swiglu_feed_forward = {load_swiglu, run_swiglu};
+const FeedForward glu_feed_forward = {load_glu, run_glu};
 const FeedForward gelu_feed_forward = {load_gelu, run_gelu};

@@ -13,6 +13,7 @@ void loader_enter(WeightLoader *loader, int32_t layer) {
     const ModelShape *model = &loader->architecture->shape;
     int32_t *sizes = loader->sizes;
     loader->layer = layer;
+    sizes[DIM_ONE] = 1;
     sizes[DIM_TWO] = 2;
     sizes[DIM_THREE] = 3;
     sizes[DIM_HIDDEN] = model->hidden;
@@ -20,6 +21,8 @@ void loader_enter(WeightLoader *loader, int32_t layer) {
     sizes[DIM_TAPS] = model->taps;
     sizes[DIM_EXPERTS] = model->experts;
     sizes[DIM_EXPERT] = model->expert_width;
+    sizes[DIM_PLE] = model->layer_embedding_size;
+    sizes[DIM_ALL_PLE] = model->layers * model->layer_embedding_size;
     if (layer == LOADER_NO_LAYER) {
         return;
     }
@@ -27,6 +30,7 @@ void loader_enter(WeightLoader *loader, int32_t layer) {
     sizes[DIM_HEADS] = shape->query_heads;
     sizes[DIM_KV_HEADS] = shape->kv_heads;
     sizes[DIM_HEAD] = shape->head_size;
+    sizes[DIM_QUERY] = (shape->gates_output ? 2 : 1) * shape->head_size;
     sizes[DIM_MIXED] =
         shape->query_heads > 0 ? shape->query_heads * shape->value_size : model->hidden;
     sizes[DIM_LATENT] = shape->latent_size;
@@ -140,6 +144,15 @@ bool loader_has(const WeightLoader *loader, TensorRole role) {
     return has(loader, tensors_find(loader->tables, role), "weight");
 }
 
+bool loader_is_woven(const WeightLoader *loader, TensorRole role) {
+    return (spec_of(loader, role)->flags & TENSOR_WOVEN) && !is_gguf(loader) && !is_dummy(loader);
+}
+
+static bool is_offset(const WeightLoader *loader, const TensorSpec *spec) {
+    return loader->architecture->shape.offset_norms && role_may_be_offset(spec->role) &&
+           !is_gguf(loader);
+}
+
 static bool has_bias(const WeightLoader *loader, const TensorSpec *spec) {
     unsigned by_layer = TENSOR_INPUT_BIAS | TENSOR_OUTPUT_BIAS | TENSOR_MLP_BIAS;
     bool goes_by_file = is_gguf(loader) && !is_dummy(loader) && (spec->flags & by_layer);
@@ -202,6 +215,13 @@ static Status look_up(const WeightLoader *loader, const TensorSpec *spec, const 
     TensorName name = spell(loader, spec, suffix);
     HostTensor found;
     TRY(checkpoint_find(loader->checkpoint, name.text, &found, loader->error));
+    if (loader_is_woven(loader, spec->role) && !format_is_quantized(found.format)) {
+        int32_t experts = loader->sizes[DIM_EXPERTS];
+        TRY(checkpoint_tensor(loader->checkpoint, name.text, experts * tensor->columns,
+                              tensor->rows / experts, &found, loader->error));
+        *tensor = (HostTensor){found.name, found.format, tensor->rows, tensor->columns, found.data};
+        return STATUS_OK;
+    }
     if ((spec->flags & TENSOR_ANY_SHAPE) &&
         (int64_t)found.rows * found.columns == (int64_t)tensor->rows * tensor->columns) {
         *tensor = (HostTensor){found.name, found.format, tensor->rows, tensor->columns, found.data};
@@ -257,6 +277,8 @@ static Status take(WeightLoader *loader, const TensorSpec *spec, const char *suf
             .layer = loader->layer,
             .is_matrix = is_matrix,
             .rounds_to_fp8 = is_matrix && rounds_to_fp8(loader, spec),
+            .is_offset = is_offset(loader, spec),
+            .is_woven = loader_is_woven(loader, spec->role),
         };
     }
     return STATUS_OK;
@@ -279,6 +301,9 @@ static Status read_numbers(WeightLoader *loader, const TensorSpec *spec, const c
                    (int32_t)*count, *values);
     } else if (loader->instance != NULL) {
         format_unpack(tensor.format, tensor.data, *count, *values);
+        for (size_t i = 0; i < *count && is_offset(loader, spec); i++) {
+            (*values)[i] += 1;
+        }
     }
     return STATUS_OK;
 }
@@ -313,6 +338,26 @@ Status loader_norm(WeightLoader *loader, TensorRole role, Norm *norm) {
     norm->epsilon = (float)loader->architecture->shape.norm_epsilon;
     TRY(load_vector(loader, spec, "weight", &norm->weight));
     return has_bias(loader, spec) ? load_vector(loader, spec, "bias", &norm->bias) : STATUS_OK;
+}
+
+Status loader_even_norm(WeightLoader *loader, int32_t width, float weight, Norm *norm) {
+    float *weights = loader_allocate(loader, width, sizeof *weights);
+    for (int32_t i = 0; i < width; i++) {
+        weights[i] = weight;
+    }
+    norm->epsilon = (float)loader->architecture->shape.norm_epsilon;
+    return loader_upload(loader, weights, width, &norm->weight);
+}
+
+Status loader_scaled_norm(WeightLoader *loader, TensorRole role, float scale, Norm *norm) {
+    float *weights = NULL;
+    size_t width = 0;
+    TRY(loader_read(loader, role, &weights, &width));
+    for (size_t i = 0; i < width; i++) {
+        weights[i] *= scale;
+    }
+    norm->epsilon = (float)loader->architecture->shape.norm_epsilon;
+    return loader_upload(loader, weights, width, &norm->weight);
 }
 
 // A file has each channel's taps together, and a device has each tap's channels together.

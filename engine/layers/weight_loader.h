@@ -20,6 +20,8 @@ typedef struct {
     int32_t layer;
     bool is_matrix;
     bool rounds_to_fp8; // When the model does.
+    bool is_offset;     // It holds its numbers less 1.
+    bool is_woven;      // As TENSOR_WOVEN describes.
 } UsedTensor;
 
 // In the order of loading. The caller frees `items`.
@@ -37,6 +39,8 @@ typedef struct {
     int32_t projected;  // The width of Activations.projected.
     int32_t mixed;      // The width of Activations.mixed.
     int32_t gated;      // The width of Activations.gated.
+    bool has_gates;     // In attention.
+    bool has_other_norms;
     bool has_delta;
     bool has_experts;
 } LayerNeeds;
@@ -79,6 +83,8 @@ TensorName loader_gguf_name(const TensorSpec *spec, int32_t layer, const char *s
 
 // Dummy weights have no tensor that is asked about.
 bool loader_has(const WeightLoader *loader, TensorRole role);
+// Whether the files hold it as TENSOR_WOVEN describes. It comes in its table's shape all the same.
+bool loader_is_woven(const WeightLoader *loader, TensorRole role);
 // Only finds it, in any shape.
 Status loader_find(const WeightLoader *loader, TensorRole role, HostTensor *tensor);
 // Only finds it, and checks its shape.
@@ -92,6 +98,10 @@ Status loader_read(WeightLoader *loader, TensorRole role, float **values, size_t
 Status loader_upload(WeightLoader *loader, const float *values, size_t count, View *view);
 Status loader_vector(WeightLoader *loader, TensorRole role, View *view);
 Status loader_norm(WeightLoader *loader, TensorRole role, Norm *norm);
+// A norm that no file has, whose `width` weights are all `weight`.
+Status loader_even_norm(WeightLoader *loader, int32_t width, float weight, Norm *norm);
+// A norm whose weights are the file's times `scale`.
+Status loader_scaled_norm(WeightLoader *loader, TensorRole role, float scale, Norm *norm);
 // The weights of the `count` roles from `first`, side by side and `width` wide, and their state.
 Status loader_convolution(WeightLoader *loader, TensorRole first, int32_t count, int32_t width,
                           Convolution *convolution);

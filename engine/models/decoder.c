@@ -65,8 +65,7 @@ Status decoder_repeat_gqa(const json_t *config, LayerShape layer, Architecture *
                           Error *error) {
     ModelShape *shape = &architecture->shape;
     TRY(read_heads(config, shape, error));
-    TRY(rope_read(config, shape->head_size, shape->context, shape->rope_theta, &architecture->rope,
-                  error));
+    TRY(rope_read(config, shape, shape->head_size, &architecture->rope, error));
     shape->context = architecture->rope.context;
     layer.query_heads = shape->query_heads;
     layer.kv_heads = shape->kv_heads;
@@ -91,7 +90,9 @@ Status decoder_add_windows(const json_t *config, Architecture *architecture, Err
                                error));
     }
     for (int32_t layer = 0; layer < shape->layers; layer++) {
-        bool has_window = is_listed ? slides[layer] : layer >= shape->first_window_layer;
+        bool ends_period = shape->window_period > 0 && (layer + 1) % shape->window_period == 0;
+        bool has_window =
+            is_listed ? slides[layer] : layer >= shape->first_window_layer && !ends_period;
         architecture->layers[layer].window = has_window ? window : 0;
     }
     return STATUS_OK;

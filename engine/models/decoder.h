@@ -20,12 +20,13 @@ static inline LayerShape decoder_biases(const ModelShape *shape) {
         .input_bias = has_bias, .output_bias = has_bias, .mlp_bias = shape->mlp_bias};
 }
 
-// Makes every layer like `layer`, with a SwiGLU MLP.
+// Makes every layer like `layer`, with a gated MLP.
 Status decoder_repeat(LayerShape layer, Architecture *architecture, Error *error);
 // As decoder_repeat, with grouped-query attention and RoPE as the configuration has them.
 Status decoder_repeat_gqa(const json_t *config, LayerShape layer, Architecture *architecture,
                           Error *error);
-// Gives the window to the layers that layer_types names, or else to all from `first_window_layer`.
+// Gives the window to the layers that layer_types names, or else as `first_window_layer` and
+// `window_period` say.
 Status decoder_add_windows(const json_t *config, Architecture *architecture, Error *error);
 // Puts experts in the place of the MLP, in the layers that the configuration says.
 Status decoder_add_experts(const json_t *config, Architecture *architecture, Error *error);

@@ -73,7 +73,7 @@ const TensorSpec DECODER_TENSORS[] = {
     {ROLE_FINAL_NORM, "norm.", "output_norm.", {DIM_HIDDEN}, DIM_NONE, 0},
     {ROLE_MIXER_NORM, "input_layernorm.", "attn_norm.", {DIM_HIDDEN}, DIM_NONE, 0},
     {ROLE_QUERY, "self_attn.q_proj.", "attn_q.",
-     {DIM_HEADS, DIM_HEAD, DIM_HIDDEN}, DIM_HEADS, TENSOR_INPUT_BIAS | TENSOR_PAIRED},
+     {DIM_HEADS, DIM_QUERY, DIM_HIDDEN}, DIM_HEADS, TENSOR_INPUT_BIAS | TENSOR_PAIRED},
     {ROLE_KEY, "self_attn.k_proj.", "attn_k.",
      {DIM_KV_HEADS, DIM_HEAD, DIM_HIDDEN}, DIM_KV_HEADS, TENSOR_INPUT_BIAS | TENSOR_PAIRED},
     {ROLE_VALUE, "self_attn.v_proj.", "attn_v.",
@@ -93,6 +93,8 @@ const TensorSpec DECODER_TENSORS[] = {
 const TensorSpec EXPERT_TENSORS[] = {
     {ROLE_ROUTER, "mlp.gate.", "ffn_gate_inp.",
      {DIM_EXPERTS, DIM_HIDDEN}, DIM_NONE, TENSOR_NEVER_FP8},
+    {ROLE_SHARED_ROUTER, "mlp.shared_expert_gate.", "ffn_gate_inp_shexp.",
+     {DIM_ONE, DIM_HIDDEN}, DIM_NONE, TENSOR_NEVER_FP8},
     {ROLE_ROUTER_BIAS, "mlp.gate.e_score_correction_bias", "exp_probs_b.bias",
      {DIM_EXPERTS}, DIM_NONE, 0},
     {ROLE_EXPERT_GATE, "mlp.experts.#.gate_proj.", "ffn_gate_exps.",

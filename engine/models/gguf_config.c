@@ -198,7 +198,14 @@ static Status read_heads(const Family *family, const json_t *metadata, json_t *c
     set_default(config, "num_key_value_heads", json_integer(heads));
     set_default(config, "attention_multiplier", json_real(1 / sqrt(head_size)));
     TRY(gguf_config_require(metadata, "attention.value_length", head_size, error));
-    return gguf_config_require(metadata, "rope.dimension_count", head_size, error);
+    if (family->defaults.rotated_share == 0) {
+        return gguf_config_require(metadata, "rope.dimension_count", head_size, error);
+    }
+    int32_t rotated = head_size;
+    TRY(field_integer(metadata, key_in(metadata, "rope.dimension_count").text, 1, head_size,
+                      &rotated, error));
+    json_object_set_new(config, "partial_rotary_factor", json_real((double)rotated / head_size));
+    return STATUS_OK;
 }
 
 // A factor with no type is linear, and the oldest files give it another key.

@@ -23,6 +23,7 @@ static Status load_ends(WeightLoader *loader, Weights *weights) {
         TRY(loader_linear(loader, architecture->tied_embeddings ? ROLE_EMBEDDING : ROLE_HEAD,
                           &weights->head));
     }
+    TRY(loader->sizes[DIM_PLE] > 0 ? per_layer_load(loader, &weights->per_layer) : STATUS_OK);
     return loader_norm(loader, ROLE_FINAL_NORM, &weights->final_norm);
 }
 
@@ -66,6 +67,10 @@ static void count_uses(const UsedTensors *used, Architecture *architecture) {
     for (size_t i = head; i < used->count; i++) {
         const UsedTensor *item = &used->items[i];
         size_t bytes = loaded_bytes(architecture, item);
+        if (item->spec->role == ROLE_PLE_TABLE) {
+            architecture->embedding_bytes += bytes;
+            continue;
+        }
         double share = role_is_expert(item->spec->role)
                            ? (double)shape->experts_per_token / shape->experts
                            : 1;
@@ -166,12 +171,17 @@ Status weights_choose_fp8(const UsedTensors *used, Architecture *architecture, E
     return STATUS_OK;
 }
 
-static Status load_run(WeightLoader *loader, Weights *weights) {
-    const Rope *rope = &loader->architecture->rope;
-    if (rope->pairs > 0) {
-        weights->rope = (RotaryEmbedding){.scale = rope->scale, .pairs = rope->pairs};
-        TRY(loader_upload(loader, rope->frequencies, rope->pairs, &weights->rope.frequencies));
+static Status load_rope(WeightLoader *loader, const Rope *rope, RotaryEmbedding *loaded) {
+    if (rope->pairs == 0) {
+        return STATUS_OK;
     }
+    *loaded = (RotaryEmbedding){.scale = rope->scale, .pairs = rope->pairs};
+    return loader_upload(loader, rope->frequencies, rope->pairs, &loaded->frequencies);
+}
+
+static Status load_run(WeightLoader *loader, Weights *weights) {
+    TRY(load_rope(loader, &loader->architecture->rope, &weights->rope));
+    TRY(load_rope(loader, &loader->architecture->window_rope, &weights->window_rope));
     TRY(load_ends(loader, weights));
     for (int32_t i = 0; i < weights->layer_count; i++) {
         TRY(layer_load(loader, weights->first_layer + i, &weights->layers[i]));

@@ -7,6 +7,7 @@
 
 #include "config/base/memory.h"
 #include "engine/architecture/quant_recipe.h"
+#include "engine/layers/experts.h"
 
 // One of the model's tensors, on its way into the arrangement.
 typedef struct {
@@ -79,6 +80,40 @@ static void part_gate_and_up(const Arranger *arranger) {
     }
 }
 
+// Into `parts` stacks, whose roles begin with `first`.
+static void unweave(const Arranger *arranger, TensorRole first, int32_t parts) {
+    const HostTensor *stack = &arranger->item->host;
+    int32_t experts = arranger->model->architecture.shape.experts;
+    for (int32_t part = 0; part < parts; part++) {
+        PackedTensor *tensor = begin(arranger, first + part, experts, stack->columns);
+        for (int32_t i = part; i < experts * parts; i += parts) {
+            add_piece(tensor, experts_unweave(stack, experts, parts, i, &tensor->strides));
+        }
+    }
+}
+
+static void part_biases(const Arranger *arranger) {
+    const ModelShape *shape = &arranger->model->architecture.shape;
+    const HostTensor *both = &arranger->item->host;
+    for (int32_t part = 0; part < 2; part++) {
+        PackedTensor *tensor = begin(arranger, ROLE_GATE_BIASES + part, 1, shape->expert_width);
+        float *biases = add_computed(tensor, arranger->item, shape->experts, shape->expert_width);
+        for (size_t i = 0; i < (size_t)shape->experts * shape->expert_width; i++) {
+            format_unpack(both->format, tensor_address(both, 2 * i + part), 1, &biases[i]);
+        }
+    }
+}
+
+static void remove_offset(const Arranger *arranger) {
+    const UsedTensor *item = arranger->item;
+    int32_t width = item->host.columns;
+    float *weights = add_computed(begin(arranger, item->spec->role, 1, width), item, 1, width);
+    format_unpack(item->host.format, item->host.data, width, weights);
+    for (int32_t i = 0; i < width; i++) {
+        weights[i] += 1;
+    }
+}
+
 // An expert's own matrix follows the one before it.
 static void stack_experts(const Arranger *arranger) {
     const UsedTensor *item = arranger->item;
@@ -140,7 +175,14 @@ static void arrange_item(const Arranger *arranger) {
     const UsedTensor *item = arranger->item;
     const Model *model = arranger->model;
     TensorRole role = item->spec->role;
-    if (role == ROLE_STACKED_GATE_UP) {
+    if (item->is_offset) {
+        remove_offset(arranger);
+    } else if (item->is_woven) {
+        bool is_down = role == ROLE_STACKED_DOWN;
+        unweave(arranger, is_down ? role : ROLE_STACKED_GATE, is_down ? 1 : 2);
+    } else if (role == ROLE_GATE_UP_BIASES) {
+        part_biases(arranger);
+    } else if (role == ROLE_STACKED_GATE_UP && !model->architecture.family->gguf.joins_gate_up) {
         part_gate_and_up(arranger);
     } else if (role_is_expert(role)) {
         stack_experts(arranger);

@@ -1,7 +1,10 @@
+#include <math.h>
 #include <string.h>
 
 #include "engine/models/gguf_config.h"
 #include "engine/quantize/describe.h"
+
+#define STILL_DIVISOR 1e30f // Of a pair that does not turn.
 
 // As gguf_config_write takes them.
 typedef struct {
@@ -30,14 +33,15 @@ static bool has_own_ramp(const Rope *rope) {
 // Divisors can describe any ramp, but llama.cpp takes them only in some architectures.
 static bool needs_divisors(const Architecture *architecture) {
     const Rope *rope = &architecture->rope;
-    return has_type(rope, "llama3") ||
+    return has_type(rope, "llama3") || has_type(rope, "proportional") ||
            (has_own_ramp(rope) && architecture->family->gguf.takes_divisors);
 }
 
 bool describe_rope_divisors(const Architecture *architecture, float *divisors) {
     const Rope *rope = &architecture->rope;
     for (int32_t pair = 0; pair < rope->pairs; pair++) {
-        divisors[pair] = rope_unscaled_frequency(rope, pair) / rope->frequencies[pair];
+        float divisor = rope_unscaled_frequency(rope, pair) / rope->frequencies[pair];
+        divisors[pair] = fminf(divisor, STILL_DIVISOR);
     }
     return needs_divisors(architecture);
 }
@@ -72,6 +76,10 @@ static Status add_rope(const Architecture *architecture, const Log *log, json_t 
                        Error *error) {
     const Rope *rope = &architecture->rope;
     json_object_set_new(config, "rope_theta", json_real(rope->recipe.theta));
+    if (has_type(rope, "proportional") && !architecture->family->gguf.takes_divisors) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "GGUF cannot describe proportional RoPE in this family");
+    }
     if (has_type(rope, "linear")) {
         json_object_update_new(
             config, json_pack("{s:s, s:f}", "rope_type", "linear", "factor", rope->recipe.factor));
@@ -96,7 +104,8 @@ static void add_windows(const Architecture *architecture, Description descriptio
 }
 
 // GGUF has one kind of head, so any layer that has KV stands for all.
-static void add_heads(const LayerShape *layer, Description description) {
+static void add_heads(const Architecture *architecture, Description description) {
+    const LayerShape *layer = architecture->layers;
     while (!layer_has_kv(layer)) {
         layer++;
     }
@@ -104,7 +113,8 @@ static void add_heads(const LayerShape *layer, Description description) {
     add_size(description.fields, "num_key_value_heads", layer->kv_heads);
     add_size(description.fields, "head_dim", layer->head_size);
     add_size(description.entries, "attention.value_length", latent > 0 ? latent : layer->head_size);
-    add_size(description.entries, "rope.dimension_count", layer->head_size - latent);
+    add_size(description.entries, "rope.dimension_count",
+             latent > 0 ? layer->head_size - latent : 2 * architecture->rope.pairs);
     if (latent > 0) {
         add_size(description.fields, "v_head_dim", layer->value_size);
         add_size(description.entries, "attention.key_length_mla",
@@ -141,7 +151,7 @@ static Status add_parts(const Architecture *architecture, const Log *log, Descri
                         Error *error) {
     const GgufFamily *gguf = &architecture->family->gguf;
     TRY(gguf->check != NULL ? gguf->check(architecture, error) : STATUS_OK);
-    add_heads(architecture->layers, description);
+    add_heads(architecture, description);
     add_windows(architecture, description);
     if (gguf->recurrent_type != NULL) {
         add_state(architecture, description.fields);

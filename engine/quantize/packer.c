@@ -58,9 +58,11 @@ static void pack_row(void *context, int32_t index, int32_t thread) {
     Format from = batch->piece->format;
     int32_t row = batch->first_row + index;
     size_t source_row = tensor->head_size > 0 ? gguf_plain_row(row, tensor->head_size) : row;
+    Strides strides = tensor->strides.row > 0 ? tensor->strides : (Strides){batch->width, 1};
     for (size_t column = 0; column < batch->width; column += STRETCH) {
         size_t count = MIN(STRETCH, batch->width - column);
-        const char *source = tensor_address(batch->piece, source_row * batch->width + column);
+        float source[STRETCH]; // Room for any format.
+        strides_gather(batch->piece, strides, source_row, column, count, source);
         char *packed = batch->packed + format_bytes(tensor->format, index * batch->width + column);
         float values[STRETCH];
         format_unpack(from, source, count, values);

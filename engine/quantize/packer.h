@@ -3,6 +3,7 @@
 
 #include "config/base/log.h"
 #include "engine/load/gguf_tensors.h"
+#include "engine/load/strides.h"
 #include "engine/quantize/output.h"
 
 typedef struct {
@@ -10,6 +11,7 @@ typedef struct {
     Format format;
     int32_t matrices;   // That its rows make up, one after another.
     int32_t head_size;  // Not 0 if pairs of outputs are to be interleaved.
+    Strides strides;    // Of every piece, or zeros if they are dense.
     HostTensor *pieces; // Its rows, in order. They are all of one shape.
     size_t piece_count;
     size_t piece_capacity;

@@ -1,0 +1,113 @@
+#include "engine/layers/experts.h"
+
+HostTensor experts_unweave(const HostTensor *stack, int32_t experts, int32_t parts, int32_t index,
+                           Strides *strides) {
+    size_t outputs = stack->rows / experts;
+    size_t inputs = stack->columns;
+    Strides whole =
+        format_is_quantized(stack->format) ? (Strides){inputs, 1} : (Strides){1, outputs};
+    *strides = (Strides){parts * whole.row, whole.column};
+    size_t first = index / parts * outputs * inputs + index % parts * whole.row;
+    return (HostTensor){stack->name, stack->format, (int32_t)outputs / parts, stack->columns,
+                        tensor_address(stack, first)};
+}
+
+static Status unweave_all(WeightLoader *loader, const MatrixPart *whole, int32_t count,
+                          MatrixPart *parts) {
+    if (whole->weights.format == FORMAT_FP8) {
+        return error_set(loader->error, STATUS_UNSUPPORTED,
+                         "tensor %s: transposed experts cannot be in FP8", whole->weights.name);
+    }
+    int32_t experts = loader->sizes[DIM_EXPERTS];
+    for (int32_t i = 0; i < count; i++) {
+        Strides strides;
+        HostTensor woven = experts_unweave(&whole->weights, experts, count / experts, i, &strides);
+        parts[i] = *whole;
+        parts[i].weights = woven;
+        if (loader->instance != NULL && strides.row != (size_t)woven.columns) {
+            size_t row_bytes = format_bytes(woven.format, woven.columns);
+            char *rows = loader_allocate(loader, woven.rows, row_bytes);
+            for (int32_t row = 0; row < woven.rows; row++) {
+                strides_gather(&woven, strides, row, 0, woven.columns, rows + row * row_bytes);
+            }
+            parts[i].weights.data = rows;
+        }
+    }
+    return STATUS_OK;
+}
+
+// `count` matrices that lie one after another in one tensor.
+static Status find_stacked(WeightLoader *loader, TensorRole role, int32_t count, MatrixPart *parts,
+                           size_t stride) {
+    MatrixPart whole;
+    TRY(loader_part(loader, role, &whole));
+    if (loader_is_woven(loader, role)) {
+        return unweave_all(loader, &whole, count, parts);
+    }
+    int32_t rows = whole.weights.rows / count;
+    for (int32_t i = 0; i < count; i++) {
+        TRY(loader_slice(loader, &whole, i * rows, rows, &parts[i * stride]));
+    }
+    return STATUS_OK;
+}
+
+// A matrix of each expert's: from their stack, or as they are published, in a tensor each.
+static Status find_matrices(WeightLoader *loader, TensorRole apart, TensorRole stacked,
+                            MatrixPart *parts, size_t stride) {
+    int32_t count = loader->sizes[DIM_EXPERTS];
+    if (loader->architecture->dummy_recipe != NULL || loader->checkpoint->metadata != NULL ||
+        loader_has(loader, stacked)) {
+        return find_stacked(loader, stacked, count, parts, stride);
+    }
+    for (loader->expert = 0; loader->expert < count; loader->expert++) {
+        TRY(loader_part(loader, apart, &parts[loader->expert * stride]));
+    }
+    return STATUS_OK;
+}
+
+// Gives `together` neighbouring parts of each expert their biases, which alternate in the tensor.
+static Status find_biases(WeightLoader *loader, TensorRole role, int32_t together,
+                          MatrixPart *parts, size_t stride) {
+    float *stored = NULL;
+    size_t count = 0;
+    TRY(loader_read(loader, role, &stored, &count));
+    int32_t outputs = parts->weights.rows;
+    for (int32_t i = 0; i < loader->sizes[DIM_EXPERTS] * together; i++) {
+        const float *first = stored + (size_t)(i - i % together) * outputs + i % together;
+        float *biases = loader_allocate(loader, outputs, sizeof *biases);
+        for (int32_t output = 0; output < outputs; output++) {
+            biases[output] = first[output * together];
+        }
+        parts[i * stride].bias = (HostTensor){parts->weights.name, FORMAT_F32, 1, outputs, biases};
+    }
+    return STATUS_OK;
+}
+
+static Status find_gates_and_ups(WeightLoader *loader, MatrixPart *parts) {
+    if (loader_has(loader, ROLE_STACKED_GATE_UP)) {
+        TRY(find_stacked(loader, ROLE_STACKED_GATE_UP, 2 * loader->sizes[DIM_EXPERTS], parts, 1));
+    } else {
+        TRY(find_matrices(loader, ROLE_EXPERT_GATE, ROLE_STACKED_GATE, parts, 2));
+        TRY(find_matrices(loader, ROLE_EXPERT_UP, ROLE_STACKED_UP, parts + 1, 2));
+    }
+    if (!loader_layer(loader)->expert_bias) {
+        return STATUS_OK;
+    }
+    if (loader->checkpoint->metadata == NULL) {
+        return find_biases(loader, ROLE_GATE_UP_BIASES, 2, parts, 1);
+    }
+    TRY(find_biases(loader, ROLE_GATE_BIASES, 1, parts, 2));
+    return find_biases(loader, ROLE_UP_BIASES, 1, parts + 1, 2);
+}
+
+Status experts_load(WeightLoader *loader, Moe *experts) {
+    int32_t count = loader->sizes[DIM_EXPERTS];
+    MatrixPart *parts = loader_allocate(loader, (size_t)2 * count, sizeof *parts);
+    TRY(find_gates_and_ups(loader, parts));
+    TRY(loader_group(loader, MATRIX_GATE_UP, parts, count, &experts->gate_up));
+    TRY(find_matrices(loader, ROLE_EXPERT_DOWN, ROLE_STACKED_DOWN, parts, 1));
+    if (loader_layer(loader)->expert_bias) {
+        TRY(find_biases(loader, ROLE_DOWN_BIASES, 1, parts, 1));
+    }
+    return loader_group(loader, MATRIX_STACKED, parts, count, &experts->down);
+}
