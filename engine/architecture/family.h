@@ -16,16 +16,22 @@ typedef struct {
     bool interleaves_pairs; // In the rows of queries and keys: see gguf_tensors.h.
     bool takes_divisors;    // Whether llama.cpp reads GGUF_ROPE_DIVISORS.
     bool joins_gate_up;     // The experts' gates and ups are one tensor, as in transformers.
-    // Completes a configuration with what no key of the tables gives. May be NULL.
-    Status (*read)(const json_t *metadata, json_t *config, Error *error);
+    bool keeps_lists;       // A key whose layers differ reaches `read` as a list.
+    bool untruncated_yarn;  // YaRN's `truncate` is false unless the file says otherwise.
+    // Completes the configuration with what no key of the tables gives. May be NULL.
+    Status (*read)(const Checkpoint *checkpoint, Error *error);
+    // The other way, on what gguf_config_write is about to take. May be NULL.
+    void (*describe)(const Architecture *architecture, json_t *fields, json_t *entries);
     // Refuses a model that the file could not describe. May be NULL.
     Status (*check)(const Architecture *architecture, Error *error);
 } GgufFamily;
 
 struct Family {
-    const char *name;    // model_type
-    ModelShape defaults; // What transformers gives the keys that are absent.
-    bool is_tied;        // The default of tie_word_embeddings.
+    const char *name;         // model_type
+    ModelShape defaults;      // What transformers gives the keys that are absent.
+    bool is_tied;             // The default of tie_word_embeddings.
+    const char *activation;   // The one hidden_act that it takes, if that is not silu.
+    bool reads_layer_configs; // list_layers judges per_layer_config.
     KeyTables keys;
     TensorTables tensors;
     const TensorAlias *aliases; // May be NULL.

@@ -48,6 +48,10 @@ static void describe_layers(const ModelShape *shape, Bytes *report) {
         bytes_format(report, "heads             %d query and %d KV, of size %d\n",
                      shape->query_heads, shape->kv_heads, shape->head_size);
     }
+    if (shape->full_head_size > 0) {
+        bytes_format(report, "  with no window  %d KV, of size %d\n", shape->full_kv_heads,
+                     shape->full_head_size);
+    }
     if (shape->delta_heads > 0) {
         bytes_format(report, "delta heads       %d, of size %d\n", shape->delta_heads,
                      shape->delta_size);

@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 #include <math.h>
+#include <string.h>
 
 #include "config/base/memory.h"
 #include "kernels/random_weights.h"
@@ -17,12 +18,9 @@ static const struct {
     float mean;
     float spread; // Each number is this much above or below the mean.
 } SMALL_TENSORS[] = {
-    {"self_attn.q_norm.weight", SCORE_DEVIATION, 0},
-    {"*norm.weight", 1, 0},
-    {"*norm_?.weight", 1, 0},
-    {"*scal*", 1, 0},
-    {"*conv*.weight", 0, 0.5f},
-    {"*.dt_bias", -2, 1}, // A delta head forgets in a few tokens, or in tens.
+    {"*norm.weight", 1, 0},     {"*norm_?.weight", 1, 0}, {"*scal*", 1, 0},
+    {"*conv*.weight", 0, 0.5f}, {"*.dt_bias", -2, 1}, // A delta head forgets in a few tokens, or in
+                                                      // tens.
 };
 
 // What all rows share grows from layer to layer, since attention passes it on whole. So each
@@ -49,6 +47,9 @@ void dummy_fill(const Architecture *architecture, const char *name, int32_t laye
         // The last norm. Were its signs all alike, every token's likeliest successor would be
         // itself.
         spread = 1 / (embedding_deviation(architecture) * sqrtf((float)count));
+    }
+    if (strcmp(name, "self_attn.q_norm.weight") == 0) {
+        mean = SCORE_DEVIATION / (float)(architecture->layers[layer].scale * sqrt(count));
     }
     for (size_t i = 0; i < COUNT_OF(SMALL_TENSORS) && mean == 0 && spread == 0; i++) {
         if (fnmatch(SMALL_TENSORS[i].pattern, name, 0) == 0) {

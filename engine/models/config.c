@@ -18,6 +18,9 @@ static Status read_family(const json_t *config, Architecture *architecture, Erro
         return error_set(error, STATUS_UNSUPPORTED, "model_type \"%s\" is not a text model's",
                          model_type);
     }
+    if (architecture->family->activation != NULL) {
+        return field_only(config, "hidden_act", architecture->family->activation, error);
+    }
     bool is_swish = field_is_text(field_get(config, "hidden_act"), "swish");
     return is_swish ? STATUS_OK : field_only(config, "hidden_act", "silu", error);
 }
@@ -91,11 +94,12 @@ static Status read_dual_chunks(const json_t *config, Architecture *architecture,
 }
 
 // transformers obeys these in every family.
-static Status check_common_fields(const json_t *config, Error *error) {
+static Status check_common_fields(const json_t *config, const Family *family, Error *error) {
     if (json_is_false(field_get(config, "is_causal"))) {
         return error_set(error, STATUS_UNSUPPORTED, "is_causal must be true");
     }
-    if (json_object_size(field_get(config, "per_layer_config")) > 0) {
+    if (!family->reads_layer_configs &&
+        json_object_size(field_get(config, "per_layer_config")) > 0) {
         return error_set(error, STATUS_UNSUPPORTED, "a per_layer_config is not supported");
     }
     return STATUS_OK;
@@ -103,7 +107,7 @@ static Status check_common_fields(const json_t *config, Error *error) {
 
 static Status read_text_model(const json_t *config, Architecture *architecture, Error *error) {
     TRY(read_family(config, architecture, error));
-    TRY(check_common_fields(config, error));
+    TRY(check_common_fields(config, architecture->family, error));
     TRY(read_layers(config, architecture, error));
     TRY(read_dual_chunks(config, architecture, error));
     return read_end_tokens(config, &architecture->shape, error);

@@ -45,6 +45,7 @@ const ConfigKey ROPE_KEYS[] = {
     {GGUF_ROPE_GAIN, GGUF_ROPE_GAIN_KEY, NAMED_ONLY(KEY_POSITIVE), 0},
     {"beta_fast", "rope.scaling.yarn_beta_fast", NAMED_ONLY(KEY_POSITIVE), KEY_IN_ROPE},
     {"beta_slow", "rope.scaling.yarn_beta_slow", NAMED_ONLY(KEY_POSITIVE), KEY_IN_ROPE},
+    {"truncate", "rope.scaling.yarn_truncate", NAMED_ONLY(KEY_BOOLEAN), KEY_IN_ROPE},
     {0},
 };
 

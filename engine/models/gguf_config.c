@@ -63,7 +63,7 @@ Status gguf_config_require(const json_t *metadata, const char *name, double valu
 // part has 0.
 static Status reduce_list(const Family *family, const json_t *config, const char *key,
                           json_t **value, Error *error) {
-    const json_t *list = *value;
+    json_t *list = *value;
     size_t layers = json_array_size(list);
     if (layers == 0 || !is_number(field_get(config, "num_hidden_layers"), (double)layers)) {
         return error_set(error, STATUS_INVALID, "%s lists %zu layers, which is not the block_count",
@@ -74,6 +74,10 @@ static Status reduce_list(const Family *family, const json_t *config, const char
         json_t *own = json_array_get(list, layer);
         if (family->gguf.recurrent_type != NULL && is_number(own, 0)) {
             continue;
+        }
+        if (*value != NULL && !json_equal(*value, own) && family->gguf.keeps_lists) {
+            *value = list;
+            return STATUS_OK;
         }
         if (*value != NULL && !json_equal(*value, own)) {
             return error_set(
@@ -92,7 +96,7 @@ static size_t count_layers(const Checkpoint *checkpoint) {
     return MIN(layers, checkpoint->tensor_count);
 }
 
-static bool layer_has(const Checkpoint *checkpoint, size_t layer, const char *name) {
+bool gguf_config_layer_has(const Checkpoint *checkpoint, size_t layer, const char *name) {
     GgufKey whole;
     snprintf(whole.text, sizeof whole.text, "blk.%zu.%s", layer, name);
     return checkpoint_has(checkpoint, whole.text);
@@ -101,7 +105,7 @@ static bool layer_has(const Checkpoint *checkpoint, size_t layer, const char *na
 static bool any_layer_has(const Checkpoint *checkpoint, const char *name) {
     bool is_found = false;
     for (size_t layer = 0; layer < count_layers(checkpoint) && !is_found; layer++) {
-        is_found = layer_has(checkpoint, layer, name);
+        is_found = gguf_config_layer_has(checkpoint, layer, name);
     }
     return is_found;
 }
@@ -219,9 +223,10 @@ static void read_rope_type(const json_t *metadata, json_t *rope) {
     }
 }
 
-static void read_rope(const json_t *metadata, json_t *config) {
+static void read_rope(const Family *family, const json_t *metadata, json_t *config) {
     json_t *rope = field_get(config, ROPE_SECTION);
     set_default(config, "rope_theta", json_real(DEFAULT_ROPE_THETA));
+    set_default(rope, "truncate", family->gguf.untruncated_yarn ? json_false() : NULL);
     read_rope_type(metadata, rope);
     // llama.cpp's converter copies either of two unlike fields to this key, and llama.cpp never
     // reads it. Only the first `quantize` is known to have meant the whole scale.
@@ -261,13 +266,14 @@ static void read_windows(const Checkpoint *checkpoint) {
 
 static Status read_experts(const Family *family, const Checkpoint *checkpoint, Error *error) {
     json_t *config = checkpoint->config;
-    if (family->defaults.experts == 0) {
+    if (tensors_find(family->tensors, ROLE_ROUTER) == NULL) {
         return gguf_config_require(checkpoint->metadata, "expert_count", 0, error);
     }
     json_t *types = json_array();
     bool is_all_dense = true;
     for (size_t layer = 0; layer < count_layers(checkpoint); layer++) {
-        bool is_dense = layer_has(checkpoint, layer, "ffn_down.weight");
+        bool is_dense = gguf_config_layer_has(checkpoint, layer, "ffn_down.weight") &&
+                        !gguf_config_layer_has(checkpoint, layer, "ffn_gate_inp.weight");
         is_all_dense = is_all_dense && is_dense;
         json_array_append_new(types, json_string(is_dense ? "dense" : "sparse"));
     }
@@ -298,9 +304,9 @@ Status gguf_config_read(Checkpoint *checkpoint, Error *error) {
         gguf_config_respell(metadata, error);
         return status;
     }
-    read_rope(metadata, config);
+    read_rope(family, metadata, config);
     read_windows(checkpoint);
-    TRY(family->gguf.read != NULL ? family->gguf.read(metadata, config, error) : STATUS_OK);
+    TRY(family->gguf.read != NULL ? family->gguf.read(checkpoint, error) : STATUS_OK);
     TRY(read_experts(family, checkpoint, error));
     return gguf_vocabulary_read(metadata, config, error);
 }

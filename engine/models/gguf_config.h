@@ -20,6 +20,9 @@ Status gguf_config_read(Checkpoint *checkpoint, Error *error);
 // Refuses a key, named less the architecture, that has any other value. A boolean is 1 or 0.
 Status gguf_config_require(const json_t *metadata, const char *name, double value, Error *error);
 
+// `name` is less the layer's prefix.
+bool gguf_config_layer_has(const Checkpoint *checkpoint, size_t layer, const char *name);
+
 // Rewrites a message about `config` to name the fields as `metadata` does.
 void gguf_config_respell(const json_t *metadata, Error *error);
 

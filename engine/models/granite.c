@@ -16,10 +16,9 @@ static Status list_layers(const json_t *config, Architecture *architecture, Erro
     return decoder_repeat_gqa(config, decoder_biases(&architecture->shape), architecture, error);
 }
 
-static Status read_gguf(const json_t *metadata, json_t *config, Error *error) {
-    (void)config;
+static Status read_gguf(const Checkpoint *checkpoint, Error *error) {
     // To Granite, false means that nothing is rotated.
-    return gguf_config_require(metadata, "rope.scaling.finetuned", 1, error);
+    return gguf_config_require(checkpoint->metadata, "rope.scaling.finetuned", 1, error);
 }
 
 // clang-format off

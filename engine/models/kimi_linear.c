@@ -163,9 +163,10 @@ static Status list_layers(const json_t *config, Architecture *architecture, Erro
 }
 
 // GGUF has one count of heads for both kinds of layer.
-static Status read_gguf(const json_t *metadata, json_t *config, Error *error) {
-    (void)metadata, (void)error;
-    json_object_set(config, "linear_num_heads", field_get(config, "num_attention_heads"));
+static Status read_gguf(const Checkpoint *checkpoint, Error *error) {
+    (void)error;
+    json_object_set(checkpoint->config, "linear_num_heads",
+                    field_get(checkpoint->config, "num_attention_heads"));
     return STATUS_OK;
 }
 

@@ -93,9 +93,9 @@ static Status list_moe_layers(const json_t *config, Architecture *architecture, 
 }
 
 // GGUF has the true width.
-static Status read_gguf(const json_t *metadata, json_t *config, Error *error) {
-    (void)metadata, (void)error;
-    json_object_set_new(config, "block_auto_adjust_ff_dim", json_false());
+static Status read_gguf(const Checkpoint *checkpoint, Error *error) {
+    (void)error;
+    json_object_set_new(checkpoint->config, "block_auto_adjust_ff_dim", json_false());
     return STATUS_OK;
 }
 

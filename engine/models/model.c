@@ -10,10 +10,23 @@
 #include "engine/models/config.h"
 #include "engine/models/gguf_config.h"
 
+// A layer that shares KV may have been saved with matrices and a norm for keys and values.
+static void pass_over_shared_kv(const Architecture *architecture, json_t *used) {
+    static const TensorRole roles[] = {ROLE_KEY, ROLE_VALUE, ROLE_KEY_NORM};
+    int32_t layers = architecture->shape.layers;
+    for (int32_t layer = layers - architecture->shape.shared_kv_layers; layer < layers; layer++) {
+        for (size_t i = 0; i < COUNT_OF(roles); i++) {
+            const TensorSpec *spec = tensors_find(architecture->family->tensors, roles[i]);
+            json_object_set_new(used, loader_gguf_name(spec, layer, "weight").text, json_true());
+        }
+    }
+}
+
 // A GGUF file holds only what its model computes with, and its tensors are all that says which
 // parts the model has. So one that is left over is a part that the forward pass would leave out.
 static Status check_all_used(const Model *model, Error *error) {
     json_t *used = json_pack("{s:b}", GGUF_ROPE_DIVISORS, true);
+    pass_over_shared_kv(&model->architecture, used);
     for (size_t i = 0; i < model->tensors.count; i++) {
         json_object_set_new(used, model->tensors.items[i].host.name, json_true());
     }

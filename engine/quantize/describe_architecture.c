@@ -23,11 +23,13 @@ static bool has_type(const Rope *rope, const char *type) {
     return rope->pairs > 0 && strcmp(rope->recipe.type, type) == 0;
 }
 
+static bool has_own_betas(const RopeRecipe *recipe) {
+    return recipe->beta_fast != YARN_BETA_FAST || recipe->beta_slow != YARN_BETA_SLOW;
+}
+
 // llama.cpp reads no entry for the ends of YaRN's ramp.
 static bool has_own_ramp(const Rope *rope) {
-    const RopeRecipe *recipe = &rope->recipe;
-    return has_type(rope, "yarn") && (recipe->beta_fast != YARN_BETA_FAST ||
-                                      recipe->beta_slow != YARN_BETA_SLOW || !recipe->whole_pairs);
+    return has_type(rope, "yarn") && (has_own_betas(&rope->recipe) || !rope->recipe.whole_pairs);
 }
 
 // Divisors can describe any ramp, but llama.cpp takes them only in some architectures.
@@ -51,9 +53,13 @@ json_t *describe_rope_gain(const Rope *rope) {
     return is_usual ? NULL : json_real((double)rope->scale / rope_usual_scale(rope));
 }
 
-static Status add_yarn(const Rope *rope, const Log *log, json_t *config, Error *error) {
+static Status add_yarn(const Architecture *architecture, const Log *log, json_t *config,
+                       Error *error) {
+    const Rope *rope = &architecture->rope;
     const RopeRecipe *recipe = &rope->recipe;
-    if (!recipe->whole_pairs) {
+    if (architecture->family->gguf.untruncated_yarn) {
+        json_object_set_new(config, "truncate", json_boolean(recipe->whole_pairs));
+    } else if (!recipe->whole_pairs) {
         return error_set(error, STATUS_UNSUPPORTED,
                          "GGUF cannot describe YaRN without truncate in this family");
     }
@@ -61,7 +67,7 @@ static Status add_yarn(const Rope *rope, const Log *log, json_t *config, Error *
                                              recipe->factor, "original_max_position_embeddings",
                                              recipe->trained_context, GGUF_ROPE_GAIN,
                                              describe_rope_gain(rope)));
-    if (has_own_ramp(rope)) {
+    if (has_own_betas(recipe)) {
         json_object_update_new(config, json_pack("{s:f, s:f}", "beta_fast", recipe->beta_fast,
                                                  "beta_slow", recipe->beta_slow));
         log_warning(log,
@@ -86,7 +92,7 @@ static Status add_rope(const Architecture *architecture, const Log *log, json_t 
     } else if (has_type(rope, "yarn") && needs_divisors(architecture)) {
         json_object_set_new(config, GGUF_ROPE_GAIN, json_real(rope->scale));
     } else if (has_type(rope, "yarn")) {
-        return add_yarn(rope, log, config, error);
+        return add_yarn(architecture, log, config, error);
     }
     return STATUS_OK;
 }
@@ -158,6 +164,9 @@ static Status add_parts(const Architecture *architecture, const Log *log, Descri
     }
     if (architecture->shape.expert_layers > 0) {
         add_experts(architecture, description);
+    }
+    if (gguf->describe != NULL) {
+        gguf->describe(architecture, description.fields, description.entries);
     }
     return architecture->rope.pairs > 0 ? add_rope(architecture, log, description.fields, error)
                                         : STATUS_OK;
