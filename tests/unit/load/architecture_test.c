@@ -52,7 +52,7 @@ Test(architecture, names_what_it_cannot_run) {
         {"{'hidden_size': 4294967312}", "hidden_size must be"}, // 16, in 32 bits.
         {"{'hidden_size': 20}", "hidden_size is 20, but must be a multiple of 8"},
         {"{'intermediate_size': 28}", "intermediate_size is 28"},
-        {"{'head_dim': 264}", "head_dim is 264"},
+        {"{'head_dim': 520}", "head_dim is 520"},
         {"{'num_attention_heads': 4}", "head_dim is 4"},
         {"{'num_attention_heads': 32}", "head_dim is 0"},
         {"{'num_key_value_heads': 3}", "num_key_value_heads (3) must divide"},
