@@ -19,6 +19,10 @@
     FAMILY(lfm2_moe) \
     FAMILY(kimi_linear) \
     FAMILY(smollm3) \
+    FAMILY(gemma3_text) \
+    FAMILY(gemma4_text) \
+    FAMILY(gemma4_unified_text) \
+    FAMILY(gpt_oss) \
     FAMILY(idefics3) \
     FAMILY(smolvlm) \
     FAMILY(lfm2_vl)

@@ -8,6 +8,10 @@ import numpy as np
 from gguf import GGMLQuantizationType as Format
 
 ARCHITECTURES = {
+    "gemma3_text": "gemma3",
+    "gemma4_text": "gemma4",
+    "gemma4_unified_text": "gemma4",
+    "gpt_oss": "gpt-oss",
     "mistral": "llama",
     "mixtral": "llama",
     "qwen3_moe": "qwen3moe",

@@ -10,6 +10,13 @@ from transformers.models.llama.modeling_llama import rotate_half
 KEPT, DROPPED = BLOCK, 2 * BLOCK  # What the default --keep and a shift come to.
 
 
+def turn(keys, angles):
+    """Turns as many of each head's first dimensions as there are angles for."""
+    angles = torch.cat([angles, angles])
+    turning, rest = keys[..., : len(angles)], keys[..., len(angles) :]
+    return torch.cat([turning * angles.cos() + rotate_half(turning) * angles.sin(), rest], -1)
+
+
 class Shifting:
     """Stands in for a model, and shifts its cache whenever the context is full. State stays."""
 
@@ -31,14 +38,15 @@ class Shifting:
     def shift(self, cache):
         decoder = self.model.get_decoder()
         rope = getattr(decoder, "rotary_emb", None) or getattr(decoder, "pos_emb", None)
-        turn = torch.tensor([[-DROPPED]], device=self.device)
         for layer, kept in zip(decoder.layers, cache.layers):
             if getattr(kept, "keys", None) is None:
                 continue
             moved = kept.keys[:, :, KEPT + DROPPED :].float()
             if self.rotates and rope and getattr(layer.self_attn, "use_rope", True):
-                cosine, sine = rope(turn.float(), turn)
-                moved = moved * cosine + rotate_half(moved) * sine
+                own = f"{getattr(layer.self_attn, 'layer_type', '')}_inv_freq"
+                moved = turn(
+                    moved, -DROPPED * getattr(rope, own if hasattr(rope, own) else "inv_freq")
+                )
             kept.keys = torch.cat([kept.keys[:, :, :KEPT], moved.to(kept.keys.dtype)], 2)
             parts = [kept.values[:, :, :KEPT], kept.values[:, :, KEPT + DROPPED :]]
             kept.values = torch.cat(parts, 2)

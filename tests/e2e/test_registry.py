@@ -19,6 +19,8 @@ import test_families
 import test_hybrid_files
 import torch
 import transformers
+import windowed_gguf
+import windowed_models
 from gguf_files import Contents, Format
 from hybrid_models import Subject
 from shifting import Shifting
@@ -42,6 +44,12 @@ class Hybrid(Subject):
         return gguf_files.write(place / "theirs.gguf", *parts)
 
 
+class Windowed(Subject):
+    def write_gguf(self, place):
+        parts = windowed_gguf.convert(self.references[0].config, self.folder)
+        return gguf_files.write(place / "theirs.gguf", *parts)
+
+
 class Multimodal(Subject):
     """Its text alone. test_image_accuracy.py shows it pictures."""
 
@@ -62,6 +70,7 @@ MODELS = {
         if name in test_families.IN_REGISTRY_TEST
     },
     **{case.family: (Hybrid, case) for case in hybrid_models.CASES.values()},
+    **{case.family: (Windowed, case) for case in windowed_models.CASES},
     "idefics3": (Multimodal, image_models.smolvlm("idefics3", 8, 32, 2, 64)),
     "smolvlm": (Multimodal, image_models.smolvlm("smolvlm", 8, 32, 2, 64)),
     "lfm2_vl": (Multimodal, image_models.lfm2_vl({})),
