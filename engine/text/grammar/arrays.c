@@ -157,7 +157,7 @@ static void plan_stage(Array *array, size_t index) {
     }
     if (!is_last) {
         Expression before =
-            is_loop ? expression_any_number(all, expression_then(all, plain, plan_comma(plan)))
+            is_loop ? expression_any_number(all, expression_then(all, plain, plan->comma))
                     : EXPRESSION_EMPTY;
         Constraint uncounted =
             plan_item(array, index, 0, slot_at(array, stage.layer), stage.progress, before);
@@ -184,7 +184,7 @@ static Ending plan_set(Array *array) {
     }
     for (size_t i = 0; i < array->slots.count; i++) {
         array->slots.items[i] =
-            values_compile_compared(compiler, array->slots.items[i], array->depth);
+            values_compile_json(compiler, array->slots.items[i], array->depth, true);
     }
     SetShape shape = {array->least, MIN(array->most, GRAMMAR_MAX_UNIQUE_ITEMS),
                       .gap = compiler->gap, .slot_count = (int32_t)array->slots.count};

@@ -52,6 +52,37 @@ static Expression compile_free_text(Expressions *all, Expression marker, bool in
                : product_minus(all, text, expression_then(all, through, text));
 }
 
+// The texts that hold a match of `part`.
+static Expression holding(Expressions *all, Expression part) {
+    Expression text = expression_any_number(all, expression_bytes(all, 0, UINT8_MAX, true));
+    return EXPRESSION_SEQUENCE(all, text, part, text);
+}
+
+static Status compile_notation(Expressions *all, const TokenTrie *trie, const Rule *rule,
+                               Expression *expression, Error *error) {
+    const json_t *fields = json_array_get(rule, 2);
+    Expression markup[4];
+    for (size_t i = 0; i < COUNT_OF(markup); i++) {
+        markup[i] = compile_markup(all, trie, field_slice(json_array_get(fields, i)));
+    }
+    Expression reserved = EXPRESSION_NOTHING;
+    for (const char *word = json_string_value(json_array_get(fields, 4)); *word != '\0';) {
+        size_t length = strcspn(word, " ");
+        reserved = expression_or(all, expression_text(all, (Slice){word, length}), reserved);
+        word += length + (word[length] == ' ');
+    }
+    Expression punctuation = expression_bytes(all, 0, ' ', true);
+    for (const char *byte = "\"'`,:<=>[]{}"; *byte != '\0'; byte++) {
+        punctuation = expression_or(all, expression_bytes(all, *byte, *byte, true), punctuation);
+    }
+    Quotings quotings = {
+        .name = {markup[0], markup[1], expression_optional(all, holding(all, punctuation))},
+        .string = {markup[2], markup[3], holding(all, reserved)},
+        .nests = json_is_true(json_array_get(fields, 5)),
+    };
+    return schema_compile(all, json_array_get(rule, 1), &quotings, expression, error);
+}
+
 // A first space is dropped from the reply, so one may come, and must if the reply begins with one.
 static Expression allow_for_dropped_space(Expressions *all, Expression reply) {
     Expression result = expression_then(all, expression_literal(all, " "), reply);
@@ -113,8 +144,10 @@ Status compile_rule(Expressions *all, const TokenTrie *trie, const Rule *rule,
         TRY(gbnf_compile(all, trie, text, expression, error));
     } else if (is_kind(rule, "schema")) {
         const char *name = json_string_value(json_array_get(rule, 2));
-        Status status = schema_compile(all, first, expression, error);
+        Status status = schema_compile(all, first, NULL, expression, error);
         TRY(name != NULL ? error_wrap(error, status, "%.100s", name) : status);
+    } else if (is_kind(rule, "notation")) {
+        TRY(compile_notation(all, trie, rule, expression, error));
     } else if (is_kind(rule, "repeat")) {
         TRY(compile_rule(all, trie, first, expression, error));
         *expression = expression_repeat(all, *expression, read_count(rule, 2), read_count(rule, 3));

@@ -80,6 +80,20 @@ typedef struct {
     int64_t mark;
 } ConstraintClaim;
 
+// How a string is written where it has no escapes.
+typedef struct {
+    Expression opening;
+    Expression closing;
+    Expression barred; // What may not stand between them.
+} Quoting;
+
+// A Notation, compiled.
+typedef struct {
+    Quoting name;
+    Quoting string;
+    bool nests;
+} Quotings;
+
 // Compiling stops at the first failure: after it, what any function returns means nothing.
 typedef struct {
     Expressions *all;
@@ -99,9 +113,16 @@ typedef struct {
     Expression gap;       // The white space that may stand after a comma or inside a bracket.
     Expression character; // Of a string, with any escape.
     Expression fixed_character; // With only the one that SPELLING_JSON has.
+    const Quotings *notation;   // NULL for JSON.
+    const Quoting *quoting;     // One of those for the value at hand, or NULL if that is in JSON.
     Status status;
     Error *error;
 } SchemaCompiler;
+
+// Whether the object at hand is in a notation that gives it no brackets or commas.
+static inline bool compiler_is_flat(const SchemaCompiler *compiler) {
+    return compiler->quoting != NULL && !compiler->notation->nests;
+}
 
 // Fails, with the keyword's name and place before `fault`, unless something has failed before.
 void compiler_refuse(SchemaCompiler *compiler, Source source, const char *fault);

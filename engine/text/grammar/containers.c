@@ -13,7 +13,15 @@ static size_t add_stage(ContainerPlan *plan, int32_t layer, uint64_t progress) {
 }
 
 ContainerPlan plan_begin(SchemaCompiler *compiler, const char *brackets, uint64_t progress) {
-    ContainerPlan plan = {.compiler = compiler, .brackets = brackets};
+    ContainerPlan plan = {compiler, .opening = EXPRESSION_EMPTY, .comma = EXPRESSION_EMPTY,
+                          .gap = EXPRESSION_EMPTY, .closing = EXPRESSION_EMPTY};
+    if (!compiler_is_flat(compiler)) {
+        Expressions *all = compiler->all;
+        plan.gap = compiler->gap;
+        plan.opening = expression_text(all, (Slice){brackets, 1});
+        plan.comma = expression_then(all, expression_literal(all, ","), plan.gap);
+        plan.closing = expression_text(all, (Slice){brackets + 1, 1});
+    }
     add_stage(&plan, 0, progress);
     return plan;
 }
@@ -34,33 +42,21 @@ void plan_move(ContainerPlan *plan, size_t from, Expression member, uint64_t pro
     plan->moves[plan->move_count++] = (Move){from, to, member};
 }
 
-static Expression bracket(const ContainerPlan *plan, bool is_closing) {
-    return expression_text(plan->compiler->all, (Slice){plan->brackets + is_closing, 1});
-}
-
-Expression plan_comma(const ContainerPlan *plan) {
-    Expressions *all = plan->compiler->all;
-    return expression_then(all, expression_literal(all, ","), plan->compiler->gap);
-}
-
 Ending plan_repeat(const ContainerPlan *plan, Expression member, int32_t least, int32_t most) {
     Expressions *all = plan->compiler->all;
     Ending ending = {.may_close = least <= 0 && most >= 0};
     if (most > 0 && member != EXPRESSION_NOTHING) {
         Expression others =
-            expression_repeat(all, expression_then(all, plan_comma(plan), member),
-                              MAX(least - 1, 0), most - (most != EXPRESSION_UNBOUNDED));
-        ending.members =
-            EXPRESSION_SEQUENCE(all, member, others, plan->compiler->gap, bracket(plan, true));
+            expression_repeat(all, expression_then(all, plan->comma, member), MAX(least - 1, 0),
+                              most - (most != EXPRESSION_UNBOUNDED));
+        ending.members = EXPRESSION_SEQUENCE(all, member, others, plan->gap, plan->closing);
     }
     return ending;
 }
 
 Expression plan_finish(ContainerPlan *plan) {
     Expressions *all = plan->compiler->all;
-    Expression gap = plan->compiler->gap;
-    Expression comma = plan_comma(plan);
-    Expression close = expression_then(all, gap, bracket(plan, true));
+    Expression close = expression_then(all, plan->gap, plan->closing);
     for (size_t i = plan->move_count; i-- > 0 && !compiler_has_stopped(plan->compiler);) {
         Move move = plan->moves[i];
         Ending *ending = &plan->stages[move.from].ending;
@@ -68,7 +64,7 @@ Expression plan_finish(ContainerPlan *plan) {
         if (move.member == EXPRESSION_EMPTY) {
             ending->may_close |= next.may_close;
         } else {
-            Expression after = expression_or(all, expression_then(all, comma, next.members),
+            Expression after = expression_or(all, expression_then(all, plan->comma, next.members),
                                              next.may_close ? close : EXPRESSION_NOTHING);
             next.members = expression_then(all, move.member, after);
         }
@@ -77,7 +73,7 @@ Expression plan_finish(ContainerPlan *plan) {
     Ending whole = plan->stages[0].ending;
     free(plan->stages);
     free(plan->moves);
-    Expression none = whole.may_close ? bracket(plan, true) : EXPRESSION_NOTHING;
-    return EXPRESSION_SEQUENCE(all, bracket(plan, false), gap,
+    Expression none = whole.may_close ? plan->closing : EXPRESSION_NOTHING;
+    return EXPRESSION_SEQUENCE(all, plan->opening, plan->gap,
                                expression_or(all, whole.members, none));
 }

@@ -24,7 +24,10 @@ typedef struct {
 
 typedef struct {
     SchemaCompiler *compiler;
-    const char *brackets;
+    Expression opening;
+    Expression comma; // What stands between two members.
+    Expression gap;   // Inside the brackets.
+    Expression closing;
     ContainerStage *stages; // By layer. The planner visits them in order, as its moves add more.
     size_t stage_count;
     size_t stage_capacity;
@@ -38,7 +41,5 @@ ContainerPlan plan_begin(SchemaCompiler *compiler, const char *brackets, uint64_
 void plan_move(ContainerPlan *plan, size_t from, Expression member, uint64_t progress);
 // From `least` to `most` alike.
 Ending plan_repeat(const ContainerPlan *plan, Expression member, int32_t least, int32_t most);
-// What stands between two members.
-Expression plan_comma(const ContainerPlan *plan);
 // The whole container. Frees the plan.
 Expression plan_finish(ContainerPlan *plan);

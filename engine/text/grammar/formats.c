@@ -199,11 +199,11 @@ bool formats_find_range(Slice name, int64_t *least, int64_t *most) {
     return false;
 }
 
-Status formats_compile(Expressions *all, int32_t format, bool is_generous, Expression *expression,
-                       int32_t *most, Error *error) {
+Status formats_compile(Expressions *all, int32_t format, Spelling spelling, bool is_generous,
+                       Expression *expression, int32_t *most, Error *error) {
     if (!is_generous && formats[format].longest > 0) {
         *most = MIN(*most, formats[format].longest);
     }
     const char *pattern = is_generous ? formats[format].generous : formats[format].pattern;
-    return regex_compile(all, slice_of(pattern), SPELLING_JSON, expression, most, error);
+    return regex_compile(all, slice_of(pattern), spelling, expression, most, error);
 }

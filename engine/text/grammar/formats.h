@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/base/status.h"
-#include "engine/text/grammar/expression.h"
+#include "engine/text/grammar/characters.h"
 
 // The number of a string's format, or -1.
 int32_t formats_find(Slice name);
@@ -11,5 +11,5 @@ bool formats_find_range(Slice name, int64_t *least, int64_t *most);
 
 // The insides of strings that every common validator takes to have the format, or with
 // `is_generous` those that any might. `most` is as for regex_compile.
-Status formats_compile(Expressions *all, int32_t format, bool is_generous, Expression *expression,
-                       int32_t *most, Error *error);
+Status formats_compile(Expressions *all, int32_t format, Spelling spelling, bool is_generous,
+                       Expression *expression, int32_t *most, Error *error);

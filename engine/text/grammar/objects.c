@@ -221,6 +221,9 @@ static Ending plan_others(Object *object, uint64_t progress) {
     if (slots[0] == EXPRESSION_NOTHING || (least <= 1 && unmet == 0 && !compiler->is_compared)) {
         return plan_repeat(&object->plan, slots[0], least, most);
     }
+    if (compiler->quoting != NULL) {
+        compiler_refuse(compiler, compiler->source, "needs a set of names, which must be in JSON");
+    }
     SetShape shape = {least, most, .is_object = true, .gap = compiler->gap,
                       .slot_count = slots[0] == slots[1] ? 1 : 2};
     return (Ending){sets_members(compiler->all, shape, slots, compiler->is_compared), least <= 0};
@@ -298,8 +301,8 @@ static Expression compile_unordered(Object *object) {
 static Constraint next_for_any_order(Object *object, Constraint clause) {
     SchemaCompiler *compiler = object->compiler;
     size_t count = object->properties.count;
-    if (!compiler->has_any_order || compiler->is_compared || count == 0 ||
-        count > GRAMMAR_MAX_UNORDERED_PROPERTIES ||
+    if (!compiler->has_any_order || compiler->is_compared || compiler_is_flat(compiler) ||
+        count == 0 || count > GRAMMAR_MAX_UNORDERED_PROPERTIES ||
         (properties_have_others(&object->properties) && object->least > 1)) {
         return CONSTRAINT_NONE;
     }

@@ -83,18 +83,26 @@ void properties_free(Properties *properties) {
 
 bool properties_is_empty(const Properties *properties, Constraint value) {
     return value == CONSTRAINT_FALSE ||
-           values_compile(properties->compiler, value, properties->depth) == EXPRESSION_NOTHING;
+           values_compile_json(properties->compiler, value, properties->depth,
+                               properties->compiler->is_compared) == EXPRESSION_NOTHING;
 }
 
 Expression properties_member(const Properties *properties, Expression name, Constraint value) {
-    Expressions *all = properties->compiler->all;
+    SchemaCompiler *compiler = properties->compiler;
+    Expressions *all = compiler->all;
     if (name == EXPRESSION_NOTHING) {
         return EXPRESSION_NOTHING;
+    }
+    if (compiler->quoting != NULL) { // The name's closing is its colon.
+        return expression_then(all, name,
+                               compiler_is_flat(compiler)
+                                   ? values_compile_flat(compiler, value, properties->depth)
+                                   : values_compile(compiler, value, properties->depth));
     }
     Expression colon = expression_then(all, expression_literal(all, ":"),
                                        expression_optional(all, expression_literal(all, " ")));
     return EXPRESSION_SEQUENCE(all, name, colon,
-                               values_compile(properties->compiler, value, properties->depth));
+                               values_compile(compiler, value, properties->depth));
 }
 
 // Splits `names` by the claims from `index` on, since each part has values of its own.
@@ -105,11 +113,7 @@ static Expression split_names(Properties *properties, size_t index, Constraint n
         return EXPRESSION_NOTHING;
     }
     const ConstraintList *members = &properties->members;
-    bool was_compared = compiler->is_compared;
-    compiler->is_compared = true; // No name may hide from the claims behind an escape.
-    Expression texts = values_of_type(compiler, branches_narrow_test(compiler, names, TYPE_STRING),
-                                      TYPE_STRING, 0);
-    compiler->is_compared = was_compared;
+    Expression texts = strings_names(compiler, branches_narrow_test(compiler, names, TYPE_STRING));
     if (index == members->count || texts == EXPRESSION_NOTHING) {
         return properties_member(properties, texts, value);
     }

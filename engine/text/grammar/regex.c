@@ -374,9 +374,9 @@ Status regex_compile(Expressions *all, Slice pattern, Spelling spelling, Express
     return product_check_work(all, error);
 }
 
-Status regex_compile_search(Expressions *all, const json_t *patterns, bool is_generous,
-                            Expression *expression, int32_t *most, Error *error) {
-    RegexParser parser = {all, SPELLING_JSON, .is_generous = is_generous, .error = error};
+Status regex_compile_search(Expressions *all, const json_t *patterns, Spelling spelling,
+                            bool is_generous, Expression *expression, int32_t *most, Error *error) {
+    RegexParser parser = {all, spelling, .is_generous = is_generous, .error = error};
     parser.around = any_text(&parser);
     Piece matches = {0};
     for (size_t i = 0; i < json_array_size(patterns); i++) {

@@ -27,6 +27,12 @@ Rule *rule_schema(const json_t *schema, const char *name) {
                      name != NULL ? json_string_nocheck(name) : json_null());
 }
 
+Rule *rule_schema_in(const json_t *schema, const Notation *notation) {
+    return json_pack("[sO[sssssb]]", "notation", schema, notation->before_name,
+                     notation->after_name, notation->before_string, notation->after_value,
+                     notation->reserved, notation->nests);
+}
+
 Rule *rule_through(Slice marker) {
     return rule_of_text("through", marker);
 }

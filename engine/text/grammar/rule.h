@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "config/base/bytes.h"
+#include "engine/text/grammar/notation.h"
 
 typedef json_t Rule;
 
@@ -27,6 +28,9 @@ Rule *rule_gbnf(Slice grammar);
 // One JSON value, with no space around it, that is valid under `schema`. The schema is shared and
 // not taken over. `name` begins any message about it, and may be NULL.
 Rule *rule_schema(const json_t *schema, const char *name);
+// The same for an object in a notation. It fails to compile where that cannot say all that JSON
+// can.
+Rule *rule_schema_in(const json_t *schema, const Notation *notation);
 
 // Free text up to the first `marker`, and the marker: one control token's spelling, or plain text.
 Rule *rule_through(Slice marker);

@@ -15,19 +15,23 @@ static Expression make_gap(Expressions *all) {
     return expression_choice(all, (Expression[]){EXPRESSION_EMPTY, space, line}, 3);
 }
 
-Status schema_compile(Expressions *all, const json_t *schema, Expression *expression,
-                      Error *error) {
+Status schema_compile(Expressions *all, const json_t *schema, const Quotings *notation,
+                      Expression *expression, Error *error) {
     SchemaCompiler compiler = {
         .all = all,
         .root = schema,
         .gap = make_gap(all),
         .character = characters_any_in_json(all),
         .fixed_character = characters_spell_range(all, 0, CHARACTER_LAST, SPELLING_JSON),
+        .notation = notation,
+        .quoting = notation != NULL ? &notation->string : NULL,
         .error = error,
     };
     constraints_init(&compiler);
     Constraint root = keywords_read(&compiler);
-    compiler.has_any_order = compiler.has_any_order || branches_are_combined(&compiler);
+    // Gemma, whose notation nests, is shown properties in the order of the alphabet.
+    compiler.has_any_order = compiler.has_any_order || branches_are_combined(&compiler) ||
+                             (notation != NULL && notation->nests);
     *expression = values_compile(&compiler, root, GRAMMAR_MAX_DEPTH);
     compiler_check_work(&compiler, (Source){schema, "schema"});
     if (*expression == EXPRESSION_NOTHING && compiler.unenforced.keyword != NULL) {

@@ -4,6 +4,8 @@
 #include <jansson.h>
 
 #include "config/base/status.h"
-#include "engine/text/grammar/expression.h"
+#include "engine/text/grammar/constraints.h"
 
-Status schema_compile(Expressions *all, const json_t *schema, Expression *expression, Error *error);
+// `notation` is NULL for JSON.
+Status schema_compile(Expressions *all, const json_t *schema, const Quotings *notation,
+                      Expression *expression, Error *error);

@@ -11,8 +11,21 @@
 #include "engine/text/grammar/regex.h"
 #include "engine/text/grammar/values.h"
 
+static Expression spell_unescaped(SchemaCompiler *compiler, Slice text) {
+    const Quoting *quoting = compiler->quoting;
+    if (edges_match(compiler->all, quoting->barred, text)) {
+        compiler_refuse(compiler, compiler->source, "has a string that needs JSON's escapes");
+    }
+    return EXPRESSION_SEQUENCE(compiler->all, quoting->opening,
+                               expression_text(compiler->all, text), quoting->closing);
+}
+
 // Keeps what stands between the quotes if `is_bare`.
-static Expression spell(Expressions *all, Slice text, bool is_bare) {
+static Expression spell(SchemaCompiler *compiler, Slice text, bool is_bare) {
+    Expressions *all = compiler->all;
+    if (compiler->quoting != NULL) {
+        return is_bare ? expression_text(all, text) : spell_unescaped(compiler, text);
+    }
     Bytes quoted = {0};
     characters_quote(text, &quoted);
     Expression result =
@@ -21,6 +34,7 @@ static Expression spell(Expressions *all, Slice text, bool is_bare) {
     return result;
 }
 
+// `strings` are in JSON.
 static bool matches(Expressions *all, Expression strings, Slice text) {
     Bytes quoted = {0};
     characters_quote(text, &quoted);
@@ -31,11 +45,36 @@ static bool matches(Expressions *all, Expression strings, Slice text) {
 }
 
 Expression strings_name(SchemaCompiler *compiler, const json_t *name) {
-    MemoKey key = {"name", {(intptr_t)name}};
+    const Quoting *outer = compiler->quoting;
+    MemoKey key = {"name", {(intptr_t)name, outer != NULL}};
     Expression result = EXPRESSION_NOTHING;
-    return compiler_recall(compiler, key, &result)
-               ? result
-               : compiler_remember(compiler, key, spell(compiler->all, field_slice(name), false));
+    if (compiler_recall(compiler, key, &result)) {
+        return result;
+    }
+    compiler->quoting = outer != NULL ? &compiler->notation->name : NULL;
+    result = spell(compiler, field_slice(name), false);
+    compiler->quoting = outer;
+    return compiler_remember(compiler, key, result);
+}
+
+Expression strings_names(SchemaCompiler *compiler, Constraint clause) {
+    const Quoting *outer = compiler->quoting;
+    bool was_compared = compiler->is_compared;
+    compiler->quoting = outer != NULL ? &compiler->notation->name : NULL;
+    compiler->is_compared = true; // No name may hide from the claims behind an escape.
+    Expression result = values_of_type(compiler, clause, TYPE_STRING, 0);
+    compiler->quoting = outer;
+    compiler->is_compared = was_compared;
+    return result;
+}
+
+// For `matches`.
+static Expression compile_in_json(SchemaCompiler *compiler, Constraint clause) {
+    const Quoting *outer = compiler->quoting;
+    compiler->quoting = NULL;
+    Expression result = values_of_type(compiler, clause, TYPE_STRING, 0);
+    compiler->quoting = outer;
+    return result;
 }
 
 // Those of `values` that are among `strings`, or all of them if that is EXPRESSION_EMPTY.
@@ -49,7 +88,7 @@ static Expression spell_all(SchemaCompiler *compiler, json_t *values, Expression
         if (!compiler_has_stopped(compiler) &&
             (strings == EXPRESSION_EMPTY ||
              matches(compiler->all, strings, (Slice){text, length}))) {
-            expression_list_append(&kept, spell(compiler->all, (Slice){text, length}, is_bare));
+            expression_list_append(&kept, spell(compiler, (Slice){text, length}, is_bare));
         }
     }
     Expression result = expression_choice(compiler->all, kept.items, kept.count);
@@ -60,7 +99,8 @@ static Expression spell_all(SchemaCompiler *compiler, json_t *values, Expression
 // The insides that have a pattern or format, with a limit on their characters. For a denial, those
 // that any validator might take to have it.
 static Expression compile_claim(SchemaCompiler *compiler, Constraint part, int32_t *most) {
-    MemoKey key = {"insides", {part}};
+    Spelling spelling = compiler->quoting != NULL ? SPELLING_UTF8 : SPELLING_JSON;
+    MemoKey key = {"insides", {part, spelling}};
     MemoKey most_key = {"most", {part}};
     Expression result = EXPRESSION_NOTHING;
     if (compiler_recall(compiler, key, &result) && compiler_recall(compiler, most_key, most)) {
@@ -70,10 +110,11 @@ static Expression compile_claim(SchemaCompiler *compiler, Constraint part, int32
     bool is_denied = constraint_is_denial(part);
     Error fault;
     *most = EXPRESSION_UNBOUNDED;
-    Status status =
-        claim.kind == CLAIM_FORMAT
-            ? formats_compile(compiler->all, claim.count, is_denied, &result, most, &fault)
-            : regex_compile_search(compiler->all, claim.value, is_denied, &result, most, &fault);
+    Status status = claim.kind == CLAIM_FORMAT
+                        ? formats_compile(compiler->all, claim.count, spelling, is_denied, &result,
+                                          most, &fault)
+                        : regex_compile_search(compiler->all, claim.value, spelling, is_denied,
+                                               &result, most, &fault);
     if (status != STATUS_OK) {
         compiler_refuse(compiler, claim.source, fault.message);
     }
@@ -88,7 +129,10 @@ static Expression compile_shape(SchemaCompiler *compiler, Constraint clause) {
     int32_t most = 0;
     constraint_counts(compiler, clause, &least, &most);
     Expression insides = CONSTRAINT_NONE;
-    Expression excluded = EXPRESSION_NOTHING;
+    Expression quote = expression_literal(all, "\"");
+    Quoting quoting = compiler->quoting != NULL ? *compiler->quoting
+                                                : (Quoting){quote, quote, EXPRESSION_NOTHING};
+    Expression excluded = quoting.barred;
     FOR_EACH_CONJUNCT(part, compiler, clause) {
         ConstraintClaim claim = claim_of(compiler, part);
         int32_t own_most = EXPRESSION_UNBOUNDED;
@@ -107,7 +151,10 @@ static Expression compile_shape(SchemaCompiler *compiler, Constraint clause) {
     }
     // Patterns and lists know each character by one spelling, so no other may slip past them.
     bool is_plain = !compiler->is_compared && excluded == EXPRESSION_NOTHING;
-    Expression character = is_plain ? compiler->character : compiler->fixed_character;
+    Expression character = compiler->quoting != NULL
+                               ? characters_spell_range(all, 0, CHARACTER_LAST, SPELLING_UTF8)
+                           : is_plain ? compiler->character
+                                      : compiler->fixed_character;
     Expression long_enough = expression_repeat(all, character, least, EXPRESSION_UNBOUNDED);
     if (insides == CONSTRAINT_NONE) {
         insides = long_enough;
@@ -115,10 +162,11 @@ static Expression compile_shape(SchemaCompiler *compiler, Constraint clause) {
         insides = product_and(all, insides, long_enough);
     }
     insides = excluded != EXPRESSION_NOTHING ? product_minus(all, insides, excluded) : insides;
-    Expression quote = expression_literal(all, "\"");
-    Expression rest = expression_unit(all, expression_then(all, insides, quote));
-    return expression_then(all, quote,
-                           expression_within(all, rest, most + (most < EXPRESSION_UNBOUNDED)));
+    Expression rest = expression_unit(all, expression_then(all, insides, quoting.closing));
+    int64_t longest = (int64_t)most + all->terms[quoting.closing].shortest;
+    return expression_then(
+        all, quoting.opening,
+        expression_within(all, rest, (int32_t)MIN(longest, EXPRESSION_UNBOUNDED)));
 }
 
 Expression strings_compile(SchemaCompiler *compiler, Constraint clause) {
@@ -128,7 +176,7 @@ Expression strings_compile(SchemaCompiler *compiler, Constraint clause) {
     }
     bool is_free = clause == CONSTRAINT_TRUE || json_object_size(values) == 0;
     Expression result = spell_all(
-        compiler, values, is_free ? EXPRESSION_EMPTY : compile_shape(compiler, clause), false);
+        compiler, values, is_free ? EXPRESSION_EMPTY : compile_in_json(compiler, clause), false);
     json_decref(values);
     return result;
 }
@@ -141,7 +189,7 @@ bool strings_meet(SchemaCompiler *compiler, Slice text, Constraint clause) {
         return (json_object_getn(claim.value, text.data, text.length) != NULL) != is_denied;
     }
     if (claim.kind != CLAIM_ALL) {
-        return matches(compiler->all, values_of_type(compiler, clause, TYPE_STRING, 0), text);
+        return matches(compiler->all, compile_in_json(compiler, clause), text);
     }
     for (int32_t i = 0; i < claim.part_count && !compiler_has_stopped(compiler); i++) {
         if (strings_meet(compiler, text, claim_part(compiler, claim, i) ^ is_denied) == is_denied) {

@@ -9,3 +9,5 @@ Expression strings_compile(SchemaCompiler *compiler, Constraint clause);
 bool strings_meet(SchemaCompiler *compiler, Slice text, Constraint clause);
 // A property's name, in quotes.
 Expression strings_name(SchemaCompiler *compiler, const json_t *name);
+// The same for all those that meet `clause`.
+Expression strings_names(SchemaCompiler *compiler, Constraint clause);

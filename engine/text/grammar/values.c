@@ -85,12 +85,18 @@ static Source source_of(const SchemaCompiler *compiler, Constraint clause) {
     return (Source){claim_of(compiler, clause).source.schema, "schema"};
 }
 
+// A number for each way in which the value at hand may have to be spelled.
+static int32_t style_of(const SchemaCompiler *compiler) {
+    const Quoting *quoting = compiler->quoting;
+    return quoting == NULL ? compiler->is_compared : 2 + (quoting == &compiler->notation->name);
+}
+
 Expression values_of_type(SchemaCompiler *compiler, Constraint clause, int type, int32_t depth) {
     bool is_container = type & (TYPE_ARRAY | TYPE_OBJECT);
     if (clause == CONSTRAINT_FALSE || (is_container && depth == 0)) {
         return EXPRESSION_NOTHING;
     }
-    MemoKey key = {"type", {clause, type, 2 * (is_container ? depth : 0) + compiler->is_compared}};
+    MemoKey key = {"type", {clause, type, 4 * (is_container ? depth : 0) + style_of(compiler)}};
     Expression result = EXPRESSION_NOTHING;
     if (compiler_recall(compiler, key, &result)) {
         return result;
@@ -115,7 +121,7 @@ bool values_are_scalar(SchemaCompiler *compiler, Constraint constraint) {
 }
 
 Expression values_compile(SchemaCompiler *compiler, Constraint constraint, int32_t depth) {
-    MemoKey key = {"value", {constraint, compiler->is_compared, -1}};
+    MemoKey key = {"value", {constraint, style_of(compiler), -1}};
     Expression result = EXPRESSION_NOTHING;
     if (compiler_recall(compiler, key, &result)) {
         return result;
@@ -132,10 +138,38 @@ Expression values_compile(SchemaCompiler *compiler, Constraint constraint, int32
     return compiler_remember(compiler, key, result);
 }
 
-Expression values_compile_compared(SchemaCompiler *compiler, Constraint constraint, int32_t depth) {
+Expression values_compile_json(SchemaCompiler *compiler, Constraint constraint, int32_t depth,
+                               bool is_compared) {
+    const Quoting *outer = compiler->quoting;
     bool was_compared = compiler->is_compared;
-    compiler->is_compared = true;
+    compiler->quoting = NULL;
+    compiler->is_compared = is_compared;
     Expression result = values_compile(compiler, constraint, depth);
+    compiler->quoting = outer;
     compiler->is_compared = was_compared;
     return result;
+}
+
+static Constraint of_types(SchemaCompiler *compiler, Constraint constraint, int types) {
+    return constraint_and(
+        compiler, constraint,
+        constraint_claim(compiler, (ConstraintClaim){CLAIM_TYPE, .count = types}));
+}
+
+// Nothing marks a string here, so a reader takes any value but null for one, if it may be one.
+Expression values_compile_flat(SchemaCompiler *compiler, Constraint constraint, int32_t depth) {
+    Expression strings =
+        values_compile(compiler, of_types(compiler, constraint, TYPE_STRING), depth);
+    if (constraint == CONSTRAINT_TRUE) {
+        return strings; // Any JSON is such a text too.
+    }
+    Expression others = values_compile_json(
+        compiler, of_types(compiler, constraint, TYPE_ANY & ~TYPE_STRING), depth, false);
+    if (strings != EXPRESSION_NOTHING && others != EXPRESSION_NOTHING &&
+        others != expression_literal(compiler->all, "null")) {
+        compiler_refuse(compiler, compiler->source,
+                        "needs quotes to tell a string from other values");
+    }
+    return expression_or(compiler->all, strings,
+                         expression_then(compiler->all, others, compiler->quoting->closing));
 }
