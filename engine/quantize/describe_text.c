@@ -81,12 +81,7 @@ static void list_cuts(const Writer *writer, json_t *merges) {
     }
 }
 
-static Status add_byte_level(const Writer *writer, Error *error) {
-    const GgufScheme *scheme = gguf_scheme_of(writer->description);
-    if (scheme == NULL) {
-        return error_set(error, STATUS_UNSUPPORTED,
-                         "GGUF has no name for this normalizer, pre_tokenizer and ignore_merges");
-    }
+static void add_merges(const Writer *writer) {
     const BpeDescription *bpe = &writer->description->bpe;
     json_t *merges = json_array();
     for (const Merge *merge = bpe->merges; merge < bpe->merges + bpe->merge_count; merge++) {
@@ -95,9 +90,24 @@ static Status add_byte_level(const Writer *writer, Error *error) {
     if (bpe->ranks_by_id) {
         list_cuts(writer, merges);
     }
+    gguf_header_add(writer->header, KEY("merges"), GGUF_STRING, merges);
+}
+
+static Status add_byte_level(Writer *writer, Error *error) {
+    TokenizerDescription other = *writer->description;
+    other.bpe.ignore_merges = !other.bpe.ignore_merges;
+    const GgufScheme *exact = gguf_scheme_of(writer->description);
+    const GgufScheme *scheme = exact != NULL ? exact : gguf_scheme_of(&other);
+    if (scheme == NULL) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "GGUF has no name for this normalizer, pre_tokenizer and ignore_merges");
+    }
+    if (exact == NULL) {
+        note_loss(writer, "ignore_merges with this pre_tokenizer");
+    }
     gguf_header_add(writer->header, KEY("model"), GGUF_STRING, json_string("gpt2"));
     gguf_header_add(writer->header, KEY("pre"), GGUF_STRING, json_string(scheme->name));
-    gguf_header_add(writer->header, KEY("merges"), GGUF_STRING, merges);
+    add_merges(writer);
     return STATUS_OK;
 }
 
@@ -142,9 +152,15 @@ static Status add_sentence_piece(Writer *writer, Error *error) {
             note_loss(writer, "how SentencePiece's words are split");
         }
     }
-    gguf_header_add(writer->header, KEY("model"), GGUF_STRING, json_string("llama"));
+    // Gemma's merges make added tokens too, which scores cannot say.
+    bool is_gemma = !prepends && description->pre_tokenizer_count == 0;
+    gguf_header_add(writer->header, KEY("model"), GGUF_STRING,
+                    json_string(is_gemma ? "gemma4" : "llama"));
     gguf_header_add(writer->header, KEY("add_space_prefix"), GGUF_BOOLEAN, json_boolean(prepends));
     gguf_header_add(writer->header, KEY("scores"), GGUF_F32, score_tokens(writer));
+    if (is_gemma) {
+        add_merges(writer);
+    }
     return STATUS_OK;
 }
 

@@ -18,6 +18,7 @@ from tokenizer_families import (
     LLAMA_3,
     PROSE,
     SPACES,
+    TEKKEN,
     by_patterns,
     train,
 )
@@ -69,6 +70,9 @@ class InGguf(Pair):
         ("granite4", "dbrx"),
         ("falcon3", "falcon3"),
         ("deepseek3", "deepseek-v3"),
+        ("gemma", None),
+        ("gpt_oss", "gpt-4o"),
+        ("qwen3.5", "qwen35"),
     ],
 )
 def test_a_tokenizer_is_the_same_in_gguf(model, tmp_path, family, scheme):
@@ -104,7 +108,7 @@ def test_what_gguf_cannot_hold_is_said(model, tmp_path, family, succeeds, messag
 
 ASIAN = "[\u0800-\u9fa5\uac00-\ud7ff]+"
 SPLITTERS = {
-    "pixtral": by_patterns(LLAMA_3),
+    "pixtral": by_patterns(TEKKEN),
     "falcon3": FAMILIES["falcon3"]["pre_tokenizer"],
     "deepseek-v3": FAMILIES["deepseek3"]["pre_tokenizer"],
     "deepseek-coder": by_patterns(r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", ASIAN, r"\p{N}"),
@@ -187,6 +191,28 @@ def test_an_end_token_that_is_typed_as_ordinary_is_still_one_token(tmp_path):
     requests = ({"pieces": [["<|im_end|>", flag]]} for flag in (False, True))
     in_template, in_message = tokenizer.encode(requests)
     assert in_template == [0] and 0 not in in_message
+
+
+@pytest.mark.parametrize(
+    ("spellings", "ends"),
+    [
+        ("<|end|> <|start|>", "<|end|>"),
+        ("<|end|> <|return|> <|call|>", "<|return|> <|call|>"),
+        ("<turn|> <|turn> <|tool_response> <tool_response|>", "<turn|> <|tool_response>"),
+    ],
+)
+def test_the_tokens_that_end_a_turn_are_known_by_their_spelling(model, tmp_path, spellings, ends):
+    contents = gguf_files.Contents(gguf_files.quantize(model, tmp_path / "model.gguf", "F16"))
+    del contents.metadata["tokenizer.ggml.eos_token_ids"]
+    ids = dict(zip(spellings.split(), range(1590, 1600)))
+    for spelling, id in ids.items():
+        contents.metadata["tokenizer.ggml.tokens"][id] = spelling
+    contents.metadata["tokenizer.ggml.merges"][-20:] = []
+    path = gguf_files.write(tmp_path / "renamed.gguf", contents.metadata, contents.tensors)
+    with harness.Server(path) as server:
+        for spelling, id in ids.items():
+            (choice,) = server.complete([1], max_tokens=2, logit_bias={id: 100})["choices"]
+            assert choice["finish_reason"] == ("stop" if spelling in ends.split() else "length")
 
 
 def merge_by_score(text, scores):

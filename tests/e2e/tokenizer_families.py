@@ -55,6 +55,12 @@ TEKKEN = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + SPACES
 )
+O200K = (
+    TEKKEN.replace("}]+|", "}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|")
+    .replace("}]*|", "}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|")
+    .replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+)
+QWEN_3_5 = QWEN.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
 
 DEEPSEEK_3 = [
     r"\p{N}{1,3}",
@@ -129,6 +135,13 @@ FAMILIES = {
         )
     ),
     "deepseek3": byte_level(by_patterns(*DEEPSEEK_3)),
+    "gemma": sentence_piece(
+        normalizer=normalize.Replace(" ", "▁"),
+        pre_tokenizer=split.Split(" ", "merged_with_previous"),
+        decoder=decode.Sequence([decode.Replace("▁", " "), decode.ByteFallback(), decode.Fuse()]),
+    ),
+    "gpt_oss": byte_level(by_pattern(O200K), model={"ignore_merges": True}),
+    "qwen3.5": byte_level(by_pattern(QWEN_3_5), normalizer=normalize.NFC()),
     # The options that no family above sets.
     "punctuation": byte_level(split.Sequence([split.Punctuation(), split.ByteLevel()])),
     "prefix_space": byte_level(split.ByteLevel(), post_processor=template("<s> $A </s>")),

@@ -2,22 +2,29 @@
 
 #include "config/base/field.h"
 #include "config/base/memory.h"
+#include "config/base/words.h"
 
 // Files name at most three tokens that end a reply, and often too few. These always do.
-static const char *const END_SPELLINGS[] = {
-    "<|endoftext|>", "<|end_of_text|>", "<|im_end|>",    "<|eot_id|>",
-    "<|eom_id|>",    "<|end|>",         "<end_of_turn>", "<end_of_utterance>",
-    "<EOT>",         "[EOT]",           "[EOS]",         "<｜end▁of▁sentence｜>",
-};
+#define END_SPELLINGS                                                                              \
+    "<|endoftext|> <|end_of_text|> <|im_end|> <|eot_id|> <|eom_id|> <|end|> <|return|> <|call|> "  \
+    "<end_of_turn> <turn|> <|tool_response> <eos> <end_of_utterance> <EOT> [EOT] [EOS] "           \
+    "<｜end▁of▁sentence｜>"
 
-// The list of end tokens, where a file has one, is complete.
-bool gguf_is_end_spelling(const json_t *metadata, Slice spelling) {
-    for (size_t i = 0; i < COUNT_OF(END_SPELLINGS); i++) {
-        if (slice_equal(spelling, slice_of(END_SPELLINGS[i]))) {
-            return !json_is_array(field_get(metadata, GGUF_END_TOKENS));
-        }
+static bool has_token(const json_t *metadata, const char *spelling) {
+    const json_t *tokens = field_get(metadata, "tokenizer.ggml.tokens");
+    bool found = false;
+    for (size_t id = json_array_size(tokens); id-- > 0 && !found;) {
+        found = field_is_text(json_array_get(tokens, id), spelling);
     }
-    return false;
+    return found;
+}
+
+// The list of end tokens, where a file has one, is complete. In Harmony, <|end|> ends one message
+// of a turn, and <|return|> the last.
+bool gguf_is_end_spelling(const json_t *metadata, Slice spelling) {
+    return words_have(END_SPELLINGS, spelling) &&
+           !json_is_array(field_get(metadata, GGUF_END_TOKENS)) &&
+           !(slice_equal(spelling, slice_of("<|end|>")) && has_token(metadata, "<|return|>"));
 }
 
 Status gguf_vocabulary_read(const json_t *metadata, json_t *config, Error *error) {

@@ -29,9 +29,11 @@ json_t *gguf_extras_write(const TokenizerDescription *description) {
                                       token->strip_left, "rstrip", token->strip_right));
     }
     const json_t *source = description->source;
-    json_t *extras = json_pack(
-        "{s:O?, s:O?, s:O?, s:o}", "normalizer", field_get(source, "normalizer"), "pre_tokenizer",
-        field_get(source, "pre_tokenizer"), "decoder", field_get(source, "decoder"), ADDED, added);
+    json_t *extras =
+        json_pack("{s:O?, s:O?, s:O?, s:o, s:b}", "normalizer", field_get(source, "normalizer"),
+                  "pre_tokenizer", field_get(source, "pre_tokenizer"), "decoder",
+                  field_get(source, "decoder"), ADDED, added, "ignore_merges",
+                  description->bpe.ignore_merges);
     char *text = json_dumps(extras, JSON_COMPACT);
     json_t *entry = json_string(text);
     free(text);
@@ -50,6 +52,7 @@ Status gguf_extras_read(const json_t *entry, json_t **extras, AddedToken *added,
         const json_t *options = field_get(field_get(*extras, ADDED), key_of(&added[i]).text);
         TRY(added_token_read_options(options, &added[i], error));
     }
+    TRY(field_boolean(*extras, "ignore_merges", &description->bpe.ignore_merges, error));
     description->normalizer_count = 0;
     description->pre_tokenizer_count = 0;
     description->decoder = (Decoder){0};

@@ -1,5 +1,6 @@
 // Pagoda's own entry in a GGUF file, for what the standard ones cannot say of a tokenizer. It holds
-// JSON: the stages of tokenizer.json, and the options of added tokens by id. llama.cpp ignores it.
+// JSON: the stages and ignore_merges of tokenizer.json, and the options of added tokens by id.
+// llama.cpp ignores it.
 #pragma once
 
 #include <jansson.h>

@@ -72,6 +72,13 @@ static Status read_tokens(GgufTokenizerReader *reader, Error *error) {
     return STATUS_OK;
 }
 
+static Status read_merges(GgufTokenizerReader *reader, Error *error) {
+    BpeDescription *bpe = &reader->description.bpe;
+    TRY(field_merges(reader->metadata, KEY("merges"), &reader->merges, &bpe->merge_count, error));
+    bpe->merges = reader->merges;
+    return STATUS_OK;
+}
+
 static Status read_byte_level(GgufTokenizerReader *reader, Error *error) {
     const char *name = "default";
     TRY(field_string(reader->metadata, KEY("pre"), &name, error));
@@ -85,13 +92,7 @@ static Status read_byte_level(GgufTokenizerReader *reader, Error *error) {
     }
     gguf_scheme_describe(scheme, &reader->description);
     reader->adds_bos = scheme->adds_bos;
-    BpeDescription *bpe = &reader->description.bpe;
-    if (bpe->ranks_by_id) {
-        return STATUS_OK;
-    }
-    TRY(field_merges(reader->metadata, KEY("merges"), &reader->merges, &bpe->merge_count, error));
-    bpe->merges = reader->merges;
-    return STATUS_OK;
+    return scheme->ranks_by_id ? STATUS_OK : read_merges(reader, error);
 }
 
 static int compare_scores(const void *left, const void *right) {
@@ -116,29 +117,34 @@ static void rank_tokens(GgufTokenizerReader *reader, const json_t *scores) {
     free(order);
 }
 
-static Status read_sentence_piece(GgufTokenizerReader *reader, Error *error) {
+static Status read_scores(GgufTokenizerReader *reader, Error *error) {
     const json_t *scores = NULL;
-    bool prepends = true;
     TRY(find_list(reader, KEY("scores"), &scores, error));
-    TRY(field_boolean(reader->metadata, KEY("add_space_prefix"), &prepends, error));
     for (size_t id = 0; id < reader->count; id++) {
         if (!json_is_number(json_array_get(scores, id))) {
             return error_set(error, STATUS_INVALID, KEY("scores[%zu] must be a number"), id);
         }
     }
     rank_tokens(reader, scores);
+    reader->description.bpe.ranks = reader->ranks;
+    return STATUS_OK;
+}
+
+// Gemma 4's kind lists its merges, where the older kind has scores.
+static Status read_sentence_piece(GgufTokenizerReader *reader, bool has_merges, Error *error) {
+    bool prepends = !has_merges;
+    TRY(field_boolean(reader->metadata, KEY("add_space_prefix"), &prepends, error));
     TokenizerDescription *description = &reader->description;
     description->normalizers[0] = NORMALIZER_MARK_SPACES;
     description->normalizers[1] = NORMALIZER_PREPEND_MARK;
     description->normalizer_count = prepends ? 2 : 1;
-    description->bpe =
-        (BpeDescription){.ranks = reader->ranks, .byte_fallback = true, .fuse_unknown = true};
+    description->bpe = (BpeDescription){.byte_fallback = true, .fuse_unknown = true};
     description->decoder =
         (Decoder){.space_marks = true, .byte_fallback = true, .drops_first_space = prepends};
     reader->adds_bos = true;
-    reader->bos = 1;
-    reader->eos = 2;
-    return STATUS_OK;
+    reader->bos = has_merges ? -1 : 1;
+    reader->eos = has_merges ? -1 : 2;
+    return has_merges ? read_merges(reader, error) : read_scores(reader, error);
 }
 
 // `*id` holds the default, or -1. As in a folder, being named makes a token a control token.
@@ -224,13 +230,15 @@ static Status describe(GgufTokenizerReader *reader, DescriptionUser *use, void *
                        Error *error) {
     const char *model = "";
     TRY(field_string(reader->metadata, KEY("model"), &model, error));
-    bool is_sentence_piece = strcmp(model, "llama") == 0;
+    bool is_gemma = strcmp(model, "gemma4") == 0;
+    bool is_sentence_piece = is_gemma || strcmp(model, "llama") == 0;
     if (!is_sentence_piece && strcmp(model, "gpt2") != 0) {
-        return error_set(error, STATUS_UNSUPPORTED, KEY("model \"%.64s\" is not gpt2 or llama"),
-                         model);
+        return error_set(error, STATUS_UNSUPPORTED,
+                         KEY("model \"%.64s\" is not gpt2, llama or gemma4"), model);
     }
     TRY(read_tokens(reader, error));
-    TRY(is_sentence_piece ? read_sentence_piece(reader, error) : read_byte_level(reader, error));
+    TRY(is_sentence_piece ? read_sentence_piece(reader, is_gemma, error)
+                          : read_byte_level(reader, error));
     TRY(read_named_tokens(reader, is_sentence_piece, error));
     list_added_tokens(reader);
     const json_t *entry = field_get(reader->metadata, GGUF_TOKENIZER_EXTRAS);

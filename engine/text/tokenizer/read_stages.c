@@ -87,10 +87,21 @@ static Status read_replace(StageReader *reader, const json_t *step, Error *error
 
 // Pre-tokenizers.
 
+static bool marks_spaces(const TokenizerDescription *description) {
+    size_t count = description->normalizer_count;
+    return count > 0 && description->normalizers[count - 1] == NORMALIZER_MARK_SPACES;
+}
+
 static Status read_split(StageReader *reader, const json_t *step, Error *error) {
     json_t *pattern = NULL;
     const char *regex = NULL;
     bool invert = false;
+    // Gemma's splits at spaces, of which its normalizer has left none.
+    if (field_is_text(field_get(field_get(step, "pattern"), "String"), " ") &&
+        marks_spaces(reader->description) && reader->description->pre_tokenizer_count == 0 &&
+        !json_is_true(field_get(step, "invert"))) {
+        return STATUS_OK;
+    }
     TRY(find_pattern(step, "Regex", &pattern, error));
     TRY(field_string(pattern, "Regex", &regex, error));
     TRY(field_boolean(step, "invert", &invert, error));
