@@ -9,10 +9,17 @@ static void write_markup(const char *markup, Bytes *text) {
     bytes_format(text, TRUSTED("%s"), markup != NULL ? markup : "");
 }
 
-static void write_json(const json_t *value, Bytes *text) {
+json_t *call_writer_json(const json_t *value) {
     char *json = json_dumps(value, JSON_REAL_PRECISION(15));
-    bytes_format(text, "%s", json);
+    json_t *string = json_string(json);
     free(json);
+    return string;
+}
+
+static void write_json(const json_t *value, Bytes *text) {
+    json_t *string = call_writer_json(value);
+    bytes_format(text, "%s", json_string_value(string));
+    json_decref(string);
 }
 
 void call_writer_write_calls(const CallSyntax *syntax, const json_t *calls, Bytes *text) {
@@ -23,11 +30,11 @@ void call_writer_write_calls(const CallSyntax *syntax, const json_t *calls, Byte
     for (size_t i = 0; i < json_array_size(calls); i++) {
         const json_t *function = field_get(json_array_get(calls, i), "function");
         write_markup(i == 0 ? layout->first : layout->between, text);
-        write_markup(layout->before_name, text);
+        write_markup(layout->call.before_name, text);
         bytes_format(text, "%s", json_string_value(field_get(function, "name")));
-        write_markup(layout->before_arguments, text);
+        write_markup(layout->call.before_arguments, text);
         write_json(field_get(function, "arguments"), text);
-        write_markup(layout->after, text);
+        write_markup(layout->call.after, text);
     }
     write_markup(layout->last, text);
 }

@@ -7,6 +7,9 @@
 #include "config/base/bytes.h"
 #include "server/chat/syntax.h"
 
+// A new string that spells an object or a list.
+json_t *call_writer_json(const json_t *value);
+
 // The list of tools, and how to call one.
 void call_writer_describe_tools(const CallSyntax *syntax, const json_t *tools, Bytes *text);
 // A normalised message's `tool_calls`.

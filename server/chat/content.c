@@ -71,12 +71,9 @@ static json_t *split(Slice content, json_t *urls) {
     return parts;
 }
 
-void content_split_all(json_t *messages, bool always, json_t *urls) {
-    for (size_t i = 0; i < json_array_size(messages); i++) {
-        json_t *message = json_array_get(messages, i);
-        Slice content = content_get(message);
-        if (always || memchr(content.data, MARK, content.length) != NULL) {
-            json_object_set_new(message, "content", split(content, urls));
-        }
+void content_split(json_t *message, bool always, json_t *urls) {
+    Slice content = content_get(message);
+    if (always || memchr(content.data, MARK, content.length) != NULL) {
+        json_object_set_new(message, "content", split(content, urls));
     }
 }

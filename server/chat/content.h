@@ -12,6 +12,6 @@ Status content_join(const json_t *parts, Bytes *content, Error *error);
 Slice content_get(const json_t *message);
 void content_set(json_t *message, Slice content);
 
-// Makes a list of parts of each message's content that holds an image, or of every one if
-// `always`. Appends the images' URLs to the list `urls`, unless that is NULL.
-void content_split_all(json_t *messages, bool always, json_t *urls);
+// Makes a list of parts of the content, if it holds an image or `always`. Appends the images' URLs
+// to the list `urls`, unless that is NULL.
+void content_split(json_t *message, bool always, json_t *urls);

@@ -13,22 +13,17 @@
 #define CONTINUATION_TAG "CONTINUE_FINAL_MESSAGE_TAG"
 
 // Ollama and SGLang have spellings of their own, over which OpenAI's prevails.
-static void read_thinking(const json_t *body, json_t *variables) {
+static void read_thinking(const json_t *body, Efforts known, json_t *variables) {
     const json_t *reasoning = field_get(body, "reasoning");
     json_t *switches[] = {field_get(body, "think"), field_get(reasoning, "enabled"),
                           field_get(reasoning, "effort"), field_get(body, "reasoning_effort")};
     for (size_t i = 0; i < COUNT_OF(switches); i++) {
-        if (json_is_boolean(switches[i])) {
-            json_object_set(variables, "enable_thinking", switches[i]);
-        } else if (json_string_length(switches[i]) > 0) {
-            json_object_set(variables, "reasoning_effort", switches[i]);
-            json_object_set_new(variables, "enable_thinking",
-                                json_boolean(!field_is_text(switches[i], "none")));
-        }
+        effort_set(variables, switches[i], known);
     }
 }
 
-static Status read_own_variables(const json_t *body, json_t *variables, ApiError *error) {
+static Status read_own_variables(const Dialect *dialect, const json_t *body, json_t *variables,
+                                 ApiError *error) {
     json_t *documents = field_get(body, "documents");
     if (documents != NULL && !json_is_array(documents)) {
         return api_error_invalid(error, "documents", "must be a list");
@@ -37,10 +32,14 @@ static Status read_own_variables(const json_t *body, json_t *variables, ApiError
         json_object_set(variables, "documents", documents);
     }
     TRY(body_string(body, "reasoning_effort", &(Slice){0}, error));
-    read_thinking(body, variables);
+    read_thinking(body, dialect->efforts, variables);
     json_t *own = field_get(body, "chat_template_kwargs");
     if (own != NULL && json_object_update(variables, own) != 0) {
         return api_error_invalid(error, "chat_template_kwargs", "must be an object");
+    }
+    // DeepSeek's, Granite's and Kimi's templates have another name for the switch.
+    if (field_get(variables, "thinking") == NULL) {
+        json_object_set(variables, "thinking", field_get(variables, "enable_thinking"));
     }
     return STATUS_OK;
 }
@@ -68,13 +67,20 @@ static size_t find_last(Slice text, const char *marker) {
     return end;
 }
 
+static void pass_reasoning(TurnForm *form) {
+    form->has_reasoned = true;
+    form->reasoning = form->reasoning->recurs ? form->reasoning : NULL;
+}
+
 static Status render_new_turn(const ChatTemplate *chat_template, const json_t *variables,
                               MarkedText *text, TurnForm *form, Error *error) {
     TRY(chat_template_render(chat_template, variables, text, error));
     if (form->reasoning != NULL) {
         Slice prompt = scan_without_last_space(bytes_slice(&text->bytes));
         form->starts_in_reasoning = scan_ends_with(prompt, form->reasoning->opening);
-        form->reasoning = scan_ends_with(prompt, form->reasoning->closing) ? NULL : form->reasoning;
+        if (scan_ends_with(prompt, form->reasoning->closing)) {
+            pass_reasoning(form);
+        }
     }
     return STATUS_OK;
 }
@@ -85,7 +91,9 @@ static void tag_last_message(json_t *messages, TurnForm *form) {
     if (form->reasoning != NULL) {
         form->starts_in_reasoning =
             find_last(begun, form->reasoning->opening) > find_last(begun, form->reasoning->closing);
-        form->reasoning = form->starts_in_reasoning ? form->reasoning : NULL;
+        if (!form->starts_in_reasoning) {
+            pass_reasoning(form);
+        }
     }
     Bytes tagged = {0};
     bytes_append(&tagged, begun.data, begun.length);
@@ -135,7 +143,7 @@ static Status repair_and_render(Rendering *rendering, Repairs repairs, json_t *v
         tag_last_message(messages, form);
     }
     messages_trust_assistant(info->tokenizer, messages);
-    content_split_all(messages, repairs & REPAIR_PARTS, rendering->urls);
+    repairs_split_content(repairs, messages, rendering->urls);
     return form->continues
                ? render_open_turn(info->chat_template, variables, &rendering->text, error)
                : render_new_turn(info->chat_template, variables, &rendering->text, form, error);
@@ -204,7 +212,7 @@ static Status encode(Rendering *rendering, TokenList *tokens, ImageList *images,
 static Status read_and_encode(const ServedModel *model, const json_t *body, json_t *variables,
                               TokenList *tokens, ImageList *images, TurnForm *form,
                               ApiError *error) {
-    TRY(read_own_variables(body, variables, error));
+    TRY(read_own_variables(&model->dialect, body, variables, error));
     TRY(read_ending(body, variables, &form->continues, error));
     if (form->tools.offered != NULL) {
         json_object_set(variables, "tools", form->tools.offered);
@@ -220,7 +228,8 @@ static Status read_and_encode(const ServedModel *model, const json_t *body, json
 Status conversation_encode(const ServedModel *model, const json_t *body, TokenList *tokens,
                            ImageList *images, TurnForm *form, ApiError *error) {
     const Dialect *dialect = &model->dialect;
-    *form = (TurnForm){.reasoning = dialect->reasoning};
+    *form = (TurnForm){.is_harmony = dialect->calls->body == CALL_BODY_HARMONY,
+                       .reasoning = dialect->reasoning};
     bool includes_reasoning = true;
     TRY(body_boolean(body, "include_reasoning", &includes_reasoning, error));
     form->hides_reasoning = !includes_reasoning;

@@ -4,18 +4,37 @@
 #include <string.h>
 
 #include "config/base/memory.h"
+#include "config/base/numbers.h"
 #include "config/base/words.h"
 #include "server/chat/probe.h"
 
 // A template that mentions the closing marker uses the syntax.
 static const ReasoningSyntax reasoning_syntaxes[] = {
-    {"qwen3 deepseek_r1 kimi_k2", "<think>", "</think>"},
-    {"mistral", "[THINK]", "[/THINK]"},
-    {"granite", "Here is my thought process:", "Here is my response:"},
+    {"qwen3 deepseek_r1 deepseek_v3 deepseek_v4 kimi_k2 glm45 glm47 nemotron_v3 nano_v3 "
+     "poolside_v1 step3p5",
+     "<think>", "</think>", false},
+    {"mistral", "[THINK]", "[/THINK]", false},
+    {"granite", "Here is my thought process:", "Here is my response:", false},
+    {"gemma4", "<|channel>thought", "<channel|>", true},
+    {"openai_gptoss", "<|channel|>analysis<|message|>", "<|channel|>final<|message|>", false},
+};
+
+static const CallNotation qwen_notation = {
+    {"<function=", ">\n", "</function>\n</tool_call>"},
+    {"<parameter=", ">\n", "", "\n</parameter>\n", "<parameter </parameter> </function>", false},
+};
+static const CallNotation glm_notation = {
+    {"", "", "</tool_call>"},
+    {"<arg_key>", "</arg_key><arg_value>", "", "</arg_value>", "</arg_value>", false},
+};
+static const CallNotation gemma_notation = {
+    {"call:", "", "<tool_call|>"},
+    {"", ":", GEMMA_QUOTE, GEMMA_QUOTE, GEMMA_QUOTE, true},
 };
 
 #define NAME_KEY "{\"name\": \""
 #define ARGUMENTS_KEY "\", \"arguments\": "
+#define DEEPSEEK(name) "<｜tool▁" name "｜>"
 
 // Clues are looked for in the template's source and in its rendering of a call to `probe`, with
 // white space removed. The first row is also for a template that has no calls of its own.
@@ -26,45 +45,51 @@ static const CallSyntax call_syntaxes[] = {
                "<tool_call>{\"type\":\"function\""},
      .opening = "<tool_call>",
      .closing = "</tool_call>",
-     .layout = {"\n", NAME_KEY, ARGUMENTS_KEY, "}\n</tool_call>", "\n<tool_call>\n", ""}},
-    {.names = "qwen3_coder qwen3_xml",
+     .layout = {"\n", {NAME_KEY, ARGUMENTS_KEY, "}\n</tool_call>"}, "\n<tool_call>\n", ""}},
+    {.names = "qwen3_coder qwen3_xml step3p5",
      .clues = {"<tool_call><function=probe>"},
      .opening = "<tool_call>",
      .closing = "</tool_call>",
      .body = CALL_BODY_TAGS,
-     .layout = {"\n", NAME_KEY, ARGUMENTS_KEY, "}\n</tool_call>", "\n<tool_call>\n", ""}},
+     .notation = &qwen_notation,
+     .layout = {"\n", {NAME_KEY, ARGUMENTS_KEY, "}\n</tool_call>"}, "\n<tool_call>\n", ""}},
     {.names = "hermes granite4",
      .clues = {"<tool_call>[{"},
      .opening = "<tool_call>",
      .closing = "</tool_call>",
-     .layout = {"[", NAME_KEY, ARGUMENTS_KEY, "}", ", ", "]</tool_call>"}},
+     .layout = {"[", {NAME_KEY, ARGUMENTS_KEY, "}"}, ", ", "]</tool_call>"}},
     {.names = "llama3_json llama4_json",
      .clues = {"{\"name\":\"probe\",\"parameters\":{\"key\""},
-     .layout = {"", NAME_KEY, "\", \"parameters\": ", "}", "; ", ""}},
+     .layout = {"", {NAME_KEY, "\", \"parameters\": ", "}"}, "; ", ""}},
     {.names = "mistral",
      .clues = {"[TOOL_CALLS][{"},
      .opening = "[TOOL_CALLS]",
      .inner = {"[CALL_ID]", "[ARGS]"},
      .body = CALL_BODY_NAMED,
      .id_style = CALL_ID_NINE,
-     .layout = {"[", NAME_KEY, ARGUMENTS_KEY, "}", ", ", "]"}},
+     .layout = {"[", {NAME_KEY, ARGUMENTS_KEY, "}"}, ", ", "]"}},
     {.names = "mistral",
      .clues = {"[TOOL_CALLS]probe"},
      .opening = "[TOOL_CALLS]",
      .inner = {"[CALL_ID]", "[ARGS]"},
      .body = CALL_BODY_NAMED,
      .id_style = CALL_ID_NINE,
-     .layout = {"", "", "[ARGS]", "", "[TOOL_CALLS]", ""}},
+     .layout = {"", {"", "[ARGS]", ""}, "[TOOL_CALLS]", ""}},
+    {.names = "phi4_mini_json",
+     .clues = {"<|/tool|>"},
+     .opening = "<|tool_call|>",
+     .closing = "<|/tool_call|>",
+     .layout = {"[", {NAME_KEY, ARGUMENTS_KEY, "}"}, ", ", "]<|/tool_call|>"}},
     {.names = "granite",
      .clues = {"<|tool_call|>"},
      .opening = "<|tool_call|>",
-     .layout = {"[", NAME_KEY, ARGUMENTS_KEY, "}", ", ", "]"}},
+     .layout = {"[", {NAME_KEY, ARGUMENTS_KEY, "}"}, ", ", "]"}},
     {.names = "lfm2",
      .clues = {"<|tool_call_start|>", "<|tool_list_start|>", "Listoftools:[{"},
      .opening = "<|tool_call_start|>",
      .closing = "<|tool_call_end|>",
      .body = CALL_BODY_PYTHON,
-     .layout = {"[", NAME_KEY, ARGUMENTS_KEY, "}", ", ", "]<|tool_call_end|>"}},
+     .layout = {"[", {NAME_KEY, ARGUMENTS_KEY, "}"}, ", ", "]<|tool_call_end|>"}},
     {.names = "kimi_k2",
      .clues = {"<|tool_calls_section_begin|>"},
      .opening = "<|tool_calls_section_begin|>",
@@ -72,8 +97,57 @@ static const CallSyntax call_syntaxes[] = {
      .inner = {"<|tool_call_begin|>", "<|tool_call_argument_begin|>", "<|tool_call_end|>"},
      .body = CALL_BODY_NAMED,
      .id_style = CALL_ID_NUMBERED,
-     .layout = {"", "<|tool_call_begin|>functions.", "<|tool_call_argument_begin|>",
-                "<|tool_call_end|>", "", "<|tool_calls_section_end|>"}},
+     .layout = {"",
+                {"<|tool_call_begin|>functions.", "<|tool_call_argument_begin|>",
+                 "<|tool_call_end|>"},
+                "",
+                "<|tool_calls_section_end|>"}},
+    {.names = "gemma4",
+     .clues = {"<|tool_call>call:probe"},
+     .opening = "<|tool_call>",
+     .closing = "<tool_call|>",
+     .inner = {"call:", GEMMA_QUOTE},
+     .body = CALL_BODY_NAMED,
+     .notation = &gemma_notation,
+     .layout = {"", {"call:", "", "<tool_call|>"}, "<|tool_call>", ""}},
+    {.names = "openai",
+     .clues = {"to=functions.probe"},
+     .body = CALL_BODY_HARMONY,
+     .layout = {"", {" to=functions.", "<|channel|>commentary json<|message|>", ""}, "", ""}},
+    {.names = "glm47 glm45 poolside_v1",
+     .clues = {"<tool_call>probe<arg_key>"},
+     .opening = "<tool_call>",
+     .closing = "</tool_call>",
+     .body = CALL_BODY_PAIRS,
+     .notation = &glm_notation,
+     .layout = {"", {"", "", "</tool_call>"}, "<tool_call>", ""}},
+    {.names = "deepseek_v31",
+     .clues = {"probe" DEEPSEEK("sep")},
+     .opening = DEEPSEEK("calls▁begin"),
+     .closing = DEEPSEEK("calls▁end"),
+     .inner = {DEEPSEEK("call▁begin"), DEEPSEEK("sep"), DEEPSEEK("call▁end")},
+     .body = CALL_BODY_NAMED,
+     .layout = {"",
+                {DEEPSEEK("call▁begin"), DEEPSEEK("sep"), DEEPSEEK("call▁end")},
+                "",
+                DEEPSEEK("calls▁end")}},
+    {.names = "deepseek_v3",
+     .clues = {DEEPSEEK("calls▁begin")},
+     .opening = DEEPSEEK("calls▁begin"),
+     .closing = DEEPSEEK("calls▁end"),
+     .inner = {DEEPSEEK("call▁begin"), "function" DEEPSEEK("sep"), DEEPSEEK("call▁end"), "```json",
+               "```"},
+     .body = CALL_BODY_NAMED,
+     .layout = {"",
+                {DEEPSEEK("call▁begin") "function" DEEPSEEK("sep"), "\n```json\n",
+                 "\n```" DEEPSEEK("call▁end")},
+                "\n",
+                DEEPSEEK("calls▁end")}},
+    {.names = "nemotron_json",
+     .clues = {"<TOOLCALL>[{"},
+     .opening = "<TOOLCALL>",
+     .closing = "</TOOLCALL>",
+     .layout = {"[", {NAME_KEY, ARGUMENTS_KEY, "}"}, ", ", "]</TOOLCALL>"}},
 };
 
 static bool has_clue(const char *evidence, const CallSyntax *syntax) {
@@ -118,17 +192,19 @@ const CallSyntax *dialect_named_calls(const char *name) {
 Status dialect_check_settings(const Settings *settings, Error *error) {
     const char *calls = settings->tool_call_parser;
     if (calls != NULL && dialect_named_calls(calls) == NULL) {
-        return error_set(error, STATUS_INVALID,
-                         "--tool-call-parser: must be hermes, qwen3_coder, llama3_json, mistral, "
-                         "granite, lfm2 or kimi_k2, not '%s'",
-                         calls);
+        return error_set(
+            error, STATUS_INVALID,
+            "--tool-call-parser: must be hermes, qwen3_coder, llama3_json, mistral, "
+            "granite, lfm2, kimi_k2, gemma4, openai, glm47, deepseek_v3, deepseek_v31, "
+            "nemotron_json or phi4_mini_json, not '%s'",
+            calls);
     }
     const char *reasoning = settings->reasoning_parser;
     if (reasoning != NULL && strcmp(reasoning, "none") != 0 &&
         find_reasoning(reasoning, "") == NULL) {
         return error_set(error, STATUS_INVALID,
                          "--reasoning-parser: must be qwen3, deepseek_r1, kimi_k2, mistral, "
-                         "granite or none, not '%s'",
+                         "granite, gemma4, openai_gptoss or none, not '%s'",
                          reasoning);
     }
     return STATUS_OK;
@@ -152,6 +228,12 @@ static void log_dialect(const Log *log, const Dialect *dialect) {
                  : "",
              reasoning != NULL ? "ends at " : "is not looked for",
              reasoning != NULL ? reasoning->closing : "");
+}
+
+// A marker may be a token and then a word, as Gemma's is.
+static bool begins_with_token(const Tokenizer *tokenizer, const char *marker) {
+    Slice token = {marker, MIN(strcspn(marker, ">]") + 1, strlen(marker))};
+    return tokenizer_find(tokenizer, token) >= 0;
 }
 
 Dialect dialect_find(const EngineInfo *info, const Settings *settings) {
@@ -181,8 +263,11 @@ Dialect dialect_find(const EngineInfo *info, const Settings *settings) {
     }
     dialect.reasoning = find_reasoning(settings->reasoning_parser, source);
     dialect.has_reasoning_token =
-        dialect.reasoning != NULL &&
-        tokenizer_find(info->tokenizer, slice_of(dialect.reasoning->opening)) >= 0;
+        dialect.reasoning != NULL && begins_with_token(info->tokenizer, dialect.reasoning->opening);
+    // Harmony's template passes any word on, but the model knows only three.
+    dialect.efforts = dialect.calls->body == CALL_BODY_HARMONY
+                          ? EFFORTS_USUAL
+                          : probe_efforts(chat_template, dialect.repairs);
     log_dialect(&settings->log, &dialect);
     bytes_free(&gathered);
     return dialect;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "server/chat/effort.h"
 #include "server/chat/repairs.h"
 
 typedef struct {
@@ -12,6 +13,7 @@ typedef struct {
     bool calls_are_foreign; // Its own syntax is not in the table. It can only be made to call.
     Repairs repairs;        // What its template needs, in a request with no tools.
     Repairs repairs_with_tools;
+    Efforts efforts; // Those that it takes.
 } Dialect;
 
 // NULL if there is none of that name.

@@ -130,14 +130,14 @@ static Status normalise_message(History *history, const json_t *message, json_t 
     TRY(add_content(message, normal, error));
     keep_string(message, "name", normal);
     keep_string(message, "tool_call_id", normal);
+    if (!has_role(message, "assistant")) {
+        return STATUS_OK;
+    }
     json_t *reasoning = field_get(message, "reasoning_content");
     reasoning = json_is_string(reasoning) ? reasoning : field_get(message, "reasoning");
     if (json_is_string(reasoning)) {
         json_object_set(normal, "reasoning_content", reasoning);
         json_object_set(normal, "reasoning", reasoning);
-    }
-    if (!has_role(message, "assistant")) {
-        return STATUS_OK;
     }
     TRY(add_calls(history, field_get(message, "tool_calls"), normal, error));
     return add_function_call(history, field_get(message, "function_call"), normal, error);
@@ -202,6 +202,7 @@ void messages_trust_assistant(const Tokenizer *tokenizer, json_t *normal) {
             trust_member(tokenizer, message, "content");
             trust_member(tokenizer, message, "reasoning_content");
             trust_member(tokenizer, message, "reasoning");
+            trust_member(tokenizer, message, "thinking");
         }
         const json_t *calls = field_get(message, "tool_calls");
         for (size_t call = 0; call < json_array_size(calls); call++) {

@@ -1,15 +1,16 @@
 #include "server/chat/probe.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "config/base/memory.h"
-#include "server/chat/content.h"
 
 // A history has a letter for each message:
 //   s  system           a  an answer          c  a call             t  a result
 //   u  user             e  an empty answer    r  text and a call    n  an empty result
 //   v  an empty user                          d  two calls
+// A capital is the same with reasoning.
 typedef struct {
     const char *history;
     Repairs remedy;
@@ -21,6 +22,7 @@ static const Probe probes[] = {
     {"u", REPAIR_PARTS, NULL},
     {"u", REPAIR_EMPTY_TOOLS, NULL},
     {"u", REPAIR_SYSTEM_FOR_TOOLS, NULL},
+    {"u", REPAIR_TOOLS_IN_SYSTEM, NULL},
     {"uu", REPAIR_JOIN_USERS, NULL},
     {"su", REPAIR_SYSTEM_AS_USER, NULL},
     {"ssu", REPAIR_JOIN_SYSTEMS, NULL},
@@ -37,6 +39,7 @@ static const Probe probes[] = {
     {"suasu", REPAIR_SECOND_SYSTEM_AS_USER, NULL},
     {"susu", REPAIR_SECOND_SYSTEM_AS_USER, NULL},
     {"uct", REPAIR_MISSING_NAMES, NULL},
+    {"uct", REPAIR_ARGUMENTS_AS_TEXT, NULL},
     {"uct", REPAIR_RESULTS_AS_USER, NULL},
     {"uct", REPAIR_CALLS_AS_TEXT, NULL},
     {"uct", REPAIR_CALLS_AS_TEXT | REPAIR_RESULTS_AS_USER, NULL},
@@ -53,12 +56,16 @@ static const Probe probes[] = {
     {"uacta", REPAIR_FILL_AROUND_CALLS, NULL},
     {"uat", REPAIR_ORPHANS_AS_USER, NULL},
     {"ut", REPAIR_ORPHANS_AS_USER, NULL},
+    {"uCt", REPAIR_THINKING_FIELD, NULL},
+    {"uRt", REPAIR_REMARKS_IN_THINKING, NULL},
+    {"uCt", REPAIR_THINKING_PART, NULL},
 };
 
 typedef struct {
     const ChatTemplate *chat_template;
     const CallSyntax *syntax;
     bool with_tools;
+    json_t *effort; // May be NULL.
 } Prober;
 
 // A history being made. Each text and argument in it is a word of its own.
@@ -90,6 +97,8 @@ static json_t *make_calls(Script *script, int count) {
 }
 
 static json_t *make_message(Script *script, char letter) {
+    json_t *reasoning = isupper(letter) ? next_word(script) : NULL;
+    letter = (char)tolower(letter);
     const char *role = letter == 's'                  ? "system"
                        : strchr("uv", letter) != NULL ? "user"
                        : strchr("tn", letter) != NULL ? "tool"
@@ -97,8 +106,9 @@ static json_t *make_message(Script *script, char letter) {
     json_t *content = strchr("ecdvn", letter) != NULL ? json_string("") : next_word(script);
     json_t *calls = strchr("crd", letter) != NULL ? make_calls(script, 1 + (letter == 'd')) : NULL;
     json_t *id = strchr("tn", letter) != NULL ? make_id(script, script->results++) : NULL;
-    return json_pack("{ss so so* so*}", "role", role, "content", content, "tool_calls", calls,
-                     "tool_call_id", id);
+    return json_pack("{ss so so* so* sO* so*}", "role", role, "content", content, "tool_calls",
+                     calls, "tool_call_id", id, "reasoning_content", reasoning, "reasoning",
+                     reasoning);
 }
 
 static json_t *make_tools(void) {
@@ -106,6 +116,25 @@ static json_t *make_tools(void) {
                      "probe", "description", "ProbeDescription", "parameters", "type", "object",
                      "properties", "key", "type", "string", "description", "Any", "required",
                      "key");
+}
+
+static const char *find_word(const char *shown, int number) {
+    char word[32];
+    snprintf(word, sizeof word, "ProbeWord%d", number);
+    return strstr(shown, word);
+}
+
+static int count_shown(const char *shown, const Probe *probe, int words) {
+    int count = strstr(shown, "ProbeDescription") != NULL;
+    for (int i = 0; i < words; i++) {
+        count += find_word(shown, i) != NULL;
+    }
+    // Gemma 4's template puts a remark after the result, and then ends the model's turn.
+    const char *result = find_word(shown, words - 1);
+    const char *remark = strcmp(probe->history, "urt") == 0 ? find_word(shown, 1) : NULL;
+    count -= remark != NULL && result != NULL && remark > result;
+    // One that expects no parts may print the list itself.
+    return strstr(shown, "'thinking'") != NULL || strstr(shown, "\"thinking\"") != NULL ? 0 : count;
 }
 
 // Appends the rendering to `text`, and returns how much it shows: 0 if the history is refused, and
@@ -122,17 +151,13 @@ static int render(const Prober *prober, const Probe *probe, Repairs repairs, Byt
         json_pack("{so so* sb}", "messages", messages, "tools",
                   prober->with_tools ? make_tools() : NULL, "add_generation_prompt", !is_answered);
     repairs_apply(repairs, prober->syntax, variables);
-    content_split_all(messages, repairs & REPAIR_PARTS, NULL);
+    repairs_split_content(repairs, messages, NULL);
+    effort_set(variables, prober->effort, 0);
     MarkedText rendered = {0};
     int score =
         chat_template_render(prober->chat_template, variables, &rendered, &(Error){0}) == STATUS_OK;
     Slice shown = bytes_slice(&rendered.bytes);
-    score += strstr(shown.data, "ProbeDescription") != NULL;
-    for (int i = 0; i < script.words; i++) {
-        char word[32];
-        snprintf(word, sizeof word, "ProbeWord%d", i);
-        score += strstr(shown.data, word) != NULL;
-    }
+    score += count_shown(shown.data, probe, script.words);
     bytes_append(text, shown.data, shown.length);
     marked_text_free(&rendered);
     json_decref(variables);
@@ -151,7 +176,8 @@ static Repairs try_remedy(const Prober *prober, const Probe *probe, Repairs repa
 void probe_render_call(const ChatTemplate *chat_template, Bytes *text) {
     Prober prober = {chat_template, .with_tools = true};
     Repairs repairs = try_remedy(&prober, &probes[0], 0);
-    render(&prober, &(Probe){.history = "uc"}, repairs, text);
+    Probe call = {"uc", REPAIR_ARGUMENTS_AS_TEXT, NULL};
+    render(&prober, &call, try_remedy(&prober, &call, repairs), text);
 }
 
 static bool shows_tools(const Prober *prober, Repairs repairs) {
@@ -164,7 +190,7 @@ static bool shows_tools(const Prober *prober, Repairs repairs) {
 
 Repairs probe_repairs(const ChatTemplate *chat_template, const CallSyntax *syntax,
                       bool with_tools) {
-    Prober prober = {chat_template, syntax, with_tools};
+    Prober prober = {chat_template, syntax, with_tools, NULL};
     Repairs repairs = syntax->id_style == CALL_ID_NINE ? REPAIR_SHORT_IDS : 0;
     for (size_t i = 0; i < COUNT_OF(probes); i++) {
         repairs = try_remedy(&prober, &probes[i], repairs);
@@ -173,4 +199,16 @@ Repairs probe_repairs(const ChatTemplate *chat_template, const CallSyntax *synta
         return probe_repairs(chat_template, syntax, false) | REPAIR_TOOLS_AS_TEXT;
     }
     return repairs;
+}
+
+Efforts probe_efforts(const ChatTemplate *chat_template, Repairs repairs) {
+    Efforts efforts = 0;
+    for (int level = 0; level < EFFORT_COUNT; level++) {
+        Prober prober = {chat_template, .effort = json_string(effort_names[level])};
+        Bytes unused = {0};
+        efforts |= (Efforts)(render(&prober, &probes[0], repairs, &unused) > 0) << level;
+        bytes_free(&unused);
+        json_decref(prober.effort);
+    }
+    return efforts;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/text/chat/chat_template.h"
+#include "server/chat/effort.h"
 #include "server/chat/repairs.h"
 
 // The call that `probe_render_call` shows is to the tool `probe`, and has one argument, `key`.
@@ -12,3 +13,5 @@ void probe_render_call(const ChatTemplate *chat_template, Bytes *text);
 // Those repairs that make the template show more than it would without them. `with_tools` picks
 // between requests that have tools and those that do not.
 Repairs probe_repairs(const ChatTemplate *chat_template, const CallSyntax *syntax, bool with_tools);
+// The reasoning efforts that it does not refuse.
+Efforts probe_efforts(const ChatTemplate *chat_template, Repairs repairs);

@@ -73,6 +73,14 @@ static void repair_tools(Repairs repairs, const CallSyntax *syntax, json_t *vari
     if (repairs & REPAIR_SYSTEM_FOR_TOOLS) {
         system_message(messages);
     }
+    if (repairs & REPAIR_TOOLS_IN_SYSTEM) {
+        json_t *functions = json_array();
+        for (size_t i = 0; i < json_array_size(tools); i++) {
+            json_array_append(functions, field_get(json_array_get(tools, i), "function"));
+        }
+        json_object_set_new(system_message(messages), "tools", call_writer_json(functions));
+        json_decref(functions);
+    }
     if (repairs & REPAIR_TOOL_FIELDS) {
         json_t *filled = json_array();
         for (size_t i = 0; i < json_array_size(tools); i++) {
@@ -166,6 +174,33 @@ static void write_calls_as_text(Repairs repairs, const CallSyntax *syntax, json_
         json_object_del(message, "tool_calls");
         bytes_free(&text);
     }
+}
+
+static void write_arguments_as_text(Repairs repairs, json_t *message) {
+    const json_t *calls =
+        repairs & REPAIR_ARGUMENTS_AS_TEXT ? field_get(message, "tool_calls") : NULL;
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        json_t *function = field_get(json_array_get(calls, i), "function");
+        json_object_set_new(function, "arguments",
+                            call_writer_json(field_get(function, "arguments")));
+    }
+}
+
+// Reasoning.
+
+static void write_thinking(Repairs repairs, json_t *message) {
+    Slice reasoning = field_slice(field_get(message, "reasoning"));
+    if (!(repairs & REPAIR_THINKING_FIELD) || reasoning.length == 0) {
+        return;
+    }
+    Bytes text = {0};
+    append_paragraph(&text, reasoning);
+    if ((repairs & REPAIR_REMARKS_IN_THINKING) && message_kind(message) == MESSAGE_CALLS) {
+        append_paragraph(&text, content_get(message));
+        content_set(message, slice_of(""));
+    }
+    json_object_set_new(message, "thinking", json_stringn_nocheck(text.data, text.length));
+    bytes_free(&text);
 }
 
 // System messages.
@@ -333,6 +368,22 @@ void repairs_apply(Repairs repairs, const CallSyntax *syntax, json_t *variables)
         json_decref(from);
     }
     for (size_t i = 0; i < json_array_size(messages); i++) {
-        write_calls_as_text(repairs, syntax, json_array_get(messages, i));
+        json_t *message = json_array_get(messages, i);
+        write_calls_as_text(repairs, syntax, message);
+        write_arguments_as_text(repairs, message);
+        write_thinking(repairs, message);
+    }
+}
+
+void repairs_split_content(Repairs repairs, json_t *messages, json_t *urls) {
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        json_t *reasoning = field_get(message, "reasoning");
+        bool adds_part = (repairs & REPAIR_THINKING_PART) && json_string_length(reasoning) > 0;
+        content_split(message, adds_part || (repairs & REPAIR_PARTS), urls);
+        if (adds_part) {
+            json_array_insert_new(field_get(message, "content"), 0,
+                                  json_pack("{sssO}", "type", "thinking", "thinking", reasoning));
+        }
     }
 }

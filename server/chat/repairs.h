@@ -48,10 +48,18 @@ typedef enum {
     REPAIR_FILL_BEFORE_FIRST_CALL = 1 << 28,
     REPAIR_FILL_AROUND_CALLS = 1 << 29, // Between two answers, or after a call with no result.
     REPAIR_FILL_AFTER_RESULT = 1 << 30,
+
+    REPAIR_TOOLS_IN_SYSTEM = 1ull << 31, // As JSON text, in that message's own `tools`.
+    REPAIR_ARGUMENTS_AS_TEXT = 1ull << 32,
+    REPAIR_THINKING_FIELD = 1ull << 33,      // Reasoning is also a message's `thinking`.
+    REPAIR_REMARKS_IN_THINKING = 1ull << 34, // Text that comes with calls joins that.
+    REPAIR_THINKING_PART = 1ull << 35,       // Reasoning is also the first part of the content.
 } Repair;
 
-typedef uint32_t Repairs; // A set of them.
+typedef uint64_t Repairs; // A set of them.
 
 // Rewrites the `messages` and `tools` of a template's `variables`. The messages are as messages.h
-// leaves them. REPAIR_PARTS is left to the caller, since content.h does that last.
+// leaves them.
 void repairs_apply(Repairs repairs, const CallSyntax *syntax, json_t *variables);
+// The repairs that make parts of content, which come last. `urls` is as for content_split.
+void repairs_split_content(Repairs repairs, json_t *messages, json_t *urls);

@@ -172,11 +172,10 @@ void tools_free(Tools *tools) {
     *tools = (Tools){0};
 }
 
-// A grammar gives a strict tool's arguments their types.
 static json_t *summarise_function(const json_t *function, int64_t *budget) {
-    return tools_is_strict(function)
-               ? json_pack("{sb}", "strict", true)
-               : argument_types_summarise(field_get(function, "parameters"), budget);
+    json_t *types = argument_types_summarise(field_get(function, "parameters"), budget);
+    json_object_set_new(types, "strict", json_boolean(tools_is_strict(function)));
+    return types;
 }
 
 void tools_summarise(Tools *tools) {

@@ -225,6 +225,7 @@ static bool begin_body(CallReader *reader, char first) {
         return reader_enter(reader, CALL_READER_IN_TAG);
     }
     bool is_name_due = own == CALL_BODY_NAMED || own == CALL_BODY_PYTHON ||
+                       own == CALL_BODY_PAIRS ||
                        (!reader_is_unmarked(reader) && !reader->has_called);
     return is_name_due ? reader_enter(reader, CALL_READER_IN_NAME) : give_back_as_text(reader);
 }

@@ -24,8 +24,9 @@ static void translate_calls(CallReader *reader) {
         scan_take_any(&rest, CALL_SEPARATORS);
         Slice name;
         Bytes arguments = {0};
-        goes_on = (reader->body == CALL_BODY_PYTHON
-                       ? python_call_read(&rest, &name, &arguments)
+        goes_on = (reader->body == CALL_BODY_PYTHON ? python_call_read(&rest, &name, &arguments)
+                   : reader->body == CALL_BODY_PAIRS
+                       ? tagged_call_read_pairs(&rest, tools, &name, &arguments)
                        : tagged_call_read(&rest, tools, &name, &arguments)) &&
                   reader_may_call(reader, name);
         if (goes_on) {
@@ -53,6 +54,11 @@ static bool may_end_before(const CallReader *reader, const char *marker) {
     bool is_closing = marker == reader->syntax->closing;
     if (reader->body == CALL_BODY_PYTHON) {
         return is_closing || gathered_ends_with(reader, ")") || gathered_ends_with(reader, "]");
+    }
+    if (reader->body == CALL_BODY_PAIRS) {
+        Slice gathered = scan_without_last_space(reader_read_since(reader, reader->start));
+        return is_closing && (gathered.length == reader->name_length ||
+                              scan_ends_with(gathered, PAIRED_VALUE_CLOSING));
     }
     return gathered_ends_with(reader, TAGGED_CALL_CLOSING) ||
            (is_closing && gathered_ends_with(reader, TAGGED_VALUE_CLOSING));

@@ -9,6 +9,7 @@
 #include "config/base/numbers.h"
 #include "server/base/json_text.h"
 #include "server/chat/scan.h"
+#include "server/chat/syntax.h"
 
 enum {
     MOST_UNWRAPPED = 3, // Strings inside strings, so that no text is read more often than that.
@@ -222,6 +223,15 @@ static bool read_in_string(JsonMender *mender, char byte) {
     return true;
 }
 
+static bool read_in_raw_string(JsonMender *mender, char byte) {
+    if (byte == '"' || byte == '\\' || (uint8_t)byte < ' ') {
+        json_text_escape(&mender->pending, byte);
+    } else {
+        put_byte(mender, byte);
+    }
+    return true;
+}
+
 static bool read_escape(JsonMender *mender, char byte) {
     bool is_known = scan_is_among(byte, "\"\\/bfnrtu");
     mender->state = MENDER_IN_STRING;
@@ -372,9 +382,29 @@ static bool read_after_value(JsonMender *mender, char byte) {
     return byte == ',';
 }
 
+static void read_gemma_quote(JsonMender *mender) {
+    if (mender->state == MENDER_IN_RAW_STRING) {
+        put(mender, "\"");
+        (mender->is_key ? end_key : end_value)(mender);
+        return;
+    }
+    // It opens a key, or else a value, as a plain quote would.
+    if (mender->state == MENDER_BEFORE_VALUE || !read_before_item(mender, '"')) {
+        read_before_value(mender, '"');
+    }
+    mender->state = MENDER_IN_RAW_STRING;
+}
+
+static ScanMatch match_gemma_quote(const JsonMender *mender, Slice text) {
+    bool may_come = mender->state == MENDER_BEFORE_VALUE || mender->state == MENDER_BEFORE_ITEM ||
+                    mender->state == MENDER_IN_RAW_STRING;
+    return may_come ? scan_match(text, GEMMA_QUOTE) : SCAN_NONE;
+}
+
 // A string may hold a bare quote and then a tag, so it takes a call's own markers to end one.
 static ScanMatch match_marker(Slice text) {
-    static const char *const markers[] = {"</tool_call>", "</function>", "<|"};
+    static const char *const markers[] = {"</tool_call>", "</function>", "<|", "<｜",
+                                          "<tool_call|>"};
     ScanMatch best = SCAN_NONE;
     for (size_t i = 0; i < COUNT_OF(markers); i++) {
         best = MAX(best, scan_match(text, markers[i]));
@@ -394,24 +424,36 @@ static ScanMatch match_code_unit(Slice text) {
 
 bool json_mender_add(JsonMender *mender, Slice *text, Bytes *out) {
     static bool (*const readers[])(JsonMender *, char) = {
-        [MENDER_BEFORE_VALUE] = read_before_value, [MENDER_BEFORE_ITEM] = read_before_item,
-        [MENDER_AFTER_KEY] = read_after_key,       [MENDER_AFTER_VALUE] = read_after_value,
-        [MENDER_IN_WORD] = read_in_word,           [MENDER_IN_STRING] = read_in_string,
-        [MENDER_IN_ESCAPE] = read_escape,          [MENDER_AFTER_QUOTE] = read_after_quote,
+        [MENDER_BEFORE_VALUE] = read_before_value,
+        [MENDER_BEFORE_ITEM] = read_before_item,
+        [MENDER_AFTER_KEY] = read_after_key,
+        [MENDER_AFTER_VALUE] = read_after_value,
+        [MENDER_IN_WORD] = read_in_word,
+        [MENDER_IN_STRING] = read_in_string,
+        [MENDER_IN_ESCAPE] = read_escape,
+        [MENDER_AFTER_QUOTE] = read_after_quote,
+        [MENDER_IN_RAW_STRING] = read_in_raw_string,
     };
     while (text->length > 0 && mender->state != MENDER_DONE) {
         char byte = text->data[0];
         ScanMatch marker = mender->state == MENDER_AFTER_QUOTE ? match_marker(*text) : SCAN_NONE;
         ScanMatch escape =
             mender->state == MENDER_IN_ESCAPE && byte == 'u' ? match_code_unit(*text) : SCAN_WHOLE;
-        if (marker == SCAN_BEGUN || escape == SCAN_BEGUN) {
+        ScanMatch quote = match_gemma_quote(mender, *text);
+        if (marker == SCAN_BEGUN || escape == SCAN_BEGUN || quote == SCAN_BEGUN) {
             break;
+        }
+        if (quote == SCAN_WHOLE) {
+            scan_skip(text, GEMMA_QUOTE);
+            read_gemma_quote(mender);
+            continue;
         }
         if (escape == SCAN_NONE) {
             read_escape(mender, '\\');
         }
         if (marker == SCAN_WHOLE) {
             read_after_quote(mender, '}');
+            continue; // That may have ended the whole value.
         }
         bool is_gap = mender->state <= MENDER_AFTER_VALUE && scan_is_space(byte);
         if (is_gap) {
@@ -430,6 +472,8 @@ bool json_mender_finish(JsonMender *mender, bool cut_off, Bytes *out) {
     bool ends_scalar = !cut_off && !mender->is_key;
     if (ends_scalar && mender->state == MENDER_IN_WORD) {
         end_word(mender);
+    } else if (cut_off && mender->is_key && mender->state == MENDER_IN_WORD) {
+        mender->pending.length = mender->mark; // With no quotes, it would begin no JSON.
     } else if (ends_scalar && mender->state == MENDER_AFTER_QUOTE) {
         read_after_quote(mender, '}');
     }

@@ -2,7 +2,7 @@
 // that its schema allows, passes through byte for byte. These are mended:
 //
 //   - a comma too many or too few, and brackets that are left open or do not match;
-//   - Python's quotes, True, False and None, and keys with no quotes;
+//   - Python's quotes, True, False and None, Gemma's quotes, and keys with no quotes;
 //   - raw line breaks, unknown escapes and bare quotes in a string;
 //   - a string that spells a value of the type that the schema wants, and the reverse.
 //
@@ -19,7 +19,8 @@ typedef enum {
     MENDER_IN_WORD,
     MENDER_IN_STRING,
     MENDER_IN_ESCAPE,
-    MENDER_AFTER_QUOTE, // That may not be the string's end.
+    MENDER_AFTER_QUOTE,   // That may not be the string's end.
+    MENDER_IN_RAW_STRING, // Between Gemma's quotes, where nothing is escaped.
     MENDER_DONE,
 } MenderState;
 

@@ -9,9 +9,10 @@ bool reader_read_name(CallReader *reader) {
     }
     Slice name = reader_read_since(reader, reader->start);
     reader->name_length = name.length;
-    reader->body = reader->syntax->body == CALL_BODY_PYTHON || rest.data[0] == '('
-                       ? CALL_BODY_PYTHON
-                       : CALL_BODY_NAMED;
+    CallBody own = reader->syntax->body;
+    reader->body = own == CALL_BODY_PYTHON || rest.data[0] == '(' ? CALL_BODY_PYTHON
+                   : own == CALL_BODY_PAIRS                       ? own
+                                                                  : CALL_BODY_NAMED;
     // Space may follow only a name that is known, since it also follows every word of prose.
     bool may_go_on = !scan_is_space(rest.data[0]) ||
                      reader_find_tool(reader, &(Slice){name.data, name.length}) != NULL;
@@ -25,7 +26,8 @@ bool reader_read_after_name(CallReader *reader) {
     if (!reader_advance_to(reader, rest)) {
         return false;
     }
-    if (rest.data[0] == '(' && reader->body == CALL_BODY_PYTHON) {
+    if ((rest.data[0] == '(' && reader->body == CALL_BODY_PYTHON) ||
+        (rest.data[0] == '<' && reader->body == CALL_BODY_PAIRS)) {
         reader->state = CALL_READER_GATHERING;
         return true;
     }

@@ -3,12 +3,17 @@
 #include <string.h>
 
 #include "config/base/memory.h"
+#include "config/base/numbers.h"
 #include "server/chat/scan.h"
 
 void splitter_init(Splitter *splitter, Turn *turn) {
     const TurnForm *form = turn->form;
     *splitter = (Splitter){.turn = turn, .state = SPLITTER_IN_ANSWER};
-    if (form->reasoning != NULL) {
+    if (form->is_harmony) {
+        harmony_init(&splitter->harmony, turn);
+        return;
+    }
+    if (form->reasoning != NULL && !form->has_reasoned) {
         splitter->state = form->starts_in_reasoning ? SPLITTER_BEFORE_REASONING : SPLITTER_AT_START;
     }
     if (form->calls != NULL) {
@@ -22,26 +27,27 @@ void splitter_free(Splitter *splitter) {
     bytes_free(&splitter->gap);
     stray_calls_free(&splitter->strays);
     call_reader_free(&splitter->call_reader);
+    harmony_free(&splitter->harmony);
+}
+
+static bool holds(const char *marker, Slice spelling) {
+    return marker != NULL && memmem(marker, strlen(marker), spelling.data, spelling.length) != NULL;
 }
 
 bool splitter_wants(const Splitter *splitter, Slice spelling) {
-    const ReasoningSyntax *reasoning = splitter->turn->form->reasoning;
-    const CallSyntax *calls = splitter->turn->form->calls;
-    const char *markers[7] = {0};
-    if (reasoning != NULL) {
-        markers[0] = reasoning->opening;
-        markers[1] = reasoning->closing;
+    const TurnForm *form = splitter->turn->form;
+    if (form->is_harmony) {
+        return harmony_wants(spelling);
     }
-    if (calls != NULL) {
-        markers[2] = calls->opening;
-        markers[3] = calls->closing;
-        memcpy(&markers[4], calls->inner, sizeof calls->inner);
+    const ReasoningSyntax *reasoning = form->reasoning;
+    const CallSyntax *calls = form->calls;
+    bool found = reasoning != NULL &&
+                 (holds(reasoning->opening, spelling) || holds(reasoning->closing, spelling));
+    for (size_t i = 0; calls != NULL && i < COUNT_OF(calls->inner); i++) {
+        found = found || holds(calls->inner[i], spelling);
     }
-    bool found = false;
-    for (size_t i = 0; i < COUNT_OF(markers); i++) {
-        found = found || (markers[i] != NULL && slice_equal(spelling, slice_of(markers[i])));
-    }
-    return found;
+    return found ||
+           (calls != NULL && (holds(calls->opening, spelling) || holds(calls->closing, spelling)));
 }
 
 static bool finds_strays(const Splitter *splitter) {
@@ -104,34 +110,71 @@ static void read_reasoning(Splitter *splitter, Slice *text) {
     }
 }
 
+// Up to where reasoning opens again. A marker that closes none is dropped, but inside a call both
+// are text.
+static void read_answer(Splitter *splitter, Slice *text) {
+    const TurnForm *form = splitter->turn->form;
+    const ReasoningSyntax *syntax = form->reasoning;
+    if (syntax == NULL || !syntax->recurs || form->is_bound) {
+        add_to_answer(splitter, scan_take(text, text->length));
+        return;
+    }
+    while (text->length > 0) {
+        bool in_text = splitter->call_reader.state == CALL_READER_IN_TEXT;
+        if (in_text && scan_skip(text, syntax->opening)) {
+            enter(splitter, SPLITTER_BEFORE_REASONING);
+            return;
+        }
+        if (!in_text || MAX(scan_match(*text, syntax->opening),
+                            scan_match(*text, syntax->closing)) == SCAN_NONE) {
+            add_to_answer(splitter, scan_take(text, 1));
+        } else if (!scan_skip(text, syntax->closing)) {
+            return;
+        }
+    }
+}
+
+static void read_in_state(Splitter *splitter, Slice *text) {
+    switch (splitter->state) {
+    case SPLITTER_AT_START:
+        read_start(splitter, text);
+        break;
+    case SPLITTER_BEFORE_REASONING:
+        skip_space_before(splitter, text, SPLITTER_IN_REASONING);
+        break;
+    case SPLITTER_IN_REASONING:
+        read_reasoning(splitter, text);
+        break;
+    case SPLITTER_BEFORE_ANSWER:
+        skip_space_before(splitter, text, SPLITTER_IN_ANSWER);
+        break;
+    case SPLITTER_IN_ANSWER:
+        read_answer(splitter, text);
+        break;
+    }
+}
+
 bool splitter_add(Splitter *splitter, Slice text) {
-    if (splitter->state == SPLITTER_IN_ANSWER) {
-        add_to_answer(splitter, text);
-        return splitter->call_reader.state == CALL_READER_SATISFIED;
+    if (splitter->turn->form->is_harmony) {
+        return harmony_add(&splitter->harmony, text);
     }
     bytes_append(&splitter->held, text.data, text.length);
     Slice rest = bytes_slice(&splitter->held);
-    if (splitter->state == SPLITTER_AT_START) {
-        read_start(splitter, &rest);
-    }
-    if (splitter->state == SPLITTER_BEFORE_REASONING) {
-        skip_space_before(splitter, &rest, SPLITTER_IN_REASONING);
-    }
-    if (splitter->state == SPLITTER_IN_REASONING) {
-        read_reasoning(splitter, &rest);
-    }
-    if (splitter->state == SPLITTER_BEFORE_ANSWER) {
-        skip_space_before(splitter, &rest, SPLITTER_IN_ANSWER);
-    }
-    bool is_over = splitter->state == SPLITTER_IN_ANSWER &&
-                   splitter_add(splitter, scan_take(&rest, rest.length));
+    SplitterState before;
+    do {
+        before = splitter->state;
+        read_in_state(splitter, &rest);
+    } while (splitter->state != before);
     bytes_consume(&splitter->held, splitter->held.length - rest.length);
-    return is_over;
+    return splitter->call_reader.state == CALL_READER_SATISFIED;
 }
 
 bool splitter_finish(Splitter *splitter, bool cut_off) {
+    if (splitter->turn->form->is_harmony) {
+        return harmony_finish(&splitter->harmony, cut_off);
+    }
     Slice held = cut_off ? slice_of("") : bytes_slice(&splitter->held);
-    if (splitter->state == SPLITTER_AT_START) {
+    if (splitter->state == SPLITTER_AT_START || splitter->state == SPLITTER_IN_ANSWER) {
         add_to_answer(splitter, bytes_slice(&splitter->gap));
         add_to_answer(splitter, held);
     } else if (splitter->state == SPLITTER_IN_REASONING) {

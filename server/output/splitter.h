@@ -1,7 +1,8 @@
-// Sorts what a model writes into the parts of its turn. Reasoning can only come first, and calls
+// Sorts what a model writes into the parts of its turn. Reasoning comes first, and calls
 // are picked out of what follows. The result does not depend on how the text is cut up.
 #pragma once
 
+#include "server/output/harmony.h"
 #include "server/output/stray_calls.h"
 
 typedef enum {
@@ -19,6 +20,7 @@ typedef struct {
     Bytes gap;  // White space that goes if a marker follows.
     CallReader call_reader;
     StrayCalls strays;
+    HarmonyReader harmony; // It takes the place of all the above, for a turn in Harmony.
 } Splitter;
 
 // `turn` must outlive the splitter.

@@ -96,17 +96,30 @@ static bool read_value(Slice *text, const json_t *types, Slice key, Slice *value
     return false;
 }
 
-static void write_value(Slice value, Kinds kinds, Bytes *arguments) {
-    bool has_returns = scan_skip(&value, "\r\n");
-    scan_skip(&value, has_returns ? "" : "\n");
-    value.length -= scan_ends_with(value, "\n");
-    value.length -= has_returns && scan_ends_with(value, "\r");
-    Slice rest = value;
+// Appends the JSON of the value that `text` spells, if it is one.
+static bool read_literal(Slice text, Bytes *json) {
+    json_t *parsed =
+        json_loadb(text.data, text.length, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
+    bool is_container = json_is_object(parsed) || json_is_array(parsed);
+    json_decref(parsed);
+    if (is_container) { // Python would read some of its escapes otherwise.
+        scan_take_space(&text);
+        bytes_append(json, text.data, scan_without_last_space(text).length);
+        return true;
+    }
+    return python_literal_read(&text, json) && scan_is_blank(text);
+}
+
+static void write_member(const json_t *types, Slice key, Slice value, Bytes *arguments) {
+    json_text_literal(arguments, scan_ends_with(bytes_slice(arguments), "{") ? "" : ", ");
+    json_text_string(arguments, key);
+    json_text_literal(arguments, ": ");
+    Kinds kinds = argument_types_of(types, key);
     Bytes literal = {0};
-    bool is_literal = python_literal_read(&rest, &literal) && literal.data[0] != '"';
+    bool is_literal = read_literal(value, &literal) && literal.data[0] != '"';
     bool is_text = (kinds & KIND_STRING) && kinds != KIND_ANY;
     bool is_null = slice_equal(bytes_slice(&literal), slice_of("null")) && (kinds & KIND_NULL);
-    if (is_literal && scan_is_blank(rest) && (is_null || !is_text)) {
+    if (is_literal && (is_null || !is_text)) {
         bytes_append(arguments, literal.data, literal.length);
     } else {
         json_text_string(arguments, value);
@@ -114,19 +127,24 @@ static void write_value(Slice value, Kinds kinds, Bytes *arguments) {
     bytes_free(&literal);
 }
 
+// The line breaks next to its tags are not part of a value.
+static Slice without_breaks(Slice value) {
+    bool has_returns = scan_skip(&value, "\r\n");
+    scan_skip(&value, has_returns ? "" : "\n");
+    value.length -= scan_ends_with(value, "\n");
+    value.length -= has_returns && scan_ends_with(value, "\r");
+    return value;
+}
+
 static bool read_parameters(Slice *text, const json_t *types, Bytes *arguments) {
     json_text_literal(arguments, "{");
     Slice key;
-    for (bool first = true; read_tag(text, TAGGED_VALUE_OPENING, &key) == SCAN_WHOLE;
-         first = false) {
+    while (read_tag(text, TAGGED_VALUE_OPENING, &key) == SCAN_WHOLE) {
         Slice value;
         if (!read_value(text, types, key, &value)) {
             return false;
         }
-        json_text_literal(arguments, first ? "" : ", ");
-        json_text_string(arguments, key);
-        json_text_literal(arguments, ": ");
-        write_value(value, argument_types_of(types, key), arguments);
+        write_member(types, key, without_breaks(value), arguments);
         scan_take_space(text);
     }
     json_text_literal(arguments, "}");
@@ -152,4 +170,40 @@ bool tagged_call_read(Slice *text, const Tools *tools, Slice *name, Bytes *argum
                         ? read_json_body(text, arguments)
                         : read_parameters(text, tools_find(tools, *name), arguments);
     return has_body && (scan_skip(text, TAGGED_CALL_CLOSING) || is_end(*text));
+}
+
+// Takes the text between two tags. It may hold the closing one itself, unless `next` or the end of
+// the call follows that.
+static bool read_between(Slice *text, const char *opening, const char *closing, const char *next,
+                         Slice *inside) {
+    scan_take_space(text);
+    if (!scan_skip(text, opening)) {
+        return false;
+    }
+    inside->data = text->data;
+    for (size_t offset; scan_find(*text, closing, &offset) == SCAN_WHOLE;) {
+        inside->length = (size_t)(text->data - inside->data) + offset;
+        scan_take(text, offset + strlen(closing));
+        scan_take_space(text);
+        if (scan_match(*text, next) == SCAN_WHOLE || is_end(*text)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool tagged_call_read_pairs(Slice *text, const Tools *tools, Slice *name, Bytes *arguments) {
+    *name = scan_take_name(text);
+    json_text_literal(arguments, "{");
+    while (!is_end(*text)) {
+        Slice key;
+        Slice value;
+        if (!read_between(text, "<arg_key>", "</arg_key>", "<arg_value>", &key) ||
+            !read_between(text, "<arg_value>", PAIRED_VALUE_CLOSING, "<arg_key>", &value)) {
+            return false;
+        }
+        write_member(tools_find(tools, *name), key, value, arguments);
+    }
+    json_text_literal(arguments, "}");
+    return name->length > 0;
 }

@@ -203,8 +203,7 @@ static Status constrain_turn(const Dialect *dialect, Request *request, ApiError 
     if (is_bound && !turn->starts_in_reasoning && !dialect->has_reasoning_token) {
         turn->reasoning = NULL;
     }
-    request->fallback_rule = turn_fallback_rule(turn);
-    request->rule = turn_rule(turn, request->rule);
+    request->rule = turn_rule(turn, request->rule, &request->fallback_rule);
     tools_summarise(&turn->tools);
     return STATUS_OK;
 }

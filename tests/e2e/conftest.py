@@ -30,11 +30,13 @@ def parrot(module_parrot):
 
 
 @pytest.fixture(scope="module")
-def serve(real_model, tmp_path_factory):
-    """Gives the one server that has this template and these flags."""
-    from dialects import TEMPLATES, template_file, with_control_tokens
+def serve(request, real_model, tmp_path_factory):
+    """Gives the one server that has this template and these flags. A module may have
+    CONTROL_TOKENS of its own."""
+    from dialects import CONTROL_TOKENS, TEMPLATES, template_file, with_control_tokens
 
-    model = with_control_tokens(real_model, tmp_path_factory.mktemp("model"))
+    control = getattr(request.module, "CONTROL_TOKENS", CONTROL_TOKENS)
+    model = with_control_tokens(real_model, tmp_path_factory.mktemp("model"), control)
     servers = {}
     with ExitStack() as stack:
 

@@ -61,20 +61,20 @@ TEMPLATES = {name: FRAME.replace("CALL", call) for name, call in CALLS.items()}
 CONTROL_TOKENS = """[TOOL_CALLS] [CALL_ID] [ARGS] [THINK] [/THINK] <|tool_call|> <|tool_call_start|>
     <|tool_call_end|> <|tool_calls_section_begin|> <|tool_call_begin|>
     <|tool_call_argument_begin|> <|tool_calls_section_end|>""".split()
-ADDED_TOKENS = [*CONTROL_TOKENS, "<think>"]
 
 
-def with_control_tokens(model, folder):
+def with_control_tokens(model, folder, control=CONTROL_TOKENS):
     """The model, with the last tokens of its vocabulary renamed."""
     tokenizer = json.loads((model / "tokenizer.json").read_text())
-    count = len(ADDED_TOKENS)
+    spellings = [*control, "<think>"]
+    count = len(spellings)
     bpe = tokenizer["model"]
     kept = sorted(bpe["vocab"], key=bpe["vocab"].get)[:-count]
-    bpe["vocab"] = {token: id for id, token in enumerate(kept + ADDED_TOKENS)}
+    bpe["vocab"] = {token: id for id, token in enumerate(kept + spellings)}
     bpe["merges"] = bpe["merges"][:-count]
     added = tokenizer["added_tokens"]
-    for token in ADDED_TOKENS:
-        own = {"id": bpe["vocab"][token], "content": token, "special": token in CONTROL_TOKENS}
+    for token in spellings:
+        own = {"id": bpe["vocab"][token], "content": token, "special": token in control}
         added.append(added[0] | own)
     return model_variant(model, folder, tokenizer=tokenizer)
 

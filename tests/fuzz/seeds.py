@@ -52,7 +52,7 @@ def write_fixtures(folder):
     tokenizer = make_model.tokenizer(400)
     tokenizer["added_tokens"] += [
         {"content": token, "special": token != "<think>"}
-        for token in ["<|im_start|>", "<|im_end|>", "<image>", *dialects.ADDED_TOKENS]
+        for token in ["<|im_start|>", "<|im_end|>", "<image>", *dialects.CONTROL_TOKENS, "<think>"]
     ]
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<|im_end|>"}))

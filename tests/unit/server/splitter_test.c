@@ -9,7 +9,8 @@
 TestSuite(splitter, .timeout = 120);
 
 static const char *const parsers[] = {"hermes",  "qwen3_coder", "llama3_json", "mistral",
-                                      "granite", "lfm2",        "kimi_k2"};
+                                      "granite", "lfm2",        "kimi_k2",     "gemma4",
+                                      "glm47",   "deepseek_v3", "deepseek_v31"};
 
 // clang-format off
 static const char *const fragments[] = {
@@ -19,6 +20,7 @@ static const char *const fragments[] = {
     "</function>", "<function=f></function>", "functions.f:0",
     "`", "```json\n", "<parameter=a>\n", "True", "{'a': '1',}", "\"function\": {",
     "{\"name\": \"f\", \"arguments\": {\"a\": \"", "{\"name\": \"f\", \"arguments\": {}}",
+    "call:f{a:", "<|\"|>", "f<arg_key>a</arg_key><arg_value>1</arg_value>", "</arg_value>",
 };
 // clang-format on
 
@@ -55,7 +57,9 @@ static json_t *split(const TurnForm *form, Slice text, size_t most, bool cut_off
     splitter_init(&splitter, &turn);
     for (size_t start = 0, end = 0; start < text.length; start = end) {
         for (size_t count = 0; count < most && end < text.length; count++) {
-            end += (text.data[end] & 0x80) != 0 ? 2 : 1;
+            do {
+                end++;
+            } while ((text.data[end] & 0xC0) == 0x80);
         }
         splitter_add(&splitter, (Slice){text.data + start, end - start});
     }
@@ -115,6 +119,60 @@ Test(splitter, does_not_depend_on_the_pieces_and_loses_no_text) {
         cr_expect_gt(with_calls, 50, "%s", parsers[i]);
         tools_free(&form.tools);
     }
+}
+
+// Any of `pieces` after any other.
+static void check_mixtures(const TurnForm *form, const char *const *pieces, size_t count) {
+    unsigned seed = 1;
+    for (int trial = 0; trial < 4000; trial++) {
+        Bytes text = {0};
+        for (int i = rand_r(&seed) % 12; i > 0; i--) {
+            bytes_format(&text, "%s", pieces[rand_r(&seed) % count]);
+        }
+        json_t *whole = split(form, bytes_slice(&text), text.length, trial % 3 == 0);
+        json_t *pieced = split(form, bytes_slice(&text), 1 + trial % 2 * 2, trial % 3 == 0);
+        if (!json_equal(whole, pieced)) {
+            cr_assert_fail("%s", text.data);
+        }
+        json_decref(whole);
+        json_decref(pieced);
+        bytes_free(&text);
+    }
+}
+
+Test(splitter, channels_do_not_depend_on_the_pieces) {
+    static const char *const harmony[] = {"<|channel|>analysis<|message|>",
+                                          "<|channel|>final<|message|>",
+                                          " to=functions.f<|message|>",
+                                          "<|end|>",
+                                          "<|call|>",
+                                          "<|start|>assistant",
+                                          "<|",
+                                          " ",
+                                          "\n",
+                                          "é",
+                                          "{\"a\": ",
+                                          "\"",
+                                          "}"};
+    static const char *const gemma[] = {"<|channel>thought",
+                                        "<channel|>",
+                                        "<|tool_call>call:f{a:",
+                                        "<|\"|>",
+                                        "}<tool_call|>",
+                                        "<|",
+                                        " ",
+                                        "\n",
+                                        "é"};
+    static const ReasoningSyntax reasoning = {"", "<|channel>thought", "<channel|>", true};
+    TurnForm form = {.reasoning = &reasoning,
+                     .calls = dialect_named_calls("gemma4"),
+                     .tools = {.callable = json_pack("{s{}}", "f"), .parallel = true}};
+    tools_summarise(&form.tools);
+    check_mixtures(&form, gemma, COUNT_OF(gemma));
+    form.is_harmony = true;
+    form.calls = dialect_named_calls("openai");
+    check_mixtures(&form, harmony, COUNT_OF(harmony));
+    tools_free(&form.tools);
 }
 
 static void transcribe(void *transcript, const OutputEvent *event) {
