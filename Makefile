@@ -95,8 +95,8 @@ test-models: set-up-build set-up-test
 	    $(PYTHON) -m pytest --quiet -ra tests/models $(ARGS)
 
 test-clients: set-up-build set-up-clients
-	@$(MAKE)
-	@PAGODA_TEST_BUILD=$(BUILD) $(PYTHON) -m pytest --quiet -ra tests/clients
+	@$(MAKE) programs PROGRAMS='pagoda driver-parrot'
+	@PAGODA_TEST_BUILD=$(BUILD) $(PYTHON) -m pytest --quiet -ra tests/clients $(ARGS)
 
 test-deploy: set-up-build set-up-test set-up-deb set-up-deploy
 	@$(MAKE) programs PROGRAMS='pagoda driver-parrot'

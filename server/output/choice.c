@@ -66,6 +66,7 @@ static void add_token(Choice *choice, const EngineEvent *event) {
         // The sum of the prompt's tokens is off wherever the tokenizer changed the text.
         choice->offset = utf8_count_characters(echo_of(choice));
     }
+    choice->turn.unsorted_tokens++;
     emit_token(choice, OUTPUT_TOKEN, event);
     bool starts_text = first && choice->request->starts_text;
     Slice bytes = tokenizer_token_bytes(choice->tokenizer, event->token.token, starts_text);

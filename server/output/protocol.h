@@ -7,6 +7,12 @@
 
 typedef struct {
     const ServedModel *model;
+    struct ResponseStore *store; // Of the conversations that a later request may continue.
+    int32_t tenant;              // The id of the caller's.
+} ParseContext;
+
+typedef struct {
+    const ServedModel *model;
     const Request *request;
     const char *id;
     Bytes *out; // In a stream, what is appended is sent after the next OUTPUT_FLUSH.
@@ -16,8 +22,7 @@ typedef struct {
     const char *path;
     const char *id_prefix; // Of a reply.
     // In the work pool. Whether or not this succeeds, the caller frees the zeroed `request`.
-    Status (*parse)(const ServedModel *model, const json_t *body, Request *request,
-                    ApiError *error);
+    Status (*parse)(ParseContext context, const json_t *body, Request *request, ApiError *error);
     // The body of a response that is not a 200.
     void (*write_error)(const ApiError *error, Bytes *out);
 

@@ -20,11 +20,13 @@ static void write_id(const Turn *turn, Slice name, Bytes *id) {
     }
 }
 
-static void pass_on(const Turn *turn, OutputKind kind, Bytes *part) {
+static void pass_on(Turn *turn, OutputKind kind, Bytes *part) {
     if (part->length > 0) {
         OutputEvent event = {.kind = kind, .choice = turn->choice, .text = bytes_slice(part)};
         turn->sink.render(turn->sink.renderer, &event);
         bytes_clear(part);
+        turn->reasoning_tokens += kind == OUTPUT_REASONING ? turn->unsorted_tokens : 0;
+        turn->unsorted_tokens = 0;
     }
 }
 

@@ -15,6 +15,9 @@ typedef struct {
     Bytes content;
     Bytes arguments; // Of the last call.
     size_t call_count;
+    // Tokens are of the kind that is passed on next, since any of them may be held back.
+    int32_t unsorted_tokens;
+    int32_t reasoning_tokens;
 } Turn;
 
 // Arguments that are appended from now on are this call's.

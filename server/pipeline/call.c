@@ -88,7 +88,8 @@ static Status interpret(Call *call, const json_t *body) {
     if (call->kind == CALL_DETOKENIZE) {
         return detokenize(call, body);
     }
-    TRY(job_create(call->service, &call->caller, call->protocol, body, &call->job, &call->error));
+    TRY(job_create(call->service, &call->caller, call->tenant_id, call->protocol, body, &call->job,
+                   &call->error));
     call->must_grow = is_taken_for_small(call) && job_is_costly(call->job);
     if (!call->must_grow) {
         return job_prepare(call->job, call->tenant_id, &call->error);

@@ -9,13 +9,14 @@ enum {
     FEW_CHOICES = 8, // Each choice copies and hashes its prompt.
 };
 
-Status job_create(Service *service, const Caller *caller, const Protocol *protocol,
+Status job_create(Service *service, const Caller *caller, int32_t tenant, const Protocol *protocol,
                   const json_t *body, Job **created, ApiError *error) {
     Job *job = *created = memory_allocate(1, sizeof *job);
     job->service = service;
     job->caller = *caller;
     job->protocol = protocol;
-    return protocol->parse(&service->model, body, &job->request, error);
+    ParseContext context = {&service->model, .tenant = tenant};
+    return protocol->parse(context, body, &job->request, error);
 }
 
 bool job_is_costly(const Job *job) {
@@ -50,7 +51,8 @@ Status job_prepare(Job *job, int32_t tenant, ApiError *error) {
             generation_create(service->engine, &request, &subrequest->generation, &error->cause);
         TRY(api_error_blame(error, job->request.prompt_field, status));
     }
-    return api_error_blame(error, "messages", images_decode(&job->request.images, &error->cause));
+    Status status = images_decode(&job->request.images, &error->cause);
+    return api_error_blame(error, job->request.prompt_field, status);
 }
 
 void job_free(Job *job) {

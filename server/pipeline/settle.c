@@ -67,6 +67,7 @@ void subrequest_settle(Subrequest *subrequest, double now) {
     job->usage.prompt += usage.prompt_tokens;
     job->usage.cached += usage.cached_tokens;
     job->usage.completion += subrequest->progress.output_tokens;
+    job->usage.reasoning += job->reply.choices[subrequest - job->subrequests].turn.reasoning_tokens;
     metrics_count_end(job->service->metrics, &subrequest->progress, subrequest->finish, usage, now);
     job->service->generation_count--;
     job->caller.tenant->generation_count--;

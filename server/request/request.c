@@ -279,6 +279,9 @@ void request_free(Request *request) {
     json_decref(request->rule);
     json_decref(request->fallback_rule);
     grammar_release(request->grammar);
+    if (request->notes != NULL) {
+        request->free_notes(request->notes);
+    }
 }
 
 const Prompt *request_prompt(const Request *request, size_t choice) {

@@ -43,6 +43,9 @@ typedef struct {
     bool stream;
     bool include_usage;
     bool continuous_usage;
+
+    void *notes; // What its protocol's parser leaves for the renderer, or NULL.
+    void (*free_notes)(void *notes);
 } Request;
 
 typedef Status RequestReader(const ServedModel *model, const json_t *body, Request *request,

@@ -256,10 +256,17 @@ class Server:
 class Parrot(Server):
     """A server whose model repeats the prompt. drivers/parrot.c says what else it can do."""
 
-    def __init__(self, model, *flags, slots=256, **options):
+    def __init__(self, model, *flags, slots=256, caches=False, **options):
+        if caches:
+            options["environment"] = options.get("environment", {}) | {"PARROT_CACHES": "1"}
         super().__init__(
             model, "--max-num-seqs", slots, *flags, program=BUILD / "driver-parrot", **options
         )
+
+    def will_say(self, *replies):
+        """Scripts the replies to the next requests that have no `cache_salt`."""
+        for reply in replies:
+            self.complete([1], max_tokens=1, cache_salt=f"next:{reply}")
 
     def skip_seconds(self, seconds):
         self.complete([1], max_tokens=1, cache_salt="skip", priority=seconds)

@@ -143,6 +143,19 @@ def test_a_call_has_the_id_that_its_model_expects_back(serve, syntax, pattern):
     assert message["content"] is None and re.fullmatch(pattern, message["tool_calls"][0]["id"])
 
 
+def test_usage_counts_the_tokens_of_reasoning(serve):
+    server = serve("hermes")
+
+    def counted(text, **body):
+        usage = server.post(CHAT, {"messages": [ASK], "cache_salt": f"say:{text}", **body})["usage"]
+        return usage["completion_tokens_details"]["reasoning_tokens"]
+
+    assert counted("<think>one two three</think>four five") == 4
+    assert counted("<think>one two three</think>four five", n=2, include_reasoning=False) == 8
+    assert counted("one two three", reasoning_effort="low", max_tokens=2) == 2
+    assert counted("one two") == counted("<think>\n\n</think>one two") == 0
+
+
 def test_the_prompt_says_whether_reasoning_has_begun(serve):
     def split(text, **body):
         reply = hear(serve("hermes"), text, **body)

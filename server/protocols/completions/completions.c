@@ -110,9 +110,8 @@ static const ChoiceFormat format = {
                      "],\"top_logprobs\":[", "],\"text_offset\":["},
 };
 
-static Status parse(const ServedModel *model, const json_t *body, Request *request,
-                    ApiError *error) {
-    return request_read(model, body, read_fields, request, error);
+static Status parse(ParseContext context, const json_t *body, Request *request, ApiError *error) {
+    return request_read(context.model, body, read_fields, request, error);
 }
 
 static void *open_renderer(ReplyContext context) {

@@ -138,8 +138,10 @@ static void write_end(Envelope *envelope, TokenCounts usage) {
         }
         json_text_literal(out, "]");
         write_usage(usage.prompt, usage.completion, out);
-        bytes_format(out, ",\"prompt_tokens_details\":{\"cached_tokens\":%" PRId64 "}}}%s",
-                     usage.cached, request->stream ? "\n\n" : "");
+        bytes_format(out,
+                     ",\"prompt_tokens_details\":{\"cached_tokens\":%" PRId64 "}"
+                     ",\"completion_tokens_details\":{\"reasoning_tokens\":%" PRId64 "}}}%s",
+                     usage.cached, usage.reasoning, request->stream ? "\n\n" : "");
     }
     json_text_literal(out, request->stream ? "data: [DONE]\n\n" : "");
 }

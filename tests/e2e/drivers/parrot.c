@@ -5,6 +5,7 @@
 //   "hold"  it stays in the queue until it is cancelled;
 //   "say:"  and then the text to reply with, in place of the prompt, before the end of the turn.
 //           It is cut off at the first token that its mask forbids;
+//   "next:" and then such a text, for a later request that has no salt. They are taken in order;
 //   "fail"  the device fails;
 //   "maze"  its grammar proves too costly after one token;
 //   "again" its further choices are counted as having computed the whole prompt again;
@@ -12,7 +13,10 @@
 //   "skip"  the server's clock jumps ahead by `priority` seconds;
 //   "date"  the calendar is set to `priority` seconds since 1970;
 //   "stall" it logs "stalled", and keeps its thread of the work pool until the clock has jumped.
+// Prefix caching is off, so that a request's usage depends on no other, unless PARROT_CACHES is
+// set.
 #include <math.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,6 +27,7 @@
 #include "config/base/clock.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "config/base/text_pool.h"
 #include "engine/core/start.h"
 #include "engine/core/tracker.h"
 #include "server/chat/scan.h"
@@ -162,13 +167,28 @@ static void act_in_work_pool(Act act, int32_t seconds) {
     }
 }
 
+// Adds to the queue of replies, or takes from it. Returns the salt that the request is to act on.
+static Slice pass_queue(Slice salt) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static TextPool queue;
+    static size_t taken;
+    pthread_mutex_lock(&lock);
+    if (scan_skip(&salt, "next:")) {
+        text_pool_keep(&queue, memory_format("say:%.*s", (int)salt.length, salt.data));
+    } else if (salt.length == 0 && taken < queue.count) {
+        salt = slice_of(queue.items[taken++]);
+    }
+    pthread_mutex_unlock(&lock);
+    return salt;
+}
+
 Status scripted_generation_create(Engine *engine, const GenerationRequest *request,
                                   Generation **generation, Error *error) {
     Script *script = memory_allocate(1, sizeof *script);
     *script = (Script){.act = read_act(request->cache_salt), .seconds = 1e-3 * request->priority};
     script->earlier = atomic_exchange(&latest_script, script);
     act_in_work_pool(script->act, request->priority);
-    Slice salt = request->cache_salt;
+    Slice salt = pass_queue(request->cache_salt);
     if (scan_skip(&salt, "say:")) {
         const Tokenizer *tokenizer = engine_info(engine)->tokenizer;
         TRY(tokenizer_encode(tokenizer, salt, false, &script->words, error));
@@ -360,7 +380,7 @@ int main(int count, char **arguments) {
     Error error;
     Status status = settings_read(arguments + 2, environ, &settings, &error);
     if (status == STATUS_OK) {
-        settings.enable_prefix_caching = false; // So that a request's usage depends on no other.
+        settings.enable_prefix_caching = getenv("PARROT_CACHES") != NULL;
         status = server_run(&settings, &error);
     }
     settings_free(&settings);

@@ -128,7 +128,7 @@ static Status serve(const ServedModel *model, const json_t *body, Slice said, By
     Request request = {0};
     bool is_chat = field_get(body, "messages") != NULL;
     const Protocol *protocol = protocols_find(is_chat ? "/v1/chat/completions" : "/v1/completions");
-    Status status = protocol->parse(model, body, &request, error);
+    Status status = protocol->parse((ParseContext){.model = model}, body, &request, error);
     if (status == STATUS_OK) {
         status = structured_compile(model->info, 0, &request, error);
     }
