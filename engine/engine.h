@@ -19,6 +19,7 @@ typedef struct Generation Generation;
 
 enum {
     ENGINE_MAX_STOP_TOKENS = 64,
+    ENGINE_PHRASE_END = -1,
 };
 
 // Fixed once the engine is open, so any thread may read it.
@@ -46,6 +47,22 @@ typedef struct {
     double max_kv_share; // Of the pool; 1 is no limit.
 } TenantShare;
 
+// Once the reasoning has had its tokens, its closing marker is made to follow. The markers must
+// outlive the engine.
+typedef struct {
+    int32_t tokens;
+    const char *opening; // NULL if the prompt has opened it.
+    const char *closing; // NULL if there is no budget.
+} ReasoningBudget;
+
+// What a generation may not choose, whatever its grammar allows. Zeroed, that is nothing. One that
+// is left with no token ends there.
+typedef struct {
+    uint32_t *allowed; // A mask of all that it may, or NULL.
+    TokenList phrases; // That its output may not hold. Each is ids, and then ENGINE_PHRASE_END.
+    ReasoningBudget budget;
+} TokenRules;
+
 typedef struct {
     void *owner; // Comes back in each event.
     int32_t tenant;
@@ -67,6 +84,7 @@ typedef struct {
     const TokenBias *biases; // At most STEP_MAX_BIASES, each for a different token.
     int32_t bias_count;
     Grammar *grammar;     // From EngineInfo.grammars, or NULL.
+    TokenRules token_rules;
     int32_t top_logprobs; // -1 for no logprobs.
     bool score_prompt;    // Reports the logprobs of the prompt too.
 
@@ -80,7 +98,7 @@ typedef struct {
 typedef enum {
     EVENT_PROMPT_SCORE, // Once for each prompt token after the first, in order, before any output.
     EVENT_TOKEN,
-    EVENT_END, // No token: it was cancelled, failed, asked for none or used up its grammar.
+    EVENT_END, // No token: it was cancelled, failed, asked for none or has none left to choose.
     EVENT_NAN, // No token: the logits were NaN. This generation has failed, but the device has not.
     EVENT_TOO_COSTLY, // No token: its grammar is past a limit on work. It has failed.
 } EventKind;

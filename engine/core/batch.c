@@ -5,7 +5,7 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-#include "engine/core/generation.h"
+#include "engine/core/constraint.h"
 
 BatchBuffers batch_buffers_create(const StepLimits *limits) {
     return (BatchBuffers){
@@ -52,7 +52,7 @@ static void add_scores(const BatchBuffers *buffers, StepBatch *batch, const Plan
 static void add_choices(BatchBuffers *buffers, StepBatch *batch, const PlanItem *item) {
     const Generation *generation = item->sequence->owner;
     int32_t output_index = item->end - item->sequence->prompt_count;
-    bool has_mask = generation->constraint.matcher != NULL;
+    bool has_mask = constraint_applies(generation);
     bool has_bans = output_index < generation->min_tokens && !has_mask;
     int32_t ban_count = has_bans ? generation->stop_token_count : 0;
     for (int32_t i = 0; i <= item->draft_count; i++) {

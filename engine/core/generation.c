@@ -4,6 +4,7 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "engine/core/constraint.h"
 #include "kernels/sampling.h"
 
 static Status check_request(const EngineInfo *info, const GenerationRequest *request,
@@ -44,8 +45,8 @@ static void add_stop_tokens(Generation *generation, const int32_t *ids, int32_t 
 }
 
 // Penalties and masks depend on the tokens before, and a step's samples are all drawn at once.
-static bool can_verify_drafts(const GenerationRequest *request) {
-    return !sampling_has_penalties(&request->sampling) && request->grammar == NULL;
+static bool can_verify_drafts(const Generation *generation) {
+    return !sampling_has_penalties(&generation->sampling) && !constraint_applies(generation);
 }
 
 static BlockKey choose_cache_root(const GenerationRules *rules, const GenerationRequest *request) {
@@ -82,7 +83,7 @@ static Sequence *create_sequence(const GenerationRules *rules, const GenerationR
         .max_tokens = request->max_tokens,
         .score_prompt = request->score_prompt && request->leader == NULL,
         .shares_prompt = shares_prompt,
-        .may_speculate = rules->speculates && can_verify_drafts(request),
+        .may_speculate = rules->speculates && can_verify_drafts(generation),
         .cache_root = rules->enable_prefix_caching || shares_prompt ? &root : NULL,
         .has_private_root = !rules->enable_prefix_caching,
         .images = images,
@@ -113,11 +114,12 @@ Status generation_create(Engine *engine, const GenerationRequest *request, Gener
         .biases = memory_copy(request->biases, request->bias_count, sizeof *request->biases),
         .bias_count = request->bias_count,
         .grammar = request->grammar != NULL ? grammar_share(request->grammar) : NULL,
+        .filter = token_filter_create(&request->token_rules, info, request->max_tokens),
         .top_logprobs = request->top_logprobs,
         .min_tokens = request->min_tokens,
         .leader = request->leader,
-        .sequence = create_sequence(rules, request, created),
     };
+    created->sequence = create_sequence(rules, request, created);
     if (created->leader != NULL) {
         generation_retain(created->leader);
     }
@@ -147,6 +149,7 @@ void generation_free(Generation *generation) {
     }
     prompt_images_release(&generation->images);
     grammar_release(generation->grammar);
+    token_filter_free(generation->filter);
     generation_free(generation->leader);
     free(generation->biases);
     free(generation);

@@ -5,6 +5,7 @@
 #include <sys/queue.h>
 
 #include "engine/core/prompt_images.h"
+#include "engine/core/token_filter.h"
 #include "engine/engine.h"
 #include "engine/models/model.h"
 #include "scheduler/scheduler.h"
@@ -34,7 +35,7 @@ typedef struct {
     uint32_t *mask;   // From its first search on.
     int64_t work;     // On `mask` so far.
     int32_t caution;  // Quick masks that it must find before it is planned ahead of them again.
-} GrammarState;
+} MaskState;
 
 struct Generation {
     // The client has one, and so has each message on its way to the engine's thread: a cancel may
@@ -48,6 +49,7 @@ struct Generation {
     TokenBias *biases;
     int32_t bias_count;
     Grammar *grammar;
+    TokenFilter *filter; // Or NULL.
     int32_t top_logprobs;
     int32_t min_tokens;
     Generation *leader; // Which it has a reference to, or NULL.
@@ -57,7 +59,7 @@ struct Generation {
 
     // From submission to the final event, the rest belongs to the engine's thread.
     Sequence *sequence; // The scheduler's once it is added, and NULL once it has ended.
-    GrammarState constraint;
+    MaskState constraint;
     bool is_live; // In the tracker.
     bool has_waited;
     bool has_reported;

@@ -30,10 +30,6 @@ void mask_finder_free(MaskFinder *finder) {
     free(finder->searches);
 }
 
-static bool has_mask(const Generation *generation) {
-    return matcher_has_mask(generation->constraint.matcher);
-}
-
 static void add_search(MaskFinder *finder, Generation *generation) {
     finder->searches = memory_grow(finder->searches, &finder->search_capacity,
                                    finder->search_count + 1, sizeof(Generation *));
@@ -60,7 +56,7 @@ static int64_t take_turns(const MaskFinder *finder, Generation **searches, size_
     for (bool is_done = false; !is_done;) {
         is_done = true;
         for (size_t i = 0; i < count && work > 0; i++) {
-            if (!has_mask(searches[i])) {
+            if (!constraint_has_mask(searches[i])) {
                 int64_t spent = constraint_search(searches[i], finder->vocabulary, SLICE_WORK);
                 scheduler_charge(searches[i]->sequence, (int32_t)(spent / WORK_A_ROW));
                 work -= spent;
@@ -101,23 +97,24 @@ static void search(MaskFinder *finder, int64_t shared_work) {
 }
 
 // Ends a generation whose search has shown that it has no token to choose.
-static bool may_go_on(GenerationTracker *tracker, Generation *generation) {
-    MatchStatus status = matcher_status(generation->constraint.matcher);
-    if (status == MATCH_EXHAUSTED) {
-        tracker_refuse(tracker, generation);
-    } else if (status == MATCH_ENDED) {
-        tracker_end(tracker, generation, FINISH_STOP);
+static bool may_go_on(const MaskFinder *finder, Generation *generation) {
+    Finish finish = constraint_dead_end(generation, finder->vocabulary);
+    if (finish == FINISH_FAILED) {
+        tracker_refuse(finder->tracker, generation);
+    } else if (finish != FINISH_NONE) {
+        tracker_end(finder->tracker, generation, finish);
     }
     return generation->is_live;
 }
 
 // The mask that a sequence of the latest plan chooses under, or NULL if its choice will not count.
-static const uint32_t *take_mask(GenerationTracker *tracker, Sequence *sequence) {
+static const uint32_t *take_mask(const MaskFinder *finder, Sequence *sequence) {
+    GenerationTracker *tracker = finder->tracker;
     Generation *generation = sequence->owner;
-    if (generation == NULL || !may_go_on(tracker, generation)) {
+    if (generation == NULL || !may_go_on(finder, generation)) {
         return NULL;
     }
-    if (!has_mask(generation)) {
+    if (!constraint_has_mask(generation)) {
         scheduler_retract(tracker->scheduler, sequence);
         tracker_set_awaiting(tracker, generation, true);
         generation->constraint.caution = CAUTION_MASKS;
@@ -132,14 +129,14 @@ static const uint32_t *take_mask(GenerationTracker *tracker, Sequence *sequence)
 void mask_finder_fill(MaskFinder *finder, Sequence *const *masked, int32_t count) {
     finder->search_count = 0;
     for (int32_t i = 0; i < count; i++) {
-        if (masked[i]->owner != NULL && !has_mask(masked[i]->owner)) {
+        if (masked[i]->owner != NULL && !constraint_has_mask(masked[i]->owner)) {
             add_search(finder, masked[i]->owner);
         }
     }
     search(finder, PLANNED_WORK);
     size_t words = STEP_MASK_WORDS(finder->vocabulary);
     for (int32_t i = 0; i < count; i++) {
-        const uint32_t *mask = take_mask(finder->tracker, masked[i]);
+        const uint32_t *mask = take_mask(finder, masked[i]);
         if (mask != NULL) {
             memcpy(finder->masks + i * words, mask, words * sizeof *mask);
         } else {
@@ -160,8 +157,8 @@ void mask_finder_serve_held(MaskFinder *finder) {
     search(finder, others > 0 ? HELD_WORK : HELD_ALONE_WORK);
     for (size_t i = 0; i < finder->search_count; i++) {
         generation = finder->searches[i];
-        GrammarState *constraint = &generation->constraint;
-        if (has_mask(generation) && may_go_on(tracker, generation)) {
+        MaskState *constraint = &generation->constraint;
+        if (constraint_has_mask(generation) && may_go_on(finder, generation)) {
             constraint->caution =
                 constraint->work > HELD_WORK / 2 ? CAUTION_MASKS : constraint->caution - 1;
             tracker_set_awaiting(tracker, generation, false);

@@ -107,7 +107,7 @@ static void report_choice(GenerationTracker *tracker, Generation *generation,
         return;
     }
     tracker_set_awaiting(tracker, generation, generation->sequence->is_held);
-    Finish ending = generation->constraint.matcher != NULL
+    Finish ending = constraint_applies(generation)
                         ? constraint_advance(generation, token, finish != FINISH_NONE)
                         : FINISH_NONE;
     emit(tracker, generation, EVENT_TOKEN, ending == FINISH_NONE ? finish : FINISH_NONE, result);
