@@ -105,6 +105,7 @@ static Status get_loads(Lookup *lookup) {
 static const Route routes[] = {
     {"/tokenize", .call = CALL_TOKENIZE},
     {"/detokenize", .call = CALL_DETOKENIZE},
+    {"/v1/messages/count_tokens", .call = CALL_COUNT_TOKENS},
     {"/v1/usage", .call = CALL_USAGE, .availability = WHEN_LOADED},
     {"/tokenizer_info", .get = get_tokenizer_info},
     {"/v1/models", .get = get_models, .open = true},

@@ -2,7 +2,7 @@ import gc
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("anthropic_api", "harness")
 
 import harness  # noqa: E402
 

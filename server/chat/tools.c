@@ -59,9 +59,13 @@ static void add_tool(const json_t *tool, Tools *tools) {
         json_object_set_new(function, "parameters", json_object());
     }
     json_object_set(tools->callable, json_string_value(field_get(function, "name")), function);
-    json_array_append_new(tools->offered,
-                          json_pack("{ssso}", "type", "function", "function", function));
+    // A protocol may have described it in a message, to leave the start of the prompt as it was.
+    if (!json_is_false(field_get(tool, "offered"))) {
+        json_array_append_new(tools->offered,
+                              json_pack("{sssO}", "type", "function", "function", function));
+    }
     tools->held = tools->held || tools_is_strict(function);
+    json_decref(function);
 }
 
 static Status read_list(const json_t *list, Tools *tools, Error *error) {

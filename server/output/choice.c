@@ -84,7 +84,10 @@ static Finish release_text(Choice *choice, Finish finish) {
         utf8_finish(&choice->decoder, held);
     }
     bool may_stop = choice->output_tokens > choice->request->min_tokens;
-    if (may_stop && stop_strings_release(&choice->request->stop_strings, held, released)) {
+    const Bytes *stop =
+        may_stop ? stop_strings_release(&choice->request->stop_strings, held, released) : NULL;
+    if (stop != NULL) {
+        choice->stop = bytes_slice(stop);
         finish = FINISH_STOP;
     }
     if (!may_stop || finish != FINISH_NONE) {
@@ -107,8 +110,8 @@ Finish choice_add(Choice *choice, const EngineEvent *event) {
     bool has_calls = finish != FINISH_NONE && splitter_finish(&choice->splitter, cut_off);
     turn_flush(&choice->turn);
     if (finish != FINISH_NONE) {
-        emit(choice,
-             &(OutputEvent){OUTPUT_END, .finish = finish, .ends_in_calls = has_calls && !cut_off});
+        emit(choice, &(OutputEvent){OUTPUT_END, .text = choice->stop, .finish = finish,
+                                    .ends_in_calls = has_calls && !cut_off});
     }
     emit(choice, &(OutputEvent){.kind = OUTPUT_FLUSH});
     return finish;

@@ -12,6 +12,7 @@ typedef struct {
     Utf8Decoder decoder;
     Bytes held;     // Text that may yet turn out to begin a stop string.
     Bytes released; // On its way to the splitter.
+    Slice stop;     // The stop string that has ended it, if one has.
     Splitter splitter;
     Turn turn;
     size_t offset; // Characters before the next token.

@@ -13,7 +13,7 @@ typedef enum {
     OUTPUT_REASONING,
     OUTPUT_CALL,      // A tool call begins, and `text` is its name.
     OUTPUT_ARGUMENTS, // A piece of the JSON of the last call's.
-    OUTPUT_END,       // Of the choice.
+    OUTPUT_END,       // Of the choice. `text` is the stop string that ended it, or empty.
     OUTPUT_FLUSH,     // The choice has no more until the engine's next event.
     OUTPUT_USAGE,     // Ends the reply, once the ledger has its row.
     OUTPUT_ERROR,     // Ends a stream that cannot finish.

@@ -14,6 +14,7 @@
 #include "server/pipeline/job.h"
 #include "server/pipeline/respond.h"
 #include "server/pipeline/usage_route.h"
+#include "server/protocols/messages/messages.h"
 #include "server/protocols/table.h"
 
 enum {
@@ -84,6 +85,9 @@ static Status interpret(Call *call, const json_t *body) {
     TRY(served_model_check_name(model, body, &call->error));
     if (call->kind == CALL_TOKENIZE) {
         return served_model_tokenize(model, body, &call->answer, &call->error);
+    }
+    if (call->kind == CALL_COUNT_TOKENS) {
+        return messages_count_tokens(model, body, &call->answer, &call->error);
     }
     if (call->kind == CALL_DETOKENIZE) {
         return detokenize(call, body);

@@ -8,7 +8,8 @@ typedef enum {
     CALL_GENERATE, // In the protocol that has the path.
     CALL_TOKENIZE,
     CALL_DETOKENIZE,
-    CALL_USAGE, // The one GET: it has no body, and reads the ledger.
+    CALL_COUNT_TOKENS, // Of Anthropic's messages.
+    CALL_USAGE,        // The one GET: it has no body, and reads the ledger.
 } CallKind;
 
 // Takes over an exchange whose headers have just arrived.

@@ -3,21 +3,30 @@
 #include <string.h>
 
 static const char tenant_header[] = "X-Pagoda-Tenant";
+static const char key_header[] = "X-Api-Key"; // Anthropic's.
 
-// Empty if there is none.
-static Slice bearer_token(const HttpExchange *exchange) {
+// Empty if there is none. A bearer's token comes first.
+static Slice given_key(const HttpExchange *exchange) {
     static const char scheme[] = "Bearer ";
     const char *header = http_header(exchange, "Authorization");
-    if (header == NULL || strncasecmp(header, scheme, strlen(scheme)) != 0) {
+    bool is_bearer = header != NULL && strncasecmp(header, scheme, strlen(scheme)) == 0;
+    const char *start = is_bearer ? header + strlen(scheme) : http_header(exchange, key_header);
+    if (start == NULL) {
         return (Slice){0};
     }
-    const char *start = header + strlen(scheme);
     Slice token = slice_of(start + strspn(start, " "));
     // Space at the end is no part of a header's value, but libmicrohttpd before 1.0 leaves it in.
     while (token.length > 0 && strchr(" \t", token.data[token.length - 1]) != NULL) {
         token.length--;
     }
     return token;
+}
+
+// Of several, the library would give any one.
+static Status check_sent_once(const HttpExchange *exchange, const char *header, ApiError *error) {
+    return http_header_count(exchange, header) <= 1
+               ? STATUS_OK
+               : api_error_set(error, 400, NULL, "%s is sent more than once", header);
 }
 
 static Status find_key(const Service *service, const HttpExchange *exchange, Key *key,
@@ -27,11 +36,9 @@ static Status find_key(const Service *service, const HttpExchange *exchange, Key
         *key = (Key){.tenant = directory_find_tenant(directory, TENANCY_DEFAULT_TENANT)};
         return STATUS_OK;
     }
-    // Of several, the library would give any one.
-    if (http_header_count(exchange, "Authorization") > 1) {
-        return api_error_set(error, 400, NULL, "Authorization is sent more than once");
-    }
-    Slice token = bearer_token(exchange);
+    TRY(check_sent_once(exchange, "Authorization", error));
+    TRY(check_sent_once(exchange, key_header, error));
+    Slice token = given_key(exchange);
     if (token.length == 0) {
         return api_error_set(error, 401, "invalid_api_key",
                              "send an API key, in the header \"Authorization: Bearer KEY\"");
@@ -57,9 +64,7 @@ static Status find_tenant(const Service *service, const HttpExchange *exchange, 
                              tenant_header);
     }
     // A gateway that adds its header to a client's own must not have the client's believed.
-    if (http_header_count(exchange, tenant_header) > 1) {
-        return api_error_set(error, 400, NULL, "%s is sent more than once", tenant_header);
-    }
+    TRY(check_sent_once(exchange, tenant_header, error));
     *tenant = directory_find_tenant(service->tenancy.directory, name);
     if (*tenant == NULL) {
         return api_error_set(error, 403, "unknown_tenant", "%s: there is no tenant '%s'",

@@ -5,9 +5,10 @@
 #include "config/base/memory.h"
 #include "server/protocols/openai/values.h"
 
-extern const Protocol completions_protocol, chat_protocol;
+extern const Protocol completions_protocol, chat_protocol, messages_protocol;
 
-static const Protocol *const protocols[] = {&completions_protocol, &chat_protocol};
+static const Protocol *const protocols[] = {&completions_protocol, &chat_protocol,
+                                            &messages_protocol};
 
 const Protocol *protocols_find(const char *path) {
     for (size_t i = 0; i < COUNT_OF(protocols); i++) {
@@ -19,6 +20,11 @@ const Protocol *protocols_find(const char *path) {
 }
 
 void protocols_write_error(const char *path, const ApiError *error, Bytes *out) {
-    const Protocol *protocol = protocols_find(path);
-    (protocol != NULL ? protocol->write_error : openai_write_error)(error, out);
+    for (size_t i = 0; i < COUNT_OF(protocols); i++) {
+        if (slice_starts_with(slice_of(path), slice_of(protocols[i]->path))) {
+            protocols[i]->write_error(error, out);
+            return;
+        }
+    }
+    openai_write_error(error, out);
 }

@@ -1,6 +1,7 @@
 #include "server/request/prompt.h"
 
 #include "server/base/body.h"
+#include "server/base/json_text.h"
 #include "server/base/utf8.h"
 
 Status prompt_encode(const EngineInfo *info, const json_t *body, const json_t *value,
@@ -24,4 +25,13 @@ void prompt_decode(const Tokenizer *tokenizer, const TokenList *tokens, Bytes *t
         utf8_decode(&decoder, tokenizer_token_bytes(tokenizer, tokens->ids[i], i == 0), text);
     }
     utf8_finish(&decoder, text);
+}
+
+void prompt_write_ids(const TokenList *tokens, Bytes *out) {
+    json_text_literal(out, "[");
+    for (size_t i = 0; i < tokens->count; i++) {
+        json_text_literal(out, i > 0 ? "," : "");
+        json_text_count(out, (size_t)tokens->ids[i]);
+    }
+    json_text_literal(out, "]");
 }

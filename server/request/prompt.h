@@ -9,3 +9,5 @@ Status prompt_encode(const EngineInfo *info, const json_t *body, const json_t *v
                      TokenList *tokens, ApiError *error);
 // Appends the text of `tokens`, control tokens included.
 void prompt_decode(const Tokenizer *tokenizer, const TokenList *tokens, Bytes *text);
+// As a JSON list.
+void prompt_write_ids(const TokenList *tokens, Bytes *out);

@@ -210,6 +210,9 @@ static Status constrain_turn(const Dialect *dialect, Request *request, ApiError 
 
 Status request_read_conversation(const ServedModel *model, const json_t *body, Request *request,
                                  ApiError *error) {
+    if (request->echo) {
+        return api_error_invalid(error, "echo", "is only for /v1/completions");
+    }
     request->prompt_field = "messages";
     TRY(request_add_prompts(model, body, 1, request, error));
     Prompt *prompt = request->prompts;

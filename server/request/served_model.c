@@ -100,26 +100,30 @@ void served_model_write_tokenizer_info(const ServedModel *model, Bytes *out) {
                                    "chat_template", source));
 }
 
-Status served_model_tokenize(const ServedModel *model, const json_t *body, Bytes *out,
-                             ApiError *error) {
+Status served_model_encode(const ServedModel *model, const json_t *body, TokenList *tokens,
+                           ApiError *error) {
     TRY(unsupported_refuse(body, error));
-    TokenList tokens = {0};
+    if (field_get(body, "messages") == NULL) {
+        return prompt_encode(model->info, body, field_get(body, "prompt"), tokens, error);
+    }
     ImageList images = {0};
     TurnForm form = {0};
-    Status status =
-        field_get(body, "messages") != NULL
-            ? conversation_encode(model, body, &tokens, &images, &form, error)
-            : prompt_encode(model->info, body, field_get(body, "prompt"), &tokens, error);
-    if (status == STATUS_OK) {
-        bytes_format(out, "{\"count\":%zu,\"max_model_len\":%d,\"tokens\":[", tokens.count,
-                     model->info->max_model_len);
-        for (size_t i = 0; i < tokens.count; i++) {
-            bytes_format(out, "%s%d", i > 0 ? "," : "", tokens.ids[i]);
-        }
-        json_text_literal(out, "]}");
-    }
+    Status status = conversation_encode(model, body, tokens, &images, &form, error);
     tools_free(&form.tools);
     images_free(&images);
+    return status;
+}
+
+Status served_model_tokenize(const ServedModel *model, const json_t *body, Bytes *out,
+                             ApiError *error) {
+    TokenList tokens = {0};
+    Status status = served_model_encode(model, body, &tokens, error);
+    if (status == STATUS_OK) {
+        bytes_format(out, "{\"count\":%zu,\"max_model_len\":%d,\"tokens\":", tokens.count,
+                     model->info->max_model_len);
+        prompt_write_ids(&tokens, out);
+        json_text_literal(out, "}");
+    }
     token_list_free(&tokens);
     return status;
 }

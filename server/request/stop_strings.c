@@ -4,14 +4,14 @@
 #include <string.h>
 
 // Both return the text's length if there is none.
-static size_t find_whole(const StopStrings *stops, Slice text, size_t *length) {
+static size_t find_whole(const StopStrings *stops, Slice text, const Bytes **match) {
     size_t earliest = text.length;
     for (size_t i = 0; i < stops->count; i++) {
         const Bytes *stop = &stops->strings[i];
         const char *found = memmem(text.data, text.length, stop->data, stop->length);
         if (found != NULL && (size_t)(found - text.data) < earliest) {
             earliest = (size_t)(found - text.data);
-            *length = stop->length;
+            *match = stop;
         }
     }
     return earliest;
@@ -30,15 +30,15 @@ static size_t find_unfinished(const StopStrings *stops, Slice text) {
     return text.length;
 }
 
-bool stop_strings_release(const StopStrings *stops, Bytes *held, Bytes *released) {
+const Bytes *stop_strings_release(const StopStrings *stops, Bytes *held, Bytes *released) {
     Slice text = bytes_slice(held);
-    size_t matched = 0;
-    size_t whole = find_whole(stops, text, &matched);
-    bool stopped = whole < text.length;
-    size_t length = stopped ? whole : find_unfinished(stops, text);
-    bytes_append(released, text.data, length + (stops->are_kept ? matched : 0));
-    bytes_consume(held, stopped ? text.length : length);
-    return stopped;
+    const Bytes *match = NULL;
+    size_t whole = find_whole(stops, text, &match);
+    size_t length = match != NULL ? whole : find_unfinished(stops, text);
+    bytes_append(released, text.data,
+                 length + (match != NULL && stops->are_kept ? match->length : 0));
+    bytes_consume(held, match != NULL ? text.length : length);
+    return match;
 }
 
 void stop_strings_free(StopStrings *stops) {

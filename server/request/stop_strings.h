@@ -11,7 +11,7 @@ typedef struct {
 
 // `held` is the text not yet released. Moves to `released` all of it but the longest tail that may
 // still begin a stop string. If it holds a whole one, moves only as far as the earliest,
-// discards the rest and returns true.
-bool stop_strings_release(const StopStrings *stops, Bytes *held, Bytes *released);
+// discards the rest and returns it. Otherwise it returns NULL.
+const Bytes *stop_strings_release(const StopStrings *stops, Bytes *held, Bytes *released);
 
 void stop_strings_free(StopStrings *stops);

@@ -6,9 +6,6 @@
 
 static Status read_fields(const ServedModel *model, const json_t *body, Request *request,
                           ApiError *error) {
-    if (request->echo) {
-        return api_error_invalid(error, "echo", "is only for /v1/completions");
-    }
     bool wanted = false;
     int32_t top = 0;
     TRY(body_boolean(body, "logprobs", &wanted, error));
