@@ -83,7 +83,7 @@ typedef struct {
     Sampling sampling;
     const TokenBias *biases; // At most STEP_MAX_BIASES, each for a different token.
     int32_t bias_count;
-    Grammar *grammar;     // From EngineInfo.grammars, or NULL.
+    Grammar *grammar; // From EngineInfo.grammars, or NULL.
     TokenRules token_rules;
     int32_t top_logprobs; // -1 for no logprobs.
     bool score_prompt;    // Reports the logprobs of the prompt too.

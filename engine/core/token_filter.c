@@ -81,8 +81,8 @@ static int32_t forced_token(const TokenFilter *filter) {
 }
 
 static bool output_ends_with(const TokenList *output, const int32_t *ids, size_t count) {
-    return count == 0 || (count <= output->count &&
-                          memcmp(output->ids + output->count - count, ids, count * sizeof *ids) == 0);
+    return count == 0 || (count <= output->count && memcmp(output->ids + output->count - count, ids,
+                                                           count * sizeof *ids) == 0);
 }
 
 static void forbid_phrases(const TokenFilter *filter, uint32_t *mask) {

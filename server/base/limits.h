@@ -27,7 +27,8 @@ enum {
     LIMIT_PROMPT_TOKENS = 16 * MEBIBYTE, // Of a request, counting a prompt once for each choice.
     LIMIT_TOOLS = 1024,
     LIMIT_TOOL_NAME_BYTES = 256,
-    LIMIT_RULE_CHOICES = 100000, // More could not be compiled, so no rule is made for them.
-    LIMIT_STOP_STRING_BYTES = 256,
+    LIMIT_RULE_CHOICES = 100000,   // More could not be compiled, so no rule is made for them.
+    LIMIT_STOP_STRING_BYTES = 256, // And of a bad word.
+    LIMIT_BAD_WORD_TOKENS = 2048,
     LIMIT_CACHE_SALT_BYTES = 1024,
 };

@@ -7,7 +7,7 @@
 #include "server/base/token_counts.h"
 
 typedef enum {
-    OUTPUT_PROMPT_TOKEN, // Of an echoed prompt. Choices after its first get only its first token.
+    OUTPUT_PROMPT_TOKEN, // Echoed or scored. Only a prompt's first choice gets those with scores.
     OUTPUT_TOKEN,        // Generated. Whatever text it completes comes next.
     OUTPUT_TEXT,
     OUTPUT_REASONING,

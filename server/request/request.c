@@ -13,6 +13,7 @@
 #include "server/request/logit_bias.h"
 #include "server/request/sampling_fields.h"
 #include "server/request/structured.h"
+#include "server/request/token_rules.h"
 #include "server/request/unsupported.h"
 
 enum {
@@ -140,7 +141,8 @@ Status request_add_prompts(const ServedModel *model, const json_t *body, size_t 
     request->prompt_count = count;
     request->choice_count = count * copies;
     for (size_t i = 0; i < count; i++) {
-        request->prompts[i].tokens.context = model->info->max_model_len;
+        request->prompts[i].tokens.context =
+            request->truncation.most > 0 ? 0 : model->info->max_model_len;
     }
     return STATUS_OK;
 }
@@ -205,7 +207,13 @@ static Status constrain_turn(const Dialect *dialect, Request *request, ApiError 
     }
     request->rule = turn_rule(turn, request->rule, &request->fallback_rule);
     tools_summarise(&turn->tools);
+    token_rules_fit_turn(turn, &request->token_rules);
     return STATUS_OK;
+}
+
+bool request_has_suffix(const json_t *body) {
+    const json_t *suffix = field_get(body, "suffix");
+    return suffix != NULL && !field_is_text(suffix, "");
 }
 
 Status request_read_conversation(const ServedModel *model, const json_t *body, Request *request,
@@ -213,10 +221,17 @@ Status request_read_conversation(const ServedModel *model, const json_t *body, R
     if (request->echo) {
         return api_error_invalid(error, "echo", "is only for /v1/completions");
     }
+    if (request_has_suffix(body)) {
+        return api_error_unsupported(error, "suffix", "is only for /v1/completions");
+    }
     request->prompt_field = "messages";
     TRY(request_add_prompts(model, body, 1, request, error));
     Prompt *prompt = request->prompts;
     TRY(conversation_encode(model, body, &prompt->tokens, &request->images, &request->turn, error));
+    if (truncation_apply(request->truncation, NULL, &prompt->tokens) && request->images.count > 0) {
+        return api_error_unsupported(error, "truncate_prompt_tokens",
+                                     "cannot cut a prompt that has pictures");
+    }
     request->starts_text = !request->turn.continues;
     TRY(request_fit_prompt(model->info, request, model->info->max_model_len, prompt, error));
     TRY(request_check_totals(request, error));
@@ -229,6 +244,8 @@ static Status read_options(const ServedModel *model, const json_t *body, Request
     TRY(read_sampling(model->info, body, request, error));
     TRY(structured_read(body, request, error));
     TRY(logit_bias_read(body, model->info->vocabulary, request, error));
+    TRY(token_rules_read(model->info, body, &request->token_rules, error));
+    TRY(truncation_read(body, model->info->max_model_len, &request->truncation, error));
     TRY(read_endings(model, body, request, error));
     TRY(read_scheduling(body, request, error));
     return read_reply_form(body, request, error);
@@ -258,6 +275,7 @@ Status request_read(const ServedModel *model, const json_t *body, RequestReader 
         .choices_a_prompt = 1,
         .sampling = model->sampling,
         .top_logprobs = -1,
+        .prompt_logprobs = -1,
         .skips_control_tokens = true,
     };
     json_t *fields = flatten(body);
@@ -279,6 +297,7 @@ void request_free(Request *request) {
     stop_strings_free(&request->stop_strings);
     bytes_free(&request->cache_salt);
     free(request->biases);
+    token_rules_free(&request->token_rules);
     json_decref(request->rule);
     json_decref(request->fallback_rule);
     grammar_release(request->grammar);
@@ -310,8 +329,10 @@ GenerationRequest request_generation(const Request *request, size_t choice) {
         .biases = request->biases,
         .bias_count = request->bias_count,
         .grammar = request->grammar,
-        .top_logprobs = request->top_logprobs,
-        .score_prompt = request->echo && request->top_logprobs >= 0,
+        .token_rules = request->token_rules,
+        .top_logprobs = MAX(request->top_logprobs, request->prompt_logprobs),
+        .score_prompt =
+            request->prompt_logprobs >= 0 || (request->echo && request->top_logprobs >= 0),
     };
     uint64_t *seed = &generation.sampling.seed;
     // Far apart, so that the second choice of one seed is not the first of the next.

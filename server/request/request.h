@@ -4,6 +4,7 @@
 #include "server/chat/images.h"
 #include "server/chat/turn_form.h"
 #include "server/request/stop_strings.h"
+#include "server/request/truncation.h"
 
 typedef struct {
     TokenList tokens;
@@ -15,6 +16,7 @@ typedef struct {
     const char *prompt_field; // Which a fault in a prompt is blamed on.
     Prompt *prompts;
     size_t prompt_count;
+    Truncation truncation;
     int32_t choices_a_prompt; // `n`. A prompt's choices are next to one another.
     size_t choice_count;
     TurnForm turn;    // A chat's.
@@ -34,10 +36,14 @@ typedef struct {
     Rule *fallback_rule;    // For when that cannot be compiled, or NULL.
     const char *rule_field; // Which a fault in it is blamed on.
     Grammar *grammar;
+    TokenRules token_rules;
     Bytes cache_salt;
     int32_t priority;
 
-    int32_t top_logprobs; // -1 for no logprobs.
+    int32_t top_logprobs;    // -1 for no logprobs.
+    int32_t prompt_logprobs; // Likewise, for the prompt's tokens as a list of their own.
+    bool returns_token_ids;
+    bool spells_ids; // Logprobs name a token by its id.
     bool echo;
     bool skips_control_tokens;
     bool stream;
@@ -67,6 +73,9 @@ Status request_add_prompts(const ServedModel *model, const json_t *body, size_t 
 Status request_fit_prompt(const EngineInfo *info, const Request *request, int32_t usual_tokens,
                           Prompt *prompt, ApiError *error);
 Status request_check_totals(const Request *request, ApiError *error);
+
+// Whether the body asks for the middle of a text to be filled in.
+bool request_has_suffix(const json_t *body);
 
 void request_free(Request *request);
 

@@ -113,7 +113,6 @@ def test_a_token_id_out_of_range_is_refused_in_every_field(parrot, bad):
         ("best_of", 1, 2),
         ("functions", [], [{"name": "f"}]),
         ("suffix", "", "end"),
-        ("allowed_token_ids", None, [5]),
         ("return_prompt_text", False, True),
     ],
 )

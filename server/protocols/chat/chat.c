@@ -14,33 +14,13 @@ static Status read_fields(const ServedModel *model, const json_t *body, Request 
         return api_error_invalid(error, "top_logprobs", "needs logprobs to be true");
     }
     request->top_logprobs = wanted ? top : -1;
+    TRY(envelope_read_fields(body, request, error));
     return request_read_conversation(model, body, request, error);
-}
-
-// Leaves the object open.
-static void write_entry(const Envelope *envelope, TokenLogprob entry, Bytes *out) {
-    Slice token = tokenizer_token_bytes(envelope->tokenizer, entry.token, false);
-    json_text_literal(out, "{\"token\":");
-    openai_write_spelling(out, token);
-    json_text_literal(out, ",\"logprob\":");
-    openai_write_logprob(out, entry.logprob);
-    json_text_literal(out, ",\"bytes\":[");
-    for (size_t i = 0; i < token.length; i++) {
-        bytes_format(out, "%s%d", i > 0 ? "," : "", (uint8_t)token.data[i]);
-    }
-    json_text_literal(out, "]");
 }
 
 static void add_logprobs(const Envelope *envelope, const OutputEvent *event, Bytes *out) {
     json_text_separate(out);
-    write_entry(envelope, event->token, out);
-    json_text_literal(out, ",\"top_logprobs\":[");
-    for (int32_t i = 0; i < envelope->request->top_logprobs; i++) {
-        json_text_literal(out, i > 0 ? "," : "");
-        write_entry(envelope, event->top[i], out);
-        json_text_literal(out, "}");
-    }
-    json_text_literal(out, "]}");
+    openai_write_token_logprobs(envelope->tokenizer, envelope->request, event, out);
 }
 
 static void close_last_call(ChoiceDraft *draft) {

@@ -1,6 +1,7 @@
 // OpenAI's completions: text or token ids in, and text out.
 #include "server/base/body.h"
 #include "server/base/json_text.h"
+#include "server/protocols/completions/infill.h"
 #include "server/protocols/openai/envelope.h"
 #include "server/protocols/openai/values.h"
 #include "server/request/prompt.h"
@@ -10,11 +11,18 @@ enum {
 };
 
 static Status read_prompt(const EngineInfo *info, const json_t *body, const json_t *value,
-                          bool echo, Prompt *prompt, ApiError *error) {
+                          Request *request, Prompt *prompt, ApiError *error) {
+    if (request_has_suffix(body)) {
+        return infill_encode(info, body, value, request, &prompt->tokens, error);
+    }
     TRY(prompt_encode(info, body, value, &prompt->tokens, error));
-    if (echo && json_is_string(value)) {
+    bool is_text = json_is_string(value);
+    bool is_framed = is_text && !json_is_false(field_get(body, "add_special_tokens"));
+    bool is_cut =
+        truncation_apply(request->truncation, is_framed ? info->tokenizer : NULL, &prompt->tokens);
+    if (request->echo && is_text && !is_cut) {
         bytes_append(&prompt->echo, json_string_value(value), json_string_length(value));
-    } else if (echo) {
+    } else if (request->echo) {
         prompt_decode(info->tokenizer, &prompt->tokens, &prompt->echo);
     }
     return STATUS_OK;
@@ -35,6 +43,9 @@ static Status read_fields(const ServedModel *model, const json_t *body, Request 
     if (!json_is_boolean(logprobs)) {
         TRY(body_int32(body, "logprobs", 0, STEP_MAX_TOP_LOGPROBS, &request->top_logprobs, error));
     }
+    TRY(envelope_read_fields(body, request, error));
+    // The prompt then comes back as ids, and not in the text.
+    request->echo = request->echo && !request->returns_token_ids;
     request->prompt_field = "prompt";
     const json_t *field = field_get(body, "prompt");
     const json_t *first = json_array_get(field, 0);
@@ -43,28 +54,35 @@ static Status read_fields(const ServedModel *model, const json_t *body, Request 
     for (size_t i = 0; i < request->prompt_count; i++) {
         Prompt *prompt = &request->prompts[i];
         const json_t *value = several ? json_array_get(field, i) : field;
-        TRY(read_prompt(model->info, body, value, request->echo, prompt, error));
+        TRY(read_prompt(model->info, body, value, request, prompt, error));
         TRY(request_fit_prompt(model->info, request, DEFAULT_COMPLETION_TOKENS, prompt, error));
     }
     TRY(request_check_totals(request, error));
     return refuse_required_call(body, error);
 }
 
+static bool are_spelt_alike(const Envelope *envelope, int32_t one, int32_t other) {
+    return envelope->request->spells_ids
+               ? one == other
+               : slice_equal(tokenizer_token_bytes(envelope->tokenizer, one, false),
+                             tokenizer_token_bytes(envelope->tokenizer, other, false));
+}
+
 // The likeliest tokens, and then the chosen one. Of those spelt alike, the first keeps the key.
 static void write_top_object(const Envelope *envelope, const OutputEvent *event, Bytes *out) {
     int32_t count = envelope->request->top_logprobs;
-    Slice keys[STEP_MAX_TOP_LOGPROBS + 1];
+    int32_t keys[STEP_MAX_TOP_LOGPROBS + 1];
     json_text_literal(out, "{");
     for (int32_t i = 0; i <= count; i++) {
         TokenLogprob entry = i < count ? event->top[i] : event->token;
-        keys[i] = tokenizer_token_bytes(envelope->tokenizer, entry.token, false);
+        keys[i] = entry.token;
         int32_t first = 0;
-        while (!slice_equal(keys[first], keys[i])) {
+        while (!are_spelt_alike(envelope, keys[first], keys[i])) {
             first++;
         }
         if (first == i) {
             json_text_literal(out, i > 0 ? "," : "");
-            openai_write_spelling(out, keys[i]);
+            openai_write_token(envelope->tokenizer, envelope->request, keys[i], out);
             json_text_literal(out, ":");
             openai_write_logprob(out, entry.logprob);
         }
@@ -82,8 +100,7 @@ static void add_logprobs(const Envelope *envelope, const OutputEvent *event, Byt
     for (int list = TOKENS; list <= OFFSETS; list++) {
         json_text_separate(&lists[list]);
     }
-    openai_write_spelling(&lists[TOKENS],
-                          tokenizer_token_bytes(envelope->tokenizer, event->token.token, false));
+    openai_write_token(envelope->tokenizer, envelope->request, event->token.token, &lists[TOKENS]);
     json_text_count(&lists[OFFSETS], event->offset);
     if (!event->is_scored) {
         json_text_literal(&lists[VALUES], "null");
@@ -106,6 +123,7 @@ static const ChoiceFormat format = {
     .streamed_object = "text_completion",
     .add_logprobs = add_logprobs,
     .write = write_text,
+    .holds_prompt = true,
     .logprob_keys = {",\"logprobs\":{\"tokens\":[", "],\"token_logprobs\":[",
                      "],\"top_logprobs\":[", "],\"text_offset\":["},
 };

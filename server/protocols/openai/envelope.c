@@ -5,8 +5,38 @@
 #include <time.h>
 
 #include "config/base/memory.h"
+#include "server/base/body.h"
 #include "server/base/json_text.h"
 #include "server/protocols/openai/values.h"
+
+Status envelope_read_fields(const json_t *body, Request *request, ApiError *error) {
+    const char *field = "prompt_logprobs";
+    TRY(body_int32(body, field, 0, STEP_MAX_TOP_LOGPROBS, &request->prompt_logprobs, error));
+    if (request->stream && request->prompt_logprobs > 0) {
+        return api_error_invalid(error, field, "cannot be streamed");
+    }
+    // As in vLLM, a stream takes 0 and has none.
+    request->prompt_logprobs = request->stream ? -1 : request->prompt_logprobs;
+    TRY(body_boolean(body, "return_token_ids", &request->returns_token_ids, error));
+    return body_boolean(body, "return_tokens_as_token_ids", &request->spells_ids, error);
+}
+
+// A report counts once for each time that it is still to be written.
+static void count_report(Envelope *envelope, const PromptReport *report, size_t size_before) {
+    const Request *request = envelope->request;
+    bool is_repeated = envelope->format->holds_prompt || request->stream;
+    envelope->size += (prompt_report_size(report) - size_before) *
+                      (is_repeated ? (size_t)request->choices_a_prompt : 1);
+}
+
+static PromptReport *report_of(const Envelope *envelope, size_t choice) {
+    return &envelope->reports[choice / (size_t)envelope->request->choices_a_prompt];
+}
+
+static void write_report(Envelope *envelope, size_t choice) {
+    prompt_report_write(report_of(envelope, choice), envelope->out);
+    envelope->size -= prompt_report_size(report_of(envelope, choice));
+}
 
 Envelope *envelope_open(const ChoiceFormat *format, ReplyContext context) {
     const Request *request = context.request;
@@ -22,6 +52,11 @@ Envelope *envelope_open(const ChoiceFormat *format, ReplyContext context) {
     if (request->echo && request->choices_a_prompt > 1) {
         envelope->scores = memory_allocate(request->prompt_count, sizeof *envelope->scores);
     }
+    envelope->reports = memory_allocate(request->prompt_count, sizeof *envelope->reports);
+    for (size_t i = 0; i < request->prompt_count; i++) {
+        envelope->reports[i] = prompt_report_open(request, &request->prompts[i]);
+        count_report(envelope, &envelope->reports[i], 0);
+    }
     return envelope;
 }
 
@@ -31,6 +66,7 @@ static void free_drafts(ChoiceDraft *drafts, size_t count) {
         bytes_free(&drafts[i].reasoning);
         bytes_free(&drafts[i].calls);
         bytes_free(&drafts[i].arguments);
+        bytes_free(&drafts[i].token_ids);
         for (int list = 0; list < DRAFT_LOGPROB_LISTS; list++) {
             bytes_free(&drafts[i].logprobs[list]);
         }
@@ -42,6 +78,10 @@ void envelope_close(void *renderer) {
     Envelope *envelope = renderer;
     free_drafts(envelope->drafts, envelope->request->choice_count);
     free_drafts(envelope->scores, envelope->request->prompt_count);
+    for (size_t i = 0; i < envelope->request->prompt_count; i++) {
+        prompt_report_free(&envelope->reports[i]);
+    }
+    free(envelope->reports);
     bytes_free(&envelope->opening);
     free(envelope);
 }
@@ -52,7 +92,7 @@ size_t envelope_size(const void *renderer) {
 
 static void recount(Envelope *envelope, ChoiceDraft *draft) {
     size_t size = draft->text.length + draft->reasoning.length + draft->calls.length +
-                  draft->arguments.length;
+                  draft->arguments.length + draft->token_ids.length;
     for (int list = 0; list < DRAFT_LOGPROB_LISTS; list++) {
         size += draft->logprobs[list].length;
     }
@@ -80,6 +120,13 @@ static void write_choice(Envelope *envelope, size_t index) {
     } else {
         write_logprobs(envelope->format, draft, out);
     }
+    if (envelope->request->returns_token_ids) {
+        bytes_format(out, ",\"token_ids\":[%s]", bytes_slice(&draft->token_ids).data);
+        bytes_clear(&draft->token_ids);
+    }
+    if (envelope->format->holds_prompt && !draft->begun) {
+        write_report(envelope, index);
+    }
     json_text_literal(out, draft->ending != NULL ? draft->ending : ",\"finish_reason\":null}");
     draft->begun = true;
     recount(envelope, draft);
@@ -97,8 +144,12 @@ static void write_chunk(Envelope *envelope, size_t index) {
     const Request *request = envelope->request;
     Bytes *out = envelope->out;
     bytes_append(out, envelope->opening.data, envelope->opening.length);
+    bool is_first = !envelope->drafts[index].begun;
     write_choice(envelope, index);
     json_text_literal(out, "]");
+    if (is_first && !envelope->format->holds_prompt) {
+        write_report(envelope, index);
+    }
     if (request->include_usage && request->continuous_usage) {
         write_usage((int64_t)request_prompt(request, index)->tokens.count,
                     envelope->drafts[index].output_tokens, out);
@@ -137,6 +188,9 @@ static void write_end(Envelope *envelope, TokenCounts usage) {
             write_choice(envelope, i);
         }
         json_text_literal(out, "]");
+        if (!request->stream && !envelope->format->holds_prompt) {
+            write_report(envelope, 0);
+        }
         write_usage(usage.prompt, usage.completion, out);
         bytes_format(out,
                      ",\"prompt_tokens_details\":{\"cached_tokens\":%" PRId64 "}"
@@ -160,6 +214,30 @@ static void share_scores(Envelope *envelope, size_t index) {
     recount(envelope, scores);
 }
 
+static void add_prompt_token(Envelope *envelope, ChoiceDraft *draft, const OutputEvent *event) {
+    const Request *request = envelope->request;
+    if (request->echo && request->top_logprobs >= 0) {
+        envelope->format->add_logprobs(envelope, event, draft->logprobs);
+    }
+    if (request->prompt_logprobs >= 0 && event->is_scored) {
+        PromptReport *report = report_of(envelope, event->choice);
+        size_t size = prompt_report_size(report);
+        prompt_report_add(report, envelope->tokenizer, request->prompt_logprobs, event);
+        count_report(envelope, report, size);
+    }
+}
+
+static void add_token(const Envelope *envelope, ChoiceDraft *draft, const OutputEvent *event) {
+    draft->output_tokens++;
+    if (envelope->request->top_logprobs >= 0) {
+        envelope->format->add_logprobs(envelope, event, draft->logprobs);
+    }
+    if (envelope->request->returns_token_ids) {
+        json_text_separate(&draft->token_ids);
+        json_text_count(&draft->token_ids, (size_t)event->token.token);
+    }
+}
+
 void envelope_render(void *renderer, const OutputEvent *event) {
     Envelope *envelope = renderer;
     ChoiceDraft *draft = &envelope->drafts[event->choice];
@@ -169,11 +247,10 @@ void envelope_render(void *renderer, const OutputEvent *event) {
     }
     switch (event->kind) {
     case OUTPUT_PROMPT_TOKEN:
+        add_prompt_token(envelope, draft, event);
+        break;
     case OUTPUT_TOKEN:
-        draft->output_tokens += event->kind == OUTPUT_TOKEN;
-        if (envelope->request->top_logprobs >= 0) {
-            envelope->format->add_logprobs(envelope, event, draft->logprobs);
-        }
+        add_token(envelope, draft, event);
         break;
     case OUTPUT_TEXT:
         bytes_append(&draft->text, event->text.data, event->text.length);
