@@ -42,8 +42,8 @@ static void append(const char *tenant, double time, void *owner) {
     static int serial;
     char id[16];
     snprintf(id, sizeof id, "cmpl-%d", serial++);
-    ledger_append(ledger, &(LedgerRow){id, time, tenant, "k", "m", {10, 4, 2}, OUTCOME_COMPLETED},
-                  owner);
+    ledger_append(
+        ledger, &(LedgerRow){id, time, tenant, "k", "m", {10, 4, 2, 0}, OUTCOME_COMPLETED}, owner);
 }
 
 static size_t await_receipts(const LedgerReceipt **receipts) {
@@ -178,7 +178,7 @@ Test(ledger, a_full_disk_loses_nothing_and_heals) {
 Test(ledger, a_row_that_is_written_again_as_failed_leaves_the_sums) {
     cr_assert_eq(open_ledger(), STATUS_OK);
     commit("a", NEW_YEAR);
-    LedgerRow row = {"twice", NEW_YEAR, "a", "k", "m", {100, 50, 7}, OUTCOME_COMPLETED};
+    LedgerRow row = {"twice", NEW_YEAR, "a", "k", "m", {100, 50, 7, 0}, OUTCOME_COMPLETED};
     ledger_append(ledger, &row, NULL);
     row.outcome = OUTCOME_FAILED;
     ledger_append(ledger, &row, NULL);
