@@ -30,7 +30,7 @@ struct InstanceOperations {
     void (*read_clock)(Instance *instance, uint64_t *nanoseconds);
 
     // The primitives. `gemm` leaves matrix * input + bias in scratch memory, in a form of the
-    // backend's own, for the next call to finish. That is one of the seven after it.
+    // backend's own, for the next call to finish. That is one of the eight after it.
     void (*gemm)(Instance *instance, View input, const Matrix *matrix);
     void (*activate)(Instance *instance, const Matrix *matrix, Activation activation, View output);
     void (*glu)(Instance *instance, const Matrix *matrix, Glu glu, View output);
@@ -40,6 +40,10 @@ struct InstanceOperations {
     void (*rope_and_store)(Instance *instance, const Attention *attention);
     void (*attend_mla)(Instance *instance, const Matrix *matrix, const Mla *attention, View output);
     void (*convolve)(Instance *instance, const Convolution *convolution, View output);
+    void (*attend_linear)(Instance *instance, const Matrix *matrix,
+                          const LinearAttention *attention, View output);
+    // As `gemm`, but the product is kept apart, for the attend_linear that finishes the next.
+    void (*project_steps)(Instance *instance, View input, const Matrix *matrix);
     // `format` is the input's: float32, or that of the activations.
     void (*normalize)(Instance *instance, View input, Format format, int32_t width,
                       const Norm *norm, View output);

@@ -53,6 +53,19 @@ void op_attend_mla(Instance *instance, View input, const Matrix *matrix, const M
                         attention->key_maps->member, attention->value_maps->member));
 }
 
+void op_attend_linear(Instance *instance, View input, const Matrix *matrix,
+                      const LinearAttention *attention, View output) {
+    if (attention->steps != NULL) {
+        instance->operations->project_steps(instance, input, attention->steps);
+        PROFILE(instance, ACTIVITY_PROJECT, product_work(instance, attention->steps));
+    }
+    instance->operations->gemm(instance, input, matrix);
+    PROFILE(instance, ACTIVITY_PROJECT, product_work(instance, matrix));
+    instance->operations->attend_linear(instance, matrix, attention, output);
+    PROFILE(instance, ACTIVITY_ATTEND_LINEAR,
+            work_of_linear(profile_batch(instance), attention, instance->activation_format));
+}
+
 void op_project_convolved(Instance *instance, View input, const Matrix *matrix,
                           const Convolution *convolution, View output) {
     instance->operations->gemm(instance, input, matrix);

@@ -46,6 +46,7 @@ void host_close(Instance *instance) {
     for (int format = 0; format < FORMAT_COUNT; format++) {
         free(host->stocks[format].numbers);
     }
+    free(host->steps);
     free(host->rows);
     free(host->sequences);
     free(host->blocks);
@@ -114,6 +115,7 @@ Status host_prepare(Instance *instance, Error *error) {
     size_t rows = (size_t)limits->rows;
     size_t slots = (size_t)limits->sequences;
     host->rows = memory_allocate(rows, sizeof *host->rows);
+    host->steps = memory_allocate(rows * 2 * limits->linear.heads, sizeof *host->steps);
     host->results = memory_allocate(rows, sizeof *host->results);
     host->last_tokens = memory_allocate(slots, sizeof *host->last_tokens);
     host->histories = calloc(slots * (size_t)limits->vocabulary, sizeof *host->histories);
@@ -225,6 +227,12 @@ Status host_wait(Instance *instance, const StepResult **results, Error *error) {
 
 uint32_t *host_history(const Host *host, int32_t slot) {
     return host->histories + (size_t)slot * (size_t)host->base.limits.vocabulary;
+}
+
+void host_project_steps(Instance *instance, View input, const Matrix *matrix) {
+    const Host *host = (Host *)instance;
+    instance->operations->gemm(instance, input, matrix);
+    memcpy(host->steps, host->product, (size_t)host->row_count * matrix->outputs * sizeof(float));
 }
 
 void host_read_clock(Instance *instance, uint64_t *nanoseconds) {

@@ -32,6 +32,7 @@ typedef struct {
     uint32_t dummy_parts;
 
     float *product; // [rows][outputs], from `gemm`, in scratch memory.
+    float *steps;   // [rows][outputs], from `project_steps`.
 
     // The batch last planned.
     int32_t row_count;
@@ -105,6 +106,7 @@ void host_copy(Device *device, void *to, const void *from, size_t bytes, bool wa
 void host_close(Instance *instance);
 Status host_prepare(Instance *instance, Error *error);
 void host_read_clock(Instance *instance, uint64_t *nanoseconds);
+void host_project_steps(Instance *instance, View input, const Matrix *matrix);
 __typeof__(instance_load_matrix_group) host_load_matrix_group;
 __typeof__(instance_plan) host_plan;
 __typeof__(instance_run) host_run;
@@ -119,4 +121,5 @@ __typeof__(op_set_masks) host_set_masks;
 #define HOST_OPERATIONS                                                                            \
     .close = host_close, .load_matrix_group = host_load_matrix_group, .run = host_run,             \
     .fence = host_fence, .wait = host_wait, .set_history = host_set_history,                       \
-    .set_masks = host_set_masks, .read_clock = host_read_clock
+    .set_masks = host_set_masks, .read_clock = host_read_clock,                                    \
+    .project_steps = host_project_steps

@@ -1,7 +1,7 @@
 // What a model tells a backend about itself: each attention layer, and the largest step.
 #pragma once
 
-#include "kernels/layers.h"
+#include "kernels/linear_attention.h"
 
 // What an attention layer is, and where its KV lies.
 //
@@ -51,6 +51,7 @@ typedef struct {
     int32_t state_size;        // Floats in a slot of state; a multiple of BACKEND_WIDTH_UNIT.
     int32_t delta_heads;       // 0 if no layer has delta attention.
     int32_t delta_size;        // Of a head of delta attention, or 0.
+    LinearShape linear;        // Zeros if no layer has linear attention, as none has beside those.
     int32_t experts;           // In one MoE layer, or 0 if there is none.
     int32_t experts_per_token; // The router's top k, or 0.
     int32_t expert_width;      // Between an expert's two matrices, or 0.

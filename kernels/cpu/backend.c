@@ -77,6 +77,17 @@ static void attend_delta(Instance *instance, const DeltaAttention *attention, Vi
                     &job);
 }
 
+static void attend_linear(Instance *instance, const Matrix *matrix,
+                          const LinearAttention *attention, View output) {
+    const Cpu *cpu = (Cpu *)instance;
+    const LinearShape *shape = &attention->layout.shape;
+    CpuLinear job = {&cpu->host, attention, matrix->outputs, view_address(output)};
+    thread_pool_run(cpu->threads, 2 * shape->groups + shape->heads, cpu->kernels->convolve_linear,
+                    &job);
+    thread_pool_run(cpu->threads, shape->heads, cpu->kernels->attend_linear, &job);
+    cpu_run_by_rows(cpu, cpu->kernels->finish_linear, &job);
+}
+
 static void convolve(Instance *instance, const Convolution *convolution, View output) {
     const Cpu *cpu = (Cpu *)instance;
     CpuConvolving job = {&cpu->host, convolution, cpu->host.product, view_address(output)};
@@ -242,6 +253,7 @@ static const InstanceOperations OPERATIONS = {
     .embed = embed,
     .run_moe = cpu_run_moe,
     .attend = attend,
+    .attend_linear = attend_linear,
     .attend_delta = attend_delta,
     .project_logits = project_logits,
     .sample = sample,

@@ -174,6 +174,14 @@ typedef struct {
     char *output;
 } CpuDelta;
 
+// The three passes of linear attention, over the host's product.
+typedef struct {
+    const Host *host;
+    const LinearAttention *attention;
+    int32_t width; // Of the product.
+    char *output;
+} CpuLinear;
+
 // An item is one sample.
 typedef struct {
     const Host *host;
@@ -202,6 +210,9 @@ typedef struct {
     ThreadTask *move;
     ThreadTask *convolve;
     ThreadTask *attend_delta;
+    ThreadTask *convolve_linear;
+    ThreadTask *attend_linear;
+    ThreadTask *finish_linear;
     ThreadTask *sample;
 } CpuKernels;
 

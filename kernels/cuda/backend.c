@@ -103,6 +103,19 @@ static Status prepare_attention(Gpu *gpu, Error *error) {
     return allocate_zeroed(gpu, weights, sizeof(float), &gpu->partial_weights, error);
 }
 
+static Status prepare_recurrences(Gpu *gpu, Error *error) {
+    const StepLimits *limits = &gpu->base.limits;
+    size_t chunks =
+        gpu_chunks_deltas(gpu) ? delta_chunk_capacity(limits, limits->rows, limits->sequences) : 0;
+    size_t bytes =
+        (size_t)limits->delta_heads * DELTA_CHUNK_BYTES + LINEAR_CHUNK_BYTES(limits->linear);
+    TRY(allocate_zeroed(gpu, chunks, bytes, &gpu->delta_chunks, error));
+    size_t steps = (size_t)TILE_MOST_SPLITS * limits->rows * 2 * limits->linear.heads;
+    TRY(allocate_zeroed(gpu, steps, sizeof(uint16_t), &gpu->steps, error));
+    return allocate_zeroed(gpu, (size_t)limits->sequences * limits->linear.groups * 2,
+                           sizeof(unsigned), &gpu->group_readers, error);
+}
+
 Status gpu_prepare(Instance *instance, Error *error) {
     const StepLimits *limits = &instance->limits;
     Gpu *gpu = gpu_enter(instance);
@@ -115,11 +128,7 @@ Status gpu_prepare(Instance *instance, Error *error) {
     TRY(prepare_attention(gpu, error));
     TRY(allocate_zeroed(gpu, slots, sizeof(int32_t), &gpu->last_tokens, error));
     TRY(allocate_zeroed(gpu, slots * limits->vocabulary, sizeof(uint32_t), &gpu->histories, error));
-    if (gpu_chunks_deltas(gpu)) {
-        size_t chunks = delta_chunk_capacity(limits->rows, limits->sequences);
-        TRY(allocate_zeroed(gpu, chunks * limits->delta_heads, DELTA_CHUNK_BYTES,
-                            &gpu->delta_chunks, error));
-    }
+    TRY(prepare_recurrences(gpu, error));
     return gpu_steps_create(gpu, error);
 }
 

@@ -117,6 +117,34 @@ static void attend_delta(Instance *instance, const DeltaAttention *attention, Vi
     }
 }
 
+static void project_steps(Instance *instance, View input, const Matrix *matrix) {
+    Gpu *gpu = (Gpu *)instance;
+    Gemm gemm = plain_gemm(gpu, input, matrix);
+    gemm.output = gpu->steps;
+    gpu->step_splits = run_gemm(gpu, gemm);
+}
+
+static void attend_linear(Instance *instance, const Matrix *matrix,
+                          const LinearAttention *attention, View output) {
+    Gpu *gpu = (Gpu *)instance;
+    LinearPass pass = {attention, matrix->outputs, view_address(output)};
+    bool has_chunks = gpu->step.delta.chunk_count > 0;
+    bool finishes = !has_chunks && attention->rule == LINEAR_GATED_DELTA;
+    if (has_chunks && gpu->product_splits > 1) {
+        launch_activation(gpu, pass.width, gpu->product_splits, ACTIVATION_NONE, gpu->products);
+        gpu->product_splits = 1;
+    }
+    if (gpu->step.has_decodes || !has_chunks) {
+        launch_linear_recurrent(gpu, &pass, finishes);
+    }
+    if (has_chunks) {
+        launch_linear_chunked(gpu, &pass);
+    }
+    if (!finishes) {
+        launch_gated_norm(gpu, &pass);
+    }
+}
+
 static void convolve(Instance *instance, const Convolution *convolution, View output) {
     Gpu *gpu = (Gpu *)instance;
     launch_causal_conv1d(gpu, gpu->product_splits, convolution, view_address(output));
@@ -296,6 +324,8 @@ const InstanceOperations gpu_operations = {
     .embed = embed,
     .run_moe = run_moe,
     .attend = attend,
+    .attend_linear = attend_linear,
+    .project_steps = project_steps,
     .attend_delta = attend_delta,
     .project_logits = project_logits,
     .sample = sample,

@@ -150,6 +150,7 @@ static Instance *open_instance(Device *device, Format format) {
         .embed = embed,
         .run_moe = reference_run_moe,
         .attend = reference_attend,
+        .attend_linear = reference_attend_linear,
         .attend_delta = reference_attend_delta,
         .project_logits = project_logits,
         .sample = reference_sample,

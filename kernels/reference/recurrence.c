@@ -116,3 +116,113 @@ void reference_attend_delta(Instance *instance, const DeltaAttention *attention,
     }
     free(qkv);
 }
+
+// One row of linear attention.
+typedef struct {
+    const LinearAttention *attention;
+    const float *product;
+    const float *steps;
+    float *convolved; // After silu.
+} LinearRow;
+
+static void convolve_linear_row(const Host *host, const LinearRow *own, int32_t row) {
+    const LinearLayout *layout = &own->attention->layout;
+    for (int32_t head = 0; head < layout->shape.heads; head++) {
+        for (LinearInput input = LINEAR_QUERY; input <= LINEAR_VALUE; input++) {
+            memcpy(own->convolved + linear_channel(layout, input, head),
+                   own->product + linear_column(layout, input, head),
+                   linear_size(&layout->shape, input) * sizeof(float));
+        }
+    }
+    convolve(host, &own->attention->convolution, host->rows[row].sequence, row, own->convolved);
+    for (int32_t i = 0; i < own->attention->convolution.width; i++) {
+        own->convolved[i] = (float)(own->convolved[i] * sigmoid(own->convolved[i]));
+    }
+}
+
+// Gives the head's result before the norm and the gate. `state` is the head's, as [key][value].
+static void attend_linear_head(const LinearRow *own, int32_t head, float *state, float *result) {
+    const LinearAttention *attention = own->attention;
+    const LinearLayout *layout = &attention->layout;
+    bool is_delta = attention->rule == LINEAR_GATED_DELTA;
+    int32_t keys = layout->shape.key_size;
+    int32_t size = layout->shape.value_size;
+    const float *query = own->convolved + linear_channel(layout, LINEAR_QUERY, head);
+    const float *key = own->convolved + linear_channel(layout, LINEAR_KEY, head);
+    const float *value = own->convolved + linear_channel(layout, LINEAR_VALUE, head);
+    double query_length =
+        is_delta ? sqrt((row_dot(query, query, keys) + LAYER_DELTA_EPSILON) * keys) : 1;
+    double key_length = is_delta ? sqrt(row_dot(key, key, keys) + LAYER_DELTA_EPSILON) : 1;
+    double step = softplus((double)own->steps[linear_column(layout, LINEAR_STEP, head)] +
+                           *row_of(attention->step_biases, head, 1));
+    double decay = exp(*row_of(attention->rates, head, 1) * step);
+    double strength =
+        is_delta ? sigmoid(own->steps[linear_column(layout, LINEAR_BETA, head)]) : step;
+    for (int32_t j = 0; j < size; j++) {
+        double recalled = 0;
+        for (int32_t i = 0; i < keys && is_delta; i++) {
+            recalled += key[i] / key_length * decay * state[i * size + j];
+        }
+        double sum = is_delta ? 0 : *row_of(attention->skips, head, 1) * value[j];
+        for (int32_t i = 0; i < keys; i++) {
+            float *kept = &state[i * size + j];
+            *kept = (float)(decay * *kept + key[i] / key_length * strength * (value[j] - recalled));
+            sum += query[i] / query_length * *kept;
+        }
+        result[j] = (float)sum;
+    }
+}
+
+static void gate_linear_row(const LinearRow *own, float *result) {
+    const LinearLayout *layout = &own->attention->layout;
+    int32_t size = layout->shape.value_size;
+    for (int32_t i = 0; i < layout->shape.heads * size; i++) {
+        double gate = own->product[linear_column(layout, LINEAR_GATE, i / size) + i % size];
+        result[i] = (float)(result[i] * gate * sigmoid(gate));
+    }
+}
+
+static void finish_linear_row(const LinearRow *own, float *result) {
+    const LinearAttention *attention = own->attention;
+    const LinearShape *shape = &attention->layout.shape;
+    bool is_delta = attention->rule == LINEAR_GATED_DELTA;
+    int32_t width = linear_norm_heads(attention) * shape->value_size;
+    if (!is_delta) {
+        gate_linear_row(own, result);
+    }
+    for (int32_t first = 0; first < shape->heads * shape->value_size; first += width) {
+        const float *weights = row_of(attention->norm.weight, is_delta ? 0 : first, 1);
+        float *part = result + first;
+        double length = sqrt(row_dot(part, part, width) / width + attention->norm.epsilon);
+        for (int32_t i = 0; i < width; i++) {
+            part[i] = (float)(part[i] / length * weights[i]);
+        }
+    }
+    if (is_delta) {
+        gate_linear_row(own, result);
+    }
+}
+
+void reference_attend_linear(Instance *instance, const Matrix *matrix,
+                             const LinearAttention *attention, View output) {
+    const Host *host = (Host *)instance;
+    const LinearShape *shape = &attention->layout.shape;
+    int32_t head_state = shape->key_size * shape->value_size;
+    LinearRow own = {attention,
+                     .convolved = memory_allocate(attention->convolution.width, sizeof(float))};
+    for (int32_t row = 0; row < host->row_count; row++) {
+        own.product = host->product + (size_t)row * matrix->outputs;
+        own.steps = attention->steps != NULL ? host->steps + (size_t)row * attention->steps->outputs
+                                             : own.product;
+        convolve_linear_row(host, &own, row);
+        float *state = state_before(host, host->rows[row].sequence, row, attention->state,
+                                    shape->heads * head_state);
+        float *result = row_of(output, row, shape->heads * shape->value_size);
+        for (int32_t head = 0; head < shape->heads; head++) {
+            attend_linear_head(&own, head, state + head * head_state,
+                               result + head * shape->value_size);
+        }
+        finish_linear_row(&own, result);
+    }
+    free(own.convolved);
+}

@@ -30,6 +30,7 @@ typedef struct {
     float decayed_key[LAYER_MAX_DELTA_SIZE];
     float result[LAYER_MAX_DELTA_SIZE];
     float beta;
+    bool recalls; // What the state gives for the key is taken from the value, as in a delta rule.
 } DeltaToken;
 
 // `index` counts the heads of all rows.
@@ -52,6 +53,12 @@ SIMD_INLINE void fetch_row(const CpuDelta *job, size_t row, int32_t head) {
     }
 }
 
+// What gives a key a length of 1, and a query that over the square root of its size.
+SIMD_INLINE float unit_scale(const float *numbers, int32_t size, bool is_query) {
+    float squares = sum_squares(FORMAT_F32, numbers, size, 0) + LAYER_DELTA_EPSILON;
+    return 1 / sqrtf(is_query ? squares * (float)size : squares);
+}
+
 SIMD_FUNCTION void read_parts(const CpuDelta *job, float *kept, int32_t row, int32_t head,
                               DeltaToken *token) {
     const Convolution *convolution = &job->attention->convolution;
@@ -66,8 +73,7 @@ SIMD_FUNCTION void read_parts(const CpuDelta *job, float *kept, int32_t row, int
             vector_store(numbers + i, vector_silu(sum));
         }
         if (part != DELTA_VALUE) {
-            float squares = sum_squares(FORMAT_F32, numbers, size, 0) + LAYER_DELTA_EPSILON;
-            float scale = 1 / sqrtf(part == DELTA_QUERY ? squares * (float)size : squares);
+            float scale = unit_scale(numbers, size, part == DELTA_QUERY);
             convert(FORMAT_F32, numbers, ROUND_UP(size, SIMD_LANES), scale, FORMAT_F32, numbers);
         }
     }
@@ -88,14 +94,15 @@ SIMD_FUNCTION void read_decays(const CpuDelta *job, size_t index, int32_t head, 
     }
     Vector beta = vector_read(SIMD_ACTIVATIONS, head_of(attention->betas, index, 1), 0, 1);
     token->beta = vector_sigmoid(beta)[0];
+    token->recalls = true;
 }
 
 // The strip of `width` values from `first`. They take `vectors`, which is a constant.
-SIMD_INLINE void update_strip(DeltaToken *token, float *state, int32_t size, int32_t first,
+SIMD_INLINE void update_strip(DeltaToken *token, float *state, int32_t keys, int32_t first,
                               int32_t width, int vectors) {
-    float *strip = state + first * size;
+    float *strip = state + first * keys;
     Vector changes[STRIP_VECTORS] = {0};
-    for (int32_t key = 0; key < size; key++) {
+    for (int32_t key = 0; key < keys && token->recalls; key++) {
 #pragma GCC unroll 4
         for (int v = 0; v < vectors; v++) {
             Vector kept = vector_read(FORMAT_F32, strip + key * width, v * SIMD_LANES, width);
@@ -108,7 +115,7 @@ SIMD_INLINE void update_strip(DeltaToken *token, float *state, int32_t size, int
         changes[v] = token->beta * (value - changes[v]);
     }
     Vector sums[STRIP_VECTORS] = {0};
-    for (int32_t key = 0; key < size; key++) {
+    for (int32_t key = 0; key < keys; key++) {
         Vector decay = vector_of(token->decays[key]);
         Vector own_key = vector_of(token->parts[DELTA_KEY][key]);
         Vector query = vector_of(token->parts[DELTA_QUERY][key]);
@@ -126,14 +133,14 @@ SIMD_INLINE void update_strip(DeltaToken *token, float *state, int32_t size, int
     }
 }
 
-SIMD_FUNCTION void update_state(DeltaToken *token, float *state, int32_t size) {
+SIMD_FUNCTION void update_state(DeltaToken *token, float *state, int32_t keys, int32_t size) {
     const int32_t wide = STRIP_VECTORS * SIMD_LANES;
     int32_t first = 0;
     for (; first + wide <= size; first += wide) {
-        update_strip(token, state, size, first, wide, STRIP_VECTORS);
+        update_strip(token, state, keys, first, wide, STRIP_VECTORS);
     }
     for (; first < size; first += SIMD_LANES) {
-        update_strip(token, state, size, first, MIN(SIMD_LANES, size - first), 1);
+        update_strip(token, state, keys, first, MIN(SIMD_LANES, size - first), 1);
     }
 }
 
@@ -169,7 +176,7 @@ SIMD_FUNCTION void attend_delta_sequence(const CpuDelta *job, const StepSequence
         read_parts(job, kept, row, head, &token);
         read_decays(job, index, head, &token);
         fetch_row(job, MIN(row + 1, host->row_count - 1), head);
-        update_state(&token, state, size);
+        update_state(&token, state, size, size);
         write_result(job, index, &token);
     }
 }

@@ -107,7 +107,11 @@ typedef struct {
     float *router_logits;  // [row][expert]
     ExpertChoice *choices; // [row][chosen]
     int32_t *expert_loads; // [expert]: how many rows chose it. Zero between layers.
-    char *delta_chunks;    // [chunk][head][DELTA_CHUNK_BYTES]
+    char *delta_chunks;    // What is prepared of each chunk, as plan/delta_plan.h counts it.
+    void *steps;           // Linear attention's narrow product.
+    int32_t step_splits;
+    // [sequence][group][query, key]: the heads that have read its state. Zero between layers.
+    unsigned *group_readers;
 
     GpuStep step;
     char *step_memory;
@@ -137,7 +141,8 @@ static inline StepStaging *gpu_staging(Gpu *gpu) {
 
 // Chunks sum in another order than single tokens do.
 static inline bool gpu_chunks_deltas(const Gpu *gpu) {
-    return gpu->base.limits.delta_heads > 0 && !gpu->device->deterministic;
+    const StepLimits *limits = &gpu->base.limits;
+    return limits->delta_heads + limits->linear.heads > 0 && !gpu->device->deterministic;
 }
 
 // Keeps the first failure. Work queued after it is harmless, so callers carry on.

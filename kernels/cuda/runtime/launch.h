@@ -115,6 +115,21 @@ void launch_delta_rule_recurrent(Gpu *gpu, const DeltaAttention *attention, void
 // ssm/delta_rule_chunked.cu. Takes prefills.
 void launch_delta_rule_chunked(Gpu *gpu, const DeltaAttention *attention, void *output);
 
+// Linear attention, whose inputs are in gpu->products and gpu->steps.
+typedef struct {
+    const LinearAttention *attention;
+    int32_t width; // Of the product.
+    void *output;
+} LinearPass;
+
+// ssm/linear_recurrent.cu. Takes decodes, or in deterministic mode every sequence. If it
+// `finishes`, it applies Gated DeltaNet's norm and gate too.
+void launch_linear_recurrent(Gpu *gpu, const LinearPass *pass, bool finishes);
+// ssm/linear_chunked.cu. Takes prefills, from a product with one split.
+void launch_linear_chunked(Gpu *gpu, const LinearPass *pass);
+// ssm/gated_norm.cu
+void launch_gated_norm(Gpu *gpu, const LinearPass *pass);
+
 // moe/routing.cu. Routing chooses from gpu->router_logits, and sorts the input into
 // grouped_rows[0].
 void launch_route(Gpu *gpu, const Moe *experts, const void *input, int32_t tile_rows);

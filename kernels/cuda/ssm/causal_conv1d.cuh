@@ -6,6 +6,16 @@
 #include "kernels/cuda/runtime/device.cuh"
 
 constexpr int PAST_INPUTS = LAYER_MAX_TAPS - 1;
+// Nothing is left of a state after this, and a chunk's sums of them stay precise.
+constexpr float LEAST_LOG_DECAY = -40;
+
+__device__ inline float silu(float value) {
+    return value * sigmoid(value);
+}
+
+__device__ inline float softplus(float value) {
+    return fmaxf(value, 0) + log1pf(__expf(-fabsf(value)));
+}
 
 // One layer's part of each slot of state.
 struct StateLayer {
@@ -58,13 +68,19 @@ class Convolver {
 
     // To one of the sequence's rows in this step.
     __device__ void seek(int offset) {
+        seek(offset, [&](int i) { return input(sequence.first_row + offset - PAST_INPUTS + i); });
+    }
+
+    // For a caller that has the inputs: earlier(i) is the i-th of the PAST_INPUTS before that row.
+    template <typename Earlier>
+    __device__ void seek(int offset, Earlier earlier) {
 #pragma unroll
         for (int i = 0; i < PAST_INPUTS; i++) {
             int source = offset - PAST_INPUTS + i;
             int stored = offset + i - job.unused_taps;
             past[i] = {};
             if (source >= 0) {
-                past[i] = input(sequence.first_row + source);
+                past[i] = earlier(i);
             } else if (stored >= 0 && StateLayer::has_history(sequence)) {
                 past[i] = load_four(FORMAT_F32, state, stored * job.width);
             }
@@ -73,7 +89,11 @@ class Convolver {
     }
 
     __device__ float4 next() {
-        float4 newest = input(sequence.first_row + next_offset++);
+        return next(input(sequence.first_row + next_offset));
+    }
+
+    __device__ float4 next(float4 newest) {
+        next_offset++;
         float4 sum = bias;
 #pragma unroll
         for (int i = 0; i < PAST_INPUTS; i++) {

@@ -126,9 +126,6 @@ class DeltaReader {
     }
 
   private:
-    // Nothing is left of a state after this, and a chunk's sums of them stay precise.
-    static constexpr float LEAST_LOG_DECAY = -40;
-
     struct Rows {
         const DeltaArguments &job;
         int column;
@@ -149,16 +146,14 @@ class DeltaReader {
     }
 
     __device__ float4 convolved() {
-        return each_of(convolver.next(), [](float value) { return value * sigmoid(value); });
+        return each_of(convolver.next(), silu);
     }
 
     __device__ float4 log_decay(int own_row) const {
         float rate = job.rates[job.head()];
         float4 decays = load_four(job.format, job.decays, job.place(own_row)) +
                         load_four(FORMAT_F32, job.decay_biases, job.column());
-        return each_of(decays, [&](float decay) {
-            float softplus = fmaxf(decay, 0) + log1pf(__expf(-fabsf(decay)));
-            return fmaxf(rate * softplus, LEAST_LOG_DECAY);
-        });
+        return each_of(decays,
+                       [&](float decay) { return fmaxf(rate * softplus(decay), LEAST_LOG_DECAY); });
     }
 };

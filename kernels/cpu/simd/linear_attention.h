@@ -1,0 +1,147 @@
+// Gated DeltaNet and Mamba-2, a token at a time, in three passes that work in place on the product:
+// the convolution, since a group's heads share part of it; each head's state; and the norm, which
+// may span heads.
+//
+// Shapes: product [rows][outputs] float32, state [head][key][value] -> [rows][heads][value]
+// Source: kernels/linear_attention.h.
+#pragma once
+
+#include "kernels/cpu/simd/delta_rule.h"
+
+SIMD_INLINE float *linear_input(const CpuLinear *job, int32_t row, LinearInput input,
+                                int32_t head) {
+    return job->host->product + (size_t)row * job->width +
+           linear_column(&job->attention->layout, input, head);
+}
+
+SIMD_FUNCTION void convolve_input(const CpuLinear *job, const StepSequence *sequence,
+                                  LinearInput input, int32_t head) {
+    const LinearAttention *attention = job->attention;
+    int32_t size = linear_size(&attention->layout.shape, input);
+    int32_t first = linear_channel(&attention->layout, input, head);
+    float *kept =
+        convolution_state(job->host, &attention->convolution, sequence, first, first + size);
+    for (int32_t row = sequence->first_row; row < sequence->first_row + sequence->row_count;
+         row++) {
+        float *numbers = linear_input(job, row, input, head);
+        for (int32_t i = 0; i < size; i += SIMD_LANES) {
+            Vector sum = convolve(&attention->convolution, kept, first + i, first + size,
+                                  vector_read(FORMAT_F32, numbers, i, size));
+            vector_write(FORMAT_F32, numbers, i, size, vector_silu(sum));
+        }
+        if (attention->rule == LINEAR_GATED_DELTA && input != LINEAR_VALUE) {
+            float scale = unit_scale(numbers, size, input == LINEAR_QUERY);
+            convert(FORMAT_F32, numbers, size, scale, FORMAT_F32, numbers);
+        }
+    }
+}
+
+// An item is one input of one head. A group's first head stands for the others' queries and keys.
+SIMD_FUNCTION void convolve_linear_task(void *context, int32_t item, int32_t thread) {
+    const CpuLinear *job = context;
+    const LinearLayout *layout = &job->attention->layout;
+    int32_t groups = layout->shape.groups;
+    LinearInput input = (LinearInput)MIN(item / groups, LINEAR_VALUE);
+    int32_t head =
+        input == LINEAR_VALUE ? item - 2 * groups : linear_head(layout, item % groups, 0);
+    (void)thread;
+    for (int32_t index = 0; index < job->host->sequence_count; index++) {
+        convolve_input(job, &job->host->sequences[index], input, head);
+    }
+}
+
+SIMD_FUNCTION void read_linear_token(const CpuLinear *job, int32_t row, int32_t head,
+                                     DeltaToken *token) {
+    const LinearAttention *attention = job->attention;
+    const LinearLayout *layout = &attention->layout;
+    bool is_delta = attention->rule == LINEAR_GATED_DELTA;
+    const float *steps = is_delta ? job->host->steps + (size_t)row * attention->steps->outputs
+                                  : job->host->product + (size_t)row * job->width;
+    for (LinearInput input = LINEAR_QUERY; input <= LINEAR_VALUE; input++) {
+        memcpy(token->parts[input], linear_input(job, row, input, head),
+               linear_size(&layout->shape, input) * sizeof(float));
+    }
+    float bias = ((const float *)view_address(attention->step_biases))[head];
+    Vector step =
+        vector_softplus(vector_of(steps[linear_column(layout, LINEAR_STEP, head)] + bias));
+    Vector decay = vector_exp(((const float *)view_address(attention->rates))[head] * step);
+    for (int32_t i = 0; i < layout->shape.key_size; i += SIMD_LANES) {
+        vector_store(token->decays + i, decay);
+        vector_store(token->decayed_key + i, decay * vector_load(token->parts[DELTA_KEY] + i));
+    }
+    token->recalls = is_delta;
+    token->beta =
+        is_delta ? vector_sigmoid(vector_of(steps[linear_column(layout, LINEAR_BETA, head)]))[0]
+                 : step[0];
+}
+
+// An item is one head of every sequence. Its results take the place of its values.
+SIMD_FUNCTION void attend_linear_task(void *context, int32_t head, int32_t thread) {
+    const CpuLinear *job = context;
+    const Host *host = job->host;
+    const LinearAttention *attention = job->attention;
+    int32_t keys = attention->layout.shape.key_size;
+    int32_t size = attention->layout.shape.value_size;
+    const float *skips = view_address(attention->skips);
+    DeltaToken token = {0};
+    (void)thread;
+    for (int32_t row = 0; row < host->row_count; row++) {
+        int32_t slot = host->rows[row].sequence->state_slot;
+        float *state = host_state(host, slot, attention->state + head * keys * size);
+        if (host->rows[row].position == 0) {
+            memset(state, 0, (size_t)keys * size * sizeof *state);
+        }
+        read_linear_token(job, row, head, &token);
+        update_state(&token, state, keys, size);
+        float *values = linear_input(job, row, LINEAR_VALUE, head);
+        for (int32_t i = 0; i < size; i += SIMD_LANES) {
+            Vector skipped =
+                (skips != NULL ? skips[head] : 0) * vector_load(token.parts[DELTA_VALUE] + i);
+            vector_write(FORMAT_F32, values, i, size, vector_load(token.result + i) + skipped);
+        }
+    }
+}
+
+// The heads from `first` that share a norm.
+SIMD_FUNCTION void finish_linear_heads(const CpuLinear *job, int32_t row, int32_t first) {
+    const LinearAttention *attention = job->attention;
+    const LinearShape *shape = &attention->layout.shape;
+    bool is_delta = attention->rule == LINEAR_GATED_DELTA;
+    int32_t size = shape->value_size;
+    int32_t end = first + linear_norm_heads(attention);
+    float squares = 0;
+    for (int32_t head = first; head < end; head++) {
+        float *results = linear_input(job, row, LINEAR_VALUE, head);
+        const float *gates = linear_input(job, row, LINEAR_GATE, head);
+        squares += is_delta ? sum_squares(FORMAT_F32, results, size, 0) : 0;
+        for (int32_t i = 0; i < size; i += SIMD_LANES) {
+            Vector gate = vector_silu(vector_read(FORMAT_F32, gates, i, size));
+            vector_write(FORMAT_F32, results, i, size,
+                         gate * vector_read(FORMAT_F32, results, i, size));
+        }
+        squares += is_delta ? 0 : sum_squares(FORMAT_F32, results, size, 0);
+    }
+    float scale = 1 / sqrtf(squares / (float)((end - first) * size) + attention->norm.epsilon);
+    for (int32_t head = first; head < end; head++) {
+        const float *results = linear_input(job, row, LINEAR_VALUE, head);
+        const float *weights = view_address(attention->norm.weight);
+        weights += is_delta ? 0 : head * size;
+        size_t start = ((size_t)row * shape->heads + head) * size;
+        for (int32_t i = 0; i < size; i += SIMD_LANES) {
+            vector_write(SIMD_ACTIVATIONS, job->output + bytes_of(SIMD_ACTIVATIONS, start), i, size,
+                         scale * vector_read(FORMAT_F32, results, i, size) *
+                             vector_read(FORMAT_F32, weights, i, size));
+        }
+    }
+}
+
+SIMD_FUNCTION void finish_linear_task(void *context, int32_t item, int32_t thread) {
+    const CpuLinear *job = context;
+    const LinearShape *shape = &job->attention->layout.shape;
+    (void)thread;
+    for (int32_t row = item * CPU_ITEM_ROWS; row < cpu_item_end(job->host, item); row++) {
+        for (int32_t head = 0; head < shape->heads; head += linear_norm_heads(job->attention)) {
+            finish_linear_heads(job, row, head);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+// What the kernels of Gated DeltaNet and Mamba-2 share: their arguments, and how a token's inputs
+// are read. A warp handles one vector of a head, four channels to a lane.
+//
+// Shapes: product [splits][rows][outputs], state [head][key][value] -> [rows][heads][value]
+// Source: kernels/linear_attention.h.
+#pragma once
+
+#include "kernels/cuda/ssm/causal_conv1d.cuh"
+
+constexpr int LINEAR_SIZE = LAYER_MAX_DELTA_SIZE;
+
+// What a token does to a head's state.
+struct LinearStep {
+    float log_decay;
+    float strength; // Of what it writes: its beta, or in Mamba-2 its step.
+};
+
+// A lane's four channels of a convolved input. One past the vector's end has the last four.
+struct LinearLane {
+    int column;
+    int channel;
+    bool is_live;
+
+    __device__ LinearLane(const LinearLayout &layout, LinearInput input, int head, int offset) {
+        int size = linear_size(&layout.shape, input);
+        is_live = offset < size;
+        column = linear_column(&layout, input, head) + min(offset, size - 4);
+        channel = linear_channel(&layout, input, head) + min(offset, size - 4);
+    }
+};
+
+struct LinearArguments {
+    ConvolutionArguments convolution;
+    StateLayer state; // [head][key][value]
+    LinearLayout layout;
+    int width; // Of the product.
+    int steps_width;
+    SplitKOutput product;
+    SplitKOutput steps;
+    const AttentionSequence *sequences;
+    const int32_t *live_rows;
+    DeltaPlan plan;
+    char *chunks;
+    unsigned *readers;
+    const float *step_biases;
+    const float *rates;
+    const float *skips;
+    const float *norm_weight;
+    void *output;
+    Format format;
+    float epsilon;
+    bool is_delta;
+
+    LinearArguments(const Gpu *gpu, const LinearPass *pass)
+        : LinearArguments(gpu, pass, pass->attention) {
+    }
+
+    __device__ int output_width() const {
+        return layout.shape.heads * layout.shape.value_size;
+    }
+    __device__ float *head_state(const AttentionSequence &sequence, int head) const {
+        return state.of(sequence) + head * layout.shape.key_size * layout.shape.value_size;
+    }
+    __device__ float4 input(int row, int column) const {
+        return product.load(size_t(row) * width + column);
+    }
+
+    __device__ LinearStep step(int row, int head) const {
+        float raw = scalar(row, LINEAR_STEP, head) + step_biases[head];
+        float beta = is_delta ? scalar(row, LINEAR_BETA, head) : 0;
+        float step = softplus(raw);
+        return {fmaxf(rates[head] * step, LEAST_LOG_DECAY), is_delta ? sigmoid(beta) : step};
+    }
+
+    // From the sums of the convolution.
+    __device__ float4 activate(LinearInput input, LinearLane lane, float4 sums) const {
+        float4 four = lane.is_live ? each_of(sums, silu) : float4{};
+        if (is_delta && input != LINEAR_VALUE) {
+            four = four * rsqrtf(warp_reduce(sum_of_squares(four), Add()) + LAYER_DELTA_EPSILON);
+        }
+        return four;
+    }
+
+    // A lane's four gates of a head, from `offset`.
+    __device__ float4 gates(int row, int head, int offset) const {
+        int column = linear_column(&layout, LINEAR_GATE, head);
+        return each_of(input(row, column + min(offset, layout.shape.value_size - 4)), silu);
+    }
+
+    // Gated DeltaNet's norm and gate, by a warp. `read` is q S.
+    __device__ void finish_head(int row, int head, float4 read, float4 gate) const {
+        int size = layout.shape.value_size;
+        int offset = 4 * (threadIdx.x % WARP);
+        read = offset < size ? read * rsqrtf(float(layout.shape.key_size)) : float4{};
+        float factor = rsqrtf(warp_reduce(sum_of_squares(read), Add()) / size + epsilon);
+        if (offset < size) {
+            store_four(format, output, size_t(row) * output_width() + head * size + offset,
+                       read * factor * gate * load_four(FORMAT_F32, norm_weight, offset));
+        }
+    }
+
+  private:
+    LinearArguments(const Gpu *gpu, const LinearPass *pass, const LinearAttention *attention)
+        : convolution(gpu, &attention->convolution), state(gpu, attention->state),
+          layout(attention->layout), width(pass->width),
+          steps_width(attention->steps != nullptr ? attention->steps->outputs : width),
+          product(gpu, width, gpu->product_splits),
+          steps(attention->steps != nullptr ? SplitKOutput(gpu, gpu->steps, gpu->step.row_count,
+                                                           steps_width, gpu->step_splits)
+                                            : product),
+          sequences(gpu->step.sequences), live_rows(gpu->step.live_rows), plan(gpu->step.delta),
+          chunks(gpu->delta_chunks), readers(gpu->group_readers),
+          step_biases(floats_of(attention->step_biases)), rates(floats_of(attention->rates)),
+          skips(floats_of(attention->skips)), norm_weight(floats_of(attention->norm.weight)),
+          output(pass->output), format(gpu->base.activation_format),
+          epsilon(attention->norm.epsilon), is_delta(attention->rule == LINEAR_GATED_DELTA) {
+    }
+
+    __device__ float scalar(int row, LinearInput input, int head) const {
+        int column = linear_column(&layout, input, head);
+        float4 four = steps.load(size_t(row) * steps_width + column / 4 * 4);
+        return column % 4 < 2 ? (column % 2 ? four.y : four.x) : (column % 2 ? four.w : four.z);
+    }
+};
