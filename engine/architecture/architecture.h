@@ -62,8 +62,8 @@ typedef struct {
 
 typedef struct {
     const Family *family;
-    const Family *multimodal; // The one around it, if the files hold an image encoder too.
-    ModelShape shape;         // Less the formats, parameters, bytes and state: see weights_check.
+    const Family *wrapper; // The one around it, if the files hold an encoder too.
+    ModelShape shape;      // Less the formats, parameters, bytes and state: see weights_check.
     LayerShape layers[ARCHITECTURE_MAX_LAYERS];
     size_t embedding_bytes;  // Set by weights_check.
     size_t head_bytes;       // Set by weights_check.

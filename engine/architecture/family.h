@@ -39,9 +39,8 @@ struct Family {
     Status (*list_layers)(const json_t *config, Architecture *architecture, Error *error);
     GgufFamily gguf;
 
-    // A family that takes images has another inside it, under text_config, whose tables and layers
-    // these are. It has only a name, `is_tied` and the following.
-    const char *text_type;   // If text_config does not say.
-    const char *text_prefix; // Of the text model's tensors.
-    const VisionFamily *vision;
+    // A wrapper has another family inside it, under text_config, whose tables and layers these are.
+    // It has only a name, `is_tied` and the following.
+    const char *text_type;      // If text_config does not say.
+    const VisionFamily *vision; // NULL if its encoder is not supported: it is then served as text.
 };

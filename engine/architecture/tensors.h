@@ -134,7 +134,7 @@ typedef enum {
     TENSOR_UNROUNDED = 1 << 6, // Too small to be worth rounding to FP8, though it may come so.
     TENSOR_NEVER_FP8 = 1 << 7,
     TENSOR_ANY_SHAPE = 1 << 8, // Files differ in its shape, but not in the order of its numbers.
-    TENSOR_AT_TOP = 1 << 9,    // Its names are whole, with no prefix.
+    TENSOR_AT_TOP = 1 << 9,    // Its names lack the prefix of the model's body.
     // A stack of experts that safetensors hold in another order: each gate's row is followed by its
     // up's, and unless it is quantised each expert's matrix is transposed.
     TENSOR_WOVEN = 1 << 10,

@@ -110,16 +110,23 @@ TensorName loader_gguf_name(const TensorSpec *spec, int32_t layer, const char *s
     return join_name(&place, with_suffix(spec->gguf, suffix).text, "");
 }
 
+static TensorName top_name(const WeightLoader *loader, const char *name) {
+    const char *prefix = loader->top_prefix != NULL ? loader->top_prefix : "";
+    return join_name(&(WeightLoader){.prefix = prefix, .layer = LOADER_NO_LAYER}, name, "");
+}
+
 // A folder has the family's own names, unless transformers saved it as it lay in memory.
 static TensorName spell(const WeightLoader *loader, const TensorSpec *spec, const char *suffix) {
     TensorName name = with_suffix(is_gguf(loader) ? spec->gguf : spec->name, suffix);
-    TensorName usual = spec->flags & TENSOR_AT_TOP ? name : join_name(loader, name.text, "");
+    TensorName usual = spec->flags & TENSOR_AT_TOP ? top_name(loader, name.text)
+                                                   : join_name(loader, name.text, "");
     if (is_gguf(loader) || checkpoint_has(loader->checkpoint, usual.text)) {
         return usual;
     }
     // Of two tensors that are tied, a file may keep either.
     if (spec->role == ROLE_EMBEDDING && loader->architecture->tied_embeddings) {
-        TensorName head = with_suffix(spec_of(loader, ROLE_HEAD)->name, suffix);
+        TensorName head =
+            top_name(loader, with_suffix(spec_of(loader, ROLE_HEAD)->name, suffix).text);
         return checkpoint_has(loader->checkpoint, head.text) ? head : usual;
     }
     for (const TensorAlias *rule = loader->aliases; rule != NULL && rule->usual != NULL; rule++) {

@@ -54,6 +54,7 @@ typedef struct {
     const TensorSpec *const *tables;
     const TensorAlias *aliases; // May be NULL.
     const char *prefix;         // Of a name, in these files.
+    const char *top_prefix;     // Of one with TENSOR_AT_TOP. May be NULL.
     const char *layer_prefix;   // Between that and a layer's number.
 
     int32_t layer;

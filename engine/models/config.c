@@ -9,9 +9,11 @@
 #include "engine/models/gguf_config.h"
 #include "engine/models/registry.h"
 
+// Stands for any wrapper that has no file here, around a text model that has.
+static const Family OTHER_WRAPPER = {.text_type = ""};
+
 static Status read_family(const json_t *config, Architecture *architecture, Error *error) {
-    const char *model_type =
-        architecture->multimodal != NULL ? architecture->multimodal->text_type : "";
+    const char *model_type = architecture->wrapper != NULL ? architecture->wrapper->text_type : "";
     TRY(field_string(config, "model_type", &model_type, error));
     TRY(family_find(model_type, &architecture->family, error));
     if (architecture->family->list_layers == NULL) {
@@ -113,27 +115,50 @@ static Status read_text_model(const json_t *config, Architecture *architecture, 
     return read_end_tokens(config, &architecture->shape, error);
 }
 
+static Status read_tying(const json_t *config, Architecture *architecture, Error *error) {
+    return field_boolean(config, field_either(config, "tie_embedding", "tie_word_embeddings"),
+                         &architecture->tied_embeddings, error);
+}
+
 static Status read_wrapped_model(const json_t *config, Architecture *architecture, Error *error) {
     const json_t *text = field_get(config, "text_config");
     if (!json_is_object(text)) {
         return error_set(error, STATUS_INVALID, "text_config must be an object");
     }
     TRY(error_wrap(error, read_text_model(text, architecture, error), "text_config"));
-    architecture->tied_embeddings = architecture->multimodal->is_tied;
+    if (architecture->wrapper == &OTHER_WRAPPER) {
+        TRY(error_wrap(error, read_tying(text, architecture, error), "text_config"));
+    } else {
+        architecture->tied_embeddings = architecture->wrapper->is_tied;
+    }
     return read_end_tokens(config, &architecture->shape, error);
 }
 
-static Status read_config(const json_t *config, Architecture *architecture, Error *error) {
+// Leaves `*wrapper` NULL for a text model.
+static Status find_wrapper(const json_t *config, const Family **wrapper, Error *error) {
     const char *model_type = "";
     TRY(field_string(config, "model_type", &model_type, error));
     const Family *family = NULL;
-    TRY(family_find(model_type, &family, error));
-    architecture->multimodal = family->vision != NULL ? family : NULL;
-    TRY(architecture->multimodal != NULL ? read_wrapped_model(config, architecture, error)
-                                         : read_text_model(config, architecture, error));
-    TRY(field_boolean(config, field_either(config, "tie_embedding", "tie_word_embeddings"),
-                      &architecture->tied_embeddings, error));
-    return quantization_read(config, &architecture->quantization, error);
+    Status status = family_find(model_type, &family, error);
+    const json_t *text_type = field_get(field_get(config, "text_config"), "model_type");
+    if (status != STATUS_OK && json_is_string(text_type) &&
+        family_find(json_string_value(text_type), &family, &(Error){0}) == STATUS_OK) {
+        *wrapper = &OTHER_WRAPPER;
+        return STATUS_OK;
+    }
+    *wrapper = status == STATUS_OK && family->text_type != NULL ? family : NULL;
+    return status;
+}
+
+static Status read_config(const json_t *config, Architecture *architecture, Error *error) {
+    TRY(find_wrapper(config, &architecture->wrapper, error));
+    TRY(architecture->wrapper != NULL ? read_wrapped_model(config, architecture, error)
+                                      : read_text_model(config, architecture, error));
+    TRY(read_tying(config, architecture, error));
+    const json_t *text = field_get(config, "text_config");
+    bool is_inside =
+        architecture->wrapper != NULL && field_get(text, "quantization_config") != NULL;
+    return quantization_read(is_inside ? text : config, &architecture->quantization, error);
 }
 
 static Status read_gguf(const Checkpoint *checkpoint, Architecture *architecture, Error *error) {
@@ -167,6 +192,9 @@ Status architecture_read(const Checkpoint *checkpoint, Architecture *architectur
 }
 
 void architecture_log_limits(const Architecture *architecture, const Log *log) {
+    if (architecture->wrapper != NULL && architecture->wrapper->vision == NULL) {
+        log_warning(log, "the model will take only text: its encoder is not supported");
+    }
     if (architecture->claimed_context > 0) {
         log_warning(log,
                     "the context is cut from %d to %d tokens, the original_max_position_embeddings "

@@ -132,5 +132,4 @@ static const VisionFamily VISION = {
     .read_settings = read_settings,
 };
 
-const Family lfm2_vl_family = {"lfm2_vl", .is_tied = true, .text_type = "lfm2",
-                               .text_prefix = "model.language_model.", .vision = &VISION};
+const Family lfm2_vl_family = {"lfm2_vl", .is_tied = true, .text_type = "lfm2", .vision = &VISION};

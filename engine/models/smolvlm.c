@@ -73,7 +73,5 @@ static const VisionFamily VISION = {
     .read_settings = read_settings,
 };
 
-const Family idefics3_family = {"idefics3", .text_type = "llama",
-                                .text_prefix = "model.text_model.", .vision = &VISION};
-const Family smolvlm_family = {"smolvlm", .text_type = "llama", .text_prefix = "model.text_model.",
-                               .vision = &VISION};
+const Family idefics3_family = {"idefics3", .text_type = "llama", .vision = &VISION};
+const Family smolvlm_family = {"smolvlm", .text_type = "llama", .vision = &VISION};

@@ -124,6 +124,30 @@ static Status check_model(WeightLoader *loader, Architecture *architecture) {
     return STATUS_OK;
 }
 
+// What comes before the names of a text model's tensors depends on the class that saved it: none
+// for one without its head, and one of several for one inside a wrapper.
+static void find_prefix(WeightLoader *loader) {
+    static const struct {
+        const char *body;
+        const char *top;
+    } prefixes[] = {
+        {"", NULL},
+        {"model.", NULL},
+        {"model.language_model.", NULL},
+        {"model.text_model.", NULL},
+        {"language_model.model.", "language_model."},
+        {"backbone.", NULL},
+    };
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
+        loader->prefix = prefixes[i].body;
+        if (loader_has(loader, ROLE_FINAL_NORM)) {
+            loader->top_prefix = prefixes[i].top;
+            return;
+        }
+    }
+    loader->prefix = "model.";
+}
+
 static WeightLoader begin_loader(const Checkpoint *checkpoint, const Architecture *architecture,
                                  Error *error) {
     const Family *family = architecture->family;
@@ -138,11 +162,8 @@ static WeightLoader begin_loader(const Checkpoint *checkpoint, const Architectur
         .layer_prefix = is_gguf ? "blk" : "layers",
     };
     loader_enter(&loader, LOADER_NO_LAYER);
-    // A model that was saved without its head has nothing before its tensors' names.
-    if (architecture->multimodal != NULL) {
-        loader.prefix = architecture->multimodal->text_prefix;
-    } else if (!is_gguf && !checkpoint_has(checkpoint, "embed_tokens.weight")) {
-        loader.prefix = "model.";
+    if (!is_gguf) {
+        find_prefix(&loader);
     }
     return loader;
 }

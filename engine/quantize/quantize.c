@@ -102,7 +102,7 @@ static Status plan_from_folder(QuantizeJob *job, Error *error) {
     if (architecture->shape.format == FORMAT_FP8) {
         return error_set(error, STATUS_UNSUPPORTED, "the model is in FP8: use the unquantised one");
     }
-    if (architecture->multimodal != NULL) {
+    if (architecture->wrapper != NULL && architecture->wrapper->vision != NULL) {
         log_warning(&job->settings->log,
                     "only the text model is written: for pictures, serve it with --mmproj");
     }

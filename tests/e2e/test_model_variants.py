@@ -154,6 +154,26 @@ def test_other_names_for_tensors(folder, expected, tmp_path, rename):
     assert files[0].read_bytes() == files[1].read_bytes()
 
 
+@pytest.mark.parametrize(
+    ("body", "top"), [("model.language_model.", ""), ("language_model.model.", "language_model.")]
+)
+def test_any_wrapper_is_served_as_text(folder, expected, tmp_path, body, top):
+    model = shutil.copytree(folder, tmp_path / "model")
+    text = json.loads((folder / "config.json").read_text()) | {"tie_word_embeddings": False}
+    (model / "config.json").write_text(json.dumps({"model_type": "llava", "text_config": text}))
+    stored = safetensors.torch.load_file(folder / WEIGHTS)
+    tensors = {body + name.removeprefix("model."): values for name, values in stored.items()}
+    tensors[f"{top}lm_head.weight"] = stored["model.embed_tokens.weight"].clone()
+    tensors["vision_tower.post_layernorm.weight"] = torch.ones(8)
+    safetensors.torch.save_file(tensors, model / WEIGHTS)
+    assert logprobs(model) == expected
+    assert "will take only text" in harness.pagoda("inspect", model, "--device", "cpu").stderr
+
+    text["model_type"] = "opt"
+    (model / "config.json").write_text(json.dumps({"model_type": "llava", "text_config": text}))
+    assert 'model_type "llava" is not one of' in refusal(model)
+
+
 def test_dual_chunk_attention_cuts_the_context(variant, tmp_path):
     chunks = {"chunk_size": 256, "local_size": 8, "original_max_position_embeddings": 200}
     model = variant(config={"dual_chunk_attention_config": chunks})
