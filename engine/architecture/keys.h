@@ -18,9 +18,10 @@ typedef enum {
 typedef enum {
     KEY_REQUIRED = 1 << 0,
     KEY_ZERO_IS_ABSENT = 1 << 1,
-    KEY_BY_LAYER = 1 << 2,  // It may be a list, with a value for each layer.
-    KEY_IN_ROPE = 1 << 3,   // It goes in rope_parameters.
-    KEY_IS_TENSOR = 1 << 4, // It names a tensor, and is true if any layer has that.
+    KEY_BY_LAYER = 1 << 2,          // It may be a list, with a value for each layer.
+    KEY_IN_ROPE = 1 << 3,           // It goes in rope_parameters.
+    KEY_IS_TENSOR = 1 << 4,         // It names a tensor, and is true if any layer has that.
+    KEY_REQUIRED_IF_DENSE = 1 << 5, // In a file with no expert_count.
 } KeyFlag;
 
 // A table ends with a zeroed row. Of two keys with one place, the later wins.

@@ -14,10 +14,12 @@ typedef enum {
     MIXER_MLA,
     MIXER_CONVOLUTION,
     MIXER_KDA,
+    MIXER_GATED_DELTA,
+    MIXER_MAMBA2,
 } MixerKind;
 
 enum {
-    MIXER_COUNT = MIXER_KDA + 1,
+    MIXER_COUNT = MIXER_MAMBA2 + 1,
 };
 
 // As in Moe.
@@ -51,11 +53,14 @@ typedef struct {
     int32_t state_size;
     int32_t delta_heads;
     int32_t delta_size;
-    int32_t taps; // Of every convolution.
+    LinearShape linear;
+    int32_t linear_width; // Its heads' values together. If given, it decides their size.
+    int32_t taps;         // Of every convolution.
     int32_t experts;
     int32_t experts_per_token;
     int32_t shared_experts;
     int32_t expert_width;
+    int32_t shared_width; // Of the shared experts together. If 0, each is as wide as the others.
     int32_t dense_layers; // Before the first with experts.
     RouterShape router;
     int32_t vocabulary;

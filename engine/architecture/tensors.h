@@ -48,6 +48,21 @@ typedef enum {
     ROLE_KDA_GATE_IN,
     ROLE_KDA_GATE_OUT,
     ROLE_KDA_NORM,
+    // Linear attention. Its inputs are in one tensor, or in the two after that. So are Gated
+    // DeltaNet's betas and steps.
+    ROLE_LINEAR_INPUTS,
+    ROLE_LINEAR_QKV,
+    ROLE_LINEAR_GATES,
+    ROLE_LINEAR_BETAS_STEPS,
+    ROLE_LINEAR_BETAS,
+    ROLE_LINEAR_STEPS,
+    ROLE_LINEAR_CONV,
+    ROLE_LINEAR_CONV_BIAS,
+    ROLE_LINEAR_STEP_BIAS,
+    ROLE_LINEAR_RATES,
+    ROLE_LINEAR_SKIPS,
+    ROLE_LINEAR_NORM,
+    ROLE_LINEAR_OUTPUT,
     // An MLP, and the shared experts.
     ROLE_GATE,
     ROLE_UP,
@@ -109,7 +124,10 @@ typedef enum {
     DIM_VALUE,
     DIM_KEY_VALUE, // DIM_OWN_KEY and DIM_VALUE.
     DIM_TAPS,
-    DIM_MLP, // An MLP's width, or all the shared experts'.
+    DIM_CONVOLVED, // Linear attention's queries, keys and values.
+    DIM_INPUTS,    // All of its inputs that are in the tensor.
+    DIM_GROUP,     // The outputs of one of its groups.
+    DIM_MLP,       // An MLP's width, or all the shared experts'.
     DIM_EXPERTS,
     DIM_EXPERT,  // An expert's width.
     DIM_PLE,     // A per-layer embedding's size.
@@ -138,6 +156,7 @@ typedef enum {
     // A stack of experts that safetensors hold in another order: each gate's row is followed by its
     // up's, and unless it is quantised each expert's matrix is transposed.
     TENSOR_WOVEN = 1 << 10,
+    TENSOR_BY_GROUP = 1 << 11, // Linear attention's inputs are in a run of rows for each group.
 } TensorFlag;
 
 // A name is less the model's prefix and the layer. One that ends in a dot is followed by "weight"

@@ -20,10 +20,9 @@ static void describe_recipe(const ModelShape *shape, Bytes *report) {
 
 static void describe_layers(const ModelShape *shape, Bytes *report) {
     static const char *const names[MIXER_COUNT] = {
-        [MIXER_ATTENTION] = "attention",
-        [MIXER_MLA] = "latent",
-        [MIXER_CONVOLUTION] = "convolution",
-        [MIXER_KDA] = "delta",
+        [MIXER_ATTENTION] = "attention",     [MIXER_MLA] = "latent",
+        [MIXER_CONVOLUTION] = "convolution", [MIXER_KDA] = "delta",
+        [MIXER_GATED_DELTA] = "gated delta", [MIXER_MAMBA2] = "Mamba-2",
     };
     bytes_format(report, "layers            %d\n", shape->layers);
     for (int kind = 0; kind < MIXER_COUNT; kind++) {
@@ -51,6 +50,12 @@ static void describe_layers(const ModelShape *shape, Bytes *report) {
     if (shape->full_head_size > 0) {
         bytes_format(report, "  with no window  %d KV, of size %d\n", shape->full_kv_heads,
                      shape->full_head_size);
+    }
+    if (shape->mixer_layers[MIXER_GATED_DELTA] + shape->mixer_layers[MIXER_MAMBA2] > 0) {
+        bytes_format(report,
+                     "linear heads      %d in %d groups, with keys of %d and values of %d\n",
+                     shape->linear.heads, shape->linear.groups, shape->linear.key_size,
+                     shape->linear.value_size);
     }
     if (shape->delta_heads > 0) {
         bytes_format(report, "delta heads       %d, of size %d\n", shape->delta_heads,

@@ -81,6 +81,7 @@ static void complete_limits(Stage *stage) {
     limits->width = ROUND_UP(needs->width, BACKEND_WIDTH_UNIT);
     list_attention(stage);
     limits->state_size = (int32_t)needs->state_size;
+    limits->linear = needs->linear;
     if (needs->has_delta) {
         limits->delta_heads = shape->delta_heads;
         limits->delta_size = shape->delta_size;

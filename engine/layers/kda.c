@@ -1,22 +1,7 @@
 // Kimi Delta Attention (KDA). Its state is a square matrix for each head, and its convolution's
 // inputs.
-#include <math.h>
-
 #include "config/base/numbers.h"
 #include "engine/layers/layer.h"
-
-// GGUF holds the rates themselves, and transformers the logarithms of their opposites.
-static Status load_rates(WeightLoader *loader, View *view) {
-    float *rates = NULL;
-    size_t heads = 0;
-    TRY(loader_read(loader, ROLE_KDA_RATES, &rates, &heads));
-    bool are_logarithms =
-        loader->checkpoint->metadata == NULL || !loader_has(loader, ROLE_KDA_RATES);
-    for (size_t head = 0; head < heads && are_logarithms; head++) {
-        rates[head] = -expf(rates[head]);
-    }
-    return loader_upload(loader, rates, heads, view);
-}
 
 static Status load_kda(WeightLoader *loader, Layer *layer) {
     int32_t width = loader->sizes[DIM_MIXED];
@@ -32,7 +17,7 @@ static Status load_kda(WeightLoader *loader, Layer *layer) {
     TRY(loader_linear(loader, ROLE_KDA_DECAY_IN, &layer->delta.decay.in));
     TRY(loader_linear(loader, ROLE_KDA_DECAY_OUT, &layer->delta.decay.out));
     TRY(loader_vector(loader, ROLE_KDA_DECAY_BIAS, &attention->decay_biases));
-    TRY(load_rates(loader, &attention->rates));
+    TRY(layer_load_rates(loader, ROLE_KDA_RATES, &attention->rates));
     TRY(loader_linear(loader, ROLE_KDA_BETA, &layer->delta.beta));
     TRY(loader_linear(loader, ROLE_KDA_GATE_IN, &layer->delta.gate.in));
     TRY(loader_linear(loader, ROLE_KDA_GATE_OUT, &layer->delta.gate.out));

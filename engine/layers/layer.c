@@ -1,13 +1,14 @@
 #include "engine/layers/layer.h"
 
+#include <math.h>
+
 #include "config/base/numbers.h"
 
 const Mixer *mixer_of(MixerKind kind) {
     static const Mixer *const mixers[MIXER_COUNT] = {
-        [MIXER_ATTENTION] = &attention_mixer,
-        [MIXER_MLA] = &mla_mixer,
-        [MIXER_CONVOLUTION] = &convolution_mixer,
-        [MIXER_KDA] = &kda_mixer,
+        [MIXER_ATTENTION] = &attention_mixer,     [MIXER_MLA] = &mla_mixer,
+        [MIXER_CONVOLUTION] = &convolution_mixer, [MIXER_KDA] = &kda_mixer,
+        [MIXER_GATED_DELTA] = &gated_delta_mixer, [MIXER_MAMBA2] = &mamba2_mixer,
     };
     return mixers[kind];
 }
@@ -43,4 +44,16 @@ Status layer_load_output(WeightLoader *loader, TensorRole role, Layer *layer) {
     layer->mixed_width = loader->sizes[DIM_MIXED];
     loader->needs.mixed = MAX(loader->needs.mixed, layer->mixed_width);
     return loader_linear(loader, role, &layer->output);
+}
+
+// GGUF holds the rates themselves, and transformers the logarithms of their opposites.
+Status layer_load_rates(WeightLoader *loader, TensorRole role, View *view) {
+    float *rates = NULL;
+    size_t heads = 0;
+    TRY(loader_read(loader, role, &rates, &heads));
+    bool are_logarithms = loader->checkpoint->metadata == NULL || !loader_has(loader, role);
+    for (size_t head = 0; head < heads && are_logarithms; head++) {
+        rates[head] = -expf(rates[head]);
+    }
+    return loader_upload(loader, rates, heads, view);
 }

@@ -42,6 +42,7 @@ typedef struct {
         Attention attention;
         Mla latent;
         Convolution convolution;
+        LinearAttention linear;
         struct {
             DeltaAttention attention;
             LowRank decay;
@@ -91,6 +92,8 @@ extern const Mixer attention_mixer;
 extern const Mixer mla_mixer;
 extern const Mixer convolution_mixer;
 extern const Mixer kda_mixer;
+extern const Mixer gated_delta_mixer;
+extern const Mixer mamba2_mixer;
 extern const FeedForward glu_feed_forward;
 extern const FeedForward gelu_feed_forward;
 extern const FeedForward moe_feed_forward;
@@ -102,6 +105,8 @@ const FeedForward *feed_forward_of(const LayerShape *shape);
 Status layer_load(WeightLoader *loader, int32_t index, Layer *layer);
 // For a mixer: its last matrix, whose inputs are `mixed`.
 Status layer_load_output(WeightLoader *loader, TensorRole role, Layer *layer);
+// For a mixer whose state decays: each head's rate.
+Status layer_load_rates(WeightLoader *loader, TensorRole role, View *view);
 // For a feed-forward: a gated MLP's three matrices, from the role of its gate.
 Status mlp_load(WeightLoader *loader, TensorRole gate, Mlp *mlp);
 

@@ -41,6 +41,7 @@ typedef struct {
     int32_t gated;      // The width of Activations.gated.
     bool has_gates;     // In attention.
     bool has_other_norms;
+    LinearShape linear;
     bool has_delta;
     bool has_experts;
 } LayerNeeds;

@@ -98,6 +98,46 @@ Status decoder_add_windows(const json_t *config, Architecture *architecture, Err
     return STATUS_OK;
 }
 
+static Status complete_linear_shape(MixerKind mixer, ModelShape *shape, Error *error) {
+    LinearShape *linear = &shape->linear;
+    if (linear->heads % linear->groups != 0 || shape->linear_width % linear->heads != 0) {
+        return error_set(error, STATUS_INVALID,
+                         "linear attention's %d heads must be a multiple of its %d groups, and "
+                         "divide its width",
+                         linear->heads, linear->groups);
+    }
+    if (shape->linear_width > 0) {
+        linear->value_size = shape->linear_width / linear->heads;
+    }
+    TRY(field_width(NULL, "the size of linear attention's keys", LAYER_MAX_DELTA_SIZE,
+                    &linear->key_size, error));
+    TRY(field_width(NULL, "the size of linear attention's values", LAYER_MAX_DELTA_SIZE,
+                    &linear->value_size, error));
+    shape->linear_width = linear->heads * linear->value_size;
+    int32_t group_width = shape->linear_width / linear->groups;
+    return mixer == MIXER_MAMBA2 ? field_width(NULL, "the width of a group of Mamba-2's heads",
+                                               LINEAR_MAX_NORM_WIDTH, &group_width, error)
+                                 : STATUS_OK;
+}
+
+Status decoder_add_linear(MixerKind mixer, const bool *attends, Architecture *architecture,
+                          Error *error) {
+    const LinearShape *linear = &architecture->shape.linear;
+    for (int32_t i = 0; i < architecture->shape.layers; i++) {
+        LayerShape *layer = &architecture->layers[i];
+        if (!attends[i]) {
+            TRY(complete_linear_shape(mixer, &architecture->shape, error));
+            *layer = (LayerShape){mixer,
+                                  .query_heads = linear->heads,
+                                  .kv_heads = linear->groups,
+                                  .head_size = linear->key_size,
+                                  .value_size = linear->value_size,
+                                  .mlp_width = layer->mlp_width};
+        }
+    }
+    return STATUS_OK;
+}
+
 static Status read_sparse_layers(const json_t *config, const ModelShape *shape, bool *is_sparse,
                                  Error *error) {
     int32_t layers = shape->layers;
@@ -142,7 +182,9 @@ Status decoder_add_experts(const json_t *config, Architecture *architecture, Err
     for (int32_t layer = 0; layer < shape->layers; layer++) {
         if (is_sparse[layer]) {
             architecture->layers[layer].feed_forward = FEED_FORWARD_MOE;
-            architecture->layers[layer].mlp_width = shape->shared_experts * shape->expert_width;
+            architecture->layers[layer].mlp_width =
+                shape->shared_width > 0 ? shape->shared_width
+                                        : shape->shared_experts * shape->expert_width;
             shape->expert_layers++;
         }
     }

@@ -13,6 +13,10 @@ extern const ConfigKey EXPERT_KEYS[];
 extern const TensorSpec DECODER_TENSORS[];
 extern const TensorSpec EXPERT_TENSORS[];
 
+// GGUF gives the size of linear attention's values only by this, which transformers lacks.
+#define LINEAR_WIDTH_KEY                                                                           \
+    { "ssm_inner_size", "ssm.inner_size", TO_WIDTH(shape.linear_width, ARCHITECTURE_MAX_WIDTH), 0 }
+
 // An attention layer with the biases that BIAS_KEYS ask for, and nothing else yet.
 static inline LayerShape decoder_biases(const ModelShape *shape) {
     bool has_bias = shape->attention_bias;
@@ -28,6 +32,9 @@ Status decoder_repeat_gqa(const json_t *config, LayerShape layer, Architecture *
 // Gives the window to the layers that layer_types names, or else as `first_window_layer` and
 // `window_period` say.
 Status decoder_add_windows(const json_t *config, Architecture *architecture, Error *error);
+// Puts Gated DeltaNet or Mamba-2 in the place of attention, in the layers that do not attend.
+Status decoder_add_linear(MixerKind mixer, const bool *attends, Architecture *architecture,
+                          Error *error);
 // Puts experts in the place of the MLP, in the layers that the configuration says.
 Status decoder_add_experts(const json_t *config, Architecture *architecture, Error *error);
 

@@ -27,7 +27,7 @@ static GgufKey key_in(const json_t *metadata, const char *name) {
     return make_key(json_string_value(json_object_get(metadata, "general.architecture")), name);
 }
 
-static json_t *value_in(const json_t *metadata, const char *name) {
+json_t *gguf_config_get(const json_t *metadata, const char *name) {
     return json_object_get(metadata, key_in(metadata, name).text);
 }
 
@@ -43,7 +43,8 @@ static const Family *find_family(const json_t *metadata) {
     for (const Family *const *family = FAMILIES; *family != NULL; family++) {
         const GgufFamily *gguf = &(*family)->gguf;
         if (gguf->name != NULL && field_is_text(name, gguf->name)) {
-            const json_t *mark = gguf->marker != NULL ? value_in(metadata, gguf->marker) : NULL;
+            const json_t *mark =
+                gguf->marker != NULL ? gguf_config_get(metadata, gguf->marker) : NULL;
             found = gguf->marker == NULL || (mark != NULL && !is_number(mark, 0)) ? *family : found;
         }
     }
@@ -51,7 +52,7 @@ static const Family *find_family(const json_t *metadata) {
 }
 
 Status gguf_config_require(const json_t *metadata, const char *name, double value, Error *error) {
-    const json_t *found = value_in(metadata, name);
+    const json_t *found = gguf_config_get(metadata, name);
     if (found != NULL && !is_number(found, value)) {
         return error_set(error, STATUS_UNSUPPORTED, "%s other than %g is not supported",
                          key_in(metadata, name).text, value);
@@ -119,7 +120,8 @@ static Status copy_key(const Family *family, const Checkpoint *checkpoint, const
     if (json_is_array(value) && (row->flags & KEY_BY_LAYER)) {
         TRY(reduce_list(family, config, key.text, &value, error));
     }
-    if (value == NULL && (row->flags & KEY_REQUIRED)) {
+    bool is_dense = gguf_config_get(checkpoint->metadata, "expert_count") == NULL;
+    if (value == NULL && (row->flags & (KEY_REQUIRED | (is_dense ? KEY_REQUIRED_IF_DENSE : 0)))) {
         return error_set(error, STATUS_INVALID, "%s is missing", key.text);
     }
     json_t *section = row->flags & KEY_IN_ROPE ? field_get(config, ROPE_SECTION) : config;
@@ -132,11 +134,26 @@ static Status copy_key(const Family *family, const Checkpoint *checkpoint, const
 static Status copy_keys(const Family *family, const Checkpoint *checkpoint, Error *error) {
     // With any other value, these say that the model does something that Pagoda does not.
     TRY(gguf_config_require(checkpoint->metadata, "attention.causal", 1, error));
-    TRY(gguf_config_require(checkpoint->metadata, "nextn_predict_layers", 0, error));
     TRY(gguf_config_require(checkpoint->metadata, "rope.scaling.yarn_log_multiplier", 0, error));
     for (const ConfigKey *row = NULL; (row = keys_next(family->keys, row)) != NULL;) {
         TRY(row->gguf != NULL ? copy_key(family, checkpoint, row, error) : STATUS_OK);
     }
+    return STATUS_OK;
+}
+
+// block_count includes the layers of an MTP head.
+static Status leave_out_mtp(const Family *family, const Checkpoint *checkpoint, Error *error) {
+    if (!family->gguf.has_mtp) {
+        return gguf_config_require(checkpoint->metadata, "nextn_predict_layers", 0, error);
+    }
+    const json_t *metadata = checkpoint->metadata;
+    int32_t layers = 0;
+    int32_t mtp_layers = 0;
+    TRY(field_integer(metadata, key_in(metadata, "block_count").text, 1, ARCHITECTURE_MAX_LAYERS,
+                      &layers, error));
+    TRY(field_integer(metadata, key_in(metadata, "nextn_predict_layers").text, 0, layers - 1,
+                      &mtp_layers, error));
+    json_object_set_new(checkpoint->config, "num_hidden_layers", json_integer(layers - mtp_layers));
     return STATUS_OK;
 }
 
@@ -150,7 +167,7 @@ static void set_default(json_t *object, const char *field, json_t *value) {
 // A hybrid has a count of KV heads for each layer, which is 0 where the layer has state instead.
 static Status read_mixers(const json_t *metadata, const char *recurrent, json_t *config,
                           Error *error) {
-    const json_t *counts = value_in(metadata, "attention.head_count_kv");
+    const json_t *counts = gguf_config_get(metadata, "attention.head_count_kv");
     if (!json_is_array(counts) || field_get(config, "num_key_value_heads") == NULL) {
         return error_set(error, STATUS_UNSUPPORTED,
                          "num_key_value_heads must list the layers, with one count for those that "
@@ -214,7 +231,7 @@ static Status read_heads(const Family *family, const json_t *metadata, json_t *c
 
 // A factor with no type is linear, and the oldest files give it another key.
 static void read_rope_type(const json_t *metadata, json_t *rope) {
-    json_t *old_factor = value_in(metadata, "rope.scale_linear");
+    json_t *old_factor = gguf_config_get(metadata, "rope.scale_linear");
     set_default(rope, "factor", is_number(old_factor, 0) ? NULL : json_incref(old_factor));
     set_default(rope, "factor", json_real(1));
     set_default(rope, "rope_type", json_string("linear"));
@@ -232,7 +249,7 @@ static void read_rope(const Family *family, const json_t *metadata, json_t *conf
     // reads it. Only the first `quantize` is known to have meant the whole scale.
     if (gguf_is_from_first_quantize(metadata)) {
         json_object_set(rope, "attention_factor",
-                        value_in(metadata, "rope.scaling.yarn_attn_factor"));
+                        gguf_config_get(metadata, "rope.scaling.yarn_attn_factor"));
     }
 }
 
@@ -249,7 +266,8 @@ static void read_windows(const Checkpoint *checkpoint) {
     if (field_get(config, "sliding_window") == NULL) {
         return;
     }
-    const json_t *pattern = value_in(checkpoint->metadata, "attention.sliding_window_pattern");
+    const json_t *pattern =
+        gguf_config_get(checkpoint->metadata, "attention.sliding_window_pattern");
     if (pattern != NULL) {
         json_t *types = json_array();
         size_t layers =
@@ -299,6 +317,7 @@ Status gguf_config_read(Checkpoint *checkpoint, Error *error) {
         "{s:s, s:{}, s:[], s:b}", "model_type", family->name, ROPE_SECTION, "eos_token_id",
         "tie_word_embeddings", !checkpoint_has(checkpoint, "output.weight"));
     TRY(copy_keys(family, checkpoint, error));
+    TRY(leave_out_mtp(family, checkpoint, error));
     Status status = read_heads(family, metadata, config, error);
     if (status != STATUS_OK) {
         gguf_config_respell(metadata, error);
@@ -353,7 +372,8 @@ void gguf_config_write(const Family *family, const json_t *fields, json_t *entri
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach(entries, key, value) {
-        GgufType type = json_is_array(value) ? GGUF_BOOLEAN : GGUF_U32;
+        const json_t *first = json_array_get(value, 0);
+        GgufType type = json_is_boolean(first) ? GGUF_BOOLEAN : first != NULL ? GGUF_I32 : GGUF_U32;
         gguf_header_add(header, make_key(name, key).text, type, json_incref(value));
     }
 }

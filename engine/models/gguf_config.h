@@ -17,6 +17,8 @@ enum {
 // Gives a checkpoint that has its metadata and sorted tensors its `config`.
 Status gguf_config_read(Checkpoint *checkpoint, Error *error);
 
+// The value of a key, named less the architecture, or NULL.
+json_t *gguf_config_get(const json_t *metadata, const char *name);
 // Refuses a key, named less the architecture, that has any other value. A boolean is 1 or 0.
 Status gguf_config_require(const json_t *metadata, const char *name, double value, Error *error);
 
@@ -27,7 +29,7 @@ bool gguf_config_layer_has(const Checkpoint *checkpoint, size_t layer, const cha
 void gguf_config_respell(const json_t *metadata, Error *error);
 
 // The other way. `fields` is flat, with RoPE's among the rest. `entries` are the integers, and
-// lists of booleans, that are no field, by their keys less the architecture's name.
+// lists of booleans or integers, that are no field, by their keys less the architecture's name.
 void gguf_config_write(const Family *family, const json_t *fields, json_t *entries,
                        GgufHeader *header);
 // Adds GGUF_ROPE_GAIN's entry for the architecture of `metadata`, and takes over `gain` or NULL.

@@ -1,6 +1,7 @@
 #include "engine/models/model.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "config/base/memory.h"
 #include "engine/architecture/quant_recipe.h"
@@ -22,6 +23,12 @@ static void pass_over_shared_kv(const Architecture *architecture, json_t *used) 
     }
 }
 
+static bool is_of_mtp_head(const Model *model, const char *name) {
+    const json_t *count = gguf_config_get(model->checkpoint.metadata, "block_count");
+    long layer = strncmp(name, "blk.", 4) == 0 ? strtol(name + 4, NULL, 10) : 0;
+    return layer >= model->architecture.shape.layers && layer < json_integer_value(count);
+}
+
 // A GGUF file holds only what its model computes with, and its tensors are all that says which
 // parts the model has. So one that is left over is a part that the forward pass would leave out.
 static Status check_all_used(const Model *model, Error *error) {
@@ -33,7 +40,7 @@ static Status check_all_used(const Model *model, Error *error) {
     Status status = STATUS_OK;
     for (size_t i = 0; i < model->checkpoint.tensor_count && status == STATUS_OK; i++) {
         const char *name = model->checkpoint.tensors[i].host.name;
-        if (json_object_get(used, name) == NULL) {
+        if (json_object_get(used, name) == NULL && !is_of_mtp_head(model, name)) {
             status = error_set(error, STATUS_UNSUPPORTED,
                                "tensor %s has no place in a %s model of %d layers", name,
                                model->architecture.shape.family, model->architecture.shape.layers);

@@ -18,6 +18,11 @@
     FAMILY(lfm2) \
     FAMILY(lfm2_moe) \
     FAMILY(kimi_linear) \
+    FAMILY(qwen3_next) \
+    FAMILY(qwen3_5_text) \
+    FAMILY(qwen3_5_moe_text) \
+    FAMILY(qwen3_5) \
+    FAMILY(qwen3_5_moe) \
     FAMILY(smollm3) \
     FAMILY(gemma3_text) \
     FAMILY(gemma4_text) \

@@ -161,13 +161,52 @@ static PackedTensor *keep(const Arranger *arranger, int32_t matrices) {
     return tensor;
 }
 
-static void compute_rates(const Arranger *arranger) {
+static PackedTensor *compute_rates(const Arranger *arranger) {
     const UsedTensor *item = arranger->item;
     int32_t heads = layer_of(arranger)->query_heads;
-    float *rates = add_computed(begin(arranger, arranger->item->spec->role, 1, 1), item, heads, 1);
+    int32_t columns = item->spec->role == ROLE_KDA_RATES ? 1 : item->host.columns;
+    PackedTensor *tensor = begin(arranger, item->spec->role, 1, columns);
+    float *rates = add_computed(tensor, item, heads / columns, columns);
     format_unpack(item->host.format, item->host.data, heads, rates);
     for (int32_t head = 0; head < heads && arranger->model->checkpoint.metadata == NULL; head++) {
         rates[head] = -expf(rates[head]);
+    }
+    return tensor;
+}
+
+// Each group has a run of rows with all four inputs. GGUF has the gates apart, and each input
+// whole. Keys and values are of one size.
+static void part_linear_inputs(const Arranger *arranger) {
+    static const LinearInput inputs[] = {LINEAR_QUERY, LINEAR_KEY, LINEAR_VALUE, LINEAR_GATE};
+    const UsedTensor *item = arranger->item;
+    LinearLayout layout = {.shape = arranger->model->architecture.shape.linear};
+    linear_arrange(&layout, inputs, COUNT_OF(inputs), true);
+    PackedTensor *tensor = begin(arranger, ROLE_LINEAR_QKV, 1, item->host.columns);
+    for (LinearInput input = LINEAR_QUERY; input <= LINEAR_GATE; input++) {
+        if (input == LINEAR_GATE) {
+            tensor = begin(arranger, ROLE_LINEAR_GATES, 1, item->host.columns);
+        }
+        int32_t step = input <= LINEAR_KEY ? linear_group_heads(&layout.shape) : 1;
+        for (int32_t head = 0; head < layout.shape.heads; head += step) {
+            add_slices(tensor, item, 1, linear_column(&layout, input, head), layout.shape.key_size);
+        }
+    }
+}
+
+static void arrange_linear(const Arranger *arranger) {
+    const Model *model = arranger->model;
+    const LinearShape *shape = &model->architecture.shape.linear;
+    const TensorSpec *spec = arranger->item->spec;
+    TensorRole role = spec->role;
+    bool is_folder = model->checkpoint.metadata == NULL;
+    if (is_folder && role == ROLE_LINEAR_INPUTS && (spec->flags & TENSOR_BY_GROUP)) {
+        part_linear_inputs(arranger);
+        return;
+    }
+    PackedTensor *tensor = role == ROLE_LINEAR_RATES ? compute_rates(arranger) : keep(arranger, 1);
+    if (is_folder && model->architecture.family->gguf.tiles_heads && spec->cut != DIM_NONE) {
+        tensor->tiling = (HeadTiling){shape, spec->cut == DIM_HEADS ? 1 : shape->value_size,
+                                      .moves_columns = role == ROLE_LINEAR_OUTPUT};
     }
 }
 
@@ -194,6 +233,8 @@ static void arrange_item(const Arranger *arranger) {
         part_convolution(arranger);
     } else if (role >= ROLE_KDA_QUERY_CONV && role <= ROLE_KDA_VALUE_CONV) {
         keep(arranger, item->host.rows);
+    } else if (role >= ROLE_LINEAR_INPUTS && role <= ROLE_LINEAR_OUTPUT) {
+        arrange_linear(arranger);
     } else if (role == ROLE_KDA_RATES) {
         compute_rates(arranger);
     } else if ((item->spec->flags & TENSOR_PAIRED) && model->checkpoint.metadata == NULL &&

@@ -51,18 +51,50 @@ static bool is_in_range(const float *values, size_t count, Format format) {
     return in_range;
 }
 
+// Where one of `count` rows or columns comes from.
+static size_t untile(const HeadTiling *tiling, size_t index, size_t count) {
+    const LinearShape *shape = tiling->shape;
+    size_t first = count - (size_t)shape->heads * tiling->size;
+    if (index < first) {
+        return index;
+    }
+    size_t head = (index - first) / tiling->size;
+    size_t source = head % shape->groups * linear_group_heads(shape) + head / shape->groups;
+    return first + source * tiling->size + (index - first) % tiling->size;
+}
+
+// Copies `count` numbers of a row, from `column` on, in the piece's format.
+static void gather(const Batch *batch, size_t row, size_t column, size_t count, char *numbers) {
+    const PackedTensor *tensor = batch->tensor;
+    const HostTensor *piece = batch->piece;
+    const HeadTiling *tiling = &tensor->tiling;
+    Strides strides = tensor->strides.row > 0 ? tensor->strides : (Strides){batch->width, 1};
+    if (tensor->head_size > 0) {
+        row = gguf_plain_row((int32_t)row, tensor->head_size);
+    } else if (tiling->shape != NULL && !tiling->moves_columns) {
+        row = untile(tiling, row, (size_t)piece->rows * piece->columns / batch->width);
+    }
+    for (size_t done = 0, run = count; done < count; done += run) {
+        size_t source = column + done;
+        if (tiling->moves_columns) {
+            run = MIN(tiling->size - source % tiling->size, count - done);
+            source = untile(tiling, source, batch->width);
+        }
+        strides_gather(piece, strides, row, source, run,
+                       numbers + format_bytes(piece->format, done));
+    }
+}
+
 static void pack_row(void *context, int32_t index, int32_t thread) {
     (void)thread;
     Batch *batch = context;
     const PackedTensor *tensor = batch->tensor;
     Format from = batch->piece->format;
     int32_t row = batch->first_row + index;
-    size_t source_row = tensor->head_size > 0 ? gguf_plain_row(row, tensor->head_size) : row;
-    Strides strides = tensor->strides.row > 0 ? tensor->strides : (Strides){batch->width, 1};
     for (size_t column = 0; column < batch->width; column += STRETCH) {
         size_t count = MIN(STRETCH, batch->width - column);
         float source[STRETCH]; // Room for any format.
-        strides_gather(batch->piece, strides, source_row, column, count, source);
+        gather(batch, row, column, count, (char *)source);
         char *packed = batch->packed + format_bytes(tensor->format, index * batch->width + column);
         float values[STRETCH];
         format_unpack(from, source, count, values);

@@ -5,13 +5,22 @@
 #include "engine/load/gguf_tensors.h"
 #include "engine/load/strides.h"
 #include "engine/quantize/output.h"
+#include "kernels/linear_attention.h"
+
+// Puts linear attention's heads in the order of LinearLayout.is_tiled.
+typedef struct {
+    const LinearShape *shape; // NULL if nothing moves.
+    int32_t size;             // The last rows or columns are a run of this many for each head.
+    bool moves_columns;
+} HeadTiling;
 
 typedef struct {
     TensorName name;
     Format format;
-    int32_t matrices;   // That its rows make up, one after another.
-    int32_t head_size;  // Not 0 if pairs of outputs are to be interleaved.
-    Strides strides;    // Of every piece, or zeros if they are dense.
+    int32_t matrices;  // That its rows make up, one after another.
+    int32_t head_size; // Not 0 if pairs of outputs are to be interleaved.
+    Strides strides;   // Of every piece, or zeros if they are dense.
+    HeadTiling tiling;
     HostTensor *pieces; // Its rows, in order. They are all of one shape.
     size_t piece_count;
     size_t piece_capacity;

@@ -2,7 +2,8 @@
 // kernels/work.h counts for each. A pass goes through several layers, so that no operand
 // stays in the cache, and a GPU replays it as it would a step. Figures are for one layer.
 //
-//     bench-layers [qwen3-experts] [kimi-experts] [delta] [latent] [convolution] [encoder]
+//     bench-layers [qwen3-experts] [kimi-experts] [delta] [linear] [latent]
+//                  [convolution] [encoder]
 //
 // With no GPU it runs only the parts that are named, on the CPU, since they take gigabytes.
 #include <uv.h>
@@ -44,6 +45,7 @@ struct Bench {
     Convolution convolution;
     Moe experts;
     DeltaAttention delta;
+    LinearAttention linear;
     int32_t *blocks;
     int32_t tokens[MOST_ROWS];
     StepSequence sequences[MOST_SEQUENCES];
@@ -294,6 +296,65 @@ static void time_delta(void) {
     report(bench, attend_delta, usual_loads);
 }
 
+static Work attend_linear(Bench *bench, int32_t layer) {
+    LinearAttention attention = bench->linear;
+    attention.convolution.state = layer * (bench->limits.state_size / bench->layers);
+    attention.state = attention.convolution.state +
+                      (attention.convolution.taps - 1) * attention.convolution.width;
+    op_attend_linear(bench->instance, bench->input, bench->weights[0][0].matrix, &attention,
+                     bench->output);
+    return work_of_linear(&bench->batch, &attention, bench->instance->activation_format);
+}
+
+// Its projections have so few inputs that they cost little more than writing their products.
+static void time_linear_shape(const char *title, LinearRule rule, LinearShape shape) {
+    static const LinearInput inputs[] = {LINEAR_QUERY, LINEAR_KEY,  LINEAR_VALUE,
+                                         LINEAR_GATE,  LINEAR_STEP, LINEAR_BETA};
+    const int32_t taps = 4;
+    const int32_t hidden = 64;
+    int32_t channels = linear_channels(&shape);
+    int32_t width = shape.heads * shape.value_size;
+    bool is_delta = rule == LINEAR_GATED_DELTA;
+    Bench *bench = bench_open(FORMAT_BF16, 20);
+    print_title(bench, title, FORMAT_BF16);
+    LinearAttention *attention = &bench->linear;
+    *attention = (LinearAttention){
+        rule,
+        .layout.shape = shape,
+        .convolution = {make_noise(bench, FORMAT_F32, taps * channels, -0.5f, 0.5f), .taps = taps,
+                        .width = channels},
+        .step_biases = make_noise(bench, FORMAT_F32, shape.heads, -6, 0),
+        .rates = make_noise(bench, FORMAT_F32, shape.heads, -8, -1),
+        .skips = is_delta ? (View){0} : make_noise(bench, FORMAT_F32, shape.heads, 0, 1),
+        .norm = make_norm(bench, width),
+    };
+    int32_t outputs = linear_arrange(&attention->layout, inputs, is_delta ? 4 : 5, false);
+    bench->weights[0][0] = make_weights(bench, MATRIX_STACKED, FORMAT_BF16, outputs, hidden, 0);
+    if (is_delta) {
+        int32_t steps = linear_arrange(&attention->layout, inputs + 4, 2, false);
+        attention->steps =
+            make_weights(bench, MATRIX_STACKED, FORMAT_BF16, steps, hidden, 0).matrix;
+    }
+    prepare(bench,
+            (StepLimits){
+                .width = outputs,
+                .state_size = bench->layers * ((taps - 1) * channels + width * shape.key_size),
+                .linear = shape,
+                .hidden = hidden,
+            });
+    report(bench, attend_linear, usual_loads);
+}
+
+static void time_linear(void) {
+    time_linear_shape("Qwen3.5-35B-A3B's Gated DeltaNet", LINEAR_GATED_DELTA,
+                      (LinearShape){32, 16, 128, 128});
+    time_linear_shape("Qwen3.5-27B's Gated DeltaNet", LINEAR_GATED_DELTA,
+                      (LinearShape){48, 16, 128, 128});
+    time_linear_shape("Nemotron 3 Nano's Mamba-2", LINEAR_MAMBA2, (LinearShape){64, 8, 128, 64});
+    time_linear_shape("Granite 4.0 H Small's Mamba-2", LINEAR_MAMBA2,
+                      (LinearShape){128, 1, 128, 64});
+}
+
 static Work attend_mla(Bench *bench, int32_t layer) {
     const Weights *weights = bench->weights[layer];
     Mla attention = {layer, bench->update.norm, weights[1].group, weights[2].group, 0.07f};
@@ -405,6 +466,7 @@ int main(int argc, char **argv) {
         {"qwen3-experts", time_qwen3_experts},
         {"kimi-experts", time_kimi_experts},
         {"delta", time_delta},
+        {"linear", time_linear},
         {"latent", time_latent},
         {"convolution", time_convolution},
         {"encoder", time_encoder},

@@ -6,6 +6,12 @@ from typing import Any
 
 from tests.bench import make_model
 
+QWEN3_5: dict[str, Any] = {
+    "vocab_size": 248320,
+    "max_position_embeddings": 262144,
+    "rope_theta": 10000000.0,
+    "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
+}
 CONFIGS: dict[str, dict[str, Any]] = {
     "llama-8b": make_model.Shapes().config(),
     "qwen3-30b-a3b": {
@@ -36,6 +42,16 @@ CONFIGS: dict[str, dict[str, Any]] = {
     },
     # The other shapes are the family's defaults.
     "kimi-linear-48b-a3b": {"model_type": "kimi_linear", "vocab_size": 163840},
+    "qwen3.5-35b-a3b": QWEN3_5 | {"model_type": "qwen3_5_moe_text"},
+    "qwen3.5-27b": QWEN3_5
+    | {
+        "model_type": "qwen3_5_text",
+        "num_hidden_layers": 64,
+        "hidden_size": 5120,
+        "intermediate_size": 17408,
+        "num_attention_heads": 24,
+        "linear_num_value_heads": 48,
+    },
 }
 
 

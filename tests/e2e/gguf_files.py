@@ -17,6 +17,9 @@ ARCHITECTURES = {
     "qwen3_moe": "qwen3moe",
     "lfm2_moe": "lfm2moe",
     "kimi_linear": "kimi-linear",
+    "qwen3_next": "qwen3next",
+    "qwen3_5_text": "qwen35",
+    "qwen3_5_moe_text": "qwen35moe",
 }
 INTERLEAVED_ARCHITECTURES = {"llama", "granite", "smollm3"}
 

@@ -37,10 +37,27 @@ def describe_kimi(writer, config):
     writer.add_expert_shared_count(config.n_shared_experts)
 
 
+def describe_qwen3_5(writer, config):
+    """With an MTP head, as the published files have."""
+    writer.add_block_count(config.num_hidden_layers + 1)
+    writer.add_nextn_predict_layers(1)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_full_attention_interval(2)
+    writer.add_rope_dimension_count(config.head_dim // 4)
+    writer.add_ssm_conv_kernel(config.linear_conv_kernel_dim)
+    writer.add_ssm_state_size(config.linear_key_head_dim)
+    writer.add_ssm_group_count(config.linear_num_key_heads)
+    writer.add_ssm_time_step_rank(config.linear_num_value_heads)
+    writer.add_ssm_inner_size(config.linear_num_value_heads * config.linear_value_head_dim)
+    if hasattr(config, "num_experts"):
+        writer.add_expert_shared_feed_forward_length(config.shared_expert_intermediate_size)
+
+
 def describe(config, folder, tensors):
     writer = gguf_files.begin_description(config, folder)
     dense = [values for name, values in tensors.items() if name.endswith("ffn_up.weight")]
-    writer.add_feed_forward_length(len(dense[0]) if dense else config.intermediate_size)
+    if hasattr(config, "intermediate_size"):
+        writer.add_feed_forward_length(len(dense[0]) if dense else config.intermediate_size)
     writer.add_layer_norm_rms_eps(getattr(config, "norm_eps", None) or config.rms_norm_eps)
     is_kimi = config.model_type == "kimi_linear"
     heads = 1 if is_kimi else config.num_key_value_heads
@@ -51,11 +68,41 @@ def describe(config, folder, tensors):
     else:
         writer.add_key_length(config.head_dim)
         gguf_files.describe_rope(writer, config.rope_parameters)
+    if hasattr(config, "linear_num_value_heads"):
+        describe_qwen3_5(writer, config)
     if hasattr(config, "conv_L_cache"):
         writer.add_shortconv_l_cache(config.conv_L_cache)
     if hasattr(config, "num_experts_per_tok"):
         describe_experts(writer, config)
     return gguf_files.metadata_of(writer)
+
+
+def tile_heads(config, name, values):
+    """Qwen3.5's value heads take the key heads in turn."""
+    size = 1 if re.search(r"_[ab]\.weight|A_log|dt_bias", name) else config.linear_value_head_dim
+    order = np.arange(config.linear_num_value_heads * size)
+    order = order.reshape(config.linear_num_key_heads, -1, size).swapaxes(0, 1).ravel()
+    axis = 1 if "out_proj" in name else 0
+    before = values.shape[axis] - len(order)
+    return values.take(np.concatenate([np.arange(before), before + order]), axis)
+
+
+def rearrange_qwen3_5(config, stored):
+    for name, values in stored.items():
+        name, values = name.replace("language_model.", ""), values.squeeze()
+        if "in_proj_qkvz" in name:
+            size = config.linear_key_head_dim
+            groups = values.reshape(config.linear_num_key_heads, -1, config.hidden_size)
+            parts = np.split(groups, [size, 2 * size, size + groups.shape[1] // 2], axis=1)
+            *qkv, gates = (part.reshape(-1, config.hidden_size) for part in parts)
+            yield name.replace("qkvz", "qkv"), np.concatenate(qkv)
+            yield name.replace("qkvz", "z"), gates
+        elif name.endswith("norm.weight"):
+            yield name, values if "linear_attn" in name else values + 1
+        elif "linear_attn" in name and config.model_type != "qwen3_next":
+            yield name, tile_heads(config, name, values)
+        else:
+            yield name, values
 
 
 def rearrange(config, stored):
@@ -75,7 +122,7 @@ def rearrange(config, stored):
             yield name.replace("kv_b", "v_b"), heads[:, config.qk_nope_head_dim :]
         elif name.endswith("A_log"):
             yield name, -np.exp(values)
-        elif "conv1d" in name:
+        elif "conv1d" in name and config.model_type == "kimi_linear":
             yield name, values[np.newaxis]
         elif ".experts." not in name:
             yield name, gguf_files.reorder(config, name, values.squeeze(), interleave=True)
@@ -85,9 +132,13 @@ def convert(config, folder, kind):
     """The metadata and tensors for the model in `folder`, with its matrices in `kind`."""
     stored = safetensors.torch.load_file(folder / "model.safetensors")
     stored = {name: values.float().numpy() for name, values in stored.items()}
+    if hasattr(config, "linear_num_value_heads"):
+        stored = dict(rearrange_qwen3_5(config, stored))
     gguf_name = gguf_files.name_map(config)
     tensors = {gguf_name(name): values.copy() for name, values in rearrange(config, stored)}
     metadata = describe(config, folder, tensors)
+    if hasattr(config, "linear_num_value_heads"):
+        tensors[f"blk.{config.num_hidden_layers}.nextn.enorm.weight"] = np.ones(8, np.float32)
     for name, values in tensors.items():
         if values.ndim > 1 and not ALWAYS_FLOAT32.search(name):
             tensors[name] = (kind, gguf.quantize(values, kind))

@@ -50,6 +50,24 @@ def adjust_kimi(model):
             tensor.normal_(-3, 1.5)  # Some channels forget at once, and some outlast a chunk.
 
 
+def set_linear_heads(model):
+    """Some heads forget at once, and some outlast a chunk."""
+    for name, tensor in model.state_dict().items():
+        if name.endswith("dt_bias"):
+            tensor.normal_(-3, 1.5)
+        elif name.endswith("A_log"):
+            tensor.normal_(0, 0.5)
+
+
+def adjust_qwen3_5(model):
+    if hasattr(model.config, "num_experts"):
+        separate_experts(model)
+    set_linear_heads(model)
+    for name, tensor in model.state_dict().items():
+        if name.endswith("norm.weight") and "linear_attn" not in name:
+            tensor -= 1  # They are stored as an offset from 1.
+
+
 def name_as_published(path):
     """transformers saves Kimi's dense layers under the name of its sparse ones."""
     stored = safetensors.torch.load_file(path)
@@ -125,11 +143,39 @@ def kimi_as_published(config):
             config[published] = config.pop(saved)
 
 
+def qwen3_next_as_published(config):
+    del config["layer_types"]
+    config["full_attention_interval"] = 2
+    scaling = config.pop("rope_parameters")
+    config |= {name: scaling[name] for name in ["rope_theta", "partial_rotary_factor"]}
+
+
+def zeroed(suffix):
+    return edited(suffix, torch.nn.init.zeros_)
+
+
 CONVOLUTION, DELTA, FULL = "conv", "linear_attention", "full_attention"
 SPARSE = {"num_experts": EXPERTS, "num_experts_per_tok": 3, "moe_intermediate_size": 160}
 ONE_EXPERT = {"all but one expert": configured(num_experts_per_tok=1)}
 RENORMALIZING = {"renormalizing": configured(norm_topk_prob=False)}
 SIGMOID = {"router's bias": without_router_bias, "scale": configured(routed_scaling_factor=1.0)}
+GATED_DELTA = {
+    "layer_types": [DELTA, FULL, DELTA],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 8,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+    "shared_expert_intermediate_size": 64,
+}
+DECAY = {
+    "decay": edited("A_log", lambda rates: rates.fill_(-30)),
+    "memory": edited("A_log", lambda rates: rates.fill_(5)),
+    "convolution": edited("conv1d.weight", forget_earlier_inputs),
+}
+GATED_SHARED = {
+    "shared expert": zeroed("shared_expert.down_proj.weight"),
+    "its gate": zeroed("shared_expert_gate.weight"),
+}
 CASES = {
     "mixtral": Case(
         "mixtral",
@@ -185,16 +231,40 @@ CASES = {
             **dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"]),
         },
         {
-            "decay": edited("A_log", lambda rates: rates.fill_(-30)),
-            "memory": edited("A_log", lambda rates: rates.fill_(5)),
             "beta": edited("self_attn.b_proj.weight", torch.nn.init.zeros_),
-            "convolution": edited("conv1d.weight", forget_earlier_inputs),
             "output gate": edited("g_b_proj.weight", torch.nn.init.zeros_),
             "shared key": edited("kv_a_proj_with_mqa.weight", lambda rows: rows[128:].zero_()),
             "shared expert": edited("shared_experts.down_proj.weight", torch.nn.init.zeros_),
         }
+        | DECAY
         | SIGMOID,
         kimi_as_published,
         adjust_weights=adjust_kimi,
+    ),
+    "qwen3.5": Case(
+        "qwen3_5_text",
+        GATED_DELTA,
+        DECAY
+        | {
+            "beta": zeroed("in_proj_b.weight"),
+            "steps": zeroed("in_proj_a.weight"),
+            "attention's gate": edited("q_proj.weight", lambda q: q.view(6, 2, -1)[:, 1].zero_()),
+            "partial RoPE": configured(**rope(partial_rotary_factor=1.0)),
+            "offset norms": edited("layernorm.weight", lambda weights: weights.sub_(1)),
+        },
+        adjust_weights=adjust_qwen3_5,
+    ),
+    "qwen3.5-moe": Case(
+        "qwen3_5_moe_text",
+        SPARSE | GATED_DELTA,
+        ONE_EXPERT | GATED_SHARED,
+        adjust_weights=adjust_qwen3_5,
+    ),
+    "qwen3-next": Case(
+        "qwen3_next",
+        SPARSE | GATED_DELTA,
+        RENORMALIZING | GATED_SHARED | {"betas and steps": zeroed("in_proj_ba.weight")},
+        qwen3_next_as_published,
+        adjust_weights=adjust_qwen3_5,
     ),
 }

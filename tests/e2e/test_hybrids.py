@@ -132,11 +132,17 @@ NARROW = {
     "v_head_dim": 32,
     "linear_num_heads": 8,
     "linear_head_dim": 16,
+    "linear_num_key_heads": 4,
+    "linear_num_value_heads": 8,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+    "shared_expert_intermediate_size": 32,
 }
 SHALLOW = {
     "qwen3-30b-a3b": {},
     "lfm2-1.2b": {"full_attn_idxs": [1]},
     "kimi-linear-48b-a3b": {"linear_attn_config": {"full_attn_layers": [2], "kda_layers": [1]}},
+    "qwen3.5-35b-a3b": {"full_attention_interval": 2},
 }
 
 

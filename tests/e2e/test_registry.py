@@ -3,6 +3,7 @@ sequence can be computed."""
 
 import functools
 import json
+import shutil
 import subprocess
 
 import accuracy
@@ -75,6 +76,8 @@ MODELS = {
     "smolvlm": (Multimodal, image_models.smolvlm("smolvlm", 8, 32, 2, 64)),
     "lfm2_vl": (Multimodal, image_models.lfm2_vl({})),
 }
+# Those that are served as the text model inside them.
+WRAPPERS = {"qwen3_5": "qwen3_5_text", "qwen3_5_moe": "qwen3_5_moe_text"}
 # For a family whose model above is not one that llama.cpp's converter takes.
 CONVERTIBLE = {"qwen3_moe": (Hybrid, test_hybrid_files.CASES["qwen3-moe"])}
 
@@ -91,7 +94,7 @@ def subject_of(tmp_path_factory):
 
 def test_every_family_has_a_model():
     listed = subprocess.check_output([harness.BUILD / "driver-families"], text=True).split()
-    assert sorted(listed) == sorted(MODELS)
+    assert sorted(listed) == sorted(MODELS | WRAPPERS)
 
 
 @pytest.mark.parametrize("family", MODELS)
@@ -105,6 +108,25 @@ def test_safetensors_in_chunks_from_the_cache_and_preempted(family, subject_of):
             errors = comparison.against(model)
             print(f"  without {feature}: error {errors}")
             assert not errors.within_twice(comparison.bfloat16), f"{way}: blind to {feature}"
+
+
+@pytest.mark.parametrize("family", WRAPPERS)
+def test_a_wrapper_as_it_is_published(family, subject_of, tmp_path):
+    """Beside an encoder and an MTP head, and with its experts stacked."""
+    subject = subject_of(WRAPPERS[family])
+    text = subject.references[1]
+    encoder = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
+    config = transformers.AutoConfig.for_model(
+        family, text_config=text.config.to_dict(), vision_config=encoder
+    )
+    model = transformers.AutoModelForImageTextToText.from_config(config)
+    model.model.language_model, model.lm_head = text.model, text.lm_head
+    model.mtp = torch.nn.Linear(8, 8)
+    model.save_pretrained(tmp_path, save_original_format=False)
+    for file in subject.folder.glob("tokenizer*"):
+        shutil.copy(file, tmp_path)
+    with accuracy.Server(tmp_path, *test_families.FLAGS) as server:
+        subject.compare(family, server.score(SHORT[:1]))
 
 
 @pytest.mark.parametrize("family", MODELS)
@@ -145,6 +167,7 @@ def test_the_converters_gguf_and_that_of_quantize(family, subject_of, tmp_path):
     expected, *written = map(Contents, [theirs, ours, again])
     if isinstance(subject, Dense):
         subject.check_metadata(written[0], expected)
+    expected.tensors = {key: kept for key, kept in expected.tensors.items() if ".nextn." not in key}
     for contents in written:
         assert contents.tensors.keys() == expected.tensors.keys()
         for key in expected.tensors:
