@@ -97,7 +97,8 @@ Status token_rules_read(const EngineInfo *info, const json_t *body, TokenRules *
 void token_rules_fit_turn(const TurnForm *turn, TokenRules *rules) {
     if (turn->reasoning != NULL) {
         rules->budget.opening = turn->starts_in_reasoning ? NULL : turn->reasoning->opening;
-        rules->budget.closing = turn->reasoning->closing;
+        // In Harmony a message ends it, and the next may be a call rather than the answer.
+        rules->budget.closing = turn->is_harmony ? "<|end|>" : turn->reasoning->closing;
     }
 }
 

@@ -4,7 +4,8 @@ import json
 
 import harness
 import pytest
-from dialects import CHAT, chat
+from dialects import CHAT, chat, parsed, tool
+from test_syntaxes import HARMONY, harmony_call
 
 COMPLETIONS = "/v1/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -174,6 +175,16 @@ def test_a_budget_leaves_alone_what_is_not_reasoning(serve):
     assert reply(f"\n<think>So.</think>{answer}", 6) == ("So.", answer, "stop")
     # This model has no other words, so it is cut off where it would go past the budget.
     assert reply(f"\n<think>{answer}</think>", 2)[1:] == ("", "length")
+
+
+def test_a_budget_does_not_count_a_call_that_follows_harmonys_reasoning(serve):
+    arguments = {"text": "word " * 30}
+    thought = "<|channel|>analysis<|message|>So.<|end|><|start|>assistant"
+    fields = {"tools": [tool("note")], "thinking_token_budget": 20}
+    reply = chat(
+        serve(HARMONY), cache_salt=f"say:{thought}{harmony_call('note', arguments)}", **fields
+    )
+    assert (reply["reasoning"], parsed(reply)) == ("So.", [("note", arguments)])
 
 
 def test_a_suffix_is_filled_in_by_a_model_with_the_tokens(parrot, real_model, tmp_path):
