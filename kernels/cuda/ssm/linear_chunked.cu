@@ -29,7 +29,7 @@ constexpr int SCANNING_THREADS = SLICE / 16 * WARP;
 constexpr int STAGES = 4;
 
 using KeyTile = SharedTile<ROWS, LINEAR_SIZE>;
-using ScoreTile = SharedTile<ROWS, 2 * ROWS>; // The scores, and beside them the inverse.
+using TriangleTile = SharedTile<ROWS, 2 * ROWS>; // The scores, and beside them the inverse.
 using ValueTile = SharedTile<ROWS, SLICE>;
 
 // Offsets in a stage of the second kernel. What is prepared for a group, and for a head, lies in
@@ -37,7 +37,7 @@ using ValueTile = SharedTile<ROWS, SLICE>;
 constexpr int QUERIES = 0;
 constexpr int KEYS = QUERIES + KeyTile::BYTES;
 constexpr int SCORES = KEYS + KeyTile::BYTES;
-constexpr int FROM_START = SCORES + ScoreTile::BYTES;     // D, in float32.
+constexpr int FROM_START = SCORES + TriangleTile::BYTES;  // D, in float32.
 constexpr int TO_END = FROM_START + ROWS * sizeof(float); // D[last] / D
 constexpr int VALUES = TO_END + ROWS * sizeof(float);
 constexpr int STAGE_BYTES = VALUES + ValueTile::BYTES;
@@ -167,7 +167,7 @@ struct GroupChunk {
             return row >= lane ? __expf(later - log_decay) : 0;
         };
         auto store = [&](int row, int column, float value) {
-            char *eight = prepared + ScoreTile{0}.address(row, column / 8);
+            char *eight = prepared + TriangleTile{0}.address(row, column / 8);
             reinterpret_cast<uint16_t *>(eight)[column % 8] = pack_pair(FORMAT, value, 0);
         };
         float weight = job.is_delta ? 1 : step.strength;
@@ -272,7 +272,7 @@ struct StateSlice {
                 missing[i] = written[i] - from_start[column_of_sum(i)] * recalled[i];
                 written[i] = 0;
             }
-            add_triangle(written, missing, ScoreTile{start + SCORES}, ROWS);
+            add_triangle(written, missing, TriangleTile{start + SCORES}, ROWS);
         }
         Tokens kept;
 #pragma unroll
@@ -280,7 +280,7 @@ struct StateSlice {
             outputs[i] *= from_start[column_of_sum(i)];
             kept[i] = written[i] * to_end[column_of_sum(i)];
         }
-        add_triangle(outputs, written, ScoreTile{start + SCORES}, 0);
+        add_triangle(outputs, written, TriangleTile{start + SCORES}, 0);
 #pragma unroll
         for (int i = 0; i < LINEAR_SIZE / 2; i++) {
             sums[i] *= from_start[ROWS - 1];
@@ -312,7 +312,7 @@ struct StateSlice {
     }
 
     // Adds to each token of `to` its mixture of those of `from`, by a lower triangle of the tile.
-    __device__ static void add_triangle(Tokens &to, const Tokens &from, ScoreTile tile,
+    __device__ static void add_triangle(Tokens &to, const Tokens &from, TriangleTile tile,
                                         int first_column) {
 #pragma unroll
         for (int earlier = 0; earlier < ROWS; earlier += 16) {

@@ -76,7 +76,7 @@ static void fill_at_random(Rig *rig, const LinearCase *own, LinearAttention *att
     attention->norm = rig_random_norm(rig, shape->value_size * (is_delta ? 1 : shape->heads));
     // About the square of what is normed, so outputs are near 1, but one that is small by
     // cancellation does not have its error magnified without limit.
-    attention->norm.epsilon = is_delta ? 0.02f / (float)shape->key_size : 0.25f * shape->key_size;
+    attention->norm.epsilon = is_delta ? 0.04f / (float)shape->key_size : 0.5f;
     if (!is_delta) {
         attention->convolution.bias = rig_random_floats(rig, channels, -0.5f, 0.5f);
         attention->skips = rig_random_floats(rig, shape->heads, -2, 2);
