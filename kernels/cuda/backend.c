@@ -63,7 +63,7 @@ static Status allocate_products(Gpu *gpu, Error *error) {
     }
     TRY(allocate_zeroed(gpu, 1 + MAX(head_rows, expert_rows), sizeof(int32_t), &gpu->grouped_tiles,
                         error));
-    TRY(allocate_zeroed(gpu, (size_t)limits->rows * limits->experts, sizeof(float),
+    TRY(allocate_zeroed(gpu, (size_t)limits->rows * (limits->experts + 1), sizeof(float),
                         &gpu->router_logits, error));
     TRY(allocate_zeroed(gpu, choices, sizeof(ExpertChoice), &gpu->choices, error));
     return allocate_zeroed(gpu, limits->experts, sizeof(int32_t), &gpu->expert_loads, error);
@@ -82,6 +82,12 @@ static Status prepare_attention(Gpu *gpu, Error *error) {
     size_t weights = 0;
     size_t outputs = 0;
     for (int32_t layer = 0; layer < gpu->base.limits.attention_count; layer++) {
+        bool is_halved = attention_is_halved(&specs[layer]);
+        if (is_halved && specs[layer].head_size % (2 * BACKEND_WIDTH_UNIT) != 0) {
+            return error_set(error, STATUS_UNSUPPORTED,
+                             "heads of %d: above %d, a GPU needs a multiple of %d",
+                             specs[layer].head_size, ATTENTION_WARP_HEAD, 2 * BACKEND_WIDTH_UNIT);
+        }
         int32_t first = 0;
         while (!share_a_plan(&specs[first], &specs[layer])) {
             first++;
@@ -96,7 +102,7 @@ static Status prepare_attention(Gpu *gpu, Error *error) {
         *shape = attention_shape(&specs[layer], gpu->device->multiprocessors,
                                  gpu->device->deterministic);
         size_t partials = (size_t)attention_partial_count(shape) * specs[layer].query_heads;
-        weights = MAX(weights, partials);
+        weights = MAX(weights, partials << is_halved);
         outputs = MAX(outputs, partials * specs[layer].head_size);
     }
     TRY(allocate_zeroed(gpu, outputs, sizeof(float), &gpu->partial_outputs, error));

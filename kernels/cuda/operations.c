@@ -38,17 +38,18 @@ static Gemm plain_gemm(const Gpu *gpu, View input, const Matrix *matrix) {
 }
 
 // From one of gpu->grouped_rows to the other.
-static Gemm grouped_gemm(Gpu *gpu, GemmKind kind, const MatrixGroup *group, int32_t from,
-                         int32_t rows, int32_t tile_rows) {
-    Gemm gemm = {.kind = kind,
-                 .matrix = gpu_group(group),
-                 .input = gpu->grouped_rows[from],
-                 .output = gpu->grouped_rows[1 - from],
-                 .rows = rows,
-                 .scale = 1,
-                 .tiles = gpu->grouped_tiles};
+static Gemm grouped_gemm(const Gpu *gpu, const MatrixGroup *group, int32_t from, int32_t rows) {
+    return (Gemm){.kind = GEMM_PLAIN,
+                  .matrix = gpu_group(group),
+                  .input = gpu->grouped_rows[from],
+                  .output = gpu->grouped_rows[1 - from],
+                  .rows = rows,
+                  .scale = 1,
+                  .tiles = gpu->grouped_tiles};
+}
+
+static void run_grouped(Gpu *gpu, Gemm gemm, int32_t tile_rows) {
     launch_gemm(gpu, &gemm, (GemmTiling){tile_rows, 1});
-    return gemm;
 }
 
 static void embed(Instance *instance, const Matrix *table, const ResidualUpdate *update) {
@@ -77,9 +78,10 @@ static void attend(Instance *instance, const Attention *attention, View output) 
     if (plan->tile_count == 0) {
         return;
     }
-    if (gpu->device->hopper && !gpu->device->deterministic &&
-        gpu->base.limits.kv_format != FORMAT_F32 &&
-        gpu->base.limits.attention[attention->layer].head_size <= 128) {
+    Format format = instance->limits.kv_format;
+    bool is_halved = attention_is_halved(&instance->limits.attention[attention->layer]);
+    if (gpu->device->hopper && !gpu->device->deterministic && format != FORMAT_F32 &&
+        !(is_halved && format == FORMAT_FP8)) {
         launch_flash_attention_prefill_hopper(gpu, attention, view_address(output));
     } else {
         launch_flash_attention_prefill(gpu, attention, view_address(output));
@@ -101,9 +103,9 @@ static void attend_mla(Instance *instance, const Matrix *matrix, const Mla *atte
     int32_t grouped_rows =
         gpu->base.limits.attention[attention->layer].query_heads * pass.head_rows;
     launch_store_latents(gpu, &pass);
-    grouped_gemm(gpu, GEMM_PLAIN, attention->key_maps, 0, grouped_rows, pass.tile_rows);
+    run_grouped(gpu, grouped_gemm(gpu, attention->key_maps, 0, grouped_rows), pass.tile_rows);
     launch_mla_attention(gpu, &pass);
-    grouped_gemm(gpu, GEMM_PLAIN, attention->value_maps, 1, grouped_rows, pass.tile_rows);
+    run_grouped(gpu, grouped_gemm(gpu, attention->value_maps, 1, grouped_rows), pass.tile_rows);
     launch_join_heads(gpu, &pass, view_address(output));
 }
 
@@ -163,9 +165,14 @@ static void normalize(Instance *instance, View input, Format format, int32_t wid
 
 static void apply_glu(Instance *instance, const Matrix *matrix, Glu glu, View output) {
     Gpu *gpu = (Gpu *)instance;
-    INVARIANT(glu == GLU_SWIGLU);
     Gemm product = plain_gemm(gpu, (View){0}, matrix);
-    launch_swiglu(gpu, &product, gpu->product_splits, view_address(output));
+    launch_glu(gpu, &product, gpu->product_splits, glu, view_address(output));
+}
+
+static void modulate(Instance *instance, const Matrix *matrix, const LayerEmbedding *embedding,
+                     View output) {
+    Gpu *gpu = (Gpu *)instance;
+    launch_modulate(gpu, matrix->outputs, gpu->product_splits, embedding, view_address(output));
 }
 
 static void add_product(Instance *instance, const Matrix *matrix, const ResidualUpdate *update) {
@@ -178,7 +185,8 @@ static void project_glu(Instance *instance, View input, const Matrix *matrix, Gl
     Gpu *gpu = (Gpu *)instance;
     Gemm gemm = plain_gemm(gpu, input, matrix);
     if (gemm.matrix->is_interleaved && (gpu->device->hopper || gemm.matrix->is_packed)) {
-        gemm.kind = GEMM_SWIGLU;
+        gemm.kind = GEMM_GLU;
+        gemm.glu = glu;
         gemm.output = view_address(output);
         run_gemm(gpu, gemm);
     } else {
@@ -194,35 +202,45 @@ static void project_residual(Instance *instance, View input, const Matrix *matri
     add_product(instance, matrix, update);
 }
 
-static void run_moe(Instance *instance, View input, const Moe *experts,
-                    const ResidualUpdate *update) {
-    Gpu *gpu = (Gpu *)instance;
-    if (experts->shared.down != NULL) {
-        ResidualUpdate addition = {update->residual, .scale = update->scale};
-        project_residual(instance, experts->shared.input, experts->shared.down, &addition);
+// The kernel for a few rows sums in another order than a GEMM does.
+static void route(Gpu *gpu, View input, const Moe *experts, int32_t tile_rows) {
+    Gemm routing = plain_gemm(gpu, moe_router_input(experts, input), experts->router);
+    if (routing.rows == BACKEND_WIDTH_UNIT && !routing.matrix->is_packed &&
+        !gpu->device->deterministic) {
+        launch_route_few_rows(gpu, experts, input, tile_rows);
+        return;
     }
-    Gemm routing = plain_gemm(gpu, input, experts->router);
     routing.kind = GEMM_LOGITS;
     routing.output = gpu->router_logits;
     run_gemm(gpu, routing);
+    launch_route(gpu, experts, view_address(input), tile_rows);
+}
 
-    int32_t count = gpu_matrix(experts->router)->outputs;
-    int32_t choices = routing.rows * gpu->base.limits.experts_per_token;
+static void run_moe(Instance *instance, View input, const Moe *experts,
+                    const ResidualUpdate *update) {
+    Gpu *gpu = (Gpu *)instance;
+    const SharedExpert *shared = &experts->shared;
+    int32_t shared_splits =
+        shared->down != NULL ? run_gemm(gpu, plain_gemm(gpu, shared->input, shared->down)) : 0;
+    int32_t count = instance->limits.experts;
+    int32_t choices = gpu->step.row_count * instance->limits.experts_per_token;
     int32_t tile_rows = tiling_grouped_rows(gpu, experts->gate_up, experts->down,
-                                            (double)choices / count, routing.rows);
+                                            (double)choices / count, gpu->step.row_count);
+    route(gpu, input, experts, tile_rows);
+
     // Each expert that is chosen may leave one tile part empty.
     int32_t rows = MIN(choices, count + choices / tile_rows) * tile_rows;
-    launch_route(gpu, experts, routing.input, tile_rows);
-    int32_t gated =
-        gpu_group(experts->gate_up)->is_interleaved ? 1 : 0; // Which rows have the result.
-    if (gated == 1) {
-        grouped_gemm(gpu, GEMM_SWIGLU, experts->gate_up, 0, rows, tile_rows);
-    } else {
-        Gemm product = grouped_gemm(gpu, GEMM_PLAIN, experts->gate_up, 0, rows, tile_rows);
-        launch_swiglu(gpu, &product, 1, gpu->grouped_rows[0]);
+    Gemm gate_up = grouped_gemm(gpu, experts->gate_up, 0, rows);
+    bool is_fused = gate_up.matrix->is_interleaved;
+    gate_up.kind = is_fused ? GEMM_GLU : GEMM_PLAIN;
+    gate_up.glu = experts->glu;
+    run_grouped(gpu, gate_up, tile_rows);
+    if (!is_fused) {
+        launch_glu(gpu, &gate_up, 1, experts->glu, gpu->grouped_rows[0]);
     }
-    Gemm down = grouped_gemm(gpu, GEMM_PLAIN, experts->down, gated, rows, tile_rows);
-    launch_combine_experts(gpu, down.output, down.matrix->outputs, update);
+    Gemm down = grouped_gemm(gpu, experts->down, is_fused, rows);
+    run_grouped(gpu, down, tile_rows);
+    launch_combine_experts(gpu, experts, down.output, shared_splits, update);
 }
 
 static void keep_sampled_rows(Instance *instance, const ViewRows *views, int32_t count) {
@@ -251,7 +269,10 @@ static void project_logits(Instance *instance, View input, const Matrix *matrix,
     size_t row_bytes = format_bytes(instance->activation_format, gpu_matrix(matrix)->inputs);
     launch_gather_samples(gpu, view_address(input), row_bytes, first, count);
     run_gemm(gpu, (Gemm){GEMM_LOGITS, gpu_matrix(matrix), gpu->products, view_address(logits),
-                         count, scale, NULL, NULL});
+                         count, .scale = scale});
+    if (instance->limits.logit_cap != 0) {
+        launch_cap_logits(gpu, view_address(logits), (size_t)count * matrix->outputs);
+    }
 }
 
 static void sample(Instance *instance, int32_t first, int32_t count, View logits) {
@@ -316,6 +337,7 @@ const InstanceOperations gpu_operations = {
     .gemm = project,
     .activate = activate,
     .glu = apply_glu,
+    .modulate = modulate,
     .add_product = add_product,
     .rope_and_store = rope_and_store,
     .attend_mla = attend_mla,

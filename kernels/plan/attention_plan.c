@@ -32,8 +32,10 @@ AttentionShape attention_shape(const AttentionSpec *spec, int32_t multiprocessor
     while (shape.padded_head_size < spec->head_size) {
         shape.padded_head_size *= 2;
     }
-    shape.block_warps = DECODE_BLOCK_DIMENSIONS / shape.padded_head_size;
-    shape.team_warps = spec->kv_heads * DIVIDE_UP(shape.group_size, ATTENTION_WARP_QUERIES);
+    int32_t head_warps = attention_is_halved(spec) ? 2 : 1;
+    shape.block_warps = head_warps * DECODE_BLOCK_DIMENSIONS / shape.padded_head_size;
+    shape.team_warps =
+        head_warps * spec->kv_heads * DIVIDE_UP(shape.group_size, ATTENTION_WARP_QUERIES);
     int32_t warps = multiprocessors * DECODE_BLOCKS_PER_MULTIPROCESSOR * shape.block_warps;
     shape.teams = MAX(1, warps / shape.team_warps);
     return shape;

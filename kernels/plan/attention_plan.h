@@ -13,6 +13,7 @@
 enum {
     ATTENTION_KEY_GROUP = 16,    // Keys that load together. They never straddle a block.
     ATTENTION_WARP_QUERIES = 16, // A tensor-core tile's rows.
+    ATTENTION_WARP_HEAD = 256,   // The most dimensions of a head that one warp has.
     ATTENTION_TILE_QUERIES = 128,
     ATTENTION_LATENT_QUERIES = 32, // Heads that share one reading of the latents.
     ATTENTION_MERGED_AT_ONCE = 8,  // Partial results that a thread reads together.
@@ -23,8 +24,8 @@ enum {
 // group).
 typedef struct {
     int32_t group_size;
-    int32_t padded_head_size; // 64, 128 or 256.
-    int32_t team_warps;       // One for each KV head, and more if a group outgrows a tile.
+    int32_t padded_head_size; // 64, 128, 256 or 512.
+    int32_t team_warps;       // One for each KV head or half, and more if a group outgrows a tile.
     int32_t teams;
     int32_t block_warps; // Of the decode kernel.
     int32_t window;
@@ -70,6 +71,11 @@ typedef struct {
     int32_t span_count;
     int32_t tile_count;
 } AttentionPlan;
+
+// Whether two warps share each head, and add up their halves' scores.
+static inline bool attention_is_halved(const AttentionSpec *spec) {
+    return spec->latent_size == 0 && spec->head_size > ATTENTION_WARP_HEAD;
+}
 
 AttentionShape attention_shape(const AttentionSpec *spec, int32_t multiprocessors, bool is_ordered);
 

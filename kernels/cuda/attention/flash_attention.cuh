@@ -4,7 +4,7 @@
 // layout a thread holds two of them, lane / 4 and eight past it, and of each eight columns the pair
 // at 2 * (lane % 4). FORMAT is that of the arithmetic: the KV format, or float16 for FP8 and for
 // float32, of which it keeps as many bits as the tensor cores' own float32 mode. HEAD is the head
-// size, padded with zeros.
+// size, padded with zeros. Of a head that is halved, a warp has one half, and treats it as a head.
 //
 // Shapes: queries [16][HEAD], keys and values [TOKENS][HEAD] -> outputs [16][HEAD]
 // Source: FlashAttention-2 (Dao, 2023, arXiv:2307.08691).
@@ -19,7 +19,9 @@ struct AttentionArguments {
     AttentionShape shape;
     const int32_t *blocks;
     const uint4 *queries;
-    uint32_t *output; // Pairs of activations.
+    const uint4 *gates; // Or null.
+    const float *sinks; // Or null.
+    uint32_t *output;   // Pairs of activations.
     float *partial_outputs;
     float *partial_weights;
     Format format;
@@ -40,11 +42,12 @@ struct AttentionArguments {
         : kv(gpu, spec), plan(gpu->step.attention[gpu->layer_plans[attention->layer]]),
           shape(*gpu_attention_shape(gpu, attention->layer)), blocks(gpu->step.blocks[spec.group]),
           queries(static_cast<const uint4 *>(view_address(attention->queries))),
-          output(static_cast<uint32_t *>(output_rows)), partial_outputs(gpu->partial_outputs),
-          partial_weights(gpu->partial_weights), format(gpu->base.activation_format),
-          window(spec.window > 0 ? spec.window : INT32_MAX),
-          lookahead(attention->is_bidirectional ? INT32_MAX / 2 : 0), row_stride(spec.query_heads),
-          scale(attention->scale * float(M_LOG2E)) {
+          gates(static_cast<const uint4 *>(view_address(attention->gates))),
+          sinks(floats_of(attention->sinks)), output(static_cast<uint32_t *>(output_rows)),
+          partial_outputs(gpu->partial_outputs), partial_weights(gpu->partial_weights),
+          format(gpu->base.activation_format), window(spec.window > 0 ? spec.window : INT32_MAX),
+          lookahead(attention->is_bidirectional ? INT32_MAX / 2 : 0),
+          row_stride(spec.query_heads << kv.halving), scale(attention->scale * float(M_LOG2E)) {
     }
 
     __device__ int query_heads() const {
@@ -73,7 +76,7 @@ void launch_merge_split_kv(Gpu *gpu, const AttentionArguments &job);
 using AttentionKernel = void (*)(AttentionArguments);
 
 // Picks Kernel<FORMAT, HEAD, whether KV is FP8>::function for the layer.
-template <template <Format, int, bool> class Kernel, int HEAD = 256>
+template <template <Format, int, bool> class Kernel, int HEAD = BACKEND_MAX_HEAD_SIZE>
 auto choose_kernel(const AttentionArguments &job) {
     if constexpr (HEAD > 64) {
         if (job.shape.padded_head_size < HEAD) {
@@ -191,11 +194,38 @@ __device__ inline float fast_exp2(float exponent) {
     return power;
 }
 
+// The dimensions that a warp has of a head that is padded to `head`.
+__host__ __device__ constexpr int warp_head(int head) {
+    return MIN(head, int(ATTENTION_WARP_HEAD));
+}
+
+// Two of a block's first WARPS, whose indexes differ in the bit APART, each add the other's scores
+// to their own. They use the named barriers from 1 to WARPS.
+template <int WARPS, int APART = 1, int COUNT>
+__device__ void join_halves(float (&scores)[COUNT]) {
+    __shared__ float given[WARPS][COUNT][WARP];
+    int warp = threadIdx.x / WARP;
+    auto meet = [&] {
+        asm volatile("bar.sync %0, %1;" ::"r"(1 + (warp & ~APART)), "n"(2 * WARP) : "memory");
+    };
+    meet();
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        given[warp][i][threadIdx.x % WARP] = scores[i];
+    }
+    meet();
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        scores[i] += given[warp ^ APART][i][threadIdx.x % WARP];
+    }
+}
+
 // A warp's queries, and their softmax over the keys seen so far. In each array of floats, entry i
 // belongs to the thread's query i / 2 % 2 and to column 8 * (i / 4) + 2 * (lane % 4) + i % 2.
 template <Format FORMAT, int HEAD>
 struct WarpAttention {
     uint4 chunks[2][HEAD / 32]; // The queries, as they were loaded.
+    float sinks[2];
     uint32_t queries[HEAD / 16][4];
     float outputs[HEAD / 2];
     float maxima[2];
@@ -211,7 +241,8 @@ struct WarpAttention {
         for (int side = 0; side < 2; side++) {
             int query = first_query + lane / 4 + 8 * side;
             int row = query / group_size;
-            int head = kv_head * group_size + query % group_size;
+            int whole = (kv_head >> job.kv.halving) * group_size + query % group_size;
+            int head = whole << job.kv.halving | (kv_head & job.kv.halving);
             bool is_live = row < sequence.row_count;
             places[side] = is_live ? (sequence.first_row + row) * job.query_heads() + head : -1;
             positions[side] = job.position(sequence, query);
@@ -237,9 +268,13 @@ struct WarpAttention {
         for_each_chunk(job, [&](int side, int i, size_t index, bool is_live) {
             chunks[side][i] = is_live ? job.queries[index] : uint4{};
         });
+#pragma unroll
+        for (int side = 0; side < 2 && job.sinks != nullptr; side++) {
+            sinks[side] = job.sinks[max(places[side], 0) % job.query_heads() >> job.kv.halving];
+        }
     }
 
-    __device__ void begin(const AttentionArguments &job) {
+    __device__ void begin(const AttentionArguments &job, bool is_first = true) {
         for_each_chunk(job, [&](int side, int i, size_t, bool) {
             uint4 pairs = transpose(chunks[side][i]);
             queries[2 * i][side] = pairs.x;
@@ -248,6 +283,36 @@ struct WarpAttention {
             queries[2 * i + 1][2 + side] = pairs.w;
         });
         reset(job.format);
+        if (is_first) {
+            absorb_sinks(job);
+        }
+    }
+
+    // As `begin`, but the queries go to the warp's rows of a tile in shared memory.
+    template <int ROWS>
+    __device__ void begin_in(const AttentionArguments &job, SharedTile<ROWS, HEAD> tile) {
+        auto convert = [&](uint32_t pair) {
+            float2 two = unpack_pair(job.format, pair);
+            return job.format == FORMAT ? pair : pack_pair(FORMAT, two.x, two.y);
+        };
+        for_each_chunk(job, [&](int side, int i, size_t, bool) {
+            uint4 eight = chunks[side][i];
+            uint32_t address =
+                tile.address(threadIdx.x % WARP / 4 + 8 * side, 4 * i + threadIdx.x % 4);
+            *static_cast<uint4 *>(__cvta_shared_to_generic(address)) = {
+                convert(eight.x), convert(eight.y), convert(eight.z), convert(eight.w)};
+        });
+        reset(FORMAT);
+        absorb_sinks(job);
+    }
+
+    // A sink is the first key, so of a sequence's spans only the first counts it.
+    __device__ void absorb_sinks(const AttentionArguments &job) {
+#pragma unroll
+        for (int side = 0; side < 2 && job.sinks != nullptr; side++) {
+            maxima[side] = __fdividef(sinks[side] * float(M_LOG2E), job.scale);
+            totals[side] = threadIdx.x % 4 == 0;
+        }
     }
 
     // Once the queries are loaded, in `format`.
@@ -317,8 +382,8 @@ struct WarpAttention {
     }
 
     // Takes in the first TOKENS of a tile, by the warp-wide tensor-core instructions that every
-    // supported GPU has.
-    template <int TOKENS, typename Tile>
+    // supported GPU has. HALVED_WARPS are the block's if the heads may be halved, or else 0.
+    template <int TOKENS, int HALVED_WARPS, typename Tile>
     __device__ void absorb(const AttentionArguments &job, int first_key, Tile keys, Tile values) {
         float scores[TOKENS / 2] = {};
 #pragma unroll
@@ -327,6 +392,11 @@ struct WarpAttention {
             for (int token = 0; token < TOKENS; token += 16) {
                 warp_mma<FORMAT, false>(&scores[token / 2], queries[depth], keys, token,
                                         16 * depth);
+            }
+        }
+        if constexpr (HALVED_WARPS > 0) {
+            if (job.kv.halving) {
+                join_halves<HALVED_WARPS>(scores);
             }
         }
         scale_outputs(online_softmax(job, first_key, scores));
@@ -372,8 +442,24 @@ struct WarpAttention {
         }
     }
 
+    __device__ void apply_gates(const AttentionArguments &job) {
+        for_each_chunk(job, [&](int side, int i, size_t index, bool is_live) {
+            uint4 eight = transpose(is_live ? job.gates[index] : uint4{});
+            const uint32_t pairs[] = {eight.x, eight.y, eight.z, eight.w};
+#pragma unroll
+            for (int chunk = 0; chunk < 4; chunk++) {
+                float2 gates = unpack_pair(job.format, pairs[chunk]);
+                outputs[16 * i + 4 * chunk + 2 * side] *= gates.x;
+                outputs[16 * i + 4 * chunk + 2 * side + 1] *= gates.y;
+            }
+        });
+    }
+
     __device__ void write_outputs(const AttentionArguments &job) {
         float factors[] = {finish_total(0), finish_total(1)};
+        if (job.gates != nullptr) {
+            apply_gates(job);
+        }
         for_each_chunk(job, [&](int side, int i, size_t index, bool is_live) {
             auto pair = [&](int chunk) {
                 const float *two = &outputs[16 * i + 4 * chunk + 2 * side];

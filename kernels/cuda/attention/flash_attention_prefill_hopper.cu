@@ -3,6 +3,9 @@
 // hide behind the other's products. A block is persistent, and loads ahead from one tile into the
 // next.
 //
+// Heads of 256 leave no registers for the queries, which are then in shared memory. Where heads are
+// halved, a block takes half of a tile's queries, and each warpgroup half of their dimensions.
+//
 // Shapes: queries [rows][query_heads][head_size], and blocks of paged KV -> as the queries
 // Source: FlashAttention-3 (Shah et al., 2024, arXiv:2407.08608).
 #include "kernels/cuda/arch/tma.cuh"
@@ -11,12 +14,42 @@
 
 namespace {
 
-constexpr int TOKENS = 128;
-constexpr int STAGES = 3;
 constexpr int CONSUMERS = 2;
 constexpr int THREADS = (CONSUMERS + 1) * WARPGROUP;
-constexpr int WARP_GROUPS = TOKENS / ATTENTION_KEY_GROUP / (WARPGROUP / WARP); // That each loads.
+constexpr int GROUP_WARPS = WARPGROUP / WARP;
 constexpr int FIRST_TURN_BARRIER = 1;
+constexpr int FIRST_QUERY_BARRIER = 1 + CONSUMERS * GROUP_WARPS; // After those of join_halves.
+
+// For heads that are padded to `head`. Shared memory has the stages of keys and of values, the
+// queries, the barriers, and lastly a tile's keys and values in FP8 that wait to be widened.
+struct PrefillShape {
+    int head;
+
+    __host__ __device__ constexpr int halves() const {
+        return head / warp_head(head);
+    }
+    __host__ __device__ constexpr bool shares_queries() const {
+        return head > 128;
+    }
+    __host__ __device__ constexpr int tokens() const {
+        return MIN(128, 16384 / head);
+    }
+    __host__ __device__ constexpr int stages() const {
+        return shares_queries() ? 2 : 3;
+    }
+    __host__ __device__ constexpr int stage_bytes() const {
+        return tokens() * head * int(sizeof(uint16_t));
+    }
+    __host__ __device__ constexpr int queries() const {
+        return 2 * stages() * stage_bytes();
+    }
+    __host__ __device__ constexpr int barriers() const {
+        return queries() + shares_queries() * ATTENTION_TILE_QUERIES * warp_head(head) * 2;
+    }
+    __host__ __device__ constexpr int codes() const {
+        return barriers() + 2 * Ring::bytes(stages());
+    }
+};
 
 struct PrefillJob {
     CUtensorMap kv_map; // Unless KV is in FP8.
@@ -25,17 +58,20 @@ struct PrefillJob {
 
 template <Format FORMAT, int HEAD>
 struct PrefillPipeline {
-    using Tile = KvTile<FORMAT, HEAD, TOKENS>;
+    static constexpr PrefillShape SHAPE = {HEAD};
+    static constexpr int STAGES = SHAPE.stages();
+    static constexpr int STAGE_BYTES = SHAPE.stage_bytes();
+    static constexpr int BARRIERS = SHAPE.barriers();
+    using Tile = KvTile<FORMAT, warp_head(HEAD), SHAPE.tokens()>;
     uint32_t tiles;
     Ring ring;
 
-    __device__ PrefillPipeline(KvPart part)
-        : tiles(aligned_shared_memory() + part * STAGES * Tile::BYTES),
-          ring{aligned_shared_memory() + 2 * STAGES * Tile::BYTES + part * Ring::bytes(STAGES),
-               STAGES} {
+    __device__ PrefillPipeline(KvPart part, int half = 0)
+        : tiles(aligned_shared_memory() + part * STAGES * STAGE_BYTES + half * Tile::BYTES),
+          ring{aligned_shared_memory() + BARRIERS + part * Ring::bytes(STAGES), STAGES} {
     }
     __device__ Tile tile() const {
-        return {{tiles + ring.stage * Tile::BYTES}};
+        return {{tiles + ring.stage * STAGE_BYTES}};
     }
     __device__ void release() {
         ring.empty().arrive_for_warp();
@@ -60,11 +96,6 @@ struct Task {
     }
 };
 
-// After the pipelines, where a tile's keys and values in FP8 wait to be widened.
-__host__ __device__ constexpr int codes_offset(int head) {
-    return 2 * (STAGES * TOKENS * head * int(sizeof(uint16_t)) + Ring::bytes(STAGES));
-}
-
 // One warp starts to load a group of 16-bit numbers, whose bytes `full` then expects. TMA takes a
 // whole group or gives a whole group of zeros, so the warp itself copies one that is cut.
 template <Format FORMAT, int HEAD>
@@ -81,9 +112,9 @@ __device__ void load_group(const PrefillJob &job, const PrefillPipeline<FORMAT, 
         fence_shared_memory();
     } else if (is_elected()) {
         Mbarrier full = pipeline.ring.full();
-        full.expect(ATTENTION_KEY_GROUP * HEAD * sizeof(uint16_t));
+        full.expect(ATTENTION_KEY_GROUP * warp_head(HEAD) * sizeof(uint16_t));
 #pragma unroll
-        for (int panel = 0; panel < HEAD / 64; panel++) {
+        for (int panel = 0; panel < warp_head(HEAD) / 64; panel++) {
             asm volatile(
                 "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
                 " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(tile.address(token, 8 * panel)),
@@ -97,14 +128,22 @@ __device__ void load_group(const PrefillJob &job, const PrefillPipeline<FORMAT, 
 template <Format FORMAT, int HEAD, bool IS_FP8>
 __device__ void produce(const PrefillJob &prefills, int warp) {
     const AttentionArguments &job = prefills.attention;
-    PrefillPipeline<FORMAT, HEAD> pipelines[] = {KEYS, VALUES};
-    auto token = [&](int i) { return (warp * WARP_GROUPS + i) * ATTENTION_KEY_GROUP; };
+    constexpr PrefillShape SHAPE = {HEAD};
+    constexpr int TOKENS = SHAPE.tokens();
+    constexpr int HALVES = SHAPE.halves();
+    constexpr int CODES = SHAPE.codes();
+    constexpr int WARP_GROUPS =
+        HALVES * TOKENS / ATTENTION_KEY_GROUP / GROUP_WARPS; // That each loads.
+    int half = warp % HALVES;
+    PrefillPipeline<FORMAT, HEAD> pipelines[] = {{KEYS, half}, {VALUES, half}};
+    auto token = [&](int i) { return (warp / HALVES * WARP_GROUPS + i) * ATTENTION_KEY_GROUP; };
     auto codes = [&](KvPart part, int i) {
-        return aligned_shared_memory() + codes_offset(HEAD) + (part * TOKENS + token(i)) * HEAD;
+        return aligned_shared_memory() + CODES + (part * TOKENS + token(i)) * HEAD;
     };
     int round = 0;
     for (Task task(job, round); task.exists; task = Task(job, ++round)) {
         KeyRange range = task.range;
+        int kv_head = task.kv_head / HALVES * HALVES + half;
         for (int key = range.first / TOKENS * TOKENS; key < range.end; key += TOKENS) {
             int blocks[WARP_GROUPS];
 #pragma unroll
@@ -112,7 +151,7 @@ __device__ void produce(const PrefillJob &prefills, int warp) {
                 blocks[i] = job.block(task.tile.sequence, key + token(i));
             }
             auto group = [&](KvPart part, int i) {
-                return KvGroup(job.kv, blocks[i], part, task.kv_head, key + token(i), range);
+                return KvGroup(job.kv, blocks[i], part, kv_head, key + token(i), range);
             };
             if constexpr (IS_FP8) {
                 __syncwarp();
@@ -135,7 +174,7 @@ __device__ void produce(const PrefillJob &prefills, int warp) {
                         pipeline.tile().widen_group(token(i), job.kv, group(part, i),
                                                     __cvta_shared_to_generic(codes(part, i)));
                     } else {
-                        load_group(prefills, pipeline, token(i), part, blocks[i], task.kv_head,
+                        load_group(prefills, pipeline, token(i), part, blocks[i], kv_head,
                                    key + token(i), range);
                     }
                 }
@@ -152,28 +191,69 @@ __device__ void produce(const PrefillJob &prefills, int warp) {
 
 template <Format FORMAT, int HEAD>
 struct Consumer {
-    using Tile = KvTile<FORMAT, HEAD, TOKENS>;
+    static constexpr PrefillShape SHAPE = {HEAD};
+    static constexpr int TOKENS = SHAPE.tokens();
+    static constexpr int HALVES = SHAPE.halves();
+    static constexpr bool SHARES_QUERIES = SHAPE.shares_queries();
+    using Tile = typename PrefillPipeline<FORMAT, HEAD>::Tile;
+    using QueryTile = SharedTile<ATTENTION_TILE_QUERIES / CONSUMERS, warp_head(HEAD)>;
+    using Warp = WarpAttention<FORMAT, warp_head(HEAD)>;
     int index;
-    PrefillPipeline<FORMAT, HEAD> keys{KEYS};
-    PrefillPipeline<FORMAT, HEAD> values{VALUES};
-    WarpAttention<FORMAT, HEAD> warp;
+    PrefillPipeline<FORMAT, HEAD> keys;
+    PrefillPipeline<FORMAT, HEAD> values;
+    Warp warp;
     float scores[TOKENS / 2];
     uint32_t weights[TOKENS / 16][4];
 
+    __device__ explicit Consumer(int own)
+        : index(own), keys(KEYS, own % HALVES), values(VALUES, own % HALVES) {
+    }
+
+    // Those that share heads must keep in step instead.
     __device__ void take_turn() const {
-        named_barrier_wait(FIRST_TURN_BARRIER + index, CONSUMERS * WARPGROUP);
+        if constexpr (HALVES == 1) {
+            named_barrier_wait(FIRST_TURN_BARRIER + index, CONSUMERS * WARPGROUP);
+        }
     }
     __device__ void pass_turn() const {
-        named_barrier_arrive(FIRST_TURN_BARRIER + 1 - index, CONSUMERS * WARPGROUP);
+        if constexpr (HALVES == 1) {
+            named_barrier_arrive(FIRST_TURN_BARRIER + 1 - index, CONSUMERS * WARPGROUP);
+        }
+    }
+
+    __device__ QueryTile query_tile() const {
+        constexpr int FIRST = SHAPE.queries();
+        return {aligned_shared_memory() + FIRST + index * QueryTile::BYTES};
+    }
+
+    __device__ void begin(const AttentionArguments &job) {
+        if constexpr (SHARES_QUERIES) {
+            named_barrier_wait(FIRST_QUERY_BARRIER + index, WARPGROUP);
+            warp.begin_in(job, query_tile().from_row(threadIdx.x % WARPGROUP / WARP *
+                                                     ATTENTION_WARP_QUERIES));
+            fence_shared_memory();
+            named_barrier_wait(FIRST_QUERY_BARRIER + index, WARPGROUP);
+        } else {
+            warp.begin(job);
+        }
     }
 
     __device__ void start_scores() {
         uint64_t operand = wgmma_descriptor(keys.tile().start);
         wgmma_fence();
 #pragma unroll
-        for (int depth = 0; depth < HEAD / 16; depth++) {
-            int offset = depth / 4 * Tile::PANEL_BYTES + depth % 4 * 32;
-            wgmma<FORMAT, false>(scores, warp.queries[depth], operand + offset / 16, depth > 0);
+        for (int depth = 0; depth < warp_head(HEAD) / 16; depth++) {
+            auto offset = [&](int panel_bytes) {
+                return (depth / 4 * panel_bytes + depth % 4 * 32) / 16;
+            };
+            uint64_t right = operand + offset(Tile::PANEL_BYTES);
+            if constexpr (SHARES_QUERIES) {
+                uint64_t left =
+                    wgmma_descriptor(query_tile().start) + offset(QueryTile::PANEL_BYTES);
+                wgmma<FORMAT>(scores, left, right, depth > 0);
+            } else {
+                wgmma<FORMAT, false>(scores, warp.queries[depth], right, depth > 0);
+            }
         }
         wgmma_commit();
     }
@@ -195,6 +275,9 @@ struct Consumer {
         wgmma_wait<PENDING>();
         pin(scores);
         keys.release();
+        if constexpr (HALVES > 1) {
+            join_halves<CONSUMERS * GROUP_WARPS, GROUP_WARPS>(scores);
+        }
         return warp.online_softmax(job, key, scores);
     }
 
@@ -224,7 +307,7 @@ struct Consumer {
     // is left to be added.
     __device__ __forceinline__ void attend(const AttentionArguments &job, KeyRange range) {
         int first_key = range.first / TOKENS * TOKENS;
-        warp.begin(job);
+        begin(job);
         keys.ring.await_full();
         start_scores();
         finish_scores<0>(job, first_key);
@@ -244,16 +327,18 @@ struct Consumer {
         }
     }
 
-    __device__ static WarpAttention<FORMAT, HEAD> load_queries(const AttentionArguments &job,
-                                                               const Task &task) {
-        WarpAttention<FORMAT, HEAD> loading = {};
-        loading.locate(job, task.tile.sequence, task.kv_head,
-                       task.tile.first_query + threadIdx.x / WARP * ATTENTION_WARP_QUERIES);
+    __device__ Warp load_queries(const AttentionArguments &job, const Task &task) const {
+        int place = HALVES > 1
+                        ? task.kv_head % HALVES * GROUP_WARPS + threadIdx.x / WARP % GROUP_WARPS
+                        : threadIdx.x / WARP; // Among the tile's warps.
+        Warp loading = {};
+        loading.locate(job, task.tile.sequence, task.kv_head / HALVES * HALVES + index % HALVES,
+                       task.tile.first_query + place * ATTENTION_WARP_QUERIES);
         loading.load_queries(job);
         return loading;
     }
 
-    // A task's queries arrive while the task before it ends.
+    // Where the registers allow, a task's queries arrive while the task before it ends.
     __device__ __forceinline__ void run(const AttentionArguments &job) {
         int round = 0;
         Task task(job, round);
@@ -261,11 +346,11 @@ struct Consumer {
         do {
             attend(job, task.range);
             task = Task(job, ++round);
-            auto next = load_queries(job, task);
+            Warp next = SHARES_QUERIES ? Warp{} : load_queries(job, task);
             start_outputs();
             finish_outputs();
             warp.write_outputs(job);
-            warp = next;
+            warp = SHARES_QUERIES ? load_queries(job, task) : next;
         } while (task.exists);
     }
 };
@@ -277,7 +362,7 @@ __global__ void __launch_bounds__(THREADS, 1)
     pdl_launch_dependents();
     if (threadIdx.x < 2) {
         PrefillPipeline<FORMAT, HEAD>(KvPart(threadIdx.x))
-            .ring.initialize(WARPGROUP / WARP, CONSUMERS * WARPGROUP / WARP);
+            .ring.initialize(GROUP_WARPS, CONSUMERS * GROUP_WARPS);
     }
     if (!IS_FP8 && threadIdx.x == 0) {
         prefetch_tma_descriptor(prefills.kv_map);
@@ -285,13 +370,12 @@ __global__ void __launch_bounds__(THREADS, 1)
     __syncthreads();
     pdl_wait();
     int warp = uniform_warp_index();
-    if (warp >= CONSUMERS * WARPGROUP / WARP) {
+    if (warp >= CONSUMERS * GROUP_WARPS) {
         give_up_registers();
-        produce<FORMAT, HEAD, IS_FP8>(prefills, warp % (WARPGROUP / WARP));
+        produce<FORMAT, HEAD, IS_FP8>(prefills, warp % GROUP_WARPS);
     } else {
         take_registers();
-        Consumer<FORMAT, HEAD> consumer;
-        consumer.index = warp / (WARPGROUP / WARP);
+        Consumer<FORMAT, HEAD> consumer(warp / GROUP_WARPS);
         if (consumer.index == 1) {
             consumer.pass_turn();
         }
@@ -307,6 +391,12 @@ struct HopperPrefillKernel {
     static constexpr void (*function)(PrefillJob) = flash_attention_prefill<FORMAT, HEAD, IS_FP8>;
 };
 
+// Halved heads leave no room for the codes.
+template <>
+struct HopperPrefillKernel<FORMAT_F16, BACKEND_MAX_HEAD_SIZE, true> {
+    static constexpr void (*function)(PrefillJob) = nullptr;
+};
+
 // A block is a layer of the array, and each head of each token a row.
 CUtensorMap map_kv(Gpu *gpu, const KvLayer &kv) {
     int rows = kv.parts * kv.heads << kv.block_shift;
@@ -319,10 +409,10 @@ CUtensorMap map_kv(Gpu *gpu, const KvLayer &kv) {
 
 void launch_flash_attention_prefill_hopper(Gpu *gpu, const Attention *attention, void *output) {
     AttentionArguments job(gpu, attention, output);
-    int head = job.shape.padded_head_size;
+    PrefillShape shape = {job.shape.padded_head_size};
     bool is_fp8 = job.kv.format == FORMAT_FP8;
-    int shared_bytes = SWIZZLE_BYTES + codes_offset(head) + (is_fp8 ? 2 * TOKENS * head : 0);
+    int shared_bytes = SWIZZLE_BYTES + shape.codes() + (is_fp8 ? shape.stage_bytes() : 0);
     int blocks = MIN(gpu->device->multiprocessors, job.plan.tile_count * job.kv.heads);
-    launch(gpu, choose_kernel<HopperPrefillKernel, 128>(job), {dim3(blocks), THREADS, shared_bytes},
+    launch(gpu, choose_kernel<HopperPrefillKernel>(job), {dim3(blocks), THREADS, shared_bytes},
            {is_fp8 ? CUtensorMap{} : map_kv(gpu, job.kv), job});
 }

@@ -93,8 +93,11 @@ __global__ void merge_split_kv(const __grid_constant__ AttentionArguments job) {
         }
         if (lane < slice_lanes && start + 4 * lane < head_size) {
             size_t place = size_t(merge.row) * job.row_stride + size_t(head) * job.head_stride;
-            store_four(job.format, job.output, place * head_size + column,
-                       merged.sum * __frcp_rn(merged.total));
+            size_t index = place * head_size + column;
+            float4 mean = merged.sum * __frcp_rn(merged.total);
+            store_four(job.format, job.output, index,
+                       job.gates != nullptr ? mean * load_four(job.format, job.gates, index)
+                                            : mean);
         }
     }
 }

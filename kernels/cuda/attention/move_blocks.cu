@@ -14,6 +14,8 @@ struct MoveArguments {
     KvLayer kv; // The first.
     size_t layer_bytes;
     const float *frequencies;
+    int pairs;
+    int first_turning; // Of a key's columns.
     BlockMove moves[256];
 };
 
@@ -21,25 +23,24 @@ __global__ void __launch_bounds__(THREADS) move_blocks(const __grid_constant__ M
     __shared__ CosSin cos_sin;
     const KvLayer &kv = job.kv;
     BlockMove move = job.moves[blockIdx.x];
-    int half = kv.head_size / 2;
-    if (job.frequencies != nullptr) {
-        cos_sin.fill(job.frequencies, half, -move.distance, 1);
-    }
+    cos_sin.fill(job.frequencies, job.pairs, -move.distance, 1);
     pdl_wait();
     char *layer = kv.base + blockIdx.y * job.layer_bytes;
-    size_t from = kv.index(move.from, KEYS, 0, 0);
-    size_t to = kv.index(move.to, KEYS, 0, 0);
-    int keys = kv.heads << kv.block_shift; // The values come after them.
+    int half = (kv.head_size << kv.halving) / 2;
+    int keys = kv.heads >> kv.halving << kv.block_shift; // The values come after them.
     for (int index = 4 * threadIdx.x; index < kv.parts * keys * half; index += 4 * THREADS) {
-        int column = index % half;
-        int offset = 2 * index - column;
-        float4 low = load_kv(kv.format, layer, from + offset);
-        float4 high = load_kv(kv.format, layer, from + offset + half);
-        if (job.frequencies != nullptr && index < keys * half) {
-            cos_sin.apply(column, low, high);
+        int row = index / half;
+        int head = row >> kv.block_shift << kv.halving;
+        size_t from = kv.index(move.from, KEYS, head, row);
+        size_t to = kv.index(move.to, KEYS, head, row);
+        PairedColumns columns(index % half, half, job.pairs, job.first_turning);
+        float4 low = load_kv(kv.format, layer, from + kv.offset(columns.low));
+        float4 high = load_kv(kv.format, layer, from + kv.offset(columns.high));
+        if (columns.turn && row < keys) {
+            cos_sin.apply(index % half, low, high);
         }
-        store_kv(kv.format, layer, to + offset, low);
-        store_kv(kv.format, layer, to + offset + half, high);
+        store_kv(kv.format, layer, to + kv.offset(columns.low), low);
+        store_kv(kv.format, layer, to + kv.offset(columns.high), high);
     }
 }
 
@@ -48,7 +49,8 @@ __global__ void __launch_bounds__(THREADS) move_blocks(const __grid_constant__ M
 void launch_move_blocks(Gpu *gpu, const AttentionSpec *spec, int32_t rows, const BlockMove *moves,
                         int32_t count) {
     MoveArguments job = {
-        KvLayer(gpu, *spec), KvLayer::row_bytes(gpu), floats_of(spec->rope.frequencies), {}};
+        KvLayer(gpu, *spec),       KvLayer::row_bytes(gpu), floats_of(spec->rope.frequencies),
+        turning_pairs(spec->rope), spec->latent_size,       {}};
     constexpr int AT_ONCE = sizeof job.moves / sizeof *job.moves;
     for (int first = 0; first < count && rows > 0; first += AT_ONCE) {
         int taken = MIN(count - first, AT_ONCE);

@@ -1,6 +1,6 @@
 // Paged attention for every decode, in one launch, with long contexts split among teams of warps
 // (split-KV). Each warp streams its share of one KV head through a pipeline of its own, so no warp
-// ever waits for another.
+// waits for another, but for the one that has the other half of a large head.
 //
 // Shapes: queries [rows][query_heads][head_size], and blocks of paged KV -> as the queries
 // Source: PagedAttention (Kwon et al., 2023, arXiv:2309.06180), Flash-Decoding (Dao et al., 2023).
@@ -80,7 +80,7 @@ __device__ void attend_span(const AttentionArguments &job, const DecodeSpan &spa
     }
     pdl_wait();
     warp.load_queries(job);
-    warp.begin(job);
+    warp.begin(job, first == visible.first / ATTENTION_KEY_GROUP);
     for (int group = first; group < span.end_group; group++) {
         cp_async_wait<STAGES - 1>();
         __syncwarp();
@@ -94,8 +94,8 @@ __device__ void attend_span(const AttentionArguments &job, const DecodeSpan &spa
             }
             __syncwarp();
         }
-        warp.template absorb<ATTENTION_KEY_GROUP>(job, key, pipeline.tile(group, KEYS),
-                                                  pipeline.tile(group, VALUES));
+        warp.template absorb<ATTENTION_KEY_GROUP, HEAD == ATTENTION_WARP_HEAD ? 2 : 0>(
+            job, key, pipeline.tile(group, KEYS), pipeline.tile(group, VALUES));
         __syncwarp();
         load(group + STAGES);
     }
@@ -141,8 +141,8 @@ struct DecodeKernel {
 void launch_paged_attention_decode(Gpu *gpu, const Attention *attention, void *output) {
     AttentionArguments job(gpu, attention, output);
     const AttentionShape &shape = job.shape;
-    int group_bytes = ATTENTION_KEY_GROUP * shape.padded_head_size * sizeof(uint16_t);
-    launch(gpu, choose_kernel<DecodeKernel>(job),
+    int group_bytes = ATTENTION_KEY_GROUP * warp_head(shape.padded_head_size) * sizeof(uint16_t);
+    launch(gpu, choose_kernel<DecodeKernel, ATTENTION_WARP_HEAD>(job),
            {dim3(DIVIDE_UP(shape.teams * shape.team_warps, shape.block_warps)),
             shape.block_warps * WARP, shape.block_warps * TILES * 2 * group_bytes},
            job);

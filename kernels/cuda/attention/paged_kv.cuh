@@ -1,5 +1,7 @@
 // Where a layer's keys and values lie in the paged KV cache, and RoPE's angles.
 //
+// A head that is too large for one warp's registers is kept as two heads, its halves.
+//
 // Shapes: [block][keys, values][kv head][token][head_size], or keys alone under MLA
 // Source: PagedAttention (Kwon et al., 2023, arXiv:2309.06180).
 #pragma once
@@ -14,7 +16,8 @@ enum KvPart {
 struct KvLayer {
     char *base;
     Format format;
-    int parts; // Latents are keys and values at once.
+    int parts;   // Latents are keys and values at once.
+    int halving; // 1 if `heads` and `head_size` are those of halves, or else 0.
     int heads;
     int head_size;
     int block_shift; // log2 of the block size.
@@ -22,7 +25,8 @@ struct KvLayer {
 
     KvLayer(const Gpu *gpu, const AttentionSpec &spec)
         : base(gpu->base.kv_pool + spec.row * row_bytes(gpu)), format(gpu->base.limits.kv_format),
-          parts(spec.latent_size > 0 ? 1 : 2), heads(spec.kv_heads), head_size(spec.head_size),
+          parts(spec.latent_size > 0 ? 1 : 2), halving(attention_is_halved(&spec)),
+          heads(spec.kv_heads << halving), head_size(spec.head_size >> halving),
           block_shift(__builtin_ctz(gpu->base.limits.block_size)),
           page(gpu->base.page_bytes / format_bytes(format, 1)) {
     }
@@ -39,6 +43,11 @@ struct KvLayer {
     __device__ size_t index(int block, KvPart part, int head, int position) const {
         return size_t(unsigned(block)) * page +
                unsigned(row_in_block(part, head, position) * head_size);
+    }
+
+    // From the index of a whole head's first number to that of one of its columns.
+    __device__ int offset(int column) const {
+        return column < head_size ? column : column - head_size + (head_size << block_shift);
     }
 };
 
@@ -59,23 +68,38 @@ __device__ inline float4 load_kv(Format format, const void *numbers, size_t inde
     return unpack_four(FORMAT_F16, {halves.x, halves.y});
 }
 
+inline int turning_pairs(const RotaryEmbedding &rope) {
+    return rope.frequencies.buffer != nullptr ? rope.pairs : 0;
+}
+
+// The two fours of a head that one thread takes, which RoPE pairs if they turn. `column` runs over
+// half of the head, and the pairs that turn begin at `first`.
+struct PairedColumns {
+    bool turn;
+    int low;
+    int high;
+
+    __device__ PairedColumns(int column, int half, int pairs, int first = 0)
+        : turn(column < pairs) {
+        auto unturned = [&](int index) { return index < first ? index : index + 2 * pairs; };
+        low = turn ? first + column : unturned(column - pairs);
+        high = turn ? low + pairs : unturned(column + half - 2 * pairs);
+    }
+};
+
 // The angles by which a head's pairs turn, in shared memory.
 struct alignas(16) CosSin {
     float cosines[BACKEND_MAX_HEAD_SIZE / 2];
     float sines[BACKEND_MAX_HEAD_SIZE / 2];
 
-    // The whole block calls this. With no frequencies, nothing turns.
+    // The whole block calls this.
     __device__ void fill(const float *frequencies, int pairs, int position, float scale) {
         if (threadIdx.x < pairs) {
-            float sine = 0;
-            float cosine = 1;
-            if (frequencies != nullptr) {
-                sincosf(float(position) * frequencies[threadIdx.x], &sine, &cosine);
-                sine *= scale;
-                cosine *= scale;
-            }
-            cosines[threadIdx.x] = cosine;
-            sines[threadIdx.x] = sine;
+            float sine;
+            float cosine;
+            sincosf(float(position) * frequencies[threadIdx.x], &sine, &cosine);
+            cosines[threadIdx.x] = cosine * scale;
+            sines[threadIdx.x] = sine * scale;
         }
         __syncthreads();
     }

@@ -7,5 +7,5 @@
 Status cublas_open(GpuDevice *device, Error *error);
 void cublas_close(Cublas *cublas);
 
-// For any kind but GEMM_SWIGLU. There is one split.
+// For any kind but GEMM_GLU. There is one split.
 void cublas_gemm(Gpu *gpu, const Gemm *gemm);

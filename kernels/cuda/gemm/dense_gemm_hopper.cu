@@ -96,7 +96,7 @@ HopperKernel choose_dense_kernel(const Gemm *gemm, Format format, int rows) {
 
 CUtensorMap map_output(Gpu *gpu, const Gemm *gemm, GemmTiling tiling, const Segment &segment) {
     int outputs = gemm->matrix->outputs;
-    if (gemm->kind == GEMM_SWIGLU) {
+    if (gemm->kind == GEMM_GLU) {
         return make_tma_descriptor(gpu, gemm->output, outputs / 2, {outputs / 2, gemm->rows, 1},
                                    {CONSUMER_OUTPUTS / 2, tiling.rows, 1});
     }

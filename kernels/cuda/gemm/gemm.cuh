@@ -1,4 +1,4 @@
-// What the GEMM kernels share: tiles, split-K, groups, and the bias and SwiGLU epilogues. A grouped
+// What the GEMM kernels share: tiles, split-K, groups, and the bias and GLU epilogues. A grouped
 // GEMM, for MoE and MLA, is the same kernel with a member of a MatrixGroup for each tile of rows.
 //
 // The weights are the tensor cores' left operand, whose height is fixed, and the batch is the right
@@ -36,6 +36,8 @@ struct GemmJob {
     void *output;
     float scale;
     GemmKind kind;
+    GluCurve glu;
+    bool is_swiglu;
     int rows;
     int steps; // Of matrix_step_inputs, in the whole sum.
     int splits;
@@ -46,8 +48,9 @@ struct GemmJob {
     GemmJob(const Gemm *gemm, GemmTiling tiling, int cluster)
         : matrix(*gemm->matrix), input(gemm->input), input_scales(gemm->input_scales),
           grouped_tiles(gemm->tiles), output(gemm->output), scale(gemm->scale), kind(gemm->kind),
-          rows(gemm->rows), steps(DIVIDE_UP(matrix.inputs, matrix_step_inputs(&matrix))),
-          splits(tiling.splits), row_tiles(DIVIDE_UP(rows, tiling.rows)),
+          glu(gemm->glu), is_swiglu(gemm->glu == GLU_SWIGLU), rows(gemm->rows),
+          steps(DIVIDE_UP(matrix.inputs, matrix_step_inputs(&matrix))), splits(tiling.splits),
+          row_tiles(DIVIDE_UP(rows, tiling.rows)),
           band_tiles(grouped_tiles != nullptr ? 1 : DIVIDE_UP(BAND_ROWS, tiling.rows)),
           output_tiles(DIVIDE_UP(matrix_output_tiles(&matrix), cluster)) {
     }
@@ -108,11 +111,12 @@ __device__ void add_bias(const GemmJob &job, const GemmTile &tile, Sums<ROWS> &s
         return;
     }
     const Segment &segment = job.segment(tile);
+    const float *bias = job.matrix.bias + tile.member * job.matrix.outputs + segment.first_output;
     float biases[2];
 #pragma unroll
     for (int side = 0; side < 2; side++) {
         int output = tile.first_output + packing_output(tile_thread(), side);
-        biases[side] = job.matrix.bias[segment.first_output + min(output, segment.outputs - 1)];
+        biases[side] = bias[min(output, segment.outputs - 1)];
     }
 #pragma unroll
     for (int i = 0; i < ROWS / 2; i++) {
@@ -155,7 +159,7 @@ __device__ void store_activations(const GemmJob &job, const GemmTile &tile,
                 pack_pair(FORMAT, sums[i], 0);
         } else if (i / 2 % 2 == 0) {
             numbers[(row * outputs + output + output % GATE_INTERLEAVE) / 2] =
-                pack_pair(FORMAT, swiglu(sums[i], sums[i ^ 2]), 0);
+                pack_pair(FORMAT, job.glu(sums[i], sums[i ^ 2]), 0);
         }
     });
 }

@@ -253,14 +253,14 @@ struct SumStore {
         }
     }
 
-    __device__ void store_swiglu(const GemmTile &tile, const Sums<ROWS> &sums) const {
+    template <typename Curve>
+    __device__ void store_glu(const GemmTile &tile, const Sums<ROWS> &sums, Curve glu) const {
         int column = (tile.first_output + consumer * CONSUMER_OUTPUTS) / 2;
         store(column, tile.first_row, 0, [&](int warp) {
 #pragma unroll
             for (int row = 0; row < ROWS; row += 8) {
                 const float *four = &sums[row / 2];
-                put(row, CONSUMER_OUTPUTS, warp, swiglu(four[0], four[2]),
-                    swiglu(four[1], four[3]));
+                put(row, CONSUMER_OUTPUTS, warp, glu(four[0], four[2]), glu(four[1], four[3]));
             }
         });
     }
@@ -287,8 +287,10 @@ __device__ __forceinline__ void consume(const HopperGemmJob &job, StagesOf<Weigh
                 store_activations<FORMAT, ROWS>(gemm, tile, sums);
             } else if (gemm.kind == GEMM_PLAIN) {
                 store.store_plain(tile, sums);
+            } else if (gemm.is_swiglu) { // The tensor cores wait for this, so it is kept short.
+                store.store_glu(tile, sums, [](float gate, float up) { return swiglu(gate, up); });
             } else {
-                store.store_swiglu(tile, sums);
+                store.store_glu(tile, sums, gemm.glu);
             }
         });
     asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");

@@ -35,7 +35,7 @@ typedef struct {
     int32_t segment_count;
     bool has_codebook;
     int8_t codebook[BLOCK_CODEBOOK_LEVELS]; // All formats that have one share it.
-    float *bias;                            // [outputs], or NULL.
+    float *bias;                            // [members][outputs], or NULL.
     int32_t outputs;
     int32_t inputs;
     int32_t members; // More than 1 in a group: each segment holds them one after another.

@@ -167,23 +167,27 @@ static void divide(const Gpu *gpu, const MatrixPart *parts, int32_t part_count, 
     }
 }
 
-// One value for each output.
+// One value for each output of each member.
 static Status upload_vector(Gpu *gpu, const GpuMatrix *matrix, const float *values, float **vector,
                             Error *error) {
-    size_t bytes = matrix->outputs * sizeof *values;
+    size_t bytes = (size_t)matrix->members * matrix->outputs * sizeof *values;
     TRY(instance_reserve(&gpu->base, bytes, vector, error));
     gpu_copy(gpu->base.device, *vector, values, bytes, true);
     return gpu_status(gpu->device, error);
 }
 
-static Status upload_bias(Gpu *gpu, const MatrixPart *parts, GpuMatrix *matrix, Error *error) {
+// The members are alike, so the first shows whether there is a bias.
+static Status upload_bias(Gpu *gpu, const MatrixPart *parts, int32_t part_count, GpuMatrix *matrix,
+                          Error *error) {
+    int32_t count = matrix->members * matrix->outputs;
     float *values = NULL;
-    for (int32_t row = 0; row < matrix->outputs; row++) {
-        int32_t part_row = row;
-        const HostTensor *bias = &find_source(matrix, parts, &part_row)->bias;
+    for (int32_t i = 0; i < (values != NULL ? count : matrix->outputs); i++) {
+        int32_t row = i % matrix->outputs;
+        const MatrixPart *member = parts + (size_t)(i / matrix->outputs) * part_count;
+        const HostTensor *bias = &find_source(matrix, member, &row)->bias;
         if (bias->data != NULL) {
-            values = values != NULL ? values : memory_allocate(matrix->outputs, sizeof *values);
-            format_unpack(bias->format, tensor_address(bias, part_row), 1, &values[row]);
+            values = values != NULL ? values : memory_allocate(count, sizeof *values);
+            format_unpack(bias->format, tensor_address(bias, row), 1, &values[i]);
         }
     }
     Status status =
@@ -211,7 +215,7 @@ static Status upload_matrix(Gpu *gpu, MatrixKind kind, const MatrixPart *parts, 
     Format formats[MATRIX_MOST_SEGMENTS] = {0};
     divide(gpu, parts, part_count, matrix, formats);
     matrix->is_interleaved = kind == MATRIX_GATE_UP && matrix->segment_count == 1;
-    TRY(upload_bias(gpu, parts, matrix, error));
+    TRY(upload_bias(gpu, parts, part_count, matrix, error));
     if (!is_grouped && suits_fp8(gpu, parts, part_count)) {
         return upload_bare_fp8(gpu, parts, part_count, matrix, error);
     }

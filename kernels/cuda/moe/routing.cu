@@ -1,28 +1,31 @@
-// What stands around the grouped GEMMs of a mixture of experts (MoE): top-k routing, the sort of
-// rows by expert, which drops none, and the weighted sum.
+// What comes before the grouped GEMMs of a mixture of experts (MoE): top-k routing, and the sort of
+// rows by expert, which drops none. Rows take their places among an expert's in whatever order they
+// come, since no product depends on a row's place.
 //
-// Rows take their places among an expert's in whatever order they come. No product depends on a
-// row's place, and the sum goes by the order of choice, so the result is the same each time.
+// A few rows are bound by launches, so one kernel does all that and the router's product too.
 //
-// Shapes: logits [rows][experts], input [rows][hidden] -> [padded rows by expert][hidden] ->
-// residual
+// Shapes: logits [rows][experts], input [rows][hidden] -> [padded rows by expert][hidden]
 // Source: Sparsely-gated MoE (Shazeer et al., 2017, arXiv:1701.06538).
 #include <float.h>
 
-#include "kernels/cuda/rowwise/add_rmsnorm.cuh"
+#include "kernels/cuda/runtime/device.cuh"
 
 namespace {
 
 constexpr int ROUTE_WARPS = 4;
 constexpr int SORT_WARPS = 8;
+constexpr int FEW_ROWS = BACKEND_WIDTH_UNIT;
+constexpr int AT_ONCE = 8; // Chunks of a row that a lane loads together.
 
 struct RouteArguments {
     const int32_t *live_rows;
-    const float *logits;
+    float *logits;
     const float *bias;
+    const float *expert_scales;
     ExpertChoice *choices;
     int32_t *loads;
     int experts;
+    int outputs; // The router's, which may have one for a shared expert.
     int chosen;
     Scoring scoring;
     bool renormalizes;
@@ -34,6 +37,12 @@ struct RouteArguments {
     GroupedTiles *tiles;
     int row_chunks;
     int tile_rows;
+
+    // Only for a few rows.
+    const uint4 *router;
+    const float *router_bias;
+    const uint4 *router_input;
+    Format format;
 };
 
 // Ranks as the numbers do, and always above 0.
@@ -49,8 +58,8 @@ __device__ void find_scores(const RouteArguments &job, int row, float (&scores)[
 #pragma unroll
     for (int i = 0; i < LANE_EXPERTS; i++) {
         int expert = i * WARP + threadIdx.x % WARP;
-        scores[i] =
-            expert < job.experts ? job.logits[size_t(row) * job.experts + expert] : -INFINITY;
+        scores[i] = expert < job.experts ? __ldcg(&job.logits[size_t(row) * job.outputs + expert])
+                                         : -INFINITY;
         best = fmaxf(best, scores[i]);
     }
     bool is_softmax = job.scoring == SCORING_SOFTMAX;
@@ -68,27 +77,29 @@ __device__ void find_scores(const RouteArguments &job, int row, float (&scores)[
     }
 }
 
-// A warp has a row, and lane i ends with its i-th choice.
 template <int LANE_EXPERTS>
-__global__ void choose_experts(const __grid_constant__ RouteArguments job) {
-    pdl_launch_dependents();
-    int lane = threadIdx.x % WARP;
-    int row = blockIdx.x * ROUTE_WARPS + threadIdx.x / WARP;
-    if (row >= *job.live_rows) {
-        return;
-    }
-    float biases[LANE_EXPERTS] = {};
+struct LaneBiases {
+    float of[LANE_EXPERTS] = {};
+
+    __device__ explicit LaneBiases(const RouteArguments &job) {
 #pragma unroll
-    for (int i = 0; i < LANE_EXPERTS && job.bias != nullptr; i++) {
-        biases[i] = job.bias[min(i * WARP + lane, job.experts - 1)];
+        for (int i = 0; i < LANE_EXPERTS && job.bias != nullptr; i++) {
+            of[i] = job.bias[min(i * WARP + threadIdx.x % WARP, job.experts - 1)];
+        }
     }
-    pdl_wait();
+};
+
+// A warp has a row, and lane i ends with its i-th choice, which has no place yet.
+template <int LANE_EXPERTS>
+__device__ ExpertChoice choose(const RouteArguments &job, int row,
+                               const LaneBiases<LANE_EXPERTS> &biases) {
+    int lane = threadIdx.x % WARP;
     float scores[LANE_EXPERTS];
     find_scores(job, row, scores);
     uint32_t ranks[LANE_EXPERTS];
 #pragma unroll
     for (int i = 0; i < LANE_EXPERTS; i++) {
-        ranks[i] = i * WARP + lane < job.experts ? rank_of(scores[i] + biases[i]) : 0;
+        ranks[i] = i * WARP + lane < job.experts ? rank_of(scores[i] + biases.of[i]) : 0;
     }
 
     ExpertChoice own = {};
@@ -115,9 +126,41 @@ __global__ void choose_experts(const __grid_constant__ RouteArguments job) {
     }
     float total = warp_reduce(own.weight, Add());
     own.weight *= job.renormalizes ? job.scale / (total + job.epsilon) : job.scale;
+    own.weight *= job.expert_scales != nullptr ? job.expert_scales[own.expert] : 1;
+    return own;
+}
+
+template <int LANE_EXPERTS>
+__global__ void choose_experts(const __grid_constant__ RouteArguments job) {
+    pdl_launch_dependents();
+    int lane = threadIdx.x % WARP;
+    int row = blockIdx.x * ROUTE_WARPS + threadIdx.x / WARP;
+    if (row >= *job.live_rows) {
+        return;
+    }
+    LaneBiases<LANE_EXPERTS> biases(job);
+    pdl_wait();
+    ExpertChoice own = choose(job, row, biases);
     if (lane < job.chosen) {
         own.place = atomicAdd(&job.loads[own.expert], 1);
         job.choices[row * job.chosen + lane] = own;
+    }
+}
+
+// One warp copies a row of the input to a place among the sorted rows.
+__device__ void copy_row(const RouteArguments &job, int row, int place) {
+    const uint4 *source = job.input + size_t(row) * job.row_chunks;
+    uint4 *target = job.sorted + size_t(place) * job.row_chunks;
+    for (int first = threadIdx.x % WARP; first < job.row_chunks; first += AT_ONCE * WARP) {
+        uint4 chunks[AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++) {
+            chunks[i] = source[min(first + i * WARP, job.row_chunks - 1)];
+        }
+#pragma unroll
+        for (int i = 0; i < AT_ONCE && first + i * WARP < job.row_chunks; i++) {
+            target[first + i * WARP] = chunks[i];
+        }
     }
 }
 
@@ -151,19 +194,107 @@ __global__ void sort_rows(const __grid_constant__ RouteArguments job) {
         job.choices[index].place = place;
         job.tiles->members[place / job.tile_rows] = choice.expert;
     }
-    const uint4 *source = job.input + size_t(index / job.chosen) * job.row_chunks;
-    uint4 *target = job.sorted + size_t(place) * job.row_chunks;
-    constexpr int AT_ONCE = 8;
-    for (int first = lane; first < job.row_chunks; first += AT_ONCE * WARP) {
-        uint4 chunks[AT_ONCE];
+    copy_row(job, index / job.chosen, place);
+}
+
+__device__ float dot(Format format, uint4 left, uint4 right) {
+    return sum_of(unpack_four(format, {left.x, left.y}) * unpack_four(format, {right.x, right.y}) +
+                  unpack_four(format, {left.z, left.w}) * unpack_four(format, {right.z, right.w}));
+}
+
+// A warp has one of the router's outputs, and lane i sums it for row i. Its first weights arrive
+// while the kernel before still runs.
+template <Format FORMAT>
+__device__ void project_logit(const RouteArguments &job, int output, int rows) {
+    constexpr int CHUNKS = 12;
+    int lane = threadIdx.x % WARP;
+    float logit = job.router_bias != nullptr ? job.router_bias[output] : 0;
+    for (int start = 0; start < job.row_chunks; start += CHUNKS * WARP) {
+        auto load = [&](const uint4 *numbers, int row, uint4(&chunks)[CHUNKS]) {
 #pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) {
-            chunks[i] = source[min(first + i * WARP, job.row_chunks - 1)];
-        }
+            for (int i = 0; i < CHUNKS; i++) {
+                int chunk = start + i * WARP + lane;
+                chunks[i] =
+                    chunk < job.row_chunks ? numbers[row * job.row_chunks + chunk] : uint4{};
+            }
+        };
+        uint4 weights[CHUNKS];
+        load(job.router, output, weights);
+        pdl_wait();
+#pragma unroll 1
+        for (int row = 0; row < rows; row++) {
+            uint4 input[CHUNKS];
+            load(job.router_input, row, input);
+            float sum = 0;
 #pragma unroll
-        for (int i = 0; i < AT_ONCE && first + i * WARP < job.row_chunks; i++) {
-            target[first + i * WARP] = chunks[i];
+            for (int i = 0; i < CHUNKS; i++) {
+                sum += dot(FORMAT, weights[i], input[i]);
+            }
+            sum = warp_reduce(sum, Add());
+            logit += lane == row ? sum : 0;
         }
+    }
+    if (lane < rows) {
+        job.logits[lane * job.outputs + output] = logit;
+    }
+}
+
+// Every chosen expert gets a tile with all the rows in it, so some blocks can fill the tiles before
+// any expert is known. The last of the others to finish its logits chooses, with a warp for each
+// row.
+template <int LANE_EXPERTS>
+__global__ void __launch_bounds__(FEW_ROWS *WARP)
+    route_few_rows(const __grid_constant__ RouteArguments job) {
+    __shared__ int tile_of[LANE_EXPERTS * WARP]; // By expert.
+    __shared__ int tile_count;
+    pdl_launch_dependents();
+    int lane = threadIdx.x % WARP;
+    int warp = threadIdx.x / WARP;
+    int rows = *job.live_rows;
+    int logit_blocks = DIVIDE_UP(job.outputs, FEW_ROWS);
+    if (blockIdx.x >= logit_blocks) {
+        int tile = blockIdx.x - logit_blocks;
+        if (warp < rows && tile < rows * job.chosen) {
+            pdl_wait();
+            copy_row(job, warp, tile * job.tile_rows + warp);
+        }
+        return;
+    }
+    LaneBiases<LANE_EXPERTS> biases(job);
+    for (int expert = threadIdx.x; expert < job.experts; expert += blockDim.x) {
+        tile_of[expert] = -1;
+    }
+    int output = blockIdx.x * FEW_ROWS + warp;
+    if (output < job.outputs) {
+        job.format == FORMAT_BF16 ? project_logit<FORMAT_BF16>(job, output, rows)
+                                  : project_logit<FORMAT_F16>(job, output, rows);
+    }
+    __syncthreads();
+    bool is_last = false;
+    if (threadIdx.x == 0) {
+        tile_count = 0;
+        __threadfence();
+        is_last = atomicAdd(job.loads, 1) == logit_blocks - 1;
+        __threadfence();
+    }
+    if (!__syncthreads_or(is_last)) {
+        return;
+    }
+
+    bool has_choice = warp < rows && lane < job.chosen;
+    ExpertChoice own = warp < rows ? choose(job, warp, biases) : ExpertChoice{};
+    if (has_choice && atomicCAS(&tile_of[own.expert], -1, 0) < 0) {
+        int tile = atomicAdd(&tile_count, 1);
+        atomicExch(&tile_of[own.expert], tile);
+        job.tiles->members[tile] = own.expert;
+    }
+    __syncthreads();
+    if (has_choice) {
+        own.place = tile_of[own.expert] * job.tile_rows + warp;
+        job.choices[warp * job.chosen + lane] = own;
+    }
+    if (threadIdx.x == 0) {
+        job.tiles->count = tile_count;
     }
 }
 
@@ -176,48 +307,25 @@ void route(Gpu *gpu, const RouteArguments &job) {
         }
     }
     int rows = gpu->step.row_count;
+    if (job.router != nullptr) {
+        int blocks = DIVIDE_UP(job.outputs, FEW_ROWS) + MIN(rows * job.chosen, job.experts);
+        return launch(gpu, route_few_rows<LANE_EXPERTS>, {dim3(blocks), FEW_ROWS * WARP}, job);
+    }
     launch(gpu, choose_experts<LANE_EXPERTS>, {dim3(rows / ROUTE_WARPS), ROUTE_WARPS * WARP}, job);
     launch(gpu, sort_rows<LANE_EXPERTS>, {dim3(rows * job.chosen / SORT_WARPS), SORT_WARPS * WARP},
            job);
 }
 
-struct CombinedRows {
-    const ExpertChoice *choices;
-    const void *outputs;
-    int32_t *loads;
-    int experts;
-    int chosen;
-
-    __device__ void begin() const {
-        for (int expert = threadIdx.x; expert < experts && blockIdx.x == 0; expert += blockDim.x) {
-            loads[expert] = 0;
-        }
-    }
-
-    __device__ float4 updated(const ResidualArguments &job, int column) const {
-        const ExpertChoice *own = choices + blockIdx.x * chosen;
-        float4 sum = {};
-#pragma unroll 8
-        for (int i = 0; i < chosen; i++) {
-            size_t index = size_t(own[i].place) * job.width + column;
-            uint2 four = static_cast<const uint2 *>(outputs)[index / 4];
-            sum = sum + unpack_four(job.format, four) * own[i].weight;
-        }
-        return job.load(column) + sum * job.scale;
-    }
-};
-
-} // namespace
-
-void launch_route(Gpu *gpu, const Moe *experts, const void *input, int32_t tile_rows) {
-    static_assert(BACKEND_WIDTH_UNIT % ROUTE_WARPS == 0 && BACKEND_WIDTH_UNIT % SORT_WARPS == 0);
-    RouteArguments job = {
+RouteArguments describe(const Gpu *gpu, const Moe *experts, const void *input, int tile_rows) {
+    return {
         gpu->step.live_rows,
         gpu->router_logits,
         floats_of(experts->bias),
+        floats_of(experts->expert_scales),
         gpu->choices,
         gpu->expert_loads,
-        gpu_matrix(experts->router)->outputs,
+        gpu->base.limits.experts,
+        experts->router->outputs,
         gpu->base.limits.experts_per_token,
         experts->scoring,
         experts->renormalizes,
@@ -226,15 +334,27 @@ void launch_route(Gpu *gpu, const Moe *experts, const void *input, int32_t tile_
         static_cast<const uint4 *>(input),
         static_cast<uint4 *>(gpu->grouped_rows[0]),
         gpu->grouped_tiles,
-        gpu_matrix(experts->router)->inputs / 8,
+        experts->router->inputs / 8,
         tile_rows,
+        nullptr,
+        nullptr,
+        nullptr,
+        gpu->base.activation_format,
     };
-    route(gpu, job);
 }
 
-void launch_combine_experts(Gpu *gpu, const void *outputs, int32_t width,
-                            const ResidualUpdate *update) {
-    CombinedRows source = {gpu->choices, outputs, gpu->expert_loads, gpu->base.limits.experts,
-                           gpu->base.limits.experts_per_token};
-    launch_residual(gpu, source, width, update);
+} // namespace
+
+void launch_route(Gpu *gpu, const Moe *experts, const void *input, int32_t tile_rows) {
+    static_assert(BACKEND_WIDTH_UNIT % ROUTE_WARPS == 0 && BACKEND_WIDTH_UNIT % SORT_WARPS == 0);
+    route(gpu, describe(gpu, experts, input, tile_rows));
+}
+
+void launch_route_few_rows(Gpu *gpu, const Moe *experts, View input, int32_t tile_rows) {
+    const GpuMatrix *router = gpu_matrix(experts->router);
+    RouteArguments job = describe(gpu, experts, view_address(input), tile_rows);
+    job.router = static_cast<const uint4 *>(router->segments[0].weights);
+    job.router_bias = router->bias;
+    job.router_input = static_cast<const uint4 *>(view_address(moe_router_input(experts, input)));
+    route(gpu, job);
 }

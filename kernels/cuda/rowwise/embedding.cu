@@ -74,12 +74,12 @@ struct EmbeddedRows {
     const GpuRow *rows;
     const float *given;
 
-    __device__ void begin() const {
-    }
-    __device__ float4 updated(const ResidualArguments &job, int column) const {
+    __device__ auto updated(const ResidualArguments &job) const {
         int index = rows[blockIdx.x].token - STEP_FIRST_GIVEN;
-        return index >= 0 ? load_four(FORMAT_F32, given, size_t(index) * job.width + column)
-                          : looked_up.load(job.row() + column) * job.scale;
+        return [&, index](int, int column) {
+            return index >= 0 ? load_four(FORMAT_F32, given, size_t(index) * job.width + column)
+                              : looked_up.load(job.row() + column) * job.scale;
+        };
     }
 };
 

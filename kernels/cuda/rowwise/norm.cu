@@ -10,15 +10,14 @@ namespace {
 
 constexpr int THREADS = 256;
 
-template <bool IS_SPLIT>
+template <bool IS_SPLIT, bool IS_PLAIN>
 struct ProjectedRows {
     SplitKOutput product;
 
-    __device__ void begin() const {
-    }
-    __device__ float4 updated(const ResidualArguments &job, int column) const {
-        return job.load(column) +
-               (IS_SPLIT ? product : product.unsplit()).load(job.row() + column) * job.scale;
+    __device__ auto updated(const ResidualArguments &job) const {
+        return updated_row<IS_PLAIN>(job, [&](int, int column) {
+            return (IS_SPLIT ? product : product.unsplit()).load(job.row() + column);
+        });
     }
 };
 
@@ -63,10 +62,13 @@ __global__ void normalize_rows(NormArguments job) {
 
 void launch_update_residual(Gpu *gpu, int32_t width, int32_t splits, const ResidualUpdate *update) {
     SplitKOutput product(gpu, width, splits);
-    if (splits > 1) {
-        launch_residual(gpu, ProjectedRows<true>{product}, width, update);
+    if (!is_plain(update)) {
+        launch_residual(gpu, ProjectedRows<true, false>{product}, width, update);
+    } else if (splits > 1) {
+        launch_residual(gpu, ProjectedRows<true, true>{product}, width, update);
     } else {
-        launch_residual<row_registers(false)>(gpu, ProjectedRows<false>{product}, width, update);
+        launch_residual<row_registers(false)>(gpu, ProjectedRows<false, true>{product}, width,
+                                              update);
     }
 }
 

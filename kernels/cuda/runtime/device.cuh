@@ -163,9 +163,40 @@ __device__ inline float sigmoid(float value) {
     return __fdividef(1, 1 + __expf(-value));
 }
 
-__device__ inline float swiglu(float gate_value, float up) {
-    return __fdividef(gate_value, 1 + __expf(-gate_value)) * up;
+__device__ inline float swiglu(float gate, float up) {
+    return __fdividef(gate, 1 + __expf(-gate)) * up;
 }
+
+// Any gated linear unit, with no branch: gate * sigmoid(linear * gate + cubic * gate^3) * (up +
+// offset), once both are cut to the limit.
+struct GluCurve {
+    float linear = 1;
+    float cubic = 0;
+    float limit = INFINITY;
+    float offset = 0;
+
+    __host__ __device__ explicit GluCurve(Glu glu) {
+        if (glu == GLU_GEGLU) {
+            linear = M_2_SQRTPI * M_SQRT2;
+            cubic = 0.044715f * linear;
+        } else if (glu == GLU_CLAMPED) {
+            linear = LAYER_GLU_SLOPE;
+            limit = LAYER_GLU_LIMIT;
+            offset = 1;
+        }
+    }
+
+    // Comparisons keep a NaN, which fminf would hide. For SwiGLU, the bits are those of swiglu().
+    __device__ float operator()(float gate, float up) const {
+        gate = gate > limit ? limit : gate;
+        up = fabsf(up) > limit ? copysignf(limit, up) : up;
+        return __fdividef(gate, 1 + __expf(-gate * (linear + cubic * gate * gate))) * (up + offset);
+    }
+    __device__ float4 operator()(float4 gates, float4 ups) const {
+        const GluCurve &glu = *this;
+        return {glu(gates.x, ups.x), glu(gates.y, ups.y), glu(gates.z, ups.z), glu(gates.w, ups.w)};
+    }
+};
 
 // The output of GEMM_PLAIN, whose split-K parts are added up as it is read.
 struct SplitKOutput {

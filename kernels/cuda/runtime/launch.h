@@ -9,7 +9,7 @@ extern "C" {
 
 typedef enum {
     GEMM_PLAIN,  // [splits][rows][outputs] activations, to be summed over the splits.
-    GEMM_SWIGLU, // [rows][outputs / 2] activations.
+    GEMM_GLU,    // [rows][outputs / 2] activations.
     GEMM_LOGITS, // [rows][outputs] float32.
 } GemmKind;
 
@@ -23,6 +23,7 @@ typedef struct {
     float scale;
     const float *input_scales; // For an FP8 matrix, whose input is FP8 too.
     const GroupedTiles *tiles; // For a grouped GEMM. `rows` is then the most that they can have.
+    Glu glu;
 } Gemm;
 
 // How one of our kernels cuts a product up.
@@ -88,8 +89,11 @@ void launch_normalize(Gpu *gpu, const void *input, Format format, int32_t width,
 // rowwise/activation.cu. A width that is no multiple of 8 comes from GEMM_LOGITS.
 void launch_activation(Gpu *gpu, int32_t width, int32_t splits, Activation activation,
                        void *output);
-// For a matrix that GEMM_SWIGLU does not suit. `product` is the plain one that was queued.
-void launch_swiglu(Gpu *gpu, const Gemm *product, int32_t splits, void *output);
+// For a matrix that GEMM_GLU does not suit. `product` is the plain one that was queued.
+void launch_glu(Gpu *gpu, const Gemm *product, int32_t splits, Glu glu, void *output);
+void launch_modulate(Gpu *gpu, int32_t width, int32_t splits, const LayerEmbedding *embedding,
+                     void *output);
+void launch_cap_logits(Gpu *gpu, float *logits, size_t count);
 
 // sampling/gather.cu. Copies the samples' rows of `input` to gpu->products.
 void launch_gather_samples(Gpu *gpu, const void *input, size_t row_bytes, int32_t first,
@@ -130,10 +134,13 @@ void launch_linear_chunked(Gpu *gpu, const LinearPass *pass);
 // ssm/gated_norm.cu
 void launch_gated_norm(Gpu *gpu, const LinearPass *pass);
 
-// moe/routing.cu. Routing chooses from gpu->router_logits, and sorts the input into
-// grouped_rows[0].
+// moe/routing.cu. Each chooses the rows' experts, and sorts the input into grouped_rows[0]. The
+// first reads gpu->router_logits. The second writes them too, for BACKEND_WIDTH_UNIT rows and a
+// router that is not packed.
 void launch_route(Gpu *gpu, const Moe *experts, const void *input, int32_t tile_rows);
-void launch_combine_experts(Gpu *gpu, const void *outputs, int32_t width,
+void launch_route_few_rows(Gpu *gpu, const Moe *experts, View input, int32_t tile_rows);
+// moe/combine.cu. Any shared expert's output is in gpu->products, in so many splits.
+void launch_combine_experts(Gpu *gpu, const Moe *experts, const void *outputs, int32_t splits,
                             const ResidualUpdate *update);
 
 // attention/mla.cu. Each stage leaves [head][head_rows] in one of gpu->grouped_rows.
@@ -154,7 +161,7 @@ void launch_join_heads(Gpu *gpu, const MlaPass *pass, void *output);
 // attention/
 void launch_paged_attention_decode(Gpu *gpu, const Attention *attention, void *output);
 void launch_flash_attention_prefill(Gpu *gpu, const Attention *attention, void *output);
-// For KV of 16 bits or 8, and heads of up to 128.
+// For KV of 16 bits, or of 8 unless the heads are halved.
 void launch_flash_attention_prefill_hopper(Gpu *gpu, const Attention *attention, void *output);
 
 // runtime/clock.cu

@@ -315,6 +315,19 @@ Test(attention, many_kv_heads) {
     run_all(heads, COUNT_OF(heads), workloads, COUNT_OF(workloads));
 }
 
+Test(attention, large_heads_over_several_tiles) {
+    static const Heads heads[] = {
+        {4, 2, 256, 16, FORMAT_BF16, 100, 0},
+        {6, 1, 256, 32, FORMAT_FP8, 0, 0},
+        {4, 2, 512, 16, FORMAT_BF16, 0, 0},
+    };
+    const Workload workloads[] = {
+        {"several tiles for each multiprocessor",
+         {{rig_tests_cuda() ? 140 : 3, 2, 0, 1}, {1, 70, 200, 0}, {1, 1, 900, 0}}},
+    };
+    run_all(heads, COUNT_OF(heads), workloads, COUNT_OF(workloads));
+}
+
 static void run_image(Heads heads, Workload workload) {
     rig_run(attend, &(AttentionShape){&heads, &workload, .is_bidirectional = true},
             "%s seeing ahead, %d/%d heads of %d, %s blocks of %d", workload.name, heads.query_heads,
