@@ -3,7 +3,7 @@
 # make test, lint, format  set up, then do that
 # make test-sanitizers     run the tests under ASan, UBSan and TSan
 # make test-models         run the longer tests, of real models
-# make test-clients        run the openai package, lm-eval and guidellm against the server
+# make test-clients        run published clients and agents against the server
 # make test-deploy         test the page, the package, the monitoring and the manifests
 # make test-fuzz           fuzz each parser
 # make bench               time Pagoda, or the server at URL

@@ -75,6 +75,7 @@ typedef struct {
     int32_t images;       // Of a request.
     int32_t image_pixels; // Of them all, before they are resized.
     int64_t image_bytes;  // Of all requests, once they are decoded.
+    int64_t stored_bytes; // Of the responses that can be continued.
     double header_seconds;
     double body_seconds;
     double queue_seconds;

@@ -16,6 +16,7 @@
 #include "server/pipeline/request_log.h"
 #include "server/pipeline/respond.h"
 #include "server/pipeline/tenant_metrics.h"
+#include "server/protocols/responses/history.h"
 #include "server/protocols/table.h"
 
 // When a route answers. At other times it gives 503.
@@ -26,11 +27,11 @@ typedef enum {
     ALWAYS,
 } Availability;
 
-// A GET that is answered at once, on the loop.
+// A request that has no body, and is answered at once, on the loop.
 typedef struct {
     const Service *service;
     const Caller *caller;
-    const char *path;
+    const HttpExchange *exchange;
     const char *content_type; // JSON, unless the route changes it.
     Bytes body;
     ApiError *error;
@@ -39,12 +40,14 @@ typedef struct {
 typedef struct {
     const char *path;
     Status (*get)(Lookup *lookup);
-    CallKind call; // For a route without `get`.
+    Status (*remove)(Lookup *lookup); // Only beside `get`.
+    CallKind call;                    // For a route without `get`.
     bool open; // Probes and routers poll it, so it needs no key, and is logged only for debugging.
     Availability availability;
 } Route;
 
 static const char model_prefix[] = "/v1/models/";
+static const char response_prefix[] = "/v1/responses/";
 
 static Status get_status(Lookup *lookup) {
     json_text_literal(&lookup->body, "{\"status\":\"ok\"}");
@@ -62,8 +65,25 @@ static Status get_models(Lookup *lookup) {
 }
 
 static Status get_model(Lookup *lookup) {
-    return served_model_write_named(&lookup->service->model, lookup->path + strlen(model_prefix),
+    return served_model_write_named(&lookup->service->model,
+                                    http_path(lookup->exchange) + strlen(model_prefix),
                                     &lookup->body, lookup->error);
+}
+
+static Status get_response(Lookup *lookup) {
+    const char *stream = http_parameter(lookup->exchange, "stream");
+    if (stream != NULL && strcmp(stream, "false") != 0) {
+        return api_error_unsupported(lookup->error, "stream", "a stored response is only whole");
+    }
+    const char *id = http_path(lookup->exchange) + strlen(response_prefix);
+    return history_get(lookup->service->store, lookup->caller->tenant->id, id, &lookup->body,
+                       lookup->error);
+}
+
+static Status delete_response(Lookup *lookup) {
+    const char *id = http_path(lookup->exchange) + strlen(response_prefix);
+    return history_delete(lookup->service->store, lookup->caller->tenant->id, id, &lookup->body,
+                          lookup->error);
 }
 
 static Status get_tokenizer_info(Lookup *lookup) {
@@ -119,6 +139,8 @@ static const Route routes[] = {
 
 static const Route protocol_route = {.call = CALL_GENERATE};
 static const Route model_route = {"/v1/models/NAME", .get = get_model, .open = true};
+static const Route response_route = {"/v1/responses/ID", .get = get_response,
+                                     .remove = delete_response};
 static const Route page_route = {"the page", .open = true, .availability = ALWAYS};
 
 static const Route *find_route(const char *path) {
@@ -133,17 +155,26 @@ static const Route *find_route(const char *path) {
     if (strncmp(path, model_prefix, strlen(model_prefix)) == 0) {
         return &model_route;
     }
+    if (strncmp(path, response_prefix, strlen(response_prefix)) == 0) {
+        return history_is_id(path + strlen(response_prefix)) ? &response_route : NULL;
+    }
     return page_has(path) ? &page_route : NULL;
+}
+
+static bool deletes(const Route *route, const HttpExchange *exchange) {
+    return route->remove != NULL && strcmp(http_method(exchange), "DELETE") == 0;
 }
 
 static Status check_method(const Route *route, HttpExchange *exchange, ApiError *error) {
     const char *method = http_method(exchange);
     bool reads = strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0;
     bool posts = route->get == NULL && route != &page_route && route->call != CALL_USAGE;
-    if (posts ? strcmp(method, "POST") == 0 : reads) {
+    if (posts ? strcmp(method, "POST") == 0 : reads || deletes(route, exchange)) {
         return STATUS_OK;
     }
-    const char *allowed = posts ? "POST" : "GET, HEAD";
+    const char *allowed = posts                   ? "POST"
+                          : route->remove != NULL ? "GET, HEAD, DELETE"
+                                                  : "GET, HEAD";
     http_add_header(exchange, "Allow", allowed);
     const char *path = route->path != NULL ? route->path : http_path(exchange);
     return api_error_set(error, 405, NULL, "%s takes only %s", path, allowed);
@@ -203,8 +234,8 @@ static Status dispatch(Service *service, HttpExchange *exchange, ApiError *error
     TRY(check_method(route, exchange, error));
     TRY(check_availability(route, service, error));
     if (route->get != NULL) {
-        Lookup lookup = {service, &caller, http_path(exchange), RESPOND_JSON, .error = error};
-        TRY(route->get(&lookup));
+        Lookup lookup = {service, &caller, exchange, RESPOND_JSON, .error = error};
+        TRY((deletes(route, exchange) ? route->remove : route->get)(&lookup));
         return respond_if_room(exchange, lookup.content_type, &lookup.body, error);
     }
     if (route == &page_route) {

@@ -98,6 +98,7 @@ static void on_tick(uv_timer_t *tick) {
     jobs_expire(&server->service);
     jobs_keep_alive(&server->service);
     calls_resume(&server->service);
+    response_store_expire(server->service.store);
     reload_tenants(&server->service, false);
 }
 
@@ -286,9 +287,11 @@ static Status run_with_tenants(Server *server, Error *error) {
 Status server_run(const Settings *settings, Error *error) {
     Settings queued = *settings; // A copy whose log goes to the queue.
     Server server = {.service = {.settings = &queued, .log_queue = log_queue_open(&queued.log)}};
+    server.service.store = response_store_create(settings->limits.stored_bytes);
     open_loop(&server);
     Status status = run_with_tenants(&server, error);
     close_loop(&server);
+    response_store_free(server.service.store);
     log_queue_close(server.service.log_queue);
     return status;
 }

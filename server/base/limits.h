@@ -31,4 +31,6 @@ enum {
     LIMIT_STOP_STRING_BYTES = 256, // And of a bad word.
     LIMIT_BAD_WORD_TOKENS = 2048,
     LIMIT_CACHE_SALT_BYTES = 1024,
+
+    LIMIT_STORED_RESPONSE_SECONDS = 3600, // From its last use.
 };

@@ -205,12 +205,12 @@ static void write_thinking(Repairs repairs, json_t *message) {
 
 // System messages.
 
-// A template that only counts turns takes any role there.
+// A template that only counts turns takes any role there. A last message is not such a one, since
+// an answer is about to follow it, and it must read the same when that has.
 static bool stands_for_answer(const json_t *messages, size_t index) {
     ChatMessageKind before = kind_at(messages, index - 1);
-    ChatMessageKind next = kind_at(messages, index + 1);
     return (before == MESSAGE_USER || before == MESSAGE_RESULT) &&
-           (next == MESSAGE_USER || next == MESSAGE_NONE);
+           kind_at(messages, index + 1) == MESSAGE_USER;
 }
 
 static void give_systems_to_user(Repairs repairs, const json_t *from, json_t *to) {

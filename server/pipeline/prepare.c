@@ -15,7 +15,7 @@ Status job_create(Service *service, const Caller *caller, int32_t tenant, const 
     job->service = service;
     job->caller = *caller;
     job->protocol = protocol;
-    ParseContext context = {&service->model, .tenant = tenant};
+    ParseContext context = {&service->model, service->store, tenant};
     return protocol->parse(context, body, &job->request, error);
 }
 

@@ -6,6 +6,7 @@
 #include "server/base/log_queue.h"
 #include "server/http/http.h"
 #include "server/metrics/metrics.h"
+#include "server/protocols/responses/store.h"
 #include "server/request/served_model.h"
 #include "server/tenants/tenancy.h"
 
@@ -22,6 +23,7 @@ typedef struct {
     uv_loop_t loop;
     Http *http;
     Tenancy tenancy;
+    ResponseStore *store; // It has its own lock, so the work pool may use it.
     Phase phase;
     bool is_stuck; // The engine has work, and its step has outlasted --step-timeout.
 

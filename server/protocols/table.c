@@ -5,10 +5,10 @@
 #include "config/base/memory.h"
 #include "server/protocols/openai/values.h"
 
-extern const Protocol completions_protocol, chat_protocol, messages_protocol;
+extern const Protocol completions_protocol, chat_protocol, responses_protocol, messages_protocol;
 
 static const Protocol *const protocols[] = {&completions_protocol, &chat_protocol,
-                                            &messages_protocol};
+                                            &responses_protocol, &messages_protocol};
 
 const Protocol *protocols_find(const char *path) {
     for (size_t i = 0; i < COUNT_OF(protocols); i++) {

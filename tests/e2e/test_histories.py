@@ -117,6 +117,15 @@ def test_repairs_leave_earlier_turns_as_they_were(serve, name):
         assert later.startswith(earlier[:last_word])
 
 
+def test_a_last_system_message_reads_the_same_once_it_is_answered(serve):
+    counting = (
+        "{% for message in messages %}"
+        "{{ raise_exception('turns') if (message.role == 'user') != (loop.index0 % 2 == 0) }}"
+        "<{{ message.role }} {{ message.content }}>{% endfor %}"
+    )
+    assert shown(serve(counting), "usau").startswith(shown(serve(counting), "us"))
+
+
 @pytest.mark.parametrize(
     ("name", "letters"),
     [

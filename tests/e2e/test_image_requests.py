@@ -52,6 +52,21 @@ def test_images_stand_where_their_parts_do(server):
     assert text_of(server, messages, continue_final_message=True) == whole
 
 
+def test_responses_take_pictures_in_messages_and_results(server):
+    parts = [
+        {"type": "input_text", "text": "a"},
+        {"type": "input_image", "image_url": data_url(PICTURE)},
+    ]
+    items = [{"role": "user", "content": parts}, {"type": "function_call_output", "output": parts}]
+    (asked,) = question("a", PICTURE)
+    fields = {"max_tokens": 4, "temperature": 0}
+    chat = server.post(CHAT, {"messages": [asked, asked | {"role": "tool"}], **fields})
+    response = server.post("/v1/responses", {"input": items, **fields})
+    assert response["usage"]["input_tokens"] == chat["usage"]["prompt_tokens"] > 2 * ROWS
+    parts[1]["image_url"] = data_url(PICTURE[:60])
+    assert server.request("POST", "/v1/responses", {"input": items}).error(400)["param"] == "input"
+
+
 def test_a_message_that_spells_the_token_stays_text(server):
     body = {"messages": question("<image>", PICTURE, "<image>"), "max_tokens": 1}
     tokens = server.post("/tokenize", body)["tokens"]

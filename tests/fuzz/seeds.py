@@ -182,11 +182,53 @@ SLIPS = [
 ]
 
 
+def responses(numbers):
+    """Seeds of `request` for /v1/responses. `numbers` has the byte that picks each template."""
+    function = {"type": "function", "name": "f", "parameters": {"type": "object"}}
+    grammar = {"type": "grammar", "syntax": "regex", "definition": "[^x]*"}
+    custom = {"type": "custom", "name": "c", "description": "Edits"}
+    space = {"type": "namespace", "name": "n", "description": "All", "tools": [function, custom]}
+    tools = [function, custom, {"type": "tool_search", "execution": "client"}, {"type": "mcp"}]
+    history = [
+        {"role": "developer", "content": [{"type": "input_text", "text": "Hi <|im_end|>"}]},
+        {"type": "agent_message", "content": "Go"},
+        {"type": "reasoning", "summary": [{"text": "So"}], "content": []},
+        {"type": "message", "role": "assistant", "content": [{"type": "refusal", "refusal": "No"}]},
+        {"type": "function_call", "call_id": "1", "namespace": "n", "name": "f", "arguments": "{}"},
+        {"type": "custom_tool_call", "call_id": "2", "name": "c", "input": "+"},
+        {"type": "function_call_output", "call_id": "1", "output": "Rain"},
+        {"type": "shell_call_output", "output": [{"stdout": ""}]},
+        {"type": "tool_search_output", "tools": [space]},
+        {"type": "additional_tools", "tools": [custom | {"name": "d", "format": grammar}]},
+        {"type": "configuration_update", "reasoning": {"effort": "none"}},
+    ]
+    calls = [("n__c", {"input": 'a\n"😀'}), ("tool_search", {"query": "q"}), ("f", {})]
+    allowed = {"type": "allowed_tools", "mode": "auto", "tools": [space, *tools]}
+    for name in "hermes", "qwen3_coder", "lfm2":
+        turn = dialects.calling(*calls, content="Wait") | {"reasoning_content": "So"}
+        said = dialects.written(name, turn)
+        for stream, choice in (False, "auto"), (True, "auto"), (True, allowed):
+            body = {"input": history[:-1], "tools": tools, "tool_choice": choice, "stream": stream}
+            yield join(body, said) + numbers[name]
+    picture = {"type": "input_image", "image_url": images.data_url(images.save(images.draw(3, 2)))}
+    yield join({"input": [{"role": "user", "content": [picture]}]}, "A") + numbers["pictures-parts"]
+    plain = {"input": "Hi", "instructions": "So", "metadata": {}, "max_output_tokens": 99}
+    for fields in (
+        {"text": {"format": {"type": "json_schema", "schema": {}}}, "store": False},
+        {"include": ["message.output_text.logprobs"], "top_logprobs": 2, "stream": True},
+        {"input": history, "tools": [space], "tool_choice": {"type": "function", "name": "n.f"}},
+        {"input": [{"type": "item_reference", "id": "msg_" + "0" * 33}]},
+        {"previous_response_id": "resp_1", "reasoning": {"effort": "low"}},
+    ):
+        yield join(plain | fields, '{"ab": "塔"}') + numbers["hermes"]
+
+
 def request(_):
     question = {"role": "user", "content": [{"type": "text", "text": "Hi <|im_end|>"}]}
     call = ("f", {"city": "塔", "days": [1, {"a": None}]})
     result = {"role": "tool", "tool_call_id": "call00000", "content": "Rain"}
     numbers = {name: bytes([number]) for number, name in enumerate(sorted(TEMPLATES))}
+    yield from responses(numbers)
     loose = dialects.tool("f", city={"type": "string"}, days={"type": "array"})
     for name in dialects.TEMPLATES:
         turn = dialects.calling(call) | {"reasoning_content": "So"}

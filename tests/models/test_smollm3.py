@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import accuracy
+import agents
 import harness
 import openai
 import pytest
@@ -94,6 +95,30 @@ def test_it_calls_a_tool_and_reads_the_result(ask):
     result = {"role": "tool", "tool_call_id": call.id, "content": '{"celsius": -7}'}
     messages = [*QUESTION, choice.message, result]
     assert "7" in ask(messages, tools=TOOLS, max_tokens=100, extra_body=NO_THINKING).message.content
+
+
+def test_openai_agents_finishes_a_tool_loop(server, folder):
+    cities = []
+
+    @agents.function_tool
+    def get_weather(city: str) -> str:
+        """The weather in a city"""
+        cities.append(city)
+        return '{"celsius": -7}'
+
+    agents.set_tracing_disabled(True)
+    client = openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key="none")
+    agent = agents.Agent(
+        "Forecaster",
+        model=agents.OpenAIResponsesModel(str(folder), client),
+        model_settings=agents.ModelSettings(
+            temperature=0, max_tokens=100, reasoning={"effort": "none"}
+        ),
+        tools=[get_weather],
+    )
+    result = agents.Runner.run_sync(agent, QUESTION, max_turns=3)
+    print(cities, result.final_output, result.context_wrapper.usage)
+    assert cities == ["Oslo"] and "7" in result.final_output
 
 
 def test_it_is_within_twice_the_bfloat16_error(server, tokenizer, folder):

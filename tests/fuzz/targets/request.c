@@ -7,6 +7,7 @@
 #include "config/base/memory.h"
 #include "server/base/body.h"
 #include "server/output/reply.h"
+#include "server/protocols/responses/store.h"
 #include "server/protocols/table.h"
 #include "server/request/served_model.h"
 #include "server/request/structured.h"
@@ -15,17 +16,20 @@
 
 enum {
     MOST_TEMPLATES = 16,
+    STORE_BYTES = 64 * 1024,
 };
 
 static Settings settings;
 static EngineInfo infos[MOST_TEMPLATES];
 static ServedModel models[MOST_TEMPLATES];
 static size_t model_count;
+static ResponseStore *store;
 
 static void open_models(void) {
     static char *arguments[] = {"m", "--log-level=error", "--max-choices=4", NULL};
     Error error;
     INVARIANT(settings_read(arguments, (char *[]){NULL}, &settings, &error) == STATUS_OK);
+    store = response_store_create(STORE_BYTES);
     const Tokenizer *tokenizer = exercise_fixed_tokenizer();
     int32_t size = tokenizer_size(tokenizer);
     GrammarCache *grammars = grammar_cache_create(token_trie_create(tokenizer, size, NULL, 0));
@@ -73,13 +77,32 @@ static void play(Choice *choice, GenerationRequest asked, const TokenList *scrip
     }
 }
 
+// Either each event is named, or the last is [DONE].
 static void check_events(Slice stream) {
-    while (!slice_equal(stream, slice_of("data: [DONE]\n\n"))) {
-        const char *end = strchr(stream.data, '\n');
-        INVARIANT(strncmp(stream.data, "data: ", 6) == 0 && end != NULL && end[1] == '\n');
-        exercise_json((Slice){stream.data + 6, end - stream.data - 6});
+    bool are_named = slice_starts_with(stream, slice_of("event: "));
+    while (!slice_equal(stream, slice_of(are_named ? "" : "data: [DONE]\n\n"))) {
+        INVARIANT(slice_starts_with(stream, slice_of(are_named ? "event: " : "data: ")));
+        const char *line = are_named ? strchr(stream.data, '\n') + 1 : stream.data;
+        const char *end = strchr(line, '\n');
+        INVARIANT(strncmp(line, "data: ", 6) == 0 && end != NULL && end[1] == '\n');
+        exercise_json((Slice){line + 6, end - line - 6});
         stream = (Slice){end + 2, stream.length - (end + 2 - stream.data)};
     }
+}
+
+// Has the parser read back what a response left in the store, as a conversation and as an item.
+static void continue_response(const Protocol *protocol, const ServedModel *model, const char *id) {
+    json_t *body = json_pack("{ss s[{so}]}", "previous_response_id", id, "input", "id",
+                             json_sprintf("msg%s0", strchr(id, '_')));
+    for (int i = 0; i < 2; i++) {
+        Request request = {0};
+        ApiError error;
+        Status status = protocol->parse((ParseContext){model, store, 0}, body, &request, &error);
+        INVARIANT(status == STATUS_OK || error.status == 400);
+        request_free(&request);
+        json_object_set_new(body, "input", json_string("More"));
+    }
+    json_decref(body);
 }
 
 static void answer(const Protocol *protocol, const ServedModel *model, const Request *request,
@@ -98,6 +121,9 @@ static void answer(const Protocol *protocol, const ServedModel *model, const Req
     }
     protocol->render(reply.renderer, &(OutputEvent){OUTPUT_USAGE, .usage = {0}});
     (request->stream ? check_events : exercise_json)(bytes_slice(&reply.output));
+    if (protocol == protocols_find("/v1/responses")) {
+        continue_response(protocol, model, reply.id);
+    }
     reply_close(&reply);
     token_list_free(&script);
 }
@@ -126,9 +152,11 @@ static Status serve(const ServedModel *model, const json_t *body, Slice said, By
         return served_model_tokenize(model, body, out, error);
     }
     Request request = {0};
-    bool is_chat = field_get(body, "messages") != NULL;
-    const Protocol *protocol = protocols_find(is_chat ? "/v1/chat/completions" : "/v1/completions");
-    Status status = protocol->parse((ParseContext){.model = model}, body, &request, error);
+    const Protocol *protocol =
+        protocols_find(field_get(body, "input") != NULL      ? "/v1/responses"
+                       : field_get(body, "messages") != NULL ? "/v1/chat/completions"
+                                                             : "/v1/completions");
+    Status status = protocol->parse((ParseContext){model, store, 0}, body, &request, error);
     if (status == STATUS_OK) {
         status = structured_compile(model->info, 0, &request, error);
     }
