@@ -67,6 +67,15 @@ def test_responses_take_pictures_in_messages_and_results(server):
     assert server.request("POST", "/v1/responses", {"input": items}).error(400)["param"] == "input"
 
 
+def test_a_prompt_with_images_can_be_scored_but_not_cut(server):
+    body = {"messages": question("a", PICTURE, "b"), "max_tokens": 1, "prompt_logprobs": 0}
+    first, again = (server.post(CHAT, body) for _ in range(2))
+    assert len(first["prompt_logprobs"]) == first["usage"]["prompt_tokens"]
+    assert first["prompt_logprobs"] == again["prompt_logprobs"]
+    cut = server.request("POST", CHAT, body | {"truncate_prompt_tokens": 5})
+    assert cut.error(400)["param"] == "truncate_prompt_tokens"
+
+
 def test_a_message_that_spells_the_token_stays_text(server):
     body = {"messages": question("<image>", PICTURE, "<image>"), "max_tokens": 1}
     tokens = server.post("/tokenize", body)["tokens"]

@@ -223,12 +223,60 @@ def responses(numbers):
         yield join(plain | fields, '{"ab": "塔"}') + numbers["hermes"]
 
 
+def messages(numbers):
+    """Seeds of `request` for /v1/messages and its count of tokens."""
+    text = {"type": "text", "text": "Hi <|im_end|>"}
+    own = {"name": "f", "description": "Does", "input_schema": {"type": "object"}}
+    tools = [own, own | {"name": "d", "defer_loading": True}, {"type": "bash_1", "name": "bash"}]
+    calling = [
+        {"type": "thinking", "thinking": "So"},
+        {"type": "server_tool_use"},
+        {"type": "tool_use", "id": "1", "name": "f", "input": {"a": 1}},
+    ]
+    found = [
+        {"type": "tool_reference", "tool_name": "d"},
+        {"type": "document", "title": "T", "source": {"type": "content", "content": [text]}},
+        {"type": "search_result", "source": "S", "content": [text]},
+    ]
+    result = {"type": "tool_result", "tool_use_id": "1", "content": found, "is_error": True}
+    changes = [
+        {"type": "tool_addition", "tool": {"definition": own | {"name": "e"}}},
+        {"type": "tool_removal", "tool": {"name": "f"}},
+    ]
+    history = [
+        {"role": "user", "content": "Go"},
+        {"role": "assistant", "content": calling},
+        {"role": "user", "content": [result, text]},
+        {"role": "system", "content": changes, "clear_at": "next_user_message"},
+    ]
+    plain = {"system": "x-anthropic-billing-header: a\nSo", "messages": history[:1]}
+    turn = dialects.calling(("f", {"a": "塔"}), ("d", {}), content="Wait")
+    for name in "hermes", "qwen3_coder", "kimi_k2":
+        said = dialects.written(name, turn | {"reasoning_content": "So"})
+        for stream, choice in (False, "auto"), (True, "auto"), (True, "any"):
+            body = {"messages": history, "tools": tools, "tool_choice": {"type": choice}}
+            yield join(plain | body | {"stream": stream}, said) + numbers[name]
+    url = images.data_url(images.save(images.draw(3, 2)))
+    picture = {"type": "image", "source": {"type": "base64", "data": url.partition(",")[2]}}
+    shown = {"messages": [{"role": "user", "content": [picture]}]}
+    yield join(plain | shown, "A") + numbers["pictures-parts"]
+    for fields in (
+        {"output_config": {"effort": "low", "format": {"type": "json_schema", "schema": {}}}},
+        {"thinking": {"type": "enabled", "budget_tokens": 9}, "stop_sequences": ["b"]},
+        {"messages": [history[0], {"role": "assistant", "content": [text]}], "max_tokens": 3},
+        {"tools": tools, "tool_choice": {"type": "tool", "name": "bash"}},
+        {"messages": history, "tools": tools, "system": [text]},
+    ):
+        yield from (join(plain | fields, said) + numbers["hermes"] for said in ['{"ab": "塔"}', ""])
+
+
 def request(_):
     question = {"role": "user", "content": [{"type": "text", "text": "Hi <|im_end|>"}]}
     call = ("f", {"city": "塔", "days": [1, {"a": None}]})
     result = {"role": "tool", "tool_call_id": "call00000", "content": "Rain"}
     numbers = {name: bytes([number]) for number, name in enumerate(sorted(TEMPLATES))}
     yield from responses(numbers)
+    yield from messages(numbers)
     loose = dialects.tool("f", city={"type": "string"}, days={"type": "array"})
     for name in dialects.TEMPLATES:
         turn = dialects.calling(call) | {"reasoning_content": "So"}
@@ -264,6 +312,10 @@ def request(_):
         | {"grammar": 'root ::= "a" root | "b"', "options": {"num_predict": -1, "top_k": 2**70}},
         chat | {"response_format": {"type": "json", "value": {"schema": {}}}, "format": ""},
         {"prompt": "\ud83d", "seed": 2**64, "logit_bias": [[5, False]], "repeat_last_n": 0},
+        {"prompt": ["ab", [1]], "n": 2, "prompt_logprobs": 2, "return_token_ids": True},
+        {"prompt": "abc", "truncate_prompt_tokens": 2, "truncation_side": "right", "suffix": ""},
+        chat | {"allowed_token_ids": [1], "bad_words": ["a b"], "thinking_token_budget": 0},
+        chat | {"stream": True, "return_token_ids": True, "return_tokens_as_token_ids": True},
         {"tokens": [1, 200]},
     ]
     for body in bodies:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import accuracy
 import agents
+import anthropic
 import harness
 import openai
 import pytest
@@ -119,6 +120,33 @@ def test_openai_agents_finishes_a_tool_loop(server, folder):
     result = agents.Runner.run_sync(agent, QUESTION, max_turns=3)
     print(cities, result.final_output, result.context_wrapper.usage)
     assert cities == ["Oslo"] and "7" in result.final_output
+
+
+@pytest.mark.parametrize("streams", [False, True], ids=["whole", "streamed"])
+def test_anthropic_finishes_a_tool_loop(server, folder, streams):
+    cities = []
+
+    @anthropic.beta_tool
+    def get_weather(city: str) -> str:
+        """The weather in a city"""
+        cities.append(city)
+        return '{"celsius": -7}'
+
+    with anthropic.Anthropic(base_url=server.url, api_key="none") as client:
+        runner = client.beta.messages.tool_runner(
+            model=str(folder),
+            messages=QUESTION,
+            tools=[get_weather],
+            thinking={"type": "disabled"},
+            max_tokens=100,
+            max_iterations=3,
+            stream=streams,
+            extra_body={"temperature": 0},
+        )
+        turns = [turn.get_final_message() if streams else turn for turn in runner]
+    print(*(turn.to_json(indent=None) for turn in turns), sep="\n")
+    assert [turn.stop_reason for turn in turns] == ["tool_use", "end_turn"]
+    assert cities == ["Oslo"] and "7" in turns[-1].content[0].text
 
 
 def test_it_is_within_twice_the_bfloat16_error(server, tokenizer, folder):

@@ -7,6 +7,7 @@
 #include "config/base/memory.h"
 #include "server/base/body.h"
 #include "server/output/reply.h"
+#include "server/protocols/messages/messages.h"
 #include "server/protocols/responses/store.h"
 #include "server/protocols/table.h"
 #include "server/request/served_model.h"
@@ -24,6 +25,7 @@ static EngineInfo infos[MOST_TEMPLATES];
 static ServedModel models[MOST_TEMPLATES];
 static size_t model_count;
 static ResponseStore *store;
+static void (*render)(void *renderer, const OutputEvent *event); // Of the reply in hand.
 
 static void open_models(void) {
     static char *arguments[] = {"m", "--log-level=error", "--max-choices=4", NULL};
@@ -105,6 +107,16 @@ static void continue_response(const Protocol *protocol, const ServedModel *model
     json_decref(body);
 }
 
+// Renderers of blocks and items count on nothing coming between a call and its arguments.
+static void check_and_render(void *renderer, const OutputEvent *event) {
+    static bool is_in_call;
+    INVARIANT(event->kind != OUTPUT_ARGUMENTS || is_in_call);
+    bool ends_call =
+        event->kind == OUTPUT_TEXT || event->kind == OUTPUT_REASONING || event->kind == OUTPUT_END;
+    is_in_call = event->kind == OUTPUT_CALL || (is_in_call && !ends_call);
+    render(renderer, event);
+}
+
 static void answer(const Protocol *protocol, const ServedModel *model, const Request *request,
                    Slice said) {
     TokenList script = {0};
@@ -114,8 +126,11 @@ static void answer(const Protocol *protocol, const ServedModel *model, const Req
             token_list_append(&script, (uint8_t)said.data[i]);
         }
     }
+    Protocol checked = *protocol;
+    checked.render = check_and_render;
+    render = protocol->render;
     Reply reply;
-    reply_open(&reply, protocol, model, request);
+    reply_open(&reply, &checked, model, request);
     for (size_t choice = 0; choice < request->choice_count; choice++) {
         play(&reply.choices[choice], request_generation(request, choice), &script);
     }
@@ -142,6 +157,13 @@ static void check_places(const Request *request) {
     INVARIANT(rows == 0);
 }
 
+static const char *path_of(const json_t *body) {
+    return field_get(body, "system") != NULL     ? "/v1/messages"
+           : field_get(body, "input") != NULL    ? "/v1/responses"
+           : field_get(body, "messages") != NULL ? "/v1/chat/completions"
+                                                 : "/v1/completions";
+}
+
 static Status serve(const ServedModel *model, const json_t *body, Slice said, Bytes *out,
                     ApiError *error) {
     TRY(served_model_check_name(model, body, error));
@@ -149,13 +171,11 @@ static Status serve(const ServedModel *model, const json_t *body, Slice said, By
         return served_model_detokenize(model, body, out, error);
     }
     if (said.length == 0) {
-        return served_model_tokenize(model, body, out, error);
+        return field_get(body, "system") != NULL ? messages_count_tokens(model, body, out, error)
+                                                 : served_model_tokenize(model, body, out, error);
     }
     Request request = {0};
-    const Protocol *protocol =
-        protocols_find(field_get(body, "input") != NULL      ? "/v1/responses"
-                       : field_get(body, "messages") != NULL ? "/v1/chat/completions"
-                                                             : "/v1/completions");
+    const Protocol *protocol = protocols_find(path_of(body));
     Status status = protocol->parse((ParseContext){model, store, 0}, body, &request, error);
     if (status == STATUS_OK) {
         status = structured_compile(model->info, 0, &request, error);
@@ -174,18 +194,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     }
     Slice input = {(const char *)data, size};
     const ServedModel *model = &models[input_take_last(&input) % model_count];
-    json_t *body;
+    json_t *body = NULL;
     Bytes out = {0};
     ApiError error = {0};
     Status status = body_parse(input_take(&input), &settings.limits.json, &body, &error);
     if (status == STATUS_OK) {
         status = serve(model, body, input, &out, &error);
-        json_decref(body);
     }
     if (status != STATUS_OK) {
         INVARIANT(error.status / 100 == 4);
-        protocols_write_error("/", &error, &out);
+        protocols_write_error(path_of(body), &error, &out);
     }
+    json_decref(body);
     if (out.length > 0) {
         exercise_json(bytes_slice(&out));
     }

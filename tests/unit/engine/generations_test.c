@@ -185,6 +185,13 @@ static Grammar *grammar_of(const char *pattern) {
     return compile(rule_regex(slice_of(pattern)));
 }
 
+// Odd ids alone, with no 21 after 23, and a marker that is forced after nine tokens.
+static TokenRules crowd_rules(void) {
+    static uint32_t odd[] = {0xAAAAAAAA, 0xAAAAAAAA};
+    static int32_t phrase[] = {23, 21, ENGINE_PHRASE_END};
+    return (TokenRules){odd, {phrase, .count = COUNT_OF(phrase)}, {9, NULL, "bB"}};
+}
+
 static GenerationRequest crowd_request(int32_t i) {
     static const TokenBias biases[] = {{20, 2}, {50, -100}};
     static const TokenBias favourite = {30, 8}; // So it repeats itself, and can be drafted for.
@@ -205,6 +212,7 @@ static GenerationRequest crowd_request(int32_t i) {
         request.bias_count = 1;
     }
     request.grammar = i % 4 == 1 ? grammar_of("([A-H][a-h]{1,2}){2,12}") : NULL;
+    request.token_rules = i % 8 == 3 || i % 8 == 5 ? crowd_rules() : (TokenRules){0};
     return request;
 }
 
