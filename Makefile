@@ -149,7 +149,7 @@ clean:
 # Sources and flags.
 
 LIBRARIES := libuv libmicrohttpd jansson libpcre2-8 libutf8proc libcurl gnutls sqlite3 \
-    libpng libjpeg libwebp libwebpdemux
+    yaml-0.1 libpng libjpeg libwebp libwebpdemux
 SOURCES := $(sort $(shell find config kvcache scheduler kernels engine server -name '*.c' \
     -not -path 'kernels/cuda/*' -not -path server/commands/main.c 2>/dev/null))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)

@@ -18,12 +18,12 @@ typedef struct {
 } EnvironmentVariable;
 
 static const EnvironmentVariable variables[] = {
-    {"PAGODA_API_KEY", offsetof(Settings, api_key), false},
+    {"PAGODA_API_KEY", offsetof(Settings, api_keys), false},
     {"PAGODA_TENANTS", offsetof(Settings, tenants), false},
     {"PAGODA_SSL_CERTFILE", offsetof(Settings, ssl_certfile), false},
     {"PAGODA_SSL_KEYFILE", offsetof(Settings, ssl_keyfile), false},
-    {"VLLM_API_KEY", offsetof(Settings, api_key), false},
-    {"LLAMA_API_KEY", offsetof(Settings, api_key), true},
+    {"VLLM_API_KEY", offsetof(Settings, api_keys), false},
+    {"LLAMA_API_KEY", offsetof(Settings, api_keys), true},
     {"LLAMA_ARG_SSL_CERT_FILE", offsetof(Settings, ssl_certfile), false},
     {"LLAMA_ARG_SSL_KEY_FILE", offsetof(Settings, ssl_keyfile), false},
 };
@@ -91,8 +91,8 @@ static void note_if_unknown(Settings *settings, const char *entry) {
 }
 
 // A secret that comes from a file often ends in a line break, which no header can carry.
-static Status trim_key(Settings *settings, Error *error) {
-    const char *key = settings->api_key + strspn(settings->api_key, spaces);
+static Status trim_key(const char **given, TextPool *pool, Error *error) {
+    const char *key = *given + strspn(*given, spaces);
     size_t length = strlen(key);
     while (length > 0 && strchr(spaces, key[length - 1]) != NULL) {
         length--;
@@ -100,7 +100,7 @@ static Status trim_key(Settings *settings, Error *error) {
     if (length == 0) {
         return error_set(error, STATUS_INVALID, "--api-key, or PAGODA_API_KEY: the KEY is blank");
     }
-    settings->api_key = text_pool_keep(&settings->strings, memory_format("%.*s", (int)length, key));
+    *given = text_pool_keep(pool, memory_format("%.*s", (int)length, key));
     return STATUS_OK;
 }
 
@@ -115,5 +115,8 @@ Status access_settings_read(Settings *settings, char *const *environment, Error 
             read_known(settings, &variables[i], value);
         }
     }
-    return settings->api_key != NULL ? trim_key(settings, error) : STATUS_OK;
+    for (const char **key = settings->api_keys; *key != NULL; key++) {
+        TRY(trim_key(key, &settings->strings, error));
+    }
+    return STATUS_OK;
 }

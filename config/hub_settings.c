@@ -57,11 +57,12 @@ void hub_settings_read(HubSettings *hub, char *const *environment, TextPool *poo
     const char *caches = child_of(home_folder(environment), ".cache", pool);
     caches = path_in(environment, "XDG_CACHE_HOME", caches, pool);
     const char *home = path_in(environment, "HF_HOME", child_of(caches, "huggingface", pool), pool);
-    hub->cache = path_in(environment, "HUGGINGFACE_HUB_CACHE", child_of(home, "hub", pool), pool);
-    hub->cache = path_in(environment, "HF_HUB_CACHE", hub->cache, pool);
+    const char *cache =
+        path_in(environment, "HUGGINGFACE_HUB_CACHE", child_of(home, "hub", pool), pool);
+    hub->cache = either(hub->cache, path_in(environment, "HF_HUB_CACHE", cache, pool));
 
-    hub->token =
-        either(variable(environment, "HF_TOKEN"), variable(environment, "HUGGING_FACE_HUB_TOKEN"));
+    hub->token = either(hub->token, variable(environment, "HF_TOKEN"));
+    hub->token = either(hub->token, variable(environment, "HUGGING_FACE_HUB_TOKEN"));
     if (hub->token == NULL) {
         const char *usual = child_of(home, "token", pool);
         hub->token = saved_token(path_in(environment, "HF_TOKEN_PATH", usual, pool), pool);

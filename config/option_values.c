@@ -1,12 +1,11 @@
 // The kinds of value that an option can take.
+#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "config/options.h"
-
-static const char unbuilt[] = "is not in this version of Pagoda";
 
 Status option_parse_text(const Option *option, const char *text, void *field, Error *error) {
     if (*text == '\0') {
@@ -101,22 +100,42 @@ Status option_parse_enum(const Option *option, const char *text, void *field, Er
     }
     Status status =
         found != NULL
-            ? error_set(error, STATUS_UNSUPPORTED, "%s %s, which has %s", text, unbuilt, words.data)
+            ? error_set(error, STATUS_UNSUPPORTED,
+                        "%s is not in this version of Pagoda, which has %s", text, words.data)
             : error_set(error, STATUS_INVALID, "must be one of %s, not '%s'", words.data, text);
     bytes_free(&words);
     return status;
 }
 
-Status option_parse_no_effect(const Option *option, const char *text, void *field, Error *error) {
-    (void)field;
-    return option_parse_bool(option, text, &(bool){false}, error);
+Status option_parse_object(const Option *option, const char *text, void *field, Error *error) {
+    (void)option;
+    json_error_t cause;
+    json_t *object = json_loads(text, JSON_DECODE_ANY, &cause);
+    if (!json_is_object(object)) {
+        error_set(error, STATUS_INVALID, "must be a JSON object%s%s", object == NULL ? ": " : "",
+                  object == NULL ? cause.text : "");
+        json_decref(object);
+        return STATUS_INVALID;
+    }
+    json_decref(*(json_t **)field);
+    *(json_t **)field = object;
+    return STATUS_OK;
 }
 
-Status option_parse_only(const Option *option, const char *text, void *field, Error *error) {
-    (void)field;
-    if (find_choice(option->choices, text) == NULL) {
-        return error_set(error, STATUS_UNSUPPORTED, "'%s' asks for a feature that %s", text,
-                         unbuilt);
+Status option_parse_first(const Option *option, const char *text, void *field, Error *error) {
+    memset(field, 0, sizeof(OptionValues));
+    return option_parse_text(option, text, field, error);
+}
+
+Status option_parse_next(const Option *option, const char *text, void *field, Error *error) {
+    const char **values = field;
+    for (size_t i = 0; i < OPTION_MAX_VALUES; i++) {
+        if (values[i] == NULL) {
+            return option_parse_text(option, text, &values[i], error);
+        }
+        if (strcmp(values[i], text) == 0) {
+            return STATUS_OK;
+        }
     }
-    return STATUS_OK;
+    return error_set(error, STATUS_INVALID, "takes at most %d values", OPTION_MAX_VALUES);
 }

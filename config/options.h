@@ -1,4 +1,4 @@
-// A table of options fills a struct from flags, variables or a JSON file, and prints its own help.
+// A table of options fills a struct from flags, variables or a file, and prints its own help.
 #pragma once
 
 #include <stdbool.h>
@@ -21,6 +21,7 @@ typedef struct {
 
 enum {
     OPTION_UNBUILT = -1, // The value of a choice that asks for what Pagoda lacks.
+    OPTION_MAX_VALUES = 64,
 };
 
 struct Option {
@@ -33,16 +34,24 @@ struct Option {
     const char *otherwise; // Or the default in words, where the field is left zero.
     double least, most;
     const OptionChoice *choices;
-    bool takes_many;  // As a flag, it takes every argument up to the next flag, and parses each.
-    bool takes_json;  // A file may give it an array or an object, which is parsed as its JSON text.
-    const char *help; // NULL leaves it out of the help.
+    // If it is set, more values may follow the first: up to the next flag, or in a file's list.
+    OptionParser *parse_more;
+    // A file may give it an array or an object, and dotted names an object's members. It is parsed
+    // as JSON text.
+    bool takes_json;
+    const void *context; // For its parser.
+    const char *help;    // NULL leaves it out of the help.
 };
 
 // Each stores the type that it is named for. Whole numbers may end in k, m, g, K, M or G.
 OptionParser option_parse_text, option_parse_bool, option_parse_int32, option_parse_int64,
     option_parse_double, option_parse_enum;
-// Parsers that store nothing: `no_effect` takes a switch either way, and `only` one of its choices.
-OptionParser option_parse_no_effect, option_parse_only;
+// Replaces a json_t *, which the target owns, with an object.
+OptionParser option_parse_object;
+// The `parse` and `parse_more` of an OptionValues.
+OptionParser option_parse_first, option_parse_next;
+
+typedef const char *OptionValues[OPTION_MAX_VALUES + 1]; // NULL follows the last.
 
 typedef struct {
     const Option *items;
@@ -51,9 +60,10 @@ typedef struct {
 
 void options_set_defaults(OptionTable table, void *target);
 
-// Reads `--flag value`, `--flag=value`, `--switch` and `--no-switch`, with dashes or underscores.
-// The one argument that is no flag goes to `*operand`; with NULL, none is allowed. `arguments`
-// ends with NULL, and must outlive the target.
+// Reads `--flag value`, `--flag=value`, `--flag.member value`, `--switch` and `--no-switch`, with
+// dashes or underscores. The one argument that is no flag goes to `*operand`, even where it could
+// be a flag's second value; with NULL, none is allowed. `arguments` ends with NULL, and must
+// outlive the target.
 Status options_read_arguments(OptionTable table, char *const *arguments, void *target,
                               const char **operand, Error *error);
 
@@ -62,12 +72,14 @@ const char *options_find_variable(char *const *environment, const char *name);
 // Reads PAGODA_THE_FLAG. `environment` is shaped like `environ`, and must outlive the target.
 Status options_read_environment(OptionTable table, char *const *environment, void *target,
                                 Error *error);
+// Whether a NAME=value is the tests' own, or one in which Kubernetes describes a Service.
+bool options_variable_is_foreign(const char *variable);
 // Whether a NAME=value names an option, or is known to be another program's.
 bool options_know_variable(OptionTable table, const char *variable);
 // Other programs share the environment, so an unknown PAGODA_ variable earns only a warning.
 void options_warn_of_variables(OptionTable table, char *const *environment, const Log *log);
 
-// Reads a JSON object whose keys are the flags, less their first dashes.
+// Reads a JSON object, or a YAML file's mapping, whose keys are the flags, less their first dashes.
 Status options_read_file(OptionTable table, const char *path, void *target, TextPool *pool,
                          Error *error);
 

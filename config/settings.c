@@ -11,6 +11,7 @@
 #include "config/devices.h"
 #include "config/hub_settings.h"
 #include "config/origins.h"
+#include "config/vllm.h"
 
 enum {
     DAY = 86400, // Seconds.
@@ -30,14 +31,29 @@ static Status parse_quantization(const Option *option, const char *text, void *f
     return option_parse_text(option, text, &settings->weight_type, error);
 }
 
-// Besides a number, vLLM's spellings: image=4, {"image": 4} and {"image": {"count": 4}}.
+// As in image=4,video=0. NULL if it is not of that form.
+static json_t *read_pairs(const char *text) {
+    json_t *pairs = json_object();
+    for (const char *end = text + strlen(text); text < end; text += strcspn(text, ",") + 1) {
+        size_t name = strcspn(text, "=,");
+        json_t *value =
+            text[name] == '='
+                ? json_loadb(text + name + 1, strcspn(text + name + 1, ","), JSON_DECODE_ANY, NULL)
+                : NULL;
+        if (json_object_setn_new(pairs, text, name, value) != 0) {
+            json_decref(pairs);
+            return NULL;
+        }
+    }
+    return pairs;
+}
+
+// Besides a number, vLLM's spellings: image=4,video=0, {"image": 4} and {"image": {"count": 4}}.
 static Status parse_image_count(const Option *option, const char *text, void *field, Error *error) {
-    static const char named[] = "image=";
-    if (*text != '{') {
-        text += strncmp(text, named, strlen(named)) == 0 ? strlen(named) : 0;
+    if (strpbrk(text, "{=") == NULL) {
         return option_parse_int32(option, text, field, error);
     }
-    json_t *limits = json_loads(text, 0, NULL);
+    json_t *limits = strchr(text, '{') != NULL ? json_loads(text, 0, NULL) : read_pairs(text);
     const json_t *count = json_object_get(limits, "image");
     count = json_is_object(count) ? json_object_get(count, "count") : count;
     char *number = json_dumps(count, JSON_ENCODE_ANY);
@@ -59,10 +75,33 @@ static Status parse_log_format(const Option *option, const char *text, void *fie
     return STATUS_OK;
 }
 
+// Either flag stands for the member of config.json that its context names.
+static Status parse_rope(const Option *option, const char *text, void *field, Error *error) {
+    json_t *value = json_loads(text, JSON_DECODE_ANY, NULL);
+    if (json_object_set_new(*(json_t **)field, option->context, value) != 0) {
+        return error_set(error, STATUS_INVALID, "must be JSON, not '%s'", text);
+    }
+    return STATUS_OK;
+}
+
+static Status parse_plugin(const Option *option, const char *text, void *field, Error *error) {
+    *(bool *)field = true;
+    return option_parse_text(option, text, &text, error);
+}
+
+// To vLLM, true means the saved token.
+static Status parse_token(const Option *option, const char *text, void *field, Error *error) {
+    bool is_switch = option_parse_bool(option, text, &(bool){false}, error) == STATUS_OK;
+    return is_switch ? STATUS_OK : option_parse_text(option, text, field, error);
+}
+
 // clang-format off
 static const OptionChoice load_formats[] = {
     {"auto", LOAD_FORMAT_AUTO}, {"safetensors", LOAD_FORMAT_AUTO}, {"gguf", LOAD_FORMAT_AUTO},
-    {"dummy", LOAD_FORMAT_DUMMY}, {0}};
+    {"dummy", LOAD_FORMAT_DUMMY}, {"hf", LOAD_FORMAT_AUTO}, {"mistral", LOAD_FORMAT_AUTO},
+    {"fastsafetensors", LOAD_FORMAT_AUTO}, {"instanttensor", LOAD_FORMAT_AUTO},
+    {"runai_streamer", LOAD_FORMAT_AUTO}, {"pt", OPTION_UNBUILT}, {"tensorizer", OPTION_UNBUILT},
+    {"sharded_state", OPTION_UNBUILT}, {"bitsandbytes", OPTION_UNBUILT}, {0}};
 static const OptionChoice dtypes[] = {
     {"auto", PRECISION_AUTO}, {"bfloat16", PRECISION_BFLOAT16}, {"float16", PRECISION_FLOAT16},
     {"half", PRECISION_FLOAT16}, {"float32", PRECISION_FLOAT32}, {"float", PRECISION_FLOAT32}, {0}};
@@ -79,32 +118,43 @@ static const OptionChoice kernel_sets[] = {
     {"auto", KERNEL_SET_AUTO}, {"ampere", KERNEL_SET_AMPERE}, {0}};
 static const OptionChoice log_levels[] = {
     {"debug", LOG_LEVEL_DEBUG}, {"info", LOG_LEVEL_INFO}, {"warning", LOG_LEVEL_WARNING},
-    {"error", LOG_LEVEL_ERROR}, {0}};
+    {"error", LOG_LEVEL_ERROR}, {"warn", LOG_LEVEL_WARNING}, {"critical", LOG_LEVEL_ERROR}, {0}};
 static const OptionChoice log_formats[] = {{"text", false}, {"json", true}, {0}};
 static const OptionChoice default_sources[] = {
     {"auto", true}, {"none", false}, {"vllm", false}, {0}};
 static const OptionChoice automatic[] = {{"auto", 0}, {"-1", 0}, {0}};
-static const OptionChoice only_one[] = {{"1", 0}, {0}};
 
 #define FIELD(parser, field) .parse = (parser), .offset = offsetof(Settings, field)
+#define LIST(field) FIELD(option_parse_first, field), .parse_more = option_parse_next
+#define OBJECT(field) .placeholder = "JSON", FIELD(option_parse_object, field), .takes_json = true
 #define FIELDS(parser) .parse = (parser) // It is given the whole of the settings.
 
 static const Option options[] = {
     {"--config", .placeholder = "FILE", FIELD(option_parse_text, config),
-     .help = "A JSON file of settings."},
+     .help = "A file of settings, in JSON or YAML."},
     {"--model", .placeholder = "MODEL", FIELD(option_parse_text, model),
      .help = "The model, when it is not given as the argument."},
     {"--revision", .placeholder = "REVISION", FIELD(option_parse_text, hub.revision),
      .initial = "main", .help = "The branch, tag or commit of a hub model."},
+    {"--download-dir", .placeholder = "FOLDER", FIELD(option_parse_text, hub.cache),
+     .otherwise = "the Hugging Face cache", .help = "Where models from the hub are kept."},
+    {"--hf-token", .placeholder = "TOKEN", FIELD(parse_token, hub.token), .otherwise = "HF_TOKEN",
+     .help = "For gated and private models. Other users of the machine can read a flag."},
+    {"--hf-overrides", OBJECT(hf_overrides), .help = "Changes to the model's config.json."},
     {"--load-format", .placeholder = "FORMAT", FIELD(option_parse_enum, load_format),
      .initial = "auto", .choices = load_formats,
      .help = "dummy makes up the weights on the device, to time a model from its config.json."},
     {"--mmproj", .placeholder = "FILE", FIELD(option_parse_text, mmproj),
      .otherwise = "found beside the model", .help = "A GGUF model's picture encoder."},
-    {"--served-model-name", .placeholder = "NAME", FIELD(option_parse_text, served_model_name),
-     .otherwise = "the model as typed", .help = "What requests call the model."},
+    {"--language-model-only", FIELD(option_parse_bool, language_model_only),
+     .help = "Leave out the picture encoder, and take no pictures."},
+    {"--served-model-name", .placeholder = "NAME...", LIST(served_model_names),
+     .otherwise = "the model as typed",
+     .help = "What requests call the model. Replies and metrics have the first."},
     {"--chat-template", .placeholder = "FILE", FIELD(option_parse_text, chat_template),
      .otherwise = "the model's", .help = "A Jinja template for chats."},
+    {"--default-chat-template-kwargs", OBJECT(template_variables),
+     .help = "The template's variables, where a request does not set them."},
     {"--tool-call-parser", .placeholder = "NAME", FIELD(option_parse_text, tool_call_parser),
      .otherwise = "found from the template",
      .help = "As vLLM names it: hermes, qwen3_coder, gemma4, openai and others."},
@@ -114,13 +164,20 @@ static const Option options[] = {
     {"--generation-config", .placeholder = "SOURCE", FIELD(option_parse_enum, generation_config),
      .initial = "auto", .choices = default_sources,
      .help = "auto takes sampling defaults from the model; none (vllm) does not."},
+    {"--override-generation-config", OBJECT(generation_overrides),
+     .help = "Sampling defaults over those. Its max_new_tokens caps every reply."},
+    {"--seed", .placeholder = "N", FIELD(option_parse_int64, seed), .otherwise = "none",
+     .least = 0, .most = 0x1p53,
+     .help = "Requests with no seed of their own take theirs from this, in turn."},
 
     {"--host", .placeholder = "ADDRESS", FIELD(option_parse_text, host), .initial = "127.0.0.1",
      .help = "Where to listen. Any address but loopback needs keys, or --no-auth."},
     {"--port", .placeholder = "N", FIELD(option_parse_int32, port), .initial = "8000",
      .least = 0, .most = 65535, .help = "The TCP port; 0 takes a free one."},
-    {"--api-key", .placeholder = "KEY", FIELD(option_parse_text, api_key),
-     .help = "One key, for a tenant named default."},
+    {"--root-path", .placeholder = "PATH", FIELD(option_parse_text, root_path),
+     .help = "Serve every route under this prefix too, for a proxy that leaves it on."},
+    {"--api-key", .placeholder = "KEY", LIST(api_keys),
+     .help = "One key or several, for a tenant named default."},
     {"--tenants", .placeholder = "FILE", FIELD(option_parse_text, tenants),
      .help = "The tenants file: keys, weights and limits. Changes apply within a second."},
     {"--usage-db", .placeholder = "FILE", FIELD(option_parse_text, usage_db),
@@ -146,9 +203,11 @@ static const Option options[] = {
     {"--sse-keep-alive-interval", .placeholder = "SECONDS",
      FIELD(option_parse_double, sse_keep_alive_interval), .initial = "0", .least = 0, .most = DAY,
      .help = "Send a comment on a stream that is silent this long, for proxies; 0 sends none."},
+    {"--enable-force-include-usage", FIELD(option_parse_bool, force_include_usage),
+     .help = "Put usage in every chunk of a stream, whatever stream_options says."},
 
-    {"--max-queued-requests", .placeholder = "N", FIELD(option_parse_int32, max_queued_requests),
-     .initial = "4096", .least = 1, .most = 1000000,
+    {"--max-queued-requests", "--max-num-queued-reqs", "N",
+     FIELD(option_parse_int32, max_queued_requests), .initial = "4096", .least = 1, .most = 1000000,
      .help = "Requests that may wait their turn; more get 429."},
     {"--max-connections", .placeholder = "N", FIELD(option_parse_int32, limits.connections),
      .initial = "16384", .least = 1, .most = 1000000, .help = "Open connections; more get 503."},
@@ -166,7 +225,7 @@ static const Option options[] = {
      .initial = "128", .least = 1, .most = 1 << 16, .help = "Choices for one prompt."},
     {"--max-stop-strings", .placeholder = "N", FIELD(option_parse_int32, limits.stop_strings),
      .initial = "64", .least = 0, .most = 1024, .help = "Strings in a request's stop."},
-    {"--limit-mm-per-prompt", "--limit-mm-per-prompt.image", "N",
+    {"--limit-mm-per-prompt", .placeholder = "N",
      FIELD(parse_image_count, limits.images), .takes_json = true, .initial = "16", .least = 0,
      .most = 1024, .help = "Pictures in a request."},
     {"--max-picture-pixels", .placeholder = "N", FIELD(option_parse_int32, limits.image_pixels),
@@ -206,6 +265,8 @@ static const Option options[] = {
     {"--max-model-len", .placeholder = "TOKENS", FIELD(option_parse_int32, max_model_len),
      .otherwise = "the model's, cut to the pool", .least = 2, .most = MOST_TOKENS,
      .choices = automatic, .help = "The longest prompt and output together."},
+    {"--allow-long-max-model-len", FIELD(option_parse_bool, allow_long_max_model_len),
+     .help = "Let that pass the model's own context, beyond which it may write nonsense."},
     {"--context-shift", FIELD(option_parse_bool, context_shift),
      .help = "At --max-model-len, forget old tokens and write on."},
     {"--keep", .placeholder = "TOKENS", FIELD(option_parse_int32, keep), .initial = "4",
@@ -218,12 +279,15 @@ static const Option options[] = {
      FIELD(option_parse_int32, max_num_batched_tokens), .otherwise = "tuned to the device",
      .least = 1, .most = 1 << 20, .help = "Tokens in one step."},
 
-    {"--gpu-memory-utilization", .placeholder = "SHARE",
+    {"--gpu-memory-utilization", "--device-memory-utilization", "SHARE",
      FIELD(option_parse_double, gpu_memory_utilization), .initial = "0.9", .least = 0.001,
      .most = 1, .help = "The share of the GPU's memory to use."},
     {"--kv-cache-tokens", .placeholder = "TOKENS", FIELD(option_parse_int64, kv_cache_tokens),
      .otherwise = "from free memory", .least = 1, .most = 1 << 30,
      .help = "The size of the KV pool, rounded up to whole blocks."},
+    {"--kv-cache-memory-bytes", "--kv-cache-memory", "N", FIELD(option_parse_int64, kv_cache_bytes),
+     .otherwise = "from free memory", .least = 1, .most = 0x1p44,
+     .help = "The most that the KV pool takes on a device, if --kv-cache-tokens is not given."},
     {"--kv-cache-dtype", .placeholder = "TYPE", FIELD(option_parse_enum, kv_cache_dtype),
      .initial = "auto", .choices = kv_dtypes,
      .help = "auto, bfloat16, float16, float32 or fp8 (fp8_e4m3)."},
@@ -244,9 +308,11 @@ static const Option options[] = {
      .help = "ampere runs the kernels of older cards on a newer one, to test and time them."},
     {"--disable-fusion", FIELD(option_parse_bool, disable_fusion),
      .help = "Compose every operation of primitives, to test them. It is slower."},
-    {"--spec-method", .placeholder = "METHOD", FIELD(option_parse_enum, speculation),
+    {"--spec-method", .placeholder = "METHOD", FIELDS(vllm_parse_method),
      .initial = "none", .choices = speculations,
      .help = "ngram guesses tokens from the context, and checks them in the same step."},
+    {"--speculative-config", "-sc", "JSON", FIELDS(vllm_parse_speculation), .takes_json = true,
+     .choices = speculations, .help = "Its method is --spec-method."},
 
     {"--log-level", .placeholder = "LEVEL", FIELD(option_parse_enum, log.level), .initial = "info",
      .choices = log_levels, .help = "debug, info, warning or error."},
@@ -256,42 +322,66 @@ static const Option options[] = {
      FIELD(option_parse_bool, disable_log_requests),
      .help = "Log each request's line only at the level debug."},
 
-    // A vLLM launch script may carry these, and loses nothing by them.
-    {"--enable-auto-tool-choice", .parse = option_parse_no_effect},
-    {"--trust-remote-code", .parse = option_parse_no_effect},
-    {"--tensor-parallel-size", "-tp", "N", option_parse_only, .choices = only_one},
+    // vLLM's, and of no use elsewhere. The rest of its flags are in vllm_flags.c.
+    {"--tokenizer", .placeholder = "MODEL", FIELD(option_parse_text, tokenizer)},
+    {"--tokenizer-revision", .placeholder = "REVISION",
+     FIELD(option_parse_text, tokenizer_revision)},
+    {"--rope-scaling", .placeholder = "JSON", FIELD(parse_rope, rope_overrides), .takes_json = true,
+     .context = "rope_scaling"},
+    {"--rope-theta", .placeholder = "N", FIELD(parse_rope, rope_overrides), .context = "rope_theta"},
+    {"--tool-parser-plugin", "--tool-call-parser-plugin", "FILE",
+     FIELD(parse_plugin, has_parser_plugin)},
+    {"--reasoning-parser-plugin", .placeholder = "FILE", FIELD(parse_plugin, has_parser_plugin)},
 };
 // clang-format on
 
 const OptionTable settings_options = {options, COUNT_OF(options)};
 
-static Status read_overrides(char *const *arguments, char *const *environment, Settings *settings,
-                             Error *error) {
-    TRY(options_read_environment(settings_options, environment, settings, error));
-    return options_read_arguments(settings_options, arguments, settings, &settings->model, error);
+static Status read_overrides(OptionTable table, char *const *arguments, char *const *environment,
+                             Settings *settings, Error *error) {
+    TRY(options_read_environment(table, environment, settings, error));
+    return options_read_arguments(table, arguments, settings, &settings->model, error);
+}
+
+static Status read_sources(OptionTable table, char *const *arguments, char *const *environment,
+                           Settings *settings, Error *error) {
+    TRY(vllm_read_environment(environment, settings, error));
+    // The overrides are read before the file to find it, and after it to win over it.
+    TRY(read_overrides(table, arguments, environment, settings, error));
+    const char *config = settings->config;
+    if (config != NULL) {
+        TRY(options_read_file(table, config, settings, &settings->strings, error));
+        if (settings->config != config) {
+            return error_set(error, STATUS_INVALID, "%s: config: cannot name another file", config);
+        }
+        TRY(read_overrides(table, arguments, environment, settings, error));
+    }
+    options_warn_of_variables(table, environment, &settings->log);
+    return STATUS_OK;
 }
 
 Status settings_read(char *const *arguments, char *const *environment, Settings *settings,
                      Error *error) {
-    *settings = (Settings){.threads = MIN(cores_available(), MOST_THREADS)};
+    *settings = (Settings){
+        .threads = MIN(cores_available(), MOST_THREADS),
+        .seed = SETTINGS_NO_SEED,
+        .hf_overrides = json_object(),
+        .rope_overrides = json_object(),
+        .passed_over = json_object(),
+    };
     options_set_defaults(settings_options, settings);
-    // The overrides are read before the file to find it, and after it to win over it.
-    TRY(read_overrides(arguments, environment, settings, error));
-    const char *config = settings->config;
-    if (config != NULL) {
-        TRY(options_read_file(settings_options, config, settings, &settings->strings, error));
-        if (settings->config != config) {
-            return error_set(error, STATUS_INVALID, "%s: config: cannot name another file", config);
-        }
-        TRY(read_overrides(arguments, environment, settings, error));
-    }
-    options_warn_of_variables(settings_options, environment, &settings->log);
+    OptionTable table = vllm_extend_options(settings_options, settings);
+    Status status = read_sources(table, arguments, environment, settings, error);
+    free((Option *)table.items);
+    TRY(status);
 
     if (settings->model == NULL || *settings->model == '\0') {
         return error_set(
             error, STATUS_INVALID,
             "name a model: a folder, a GGUF file, or org/name on the Hugging Face hub");
     }
+    TRY(vllm_finish(settings, error));
+    json_object_update(settings->hf_overrides, settings->rope_overrides);
     if (settings->weight_type != NULL && settings->load_format != LOAD_FORMAT_DUMMY) {
         return error_set(error, STATUS_INVALID,
                          "--quantization: must be none or fp8, not '%s'. The types of pagoda "
@@ -299,8 +389,8 @@ Status settings_read(char *const *arguments, char *const *environment, Settings 
                          settings->weight_type);
     }
     TRY(devices_check(settings, error));
-    if (settings->served_model_name == NULL) {
-        settings->served_model_name = settings->model;
+    if (settings->served_model_names[0] == NULL) {
+        settings->served_model_names[0] = settings->model;
     }
     TRY(access_settings_read(settings, environment, error));
     hub_settings_read(&settings->hub, environment, &settings->strings);
@@ -308,7 +398,7 @@ Status settings_read(char *const *arguments, char *const *environment, Settings 
 }
 
 bool settings_have_keys(const Settings *settings) {
-    return settings->api_key != NULL || settings->tenants != NULL;
+    return settings->api_keys[0] != NULL || settings->tenants != NULL;
 }
 
 Status settings_check_serving(const Settings *settings, Error *error) {
@@ -338,5 +428,11 @@ Status settings_check_serving(const Settings *settings, Error *error) {
 }
 
 void settings_free(Settings *settings) {
+    json_decref(settings->hf_overrides);
+    json_decref(settings->rope_overrides);
+    json_decref(settings->generation_overrides);
+    json_decref(settings->template_variables);
+    json_decref(settings->passed_over);
     text_pool_free(&settings->strings);
+    *settings = (Settings){0};
 }

@@ -2,6 +2,7 @@
 // named by --config. Strings are NULL when not given.
 #pragma once
 
+#include <jansson.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -12,6 +13,7 @@
 enum {
     SETTINGS_MAX_DEVICES = 8,
     SETTINGS_KEEP_PROMPT = -1, // As `keep`.
+    SETTINGS_NO_SEED = -1,
 };
 
 typedef enum {
@@ -84,12 +86,22 @@ typedef struct {
 
 typedef struct {
     const char *model;
-    const char *served_model_name; // Never NULL: `model` unless given.
-    const char *chat_template;     // A path.
-    const char *mmproj;            // A path.
+    OptionValues served_model_names; // At least one: `model` unless given.
+    const char *chat_template;       // A path.
+    const char *mmproj;              // A path.
     const char *tool_call_parser;
     const char *reasoning_parser;
+    bool has_parser_plugin;         // Of vLLM's, which may define either name.
+    const char *tokenizer;          // It can only repeat `model`.
+    const char *tokenizer_revision; // It can only repeat the model's.
+    bool language_model_only;
     int generation_config; // Whether the model's file gives the sampling defaults.
+    // Each is an object, or NULL.
+    json_t *hf_overrides;
+    json_t *rope_overrides; // They end up among `hf_overrides`.
+    json_t *generation_overrides;
+    json_t *template_variables;
+    int64_t seed; // For requests that have none, or SETTINGS_NO_SEED.
     HubSettings hub;
 
     DeviceChoice devices[SETTINGS_MAX_DEVICES]; // DEVICE_AUTO is never one of several.
@@ -112,6 +124,7 @@ typedef struct {
     Speculation speculation;
     bool context_shift;
     int32_t keep;
+    bool allow_long_max_model_len;
 
     // For these, 0 leaves the choice to the engine.
     int32_t max_model_len;
@@ -119,11 +132,13 @@ typedef struct {
     int32_t max_num_batched_tokens;
     int32_t block_size; // A power of two, from 16 to 256.
     int64_t kv_cache_tokens;
+    int64_t kv_cache_bytes;
     int32_t state_snapshots;
 
     const char *host;
     int32_t port;
-    const char *api_key;
+    const char *root_path;
+    OptionValues api_keys;
     bool no_auth;
     const char *tenants;      // A path.
     const char *usage_db;     // A path.
@@ -139,11 +154,13 @@ typedef struct {
     double shutdown_timeout;
     double step_timeout;
     double sse_keep_alive_interval; // 0 sends none.
+    bool force_include_usage;
 
     Log log;
     bool disable_log_requests;
 
-    const char *config; // The path that --config names.
+    const char *config;  // The path that --config names.
+    json_t *passed_over; // Why each of vLLM's flags and variables that was given has no effect.
     TextPool strings;
 } Settings;
 

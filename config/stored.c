@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <libgen.h>
 #include <linux/limits.h>
 #include <math.h>
@@ -14,6 +15,7 @@
 
 #include "config/base/file.h"
 #include "config/base/memory.h"
+#include "config/yaml_file.h"
 
 enum {
     STORED_MAX_BYTES = 16 << 20,
@@ -33,9 +35,8 @@ static Status check_version(const json_t *version, int newest, Error *error) {
     return STATUS_OK;
 }
 
-Status stored_read(const char *path, int newest, json_t **object, Error *error) {
-    json_t *root = NULL;
-    TRY(file_read_json(path, STORED_MAX_BYTES, JSON_REJECT_DUPLICATES, &root, error));
+// Takes over `root`.
+static Status admit(const char *path, json_t *root, int newest, json_t **object, Error *error) {
     Status status = check_version(json_object_get(root, "version"), newest, error);
     if (status != STATUS_OK) {
         json_decref(root);
@@ -43,6 +44,24 @@ Status stored_read(const char *path, int newest, json_t **object, Error *error) 
     }
     *object = root;
     return STATUS_OK;
+}
+
+Status stored_read(const char *path, int newest, json_t **object, Error *error) {
+    json_t *root = NULL;
+    TRY(file_read_json(path, STORED_MAX_BYTES, JSON_REJECT_DUPLICATES, &root, error));
+    return admit(path, root, newest, object, error);
+}
+
+Status stored_read_settings(const char *path, int newest, json_t **object, Error *error) {
+    Bytes text = {0};
+    TRY(file_read_text(path, STORED_MAX_BYTES, &text, error));
+    json_t *root = NULL;
+    Status status = file_parse_json(path, &text, JSON_REJECT_DUPLICATES, &root, error);
+    if (status != STATUS_OK && fnmatch("*.y?(a)ml", path, FNM_EXTMATCH | FNM_CASEFOLD) == 0) {
+        status = error_wrap(error, yaml_file_parse(bytes_slice(&text), &root, error), "%s", path);
+    }
+    bytes_free(&text);
+    return status == STATUS_OK ? admit(path, root, newest, object, error) : status;
 }
 
 Status stored_lock(const char *path, StoredLock *lock, Error *error) {

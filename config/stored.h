@@ -9,6 +9,8 @@
 // before anything else, so that a later release's file is named as such and not as misspelt. The
 // caller releases `*object`.
 Status stored_read(const char *path, int newest, json_t **object, Error *error);
+// Likewise, but a file whose name ends in .yaml or .yml may be YAML.
+Status stored_read_settings(const char *path, int newest, json_t **object, Error *error);
 
 // The right to replace a file. Others who ask for it wait, so that no change is lost.
 typedef struct {

@@ -52,6 +52,7 @@ set_up_libraries() {
     want libuv1-dev pkg-config libuv
     want libmicrohttpd-dev pkg-config libmicrohttpd
     want libjansson-dev pkg-config jansson
+    want libyaml-dev pkg-config yaml-0.1
     want libpcre2-dev pkg-config libpcre2-8
     want libutf8proc-dev pkg-config libutf8proc
     want libcurl4-gnutls-dev pkg-config libcurl

@@ -81,6 +81,7 @@ typedef struct {
     int32_t stop_token_count;
     bool ignore_eos;
     Sampling sampling;
+    bool needs_seed;         // The engine draws one, in place of the sampling's.
     const TokenBias *biases; // At most STEP_MAX_BIASES, each for a different token.
     int32_t bias_count;
     Grammar *grammar; // From EngineInfo.grammars, or NULL.
@@ -150,6 +151,8 @@ GenerationUsage generation_usage(const Generation *generation);
 // Before it is submitted, or after its final event.
 void generation_free(Generation *generation);
 
+// No generation that is created from now on shares blocks with an earlier one.
+void engine_reset_prefix_cache(Engine *engine);
 // It holds for all the tenant's generations, even those that are running.
 void engine_set_share(Engine *engine, TenantShare share);
 // No step is planned with only some of them known.

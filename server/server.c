@@ -10,8 +10,10 @@
 
 #include "config/base/clock.h"
 #include "config/base/memory.h"
+#include "server/parser_flags.h"
 #include "server/pipeline/call.h"
 #include "server/pipeline/job.h"
+#include "server/request/served_model.h"
 #include "server/routes.h"
 
 enum {
@@ -23,6 +25,8 @@ static const int stop_signals[] = {SIGTERM, SIGINT};
 
 typedef struct {
     Service service;
+    Settings settings; // A copy, whose log goes to the queue.
+    ParserFlags parsers;
     uv_async_t wake;
     uv_timer_t tick;
     uv_signal_t signals[COUNT_OF(stop_signals)];
@@ -186,9 +190,14 @@ static Status load(Server *server, Error *error) {
         turn(service);
     }
     TRY(loading.status);
+    service->model = served_model_describe(service->settings, engine_info(loading.engine));
+    Status status = parser_flags_confirm(&server->parsers, &service->model.dialect, error);
+    if (status != STATUS_OK) {
+        engine_close(loading.engine);
+        return status;
+    }
     service->engine = loading.engine;
     send_shares(service);
-    service->model = served_model_describe(service->settings, engine_info(service->engine));
     service->metrics = metrics_create(service->settings, service->model.info);
     return STATUS_OK;
 }
@@ -199,7 +208,7 @@ static void serve(Server *server, double started) {
     const Settings *settings = service->settings;
     bool is_ipv6 = strchr(settings->host, ':') != NULL;
     log_info(&settings->log, "serving %s at %s://%s%s%s:%d, ready in %.1f s",
-             settings->served_model_name, settings->ssl_certfile != NULL ? "https" : "http",
+             settings->served_model_names[0], settings->ssl_certfile != NULL ? "https" : "http",
              is_ipv6 ? "[" : "", settings->host, is_ipv6 ? "]" : "", http_port(service->http),
              clock_seconds() - started);
     service->phase = PHASE_SERVING;
@@ -264,7 +273,8 @@ static Status run(Server *server, Error *error) {
     Service *service = &server->service;
     const Settings *settings = service->settings;
     double started = clock_seconds();
-    TRY(dialect_check_settings(settings, error));
+    TRY(parser_flags_defer(&server->settings, &server->parsers, error));
+    TRY(served_model_check_settings(settings, error));
     // First, so that a port in use is reported before a long download and not after it.
     TRY(http_open(&service->loop, settings, routes_handler(service), &service->http, error));
     Status status = load(server, error);
@@ -285,8 +295,8 @@ static Status run_with_tenants(Server *server, Error *error) {
 }
 
 Status server_run(const Settings *settings, Error *error) {
-    Settings queued = *settings; // A copy whose log goes to the queue.
-    Server server = {.service = {.settings = &queued, .log_queue = log_queue_open(&queued.log)}};
+    Server server = {.service.settings = &server.settings, .settings = *settings};
+    server.service.log_queue = log_queue_open(&server.settings.log);
     server.service.store = response_store_create(settings->limits.stored_bytes);
     open_loop(&server);
     Status status = run_with_tenants(&server, error);

@@ -35,9 +35,10 @@ done
 cat <<'END'
 .SH ENVIRONMENT
 Each flag of \fBserve\fR is also a variable, such as \fBPAGODA_MAX_MODEL_LEN\fR,
-and a key in the file that \fB\-\-config\fR names.
+and a key in the JSON or YAML file that \fB\-\-config\fR names.
 A flag wins over the environment, which wins over the file.
 \fBVLLM_API_KEY\fR and \fBLLAMA_API_KEY\fR stand for \fB\-\-api\-key\fR where that is not given.
+vLLM's other flags and variables are obeyed, passed over with a line in the log, or refused by name.
 Downloads honour \fBHF_HOME\fR, \fBHF_TOKEN\fR, \fBHF_ENDPOINT\fR and \fBHF_HUB_OFFLINE\fR.
 .SH FILES
 .TP

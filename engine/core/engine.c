@@ -1,7 +1,9 @@
 // A running engine, from the client's side.
 #include "engine/engine.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/random.h>
 
 #include "config/base/clock.h"
 #include "config/base/memory.h"
@@ -19,6 +21,9 @@ struct Engine {
     EngineParts parts;
     GenerationRules rules;
     const Settings *settings;
+    BlockKey model_key;
+    atomic_int cache_resets;
+    atomic_uint_least64_t seeds_drawn;
     Mailbox mailbox;
     pthread_t thread;
 };
@@ -60,7 +65,6 @@ static GenerationRules make_rules(const EngineParts *parts, const Settings *sett
     return (GenerationRules){
         .info = info,
         .end_tokens = end_tokens,
-        .model_key = block_key_random(),
         .enable_prefix_caching = settings->enable_prefix_caching,
         .keep = settings->keep,
         .speculates = runner->weight_rows > 0,
@@ -79,6 +83,7 @@ Engine *engine_start(const EngineParts *parts, const Settings *settings, EngineW
     engine->parts = *parts;
     engine->rules = make_rules(parts, settings);
     engine->settings = settings;
+    engine->model_key = block_key_random();
     mailbox_init(&engine->mailbox, wake, context);
     INVARIANT(pthread_create(&engine->thread, NULL, run_thread, engine) == 0);
     return engine;
@@ -109,6 +114,24 @@ const EngineInfo *engine_info(const Engine *engine) {
 
 const GenerationRules *engine_generation_rules(const Engine *engine) {
     return &engine->rules;
+}
+
+// The old blocks are never found again, and are evicted as any others are.
+void engine_reset_prefix_cache(Engine *engine) {
+    engine->cache_resets++;
+}
+
+BlockKey engine_cache_key(const Engine *engine) {
+    return block_key_next(&engine->model_key, &(int32_t){engine->cache_resets}, 1);
+}
+
+uint64_t engine_draw_seed(Engine *engine) {
+    // Far apart, so that one --seed's sequence is not another's, shifted.
+    uint64_t seed = (uint64_t)engine->settings->seed + ++engine->seeds_drawn * 0x9E3779B97F4A7C15u;
+    if (engine->settings->seed == SETTINGS_NO_SEED) {
+        INVARIANT(getrandom(&seed, sizeof seed, 0) == sizeof seed);
+    }
+    return seed;
 }
 
 int32_t engine_tenant_max_tokens(Engine *engine, int32_t tenant) {

@@ -49,14 +49,15 @@ static bool can_verify_drafts(const Generation *generation) {
     return !sampling_has_penalties(&generation->sampling) && !constraint_applies(generation);
 }
 
-static BlockKey choose_cache_root(const GenerationRules *rules, const GenerationRequest *request) {
+static BlockKey choose_cache_root(const Engine *engine, const GenerationRequest *request) {
     if (request->leader != NULL) {
         return request->leader->sequence->keys[0];
     }
-    if (request->has_followers && !rules->enable_prefix_caching) {
+    if (request->has_followers && !engine_generation_rules(engine)->enable_prefix_caching) {
         return block_key_random(); // No other request can find its blocks.
     }
-    return block_key_root(&rules->model_key, request->tenant, request->cache_salt);
+    BlockKey model = engine_cache_key(engine);
+    return block_key_root(&model, request->tenant, request->cache_salt);
 }
 
 // Those that a context shift keeps, in whole blocks.
@@ -70,9 +71,10 @@ static int32_t kept_tokens(const EngineInfo *info, int32_t keep, int32_t prompt_
     return MIN(DIVIDE_UP(prompt_count, info->block_size), most) * info->block_size;
 }
 
-static Sequence *create_sequence(const GenerationRules *rules, const GenerationRequest *request,
+static Sequence *create_sequence(const Engine *engine, const GenerationRequest *request,
                                  Generation *generation) {
-    BlockKey root = choose_cache_root(rules, request);
+    const GenerationRules *rules = engine_generation_rules(engine);
+    BlockKey root = choose_cache_root(engine, request);
     bool shares_prompt = request->has_followers || request->leader != NULL;
     ImageSpan *images = prompt_images_locate(request);
     SequenceRequest sequence = {
@@ -119,7 +121,10 @@ Status generation_create(Engine *engine, const GenerationRequest *request, Gener
         .min_tokens = request->min_tokens,
         .leader = request->leader,
     };
-    created->sequence = create_sequence(rules, request, created);
+    if (request->needs_seed) {
+        created->sampling.seed = engine_draw_seed(engine);
+    }
+    created->sequence = create_sequence(engine, request, created);
     if (created->leader != NULL) {
         generation_retain(created->leader);
     }

@@ -19,7 +19,6 @@ typedef struct {
 typedef struct {
     EngineInfo info;
     EndTokens end_tokens;
-    BlockKey model_key;
     bool enable_prefix_caching;
     int32_t keep; // As in the settings.
     bool speculates;
@@ -74,6 +73,9 @@ struct Generation {
 };
 
 const GenerationRules *engine_generation_rules(const Engine *engine);
+// What the roots of the prefix cache are made from, until it is reset.
+BlockKey engine_cache_key(const Engine *engine);
+uint64_t engine_draw_seed(Engine *engine);
 // The longest sequence that the tenant's share of the pool holds.
 int32_t engine_tenant_max_tokens(Engine *engine, int32_t tenant);
 

@@ -39,7 +39,8 @@ static Status check_folder(const char *folder, const Settings *settings, Error *
     Settings quiet = *settings;
     quiet.log.level = LOG_LEVEL_ERROR;
     EngineParts parts = {0};
-    Status status = model_open_dummy(folder, "BF16", &parts.runner.model, error);
+    Status status =
+        model_open_with(folder, "BF16", settings->hf_overrides, &parts.runner.model, error);
     if (status == STATUS_OK) {
         status = runner_check_settings(model_shape(parts.runner.model), settings, error);
     }

@@ -103,7 +103,9 @@ static Status fit_blocks(const Runner *runner, const Settings *settings, const D
                          int64_t *most, Error *error) {
     size_t block_bytes = runner->limits.block_size * device->token_bytes;
     size_t bytes = settings->kv_cache_tokens > 0 ? device->memory.free
-                                                 : default_pool_bytes(runner, settings, device);
+                   : settings->kv_cache_bytes > 0
+                       ? MIN((size_t)settings->kv_cache_bytes, device->memory.free)
+                       : default_pool_bytes(runner, settings, device);
     if (block_bytes > 0) {
         *most = MIN(*most, (int64_t)(bytes / block_bytes) - 1);
     }

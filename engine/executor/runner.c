@@ -39,19 +39,21 @@ static int32_t choose_number(int32_t setting, int32_t automatic) {
 static Status open_model(Runner *runner, const char *path, const Settings *settings, Error *error) {
     bool is_dummy = settings->load_format == LOAD_FORMAT_DUMMY;
     const char *type = settings->weight_type != NULL ? settings->weight_type : "BF16";
-    TRY(is_dummy ? model_open_dummy(path, type, &runner->model, error)
-                 : model_open(path, &runner->model, error));
+    TRY(model_open_with(path, is_dummy ? type : NULL, settings->hf_overrides, &runner->model,
+                        error));
     if (settings->quantization == PRECISION_FP8) {
         TRY(error_wrap(error, model_choose_fp8(runner->model, error), "--quantization fp8"));
     }
     const ModelShape *shape = model_shape(runner->model);
     VisionReader reader = {path, settings->mmproj, shape->hidden, shape->active_parameters,
                            FAMILIES};
-    return is_dummy ? STATUS_OK : vision_open(&reader, &settings->log, &runner->vision, error);
+    return is_dummy || settings->language_model_only
+               ? STATUS_OK
+               : vision_open(&reader, &settings->log, &runner->vision, error);
 }
 
 Status runner_check_settings(const ModelShape *shape, const Settings *settings, Error *error) {
-    if (settings->max_model_len > shape->context) {
+    if (settings->max_model_len > shape->context && !settings->allow_long_max_model_len) {
         return error_set(error, STATUS_INVALID,
                          "--max-model-len is %d, but the model's context is %d tokens",
                          settings->max_model_len, shape->context);

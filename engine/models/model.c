@@ -10,6 +10,7 @@
 #include "engine/load/safetensors.h"
 #include "engine/models/config.h"
 #include "engine/models/gguf_config.h"
+#include "engine/models/overrides.h"
 
 // A layer that shares KV may have been saved with matrices and a norm for keys and values.
 static void pass_over_shared_kv(const Architecture *architecture, json_t *used) {
@@ -56,8 +57,8 @@ static Status open_gguf(const char *path, Checkpoint *checkpoint, Error *error) 
     return error_wrap(error, gguf_config_read(checkpoint, error), "%s", path);
 }
 
-static Status open_files(const char *path, const QuantRecipe *dummy_recipe, Model *model,
-                         Error *error) {
+static Status open_files(const char *path, const QuantRecipe *dummy_recipe, const json_t *overrides,
+                         Model *model, Error *error) {
     Checkpoint *checkpoint = &model->checkpoint;
     Architecture *architecture = &model->architecture;
     bool is_gguf = gguf_is_file(path);
@@ -65,6 +66,7 @@ static Status open_files(const char *path, const QuantRecipe *dummy_recipe, Mode
     TRY(is_gguf    ? open_gguf(path, checkpoint, error)
         : is_dummy ? safetensors_open_configuration(path, checkpoint, error)
                    : safetensors_open(path, checkpoint, error));
+    overrides_apply(checkpoint->config, overrides);
     model->generation_config = json_incref(checkpoint->generation_config);
     TRY(architecture_read(checkpoint, architecture, error));
     architecture->dummy_recipe = dummy_recipe;
@@ -74,10 +76,15 @@ static Status open_files(const char *path, const QuantRecipe *dummy_recipe, Mode
     return is_gguf && !is_dummy ? check_all_used(model, error) : STATUS_OK;
 }
 
-static Status open_model(const char *path, const QuantRecipe *dummy_recipe, Model **model,
-                         Error *error) {
+Status model_open_with(const char *path, const char *dummy_type, const json_t *overrides,
+                       Model **model, Error *error) {
+    const QuantRecipe *dummy_recipe = NULL;
+    if (dummy_type != NULL) {
+        TRY(error_wrap(error, quant_recipe_find(dummy_type, &dummy_recipe, error),
+                       "--quantization"));
+    }
     Model *opened = memory_allocate(1, sizeof *opened);
-    Status status = open_files(path, dummy_recipe, opened, error);
+    Status status = open_files(path, dummy_recipe, overrides, opened, error);
     status = checkpoint_confirm(&opened->checkpoint, status, error);
     if (status != STATUS_OK) {
         model_free(opened);
@@ -88,13 +95,7 @@ static Status open_model(const char *path, const QuantRecipe *dummy_recipe, Mode
 }
 
 Status model_open(const char *path, Model **model, Error *error) {
-    return open_model(path, NULL, model, error);
-}
-
-Status model_open_dummy(const char *path, const char *type, Model **model, Error *error) {
-    const QuantRecipe *recipe = NULL;
-    TRY(error_wrap(error, quant_recipe_find(type, &recipe, error), "--quantization"));
-    return open_model(path, recipe, model, error);
+    return model_open_with(path, NULL, NULL, model, error);
 }
 
 static void close_files(Model *model) {

@@ -13,8 +13,10 @@ typedef struct {
 // Reads the configuration in a folder or a GGUF file, and checks each tensor against it. Touches no
 // device.
 Status model_open(const char *path, Model **model, Error *error);
-// As model_open with dummy weights, in the formats of `type`, such as BF16 or Q4_K_M.
-Status model_open_dummy(const char *path, const char *type, Model **model, Error *error);
+// Likewise, with any `overrides` of the configuration. Unless `dummy_type` is NULL, the weights are
+// dummies in its formats, such as BF16 or Q4_K_M.
+Status model_open_with(const char *path, const char *dummy_type, const json_t *overrides,
+                       Model **model, Error *error);
 void model_free(Model *model);
 
 static inline const ModelShape *model_shape(const Model *model) {

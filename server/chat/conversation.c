@@ -213,6 +213,7 @@ static Status read_and_encode(const ServedModel *model, const json_t *body, json
                               TokenList *tokens, ImageList *images, TurnForm *form,
                               ApiError *error) {
     TRY(read_own_variables(&model->dialect, body, variables, error));
+    json_object_update_missing_new(variables, json_deep_copy(model->settings->template_variables));
     TRY(read_ending(body, variables, &form->continues, error));
     if (form->tools.offered != NULL) {
         json_object_set(variables, "tools", form->tools.offered);

@@ -252,6 +252,7 @@ Dialect dialect_find(const EngineInfo *info, const Settings *settings) {
     const char *evidence = bytes_slice(&gathered).data;
 
     const CallSyntax *calls = find_calls(settings->tool_call_parser, evidence);
+    dialect.calls_are_known = calls != NULL;
     dialect.calls = calls != NULL ? calls : dialect.calls;
     dialect.repairs = probe_repairs(chat_template, dialect.calls, false);
     dialect.repairs_with_tools = probe_repairs(chat_template, dialect.calls, true);

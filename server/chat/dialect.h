@@ -10,6 +10,7 @@ typedef struct {
     const ReasoningSyntax *reasoning; // NULL if the model does not reason.
     bool has_reasoning_token;         // Its opening marker is one token of the vocabulary.
     const CallSyntax *calls;
+    bool calls_are_known;   // The template shows that syntax, or a flag names it.
     bool calls_are_foreign; // Its own syntax is not in the table. It can only be made to call.
     Repairs repairs;        // What its template needs, in a request with no tools.
     Repairs repairs_with_tools;

@@ -9,7 +9,9 @@ typedef struct {
     const char *root; // Its name on the hub, or else `name`: a path on the server is not shown.
     int64_t loaded;   // Unix time.
     const EngineInfo *info;
+    const Settings *settings;
     const ClientLimits *limits;
     Dialect dialect;
-    Sampling sampling; // What a request starts from.
+    Sampling sampling;   // What a request starts from.
+    int32_t most_tokens; // In a reply, whatever its request asks.
 } ServedModel;

@@ -134,7 +134,7 @@ static const OptionChoice formats[] = {
     {"table", FORMAT_TABLE}, {"csv", FORMAT_CSV}, {"json", FORMAT_JSON}, {0}};
 
 static const Option options[] = {
-    {"--usage-db", .placeholder = "FILE...", FIELD(parse_path, paths), .takes_many = true,
+    {"--usage-db", .placeholder = "FILE...", FIELD(parse_path, paths), .parse_more = parse_path,
      .help = "The ledger, or several to add up."},
     {"--tenant", .placeholder = "NAME", FIELD(option_parse_text, query.tenant),
      .help = "Only this tenant."},

@@ -26,6 +26,7 @@ typedef struct Connection {
 struct Http {
     HttpHandler handler;
     ClientLimits limits; // With the connections that the limit on open files allows.
+    Slice root_path;     // With no slash at either end.
     struct MHD_Daemon *daemon;
     TlsIdentity tls;    // Empty for plain HTTP.
     uv_poll_t activity; // Of the daemon's epoll set.

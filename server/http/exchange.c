@@ -66,7 +66,11 @@ const char *http_method(const HttpExchange *exchange) {
 }
 
 const char *http_path(const HttpExchange *exchange) {
-    return exchange->path;
+    Slice root = exchange->connection->http->root_path;
+    const char *path = exchange->path;
+    bool is_under = root.length > 0 && *path == '/' &&
+                    strncmp(path + 1, root.data, root.length) == 0 && path[root.length + 1] == '/';
+    return is_under ? path + root.length + 1 : path;
 }
 
 const char *http_header(const HttpExchange *exchange, const char *name) {

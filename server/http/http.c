@@ -117,6 +117,14 @@ static void watch(Http *http, uv_loop_t *loop, uv_poll_t *poll, int epoll, uv_po
     uv_poll_start(poll, UV_READABLE, callback);
 }
 
+static Slice trim_slashes(const char *path) {
+    Slice trimmed = slice_of(path + strspn(path, "/"));
+    while (trimmed.length > 0 && trimmed.data[trimmed.length - 1] == '/') {
+        trimmed.length--;
+    }
+    return trimmed;
+}
+
 static Status start(Http *http, const Settings *settings, Error *error) {
     if (settings->ssl_certfile != NULL) {
         TRY(tls_read(settings->ssl_certfile, settings->ssl_keyfile, &http->tls, error));
@@ -124,6 +132,7 @@ static Status start(Http *http, const Settings *settings, Error *error) {
     int listener;
     Status status = listener_open(settings->host, settings->port, &listener, error);
     TRY(error_wrap(error, status, "cannot listen on %s port %d", settings->host, settings->port));
+    http->root_path = trim_slashes(settings->root_path != NULL ? settings->root_path : "");
     http->limits = settings->limits;
     http->limits.connections = reserve_connections(settings->limits.connections);
     http->hang_ups = epoll_create1(EPOLL_CLOEXEC);

@@ -64,7 +64,7 @@ int32_t http_port(const Http *http);
 
 void *http_tag(const HttpExchange *exchange);
 const char *http_method(const HttpExchange *exchange);
-const char *http_path(const HttpExchange *exchange);
+const char *http_path(const HttpExchange *exchange); // Less any --root-path.
 // NULL if the request has none of that name.
 const char *http_header(const HttpExchange *exchange, const char *name);
 int http_header_count(const HttpExchange *exchange, const char *name);

@@ -92,7 +92,7 @@ Metrics *metrics_create(const Settings *settings, const EngineInfo *info) {
     metrics->settings = settings;
     metrics->info = info;
     prometheus_add_label(&metrics->labels, "engine", "0");
-    prometheus_add_label(&metrics->labels, "model_name", settings->served_model_name);
+    prometheus_add_label(&metrics->labels, "model_name", settings->served_model_names[0]);
     fill_length_bounds(metrics->length_bounds, info->max_model_len);
     for (size_t i = 0; i < HISTOGRAM_COUNT; i++) {
         const double *bounds = histograms[i].bounds;

@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <sys/random.h>
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
@@ -147,8 +146,9 @@ Status request_add_prompts(const ServedModel *model, const json_t *body, size_t 
     return STATUS_OK;
 }
 
-Status request_fit_prompt(const EngineInfo *info, const Request *request, int32_t usual_tokens,
+Status request_fit_prompt(const ServedModel *model, const Request *request, int32_t usual_tokens,
                           Prompt *prompt, ApiError *error) {
+    const EngineInfo *info = model->info;
     const char *field = request->prompt_field;
     int32_t ceiling = request->ceiling;
     if (prompt->tokens.count == 0) {
@@ -165,7 +165,7 @@ Status request_fit_prompt(const EngineInfo *info, const Request *request, int32_
         return api_error_blame(error, field, status);
     }
     int32_t most = ceiling != NOT_GIVEN ? ceiling : MAX(usual_tokens, request->min_tokens);
-    prompt->max_tokens = (int32_t)MIN(most, room);
+    prompt->max_tokens = (int32_t)MIN(MIN(most, model->most_tokens), room);
     return STATUS_OK;
 }
 
@@ -233,7 +233,7 @@ Status request_read_conversation(const ServedModel *model, const json_t *body, R
                                      "cannot cut a prompt that has pictures");
     }
     request->starts_text = !request->turn.continues;
-    TRY(request_fit_prompt(model->info, request, model->info->max_model_len, prompt, error));
+    TRY(request_fit_prompt(model, request, model->info->max_model_len, prompt, error));
     TRY(request_check_totals(request, error));
     return constrain_turn(&model->dialect, request, error);
 }
@@ -248,7 +248,10 @@ static Status read_options(const ServedModel *model, const json_t *body, Request
     TRY(truncation_read(body, model->info->max_model_len, &request->truncation, error));
     TRY(read_endings(model, body, request, error));
     TRY(read_scheduling(body, request, error));
-    return read_reply_form(body, request, error);
+    TRY(read_reply_form(body, request, error));
+    request->include_usage |= model->settings->force_include_usage;
+    request->continuous_usage |= model->settings->force_include_usage;
+    return STATUS_OK;
 }
 
 // Ollama, TGI and SGLang each have an object for the fields that are otherwise at the top.
@@ -326,6 +329,7 @@ GenerationRequest request_generation(const Request *request, size_t choice) {
         .stop_token_count = (int32_t)request->stop_tokens.count,
         .ignore_eos = request->ignore_eos,
         .sampling = request->sampling,
+        .needs_seed = !request->seeded,
         .biases = request->biases,
         .bias_count = request->bias_count,
         .grammar = request->grammar,
@@ -334,11 +338,7 @@ GenerationRequest request_generation(const Request *request, size_t choice) {
         .score_prompt =
             request->prompt_logprobs >= 0 || (request->echo && request->top_logprobs >= 0),
     };
-    uint64_t *seed = &generation.sampling.seed;
     // Far apart, so that the second choice of one seed is not the first of the next.
-    *seed += choice % (size_t)request->choices_a_prompt * 0xD1B54A32D192ED03u;
-    if (!request->seeded) {
-        INVARIANT(getrandom(seed, sizeof *seed, 0) == sizeof *seed);
-    }
+    generation.sampling.seed += choice % (size_t)request->choices_a_prompt * 0xD1B54A32D192ED03u;
     return generation;
 }

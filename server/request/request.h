@@ -70,7 +70,7 @@ RequestReader request_read_conversation;
 Status request_add_prompts(const ServedModel *model, const json_t *body, size_t count,
                            Request *request, ApiError *error);
 // Sets its max_tokens, which is `usual_tokens` if the request has no ceiling and there is room.
-Status request_fit_prompt(const EngineInfo *info, const Request *request, int32_t usual_tokens,
+Status request_fit_prompt(const ServedModel *model, const Request *request, int32_t usual_tokens,
                           Prompt *prompt, ApiError *error);
 Status request_check_totals(const Request *request, ApiError *error);
 

@@ -18,7 +18,21 @@ enum {
     TEXT_PIECE_BYTES = 64 * 1024,
 };
 
-static Sampling default_sampling(const json_t *generation_config, const Log *log) {
+// Leaves `model` as it is where they say nothing.
+static Status read_overrides(const Settings *settings, ServedModel *model, ApiError *error) {
+    TRY(sampling_fields_read(settings->generation_overrides, &model->sampling, error));
+    return body_int32(settings->generation_overrides, "max_new_tokens", 1, INT32_MAX,
+                      &model->most_tokens, error);
+}
+
+Status served_model_check_settings(const Settings *settings, Error *error) {
+    ApiError refusal = {0};
+    Status status = read_overrides(settings, &(ServedModel){0}, &refusal);
+    *error = refusal.cause;
+    return error_wrap(error, status, "--override-generation-config");
+}
+
+static Sampling default_sampling(const json_t *generation_config, const Settings *settings) {
     Sampling sampling = {.temperature = 1, .top_p = 1, .repetition_penalty = 1};
     const char *name = NULL;
     json_t *value = NULL;
@@ -26,39 +40,50 @@ static Sampling default_sampling(const json_t *generation_config, const Log *log
     json_object_foreach((json_t *)generation_config, name, value) {
         json_t *field = json_pack("{sO}", name, value);
         ApiError error;
-        if (sampling_fields_read(field, &sampling, &error) != STATUS_OK) {
-            log_warning(log, "one of the model's defaults is left out: %s", error.cause.message);
+        if (json_object_get(settings->generation_overrides, name) == NULL &&
+            sampling_fields_read(field, &sampling, &error) != STATUS_OK) {
+            log_warning(&settings->log, "one of the model's defaults is left out: %s",
+                        error.cause.message);
         }
         json_decref(field);
     }
-    log_info(log,
-             "sampling defaults: temperature %g, top_p %g, top_k %d, min_p %g, "
-             "repetition_penalty %g",
-             (double)sampling.temperature, (double)sampling.top_p, sampling.top_k,
-             (double)sampling.min_p, (double)sampling.repetition_penalty);
     return sampling;
 }
 
 ServedModel served_model_describe(const Settings *settings, const EngineInfo *info) {
     const json_t *generation_config = settings->generation_config ? info->generation_config : NULL;
     bool is_path = access(settings->model, F_OK) == 0;
-    return (ServedModel){
-        .name = settings->served_model_name,
-        .root = is_path ? settings->served_model_name : settings->model,
+    ServedModel model = {
+        .name = settings->served_model_names[0],
+        .root = is_path ? settings->served_model_names[0] : settings->model,
         .loaded = time(NULL),
         .info = info,
+        .settings = settings,
         .limits = &settings->limits,
         .dialect = dialect_find(info, settings),
-        .sampling = default_sampling(generation_config, &settings->log),
+        .sampling = default_sampling(generation_config, settings),
+        .most_tokens = INT32_MAX,
     };
+    INVARIANT(read_overrides(settings, &model, &(ApiError){0}) == STATUS_OK);
+    const Sampling *sampling = &model.sampling;
+    log_info(&settings->log,
+             "sampling defaults: temperature %g, top_p %g, top_k %d, min_p %g, "
+             "repetition_penalty %g",
+             (double)sampling->temperature, (double)sampling->top_p, sampling->top_k,
+             (double)sampling->min_p, (double)sampling->repetition_penalty);
+    return model;
 }
 
 static Status check_name(const ServedModel *model, Slice name, ApiError *error) {
-    if (slice_equal(name, slice_of(model->name))) {
-        return STATUS_OK;
+    const char *const *names = model->settings->served_model_names;
+    for (size_t i = 0; names[i] != NULL; i++) {
+        if (slice_equal(name, slice_of(names[i]))) {
+            return STATUS_OK;
+        }
     }
-    Status status = api_error_set(error, 404, "model_not_found",
-                                  "model: this server has only \"%s\"", model->name);
+    Status status =
+        api_error_set(error, 404, "model_not_found", "model: this server has only \"%s\"%s",
+                      model->name, names[1] != NULL ? ", by the names in /v1/models" : "");
     error->param = "model";
     return status;
 }
@@ -69,9 +94,9 @@ Status served_model_check_name(const ServedModel *model, const json_t *body, Api
     return check_name(model, name, error);
 }
 
-static void write_model(const ServedModel *model, Bytes *out) {
+static void write_model(const ServedModel *model, const char *name, Bytes *out) {
     json_text_literal(out, "{\"object\":\"model\",\"id\":");
-    json_text_string(out, slice_of(model->name));
+    json_text_string(out, slice_of(name));
     json_text_literal(out, ",\"root\":");
     json_text_string(out, slice_of(model->root));
     bytes_format(out, ",\"created\":%" PRId64 ",\"owned_by\":\"pagoda\",\"max_model_len\":%d}",
@@ -80,14 +105,18 @@ static void write_model(const ServedModel *model, Bytes *out) {
 
 void served_model_write_list(const ServedModel *model, Bytes *out) {
     json_text_literal(out, "{\"object\":\"list\",\"data\":[");
-    write_model(model, out);
+    const char *const *names = model->settings->served_model_names;
+    for (size_t i = 0; names[i] != NULL; i++) {
+        bytes_append(out, ",", i > 0);
+        write_model(model, names[i], out);
+    }
     json_text_literal(out, "]}");
 }
 
 Status served_model_write_named(const ServedModel *model, const char *name, Bytes *out,
                                 ApiError *error) {
     TRY(check_name(model, slice_of(name), error));
-    write_model(model, out);
+    write_model(model, name, out);
     return STATUS_OK;
 }
 

@@ -4,7 +4,8 @@
 #include "server/base/api_error.h"
 #include "server/chat/model.h"
 
-// Logs what it finds. Both arguments must outlive the result.
+Status served_model_check_settings(const Settings *settings, Error *error);
+// For settings that have passed that. Logs what it finds. Both arguments must outlive the result.
 ServedModel served_model_describe(const Settings *settings, const EngineInfo *info);
 
 // A request may leave out `model`, but may not name another.

@@ -22,13 +22,18 @@ static void enforce(Tenancy *tenancy, const TenantsFile *file) {
     const Settings *settings = tenancy->settings;
     TenantEntry *entries = memory_allocate(file->count + 1, sizeof *entries);
     size_t count = 0;
-    KeyEntry key = {.id = "api-key"};
-    if (settings->api_key != NULL) {
-        key.digest = tenants_digest(slice_of(settings->api_key));
+    KeyEntry keys[OPTION_MAX_VALUES];
+    char ids[OPTION_MAX_VALUES][TENANTS_NAME_SIZE];
+    size_t key_count = 0;
+    for (; settings->api_keys[key_count] != NULL; key_count++) {
+        snprintf(ids[key_count], sizeof *ids, key_count == 0 ? "api-key" : "api-key-%zu",
+                 key_count + 1);
+        keys[key_count] = (KeyEntry){
+            ids[key_count], .digest = tenants_digest(slice_of(settings->api_keys[key_count]))};
     }
-    if (settings->api_key != NULL || settings->tenants == NULL) {
-        entries[count++] = (TenantEntry){TENANCY_DEFAULT_TENANT, tenants_default_policy(), &key,
-                                         settings->api_key != NULL};
+    if (key_count > 0 || settings->tenants == NULL) {
+        entries[count++] =
+            (TenantEntry){TENANCY_DEFAULT_TENANT, tenants_default_policy(), keys, key_count};
     }
     for (size_t i = 0; i < file->count; i++) {
         entries[count++] = file->tenants[i];

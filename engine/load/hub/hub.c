@@ -27,6 +27,7 @@ static const struct {
 } small_files[] = {
     {"config.json", true, NULL},
     {"tokenizer.json", true, "tiktoken.model"},
+    {"hf_quant_config.json", false, NULL},
     {"generation_config.json", false, NULL},
     {"tokenizer_config.json", false, NULL},
     {"special_tokens_map.json", false, NULL},

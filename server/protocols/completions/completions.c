@@ -55,7 +55,7 @@ static Status read_fields(const ServedModel *model, const json_t *body, Request 
         Prompt *prompt = &request->prompts[i];
         const json_t *value = several ? json_array_get(field, i) : field;
         TRY(read_prompt(model->info, body, value, request, prompt, error));
-        TRY(request_fit_prompt(model->info, request, DEFAULT_COMPLETION_TOKENS, prompt, error));
+        TRY(request_fit_prompt(model, request, DEFAULT_COMPLETION_TOKENS, prompt, error));
     }
     TRY(request_check_totals(request, error));
     return refuse_required_call(body, error);

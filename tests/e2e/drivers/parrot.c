@@ -197,6 +197,7 @@ Status scripted_generation_create(Engine *engine, const GenerationRequest *reque
     }
     GenerationRequest scripted = *request;
     scripted.sampling.seed = (uintptr_t)script;
+    scripted.needs_seed = false;
     scripted.priority = 0;
     scripted.ignore_eos = script->words.count == 0;
     return real_generation_create(engine, &scripted, generation, error);

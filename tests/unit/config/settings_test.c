@@ -1,44 +1,16 @@
-#include "config/settings.h"
-
 #include <criterion/criterion.h>
 #include <criterion/redirect.h>
-#include <string.h>
 
 #include "config/base/file.h"
 #include "config/base/memory.h"
 #include "config/cores.h"
-#include "tests/unit/scratch.h"
-
-#define LIST(...) ((char *[]){__VA_ARGS__, NULL})
-#define NOTHING LIST(NULL)
-
-static Settings settings;
-
-static void clean_up(void) {
-    settings_free(&settings);
-    scratch_remove();
-}
+#include "tests/unit/config/settings_reading.h"
 
 TestSuite(settings, .timeout = 60, .fini = clean_up);
 
-static void read_settings(char *const *arguments, char *const *environment) {
-    settings_free(&settings);
-    Error error;
-    cr_assert_eq(settings_read(arguments, environment, &settings, &error), STATUS_OK, "%s",
-                 error.message);
-}
-
-static void expect_refusal(char *const *arguments, char *const *environment, Status status,
-                           const char *words) {
-    settings_free(&settings);
-    Error error = {0};
-    cr_expect_eq(settings_read(arguments, environment, &settings, &error), status, "%s", words);
-    cr_expect(strstr(error.message, words), "'%s' lacks '%s'", error.message, words);
-}
-
 Test(settings, defaults) {
     read_settings(LIST("org/name"), NOTHING);
-    cr_expect_str_eq(settings.served_model_name, "org/name");
+    cr_expect_str_eq(settings.served_model_names[0], "org/name");
     cr_expect_str_eq(settings.host, "127.0.0.1");
     cr_expect_str_eq(settings.hub.revision, "main");
     cr_expect_eq(settings.port, 8000);
@@ -47,7 +19,7 @@ Test(settings, defaults) {
     cr_expect_eq(settings.log.level, LOG_LEVEL_INFO);
     cr_expect(settings.enable_prefix_caching);
     cr_expect_eq(settings.limits.image_bytes, INT64_C(4) << 30);
-    cr_expect_null(settings.api_key);
+    cr_expect_null(settings.api_keys[0]);
     cr_expect(settings.device_count == 1 && settings.devices[0].kind == DEVICE_AUTO);
 }
 
@@ -100,7 +72,7 @@ Test(settings, a_vllm_launch_script_carries_over) {
     cr_expect_not(settings.enable_prefix_caching);
     cr_expect(settings.devices[0].kind == DEVICE_CUDA && settings.devices[0].index == 3);
     cr_expect_eq(settings.log.level, LOG_LEVEL_DEBUG);
-    cr_expect_str_eq(settings.api_key, "a=b");
+    cr_expect_str_eq(settings.api_keys[0], "a=b");
     cr_expect_eq(settings.block_size, 64);
     read_settings(LIST("m", "--max-model-len", "100", "--max-model-len", "-1"), NOTHING);
     cr_expect_eq(settings.max_model_len, 0);
@@ -123,9 +95,9 @@ Test(settings, a_flag_wins_over_a_variable_which_wins_over_the_file) {
 
 Test(settings, nothing_is_suggested_for_a_flag_like_no_other) {
     Error error;
-    cr_assert_eq(settings_read(LIST("m", "--seed", "1"), NOTHING, &settings, &error),
+    cr_assert_eq(settings_read(LIST("m", "--zzz", "1"), NOTHING, &settings, &error),
                  STATUS_INVALID);
-    cr_expect_str_eq(error.message, "unknown flag '--seed'");
+    cr_expect_str_eq(error.message, "unknown flag '--zzz'");
 }
 
 Test(settings, a_mistake_is_named) {
@@ -160,7 +132,7 @@ Test(settings, a_mistake_is_named) {
         {"--keep", "-2", "from -1 to"},
         {"--no-auth=maybe", NULL, "true or false"},
         {"other", NULL, "one argument too many: 'other'"},
-        {"--api-key=first", "second", "one argument too many after --api-key"},
+        {"--hf-token=first", "second", "one argument too many after --hf-token"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         expect_refusal(LIST("m", cases[i].flag, cases[i].value), NOTHING, STATUS_INVALID,
@@ -209,7 +181,7 @@ Test(settings, only_a_misspelt_variable_draws_a_warning, .init = cr_redirect_std
                                   "PAGODA_TEST_DEVICE=cuda", "PAGODA_API_KEY=",
                                   "PAGODA_API_KYE=secret", "PAGODA_HOST=MY_SERVICE_NAME"));
     cr_expect_eq(settings.port, 8000);
-    cr_expect_null(settings.api_key);
+    cr_expect_null(settings.api_keys[0]);
     cr_expect_str_eq(settings.host, "MY_SERVICE_NAME");
     fclose(stderr);
     char log[512] = "";
@@ -247,11 +219,11 @@ static Status check_serving(char *const *arguments, char *const *environment, Er
 
 Test(settings, other_servers_variables_turn_on_keys_and_tls, .init = cr_redirect_stderr) {
     read_settings(LIST("m"), LIST("LLAMA_API_KEY=second", "VLLM_API_KEY=first"));
-    cr_expect_str_eq(settings.api_key, "first");
+    cr_expect_str_eq(settings.api_keys[0], "first");
     read_settings(LIST("m"), LIST("PAGODA_API_KEY=", "LLAMA_API_KEY= from a file\r\n"));
-    cr_expect_str_eq(settings.api_key, "from a file");
+    cr_expect_str_eq(settings.api_keys[0], "from a file");
     read_settings(LIST("m", "--api-key=own"), LIST("VLLM_API_KEY=other"));
-    cr_expect_str_eq(settings.api_key, "own");
+    cr_expect_str_eq(settings.api_keys[0], "own");
     read_settings(LIST("m"), LIST("LLAMA_ARG_SSL_CERT_FILE=c.pem", "LLAMA_ARG_SSL_KEY_FILE=k.pem"));
     cr_expect_str_eq(settings.ssl_certfile, "c.pem");
     cr_expect_str_eq(settings.ssl_keyfile, "k.pem");
@@ -318,7 +290,7 @@ Test(settings, the_hub_variables_are_honoured) {
 
 Test(settings, the_example_file_reads) {
     read_settings(LIST("--config", "config/examples/pagoda.json"), NOTHING);
-    cr_expect_str_eq(settings.served_model_name, "smol");
+    cr_expect_str_eq(settings.served_model_names[0], "smol");
 }
 
 Test(settings, the_reference_page_has_the_table) {
