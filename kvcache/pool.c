@@ -7,7 +7,7 @@
 #include "config/base/numbers.h"
 #include "kvcache/pool_state.h"
 
-Pool *pool_create(int32_t block_count, int32_t snapshot_count) {
+Pool *pool_create(int32_t block_count, int32_t state_slots) {
     Pool *pool = memory_allocate(1, sizeof *pool);
     pool->block_count = block_count;
     pool->blocks = memory_allocate((size_t)block_count + 1, sizeof *pool->blocks);
@@ -16,7 +16,7 @@ Pool *pool_create(int32_t block_count, int32_t snapshot_count) {
     for (int32_t number = block_count; number > 0; number--) {
         pool->free[pool->free_count++] = number;
     }
-    snapshots_init(&pool->snapshots, snapshot_count);
+    snapshots_init(&pool->snapshots, state_slots);
     return pool;
 }
 
@@ -24,6 +24,7 @@ void pool_free(Pool *pool) {
     while (!SLIST_EMPTY(&pool->accounts)) {
         PoolAccount *account = SLIST_FIRST(&pool->accounts);
         SLIST_REMOVE_HEAD(&pool->accounts, in_pool);
+        heap_free(&account->snapshots.plain);
         free(account);
     }
     snapshots_free(&pool->snapshots);
@@ -38,7 +39,6 @@ PoolAccount *pool_open_account(Pool *pool) {
     PoolAccount *account = memory_allocate(1, sizeof *account);
     account->weight = 1;
     TAILQ_INIT(&account->lru);
-    TAILQ_INIT(&account->snapshots.plain);
     TAILQ_INIT(&account->snapshots.popular);
     SLIST_INSERT_HEAD(&pool->accounts, account, in_pool);
     return account;

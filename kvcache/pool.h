@@ -24,14 +24,14 @@ typedef struct {
     int32_t held;  // Matches that are held already, and so take no more room.
 } PrefixMatch;
 
-// Where a block's tokens are, and where they must go. The two may be the same.
+// Where a block's tokens or a slot's state are, and where they must go. The two may be the same.
 typedef struct {
     int32_t from;
     int32_t to;
 } BlockPair;
 
-// The blocks are numbered from 1 to `block_count`. The snapshots are those of snapshots.h.
-Pool *pool_create(int32_t block_count, int32_t snapshot_count);
+// The blocks are numbered from 1 to `block_count`. The slots of state are those of snapshots.h.
+Pool *pool_create(int32_t block_count, int32_t state_slots);
 void pool_free(Pool *pool);
 
 // The account lasts as long as the pool.

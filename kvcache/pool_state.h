@@ -11,10 +11,12 @@ enum {
 };
 
 typedef struct Snapshot {
-    PoolAccount *account;          // NULL while it is free.
+    PoolAccount *account;          // NULL while it is free, or a running sequence's state.
     struct KvBlock *block;         // NULL unless it is cached.
     int32_t demand;                // Requests that have looked for it, until it is popular.
-    TAILQ_ENTRY(Snapshot) in_list; // Unless it is held.
+    int32_t worth;                 // Tokens that a request would compute without it.
+    TAILQ_ENTRY(Snapshot) in_list; // While it is free or popular.
+    HeapNode in_plain;
 } Snapshot;
 
 typedef TAILQ_HEAD(, Snapshot) SnapshotList;
@@ -23,8 +25,10 @@ typedef struct {
     int32_t held_count;
     int32_t cached_count;
     int32_t popular_count;
-    SnapshotList plain;    // In LRU order: the longest unused first.
-    SnapshotList popular;  // In LRU order.
+    Heap plain;            // By the age at which each has used up its worth.
+    double age;            // That of the last to be evicted from `plain`.
+    uint64_t entries;      // Into `plain`, so far.
+    SnapshotList popular;  // In LRU order: the longest unused first.
     HeapNode in_evictable; // While it has any cached.
 } AccountSnapshots;
 

@@ -1,6 +1,10 @@
 // Most snapshots are never read, or once, by a conversation's next turn. A few, such as a system
 // prompt's, are read all day. Those are *popular*, and up to half of an account's snapshots are
 // safe from a stream of the others.
+//
+// The others are evicted by GreedyDual (Young, 1994): each lasts until evictions have used up its
+// worth. LRU would lose every conversation that takes turns with a few too many others, for the
+// sake of snapshots that spare only a reply's tokens.
 #include "kvcache/snapshots.h"
 
 #include <stdlib.h>
@@ -32,15 +36,14 @@ void snapshots_rank(Pool *pool, PoolAccount *account) {
     heap_update(&pool->snapshots.evictable, &own->in_evictable, own->cached_count > 0);
 }
 
-static SnapshotList *list_of(const Snapshot *snapshot) {
-    AccountSnapshots *own = &snapshot->account->snapshots;
-    return snapshot->demand >= SNAPSHOT_POPULAR_DEMAND ? &own->popular : &own->plain;
+static bool is_popular(const Snapshot *snapshot) {
+    return snapshot->demand >= SNAPSHOT_POPULAR_DEMAND;
 }
 
 static void count_cached(Pool *pool, const Snapshot *snapshot, int32_t change) {
     AccountSnapshots *own = &snapshot->account->snapshots;
     own->cached_count += change;
-    own->popular_count += list_of(snapshot) == &own->popular ? change : 0;
+    own->popular_count += is_popular(snapshot) ? change : 0;
     snapshots_rank(pool, snapshot->account);
 }
 
@@ -51,12 +54,23 @@ static void count_held(Pool *pool, PoolAccount *account, int32_t change) {
 }
 
 static void enter(Pool *pool, Snapshot *snapshot) {
-    TAILQ_INSERT_TAIL(list_of(snapshot), snapshot, in_list);
+    AccountSnapshots *own = &snapshot->account->snapshots;
+    if (is_popular(snapshot)) {
+        TAILQ_INSERT_TAIL(&own->popular, snapshot, in_list);
+    } else {
+        snapshot->in_plain = (HeapNode){own->age + snapshot->worth, .tie = (double)own->entries++};
+        heap_insert(&own->plain, &snapshot->in_plain);
+    }
     count_cached(pool, snapshot, 1);
 }
 
 static void leave(Pool *pool, Snapshot *snapshot) {
-    TAILQ_REMOVE(list_of(snapshot), snapshot, in_list);
+    AccountSnapshots *own = &snapshot->account->snapshots;
+    if (is_popular(snapshot)) {
+        TAILQ_REMOVE(&own->popular, snapshot, in_list);
+    } else {
+        heap_remove(&own->plain, &snapshot->in_plain);
+    }
     count_cached(pool, snapshot, -1);
 }
 
@@ -74,40 +88,76 @@ void snapshots_evict(Pool *pool, Snapshot *snapshot) {
 // NULL if all that the account has cached are safe.
 static Snapshot *least_wanted(const PoolAccount *account) {
     const AccountSnapshots *own = &account->snapshots;
-    return TAILQ_FIRST(2 * own->popular_count > count_of(account) ? &own->popular : &own->plain);
+    if (2 * own->popular_count > count_of(account)) {
+        return TAILQ_FIRST(&own->popular);
+    }
+    return own->plain.count > 0 ? HEAP_OWNER(heap_first(&own->plain), Snapshot, in_plain) : NULL;
 }
 
-static Snapshot *choose_victim(const Pool *pool, const PoolAccount *taker) {
+// The account that has most for its weight, of those that have any cached. NULL if none has.
+static const PoolAccount *find_richest(const Pool *pool) {
     HeapNode *first = heap_first(&pool->snapshots.evictable);
-    if (first == NULL) {
+    return first != NULL ? HEAP_OWNER(first, PoolAccount, snapshots.in_evictable) : NULL;
+}
+
+static Snapshot *first_to_go(const PoolAccount *account) {
+    Snapshot *victim = least_wanted(account);
+    return victim != NULL ? victim : TAILQ_FIRST(&account->snapshots.popular);
+}
+
+static Snapshot *choose_victim(const Pool *pool, const PoolAccount *taker, int32_t worth) {
+    const PoolAccount *richest = find_richest(pool);
+    if (richest == NULL) {
         return NULL;
     }
-    const PoolAccount *richest = HEAP_OWNER(first, PoolAccount, snapshots.in_evictable);
-    double most = count_of(richest) / richest->weight;
     // Two accounts that are level do not take turns at robbing each other.
-    if ((count_of(taker) + 1) / taker->weight >= most && count_of(taker) > 0) {
-        return least_wanted(taker);
+    double most = count_of(richest) / richest->weight;
+    if ((count_of(taker) + 1) / taker->weight < most || count_of(taker) == 0) {
+        return first_to_go(richest);
     }
-    Snapshot *victim = least_wanted(richest);
-    return victim != NULL ? victim : TAILQ_FIRST(&richest->snapshots.popular);
+    Snapshot *own = least_wanted(taker);
+    bool is_dearer =
+        own != NULL && !is_popular(own) && own->in_plain.key > taker->snapshots.age + worth;
+    return is_dearer ? NULL : own;
 }
 
-int32_t snapshots_reserve(Pool *pool, PoolAccount *account) {
-    if (TAILQ_EMPTY(&pool->snapshots.free)) {
-        Snapshot *victim = choose_victim(pool, account);
-        if (victim == NULL) {
-            return 0;
-        }
+// A free slot, or else that of `victim`. NULL if there is neither.
+static Snapshot *take(Pool *pool, Snapshot *victim) {
+    if (TAILQ_EMPTY(&pool->snapshots.free) && victim != NULL) {
+        AccountSnapshots *own = &victim->account->snapshots;
+        own->age = is_popular(victim) ? own->age : victim->in_plain.key;
         snapshots_evict(pool, victim);
     }
     Snapshot *snapshot = TAILQ_FIRST(&pool->snapshots.free);
-    TAILQ_REMOVE(&pool->snapshots.free, snapshot, in_list);
+    if (snapshot != NULL) {
+        TAILQ_REMOVE(&pool->snapshots.free, snapshot, in_list);
+    }
+    return snapshot;
+}
+
+int32_t snapshots_take_slot(Pool *pool) {
+    const PoolAccount *richest = find_richest(pool);
+    Snapshot *slot = take(pool, richest != NULL ? first_to_go(richest) : NULL);
+    INVARIANT(slot != NULL);
+    return (int32_t)(slot - pool->snapshots.items);
+}
+
+void snapshots_return_slot(Pool *pool, int32_t number) {
+    make_free(pool, &pool->snapshots.items[number]);
+}
+
+int32_t snapshots_reserve(Pool *pool, PoolAccount *account, int32_t worth) {
+    Snapshot *snapshot = take(pool, choose_victim(pool, account, worth));
+    if (snapshot == NULL) {
+        return 0;
+    }
     snapshot->account = account;
     count_held(pool, account, 1);
     return (int32_t)(snapshot - pool->snapshots.items);
 }
 
-void snapshots_publish(Pool *pool, int32_t number, const BlockKey *key, bool was_missed) {
+void snapshots_publish(Pool *pool, int32_t number, const BlockKey *key, int32_t worth,
+                       bool was_missed) {
     Snapshot *snapshot = &pool->snapshots.items[number];
     count_held(pool, snapshot->account, -1);
     KvBlock *block = pool_find(pool, key);
@@ -118,6 +168,7 @@ void snapshots_publish(Pool *pool, int32_t number, const BlockKey *key, bool was
     block->snapshot = snapshot;
     snapshot->block = block;
     snapshot->demand = was_missed;
+    snapshot->worth = worth;
     enter(pool, snapshot);
 }
 
@@ -140,6 +191,15 @@ int32_t snapshots_use(Pool *pool, const BlockKey *key) {
     snapshot->demand += snapshot->demand < SNAPSHOT_POPULAR_DEMAND;
     enter(pool, snapshot);
     return (int32_t)(snapshot - pool->snapshots.items);
+}
+
+int32_t snapshots_supersede(Pool *pool, int32_t number) {
+    Snapshot *snapshot = &pool->snapshots.items[number];
+    int32_t worth = is_popular(snapshot) ? 0 : snapshot->worth;
+    leave(pool, snapshot);
+    snapshot->worth -= worth;
+    enter(pool, snapshot);
+    return worth;
 }
 
 int32_t snapshots_held(const Pool *pool) {

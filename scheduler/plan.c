@@ -171,7 +171,7 @@ const Plan *scheduler_plan(Scheduler *scheduler, double now) {
         return NULL; // Where those sequences go on from is not yet known.
     }
     Plan *plan = &scheduler->plans[scheduler->plans_made % COUNT_OF(scheduler->plans)];
-    *plan = (Plan){.items = plan->items, .made_at = now};
+    *plan = (Plan){.items = plan->items, .restores = plan->restores, .made_at = now};
     scheduler->given_rows = 0;
 
     // These preempt before any row is planned, so that this step does not hold a victim back.

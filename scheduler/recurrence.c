@@ -17,18 +17,13 @@
 #include "kvcache/snapshots.h"
 #include "scheduler/state.h"
 
-// Slots of state are numbered: the null slot, the running sequences', then the snapshots.
-static int32_t slot_of(const Scheduler *scheduler, int32_t snapshot) {
-    return snapshot > 0 ? scheduler->limits.slots + snapshot : 0;
-}
-
 static bool has_cut(const Sequence *sequence, int32_t boundary) {
     const SequenceSaves *saves = &sequence->saves;
     return saves->fork == boundary || saves->prompt == boundary || saves->tail == boundary;
 }
 
-int32_t recurrence_cut_snapshot(const Scheduler *scheduler, const PlanItem *item) {
-    return has_cut(item->sequence, item->end) ? item->save_slot - scheduler->limits.slots : 0;
+int32_t recurrence_cut_snapshot(const PlanItem *item) {
+    return has_cut(item->sequence, item->end) ? item->save_slot : 0;
 }
 
 static const BlockKey *key_before(const Sequence *sequence, int32_t boundary) {
@@ -73,13 +68,11 @@ static bool serves_choices(const Scheduler *scheduler, const Sequence *sequence,
            boundary <= sequence_cacheable(sequence) && !is_promised(scheduler, sequence, boundary);
 }
 
-void recurrence_admit(Scheduler *scheduler, Sequence *sequence, int32_t cached) {
+static SequenceSaves choose_saves(const Scheduler *scheduler, const Sequence *sequence,
+                                  int32_t cached) {
     int32_t block_size = sequence->block_size;
     int32_t since = cached;
-    SequenceSaves saves = {.last = since};
-    if (since > 0) {
-        saves.first_snapshot = snapshots_use(scheduler->pool, key_before(sequence, since));
-    }
+    SequenceSaves saves = {.last = cached, .fallback = cached};
     int32_t boundary = (sequence->prompt_count - 1) / block_size * block_size;
     // A prompt that is scored takes no hits, and nor would its like.
     if (sequence->keys != NULL && !sequence->score_prompt) {
@@ -97,7 +90,22 @@ void recurrence_admit(Scheduler *scheduler, Sequence *sequence, int32_t cached) 
     if (serves_choices(scheduler, sequence, cached, sequence->tail)) {
         saves.tail = sequence->tail;
     }
-    sequence->saves = saves;
+    return saves;
+}
+
+// Its own slot may be that of the snapshot that it starts from, or that of an earlier admission's.
+void recurrence_admit(Scheduler *scheduler, Sequence *sequence, int32_t cached) {
+    Pool *pool = scheduler->pool;
+    sequence->saves = choose_saves(scheduler, sequence, cached);
+    int32_t first = cached > 0 ? snapshots_use(pool, key_before(sequence, cached)) : 0;
+    if (first > 0 && sequence->saves.prompt > 0) {
+        sequence->saves.fallback -= snapshots_supersede(pool, first);
+    }
+    sequence->state_slot = snapshots_take_slot(pool);
+    if (first > 0 && first != sequence->state_slot) {
+        Plan *plan = &scheduler->plans[scheduler->plans_made % COUNT_OF(scheduler->plans)];
+        plan->restores[plan->restore_count++] = (BlockPair){first, sequence->state_slot};
+    }
 }
 
 // Where a chunk that begins at `start` will have to stop, however many rows it is given.
@@ -123,6 +131,14 @@ static int32_t align_chunk(const Scheduler *scheduler, const Sequence *sequence,
                : end;
 }
 
+// Even if a sequence then takes each of its slots, a quarter of the others can stay cached.
+static int32_t reserve(const Scheduler *scheduler, const Sequence *sequence, int32_t worth) {
+    int32_t count = scheduler->limits.snapshot_count;
+    return snapshots_held(scheduler->pool) < count - count / 4
+               ? snapshots_reserve(scheduler->pool, sequence->tenant->account, worth)
+               : 0;
+}
+
 // Latest states take at most half of the snapshots, and each tenant's its share of that half.
 static bool may_hold_another(const Scheduler *scheduler, const SchedulerTenant *tenant) {
     int32_t half = scheduler->limits.snapshot_count / 2;
@@ -139,7 +155,7 @@ static int32_t save_latest(Scheduler *scheduler, Sequence *sequence, int32_t end
         return 0;
     }
     if (saves->latest_snapshot == 0 && may_hold_another(scheduler, sequence->tenant)) {
-        saves->latest_snapshot = snapshots_reserve(scheduler->pool, sequence->tenant->account);
+        saves->latest_snapshot = reserve(scheduler, sequence, end - saves->fallback);
     }
     saves->latest = end;
     return saves->latest_snapshot;
@@ -149,7 +165,7 @@ static int32_t save_latest(Scheduler *scheduler, Sequence *sequence, int32_t end
 static int32_t reserve_for_cut(Scheduler *scheduler, Sequence *sequence) {
     int32_t latest = sequence->saves.latest_snapshot;
     sequence->saves.latest_snapshot = 0;
-    return latest > 0 ? latest : snapshots_reserve(scheduler->pool, sequence->tenant->account);
+    return latest > 0 ? latest : reserve(scheduler, sequence, INT32_MAX);
 }
 
 // Ends the item at the first cut that it reaches and can have a snapshot for.
@@ -180,27 +196,35 @@ void recurrence_plan(Scheduler *scheduler, PlanItem *item) {
     if (snapshot > 0) {
         saves->last = item->end;
     }
-    item->state_slot = sequence->slot + 1;
-    item->restore_slot = item->admitted ? slot_of(scheduler, saves->first_snapshot) : 0;
-    item->save_slot = slot_of(scheduler, snapshot);
+    item->state_slot = sequence->state_slot;
+    item->save_slot = snapshot;
 }
 
 void recurrence_commit(Scheduler *scheduler, const PlanItem *item) {
-    int32_t snapshot = recurrence_cut_snapshot(scheduler, item);
+    int32_t snapshot = recurrence_cut_snapshot(item);
     if (snapshot > 0) {
         SequenceSaves *saves = &item->sequence->saves;
         bool is_fork = item->end == saves->fork;
         snapshots_publish(scheduler->pool, snapshot, key_before(item->sequence, item->end),
-                          is_fork);
+                          item->end - saves->fallback, is_fork);
+        // The tail is wanted as much as the prompt, so it takes over that worth.
+        saves->fallback =
+            item->end == saves->prompt && saves->tail > 0 ? saves->fallback : item->end;
         *(is_fork ? &saves->fork : item->end == saves->prompt ? &saves->prompt : &saves->tail) = 0;
     }
 }
 
-void recurrence_release(Scheduler *scheduler, Sequence *sequence) {
+void recurrence_end_saves(Scheduler *scheduler, Sequence *sequence) {
     const SequenceSaves *saves = &sequence->saves;
     if (saves->latest_snapshot > 0) {
         snapshots_publish(scheduler->pool, saves->latest_snapshot,
-                          key_before(sequence, saves->latest), false);
+                          key_before(sequence, saves->latest), saves->latest - saves->fallback,
+                          false);
     }
     sequence->saves = (SequenceSaves){0};
+}
+
+void recurrence_release(Scheduler *scheduler, Sequence *sequence) {
+    recurrence_end_saves(scheduler, sequence);
+    snapshots_return_slot(scheduler->pool, sequence->state_slot);
 }

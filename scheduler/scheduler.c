@@ -15,7 +15,8 @@ Scheduler *scheduler_create(const SchedulerLimits *limits) {
     CacheGroups *groups = &scheduler->groups;
     *groups = (CacheGroups){1 + limits->more_groups, {0}, limits->block_size, limits->rows};
     memcpy(groups->windows, limits->windows, sizeof groups->windows);
-    scheduler->pool = pool_create(limits->block_count, limits->snapshot_count);
+    scheduler->pool = pool_create(limits->block_count,
+                                  limits->has_state ? limits->slots + limits->snapshot_count : 0);
     scheduler->slots = memory_allocate(limits->slots, sizeof(Sequence *));
     scheduler->free_slots = memory_allocate(limits->slots, sizeof *scheduler->free_slots);
     for (int32_t slot = limits->slots - 1; slot >= 0; slot--) {
@@ -30,6 +31,7 @@ Scheduler *scheduler_create(const SchedulerLimits *limits) {
     TAILQ_INIT(&scheduler->present);
     for (size_t i = 0; i < COUNT_OF(scheduler->plans); i++) {
         scheduler->plans[i].items = memory_allocate(limits->slots, sizeof(PlanItem));
+        scheduler->plans[i].restores = memory_allocate(limits->slots, sizeof(BlockPair));
     }
     return scheduler;
 }
@@ -47,6 +49,7 @@ void scheduler_free(Scheduler *scheduler) {
     }
     for (size_t i = 0; i < COUNT_OF(scheduler->plans); i++) {
         free(scheduler->plans[i].items);
+        free(scheduler->plans[i].restores);
     }
     shift_clear(&scheduler->auxiliary);
     free(scheduler->auxiliary.shifts);
@@ -180,7 +183,9 @@ static void release_if_drained(Scheduler *scheduler, Sequence *sequence) {
         return;
     }
     count_leaving(scheduler, sequence, -1);
-    recurrence_release(scheduler, sequence);
+    if (scheduler->limits.has_state) {
+        recurrence_release(scheduler, sequence);
+    }
     groups_release(&scheduler->groups, scheduler->pool, &sequence->tables);
     scheduler->slots[sequence->slot] = NULL;
     scheduler->free_slots[scheduler->free_slot_count++] = sequence->slot;

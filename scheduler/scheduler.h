@@ -30,8 +30,8 @@ typedef struct {
     bool recomputes_shifts; // No keys are moved, so a preemption changes no result.
     int32_t given_rows;     // Of images, in one step.
 
-    // A recurrent model takes no draft tokens. It has a null slot of state, then one for each of
-    // `slots`, then one for each snapshot.
+    // A recurrent model takes no draft tokens. Besides the null slot, it has `slots` and
+    // `snapshot_count` slots of state. Snapshots may have any that no sequence has.
     bool has_state;
     int32_t snapshot_count;
     int32_t snapshot_spacing; // The fewest tokens that a snapshot must spare. At least 1.
@@ -57,10 +57,8 @@ typedef struct {
     // which stands if that draft token and those before it were the tokens chosen.
     int32_t draft_count;
     int32_t dropped; // A row's position is its token's index, less this.
-    // Slots of state, or 0: its own, one that is copied to that before the step, and one that it is
-    // copied to afterwards.
+    // Slots of state, or 0: its own, and one that it is copied to after the step.
     int32_t state_slot;
-    int32_t restore_slot;
     int32_t save_slot;
 } PlanItem;
 
@@ -75,6 +73,8 @@ typedef struct {
     int32_t item_count;
     int32_t single_row_count;
     int32_t row_count;
+    BlockPair *restores; // Slots of state to copy before the step, in this order.
+    int32_t restore_count;
     bool has_drafts;
     double made_at;
 } Plan;

@@ -58,8 +58,8 @@ typedef struct {
     int32_t prompt; // Until the step that ends there is committed.
     int32_t tail;   // Until the step that ends there is committed.
     int32_t latest;
+    int32_t fallback; // Where a request would start if the next snapshot were lost.
 
-    int32_t first_snapshot;  // That it started from.
     int32_t latest_snapshot; // That it holds.
 } SequenceSaves;
 
@@ -87,6 +87,7 @@ typedef struct {
     int32_t dropped;
 
     int32_t slot;
+    int32_t state_slot; // While it has `slot`, if the model has state.
     GroupTables tables;
     int32_t steps_in_flight;
     bool is_held;       // It gets no rows until it is released.

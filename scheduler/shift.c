@@ -32,7 +32,7 @@ void shift_sequence(Scheduler *scheduler, Sequence *sequence) {
     if (sequence->state != SEQUENCE_RUNNING || sequence->steps_in_flight > 0) {
         return;
     }
-    recurrence_release(scheduler, sequence); // It will pass no more blocks that can be cached.
+    recurrence_end_saves(scheduler, sequence); // It will pass no more blocks that can be cached.
     if (scheduler->limits.recomputes_shifts || !move_blocks(scheduler, sequence)) {
         sequence->was_displaced = false;
         scheduler_retire(scheduler, sequence);

@@ -189,15 +189,17 @@ void speculation_time_step(Scheduler *scheduler, const Plan *plan, double second
 
 // recurrence.c
 
-// The sequence is about to start from so many tokens of the prefix cache.
+// Gives a slot of state to a sequence that is about to start from so many tokens of the cache.
 void recurrence_admit(Scheduler *scheduler, Sequence *sequence, int32_t cached);
 // Gives the item its slots of state, and may bring its end forward.
 void recurrence_plan(Scheduler *scheduler, PlanItem *item);
 // If the item ends at a cut, the snapshot that is held for it until it is committed. Or else 0.
-int32_t recurrence_cut_snapshot(const Scheduler *scheduler, const PlanItem *item);
+int32_t recurrence_cut_snapshot(const PlanItem *item);
 // Once the item's blocks have been published.
 void recurrence_commit(Scheduler *scheduler, const PlanItem *item);
 // Caches the snapshot that the sequence holds, if any. No step in flight may name it.
+void recurrence_end_saves(Scheduler *scheduler, Sequence *sequence);
+// That, and gives up its own slot of state.
 void recurrence_release(Scheduler *scheduler, Sequence *sequence);
 
 // images.c

@@ -118,14 +118,6 @@ static void move_blocks(Runner *runner, const Shift *shift) {
     free(moves);
 }
 
-static void restore_states(Runner *runner, const Plan *plan) {
-    for (const PlanItem *item = plan->items; item < plan->items + plan->item_count; item++) {
-        if (item->restore_slot > 0) {
-            runner_copy_state(runner, item->restore_slot, item->state_slot);
-        }
-    }
-}
-
 // Right behind its step, a copy has the state that was planned, whatever becomes of the sequence.
 static void save_states(Runner *runner, const Plan *plan) {
     for (const PlanItem *item = plan->items; item < plan->items + plan->item_count; item++) {
@@ -138,7 +130,9 @@ static void save_states(Runner *runner, const Plan *plan) {
 static void launch_step(StepLoop *loop, const Plan *plan, double now) {
     BatchBuffers *buffers = &loop->buffers;
     StepBatch batch = batch_build(buffers, plan);
-    restore_states(loop->runner, plan);
+    for (int32_t i = 0; i < plan->restore_count; i++) {
+        runner_copy_state(loop->runner, plan->restores[i].from, plan->restores[i].to);
+    }
     runner_plan(loop->runner, &batch);
     for (int32_t i = 0; i < plan->item_count; i++) {
         if (plan->items[i].admitted) {

@@ -88,18 +88,15 @@ Status pool_audit(const Pool *pool, const BlockTable *const *tables, int32_t tab
     return status;
 }
 
-// Counts the list in `*length`, and each of its snapshots in `seen`.
-static Status audit_cached(const Pool *pool, const PoolAccount *account, bool is_popular,
-                           int32_t *seen, int32_t *length, Error *error) {
-    const Snapshot *snapshot;
-    TAILQ_FOREACH(snapshot, is_popular ? &account->snapshots.popular : &account->snapshots.plain,
-                  in_list) {
-        AUDIT(snapshot->account == account && snapshot->block != NULL);
-        AUDIT(snapshot->block->account == account && snapshot->block->snapshot == snapshot);
-        AUDIT((snapshot->demand == SNAPSHOT_POPULAR_DEMAND) == is_popular);
-        seen[snapshot - pool->snapshots.items]++;
-        ++*length;
-    }
+// Counts the snapshot in `*length` and in `seen`.
+static Status audit_cached(const Pool *pool, const PoolAccount *account, const Snapshot *snapshot,
+                           bool is_popular, int32_t *seen, int32_t *length, Error *error) {
+    AUDIT(snapshot->account == account && snapshot->block != NULL);
+    AUDIT(snapshot->block->account == account && snapshot->block->snapshot == snapshot);
+    AUDIT((snapshot->demand == SNAPSHOT_POPULAR_DEMAND) == is_popular && snapshot->worth >= 0);
+    AUDIT(is_popular || snapshot->in_plain.key >= account->snapshots.age);
+    seen[snapshot - pool->snapshots.items]++;
+    ++*length;
     return STATUS_OK;
 }
 
@@ -107,9 +104,15 @@ static Status audit_account_snapshots(const Pool *pool, const PoolAccount *accou
                                       Error *error) {
     const AccountSnapshots *own = &account->snapshots;
     int32_t cached = 0;
-    TRY(audit_cached(pool, account, true, seen, &cached, error));
+    const Snapshot *snapshot;
+    TAILQ_FOREACH(snapshot, &own->popular, in_list) {
+        TRY(audit_cached(pool, account, snapshot, true, seen, &cached, error));
+    }
     AUDIT(own->popular_count == cached);
-    TRY(audit_cached(pool, account, false, seen, &cached, error));
+    for (size_t i = 0; i < own->plain.count; i++) {
+        snapshot = HEAP_OWNER(own->plain.nodes[i], Snapshot, in_plain);
+        TRY(audit_cached(pool, account, snapshot, false, seen, &cached, error));
+    }
     int32_t owned = 0;
     for (int32_t number = 1; number <= pool->snapshots.count; number++) {
         owned += pool->snapshots.items[number].account == account;
@@ -123,12 +126,14 @@ static Status audit_account_snapshots(const Pool *pool, const PoolAccount *accou
 static Status audit_snapshots(const Pool *pool, const int32_t *held, int32_t held_count,
                               int32_t *seen, Error *error) {
     const PoolSnapshots *snapshots = &pool->snapshots;
-    AUDIT(snapshots->held_count == held_count);
+    int32_t taken = 0; // By running sequences.
     for (int32_t i = 0; i < held_count; i++) {
         AUDIT(held[i] >= 1 && held[i] <= snapshots->count);
-        AUDIT(snapshots->items[held[i]].account != NULL && snapshots->items[held[i]].block == NULL);
+        AUDIT(snapshots->items[held[i]].block == NULL);
+        taken += snapshots->items[held[i]].account == NULL;
         seen[held[i]]++;
     }
+    AUDIT(snapshots->held_count == held_count - taken);
     const PoolAccount *account;
     SLIST_FOREACH(account, &pool->accounts, in_pool) {
         TRY(audit_account_snapshots(pool, account, seen, error));

@@ -34,11 +34,15 @@ static void clean_up(void) {
 
 TestSuite(snapshots, .timeout = 60, .init = set_up, .fini = clean_up);
 
-static int32_t save(int32_t owner, int32_t block) {
-    int32_t number = snapshots_reserve(pool, accounts[owner]);
+static int32_t save_worth(int32_t owner, int32_t block, int32_t worth) {
+    int32_t number = snapshots_reserve(pool, accounts[owner], INT32_MAX);
     cr_assert_gt(number, 0);
-    snapshots_publish(pool, number, &chains[owner][block], false);
+    snapshots_publish(pool, number, &chains[owner][block], worth, false);
     return number;
+}
+
+static int32_t save(int32_t owner, int32_t block) {
+    return save_worth(owner, block, 100);
 }
 
 // A bit for each block of the account's chain that has one.
@@ -98,10 +102,34 @@ Test(snapshots, popular_ones_are_safe_up_to_half) {
 Test(snapshots, none_that_is_held_is_evicted_and_the_audit_sees_a_lost_one) {
     int32_t held[SNAPSHOTS];
     for (int32_t i = 0; i < SNAPSHOTS; i++) {
-        held[i] = snapshots_reserve(pool, accounts[0]);
+        held[i] = snapshots_reserve(pool, accounts[0], 1);
     }
-    cr_assert_eq(snapshots_reserve(pool, accounts[1]), 0);
+    cr_assert_eq(snapshots_reserve(pool, accounts[1], INT32_MAX), 0);
     cr_assert_eq(snapshots_audit(pool, held, SNAPSHOTS, &(Error){0}), STATUS_OK);
     held[0] = held[1];
     cr_assert_neq(snapshots_audit(pool, held, SNAPSHOTS, &(Error){0}), STATUS_OK);
+}
+
+Test(snapshots, one_that_spares_more_lasts_longer_but_not_for_ever) {
+    save_worth(0, 0, 250);
+    for (int32_t i = 0; i < 6; i++) {
+        save(0, 1 + i);
+    }
+    cr_assert_eq(saved(0), 0x71);
+    cr_assert_eq(snapshots_reserve(pool, accounts[0], 99), 0);
+    for (int32_t i = 1; i < 5; i++) {
+        save(0, i < 4 ? i : 7);
+    }
+    cr_assert_eq(saved(0), 0x8E);
+}
+
+Test(snapshots, a_running_sequence_takes_the_slot_of_one_that_is_superseded) {
+    int32_t number = 0;
+    for (int32_t i = 0; i < SNAPSHOTS; i++) {
+        number = save(0, i);
+    }
+    cr_assert_eq(snapshots_supersede(pool, number), 100);
+    cr_assert_eq(snapshots_take_slot(pool), number);
+    snapshots_return_slot(pool, number);
+    cr_assert_eq(saved(0), 0x07);
 }

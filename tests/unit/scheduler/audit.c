@@ -90,11 +90,14 @@ static Status audit_tenants(const Scheduler *scheduler, Error *error) {
 }
 
 static Status audit_snapshots(const Scheduler *scheduler, Error *error) {
-    size_t most = (size_t)scheduler->limits.slots * (1 + SCHEDULER_MAX_STEPS_IN_FLIGHT);
+    size_t most = (size_t)scheduler->limits.slots * (2 + SCHEDULER_MAX_STEPS_IN_FLIGHT);
     int32_t *held = memory_allocate(most, sizeof *held);
     int32_t count = 0;
     for (int32_t slot = 0; slot < scheduler->limits.slots; slot++) {
         const Sequence *sequence = scheduler->slots[slot];
+        if (sequence != NULL && scheduler->limits.has_state) {
+            held[count++] = sequence->state_slot;
+        }
         if (sequence != NULL && sequence->saves.latest_snapshot > 0) {
             held[count++] = sequence->saves.latest_snapshot;
         }
@@ -102,7 +105,7 @@ static Status audit_snapshots(const Scheduler *scheduler, Error *error) {
     for (uint64_t made = scheduler->plans_committed; made < scheduler->plans_made; made++) {
         const Plan *plan = &scheduler->plans[made % COUNT_OF(scheduler->plans)];
         for (int32_t i = 0; i < plan->item_count; i++) {
-            int32_t snapshot = recurrence_cut_snapshot(scheduler, &plan->items[i]);
+            int32_t snapshot = recurrence_cut_snapshot(&plan->items[i]);
             if (snapshot > 0) {
                 held[count++] = snapshot;
             }

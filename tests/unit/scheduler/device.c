@@ -207,11 +207,9 @@ void device_run(Simulation *simulation, DeviceStep *step) {
     for (size_t i = 0; i < step->moves.count; i++) {
         move_block(simulation, &step->moves.items[i]);
     }
-    for (const DeviceItem *work = step->items; work < end; work++) {
-        if (work->item.restore_slot > 0) {
-            states[work->item.state_slot] = states[work->item.restore_slot];
-            simulation->restores++;
-        }
+    for (int32_t i = 0; i < step->restore_count; i++) {
+        states[step->restores[i].to] = states[step->restores[i].from];
+        simulation->restores++;
     }
     for (DeviceItem *work = step->items; work < end; work++) {
         compute(simulation, work);

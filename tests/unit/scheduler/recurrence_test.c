@@ -136,6 +136,27 @@ Test(recurrence, a_long_prompt_that_was_cancelled_goes_on_from_its_last_chunk) {
     cr_assert_eq(cached(prompt_of(1800, 1800)), 2 * 496);
 }
 
+// There is room for one snapshot of each conversation, but only in the slots of no sequence.
+Test(recurrence, conversations_that_take_turns_each_go_on_from_their_last_prompt) {
+    enum {
+        CONVERSATIONS = 12
+    };
+    start(22, 4096, 4);
+    for (int32_t length = 401; length < 2000; length += 400) {
+        Request *requests[CONVERSATIONS];
+        for (int32_t i = 0; i < CONVERSATIONS; i++) {
+            Order turn = {
+                .theme = i, .shared_count = length, .prompt_count = length, .max_tokens = 100};
+            requests[i] = simulation_submit(simulation, turn);
+        }
+        simulation_drain(simulation);
+        for (int32_t i = 0; i < CONVERSATIONS; i++) {
+            cr_assert_eq(requests[i]->cached, length - 401, "%d of %d", requests[i]->cached,
+                         length);
+        }
+    }
+}
+
 Test(recurrence, a_flood_does_not_take_another_tenants_snapshots) {
     start(16, 2048, 4);
     Order quiet = prompt_of(100, 100);

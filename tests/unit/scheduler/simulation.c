@@ -116,7 +116,8 @@ static DeviceItem queue_item(Simulation *simulation, const PlanItem *item) {
     Request *request = sequence->owner;
     CHECK(request != NULL && item->start < item->end && request->hold == 0);
     CHECK(item->draft_count == 0 || request->order.may_speculate);
-    CHECK(item->state_slot == (simulation->limits.has_state ? sequence->slot + 1 : 0));
+    CHECK((item->state_slot > 0) == simulation->limits.has_state);
+    CHECK(item->state_slot <= simulation->limits.slots + simulation->limits.snapshot_count);
     CHECK(item->save_slot <= simulation->limits.slots + simulation->limits.snapshot_count);
     if (request->order.context > 0) {
         check_shifts(simulation, &request->order, item);
@@ -200,6 +201,8 @@ static void launch(Simulation *simulation, const Plan *plan) {
     }
     CHECK(given_rows <= simulation->limits.given_rows);
     step->has_drafts = plan->has_drafts;
+    step->restores = plan->restores;
+    step->restore_count = plan->restore_count;
     CHECK(step->row_count == plan->row_count && step->row_count <= simulation->limits.rows);
     simulation->last_row_count = step->row_count;
     for (int32_t i = 0; simulation->audits && i < step->item_count; i++) {

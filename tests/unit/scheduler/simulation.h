@@ -85,7 +85,9 @@ typedef struct {
 } Cell;
 
 typedef struct {
-    DeviceMoves moves; // They come first.
+    DeviceMoves moves;         // They come first.
+    const BlockPair *restores; // The plan's own.
+    int32_t restore_count;
     DeviceItem *items;
     int32_t item_count;
     int32_t row_count;
