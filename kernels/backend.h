@@ -38,6 +38,9 @@ struct InstanceOperations {
                      View output);
     void (*add_product)(Instance *instance, const Matrix *matrix, const ResidualUpdate *update);
     void (*rope_and_store)(Instance *instance, const Attention *attention);
+    // Where MLA has a query_map, this stores the token's key and leaves the normed query_latents.
+    // attend_mla then gets that map's product, which holds no key.
+    void (*store_latents)(Instance *instance, const Matrix *matrix, const Mla *attention);
     void (*attend_mla)(Instance *instance, const Matrix *matrix, const Mla *attention, View output);
     void (*convolve)(Instance *instance, const Convolution *convolution, View output);
     void (*attend_linear)(Instance *instance, const Matrix *matrix,

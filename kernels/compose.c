@@ -47,10 +47,18 @@ void op_project_qkv(Instance *instance, View input, const Matrix *matrix,
 void op_attend_mla(Instance *instance, View input, const Matrix *matrix, const Mla *attention,
                    View output) {
     instance->operations->gemm(instance, input, matrix);
-    instance->operations->attend_mla(instance, matrix, attention, output);
-    PROFILE(instance, ACTIVITY_MLA,
-            work_of_mla(&instance->limits, profile_batch(instance), attention->layer, *matrix,
-                        attention->key_maps->member, attention->value_maps->member));
+    const Matrix *query_map = attention->query_map;
+    if (query_map != NULL) {
+        instance->operations->store_latents(instance, matrix, attention);
+        instance->operations->gemm(instance, attention->query_latents, query_map);
+    }
+    instance->operations->attend_mla(instance, query_map != NULL ? query_map : matrix, attention,
+                                     output);
+    PROFILE(
+        instance, ACTIVITY_MLA,
+        work_add(product_work(instance, query_map),
+                 work_of_mla(&instance->limits, profile_batch(instance), attention->layer, *matrix,
+                             attention->key_maps->member, attention->value_maps->member)));
 }
 
 void op_attend_linear(Instance *instance, View input, const Matrix *matrix,

@@ -1,6 +1,8 @@
 // The parts of a layer, as the operations of ops.h take them, and the arithmetic of each.
 #pragma once
 
+#include <math.h>
+
 #include "kernels/device.h"
 #include "kernels/matrix.h"
 
@@ -11,6 +13,7 @@ enum {
     LAYER_MAX_SHARED_KEY_SIZE = 64,
     LAYER_MAX_EXPERTS = 512,
     LAYER_MAX_EXPERTS_PER_TOKEN = 16,
+    LAYER_MAX_EXPERT_GROUPS = 32,
     LAYER_MAX_OTHER_NORMS = 2,
 };
 
@@ -70,7 +73,8 @@ static inline Norm update_norm(const ResidualUpdate *update, int32_t index, View
 }
 
 // RoPE: dimensions i and i + pairs turn by the float32 product position * frequencies[i], and are
-// then multiplied by `scale`. Those from 2 * pairs on are left as they are.
+// then multiplied by `scale`. Those from 2 * pairs on are left as they are. In MLA, pair i is
+// dimensions 2i and 2i + 1 of the shared part, all of which turns.
 typedef struct {
     View frequencies; // [pairs] float32
     float scale;
@@ -100,12 +104,20 @@ typedef struct {
     View sinks;
     float scale;           // Of the scores. Positive.
     bool is_bidirectional; // A row sees all of its sequence, as in an image. It then has no window.
+    // If not 0, a query is multiplied by 1 + growth * log(1 + floor(position / growth_period)).
+    float query_growth;
+    int32_t growth_period;
 } Attention;
+
+static inline float attention_query_gain(const Attention *attention, int32_t position) {
+    int32_t periods = attention->query_growth != 0 ? position / attention->growth_period : 0;
+    return periods > 0 ? 1 + attention->query_growth * log1pf((float)periods) : 1;
+}
 
 // Multi-head latent attention (MLA): causal, and every head has the same key: a token's normed
 // latent, then its shared key. A head's query is key_maps[head] * (its own part), then its shared
-// part, and its output is value_maps[head] * (the weighted mean of the latents). Nothing is
-// rotated.
+// part, and its output is value_maps[head] * (the weighted mean of the latents). Any RoPE turns
+// the shared parts.
 typedef struct {
     int32_t layer; // In StepLimits.attention.
     Norm latent_norm;
@@ -113,6 +125,11 @@ typedef struct {
     const MatrixGroup
         *value_maps; // [query_heads], each with latent_size inputs and no more outputs.
     float scale;     // Of the scores. Positive.
+    // If not NULL, the queries have a low rank: they are query_map * query_norm(a latent of their
+    // own).
+    const Matrix *query_map;
+    Norm query_norm;
+    View query_latents; // [rows][query_map's inputs] activations
 } Mla;
 
 // State lies at an offset in the sequence's slot, counted in floats and a multiple of
@@ -180,6 +197,12 @@ typedef struct {
     View expert_scales; // [experts] float32, or absent. They take no part in renormalising.
     Norm norm;          // With no bias, or absent.
     SharedExpert shared;
+    // If over 1, the experts are in so many equal runs, of two or more. A run is worth its two
+    // highest scores plus biases, and a row's experts come from the `chosen_groups` that are worth
+    // most.
+    int32_t groups;
+    int32_t
+        chosen_groups; // They have `experts_per_token` between them. The lower index wins a tie.
 } Moe;
 
 static inline View moe_router_input(const Moe *experts, View input) {

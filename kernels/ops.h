@@ -26,9 +26,9 @@ void op_project_qkv(Instance *instance, View input, const Matrix *matrix,
                     const Attention *attention);
 // Paged attention of each row over its sequence's blocks. `output` is shaped as the queries.
 void op_attend(Instance *instance, const Attention *attention, View output);
-// MLA. `matrix` gives each head's query, own part then shared part, and lastly the token's
-// latent and shared key. Stores those two, and attends. `output` is [rows][query_heads][a
-// value's size].
+// MLA. `matrix` gives each head's query, own part then shared part, or else the queries' latent,
+// and lastly the token's latent and shared key. Stores those two, and attends. `output` is
+// [rows][query_heads][a value's size].
 void op_attend_mla(Instance *instance, View input, const Matrix *matrix, const Mla *attention,
                    View output);
 // `output` is [rows][delta_heads][delta_size].

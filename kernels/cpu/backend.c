@@ -247,6 +247,7 @@ static const InstanceOperations OPERATIONS = {
     .modulate = modulate,
     .add_product = add_product,
     .rope_and_store = rope_and_store,
+    .store_latents = cpu_store_latents,
     .attend_mla = cpu_attend_mla,
     .convolve = convolve,
     .normalize = normalize,

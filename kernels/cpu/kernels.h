@@ -205,6 +205,7 @@ typedef struct {
     ThreadTask *norm;
     ThreadTask *rope_and_store;
     ThreadTask *attend;
+    ThreadTask *store_latents;
     ThreadTask *split_latents;
     ThreadTask *attend_mla;
     ThreadTask *move;

@@ -14,6 +14,25 @@ static void group_by_row(const Host *host, size_t heads, const char *by_head, in
     }
 }
 
+static CpuMla describe(const Cpu *cpu, const Matrix *matrix, const Mla *attention) {
+    return (CpuMla){
+        .host = &cpu->host,
+        .attention = attention,
+        .spec = host_spec(&cpu->host, attention->layer),
+        .projected = cpu->host.product,
+        .projected_width = matrix->outputs,
+        .own_size = attention->key_maps->member.inputs,
+        .mapped = cpu->grouped_rows[1],
+        .activations = cpu->grouped_rows[0],
+    };
+}
+
+void cpu_store_latents(Instance *instance, const Matrix *matrix, const Mla *attention) {
+    const Cpu *cpu = (Cpu *)instance;
+    CpuMla job = describe(cpu, matrix, attention);
+    cpu_run_by_rows(cpu, cpu->kernels->store_latents, &job);
+}
+
 void cpu_attend_mla(Instance *instance, const Matrix *matrix, const Mla *attention, View output) {
     const Cpu *cpu = (Cpu *)instance;
     const Host *host = &cpu->host;
@@ -23,16 +42,7 @@ void cpu_attend_mla(Instance *instance, const Matrix *matrix, const Mla *attenti
         cpu->group_ends[head] = (head + 1) * host->row_count;
     }
     void *const *rows = cpu->grouped_rows;
-    CpuMla job = {
-        .host = host,
-        .attention = attention,
-        .spec = spec,
-        .projected = cpu->host.product,
-        .projected_width = matrix->outputs,
-        .own_size = attention->key_maps->member.inputs,
-        .mapped = rows[1],
-        .activations = rows[0],
-    };
+    CpuMla job = describe(cpu, matrix, attention);
     cpu_run_by_rows(cpu, cpu->kernels->split_latents, &job);
     cpu_grouped_gemm(
         cpu, attention->key_maps,

@@ -1,5 +1,6 @@
 // MoE: routes the rows, and lays a copy of each beside the others that chose the same expert. An
 // expert's weights are then read once a step, in a grouped GEMM.
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -37,14 +38,49 @@ static void score(Scoring scoring, float *scores, int32_t count) {
     }
 }
 
+static float biased(const Moe *experts, const float *scores, int32_t expert) {
+    const float *bias = view_address(experts->bias);
+    return scores[expert] + (bias != NULL ? bias[expert] : 0);
+}
+
+// A bit for each group from which experts may come.
+static uint32_t choose_groups(const Moe *experts, const float *scores, int32_t size) {
+    float worths[LAYER_MAX_EXPERT_GROUPS];
+    for (int32_t group = 0; group < experts->groups; group++) {
+        float first = -FLT_MAX;
+        float second = -FLT_MAX;
+        for (int32_t expert = group * size; expert < (group + 1) * size; expert++) {
+            float own = fmaxf(biased(experts, scores, expert), -FLT_MAX);
+            second = MAX(second, MIN(first, own));
+            first = MAX(first, own);
+        }
+        worths[group] = first + second;
+    }
+    uint32_t chosen = 0;
+    for (int32_t group = 0; group < experts->groups; group++) {
+        int32_t before = 0;
+        for (int32_t other = 0; other < experts->groups; other++) {
+            before +=
+                worths[other] > worths[group] || (worths[other] == worths[group] && other < group);
+        }
+        chosen |= (uint32_t)(before < experts->chosen_groups) << group;
+    }
+    return chosen;
+}
+
 // Keeps the best so far in order. An expert passes only those that it beats, so a tie or a NaN
 // leaves the lower index ahead.
 static void choose(const Moe *experts, const float *scores, int32_t chosen, CpuChoice *choices) {
-    const float *bias = view_address(experts->bias);
+    int32_t group_size = experts->down->count / MAX(experts->groups, 1);
+    uint32_t groups = experts->groups > 1 ? choose_groups(experts, scores, group_size) : 1;
     float ranked[LAYER_MAX_EXPERTS_PER_TOKEN];
-    for (int32_t expert = 0; expert < experts->down->count; expert++) {
-        float own = scores[expert] + (bias != NULL ? bias[expert] : 0);
-        int32_t rank = MIN(expert, chosen);
+    for (int32_t expert = 0, seen = 0; expert < experts->down->count; expert++) {
+        if (!(groups >> expert / group_size & 1)) {
+            continue;
+        }
+        float own = biased(experts, scores, expert);
+        int32_t rank = MIN(seen, chosen);
+        seen++;
         for (; rank > 0 && own > ranked[rank - 1]; rank--) {
             if (rank < chosen) {
                 ranked[rank] = ranked[rank - 1];

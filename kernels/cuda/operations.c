@@ -88,13 +88,20 @@ static void attend(Instance *instance, const Attention *attention, View output) 
     }
 }
 
+static void store_latents(Instance *instance, const Matrix *matrix, const Mla *attention) {
+    Gpu *gpu = (Gpu *)instance;
+    launch_store_latents(gpu, &(MlaPass){.attention = attention,
+                                         .splits = gpu->product_splits,
+                                         .width = matrix->outputs});
+}
+
 static void attend_mla(Instance *instance, const Matrix *matrix, const Mla *attention,
                        View output) {
     Gpu *gpu = (Gpu *)instance;
-    (void)matrix;
     int32_t rows = gpu->step.row_count;
     MlaPass pass = {
         .attention = attention,
+        .width = matrix->outputs,
         .tile_rows =
             tiling_grouped_rows(gpu, attention->key_maps, attention->value_maps, rows, rows),
     };
@@ -102,7 +109,7 @@ static void attend_mla(Instance *instance, const Matrix *matrix, const Mla *atte
     pass.head_rows = ROUND_UP(rows, pass.tile_rows);
     int32_t grouped_rows =
         gpu->base.limits.attention[attention->layer].query_heads * pass.head_rows;
-    launch_store_latents(gpu, &pass);
+    launch_split_heads(gpu, &pass);
     run_grouped(gpu, grouped_gemm(gpu, attention->key_maps, 0, grouped_rows), pass.tile_rows);
     launch_mla_attention(gpu, &pass);
     run_grouped(gpu, grouped_gemm(gpu, attention->value_maps, 1, grouped_rows), pass.tile_rows);
@@ -340,6 +347,7 @@ const InstanceOperations gpu_operations = {
     .modulate = modulate,
     .add_product = add_product,
     .rope_and_store = rope_and_store,
+    .store_latents = store_latents,
     .attend_mla = attend_mla,
     .convolve = convolve,
     .normalize = normalize,

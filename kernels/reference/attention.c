@@ -10,15 +10,24 @@ enum {
     MAX_KEY_SIZE = LAYER_MAX_LATENT_SIZE + LAYER_MAX_SHARED_KEY_SIZE,
 };
 
+static void turn_pair(const RotaryEmbedding *rope, int32_t pair, int32_t position, float *first,
+                      float *second) {
+    double angle = (float)position * ((const float *)view_address(rope->frequencies))[pair];
+    double x = *first;
+    double y = *second;
+    *first = (float)((x * cos(angle) - y * sin(angle)) * rope->scale);
+    *second = (float)((y * cos(angle) + x * sin(angle)) * rope->scale);
+}
+
 static void apply_rope(const RotaryEmbedding *rope, int32_t position, float *head) {
-    const float *frequencies = view_address(rope->frequencies);
-    int32_t half = rope->pairs;
-    for (int32_t i = 0; i < half; i++) {
-        double angle = (float)position * frequencies[i];
-        double x = head[i];
-        double y = head[half + i];
-        head[i] = (float)((x * cos(angle) - y * sin(angle)) * rope->scale);
-        head[half + i] = (float)((y * cos(angle) + x * sin(angle)) * rope->scale);
+    for (int32_t i = 0; i < rope->pairs; i++) {
+        turn_pair(rope, i, position, &head[i], &head[rope->pairs + i]);
+    }
+}
+
+static void turn_shared(const RotaryEmbedding *rope, int32_t position, float *shared) {
+    for (int32_t i = 0; i < rope->pairs; i++) {
+        turn_pair(rope, i, position, &shared[2 * i], &shared[2 * i + 1]);
     }
 }
 
@@ -41,6 +50,9 @@ static void rope_queries(const Host *host, const Attention *attention, int32_t r
         float *query = row_of(attention->queries, place, size);
         row_normalize(&attention->query_norm, given, size, query);
         apply_rope(&spec->rope, host->rows[row].position, query);
+        for (int32_t i = 0; i < size; i++) {
+            query[i] *= attention_query_gain(attention, host->rows[row].position);
+        }
         for (int32_t i = 0; attention->gates.buffer != NULL && i < size; i++) {
             row_of(attention->gates, place, size)[i] = (float)sigmoid(given[size + i]);
         }
@@ -135,25 +147,42 @@ void reference_attend(Instance *instance, const Attention *attention, View outpu
     }
 }
 
-// The rows before it have stored their latents.
-static void attend_latent_row(const Host *host, const Mla *attention, int32_t row, float *projected,
-                              View output) {
-    const StepLimits *limits = &host->base.limits;
+// The key ends the row's product.
+static void store_latent(const Host *host, const Matrix *matrix, const Mla *attention,
+                         int32_t row) {
+    const AttentionSpec *spec = host_spec(host, attention->layer);
+    int32_t position = host->rows[row].position;
+    float *key = host->product + (size_t)(row + 1) * matrix->outputs - spec->head_size;
+    row_normalize(&attention->latent_norm, key, spec->latent_size, key);
+    turn_shared(&spec->rope, position, key + spec->latent_size);
+    format_pack(host->base.limits.kv_format, key, spec->head_size,
+                kv_address(host, spec, row, position, HOST_KEYS, 0));
+}
+
+void reference_store_latents(Instance *instance, const Matrix *matrix, const Mla *attention) {
+    const Host *host = (Host *)instance;
+    int32_t rank = attention->query_map->inputs;
+    for (int32_t row = 0; row < host->row_count; row++) {
+        store_latent(host, matrix, attention, row);
+        row_normalize(&attention->query_norm, host->product + (size_t)row * matrix->outputs, rank,
+                      row_of(attention->query_latents, row, rank));
+    }
+}
+
+// It and the rows before it have stored their latents.
+static void attend_latent_row(const Host *host, const Mla *attention, int32_t row,
+                              const float *projected, View output) {
     const AttentionSpec *spec = host_spec(host, attention->layer);
     int32_t latent_size = spec->latent_size;
     int32_t shared_size = spec->head_size - latent_size;
     int32_t own_size = attention->key_maps->member.inputs;
-    float *key = projected + spec->query_heads * (own_size + shared_size);
-    row_normalize(&attention->latent_norm, key, latent_size, key);
-    format_pack(limits->kv_format, key, spec->head_size,
-                kv_address(host, spec, row, host->rows[row].position, HOST_KEYS, 0));
-
     Attention causal = {.layer = attention->layer, .scale = attention->scale};
     for (int32_t head = 0; head < spec->query_heads; head++) {
         const float *own = projected + head * (own_size + shared_size);
         float query[MAX_KEY_SIZE];
         row_project_all(host_member(attention->key_maps, head), own, query);
         memcpy(query + latent_size, own + own_size, shared_size * sizeof(float));
+        turn_shared(&spec->rope, host->rows[row].position, query + latent_size);
         float mean[LAYER_MAX_LATENT_SIZE];
         attend_head(host, &causal, row, head, query, mean);
         const Matrix *map = host_member(attention->value_maps, head);
@@ -165,6 +194,9 @@ void reference_attend_mla(Instance *instance, const Matrix *matrix, const Mla *a
                           View output) {
     const Host *host = (Host *)instance;
     for (int32_t row = 0; row < host->row_count; row++) {
+        if (attention->query_map == NULL) {
+            store_latent(host, matrix, attention, row);
+        }
         attend_latent_row(host, attention, row, host->product + (size_t)row * matrix->outputs,
                           output);
     }
@@ -177,9 +209,10 @@ static void rope_keys(const Host *host, const AttentionSpec *spec, const BlockMo
         char *tile = host_kv_tile(host, spec, &move->to, 0, HOST_KEYS, head);
         for (int32_t token = 0; token < limits->block_size; token++) {
             char *stored = tile + format_bytes(limits->kv_format, token * spec->head_size);
-            float key[BACKEND_MAX_HEAD_SIZE];
+            float key[MAX_KEY_SIZE];
             format_unpack(limits->kv_format, stored, spec->head_size, key);
-            apply_rope(&unscaled, -move->distance, key);
+            (spec->latent_size > 0 ? turn_shared : apply_rope)(&unscaled, -move->distance,
+                                                               key + spec->latent_size);
             format_pack(limits->kv_format, key, spec->head_size, stored);
         }
     }

@@ -144,6 +144,7 @@ static Instance *open_instance(Device *device, Format format) {
         .modulate = modulate,
         .add_product = add_product,
         .rope_and_store = reference_rope_and_store,
+        .store_latents = reference_store_latents,
         .attend_mla = reference_attend_mla,
         .convolve = reference_convolve,
         .normalize = normalize,

@@ -1,3 +1,4 @@
+#include <float.h>
 #include <stdlib.h>
 
 #include "config/base/memory.h"
@@ -20,28 +21,48 @@ static void score(const Moe *experts, const float *input, double *scores) {
     }
 }
 
-// An expert is chosen if fewer than `chosen` rank before it. A NaN ranks last.
-static bool is_chosen(const Moe *experts, const double *scores, int32_t chosen, int32_t expert) {
-    const float *bias = view_address(experts->bias);
-    double own = fmax(scores[expert] + (bias != NULL ? bias[expert] : 0), -INFINITY);
+// Whether fewer than `chosen` of the `count` rank before it.
+static bool is_chosen(const double *ranks, int32_t count, int32_t chosen, int32_t index) {
     int32_t before = 0;
-    for (int32_t i = 0; i < experts->down->count && before < chosen; i++) {
-        double other = fmax(scores[i] + (bias != NULL ? bias[i] : 0), -INFINITY);
-        before += other > own || (other == own && i < expert);
+    for (int32_t i = 0; i < count && before < chosen; i++) {
+        before += ranks[i] > ranks[index] || (ranks[i] == ranks[index] && i < index);
     }
     return before < chosen;
+}
+
+// A NaN ranks last but for the experts of groups that are not chosen.
+static void rank(const Moe *experts, const double *scores, double *ranks) {
+    const float *bias = view_address(experts->bias);
+    int32_t count = experts->down->count;
+    for (int32_t i = 0; i < count; i++) {
+        ranks[i] = fmax(scores[i] + (bias != NULL ? bias[i] : 0), -FLT_MAX);
+    }
+    if (experts->groups <= 1) {
+        return;
+    }
+    int32_t size = count / experts->groups;
+    double worths[LAYER_MAX_EXPERT_GROUPS] = {0};
+    for (int32_t i = 0; i < count; i++) {
+        worths[i / size] += is_chosen(ranks + i - i % size, size, 2, i % size) ? ranks[i] : 0;
+    }
+    for (int32_t i = 0; i < count; i++) {
+        ranks[i] = is_chosen(worths, experts->groups, experts->chosen_groups, i / size) ? ranks[i]
+                                                                                        : -INFINITY;
+    }
 }
 
 static void sum_experts(const StepLimits *limits, const Moe *experts, const float *router_input,
                         const float *input, float *output) {
     const float *own_scales = view_address(experts->expert_scales);
     double scores[LAYER_MAX_EXPERTS];
+    double ranks[LAYER_MAX_EXPERTS];
     score(experts, router_input, scores);
+    rank(experts, scores, ranks);
     float *gated = memory_allocate(experts->gate_up->member.outputs, sizeof *gated);
     double *sums = memory_allocate(limits->hidden, sizeof *sums);
     double total = experts->epsilon;
     for (int32_t expert = 0; expert < limits->experts; expert++) {
-        if (!is_chosen(experts, scores, limits->experts_per_token, expert)) {
+        if (!is_chosen(ranks, limits->experts, limits->experts_per_token, expert)) {
             continue;
         }
         total += scores[expert];

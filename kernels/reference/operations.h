@@ -6,6 +6,7 @@
 // attention.c
 void reference_rope_and_store(Instance *instance, const Attention *attention);
 void reference_attend(Instance *instance, const Attention *attention, View output);
+void reference_store_latents(Instance *instance, const Matrix *matrix, const Mla *attention);
 void reference_attend_mla(Instance *instance, const Matrix *matrix, const Mla *attention,
                           View output);
 void reference_move_blocks(Instance *instance, const BlockMove *moves, int32_t count);

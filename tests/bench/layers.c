@@ -357,7 +357,7 @@ static void time_linear(void) {
 
 static Work attend_mla(Bench *bench, int32_t layer) {
     const Weights *weights = bench->weights[layer];
-    Mla attention = {layer, bench->update.norm, weights[1].group, weights[2].group, 0.07f};
+    Mla attention = {layer, bench->update.norm, weights[1].group, weights[2].group, .scale = 0.07f};
     op_attend_mla(bench->instance, bench->input, weights[0].matrix, &attention, bench->output);
     return work_of_mla(&bench->limits, &bench->batch, layer, weights[0].size, weights[1].size,
                        weights[2].size);

@@ -18,7 +18,7 @@ enum {
 _Static_assert(CPU_LATENT_QUERIES *LATENT_KEY_SIZE <= CPU_ATTENTION_QUERIES * BACKEND_MAX_HEAD_SIZE,
                "a QueryGroup has room for latent queries");
 
-// A head's own part, which its shared part follows. After the last head comes the token's key.
+// A head's own part, which its shared part follows.
 SIMD_INLINE float *projected_part(const CpuMla *job, int32_t row, int32_t head) {
     const AttentionSpec *spec = job->spec;
     return job->projected + (size_t)row * job->projected_width +
@@ -29,26 +29,52 @@ SIMD_INLINE size_t head_start(const CpuMla *job, int32_t row, int32_t head, int3
     return ((size_t)head * job->host->row_count + row) * size;
 }
 
-SIMD_FUNCTION void split_latents_task(void *context, int32_t item, int32_t thread) {
-    const CpuMla *job = context;
+// The key ends the row's product.
+SIMD_FUNCTION void store_latent(const CpuMla *job, int32_t row, const float *cos_sin) {
     const Host *host = job->host;
     const StepLimits *limits = &host->base.limits;
     const AttentionSpec *spec = job->spec;
+    float *key = job->projected + (size_t)(row + 1) * job->projected_width - spec->head_size;
+    normalize(&job->attention->latent_norm, FORMAT_F32, key, spec->latent_size, FORMAT_F32, key);
+    rotate_neighbours(spec->rope.pairs, spec->rope.scale, cos_sin, key + spec->latent_size);
+    int32_t position = host->rows[row].position;
+    size_t start = (size_t)(position % limits->block_size) * spec->head_size;
+    char *tile = host_kv_tile(host, spec, host_blocks(host, spec, row), position, HOST_KEYS, 0);
+    pack_kv(limits->kv_format, key, spec->head_size, tile + bytes_of(limits->kv_format, start));
+}
+
+SIMD_FUNCTION void store_latents_task(void *context, int32_t item, int32_t thread) {
+    const CpuMla *job = context;
+    const Mla *attention = job->attention;
+    int32_t rank = attention->query_map->inputs;
+    char *latents = view_address(attention->query_latents);
     (void)thread;
-    for (int32_t row = item * CPU_ITEM_ROWS; row < cpu_item_end(host, item); row++) {
-        for (int32_t head = 0; head < spec->query_heads; head++) {
+    for (int32_t row = item * CPU_ITEM_ROWS; row < cpu_item_end(job->host, item); row++) {
+        float cos_sin[LAYER_MAX_SHARED_KEY_SIZE];
+        compute_cos_sin(&job->spec->rope, job->host->rows[row].position, cos_sin);
+        store_latent(job, row, cos_sin);
+        normalize(&attention->query_norm, FORMAT_F32, projected_part(job, row, 0), rank,
+                  SIMD_ACTIVATIONS, latents + bytes_of(SIMD_ACTIVATIONS, (size_t)row * rank));
+    }
+}
+
+// The shared parts are turned where they lie.
+SIMD_FUNCTION void split_latents_task(void *context, int32_t item, int32_t thread) {
+    const CpuMla *job = context;
+    const RotaryEmbedding *rope = &job->spec->rope;
+    (void)thread;
+    for (int32_t row = item * CPU_ITEM_ROWS; row < cpu_item_end(job->host, item); row++) {
+        float cos_sin[LAYER_MAX_SHARED_KEY_SIZE];
+        compute_cos_sin(rope, job->host->rows[row].position, cos_sin);
+        for (int32_t head = 0; head < job->spec->query_heads; head++) {
+            float *own = projected_part(job, row, head);
             size_t start = bytes_of(SIMD_ACTIVATIONS, head_start(job, row, head, job->own_size));
-            convert(FORMAT_F32, projected_part(job, row, head), job->own_size, 1, SIMD_ACTIVATIONS,
-                    job->activations + start);
+            convert(FORMAT_F32, own, job->own_size, 1, SIMD_ACTIVATIONS, job->activations + start);
+            rotate_neighbours(rope->pairs, rope->scale, cos_sin, own + job->own_size);
         }
-        float *key = projected_part(job, row, spec->query_heads);
-        normalize(&job->attention->latent_norm, FORMAT_F32, key, spec->latent_size, FORMAT_F32,
-                  key);
-        const HostRow *own = &host->rows[row];
-        size_t start = (size_t)(own->position % limits->block_size) * spec->head_size;
-        char *tile =
-            host_kv_tile(host, spec, host_blocks(host, spec, row), own->position, HOST_KEYS, 0);
-        pack_kv(limits->kv_format, key, spec->head_size, tile + bytes_of(limits->kv_format, start));
+        if (job->attention->query_map == NULL) {
+            store_latent(job, row, cos_sin);
+        }
     }
 }
 

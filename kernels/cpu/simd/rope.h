@@ -24,6 +24,17 @@ SIMD_FUNCTION void compute_cos_sin(const RotaryEmbedding *rope, int32_t position
     }
 }
 
+// MLA's shared part.
+SIMD_FUNCTION void rotate_neighbours(int32_t pairs, float scale, const float *cos_sin,
+                                     float *shared) {
+    for (int32_t i = 0; i < pairs; i++) {
+        float x = scale * shared[2 * i];
+        float y = scale * shared[2 * i + 1];
+        shared[2 * i] = x * cos_sin[i] - y * cos_sin[pairs + i];
+        shared[2 * i + 1] = y * cos_sin[i] + x * cos_sin[pairs + i];
+    }
+}
+
 SIMD_FUNCTION void rotate(const RotaryEmbedding *rope, const float *cos_sin, float *head) {
     float scale = rope->scale;
     int32_t half = rope->pairs;
@@ -71,9 +82,9 @@ SIMD_FUNCTION void store_kv(const Host *host, const AttentionSpec *spec, int32_t
 
 // `head` has its gate after it, if there are gates. `start` counts numbers of the step's queries.
 SIMD_FUNCTION void store_query(const Attention *attention, const float *head, int32_t size,
-                               size_t start) {
+                               float gain, size_t start) {
     size_t offset = bytes_of(SIMD_ACTIVATIONS, start);
-    convert(FORMAT_F32, head, size, 1, SIMD_ACTIVATIONS,
+    convert(FORMAT_F32, head, size, gain, SIMD_ACTIVATIONS,
             (char *)view_address(attention->queries) + offset);
     char *gates = view_address(attention->gates);
     for (int32_t i = 0; gates != NULL && i < size; i += SIMD_LANES) {
@@ -92,11 +103,12 @@ SIMD_FUNCTION void rope_and_store_row(const CpuRope *job, int32_t row) {
         compute_cos_sin(&spec->rope, host->rows[row].position, cos_sin);
     }
 
+    float gain = attention_query_gain(attention, host->rows[row].position);
     float *head = host->product + (size_t)row * attention_product_heads(attention, spec) * size;
     for (int32_t i = 0; i < spec->query_heads; i++) {
         normalize_in_place(&attention->query_norm, head, size);
         rotate(&spec->rope, cos_sin, head);
-        store_query(attention, head, size, ((size_t)row * spec->query_heads + i) * size);
+        store_query(attention, head, size, gain, ((size_t)row * spec->query_heads + i) * size);
         head += attention_query_stride(attention) * size;
     }
 
@@ -143,6 +155,20 @@ SIMD_FUNCTION void rope_keys(const StepLimits *limits, int32_t half, const float
     }
 }
 
+// MLA's tile is [token][head_size].
+SIMD_FUNCTION void rope_shared_keys(const StepLimits *limits, const AttentionSpec *spec,
+                                    const float *cos_sin, char *tile) {
+    Format format = limits->kv_format;
+    int32_t pairs = spec->rope.pairs;
+    for (int32_t token = 0; token < limits->block_size; token++) {
+        char *stored = tile + bytes_of(format, (size_t)token * spec->head_size + spec->latent_size);
+        float shared[LAYER_MAX_SHARED_KEY_SIZE];
+        convert(format, stored, 2 * pairs, 1, FORMAT_F32, shared);
+        rotate_neighbours(pairs, 1, cos_sin, shared);
+        pack_kv(format, shared, 2 * pairs, stored);
+    }
+}
+
 SIMD_FUNCTION void move_task(void *context, int32_t item, int32_t thread) {
     const CpuMoving *job = context;
     const Host *host = job->host;
@@ -155,7 +181,11 @@ SIMD_FUNCTION void move_task(void *context, int32_t item, int32_t thread) {
     float cos_sin[BACKEND_MAX_HEAD_SIZE];
     compute_cos_sin(&spec->rope, -move->distance, cos_sin);
     for (int32_t head = 0; head < spec->kv_heads; head++) {
-        rope_keys(&host->base.limits, spec->rope.pairs, cos_sin,
-                  host_kv_tile(host, spec, &move->to, 0, HOST_KEYS, head));
+        char *tile = host_kv_tile(host, spec, &move->to, 0, HOST_KEYS, head);
+        if (spec->latent_size > 0) {
+            rope_shared_keys(&host->base.limits, spec, cos_sin, tile);
+        } else {
+            rope_keys(&host->base.limits, spec->rope.pairs, cos_sin, tile);
+        }
     }
 }

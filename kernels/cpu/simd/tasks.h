@@ -16,7 +16,7 @@
     {                                                                                              \
         name, SIMD_ACTIVATIONS, quantize_task, project_task, finish_task, modulate_task,           \
             embed_task, add_task, combine_task, norm_residual_task, norm_task,                     \
-            rope_and_store_task, attend_task, split_latents_task, attend_mla_task, move_task,      \
-            convolve_task, attend_delta_task, convolve_linear_task, attend_linear_task,            \
-            finish_linear_task, sample_task                                                        \
+            rope_and_store_task, attend_task, store_latents_task, split_latents_task,              \
+            attend_mla_task, move_task, convolve_task, attend_delta_task, convolve_linear_task,    \
+            attend_linear_task, finish_linear_task, sample_task                                    \
     }

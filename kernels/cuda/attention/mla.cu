@@ -22,7 +22,8 @@ using LatentTile = SharedTile<TOKENS, COLUMNS>; // Each part of a key is padded 
 
 struct MlaArguments {
     AttentionArguments attention;
-    SplitKOutput product; // [row][heads * (own + shared) + latent + shared]
+    SplitKOutput product; // [row][width]
+    SharedKeyRope rope;
     const GpuRow *rows;
     const AttentionSequence *sequences;
     const float *norm_weight;
@@ -38,10 +39,12 @@ struct MlaArguments {
     int latent;
     int shared;
     int value;
+    int width;
+    bool has_key; // It ends a row of the product.
 
-    // In the product. The head after the last is the token's latent.
+    // In the product.
     __device__ size_t head_start(int row, int head) const {
-        return size_t(row) * (heads * (own + shared) + latent + shared) + head * (own + shared);
+        return size_t(row) * width + head * (own + shared);
     }
     __device__ size_t grouped_row(int row, int head) const {
         return size_t(head) * head_rows + row;
@@ -58,7 +61,8 @@ MlaArguments describe(const Gpu *gpu, const MlaPass *pass, void *output) {
     int shared = spec.head_size - spec.latent_size;
     return {
         AttentionArguments(gpu, &plain, gpu->grouped_rows[1]),
-        SplitKOutput(gpu, spec.query_heads * (own + shared) + spec.head_size, pass->splits),
+        SplitKOutput(gpu, pass->width, pass->splits),
+        {floats_of(spec.rope.frequencies), spec.rope.scale},
         gpu_layer_rows(gpu, latent->layer),
         gpu->step.sequences,
         floats_of(latent->latent_norm.weight),
@@ -74,30 +78,70 @@ MlaArguments describe(const Gpu *gpu, const MlaPass *pass, void *output) {
         spec.latent_size,
         shared,
         gpu_group(latent->value_maps)->outputs,
+        pass->width,
+        latent->query_map == nullptr,
     };
 }
 
-__global__ void __launch_bounds__(THREADS) store_latents(const __grid_constant__ MlaArguments job) {
+// The whole block calls this.
+__device__ void store_key(const MlaArguments &job, const GpuRow &row) {
     static_assert(COLUMNS <= 4 * THREADS);
-    pdl_launch_dependents();
     const KvLayer &kv = job.attention.kv;
-    GpuRow row = job.rows[blockIdx.x];
-    pdl_wait();
     int column = 4 * threadIdx.x;
     bool is_latent = column < job.latent;
-    float4 four = column < kv.head_size
-                      ? job.product.load(job.head_start(blockIdx.x, job.heads) + column)
-                      : float4{};
+    size_t start = size_t(blockIdx.x + 1) * job.width - kv.head_size;
+    float4 four = column < kv.head_size ? job.product.load(start + column) : float4{};
     float squares = block_reduce(is_latent ? sum_of_squares(four) : 0.0f, Add());
     if (is_latent) {
         four = four * rsqrtf(squares / job.latent + job.epsilon) *
                load_four(FORMAT_F32, job.norm_weight, column);
     }
     if (column < kv.head_size) {
-        store_kv(kv.format, kv.base, kv.index(row.block, KEYS, 0, row.position) + column, four);
+        store_kv(kv.format, kv.base, kv.index(row.block, KEYS, 0, row.position) + column,
+                 job.rope.turn(four, column - job.latent, row.position));
     }
+}
 
-    for (int index = column; index < job.heads * job.own; index += 4 * THREADS) {
+struct LowRankArguments {
+    MlaArguments mla;
+    const float *norm_weight;
+    void *latents;
+    float epsilon;
+    int rank;
+};
+
+// One block stores a row's key, and another norms its queries' latent.
+__global__ void __launch_bounds__(THREADS)
+    store_latents(const __grid_constant__ LowRankArguments job) {
+    pdl_launch_dependents();
+    GpuRow row = job.mla.rows[blockIdx.x];
+    pdl_wait();
+    if (blockIdx.y == 0) {
+        store_key(job.mla, row);
+        return;
+    }
+    const SplitKOutput &product = job.mla.product;
+    size_t start = job.mla.head_start(blockIdx.x, 0);
+    float squares = 0;
+    for (int column = 4 * threadIdx.x; column < job.rank; column += 4 * THREADS) {
+        squares += sum_of_squares(product.load(start + column));
+    }
+    float factor = rsqrtf(block_reduce(squares, Add()) / job.rank + job.epsilon);
+    for (int column = 4 * threadIdx.x; column < job.rank; column += 4 * THREADS) {
+        store_four(product.format, job.latents, size_t(blockIdx.x) * job.rank + column,
+                   product.load(start + column) * factor *
+                       load_four(FORMAT_F32, job.norm_weight, column));
+    }
+}
+
+__global__ void __launch_bounds__(THREADS) split_heads(const __grid_constant__ MlaArguments job) {
+    pdl_launch_dependents();
+    GpuRow row = job.rows[blockIdx.x];
+    pdl_wait();
+    if (job.has_key) {
+        store_key(job, row);
+    }
+    for (int index = 4 * threadIdx.x; index < job.heads * job.own; index += 4 * THREADS) {
         int head = index / job.own;
         store_four(job.product.format, job.by_head[0],
                    job.grouped_row(blockIdx.x, head) * job.own + index % job.own,
@@ -169,10 +213,13 @@ struct MlaWarp {
             for (int chunk = 0; chunk < 2; chunk++) {
                 int column = quarter() * 16 + 8 * chunk + 4 * (lane % 4 / 2);
                 size_t index = job.head_start(sequence.first_row, head) + job.own + column;
-                float4 four = is_live && column < job.shared ? job.product.load(index) : float4{};
-                shared_queries[2 * chunk + side] = lane % 2 == 0
-                                                       ? pack_pair(FORMAT, four.x, four.y)
-                                                       : pack_pair(FORMAT, four.z, four.w);
+                float2 pair = {};
+                if (is_live && column < job.shared) {
+                    float4 four = job.product.load(index);
+                    pair = lane % 2 == 0 ? float2{four.x, four.y} : float2{four.z, four.w};
+                    pair = job.rope.turn(pair, column / 2 + lane % 2, sequence.length - 1);
+                }
+                shared_queries[2 * chunk + side] = pack_pair(FORMAT, pair.x, pair.y);
             }
         }
         softmax.reset(format);
@@ -299,7 +346,17 @@ __global__ void join_heads(const __grid_constant__ MlaArguments job) {
 } // namespace
 
 void launch_store_latents(Gpu *gpu, const MlaPass *pass) {
-    launch(gpu, store_latents, {dim3(gpu->step.row_count), THREADS}, describe(gpu, pass, nullptr));
+    const Mla *attention = pass->attention;
+    LowRankArguments job = {
+        describe(gpu, pass, nullptr),           floats_of(attention->query_norm.weight),
+        view_address(attention->query_latents), attention->query_norm.epsilon,
+        attention->query_map->inputs,
+    };
+    launch(gpu, store_latents, {dim3(gpu->step.row_count, 2), THREADS}, job);
+}
+
+void launch_split_heads(Gpu *gpu, const MlaPass *pass) {
+    launch(gpu, split_heads, {dim3(gpu->step.row_count), THREADS}, describe(gpu, pass, nullptr));
 }
 
 void launch_mla_attention(Gpu *gpu, const MlaPass *pass) {

@@ -15,7 +15,7 @@ struct MoveArguments {
     size_t layer_bytes;
     const float *frequencies;
     int pairs;
-    int first_turning; // Of a key's columns.
+    int latent_size;
     BlockMove moves[256];
 };
 
@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(THREADS) move_blocks(const __grid_constant__ M
         int head = row >> kv.block_shift << kv.halving;
         size_t from = kv.index(move.from, KEYS, head, row);
         size_t to = kv.index(move.to, KEYS, head, row);
-        PairedColumns columns(index % half, half, job.pairs, job.first_turning);
+        PairedColumns columns(index % half, half, job.pairs);
         float4 low = load_kv(kv.format, layer, from + kv.offset(columns.low));
         float4 high = load_kv(kv.format, layer, from + kv.offset(columns.high));
         if (columns.turn && row < keys) {
@@ -41,6 +41,20 @@ __global__ void __launch_bounds__(THREADS) move_blocks(const __grid_constant__ M
         }
         store_kv(kv.format, layer, to + kv.offset(columns.low), low);
         store_kv(kv.format, layer, to + kv.offset(columns.high), high);
+    }
+}
+
+__global__ void __launch_bounds__(THREADS) move_latents(const __grid_constant__ MoveArguments job) {
+    const KvLayer &kv = job.kv;
+    BlockMove move = job.moves[blockIdx.x];
+    SharedKeyRope rope = {job.frequencies, 1};
+    pdl_wait();
+    char *layer = kv.base + blockIdx.y * job.layer_bytes;
+    for (int index = 4 * threadIdx.x; index < kv.head_size << kv.block_shift;
+         index += 4 * THREADS) {
+        float4 four = load_kv(kv.format, layer, kv.index(move.from, KEYS, 0, 0) + index);
+        four = rope.turn(four, index % kv.head_size - job.latent_size, -move.distance);
+        store_kv(kv.format, layer, kv.index(move.to, KEYS, 0, 0) + index, four);
     }
 }
 
@@ -55,6 +69,7 @@ void launch_move_blocks(Gpu *gpu, const AttentionSpec *spec, int32_t rows, const
     for (int first = 0; first < count && rows > 0; first += AT_ONCE) {
         int taken = MIN(count - first, AT_ONCE);
         memcpy(job.moves, moves + first, taken * sizeof *moves);
-        launch(gpu, move_blocks, {dim3(taken, rows), THREADS}, job);
+        launch(gpu, spec->latent_size > 0 ? move_latents : move_blocks,
+               {dim3(taken, rows), THREADS}, job);
     }
 }

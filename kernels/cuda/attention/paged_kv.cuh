@@ -73,17 +73,15 @@ inline int turning_pairs(const RotaryEmbedding &rope) {
 }
 
 // The two fours of a head that one thread takes, which RoPE pairs if they turn. `column` runs over
-// half of the head, and the pairs that turn begin at `first`.
+// half of the head.
 struct PairedColumns {
     bool turn;
     int low;
     int high;
 
-    __device__ PairedColumns(int column, int half, int pairs, int first = 0)
-        : turn(column < pairs) {
-        auto unturned = [&](int index) { return index < first ? index : index + 2 * pairs; };
-        low = turn ? first + column : unturned(column - pairs);
-        high = turn ? low + pairs : unturned(column + half - 2 * pairs);
+    __device__ PairedColumns(int column, int half, int pairs) : turn(column < pairs) {
+        low = turn ? column : column + pairs;
+        high = column + (turn ? pairs : half);
     }
 };
 
@@ -110,5 +108,32 @@ struct alignas(16) CosSin {
         float4 rotated_low = low * cosine - high * sine;
         high = high * cosine + low * sine;
         low = rotated_low;
+    }
+};
+
+// RoPE as MLA has it, on neighbours. With no frequencies, nothing turns.
+struct SharedKeyRope {
+    const float *frequencies;
+    float scale;
+
+    __device__ float2 turn(float2 pair, int index, int position) const {
+        if (frequencies == nullptr) {
+            return pair;
+        }
+        float sine;
+        float cosine;
+        sincosf(float(position) * frequencies[index], &sine, &cosine);
+        return {scale * (pair.x * cosine - pair.y * sine),
+                scale * (pair.y * cosine + pair.x * sine)};
+    }
+
+    // `column` counts from the start of the shared part, and before that nothing turns.
+    __device__ float4 turn(float4 four, int column, int position) const {
+        if (column < 0) {
+            return four;
+        }
+        float2 low = turn(float2{four.x, four.y}, column / 2, position);
+        float2 high = turn(float2{four.z, four.w}, column / 2 + 1, position);
+        return {low.x, low.y, high.x, high.y};
     }
 };

@@ -37,6 +37,8 @@ struct RopeArguments {
     int product_heads; // Fewer, if the keys serve as values.
     int head_lanes;    // A power of two. A lane has two fours of a head.
     float scale;
+    float query_growth;
+    int growth_period;
 
     __device__ HeadRole role(int head) const {
         if (head < first_key) {
@@ -114,6 +116,11 @@ __global__ void __maxnreg__(row_registers(IS_SPLIT))
         } else if (role != ROLE_VALUE && columns.turn) {
             cos_sin.apply(column, low, high);
         }
+        if (role == ROLE_QUERY && job.query_growth != 0) {
+            float gain = 1 + job.query_growth * __logf(1 + row.position / job.growth_period);
+            low = low * gain;
+            high = high * gain;
+        }
         if (head < job.first_key) {
             size_t target =
                 (size_t(blockIdx.x) * job.query_heads + (head >> job.gating)) * job.head_size;
@@ -156,6 +163,8 @@ void launch_rope_and_store_kv(Gpu *gpu, int32_t splits, const Attention *attenti
         product_heads,
         gpu_attention_shape(gpu, attention->layer)->padded_head_size / 8,
         spec.rope.scale,
+        attention->query_growth,
+        attention->growth_period,
     };
     // Few rows spread their heads over several blocks, and finish in one trip to memory.
     int rows = gpu->step.row_count;

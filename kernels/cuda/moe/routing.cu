@@ -37,6 +37,8 @@ struct RouteArguments {
     GroupedTiles *tiles;
     int row_chunks;
     int tile_rows;
+    int groups;
+    int chosen_groups;
 
     // Only for a few rows.
     const uint4 *router;
@@ -77,6 +79,43 @@ __device__ void find_scores(const RouteArguments &job, int row, float (&scores)[
     }
 }
 
+// Takes the ranks of the experts whose groups are not chosen to 0. Lane i finds what group i is
+// worth.
+template <int LANE_EXPERTS>
+__device__ void keep_best_groups(const RouteArguments &job, const float (&scores)[LANE_EXPERTS],
+                                 const float (&biases)[LANE_EXPERTS],
+                                 uint32_t (&ranks)[LANE_EXPERTS]) {
+    static_assert(LAYER_MAX_EXPERT_GROUPS <= WARP);
+    int lane = threadIdx.x % WARP;
+    unsigned size = job.experts / job.groups;
+    float worth = 0;
+    for (int group = 0; group < job.groups; group++) {
+        float first = -FLT_MAX;
+        float second = -FLT_MAX;
+#pragma unroll
+        for (int i = 0; i < LANE_EXPERTS; i++) {
+            bool is_member = i * WARP + lane - group * size < size;
+            float own = fmaxf(is_member ? scores[i] + biases[i] : -FLT_MAX, -FLT_MAX);
+            second = fmaxf(second, fminf(first, own));
+            first = fmaxf(first, own);
+        }
+        float best = warp_reduce(first, Max());
+        bool has_best = lane == __ffs(__ballot_sync(ALL_LANES, first == best)) - 1;
+        float sum = best + warp_reduce(has_best ? second : first, Max());
+        worth = lane == group ? sum : worth;
+    }
+    int before = 0;
+    for (int group = 0; group < job.groups; group++) {
+        float other = __shfl_sync(ALL_LANES, worth, group);
+        before += other > worth || (other == worth && group < lane);
+    }
+    uint32_t chosen = __ballot_sync(ALL_LANES, before < job.chosen_groups);
+#pragma unroll
+    for (int i = 0; i < LANE_EXPERTS; i++) {
+        ranks[i] = chosen >> min((i * WARP + lane) / size, WARP - 1u) & 1 ? ranks[i] : 0;
+    }
+}
+
 template <int LANE_EXPERTS>
 struct LaneBiases {
     float of[LANE_EXPERTS] = {};
@@ -100,6 +139,9 @@ __device__ ExpertChoice choose(const RouteArguments &job, int row,
 #pragma unroll
     for (int i = 0; i < LANE_EXPERTS; i++) {
         ranks[i] = i * WARP + lane < job.experts ? rank_of(scores[i] + biases.of[i]) : 0;
+    }
+    if (job.groups > 1) {
+        keep_best_groups(job, scores, biases.of, ranks);
     }
 
     ExpertChoice own = {};
@@ -336,6 +378,8 @@ RouteArguments describe(const Gpu *gpu, const Moe *experts, const void *input, i
         gpu->grouped_tiles,
         experts->router->inputs / 8,
         tile_rows,
+        experts->groups,
+        experts->chosen_groups,
         nullptr,
         nullptr,
         nullptr,

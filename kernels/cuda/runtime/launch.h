@@ -149,10 +149,13 @@ typedef struct {
     int32_t splits; // Of the product that holds the queries and latents.
     int32_t tile_rows;
     int32_t head_rows; // The step's, padded to whole tiles.
+    int32_t width;     // Of the product.
 } MlaPass;
 
-// Stores the latents, and leaves the queries' own parts in grouped_rows[0].
+// The primitive of that name.
 void launch_store_latents(Gpu *gpu, const MlaPass *pass);
+// Leaves the queries' own parts in grouped_rows[0], and stores the keys if the product has them.
+void launch_split_heads(Gpu *gpu, const MlaPass *pass);
 // Replaces the mapped queries in grouped_rows[1] with their means of the latents.
 void launch_mla_attention(Gpu *gpu, const MlaPass *pass);
 // From the values in grouped_rows[0].

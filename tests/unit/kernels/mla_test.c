@@ -14,6 +14,8 @@ typedef struct {
     int32_t shared_size;
     int32_t own_size;
     int32_t value_size;
+    int32_t query_rank; // Or 0.
+    bool has_rope;
 } LatentSizes;
 
 typedef struct {
@@ -44,14 +46,16 @@ static void forward(void *context) {
 static Layer layer_create(Rig *rig, const LatentShape *shape) {
     const LatentSizes *sizes = &shape->sizes;
     int32_t key_size = sizes->latent_size + sizes->shared_size;
-    int32_t outputs = sizes->heads * (sizes->own_size + sizes->shared_size) + key_size;
+    int32_t queries = sizes->heads * (sizes->own_size + sizes->shared_size);
+    int32_t rank = sizes->query_rank;
+    int32_t outputs = MAX(queries, rank) + key_size;
     Layer layer = {
         .rig = rig,
         .shapes =
             {
                 {.formats = {shape->formats[0]},
                  .inputs = sizes->inputs,
-                 .outputs = {outputs - key_size, key_size}},
+                 .outputs = {rank > 0 ? rank : queries, key_size}},
                 {.formats = {shape->formats[1]},
                  .inputs = sizes->own_size,
                  .outputs = {sizes->latent_size}},
@@ -72,6 +76,14 @@ static Layer layer_create(Rig *rig, const LatentShape *shape) {
     layer.attention.key_maps = rig_random_group(rig, &layer.shapes[1], sizes->heads);
     layer.attention.value_maps = rig_random_group(rig, &layer.shapes[2], sizes->heads);
     layer.attention.latent_norm = rig_random_norm(rig, sizes->latent_size);
+    if (rank > 0) {
+        MatrixShape map = {.formats = {shape->formats[0]}, .inputs = rank, .outputs = {queries}};
+        layer.attention.query_map = rig_random_matrix(rig, &map);
+        layer.attention.query_norm = rig_random_norm(rig, rank);
+    }
+    if (sizes->has_rope) {
+        layer.spec.rope = rig_rope(rig, sizes->shared_size, 1.125f);
+    }
     // The scores' deviation is about 1.5.
     layer.attention.scale = 1.5f / sqrtf((float)(sizes->latent_size + key_size));
     return layer;
@@ -87,6 +99,9 @@ static float tolerance_of(const Layer *layer) {
         roundoff = sqrtf(roundoff * rig_roundoff(FORMAT_FP8));
     }
     roundoff = fmaxf(roundoff, rig_inner_roundoff(rig, &layer->shapes[1], 2));
+    if (layer->attention.query_map != NULL) { // Its input is rounded as the maps' are.
+        roundoff = fmaxf(roundoff, rig_inner_roundoff(rig, &layer->shapes[0], 2));
+    }
     return 12 * fmaxf(roundoff, rig_inner_roundoff(rig, &layer->shapes[2], 2));
 }
 
@@ -98,6 +113,9 @@ static void attend_mla(Rig *rig, const void *argument) {
     Replay *replay = replay_create(rig, layer.limits, LAYERS, shape->length);
     layer.input = replay_add_inputs_of(replay, &layer.shapes[0]);
     layer.output = replay_allocate(replay, width);
+    if (shape->sizes.query_rank > 0) {
+        layer.attention.query_latents = replay_allocate(replay, shape->sizes.query_rank);
+    }
     replay_add_output(replay,
                       (ReplayedRows){layer.output, rig->instance->activation_format, width,
                                      .name = "the output", .tolerance = tolerance_of(&layer)});
@@ -173,29 +191,83 @@ static void attend_far(Rig *rig, const void *argument) {
 static void run_shape(RigRunner *run, Scenario *scenario, LatentShape shape) {
     const LatentSizes *sizes = &shape.sizes;
     run(scenario, &shape,
-        "%d heads on latents of %d + %d, own %d, values %d, weights in %s, %s and %s, %s blocks of "
+        "%d heads on latents of %d + %d, own %d, values %d, rank %d, RoPE %d, weights in %s, %s "
+        "and %s, %s blocks of "
         "%d, %d tokens",
         sizes->heads, sizes->latent_size, sizes->shared_size, sizes->own_size, sizes->value_size,
-        format_name(shape.formats[0]), format_name(shape.formats[1]), format_name(shape.formats[2]),
-        format_name(shape.kv_format), shape.block_size, shape.length);
+        sizes->query_rank, sizes->has_rope, format_name(shape.formats[0]),
+        format_name(shape.formats[1]), format_name(shape.formats[2]), format_name(shape.kv_format),
+        shape.block_size, shape.length);
 }
 
 Test(latent, small_shapes) {
     static const LatentShape shapes[] = {
-        {{8, 1, 8, 8, 8, 8}, ALL_IN(FORMAT_F32), FORMAT_F32, 16, 70},
-        {{24, 3, 40, 16, 24, 16}, ALL_IN(FORMAT_BF16), FORMAT_BF16, 32, 40},
-        {{16, 18, 16, 8, 8, 8}, ALL_IN(FORMAT_F16), FORMAT_F16, 128, 20},
-        {{32, 2, 64, 8, 32, 24}, {FORMAT_Q8_0, FORMAT_Q5_0, FORMAT_Q4_1}, FORMAT_F16, 16, 20},
+        {{8, 1, 8, 8, 8, 8, 0, false}, ALL_IN(FORMAT_F32), FORMAT_F32, 16, 70},
+        {{24, 3, 40, 16, 24, 16, 0, false}, ALL_IN(FORMAT_BF16), FORMAT_BF16, 32, 40},
+        {{16, 18, 16, 8, 8, 8, 0, false}, ALL_IN(FORMAT_F16), FORMAT_F16, 128, 20},
+        {{32, 2, 64, 8, 32, 24, 0, false},
+         {FORMAT_Q8_0, FORMAT_Q5_0, FORMAT_Q4_1},
+         FORMAT_F16,
+         16,
+         20},
     };
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         run_shape(rig_run, attend_mla, shapes[i]);
     }
 }
 
+Test(latent, with_rope_and_queries_of_a_low_rank) {
+    int32_t heads = rig_tests_cuda() ? 20 : 2; // GLM-4.7-Flash's, and then DeepSeek-V3's.
+    const LatentShape shapes[] = {
+        {{24, 3, 40, 16, 24, 16, 0, true}, ALL_IN(FORMAT_F16), FORMAT_F16, 16, 40},
+        {{8, 2, 8, 8, 8, 8, 24, true}, ALL_IN(FORMAT_F32), FORMAT_F32, 16, 40},
+        {{32, 2, 64, 8, 32, 24, 64, false}, ALL_IN(FORMAT_Q8_0), FORMAT_F16, 16, 20},
+        {{256, heads, 512, 64, 192, 256, 768, true}, ALL_IN(FORMAT_BF16), FORMAT_BF16, 64, 40},
+        {{64, rig_tests_cuda() ? 128 : 1, 512, 64, 128, 128, 1536, true},
+         ALL_IN(FORMAT_BF16),
+         FORMAT_FP8,
+         16,
+         20},
+    };
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        run_shape(rig_run, attend_mla, shapes[i]);
+    }
+}
+
+// Two blocks are written, the second is moved back to follow nothing, and a decode reads it.
+static void attend_after_a_shift(Rig *rig, const void *argument) {
+    const LatentShape *shape = argument;
+    Format format = rig->instance->activation_format;
+    int32_t block = shape->block_size;
+    int32_t width = shape->sizes.heads * shape->sizes.value_size;
+    Layer layer = layer_create(rig, shape);
+    layer.limits.attention = &layer.spec;
+    layer.limits.rows = layer.limits.length = 2 * block;
+    layer.limits.sequences = BACKEND_WIDTH_UNIT;
+    rig_prepare(rig, layer.limits, LAYERS, 4);
+    layer.input = rig_allocate(rig, format, (size_t)2 * block * shape->sizes.inputs);
+    layer.output = rig_allocate(rig, format, (size_t)2 * block * width);
+    const int32_t *blocks = rig_take_blocks(rig, 4 * block);
+    Batch batch = {0};
+    batch_add_sequence(&batch, 2 * block, 2 * block, blocks);
+    run_batch(&layer, &batch);
+    op_move_blocks(rig->instance, &(BlockMove){blocks[1], blocks[2], block}, 1);
+    batch.step = (StepBatch){0};
+    batch_add_sequence(&batch, 1, block + 1, blocks + 2);
+    run_batch(&layer, &batch);
+    rig_check(rig, &(Check){"the decode", 0, layer.output, format, 1, width, tolerance_of(&layer)});
+}
+
+Test(latent, a_shift_turns_the_shared_keys) {
+    run_shape(
+        rig_run, attend_after_a_shift,
+        (LatentShape){{24, 3, 16, 64, 8, 16, 0, true}, ALL_IN(FORMAT_F16), FORMAT_F16, 16, 0});
+}
+
 // Kimi Linear's. A CPU takes fewer inputs and heads.
 static LatentSizes published_sizes(int32_t inputs) {
     return (LatentSizes){
-        rig_tests_cuda() ? inputs : 256, rig_tests_cuda() ? 32 : 2, 512, 64, 128, 128};
+        rig_tests_cuda() ? inputs : 256, rig_tests_cuda() ? 32 : 2, 512, 64, 128, 128, 0, false};
 }
 
 Test(large, latent) {
@@ -216,12 +288,13 @@ Test(large, latent_over_long_contexts) {
     run_shape(rig_run, attend_far,
               (LatentShape){published_sizes(256), ALL_IN(FORMAT_BF16), FORMAT_BF16, 64, 9000});
     run_shape(rig_run, attend_far,
-              (LatentShape){{24, 3, 40, 16, 24, 16}, ALL_IN(FORMAT_F16), FORMAT_F16, 16, 20000});
+              (LatentShape){
+                  {24, 3, 40, 16, 24, 16, 0, false}, ALL_IN(FORMAT_F16), FORMAT_F16, 16, 20000});
 }
 
 Test(determinism, latent) {
     LatentSizes sizes =
-        rig_tests_cuda() ? published_sizes(1024) : (LatentSizes){32, 3, 64, 16, 32, 32};
+        rig_tests_cuda() ? published_sizes(1024) : (LatentSizes){32, 3, 64, 16, 32, 32, 0, false};
     run_shape(
         rig_run_deterministic, attend_mla,
         (LatentShape){sizes, ALL_IN(FORMAT_BF16), FORMAT_BF16, 16, rig_tests_cuda() ? 600 : 140});
@@ -230,7 +303,8 @@ Test(determinism, latent) {
 }
 
 Test(profile, latent, .init = cr_redirect_stdout) {
-    run_shape(rig_run_profiled, attend_mla,
-              (LatentShape){{8, 2, 16, 8, 8, 8}, ALL_IN(FORMAT_BF16), FORMAT_BF16, 16, 20});
+    run_shape(
+        rig_run_profiled, attend_mla,
+        (LatentShape){{8, 2, 16, 8, 8, 8, 0, false}, ALL_IN(FORMAT_BF16), FORMAT_BF16, 16, 20});
     rig_expect_in_profile("latent attention");
 }

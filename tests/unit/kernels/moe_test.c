@@ -39,6 +39,8 @@ typedef struct {
     int32_t shared_width; // Of a shared expert, or 0.
     bool gates_shared;
     bool is_sandwiched; // With every norm and scale, and an input of the router's own.
+    int32_t groups;
+    int32_t chosen_groups;
 } ExpertsShape;
 
 // What the backend's router holds.
@@ -74,11 +76,38 @@ static void score(const Router *router, const float *input, double *scores) {
     }
 }
 
+// Takes the scores of the groups that are not chosen far down. False if that choice is close.
+static bool keep_best_groups(const Router *router, double *scores) {
+    const ExpertsShape *shape = router->shape;
+    int32_t size = shape->experts / shape->groups;
+    double worths[LAYER_MAX_EXPERT_GROUPS];
+    for (int32_t i = 0; i < shape->experts; i++) {
+        double *worth = &worths[i / size];
+        *worth = i % size == 0 ? -INFINITY : *worth;
+        for (int32_t j = i - i % size; j < i; j++) {
+            *worth = fmax(*worth, scores[i] + router->biases[i] + scores[j] + router->biases[j]);
+        }
+    }
+    int32_t kept = 0;
+    for (int32_t i = 0; i < shape->experts; i++) {
+        int32_t rivals = -1;
+        for (int32_t other = 0; other < shape->groups; other++) {
+            rivals += worths[other] + MARGIN >= worths[i / size];
+        }
+        kept += rivals < shape->chosen_groups;
+        scores[i] = rivals < shape->chosen_groups ? scores[i] : -1;
+    }
+    return kept == shape->chosen_groups * size;
+}
+
 // The root of the squares of the row's weights before the scale, or 0 if its choice is close.
 static double weights_size(const Router *router, const float *input) {
     const ExpertsShape *shape = router->shape;
     double scores[LAYER_MAX_EXPERTS];
     score(router, input, scores);
+    if (shape->groups > 1 && !keep_best_groups(router, scores)) {
+        return 0;
+    }
     int32_t chosen = 0;
     double total = router->experts->epsilon;
     double squares = 0;
@@ -137,6 +166,8 @@ static Router router_create(Rig *rig, const ExpertsShape *shape, Moe *experts) {
     bool is_sigmoid = shape->route == ROUTE_SIGMOID || shape->route == ROUTE_RAW_SIGMOID;
     experts->scoring = is_sigmoid ? SCORING_SIGMOID : SCORING_SOFTMAX;
     experts->renormalizes = shape->route != ROUTE_RAW_SOFTMAX && shape->route != ROUTE_RAW_SIGMOID;
+    experts->groups = shape->groups;
+    experts->chosen_groups = shape->chosen_groups;
     experts->epsilon = shape->route == ROUTE_SIGMOID ? 0.5f : 0;
     if (shape->route == ROUTE_SIGMOID || shape->route == ROUTE_TO_THE_LAST) {
         // Score plus bias is negative for all, so that a backend cannot take 0 to mean "taken".
@@ -285,6 +316,18 @@ Test(experts, routing) {
         {32, 8, 4, 4, ROUTE_RAW_SIGMOID, FORMAT_Q8_0, ALL_IN(FORMAT_BF16)},
         {24, 40, 7, 1, ROUTE_TO_THE_LAST, FORMAT_BF16, ALL_IN(FORMAT_BF16)},
         {16, 8, 70, 2, ROUTE_ALL_TIED, FORMAT_BF16, ALL_IN(FORMAT_BF16)},
+    };
+    run_shapes(rig_run, shapes, COUNT_OF(shapes));
+}
+
+Test(experts, routing_within_groups) {
+    static const ExpertsShape shapes[] = {
+        {40, 8, 12, 3, ROUTE_SIGMOID, FORMAT_F32, ALL_IN(FORMAT_BF16), .groups = 4,
+         .chosen_groups = 2},
+        {40, 8, 6, 2, ROUTE_RAW_SIGMOID, FORMAT_F32, ALL_IN(FORMAT_BF16), .groups = 3,
+         .chosen_groups = 1},
+        {64, 8, 256, 8, ROUTE_SIGMOID, FORMAT_F32, ALL_IN(FORMAT_BF16), .groups = 8,
+         .chosen_groups = 4},
     };
     run_shapes(rig_run, shapes, COUNT_OF(shapes));
 }

@@ -31,6 +31,7 @@ typedef struct {
     bool is_gated;
     bool norms_values;
     KvSource kv_source; // Under KV_SHARED, other queries then attend to the same keys.
+    float query_growth;
 } QkvCase;
 
 static MatrixShape matrix_shape_of(const QkvCase *test) {
@@ -117,6 +118,8 @@ static void project_qkv(Rig *rig, const void *argument) {
         .kv_source = test->kv_source == KV_SHARED ? KV_PROJECTED : test->kv_source,
         .queries = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width),
         .scale = 0.5f / sqrtf((float)shape->head_size),
+        .query_growth = test->query_growth,
+        .growth_period = 3,
     };
     if (shape->normed) {
         attention.query_norm = rig_random_norm(rig, shape->head_size);
@@ -179,6 +182,18 @@ Test(qkv, partial_rope_and_gates) {
          ALL_IN(FORMAT_BF16),
          .rotated = 64,
          .is_gated = true},
+    };
+    run_cases(cases, COUNT_OF(cases));
+}
+
+Test(qkv, queries_that_grow_with_the_position) {
+    static const QkvCase cases[] = {
+        {{32, 4, 1, 128, 16, FORMAT_BF16, false, {false}, 65, 0},
+         ALL_IN(FORMAT_BF16),
+         .query_growth = 0.25f},
+        {{32, 2, 2, 24, 16, FORMAT_F16, true, {false}, 600, 0},
+         ALL_IN(FORMAT_BF16),
+         .query_growth = 0.25f},
     };
     run_cases(cases, COUNT_OF(cases));
 }
