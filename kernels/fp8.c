@@ -1,7 +1,9 @@
 #include "kernels/fp8.h"
 
 #include <math.h>
+#include <stdlib.h>
 
+#include "config/base/memory.h"
 #include "config/base/numbers.h"
 
 float fp8_choose_scale(const float *values, int32_t count) {
@@ -42,6 +44,14 @@ static void apply_scales(const MatrixPart *part, int32_t output, float *weights)
     }
 }
 
+static void restore_order(const int32_t *order, size_t count, float *weights) {
+    float *stored = memory_copy(weights, count, sizeof *weights);
+    for (size_t i = 0; i < count; i++) {
+        weights[order[i]] = stored[i];
+    }
+    free(stored);
+}
+
 void fp8_read_weights(const MatrixPart *part, int32_t output, float *weights) {
     const HostTensor *tensor = &part->weights;
     size_t count = tensor->columns;
@@ -50,5 +60,7 @@ void fp8_read_weights(const MatrixPart *part, int32_t output, float *weights) {
         fp8_round_row(weights, tensor->columns);
     } else if (part->scales.values != NULL) {
         apply_scales(part, output, weights);
+    } else if (part->input_order != NULL) {
+        restore_order(part->input_order, count, weights);
     }
 }

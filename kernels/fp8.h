@@ -17,5 +17,6 @@ float fp8_stored_scale(const MatrixPart *part, int32_t output, int32_t input);
 // Rounds a row as MatrixPart's `to_fp8` says, and multiplies each code by the scale again.
 void fp8_round_row(float *values, int32_t count);
 
-// The weights of one output of a part in any format, after its scales or its rounding.
+// The weights of one output of a part in any format, after its scales or its rounding, and in
+// the inputs' own order.
 void fp8_read_weights(const MatrixPart *part, int32_t output, float *weights);

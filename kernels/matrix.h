@@ -6,8 +6,8 @@
 // One scale for each block of `outputs` by `inputs` FP8 weights. Blocks at an edge may be partial.
 typedef struct {
     const float *values; // Row-major. NULL means that every scale is 1.
-    int32_t outputs;
-    int32_t inputs; // At least the matrix's, or a multiple of BACKEND_FP8_BLOCK_UNIT.
+    int32_t outputs;     // With no values, this and `inputs` may be 0.
+    int32_t inputs;      // At least the matrix's, or a multiple of BACKEND_FP8_BLOCK_UNIT.
 } Fp8Scales;
 
 // The embedding and the head are never FP8.
@@ -22,6 +22,10 @@ typedef struct {
     // If positive, `weights` has no data, and the backend generates weights in its format, with a
     // mean of 0 and this deviation. Those in FP8 have no scales. kernels/random_weights.h says how.
     float random_deviation;
+    // If not NULL, column i of the weights, which are integers, is for input input_order[i]. The
+    // quantised parts of a matrix have the same order, and either all of a group's have one or
+    // none.
+    const int32_t *input_order;
 } MatrixPart;
 
 typedef enum {

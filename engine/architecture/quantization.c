@@ -1,48 +1,65 @@
 #include "engine/architecture/quantization.h"
 
-#include <math.h>
-#include <stdio.h>
+#include <ctype.h>
 #include <string.h>
 
 #include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-#include "kernels/fp8.h"
+#include "config/base/words.h"
 
-#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+// Early releases of compressed-tensors called the first two "naive-quantized".
+#define COMPRESSED_FORMATS                                                                         \
+    "float-quantized int-quantized naive-quantized pack-quantized nvfp4-pack-quantized "           \
+    "mxfp4-pack-quantized mixed-precision"
+#define MODELOPT_FP8 "fp8 fp8_per_channel_per_token fp8_pb_wo w8a16_fp8"
+#define MODELOPT_NVFP4 "nvfp4 w4a16_nvfp4"
 
 enum {
     MAX_BLOCK_SIDE = 1 << 18,
 };
 
-static bool is_among(const char *word, const char *const *words) {
-    while (*words != NULL && strcmp(*words, word) != 0) {
-        words++;
+// In either case, since the tools that write these differ.
+static bool is_among(const char *word, const char *words) {
+    char lower[32];
+    size_t length = 0;
+    for (; word[length] != '\0' && length < sizeof lower; length++) {
+        lower[length] = (char)tolower((unsigned char)word[length]);
     }
-    return *words != NULL;
+    return words_have(words, (Slice){lower, length});
 }
 
-// A field that is null or an empty object says nothing, whatever its name.
-static Status refuse_others(json_t *object, const char *const *known, Error *error) {
+// A field that is null, false or an empty object says nothing, whatever its name.
+static Status refuse_fields(json_t *object, const char *names, bool are_known, Error *error) {
     const char *name = NULL;
     const json_t *value = NULL;
     json_object_foreach(object, name, value) {
-        bool is_empty = json_is_null(value) || (json_is_object(value) && !json_object_size(value));
-        if (!is_empty && !is_among(name, known)) {
+        bool is_empty = json_is_null(value) || json_is_false(value) ||
+                        (json_is_object(value) && !json_object_size(value));
+        if (!is_empty && is_among(name, names) != are_known) {
             return error_set(error, STATUS_UNSUPPORTED, "%.64s is not supported", name);
         }
     }
     return STATUS_OK;
 }
 
-// `word` is what an absent field means.
-static Status expect_word(const json_t *object, const char *name, const char *word,
-                          const char *const *known, Error *error) {
-    TRY(field_string(object, name, &word, error));
-    if (!is_among(word, known)) {
-        return error_set(error, STATUS_UNSUPPORTED, "%s \"%.64s\" is not supported", name, word);
+static Status refuse_others(json_t *object, const char *known, Error *error) {
+    return refuse_fields(object, known, true, error);
+}
+
+// `*word` comes as what an absent field means.
+static Status read_word(const json_t *object, const char *name, const char **word,
+                        const char *known, Error *error) {
+    TRY(field_string(object, name, word, error));
+    if (!is_among(*word, known)) {
+        return error_set(error, STATUS_UNSUPPORTED, "%s \"%.64s\" is not supported", name, *word);
     }
     return STATUS_OK;
+}
+
+static Status expect_word(const json_t *object, const char *name, const char *word,
+                          const char *known, Error *error) {
+    return read_word(object, name, &word, known, error);
 }
 
 static Status read_block(json_t *object, const char *name, Quantization *quantization,
@@ -68,42 +85,81 @@ static Status read_block(json_t *object, const char *name, Quantization *quantiz
     return STATUS_OK;
 }
 
-static Status read_fp8(json_t *config, Quantization *quantization, Error *error) {
-    TRY(expect_word(config, "fmt", "e4m3", WORDS("e4m3"), error));
-    TRY(expect_word(config, "activation_scheme", "dynamic", WORDS("dynamic", "static"), error));
-    TRY(read_block(config, "weight_block_size", quantization, error));
-    if (quantization->block_inputs == 0) {
-        quantization->block_outputs = quantization->block_inputs = 128; // transformers' default.
+// Of several, the first stands for all.
+static void note_format(Quantization *quantization, Format format) {
+    quantization->format = quantization->format != FORMAT_F32 ? quantization->format : format;
+}
+
+static Status read_integers(const json_t *object, const char *bits_name, int32_t bits,
+                            Quantization *quantization, Error *error) {
+    int32_t size = -1;
+    TRY(field_integer(object, bits_name, 1, 64, &bits, error));
+    TRY(field_integer(object, "group_size", -1, MAX_BLOCK_SIDE, &size, error));
+    if (bits != 4 && bits != 8) {
+        return error_set(error, STATUS_UNSUPPORTED, "%s is %d: only 4 and 8 are supported",
+                         bits_name, bits);
     }
+    size = MAX(size, 0);
+    if (size % format_block_size(FORMAT_INT4_32) != 0) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "group_size is %d: it must be -1 or a multiple of %d", size,
+                         format_block_size(FORMAT_INT4_32));
+    }
+    quantization->group_size = size;
+    bool is_fine = size % format_block_size(FORMAT_INT4) != 0;
+    note_format(quantization, (bits == 4 ? FORMAT_INT4 : FORMAT_INT8) + is_fine);
+    return STATUS_OK;
+}
+
+static Status read_fp8(json_t *config, Quantization *quantization, Error *error) {
+    TRY(expect_word(config, "fmt", "e4m3", "e4m3", error));
+    TRY(expect_word(config, "activation_scheme", "dynamic", "dynamic static", error));
+    TRY(read_block(config, "weight_block_size", quantization, error));
+    note_format(quantization, FORMAT_FP8);
     return refuse_others(config,
-                         WORDS("quant_method", "fmt", "activation_scheme", "weight_block_size",
-                               "scale_fmt", "ignored_layers", "modules_to_not_convert",
-                               "kv_cache_scheme", "dequantize"),
+                         "quant_method fmt activation_scheme weight_block_size scale_fmt "
+                         "ignored_layers modules_to_not_convert kv_cache_scheme dequantize "
+                         "activation_scale_ub",
                          error);
+}
+
+static Status read_floats(json_t *weights, bool is_symmetric, Quantization *quantization,
+                          Error *error) {
+    int32_t bits = 8;
+    int32_t size = 0;
+    TRY(field_integer(weights, "num_bits", 1, 64, &bits, error));
+    if ((bits != 4 && bits != 8) || !is_symmetric) {
+        return error_set(error, STATUS_UNSUPPORTED, "num_bits must be 4 or 8, and symmetric true");
+    }
+    if (bits == 8) {
+        note_format(quantization, FORMAT_FP8);
+        TRY(expect_word(weights, "strategy", "tensor", "tensor channel block", error));
+        return read_block(weights, "block_structure", quantization, error);
+    }
+    TRY(field_integer(weights, "group_size", -1, MAX_BLOCK_SIDE, &size, error));
+    if (size != 16 && size != 32) {
+        return error_set(error, STATUS_UNSUPPORTED, "group_size must be 16 (NVFP4) or 32 (MXFP4)");
+    }
+    note_format(quantization, size == 16 ? FORMAT_NVFP4 : FORMAT_MXFP4);
+    return STATUS_OK;
 }
 
 static Status read_group_weights(json_t *weights, Quantization *quantization, Error *error) {
-    int32_t bits = 8;
+    const char *type = "int";
     bool is_symmetric = true;
-    TRY(expect_word(weights, "type", "int", WORDS("float"), error));
-    TRY(field_integer(weights, "num_bits", 1, 64, &bits, error));
+    TRY(read_word(weights, "type", &type, "int float", error));
     TRY(field_boolean(weights, "symmetric", &is_symmetric, error));
-    if (bits != 8 || !is_symmetric) {
-        return error_set(error, STATUS_UNSUPPORTED, "num_bits must be 8, and symmetric true");
+    if (is_among(type, "float")) {
+        TRY(read_floats(weights, is_symmetric, quantization, error));
+    } else {
+        TRY(expect_word(weights, "strategy", "tensor", "tensor channel group", error));
+        TRY(read_integers(weights, "num_bits", 8, quantization, error));
+        quantization->needs_zero_points &= !is_symmetric;
     }
-    TRY(expect_word(weights, "strategy", "tensor", WORDS("tensor", "channel", "block"), error));
-    TRY(read_block(weights, "block_structure", quantization, error));
     return refuse_others(weights,
-                         WORDS("type", "num_bits", "symmetric", "strategy", "block_structure",
-                               "group_size", "dynamic", "actorder", "observer", "observer_kwargs",
-                               "scale_dtype", "zp_dtype"),
+                         "type num_bits symmetric strategy block_structure group_size dynamic "
+                         "actorder observer observer_kwargs scale_dtype zp_dtype",
                          error);
-}
-
-// Early releases of compressed-tensors called the same files "naive-quantized".
-static Status expect_floats(const json_t *object, const char *otherwise, Error *error) {
-    return expect_word(object, "format", otherwise, WORDS("float-quantized", "naive-quantized"),
-                       error);
 }
 
 static Status read_group(json_t *group, Quantization *quantization, Error *error) {
@@ -111,13 +167,13 @@ static Status read_group(json_t *group, Quantization *quantization, Error *error
     if (!json_is_object(weights)) {
         return error_set(error, STATUS_UNSUPPORTED, "weights must be an object");
     }
-    TRY(expect_floats(group, "float-quantized", error));
+    TRY(expect_word(group, "format", "float-quantized", COMPRESSED_FORMATS, error));
     TRY(error_wrap(error, read_group_weights(weights, quantization, error), "weights"));
-    return refuse_others(group, WORDS("weights", "format", "targets", "input_activations"), error);
+    return refuse_others(group, "weights format targets input_activations", error);
 }
 
 static Status read_compressed_tensors(json_t *config, Quantization *quantization, Error *error) {
-    TRY(expect_floats(config, "fakequant", error));
+    TRY(expect_word(config, "format", "fakequant", COMPRESSED_FORMATS, error));
     json_t *groups = field_get(config, "config_groups");
     if (json_object_size(groups) == 0) {
         return error_set(error, STATUS_INVALID, "config_groups is missing or empty");
@@ -127,102 +183,103 @@ static Status read_compressed_tensors(json_t *config, Quantization *quantization
     json_object_foreach(groups, name, group) {
         TRY(error_wrap(error, read_group(group, quantization, error), "%.64s", name));
     }
+    // Each group's size divides its rows, so the scales tell it.
+    quantization->group_size = 0;
     // Zeros that are stored as any other weight need nothing of a reader.
     Status status =
-        expect_word(field_get(config, "sparsity_config"), "format", "dense", WORDS("dense"), error);
+        expect_word(field_get(config, "sparsity_config"), "format", "dense", "dense", error);
     TRY(error_wrap(error, status, "sparsity_config"));
     return refuse_others(config,
-                         WORDS("quant_method", "format", "config_groups", "sparsity_config",
-                               "ignore", "kv_cache_scheme", "quantization_status",
-                               "global_compression_ratio", "version"),
+                         "quant_method format config_groups sparsity_config ignore kv_cache_scheme "
+                         "quantization_status global_compression_ratio version",
                          error);
 }
 
-static Status read_method(json_t *config, Quantization *quantization, Error *error) {
-    const char *method = "";
-    TRY(field_string(config, "quant_method", &method, error));
-    if (strcmp(method, "fp8") == 0) {
-        return read_fp8(config, quantization, error);
+static Status read_algorithm(const json_t *object, Quantization *quantization, Error *error) {
+    const char *algorithm = "";
+    TRY(read_word(object, "quant_algo", &algorithm, MODELOPT_FP8 " " MODELOPT_NVFP4, error));
+    note_format(quantization, is_among(algorithm, MODELOPT_FP8) ? FORMAT_FP8 : FORMAT_NVFP4);
+    return STATUS_OK;
+}
+
+static Status read_modelopt(json_t *config, Quantization *quantization, Error *error) {
+    json_t *nested = field_get(config, "quantization"); // As in its own file.
+    config = quantization->fields = nested != NULL ? nested : config;
+    if (!field_is_text(field_get(config, "quant_algo"), "MIXED_PRECISION")) {
+        return read_algorithm(config, quantization, error);
     }
-    if (strcmp(method, "compressed-tensors") == 0) {
-        return read_compressed_tensors(config, quantization, error);
+    const char *name = NULL;
+    json_t *layer = NULL;
+    json_object_foreach(field_get(config, "quantized_layers"), name, layer) {
+        TRY(error_wrap(error, read_algorithm(layer, quantization, error), "%.128s", name));
+    }
+    return STATUS_OK;
+}
+
+// Most fields of AWQ and GPTQ only record how the search went.
+static Status read_awq(json_t *config, Quantization *quantization, Error *error) {
+    TRY(expect_word(config, "version", "gemm", "gemm", error));
+    TRY(expect_word(config, "format", "gemm", "gemm", error));
+    if (field_is_text(field_get(config, "backend"), "llm-awq")) {
+        return error_set(error, STATUS_UNSUPPORTED, "backend \"llm-awq\" is not supported");
+    }
+    TRY(read_integers(config, "bits", 4, quantization, error));
+    if (quantization->format >= FORMAT_INT8) {
+        return error_set(error, STATUS_UNSUPPORTED, "bits must be 4 in AWQ");
+    }
+    return refuse_fields(config, "rotation adapter", false, error);
+}
+
+static Status read_gptq(json_t *config, Quantization *quantization, Error *error) {
+    const char *layout = "gptq";
+    const char *name =
+        field_get(config, "checkpoint_format") != NULL ? "checkpoint_format" : "format";
+    TRY(read_word(config, name, &layout, "gptq gptq_v2", error));
+    quantization->has_lowered_zeros = is_among(layout, "gptq");
+    TRY(expect_word(config, "pack_dtype", "int32", "int32", error));
+    TRY(read_integers(config, "bits", 4, quantization, error));
+    return refuse_fields(config, "rotation adapter is_marlin_format", false, error);
+}
+
+static Status read_mxfp4(json_t *config, Quantization *quantization, Error *error) {
+    note_format(quantization, FORMAT_MXFP4);
+    return refuse_others(config, "quant_method modules_to_not_convert dequantize", error);
+}
+
+static const struct {
+    const char *names;
+    QuantMethod method;
+    Status (*read)(json_t *config, Quantization *quantization, Error *error);
+} METHODS[] = {
+    {"fp8 fbgemm_fp8", QUANT_METHOD_FP8, read_fp8},
+    {"compressed-tensors", QUANT_METHOD_COMPRESSED_TENSORS, read_compressed_tensors},
+    {"modelopt modelopt_fp4", QUANT_METHOD_MODELOPT, read_modelopt},
+    {"awq", QUANT_METHOD_AWQ, read_awq},
+    {"gptq", QUANT_METHOD_GPTQ, read_gptq},
+    {"mxfp4", QUANT_METHOD_MXFP4, read_mxfp4},
+};
+
+static Status read_method(json_t *config, Quantization *quantization, Error *error) {
+    // Some of ModelOpt's releases name no method.
+    const char *method = field_get(config, "quant_algo") != NULL ? "modelopt" : "";
+    TRY(field_string(config, "quant_method", &method, error));
+    for (size_t i = 0; i < COUNT_OF(METHODS); i++) {
+        if (is_among(method, METHODS[i].names)) {
+            *quantization =
+                (Quantization){METHODS[i].method, .needs_zero_points = true, .fields = config};
+            return METHODS[i].read(config, quantization, error);
+        }
     }
     return error_set(error, STATUS_UNSUPPORTED,
-                     "quant_method \"%.64s\" is not supported: only fp8 and compressed-tensors are",
+                     "quant_method \"%.64s\" is not supported: use a checkpoint in awq, gptq, "
+                     "compressed-tensors, fp8, fbgemm_fp8, modelopt or mxfp4, or a GGUF file",
                      method);
 }
 
 Status quantization_read(const json_t *config, Quantization *quantization, Error *error) {
     json_t *own = field_get(config, "quantization_config");
-    *quantization = (Quantization){.is_fp8 = own != NULL};
+    own = own != NULL ? own : field_get(field_get(config, "text_config"), "quantization_config");
+    *quantization = (Quantization){0};
     Status status = own != NULL ? read_method(own, quantization, error) : STATUS_OK;
     return error_wrap(error, status, "quantization_config");
-}
-
-// Finds what one scale covers from how many there are.
-static Status read_coverage(const Quantization *quantization, const HostTensor *weights,
-                            const HostTensor *stored, Fp8Scales *scales, Error *error) {
-    const Fp8Scales coverages[] = {
-        {NULL, weights->rows, weights->columns},
-        {NULL, 1, weights->columns},
-        {NULL, quantization->block_outputs, quantization->block_inputs},
-    };
-    for (size_t i = 0; i < COUNT_OF(coverages) && coverages[i].inputs > 0; i++) {
-        if (stored->rows == DIVIDE_UP(weights->rows, coverages[i].outputs) &&
-            stored->columns == DIVIDE_UP(weights->columns, coverages[i].inputs)) {
-            *scales = coverages[i];
-            return STATUS_OK;
-        }
-    }
-    return error_set(error, STATUS_INVALID,
-                     "tensor %s is %d x %d, which is not one scale for the matrix of %d x %d, for "
-                     "each row, or for each block that the configuration gives",
-                     stored->name, stored->rows, stored->columns, weights->rows, weights->columns);
-}
-
-static Status read_values(const HostTensor *stored, Fp8Scales *scales, Error *error) {
-    size_t count = (size_t)stored->rows * stored->columns;
-    float *values = memory_allocate(count, sizeof *values);
-    scales->values = values;
-    format_unpack(stored->format, stored->data, count, values);
-    for (size_t i = 0; i < count; i++) {
-        if (!isfinite(values[i]) || values[i] < 0) {
-            return error_set(error, STATUS_INVALID, "tensor %s holds %g, which is no scale",
-                             stored->name, values[i]);
-        }
-    }
-    return STATUS_OK;
-}
-
-Status quantization_scales(const Checkpoint *checkpoint, const Quantization *quantization,
-                           const HostTensor *weights, Fp8Scales *scales, Error *error) {
-    bool is_fp8 = weights->format == FORMAT_FP8;
-    if (!quantization->is_fp8) {
-        return is_fp8 ? error_set(error, STATUS_INVALID,
-                                  "tensor %s is FP8, but config.json has no quantization_config",
-                                  weights->name)
-                      : STATUS_OK;
-    }
-    // Despite its name, a weight_scale_inv multiplies the codes, as a weight_scale does.
-    char name[160];
-    snprintf(name, sizeof name, "%s_scale_inv", weights->name);
-    if (!checkpoint_has(checkpoint, name)) {
-        snprintf(name, sizeof name, "%s_scale", weights->name);
-    }
-    if (!is_fp8) {
-        return checkpoint_has(checkpoint, name)
-                   ? error_set(error, STATUS_INVALID, "tensor %s has scales, but is %s and not FP8",
-                               weights->name, format_name(weights->format))
-                   : STATUS_OK;
-    }
-    HostTensor stored;
-    TRY(checkpoint_find(checkpoint, name, &stored, error));
-    TRY(read_coverage(quantization, weights, &stored, scales, error));
-    return read_values(&stored, scales, error);
-}
-
-void quantization_dequantize(const MatrixPart *part, float *values) {
-    for (int32_t row = 0; row < part->weights.rows; row++) {
-        fp8_read_weights(part, row, values + (size_t)row * part->weights.columns);
-    }
 }

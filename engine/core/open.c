@@ -113,7 +113,7 @@ static void log_ready(const Log *log, const Runner *runner, double seconds) {
     if (runner->model->architecture.dummy_recipe != NULL) {
         log_warning(log, "the weights are random: replies mean nothing");
     }
-    if (shape->format == FORMAT_FP8 && !is_all_on_cards(runner)) {
+    if (shape->bytes_by_format[FORMAT_FP8] > 0 && !is_all_on_cards(runner)) {
         log_warning(log, "the CPU widens FP8 weights as they load: they save no memory or time");
     }
     if (runner->vision != NULL) {

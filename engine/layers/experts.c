@@ -9,7 +9,7 @@ HostTensor experts_unweave(const HostTensor *stack, int32_t experts, int32_t par
     *strides = (Strides){parts * whole.row, whole.column};
     size_t first = index / parts * outputs * inputs + index % parts * whole.row;
     return (HostTensor){stack->name, stack->format, (int32_t)outputs / parts, stack->columns,
-                        tensor_address(stack, first)};
+                        stack->data != NULL ? tensor_address(stack, first) : NULL};
 }
 
 static Status unweave_all(WeightLoader *loader, const MatrixPart *whole, int32_t count,

@@ -6,6 +6,7 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "engine/architecture/coded_matrix.h"
 #include "engine/architecture/quant_recipe.h"
 #include "engine/layers/dummy_weights.h"
 
@@ -60,6 +61,9 @@ void loader_release(WeightLoader *loader) {
 void loader_free(WeightLoader *loader) {
     loader_release(loader);
     free(loader->held);
+    if (loader->threads != NULL) {
+        thread_pool_destroy(loader->threads);
+    }
     for (size_t part = 0; part < LOADER_MAX_PARTS; part++) {
         bytes_free(&loader->reordered[part][0]);
         bytes_free(&loader->reordered[part][1]);
@@ -115,12 +119,20 @@ static TensorName top_name(const WeightLoader *loader, const char *name) {
     return join_name(&(WeightLoader){.prefix = prefix, .layer = LOADER_NO_LAYER}, name, "");
 }
 
+static bool is_coded(const WeightLoader *loader, const char *name) {
+    return coded_matrix_exists(loader->checkpoint, &loader->architecture->quantization, name);
+}
+
+static bool is_stored(const WeightLoader *loader, const char *name) {
+    return checkpoint_has(loader->checkpoint, name) || is_coded(loader, name);
+}
+
 // A folder has the family's own names, unless transformers saved it as it lay in memory.
 static TensorName spell(const WeightLoader *loader, const TensorSpec *spec, const char *suffix) {
     TensorName name = with_suffix(is_gguf(loader) ? spec->gguf : spec->name, suffix);
     TensorName usual = spec->flags & TENSOR_AT_TOP ? top_name(loader, name.text)
                                                    : join_name(loader, name.text, "");
-    if (is_gguf(loader) || checkpoint_has(loader->checkpoint, usual.text)) {
+    if (is_gguf(loader) || is_stored(loader, usual.text)) {
         return usual;
     }
     // Of two tensors that are tied, a file may keep either.
@@ -138,8 +150,7 @@ static TensorName spell(const WeightLoader *loader, const TensorSpec *spec, cons
 }
 
 static bool has(const WeightLoader *loader, const TensorSpec *spec, const char *suffix) {
-    return spec != NULL && !is_dummy(loader) &&
-           checkpoint_has(loader->checkpoint, spell(loader, spec, suffix).text);
+    return spec != NULL && !is_dummy(loader) && is_stored(loader, spell(loader, spec, suffix).text);
 }
 
 static bool is_fused(const WeightLoader *loader, const TensorSpec *spec, const char *suffix) {
@@ -213,13 +224,28 @@ static Status cut_fused(const WeightLoader *loader, TensorRole role, const char 
     return STATUS_OK;
 }
 
-// `tensor` comes with the shape that it must have.
+// `shape` is the one that it must have.
+static Status find_coded(const WeightLoader *loader, const char *name, const HostTensor *shape,
+                         CodedMatrix *coded) {
+    *coded = (CodedMatrix){.weights = {.rows = shape->rows, .columns = shape->columns}};
+    return coded_matrix_find(loader->checkpoint, &loader->architecture->quantization, name, coded,
+                             loader->error);
+}
+
+// `tensor` comes with the shape that it must have. A coded matrix gets no data.
 static Status look_up(const WeightLoader *loader, const TensorSpec *spec, const char *suffix,
                       HostTensor *tensor) {
     if (is_fused(loader, spec, suffix)) {
         return cut_fused(loader, spec->role, suffix, tensor);
     }
     TensorName name = spell(loader, spec, suffix);
+    if (is_coded(loader, name.text)) {
+        CodedMatrix coded;
+        Status status = find_coded(loader, name.text, tensor, &coded);
+        free(coded.input_order);
+        *tensor = coded.weights;
+        return status;
+    }
     HostTensor found;
     TRY(checkpoint_find(loader->checkpoint, name.text, &found, loader->error));
     if (loader_is_woven(loader, spec->role) && !format_is_quantized(found.format)) {
@@ -248,16 +274,26 @@ static bool rounds_to_fp8(const WeightLoader *loader, const TensorSpec *spec) {
            !(spec->flags & (TENSOR_UNROUNDED | TENSOR_NEVER_FP8));
 }
 
+// A recipe that quantises overrides the configuration. `tensor` has its GGUF name.
+static Format dummy_format(const WeightLoader *loader, const TensorSpec *spec, HostTensor tensor) {
+    const Architecture *architecture = loader->architecture;
+    tensor.format = quant_recipe_choose(architecture->dummy_recipe, architecture, &tensor);
+    if (format_is_quantized(architecture->dummy_recipe->format) || !rounds_to_fp8(loader, spec)) {
+        return tensor.format;
+    }
+    TensorName name = spell(loader, spec, "weight");
+    tensor.name = name.text;
+    return quantization_dummy_format(&architecture->quantization, &tensor,
+                                     role_is_expert(spec->role));
+}
+
 // As look_up, for a tensor that will be used.
 static Status take(WeightLoader *loader, const TensorSpec *spec, const char *suffix, bool is_matrix,
                    HostTensor *tensor) {
     TensorName gguf_name = loader_gguf_name(spec, loader->layer, suffix);
     if (is_dummy(loader)) {
         tensor->name = gguf_name.text;
-        if (is_matrix) {
-            tensor->format = quant_recipe_choose(loader->architecture->dummy_recipe,
-                                                 loader->architecture, tensor);
-        }
+        tensor->format = is_matrix ? dummy_format(loader, spec, *tensor) : tensor->format;
         tensor->name = "of dummy weights";
     } else {
         TRY(look_up(loader, spec, suffix, tensor));
@@ -389,6 +425,22 @@ Status loader_convolution(WeightLoader *loader, TensorRole first, int32_t count,
     return loader_upload(loader, by_tap, size, &convolution->weights);
 }
 
+static Status transcode(WeightLoader *loader, const char *name, MatrixPart *part) {
+    CodedMatrix coded;
+    Status status = find_coded(loader, name, &part->weights, &coded);
+    part->input_order = hold(loader, coded.input_order);
+    if (status != STATUS_OK || loader->instance == NULL) {
+        return status;
+    }
+    if (loader->threads == NULL) {
+        loader->threads = thread_pool_create(MAX(loader->instance->device->options.threads, 1));
+    }
+    size_t row_bytes = format_bytes(coded.weights.format, coded.weights.columns);
+    void *blocks = loader_allocate(loader, coded.weights.rows, row_bytes);
+    part->weights.data = blocks;
+    return coded_matrix_transcode(&coded, loader->threads, blocks, loader->error);
+}
+
 Status loader_part(WeightLoader *loader, TensorRole role, MatrixPart *part) {
     const Architecture *architecture = loader->architecture;
     const TensorSpec *spec = spec_of(loader, role);
@@ -401,6 +453,10 @@ Status loader_part(WeightLoader *loader, TensorRole role, MatrixPart *part) {
         part->bias = (HostTensor){.format = FORMAT_F32, .rows = 1, .columns = part->weights.rows};
         TRY(take(loader, spec, "bias", false, &part->bias));
     }
+    TensorName name = spell(loader, spec, "weight");
+    if (is_coded(loader, name.text)) {
+        return transcode(loader, name.text, part);
+    }
     if (!is_dummy(loader)) {
         Status status = quantization_scales(loader->checkpoint, &architecture->quantization,
                                             &part->weights, &part->scales, loader->error);
@@ -411,6 +467,10 @@ Status loader_part(WeightLoader *loader, TensorRole role, MatrixPart *part) {
         dummy_deviation(architecture, role, loader->layer, part->weights.columns);
     part->weights.format = part->to_fp8 ? FORMAT_FP8 : part->weights.format;
     part->to_fp8 = false;
+    // A backend may multiply by other means where each block has a scale, though all of these
+    // are 1.
+    part->scales.outputs = architecture->quantization.block_outputs;
+    part->scales.inputs = architecture->quantization.block_inputs;
     if (has_bias(loader, spec)) {
         part->bias.data = loader_allocate(loader, part->weights.rows, sizeof(float));
     }
@@ -439,6 +499,49 @@ static void note_width(WeightLoader *loader, const MatrixPart *parts, int32_t co
     loader->needs.width = MAX(loader->needs.width, MAX(outputs, parts[0].weights.columns));
 }
 
+// One matrix's input is put in one order.
+static Status check_orders(const WeightLoader *loader, const MatrixPart *parts, int32_t count) {
+    const MatrixPart *first = NULL;
+    for (const MatrixPart *part = parts; part < parts + count; part++) {
+        if (!format_is_quantized(part->weights.format)) {
+            continue;
+        }
+        first = first != NULL ? first : part;
+        const int32_t *order = part->input_order;
+        if (order != first->input_order &&
+            (order == NULL || first->input_order == NULL ||
+             memcmp(order, first->input_order, part->weights.columns * sizeof *order) != 0)) {
+            return error_set(loader->error, STATUS_UNSUPPORTED,
+                             "tensors %s and %s take one input, so they must have the same g_idx",
+                             first->weights.name, part->weights.name);
+        }
+    }
+    return STATUS_OK;
+}
+
+// If any of a group's parts has an order, gives a copy in which all that are quantised have one.
+static const MatrixPart *complete_orders(WeightLoader *loader, const MatrixPart *parts,
+                                         int32_t count) {
+    bool has_order = false;
+    for (int32_t i = 0; i < count; i++) {
+        has_order |= parts[i].input_order != NULL;
+    }
+    if (!has_order) {
+        return parts;
+    }
+    int32_t *plain_order = loader_allocate(loader, parts->weights.columns, sizeof *plain_order);
+    for (int32_t input = 0; input < parts->weights.columns; input++) {
+        plain_order[input] = input;
+    }
+    MatrixPart *copy = hold(loader, memory_copy(parts, count, sizeof *parts));
+    for (MatrixPart *part = copy; part < copy + count; part++) {
+        if (part->input_order == NULL && format_is_quantized(part->weights.format)) {
+            part->input_order = plain_order;
+        }
+    }
+    return copy;
+}
+
 Status loader_matrix(WeightLoader *loader, MatrixKind kind, TensorRole first, int32_t count,
                      const Matrix **matrix) {
     int32_t head_size = loader->sizes[DIM_HEAD];
@@ -459,6 +562,7 @@ Status loader_matrix(WeightLoader *loader, MatrixKind kind, TensorRole first, in
 Status loader_join(WeightLoader *loader, MatrixKind kind, const MatrixPart *parts, int32_t count,
                    const Matrix **matrix) {
     Instance *instance = loader->instance;
+    TRY(check_orders(loader, parts, count));
     note_width(loader, parts, count);
     Matrix *loaded = NULL;
     if (instance != NULL) {
@@ -505,6 +609,10 @@ Status loader_group(WeightLoader *loader, MatrixKind kind, const MatrixPart *par
                              parts[i].weights.name);
         }
     }
+    for (int32_t i = 0; i < count; i++) {
+        TRY(check_orders(loader, parts + i * part_count, part_count));
+    }
+    parts = complete_orders(loader, parts, count * part_count);
     note_width(loader, parts, part_count);
     Instance *instance = loader->instance;
     MatrixGroup *loaded = NULL;

@@ -7,6 +7,7 @@
 #include "config/base/bytes.h"
 #include "engine/architecture/family.h"
 #include "engine/load/gguf_tensors.h"
+#include "kernels/thread_pool.h"
 
 enum {
     LOADER_MAX_PARTS = 3,
@@ -64,6 +65,7 @@ typedef struct {
     LayerNeeds needs;
 
     Bytes reordered[LOADER_MAX_PARTS][2]; // A part's weights and bias, used by layer after layer.
+    ThreadPool *threads;                  // Once a coded matrix has needed them.
     void **held;
     size_t held_count;
     size_t held_capacity;
@@ -114,7 +116,7 @@ Status loader_matrix(WeightLoader *loader, MatrixKind kind, TensorRole first, in
 Status loader_linear(WeightLoader *loader, TensorRole role, const Matrix **matrix);
 
 // A matrix or a group may also be put together from parts, or slices of them, which last as
-// loader_allocate's memory does.
+// loader_allocate's memory does. When only checking, a quantised part may have no data.
 Status loader_part(WeightLoader *loader, TensorRole role, MatrixPart *part);
 Status loader_join(WeightLoader *loader, MatrixKind kind, const MatrixPart *parts, int32_t count,
                    const Matrix **matrix);

@@ -45,6 +45,11 @@ bool checkpoint_has(const Checkpoint *checkpoint, const char *name) {
     return find(checkpoint, name) != NULL;
 }
 
+const CheckpointTensor *checkpoint_integers(const Checkpoint *checkpoint, const char *name) {
+    const CheckpointTensor *found = find(checkpoint, name);
+    return found != NULL && found->integers != INTEGERS_NONE ? found : NULL;
+}
+
 Status checkpoint_find(const Checkpoint *checkpoint, const char *name, HostTensor *tensor,
                        Error *error) {
     const CheckpointTensor *found = find(checkpoint, name);

@@ -9,10 +9,19 @@
 #include "engine/load/mapping.h"
 #include "kernels/quant/format.h"
 
+// What a quantised checkpoint keeps its codes in.
+typedef enum {
+    INTEGERS_NONE,
+    INTEGERS_I8,
+    INTEGERS_U8,
+    INTEGERS_I32,
+} IntegerType;
+
 typedef struct {
     HostTensor host; // Owns its name. Its data lies in one of the checkpoint's files.
     size_t bytes;
-    char *unsupported; // Why no backend could take it, or NULL. Harmless until a model needs it.
+    char *unsupported;    // Why no backend could take it, or NULL. Harmless until a model needs it.
+    IntegerType integers; // If it has one, it is unsupported, but `host` has its shape.
 } CheckpointTensor;
 
 // `(Checkpoint){0}` is empty.
@@ -39,6 +48,8 @@ bool checkpoint_has(const Checkpoint *checkpoint, const char *name);
 // The tensor of this name. It lasts until the checkpoint is closed.
 Status checkpoint_find(const Checkpoint *checkpoint, const char *name, HostTensor *tensor,
                        Error *error);
+// NULL unless there is a tensor of integers by this name.
+const CheckpointTensor *checkpoint_integers(const Checkpoint *checkpoint, const char *name);
 // As checkpoint_find, for a tensor that must have this shape.
 Status checkpoint_tensor(const Checkpoint *checkpoint, const char *name, int32_t rows,
                          int32_t columns, HostTensor *tensor, Error *error);

@@ -4,25 +4,29 @@
 
 #include "config/base/memory.h"
 
-static const uint8_t FORMAT_NUMBERS[FORMAT_COUNT] = {
-    [FORMAT_F32] = 0,   [FORMAT_F16] = 1,     [FORMAT_Q4_0] = 2,    [FORMAT_Q4_1] = 3,
-    [FORMAT_Q5_0] = 6,  [FORMAT_Q5_1] = 7,    [FORMAT_Q8_0] = 8,    [FORMAT_Q2_K] = 10,
-    [FORMAT_Q3_K] = 11, [FORMAT_Q4_K] = 12,   [FORMAT_Q5_K] = 13,   [FORMAT_Q6_K] = 14,
-    [FORMAT_Q8_K] = 15, [FORMAT_IQ4_NL] = 20, [FORMAT_IQ4_XS] = 23, [FORMAT_BF16] = 30,
+static const struct {
+    uint8_t number;
+    Format format;
+} FORMATS[] = {
+    {0, FORMAT_F32},     {1, FORMAT_F16},      {2, FORMAT_Q4_0},    {3, FORMAT_Q4_1},
+    {6, FORMAT_Q5_0},    {7, FORMAT_Q5_1},     {8, FORMAT_Q8_0},    {10, FORMAT_Q2_K},
+    {11, FORMAT_Q3_K},   {12, FORMAT_Q4_K},    {13, FORMAT_Q5_K},   {14, FORMAT_Q6_K},
+    {15, FORMAT_Q8_K},   {16, FORMAT_IQ2_XXS}, {17, FORMAT_IQ2_XS}, {18, FORMAT_IQ3_XXS},
+    {20, FORMAT_IQ4_NL}, {21, FORMAT_IQ3_S},   {22, FORMAT_IQ2_S},  {23, FORMAT_IQ4_XS},
+    {30, FORMAT_BF16},   {39, FORMAT_MXFP4},
 };
 
 // The formats that Pagoda lacks, so that a refusal can name them.
 static const char *const OTHER_FORMATS[] = {
-    [9] = "Q8_1",   [16] = "IQ2_XXS", [17] = "IQ2_XS", [18] = "IQ3_XXS", [19] = "IQ1_S",
-    [21] = "IQ3_S", [22] = "IQ2_S",   [24] = "I8",     [25] = "I16",     [26] = "I32",
-    [27] = "I64",   [28] = "F64",     [29] = "IQ1_M",  [34] = "TQ1_0",   [35] = "TQ2_0",
-    [39] = "MXFP4", [40] = "NVFP4",   [41] = "Q1_0",   [42] = "Q2_0",
+    [9] = "Q8_1",   [19] = "IQ1_S", [24] = "I8",    [25] = "I16",   [26] = "I32",
+    [27] = "I64",   [28] = "F64",   [29] = "IQ1_M", [34] = "TQ1_0", [35] = "TQ2_0",
+    [40] = "NVFP4", [41] = "Q1_0",  [42] = "Q2_0",
 };
 
 Status gguf_format_of_number(uint64_t number, Format *format, Error *error) {
-    for (size_t i = 0; i < COUNT_OF(FORMAT_NUMBERS); i++) {
-        if (FORMAT_NUMBERS[i] == number) {
-            *format = (Format)i;
+    for (size_t i = 0; i < COUNT_OF(FORMATS); i++) {
+        if (FORMATS[i].number == number) {
+            *format = FORMATS[i].format;
             return STATUS_OK;
         }
     }
@@ -34,7 +38,12 @@ Status gguf_format_of_number(uint64_t number, Format *format, Error *error) {
 }
 
 uint32_t gguf_number_of_format(Format format) {
-    return FORMAT_NUMBERS[format];
+    size_t i = 0;
+    while (FORMATS[i].format != format) {
+        i++;
+        INVARIANT(i < COUNT_OF(FORMATS));
+    }
+    return FORMATS[i].number;
 }
 
 int32_t gguf_interleaved_row(int32_t row, int32_t head_size) {

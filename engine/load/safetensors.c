@@ -10,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "engine/load/model_json.h"
 
@@ -18,21 +19,26 @@ enum {
     MAX_HEADER_BYTES = 16 << 20, // Also of the index.
 };
 
-static const char *const DTYPES[] = {
-    [FORMAT_F32] = "F32",
-    [FORMAT_F16] = "F16",
-    [FORMAT_BF16] = "BF16",
-    [FORMAT_FP8] = "F8_E4M3",
+typedef struct {
+    const char *name;
+    Format format; // For integers, one of the same size.
+    IntegerType integers;
+} Dtype;
+
+static const Dtype DTYPES[] = {
+    {"F32", FORMAT_F32, INTEGERS_NONE},   {"F16", FORMAT_F16, INTEGERS_NONE},
+    {"BF16", FORMAT_BF16, INTEGERS_NONE}, {"F8_E4M3", FORMAT_FP8, INTEGERS_NONE},
+    {"I8", FORMAT_FP8, INTEGERS_I8},      {"U8", FORMAT_FP8, INTEGERS_U8},
+    {"F8_E8M0", FORMAT_FP8, INTEGERS_U8}, {"I32", FORMAT_F32, INTEGERS_I32},
 };
 
-static bool find_format(const char *dtype, Format *format) {
+static const Dtype *find_dtype(const char *name) {
     for (size_t i = 0; i < COUNT_OF(DTYPES); i++) {
-        if (strcmp(dtype, DTYPES[i]) == 0) {
-            *format = (Format)i;
-            return true;
+        if (strcmp(name, DTYPES[i].name) == 0) {
+            return &DTYPES[i];
         }
     }
-    return false;
+    return NULL;
 }
 
 static Status read_place(json_t *entry, MappedFile data, CheckpointTensor *tensor, Error *error) {
@@ -68,11 +74,16 @@ static Status read_tensor(json_t *entry, MappedFile data, CheckpointTensor *tens
     if (dtype == NULL || !json_is_array(shape)) {
         return error_set(error, STATUS_INVALID, "dtype must be a string, and shape a list");
     }
-    HostTensor *host = &tensor->host;
-    if (!find_format(dtype, &host->format)) {
+    const Dtype *known = find_dtype(dtype);
+    if (known == NULL || known->integers != INTEGERS_NONE) {
         tensor->unsupported = memory_format("dtype %s is not BF16, F16, F32 or F8_E4M3", dtype);
+    }
+    if (known == NULL) {
         return STATUS_OK;
     }
+    HostTensor *host = &tensor->host;
+    host->format = known->format;
+    tensor->integers = known->integers;
     host->rows = host->columns = 1;
     for (size_t i = 0; i < json_array_size(shape); i++) {
         int32_t size = 0;
@@ -213,8 +224,21 @@ static Status refuse_gguf_folder(const char *folder, Error *error) {
     return status;
 }
 
+// ModelOpt's older checkpoints say how they are quantised only in a file of their own.
+static Status read_modelopt_file(const char *folder, json_t *config, Error *error) {
+    if (field_get(config, "quantization_config") != NULL || !exists(folder, MODELOPT_FILE)) {
+        return STATUS_OK;
+    }
+    json_t *own = NULL;
+    TRY(model_json_read_in(folder, MODELOPT_FILE, MAX_HEADER_BYTES, &own, error));
+    json_object_set_new(own, "quant_method", json_string("modelopt"));
+    json_object_set_new(config, "quantization_config", own);
+    return STATUS_OK;
+}
+
 Status safetensors_open_configuration(const char *folder, Checkpoint *checkpoint, Error *error) {
     TRY(model_json_read_in(folder, "config.json", MAX_CONFIG_BYTES, &checkpoint->config, error));
+    TRY(read_modelopt_file(folder, checkpoint->config, error));
     if (exists(folder, "generation_config.json")) {
         return model_json_read_in(folder, "generation_config.json", MAX_CONFIG_BYTES,
                                   &checkpoint->generation_config, error);

@@ -6,6 +6,7 @@
 
 #define SAFETENSORS_FILE "model.safetensors"
 #define SAFETENSORS_INDEX SAFETENSORS_FILE ".index.json"
+#define MODELOPT_FILE "hf_quant_config.json"
 
 // Fills the empty `checkpoint`, which the caller closes even if this fails.
 Status safetensors_open(const char *folder, Checkpoint *checkpoint, Error *error);

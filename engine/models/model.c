@@ -70,8 +70,6 @@ static Status open_files(const char *path, const QuantRecipe *dummy_recipe, cons
     model->generation_config = json_incref(checkpoint->generation_config);
     TRY(architecture_read(checkpoint, architecture, error));
     architecture->dummy_recipe = dummy_recipe;
-    architecture->to_fp8 =
-        is_dummy && architecture->quantization.is_fp8 && !format_is_quantized(dummy_recipe->format);
     TRY(weights_check(checkpoint, architecture, &model->tensors, error));
     return is_gguf && !is_dummy ? check_all_used(model, error) : STATUS_OK;
 }

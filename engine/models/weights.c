@@ -102,7 +102,16 @@ static void count_weights(const UsedTensors *used, Architecture *architecture) {
         }
     }
     // In a small model, the embedding may outnumber the matrices.
-    shape->format = parameters[FORMAT_FP8] > 0 ? FORMAT_FP8 : shape->plain_format;
+    shape->format = shape->plain_format;
+    int64_t most = 0;
+    for (Format format = FORMAT_FP8; (int)format < FORMAT_COUNT; format++) {
+        bool counts =
+            format == FORMAT_FP8 || architecture->quantization.method != QUANT_METHOD_NONE;
+        if (counts && parameters[format] > most) {
+            most = parameters[format];
+            shape->format = format;
+        }
+    }
     count_uses(used, architecture);
 }
 

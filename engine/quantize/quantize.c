@@ -99,8 +99,10 @@ static Status plan_from_gguf(QuantizeJob *job, Error *error) {
 
 static Status plan_from_folder(QuantizeJob *job, Error *error) {
     const Architecture *architecture = &job->source->architecture;
-    if (architecture->shape.format == FORMAT_FP8) {
-        return error_set(error, STATUS_UNSUPPORTED, "the model is in FP8: use the unquantised one");
+    Format format = architecture->shape.format;
+    if (format == FORMAT_FP8 || format_is_quantized(format)) {
+        return error_set(error, STATUS_UNSUPPORTED, "the model is in %s: use the unquantised one",
+                         format == FORMAT_FP8 ? "FP8" : format_name(format));
     }
     if (architecture->wrapper != NULL && architecture->wrapper->vision != NULL) {
         log_warning(&job->settings->log,

@@ -1,16 +1,16 @@
 #include "kernels/cpu/block_panel.h"
 
-static Format scale_format(const BlockLayout *layout) {
-    return layout->has_wide_scale ? FORMAT_F32 : FORMAT_F16;
-}
+static const int32_t SCALE_BYTES[] = {[SCALE_HALF] = 2, [SCALE_FLOAT] = 4, [SCALE_POWER] = 1};
 
 BlockPanel block_panel_of(Format format) {
     const BlockLayout *layout = block_layout(format);
-    int32_t scale_bytes = (int32_t)format_bytes(scale_format(layout), CPU_PANEL);
+    ScaleKind scale_kind = block_has_lattice(layout) ? SCALE_FLOAT : layout->scale_kind;
+    int32_t scale_bytes = SCALE_BYTES[scale_kind] * CPU_PANEL;
     int32_t sub_bytes = block_has_subs(layout) ? block_groups(layout) * CPU_PANEL : 0;
     bool mins_apart = layout->has_mins && bit_array_width(&layout->subs) > 4;
-    BlockPanel panel = {.layout = layout, .min_scales = scale_bytes};
-    panel.sub_scales = panel.min_scales + (layout->has_mins ? scale_bytes : 0);
+    BlockPanel panel = {layout, scale_kind, .min_scales = scale_bytes};
+    panel.sub_scales = panel.min_scales + (layout->has_mins ? scale_bytes : 0) +
+                       (layout->zero_point_offset > 0 ? CPU_PANEL : 0);
     panel.sub_mins = panel.sub_scales + (mins_apart ? sub_bytes : 0);
     panel.codes = panel.sub_mins + sub_bytes;
     panel.block_bytes =
@@ -52,10 +52,12 @@ static void read_field(const uint32_t *words, int width, uint32_t *quads, int sh
 
 void block_panel_write(const BlockPanel *panel, char *stored, int32_t column, const Block *block) {
     const BlockLayout *layout = panel->layout;
-    char *scale = stored + format_bytes(scale_format(layout), column);
-    format_pack(scale_format(layout), &block->scale, 1, scale);
+    char *scale = stored + column * SCALE_BYTES[panel->scale_kind];
+    block_write_scale(panel->scale_kind, block->scale, scale);
     if (layout->has_mins) {
-        format_pack(FORMAT_F16, &block->min_scale, 1, scale + panel->min_scales);
+        block_write_scale(SCALE_HALF, block->min_scale, scale + panel->min_scales);
+    } else if (layout->zero_point_offset > 0) {
+        ((int8_t *)stored)[panel->min_scales + column] = block->zero_point;
     }
     for (int group = 0; block_has_subs(layout) && group < block_groups(layout); group++) {
         int8_t *subs = (int8_t *)stored + group * CPU_PANEL + column;
@@ -79,11 +81,12 @@ void block_panel_write(const BlockPanel *panel, char *stored, int32_t column, co
 
 void block_panel_read(const BlockPanel *panel, const char *stored, int32_t column, Block *block) {
     const BlockLayout *layout = panel->layout;
-    const char *scale = stored + format_bytes(scale_format(layout), column);
-    *block = (Block){0};
-    format_unpack(scale_format(layout), scale, 1, &block->scale);
+    const char *scale = stored + column * SCALE_BYTES[panel->scale_kind];
+    *block = (Block){.scale = block_read_scale(panel->scale_kind, scale)};
     if (layout->has_mins) {
-        format_unpack(FORMAT_F16, scale + panel->min_scales, 1, &block->min_scale);
+        block->min_scale = block_read_scale(SCALE_HALF, scale + panel->min_scales);
+    } else if (layout->zero_point_offset > 0) {
+        block->zero_point = ((const int8_t *)stored)[panel->min_scales + column];
     }
     for (int group = 0; group < block_groups(layout); group++) {
         const int8_t *subs = (const int8_t *)stored + group * CPU_PANEL + column;

@@ -1,10 +1,10 @@
 // A panel of quantised weights. For each block of inputs in turn it holds, for all its outputs:
 //
-//   scales      [CPU_PANEL] float16, or float32 if the format's are
-//   min_scales  [CPU_PANEL] float16, if the format has mins
-//   sub_scales  [group][CPU_PANEL] int8, if the format has them
-//   sub_mins    as sub_scales; or the upper halves of those bytes, if four bits are enough
-//   codes       [slice][word][CPU_PANEL] uint32
+//   scales      [CPU_PANEL] of the format's kind, or float32 for a lattice, whose codes are
+//   unfolded min_scales  [CPU_PANEL] float16, if the format has mins zero_points [CPU_PANEL] int8,
+//   if the format has them sub_scales  [group][CPU_PANEL] int8, if the format has them sub_mins as
+//   sub_scales; or the upper halves of those bytes, if four bits are enough codes
+//   [slice][word][CPU_PANEL] uint32
 //
 // A slice is 32 inputs, and takes one word for each bit of a code. A word's four bytes belong to
 // the four inputs of a quad, which one instruction multiplies, and several quads share its bits.
@@ -22,7 +22,8 @@ enum {
 // Where each part of a block begins, in bytes.
 typedef struct {
     const BlockLayout *layout;
-    int32_t min_scales;
+    ScaleKind scale_kind;
+    int32_t min_scales; // Or the zero points: no format has both.
     int32_t sub_scales;
     int32_t sub_mins;
     int32_t codes;

@@ -187,6 +187,11 @@ Status cpu_matrix_load(Host *host, CpuSlab *slab, ThreadPool *threads, MatrixKin
         *part = describe(&host->base, &parts[i]);
         matrix->is_quantized |= format_is_quantized(part->format);
         matrix->panels += part->panels;
+        if (parts[i].input_order != NULL && matrix->input_order == NULL) {
+            size_t order_bytes = part->inputs * sizeof *matrix->input_order;
+            TRY(slab_take(host, slab, order_bytes, (void **)&matrix->input_order, error));
+            memcpy(matrix->input_order, parts[i].input_order, order_bytes);
+        }
     }
     TRY(place_parts(host, slab, kind, matrix->parts, part_count, error));
     for (int32_t i = 0; i < part_count; i++) {

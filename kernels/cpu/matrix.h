@@ -25,8 +25,9 @@ typedef struct {
 
 typedef struct {
     Matrix shape;
-    int32_t panels;    // Of all the parts.
-    bool is_quantized; // In any part.
+    int32_t panels;       // Of all the parts.
+    bool is_quantized;    // In any part.
+    int32_t *input_order; // Of the quantised parts, as in MatrixPart.
     CpuPart parts[];
 } CpuMatrix;
 

@@ -57,6 +57,10 @@ static Status allocate_products(Gpu *gpu, Error *error) {
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
         clear(gpu, parts[i].pointer, parts[i].bytes);
     }
+    if (gpu->has_input_orders) {
+        TRY(allocate_zeroed(gpu, MAX(rows * limits->width, numbers), sizeof(uint16_t),
+                            &gpu->reordered_rows, error));
+    }
     if (gpu->has_fp8_products) {
         TRY(allocate_zeroed(gpu, rows * limits->width, 1, &gpu->fp8_rows, error));
         TRY(allocate_zeroed(gpu, rows + TILE_MOST_ROWS, sizeof(float), &gpu->fp8_scales, error));

@@ -6,10 +6,6 @@
 #include "kernels/cuda/load/weights.h"
 #include "kernels/cuda/runtime/step.h"
 
-static void launch_gemm(Gpu *gpu, const Gemm *gemm, GemmTiling tiling) {
-    (gpu->device->hopper ? launch_gemm_hopper : launch_quantized_gemm)(gpu, gemm, tiling);
-}
-
 // Returns the number of splits in the output.
 static int32_t run_gemm(Gpu *gpu, Gemm gemm) {
     if (gemm.matrix->fp8_scales != NULL) {

@@ -1,5 +1,7 @@
 #include "kernels/quant/block.h"
 
+#include "config/base/status.h"
+
 // Codes move sixteen at a time, a byte each, since loading a model decodes every one. They lie in
 // wide lanes because not every processor can shift bytes.
 typedef uint64_t Sixteen __attribute__((vector_size(16)));
@@ -26,16 +28,47 @@ static inline Sixteen read_sixteen(const BitField *field, const uint8_t *packed,
                              : bytes >> position % 8 & in_each_byte((1 << field->width) - 1);
 }
 
+float block_read_scale(ScaleKind kind, const void *stored) {
+    if (kind != SCALE_HALF) {
+        return block_wide_scale(kind, stored);
+    }
+    float scale = 0;
+    format_unpack(FORMAT_F16, stored, 1, &scale);
+    return scale;
+}
+
+void block_write_scale(ScaleKind kind, float scale, void *stored) {
+    if (kind == SCALE_POWER) {
+        *(uint8_t *)stored = (uint8_t)(ilogbf(scale) + 128);
+    } else {
+        format_pack(kind == SCALE_HALF ? FORMAT_F16 : FORMAT_F32, &scale, 1, stored);
+    }
+}
+
+static void unfold_points(const BlockLayout *layout, const uint8_t *packed, uint8_t *codes) {
+    const Lattice *lattice = &layout->lattice;
+    for (int first = 0; first < layout->size; first += lattice->point_size) {
+        lattice_point(lattice, lattice_index(lattice, packed, first), codes + first);
+        int signs = lattice_signs(lattice, packed, first);
+        for (int i = first; i < first + lattice->point_size; i++) {
+            codes[i] |= (signs >> i % 8 & 1) << layout->codes.low.width;
+        }
+    }
+}
+
 void block_decode(const BlockLayout *layout, const void *packed, Block *block) {
-    float scales[2] = {0};
-    const char *stored = (const char *)packed + layout->scale_offset;
-    Format scale_format = layout->has_wide_scale ? FORMAT_F32 : FORMAT_F16;
-    format_unpack(scale_format, stored, 1 + layout->has_mins, scales);
-    block->scale = scales[0];
-    block->min_scale = scales[1];
+    const char *scales = (const char *)packed + layout->scale_offset;
+    block->scale = block_read_scale(layout->scale_kind, scales);
+    block->min_scale = layout->has_mins ? block_read_scale(SCALE_HALF, scales + 2) : 0;
+    block->zero_point = (int8_t)block_zero_point(layout, packed);
     for (int group = 0; group < block_groups(layout); group++) {
         block->sub_scales[group] = (int8_t)block_sub_scale(layout, packed, group);
         block->sub_mins[group] = (int8_t)block_sub_min(layout, packed, group);
+    }
+    if (block_has_lattice(layout)) {
+        block->scale *= layout->lattice.unit;
+        unfold_points(layout, packed, block->codes);
+        return;
     }
     const BitArray *array = &layout->codes;
     for (int first = 0; first < layout->size; first += sizeof(Sixteen)) {
@@ -67,10 +100,16 @@ static void write_level_sums(const BlockLayout *layout, const Block *block, char
 }
 
 void block_encode(const BlockLayout *layout, const Block *block, void *packed) {
+    INVARIANT(!block_has_lattice(layout));
     memset(packed, 0, layout->bytes);
-    float scales[] = {block->scale, block->min_scale};
-    Format scale_format = layout->has_wide_scale ? FORMAT_F32 : FORMAT_F16;
-    format_pack(scale_format, scales, 1 + layout->has_mins, (char *)packed + layout->scale_offset);
+    char *scales = (char *)packed + layout->scale_offset;
+    block_write_scale(layout->scale_kind, block->scale, scales);
+    if (layout->has_mins) {
+        block_write_scale(SCALE_HALF, block->min_scale, scales + 2);
+    }
+    if (layout->zero_point_offset > 0) {
+        ((int8_t *)packed)[layout->zero_point_offset] = block->zero_point;
+    }
     int groups = block_groups(layout);
     for (int group = 0; group < groups; group++) {
         bit_array_write(&layout->subs, packed, group, block->sub_scales[group] + layout->subs.zero);
@@ -81,17 +120,22 @@ void block_encode(const BlockLayout *layout, const Block *block, void *packed) {
     for (int i = 0; i < layout->size; i++) {
         bit_array_write(&layout->codes, packed, i, block->codes[i]);
     }
-    if (layout->has_wide_scale) {
+    if (layout->has_level_sums) {
         write_level_sums(layout, block, packed);
     }
 }
 
 void block_dequantize(const BlockLayout *layout, const Block *block, float *weights) {
     for (int group = 0; group < block_groups(layout); group++) {
-        float scale = block->scale * (float)block->sub_scales[group];
+        float sub_scale = block->sub_scales[group];
+        if (layout->has_fp8_subs) {
+            format_unpack(FORMAT_FP8, &block->sub_scales[group], 1, &sub_scale);
+        }
+        float step = block->scale * sub_scale;
         float min = block->min_scale * (float)block->sub_mins[group];
         for (int i = group * layout->group_size; i < (group + 1) * layout->group_size; i++) {
-            weights[i] = scale * (float)block_level(layout, block->codes[i]) - min;
+            int level = block_level(layout, block->codes[i]) - block->zero_point;
+            weights[i] = step * (float)level - min;
         }
     }
 }

@@ -10,7 +10,7 @@ typedef enum {
     FORMAT_F16,
     FORMAT_BF16,
     FORMAT_FP8, // e4m3fn: one byte, with four bits of exponent and no infinity.
-    // The quantised formats of GGUF, for weights alone. block.h describes them.
+    // The quantised formats, for weights alone. block.h describes them. First come GGUF's.
     FORMAT_Q4_0,
     FORMAT_Q4_1,
     FORMAT_Q5_0,
@@ -24,10 +24,23 @@ typedef enum {
     FORMAT_Q8_K,
     FORMAT_IQ4_NL,
     FORMAT_IQ4_XS,
+    FORMAT_MXFP4,
+    // No file has these as they are. A checkpoint's codes and scales are put together into them.
+    FORMAT_NVFP4,
+    FORMAT_INT4, // With a scale and a zero point for each 128 weights. The next has them for 32.
+    FORMAT_INT4_32,
+    FORMAT_INT8,
+    FORMAT_INT8_32,
+    // GGUF's lattices, which can be read but not written.
+    FORMAT_IQ2_XXS,
+    FORMAT_IQ2_XS,
+    FORMAT_IQ2_S,
+    FORMAT_IQ3_XXS,
+    FORMAT_IQ3_S,
 } Format;
 
 enum {
-    FORMAT_COUNT = FORMAT_IQ4_XS + 1,
+    FORMAT_COUNT = FORMAT_IQ3_S + 1,
     FORMAT_FP8_MAX = 448,
 };
 
@@ -43,7 +56,8 @@ typedef struct {
 const char *format_name(Format format);
 bool format_is_quantized(Format format);
 
-// How many numbers are stored together: 1, 32 or 256. Every `count` is a multiple of it.
+// How many numbers are stored together: a power of two up to 256. Every `count` is a multiple of
+// it.
 int32_t format_block_size(Format format);
 
 // The size of `count` numbers.

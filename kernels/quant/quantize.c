@@ -7,7 +7,7 @@
 
 static float rounded_scale(const BlockLayout *layout, float scale) {
     const float largest_half = 65504;
-    if (layout->has_wide_scale) {
+    if (layout->scale_kind == SCALE_FLOAT) {
         return scale;
     }
     uint16_t half = 0;
@@ -97,11 +97,46 @@ static void fit_whole(const BlockLayout *layout, const float *weights, const flo
     group_write_codes(&group, stored_grid(block, 1, -1), block->codes);
 }
 
+// Sets the scales that reach a group's largest weight, and returns its step.
+static float choose_fp4_step(const BlockLayout *layout, float largest, int group, Block *block) {
+    const float row_scale = 0x1p-10f; // One block cannot know its row's. This suits any model.
+    float step = fmaxf(largest / (float)layout->codebook[BLOCK_CODEBOOK_LEVELS / 2 - 1], 0x1p-126f);
+    if (!layout->has_fp8_subs) {
+        block->sub_scales[group] = 1;
+        return block->scale = exp2f(ceilf(log2f(step)));
+    }
+    step /= row_scale;
+    format_pack(FORMAT_FP8, &step, 1, &block->sub_scales[group]);
+    format_unpack(FORMAT_FP8, &block->sub_scales[group], 1, &step);
+    return step * (block->scale = row_scale);
+}
+
+// Only dummy weights are put in FP4, so there is no search.
+static void round_to_fp4(const BlockLayout *layout, const float *weights, Block *block) {
+    const int8_t *levels = layout->codebook;
+    for (int first = 0; first < layout->size; first += layout->group_size) {
+        float largest = 0;
+        for (int i = first; i < first + layout->group_size; i++) {
+            largest = fmaxf(largest, fabsf(weights[i]));
+        }
+        float step = choose_fp4_step(layout, largest, first / layout->group_size, block);
+        for (int i = first; i < first + layout->group_size; i++) {
+            int code = weights[i] < 0 ? BLOCK_CODEBOOK_LEVELS / 2 : 0;
+            for (int size = 1; size < BLOCK_CODEBOOK_LEVELS / 2; size++) {
+                code += 2 * fabsf(weights[i]) > step * (float)(levels[size - 1] + levels[size]);
+            }
+            block->codes[i] = (uint8_t)code;
+        }
+    }
+}
+
 void block_quantize(const BlockLayout *layout, const float *weights, Block *block) {
     float importances[BLOCK_MAX_SIZE];
     find_importances(weights, layout->size, importances);
     *block = (Block){0};
-    if (block_has_subs(layout)) {
+    if (layout->scale_kind == SCALE_POWER || layout->has_fp8_subs) {
+        round_to_fp4(layout, weights, block);
+    } else if (block_has_subs(layout)) {
         fit_groups(layout, weights, importances, block);
     } else {
         fit_whole(layout, weights, importances, block);

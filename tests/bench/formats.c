@@ -18,7 +18,7 @@ static void *make_noise(Format format, size_t rows) {
     }
     size_t row_bytes = format_bytes(format, WIDTH);
     char *noise = memory_allocate(rows, row_bytes);
-    format_pack(format, values, WIDTH, noise);
+    pack_noise(format, values, WIDTH, noise);
     for (size_t row = 1; row < rows; row++) {
         memcpy(noise + row * row_bytes, noise, row_bytes);
     }

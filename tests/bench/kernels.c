@@ -74,7 +74,7 @@ static void *quantize_noise(const Bench *bench, Format format) {
     size_t bytes = format_bytes(format, PERIOD);
     size_t periods = DIVIDE_UP((size_t)FEED_FORWARD * HIDDEN, PERIOD);
     char *packed = memory_allocate(periods, bytes);
-    format_pack(format, values, PERIOD, packed);
+    pack_noise(format, values, PERIOD, packed);
     for (size_t i = 1; i < periods; i++) {
         memcpy(packed + i * bytes, packed, bytes);
     }

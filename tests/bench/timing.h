@@ -34,6 +34,20 @@ static inline void require(Status status, const Error *error) {
     }
 }
 
+// As format_pack, but a lattice, which cannot be written, gets random blocks of a like size.
+static inline void pack_noise(Format format, const float *values, size_t count, char *packed) {
+    if (format < FORMAT_IQ2_XXS) {
+        format_pack(format, values, count, packed);
+        return;
+    }
+    for (size_t i = 0; i < format_bytes(format, count); i++) {
+        packed[i] = (char)sampling_mix(i);
+    }
+    for (size_t i = 0; i < count; i += format_block_size(format)) {
+        format_pack(FORMAT_F16, &(float){values[i] / 64}, 1, packed + format_bytes(format, i));
+    }
+}
+
 // On a device of its own.
 static inline Instance *open_instance(DeviceKind kind, DeviceOptions options, Format format) {
     Device *device = NULL;

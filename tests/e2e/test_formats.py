@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 FORMATS = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K Q8_K IQ4_NL IQ4_XS".split()
+READ_ONLY = "MXFP4 IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S".split()
 # The package knows Q8_K's size, but cannot unpack it.
 Q8_K = np.dtype([("scale", "<f4"), ("levels", "i1", 256), ("sums", "<i2", 16)])
 
@@ -26,7 +27,7 @@ def unpacked(name, packed):
         return gguf.dequantize(packed, gguf.GGMLQuantizationType[name])
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", FORMATS + READ_ONLY)
 def test_any_bytes_unpack_exactly(name):
     size, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]]
     packed = np.random.default_rng(1).integers(0, 256, (2000, block_bytes), np.uint8)

@@ -86,7 +86,7 @@ class Case:
     block: tuple = (1, WHOLE)
     scale_name: str = "weight_scale"
     scale_dtype: torch.dtype = torch.bfloat16
-    scale_shape: tuple | None = None
+    scale_shape: object = tuple  # As stored, from [rows][columns] of blocks.
     family: str = "llama"
     shapes: dict = field(default_factory=dict)
     flags: tuple = ()
@@ -98,7 +98,7 @@ CASES = {
     "compressed-tensor": Case(
         compressed_tensors("tensor", format="naive-quantized", quantization_status="frozen"),
         block=(WHOLE, WHOLE),
-        scale_shape=(1,),
+        scale_shape=lambda _: (1,),
     ),
     "compressed-channel": Case(compressed_tensors("channel", ignore=LEFT_ALONE), family="qwen2"),
     "compressed-block": Case(compressed_tensors("block", [64, 128]), block=(64, 128)),
@@ -106,10 +106,27 @@ CASES = {
         {"quant_method": "fp8", "activation_scheme": "static", "ignored_layers": ["lm_head"]},
         block=(WHOLE, WHOLE),
         scale_dtype=torch.float32,
-        scale_shape=(),
+        scale_shape=lambda _: (),
     ),
     "fp8-block": Case(
         {"quant_method": "fp8", **QWEN}, (128, 128), "weight_scale_inv", family="qwen3"
+    ),
+    "fbgemm": Case(
+        {"quant_method": "fbgemm_fp8", "activation_scale_ub": 1200.0}, scale_dtype=torch.float32
+    ),
+    "modelopt-tensor": Case(
+        {"quant_method": "modelopt", "quant_algo": "FP8"},
+        block=(WHOLE, WHOLE),
+        scale_dtype=torch.float32,
+        scale_shape=lambda _: (),
+    ),
+    "modelopt-channel": Case(
+        {"quant_algo": "FP8_PER_CHANNEL_PER_TOKEN"}, scale_shape=lambda shape: shape[:1]
+    ),
+    "modelopt-block": Case(
+        {"quant_method": "modelopt", "quant_algo": "fp8_pb_wo"},
+        block=(128, 128),
+        scale_shape=lambda shape: (shape[0], 1, shape[1], 1),
     ),
     "on-loading": Case(shapes={"mlp_bias": True, "tie_word_embeddings": True}, flags=WEIGHTS),
     "on-loading-with-kv": Case(flags=(*WEIGHTS, "--kv-cache-dtype", "fp8_e4m3")),
@@ -142,9 +159,8 @@ def write_checkpoint(root, case, damage=lambda tensors, config: None):
     for name in [key.removesuffix(".weight") for key in tensors if key.endswith("_proj.weight")]:
         if name not in case.config.get("ignore", []):
             codes, scales, stored[name] = quantize(tensors[f"{name}.weight"], case)
-            shape = scales.shape if case.scale_shape is None else case.scale_shape
             tensors[f"{name}.weight"] = codes
-            tensors[f"{name}.{case.scale_name}"] = scales.reshape(shape)
+            tensors[f"{name}.{case.scale_name}"] = scales.reshape(case.scale_shape(scales.shape))
             tensors[f"{name}.input_scale"] = torch.tensor(0.5)
     config = json.loads((plain / "config.json").read_text()) | {"quantization_config": case.config}
     damage(tensors, config)

@@ -40,11 +40,36 @@ SIMD_INLINE void quantize_slice(const float *values, CpuQuantizedSlice *restrict
     quantized->minus_sums[2] = -sums[0] - sums[1];
 }
 
+SIMD_FUNCTION void quantize_in_order(const CpuProjection *job, int32_t row) {
+    const CpuPiece *piece = job->pieces;
+    while (piece != NULL && row >= piece->first_row + piece->row_count) {
+        piece++;
+    }
+    const int32_t *order = cpu_matrix(piece != NULL ? piece->matrix : job->matrix)->input_order;
+    size_t inputs = job->matrix->inputs;
+    size_t bytes = bytes_of(SIMD_ACTIVATIONS, 1);
+    for (size_t slice = 0; slice < inputs / CPU_SLICE; slice++) {
+        _Alignas(CACHE_LINE) char gathered[CPU_SLICE * sizeof(float)];
+        _Alignas(CACHE_LINE) float values[CPU_SLICE];
+        for (size_t i = 0; i < CPU_SLICE; i++) {
+            memcpy(gathered + i * bytes, job->input + (row * inputs + *order++) * bytes, bytes);
+        }
+        convert(SIMD_ACTIVATIONS, gathered, CPU_SLICE, 1, FORMAT_F32, values);
+        quantize_slice(values, &job->quantized[slice * job->quantized_stride + row]);
+    }
+}
+
 SIMD_FUNCTION void quantize_task(void *context, int32_t item, int32_t thread) {
     const CpuProjection *job = context;
     (void)thread;
     size_t inputs = job->matrix->inputs;
     int32_t end = MIN((item + 1) * CPU_ITEM_ROWS, job->rows);
+    if (cpu_matrix(job->matrix)->input_order != NULL) {
+        for (int32_t row = item * CPU_ITEM_ROWS; row < end; row++) {
+            quantize_in_order(job, row);
+        }
+        return;
+    }
     for (size_t slice = 0; slice < inputs / CPU_SLICE; slice++) {
         for (int32_t row = item * CPU_ITEM_ROWS; row < end; row++) {
             size_t start = bytes_of(SIMD_ACTIVATIONS, row * inputs + slice * CPU_SLICE);

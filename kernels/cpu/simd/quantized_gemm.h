@@ -33,8 +33,9 @@ typedef struct {
 // What selects code. It is constant wherever a row is multiplied.
 typedef struct {
     bool is_halved;
-    bool has_mins;  // And so no zero.
-    bool is_signed; // And so no zero.
+    bool has_mins;        // And so no zero.
+    bool is_signed;       // And so no zero.
+    bool has_zero_points; // Which act as mins.
 } Variant;
 
 SIMD_INLINE Words read_field(const char *words, int width, int quad, int to_bit) {
@@ -70,7 +71,11 @@ SIMD_INLINE void unpack_codes_as(const char *words, int width, const int8_t *cod
 SIMD_INLINE void unpack_codes(const BlockLayout *layout, const char *words,
                               UnpackedSlice *weights) {
     if (layout->has_codebook) {
-        unpack_codes_as(words, 4, layout->codebook, weights);
+        if (bit_array_width(&layout->codes) == 4) {
+            unpack_codes_as(words, 4, layout->codebook, weights);
+        } else {
+            unpack_codes_as(words, 3, layout->codebook, weights);
+        }
         return;
     }
     switch (bit_array_width(&layout->codes)) {
@@ -98,12 +103,28 @@ SIMD_INLINE Vector vector_from_integers(Mask integers) {
     return __builtin_convertvector(integers, Vector);
 }
 
+SIMD_INLINE Vector read_scales(ScaleKind kind, const char *block, int column) {
+    if (kind == SCALE_HALF) {
+        return vector_unpack(FORMAT_F16, block + bytes_of(FORMAT_F16, column));
+    }
+    if (kind == SCALE_FLOAT) {
+        return vector_load((const float *)block + column);
+    }
+    return (Vector)((vector_from_int8(block + column) & 0xFF) << 23) * 0.5f;
+}
+
 SIMD_INLINE void unpack_scales(const BlockPanel *panel, Variant variant, const char *block,
                                int slice, int column, UnpackedSlice *weights) {
     const BlockLayout *layout = panel->layout;
+    Vector scale = read_scales(panel->scale_kind, block, column);
+    if (variant.has_zero_points) {
+        Mask zero_points = vector_from_int8(block + panel->min_scales + column);
+        int32_t middle = variant.is_signed ? 0 : layout->codes.zero;
+        weights->steps[0] = scale;
+        weights->mins[0] = scale * vector_from_integers(zero_points + middle);
+        return;
+    }
     const char *half_scale = block + bytes_of(FORMAT_F16, column);
-    Vector scale = layout->has_wide_scale ? vector_load((const float *)block + column)
-                                          : vector_unpack(FORMAT_F16, half_scale);
     Vector min_scale =
         variant.has_mins ? vector_unpack(FORMAT_F16, half_scale + panel->min_scales) : vector_of(0);
     int groups = 1 + variant.is_halved;
@@ -115,6 +136,10 @@ SIMD_INLINE void unpack_scales(const BlockPanel *panel, Variant variant, const c
             continue;
         }
         const char *subs = block + (slice * groups + half) * CPU_PANEL + column;
+        if (variant.is_halved && !variant.has_mins && layout->has_fp8_subs) {
+            weights->steps[half] = scale * vector_unpack(FORMAT_FP8, subs + panel->sub_scales);
+            continue;
+        }
         Mask sub_scales = vector_from_int8(subs + panel->sub_scales);
         Mask sub_mins = vector_from_int8(subs + panel->sub_mins);
         if (variant.has_mins && block_panel_shares_subs(panel)) {
@@ -211,8 +236,17 @@ SIMD_INLINE void quantized_gemm_as(const CpuQuantizedGemm *product, Variant vari
 SIMD_TARGET void SIMD_QUANTIZED_GEMM(const CpuQuantizedGemm *product) {
     const BlockLayout *layout = product->part->blocks.layout;
     bool is_halved = layout->group_size < CPU_SLICE;
-    if ((layout->has_codebook ? 8 : bit_array_width(&layout->codes)) > SIMD_UNSIGNED_BITS) {
-        INVARIANT(!is_halved && !layout->has_mins);
+    bool is_signed =
+        (layout->has_codebook ? 8 : bit_array_width(&layout->codes)) > SIMD_UNSIGNED_BITS;
+    is_signed = is_signed && SIMD_UNSIGNED_BITS < 8; // This spares the compiler those cases.
+    if (layout->zero_point_offset > 0 && is_signed) {
+        quantized_gemm_as(product,
+                          (Variant){.has_mins = true, .is_signed = true, .has_zero_points = true});
+    } else if (layout->zero_point_offset > 0) {
+        quantized_gemm_as(product, (Variant){.has_mins = true, .has_zero_points = true});
+    } else if (is_signed && is_halved) {
+        quantized_gemm_as(product, (Variant){.is_halved = true, .is_signed = true});
+    } else if (is_signed) {
         quantized_gemm_as(product, (Variant){.is_signed = true});
     } else if (is_halved && layout->has_mins) {
         quantized_gemm_as(product, (Variant){.is_halved = true, .has_mins = true});

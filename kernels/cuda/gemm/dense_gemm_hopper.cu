@@ -140,7 +140,9 @@ void launch_gemm_hopper(Gpu *gpu, const Gemm *gemm, GemmTiling tiling) {
         int teams = MIN(tiles, clusters * shape.teams()) * cluster;
         job.pace = teams * job.layout.weight_bytes / gpu->device->bytes_in_a_cycle;
     }
-    auto choose_kernel = matrix->is_packed ? choose_packed_kernel : choose_dense_kernel;
+    auto choose_kernel = !matrix->is_packed                              ? choose_dense_kernel
+                         : packing_is_lone(&matrix->segments[0].packing) ? choose_lone_kernel
+                                                                         : choose_packed_kernel;
     launch(gpu, choose_kernel(gemm, gpu->base.activation_format, tiling.rows),
            {dim3(clusters * cluster), shape.threads(), job.layout.bytes, cluster}, job);
 }

@@ -69,7 +69,8 @@ struct SharedLayout {
         : weight_bytes(matrix_step_bytes(matrix)) {
         int input_bytes = shape.rows * ROW_BYTES;
         int finished_bytes = shape.stores_directly() ? 0 : shape.rows * TILE_OUTPUTS;
-        int others = SWIZZLE_BYTES + (matrix->has_codebook ? CodebookTable<WARP>::BYTES : 0);
+        int others =
+            SWIZZLE_BYTES + (matrix_codebook(matrix) != nullptr ? CodebookTable<WARP>::BYTES : 0);
         int room = (MOST_SHARED_BYTES - others) / shape.teams() - SWIZZLE_BYTES - finished_bytes;
         if (shape.is_packed && !shape.has_one_ring()) {
             input_stages = 4;
@@ -375,5 +376,6 @@ HopperKernel choose_among(Format format, int rows) {
 
 #define AND_ROWS(rows) , rows
 
-// In quantized_gemm_hopper.cu.
+// In quantized_gemm_hopper.cu and lone_gemm_hopper.cu.
 HopperKernel choose_packed_kernel(const Gemm *gemm, Format format, int rows);
+HopperKernel choose_lone_kernel(const Gemm *gemm, Format format, int rows);

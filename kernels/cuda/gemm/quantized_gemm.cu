@@ -53,7 +53,7 @@ __device__ void multiply_panel(const Packing &packing, CodebookTable<1> codebook
     }
 }
 
-template <Format FORMAT, int ROWS>
+template <Format FORMAT, int ROWS, bool IS_LONE>
 __global__ void __launch_bounds__(TILE_THREADS)
     quantized_gemm(const __grid_constant__ GemmJob job) {
     extern __shared__ __align__(128) char memory[];
@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(TILE_THREADS)
             if (step + 1 < tile.end_step) {
                 load_step<ROWS>(job, tile, step + 1, shared_address(stage(step + 1)));
             }
-            with_code_kind(packing, [&](auto kind) {
+            with_code_kind<IS_LONE>(packing, [&](auto kind) {
                 multiply_panel<FORMAT, ROWS, decltype(kind)>(packing, codebook, stage(step), sums);
             });
         }
@@ -86,8 +86,11 @@ __global__ void __launch_bounds__(TILE_THREADS)
 }
 
 template <Format FORMAT>
-auto choose_kernel(int rows) {
-#define CHOOSE(ROWS) rows == ROWS ? quantized_gemm<FORMAT, ROWS>:
+auto choose_kernel(int rows, bool is_lone) {
+#define CHOOSE(ROWS)                                                                               \
+    rows == ROWS                                                                                   \
+        ? (is_lone ? quantized_gemm<FORMAT, ROWS, true> : quantized_gemm<FORMAT, ROWS, false>)     \
+        :
     return FOR_EACH_PORTABLE_TILE_ROWS(CHOOSE) nullptr;
 }
 
@@ -97,8 +100,9 @@ auto choose_kernel(int rows) {
 void launch_quantized_gemm(Gpu *gpu, const Gemm *gemm, GemmTiling tiling) {
     GemmJob job(gemm, tiling, 1);
     int stage_bytes = tiling.rows * InputTile<1>::BYTES + matrix_step_bytes(gemm->matrix);
+    bool is_lone = packing_is_lone(&gemm->matrix->segments[0].packing);
     auto kernel = gpu->base.activation_format == FORMAT_BF16
-                      ? choose_kernel<FORMAT_BF16>(tiling.rows)
-                      : choose_kernel<FORMAT_F16>(tiling.rows);
+                      ? choose_kernel<FORMAT_BF16>(tiling.rows, is_lone)
+                      : choose_kernel<FORMAT_F16>(tiling.rows, is_lone);
     launch(gpu, kernel, {dim3(job.tile_count()), TILE_THREADS, STAGES * stage_bytes}, job);
 }

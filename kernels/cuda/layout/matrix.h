@@ -21,6 +21,7 @@ typedef struct {
     Packing packing;
     int32_t first_output;
     int32_t outputs;
+    int32_t *input_orders; // [member][inputs], as in MatrixPart; or NULL.
 } Segment;
 
 typedef struct {
@@ -33,9 +34,7 @@ typedef struct {
     bool is_interleaved;
     Segment segments[MATRIX_MOST_SEGMENTS];
     int32_t segment_count;
-    bool has_codebook;
-    int8_t codebook[BLOCK_CODEBOOK_LEVELS]; // All formats that have one share it.
-    float *bias;                            // [members][outputs], or NULL.
+    float *bias; // [members][outputs], or NULL.
     int32_t outputs;
     int32_t inputs;
     int32_t members; // More than 1 in a group: each segment holds them one after another.
@@ -49,6 +48,16 @@ typedef struct {
 
 static inline const GpuMatrix *gpu_matrix(const Matrix *matrix) {
     return matrix != NULL ? &((const LoadedMatrix *)matrix)->own : NULL;
+}
+
+// That of any of its segments, or NULL.
+BLOCK_FUNCTION const int8_t *matrix_codebook(const GpuMatrix *matrix) {
+    for (int32_t i = 0; i < matrix->segment_count; i++) {
+        if (matrix->segments[i].packing.levels == LEVELS_CODEBOOK) {
+            return matrix->segments[i].packing.codebook;
+        }
+    }
+    return NULL;
 }
 
 static inline const GpuMatrix *gpu_group(const MatrixGroup *group) {

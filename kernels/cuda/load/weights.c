@@ -139,7 +139,7 @@ static bool suits_fp8(const Gpu *gpu, const MatrixPart *parts, int32_t part_coun
     int32_t inputs = parts[0].weights.columns;
     bool suits = gpu->base.device->rounds_inputs_to_fp8 && inputs % 16 == 0;
     for (const MatrixPart *part = parts; part < parts + part_count; part++) {
-        bool has_blocks = part->scales.values != NULL && part->scales.inputs < inputs;
+        bool has_blocks = part->scales.inputs > 0 && part->scales.inputs < inputs;
         suits = suits && stored_format(gpu, part) == FORMAT_FP8 && !has_blocks &&
                 part->weights.rows % BACKEND_WIDTH_UNIT == 0;
     }
@@ -160,20 +160,69 @@ static void divide(const Gpu *gpu, const MatrixPart *parts, int32_t part_count, 
         }
         matrix->segments[matrix->segment_count - 1].outputs += parts[i].weights.rows;
         matrix->outputs += parts[i].weights.rows;
-        if (packing_source(format).has_codebook) {
-            matrix->has_codebook = true;
-            memcpy(matrix->codebook, block_layout(format)->codebook, sizeof matrix->codebook);
-        }
     }
+}
+
+// `pointer` is as for instance_reserve.
+static Status upload_copy(Gpu *gpu, const void *values, size_t bytes, void *pointer, Error *error) {
+    TRY(instance_reserve(&gpu->base, bytes, pointer, error));
+    gpu_copy(gpu->base.device, *(void **)pointer, values, bytes, true);
+    return gpu_status(gpu->device, error);
 }
 
 // One value for each output of each member.
 static Status upload_vector(Gpu *gpu, const GpuMatrix *matrix, const float *values, float **vector,
                             Error *error) {
     size_t bytes = (size_t)matrix->members * matrix->outputs * sizeof *values;
-    TRY(instance_reserve(&gpu->base, bytes, vector, error));
-    gpu_copy(gpu->base.device, *vector, values, bytes, true);
+    return upload_copy(gpu, values, bytes, vector, error);
+}
+
+static Status upload_points(Gpu *gpu, Format format, Error *error) {
+    const BlockLayout *layout = block_layout(format);
+    const Lattice *lattice = &layout->lattice;
+    int32_t size = lattice->point_size;
+    int32_t count = 1 << (lattice->low_indices.width + lattice->high_indices.width);
+    uint16_t *points = memory_allocate((size_t)count * size, sizeof *points);
+    for (int32_t index = 0; index < count; index++) {
+        uint8_t codes[BLOCK_MAX_POINT_SIZE];
+        lattice_point(lattice, index, codes);
+        for (int32_t i = 0; i < size; i++) {
+            float magnitude = lattice->unit * (float)block_level(layout, codes[i]);
+            format_pack(gpu->base.activation_format, &magnitude, 1, &points[index * size + i]);
+        }
+    }
+    size_t bytes = (size_t)count * size * sizeof *points;
+    Status status = upload_copy(gpu, points, bytes, &gpu->lattice_points[format], error);
+    free(points);
+    return status;
+}
+
+// `part` is the first member's.
+static Status upload_orders(Gpu *gpu, const GpuMatrix *matrix, const MatrixPart *part,
+                            int32_t part_count, Segment *segment, Error *error) {
+    gpu->has_input_orders = true;
+    size_t bytes = matrix->inputs * sizeof *part->input_order;
+    TRY(instance_reserve(&gpu->base, matrix->members * bytes, &segment->input_orders, error));
+    for (int32_t member = 0; member < matrix->members; member++, part += part_count) {
+        gpu_copy(gpu->base.device, segment->input_orders + (size_t)member * matrix->inputs,
+                 part->input_order, bytes, true);
+    }
     return gpu_status(gpu->device, error);
+}
+
+// What a segment needs beside its panels.
+static Status upload_tables(Gpu *gpu, const Transfer *transfer, int32_t part_count,
+                            Segment *segment, Error *error) {
+    Format format = transfer->form.format;
+    if (segment->packing.levels == LEVELS_LATTICE && gpu->lattice_points[format] == NULL) {
+        TRY(upload_points(gpu, format, error));
+    }
+    segment->packing.points = gpu->lattice_points[format];
+    int32_t row = segment->first_output;
+    const MatrixPart *part = find_source(transfer->matrix, transfer->parts, &row);
+    return part->input_order != NULL
+               ? upload_orders(gpu, transfer->matrix, part, part_count, segment, error)
+               : STATUS_OK;
 }
 
 // The members are alike, so the first shows whether there is a bias.
@@ -227,6 +276,7 @@ static Status upload_matrix(Gpu *gpu, MatrixKind kind, const MatrixPart *parts, 
     for (int32_t i = 0; i < matrix->segment_count; i++) {
         Transfer transfer = {.matrix = matrix, .parts = parts, .form = {formats[i], false}};
         TRY(upload_segment(gpu, transfer, part_count, &matrix->segments[i], error));
+        TRY(upload_tables(gpu, &transfer, part_count, &matrix->segments[i], error));
     }
     return STATUS_OK;
 }

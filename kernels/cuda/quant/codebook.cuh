@@ -1,4 +1,4 @@
-// The 16 levels of a format such as IQ4_NL, as a lookup table in shared memory.
+// The 16 levels of a format such as IQ4_NL or MXFP4, as a lookup table in shared memory.
 //
 // Shapes: [byte of two codes][COPIES] pairs of 16-bit numbers
 // Source: ggml's IQ4_NL.
@@ -16,10 +16,16 @@ struct CodebookTable {
     // The whole block calls this, and then synchronises.
     __device__ void fill(Format format, const GpuMatrix &matrix) const {
         auto words = static_cast<uint32_t *>(__cvta_shared_to_generic(start));
-        for (int word = threadIdx.x; word < WORDS && matrix.has_codebook; word += blockDim.x) {
+        const int8_t *codebook = matrix_codebook(&matrix);
+        if (codebook == nullptr) {
+            return;
+        }
+        float own = codebook[threadIdx.x % BLOCK_CODEBOOK_LEVELS];
+        auto level = [&](int code) { return __shfl_sync(ALL_LANES, own, code); };
+        for (int word = threadIdx.x; word < WORDS; word += blockDim.x) {
             int codes = word / COPIES;
-            words[word] = pack_pair(format, matrix.codebook[codes % BLOCK_CODEBOOK_LEVELS],
-                                    matrix.codebook[codes / BLOCK_CODEBOOK_LEVELS]);
+            words[word] = pack_pair(format, level(codes % BLOCK_CODEBOOK_LEVELS),
+                                    level(codes / BLOCK_CODEBOOK_LEVELS));
         }
     }
 

@@ -8,36 +8,31 @@
 #pragma once
 
 #include "kernels/cuda/quant/codebook.cuh"
+#include "kernels/cuda/quant/factors.cuh"
 
-template <int CODE_BITS, int GROUP_SIZE, bool MAY_HAVE_MINS, LevelKind CODE_LEVELS>
+template <int CODE_BITS, int GROUP_SIZE, bool MAY_HAVE_MINS, LevelKind CODE_LEVELS,
+          FactorKind CODE_FACTORS>
 struct CodeKind {
     static constexpr int BITS = CODE_BITS;
     static constexpr int GROUP = GROUP_SIZE;
     static constexpr bool MINS = MAY_HAVE_MINS;
     static constexpr LevelKind LEVELS = CODE_LEVELS;
+    static constexpr FactorKind FACTORS = CODE_FACTORS;
 };
 
-// Calls work(CodeKind) for the packing's kind.
-template <typename Work>
+// Calls work(CodeKind) for the packing's kind, if that is among the lone ones or among the rest.
+template <bool IS_LONE, typename Work>
 __device__ __forceinline__ void with_code_kind(const Packing &packing, Work work) {
-#define TRY_KIND(bits, group, mins, kind)                                                          \
-    if (packing.code_bits == bits && packing.levels == kind) {                                     \
-        return work(CodeKind<bits, group, mins, kind>());                                          \
+#define TRY_KIND(bits, group, mins, kind, own_factors)                                             \
+    if (packing.code_bits == bits && packing.levels == kind &&                                     \
+        (!IS_LONE || packing.factors == own_factors)) {                                            \
+        return work(CodeKind<bits, group, mins, kind, own_factors>());                             \
     }
-    FOR_EACH_CODE_KIND(TRY_KIND)
-}
-
-template <typename To, typename From>
-__device__ To bits_as(From from) {
-    To to;
-    memcpy(static_cast<void *>(&to), &from, sizeof to);
-    return to;
-}
-
-// (bits & mask) | rest, which the compiler would make two instructions of.
-__device__ inline uint32_t insert_bits(uint32_t bits, uint32_t mask, uint32_t rest) {
-    asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(bits) : "r"(mask), "r"(rest));
-    return bits;
+    if constexpr (IS_LONE) {
+        FOR_EACH_LONE_KIND(TRY_KIND)
+    } else {
+        FOR_EACH_CODE_KIND(TRY_KIND)
+    }
 }
 
 template <Format FORMAT, typename Kind, int CODEBOOK_COPIES>
@@ -46,22 +41,13 @@ class Dequantizer {
     // The whole warp calls each method. `thread` is the caller's place in a panel.
     __device__ Dequantizer(const Packing &packing, CodebookTable<CODEBOOK_COPIES> codebook,
                            int thread)
-        : packing(packing), codebook(codebook), thread(thread) {
-        // Small groups leave the planes no choice, and constant offsets cost no instructions.
-        if constexpr (Kind::GROUP == 16) {
-            Packing known = {};
-            known.code_bits = BITS;
-            known.scale_shift = 2;
-            this->packing = packing_place(known, Kind::MINS, true);
-        }
-        middle =
-            __float2half2_rn(packing.min_scales != 0 || Kind::GROUP == 16 ? 1 << (BITS - 1) : 0);
+        : packing(packing), factors(packing, thread), codebook(codebook), thread(thread) {
     }
 
     __device__ void begin(const void *new_panel) {
         panel = static_cast<const char *>(new_panel);
         if constexpr (BITS != PANEL_UNQUANTIZED_BITS) {
-            prepare_factors();
+            factors.begin(panel);
         }
     }
 
@@ -69,6 +55,9 @@ class Dequantizer {
     __device__ void dequantize(int half, uint32_t (&operands)[4][4]) const {
         alignas(16) uint32_t codes[BITS];
         load_codes(half, codes);
+        if constexpr (Kind::LEVELS == LEVELS_LATTICE) {
+            look_up_points(half, operands);
+        }
         Pair steps = {};
         Pair offsets = {};
 #pragma unroll
@@ -79,14 +68,15 @@ class Dequantizer {
                 continue;
             }
             if (pair % (Kind::GROUP / 4) == 0) {
-                int group = (half * PANEL_HALF_PAIRS + pair) / (Kind::GROUP / 4);
-                steps = share(own_steps, group);
-                offsets = Kind::MINS ? share(own_offsets, group) : offsets;
+                GroupFactors group =
+                    factors.of(panel, (half * PANEL_HALF_PAIRS + pair) / (Kind::GROUP / 4));
+                steps = as_pair(group.steps);
+                offsets = as_pair(group.offsets);
             }
             auto of_side = [&](Pair sides) {
                 return pair % 2 == 0 ? Pair{sides.x, sides.x} : Pair{sides.y, sides.y};
             };
-            Pair level = levels(codes, pair);
+            Pair level = levels(codes, pair, operand);
             operand =
                 bits_as<uint32_t>(Kind::MINS ? __hfma2(level, of_side(steps), of_side(offsets))
                                              : __hmul2(level, of_side(steps)));
@@ -98,25 +88,15 @@ class Dequantizer {
     static constexpr int BITS = Kind::BITS;
     static constexpr int MANTISSA = FORMAT == FORMAT_BF16 ? 7 : 10;
     static constexpr int EXPONENT_BIAS = FORMAT == FORMAT_BF16 ? 127 : 15;
-    static constexpr int OWN_GROUPS = 32 / Kind::GROUP;
-    static constexpr uint32_t BOTH = 0x10001;
 
     Packing packing;
-    __half2 middle; // The level of the middle code.
+    PanelFactors<FORMAT, Kind> factors;
     CodebookTable<CODEBOOK_COPIES> codebook;
     int thread;
     const char *panel;
-    // Of the groups in this thread's 32 inputs, for both sides. An offset is the weight of the
-    // middle code, so it is small, and rounding it loses little.
-    uint32_t own_steps[OWN_GROUPS];
-    uint32_t own_offsets[OWN_GROUPS];
 
     __device__ static Pair as_pair(uint32_t bits) {
         return bits_as<Pair>(bits);
-    }
-
-    __device__ static Pair share(const uint32_t (&own)[OWN_GROUPS], int group) {
-        return as_pair(__shfl_sync(ALL_LANES, own[group % OWN_GROUPS], group / OWN_GROUPS, 4));
     }
 
     // Two numbers in which bit `place` counts for 1, and the bits from there up are free.
@@ -124,42 +104,24 @@ class Dequantizer {
         return BOTH * ((EXPONENT_BIAS + MANTISSA - place) << MANTISSA);
     }
 
-    __device__ void prepare_factors() {
-        auto read = [&](int plane, int index) {
-            return reinterpret_cast<const uint32_t *>(panel + plane)[index];
-        };
-        int owner = thread >> packing.scale_shift;
-        uint32_t scale_bits = read(packing.scales, owner);
-        uint32_t min_bits = (Kind::MINS || BITS == 8) && packing.min_scales != 0
-                                ? read(packing.min_scales, owner)
-                                : 0;
-        uint32_t subs = packing.subs != 0 ? read(packing.subs, thread) : BOTH * PANEL_NO_SUBS;
-        auto sub = [&](int index) {
-            constexpr int WIDTH = Kind::MINS && OWN_GROUPS == 2 ? 4 : 8;
-            constexpr uint32_t EXPONENTS =
-                BOTH * 0x6400; // Under which the lowest bit counts for 1.
-            uint32_t bits =
-                insert_bits(subs >> WIDTH * index, BOTH * ((1 << WIDTH) - 1), EXPONENTS);
-            uint32_t zero = EXPONENTS + (WIDTH == 8 ? BOTH * PANEL_SUB_ZERO : 0);
-            return bits_as<__half2>(bits) - bits_as<__half2>(zero);
-        };
-        auto convert = [](__half2 sides) {
-            return FORMAT == FORMAT_F16 ? bits_as<uint32_t>(sides)
-                                        : pack_pair(FORMAT, sides.x, sides.y);
-        };
+    // The points are few enough to stay in the first-level cache.
+    __device__ void look_up_points(int half, uint32_t (&magnitudes)[4][4]) const {
+        int owners = PANEL_THREADS >> packing.point_shift;
+        int owner = thread >> packing.point_shift;
+        const uint32_t *own = packing.points + thread % (1 << packing.point_shift);
+        uint4 lows = read_plane<uint4>(panel, packing.low_indices, half * owners + owner);
+        int bit = packing_high_bit(&packing, half * PANEL_HALF_PAIRS);
+        uint32_t highs =
+            read_plane<uint32_t>(panel, packing.high_indices, bit / 8 * owners + owner) >> bit % 8;
+        uint32_t mask = 0x01010101 * ((1 << packing.high_bits) - 1);
 #pragma unroll
-        for (int group = 0; group < OWN_GROUPS; group++) {
-            __half2 steps = bits_as<__half2>(scale_bits) * sub(Kind::MINS ? 2 * group : group);
-            own_steps[group] = convert(steps);
-            if constexpr (Kind::MINS) {
-                __half2 mins = bits_as<__half2>(min_bits) * sub(2 * group + 1);
-                own_offsets[group] = convert(__hfma2(steps, middle, -mins));
+        for (int word = 0; word < 4; word++, highs >>= packing.high_bits) {
+            uint32_t low = word == 0 ? lows.x : word == 1 ? lows.y : word == 2 ? lows.z : lows.w;
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                uint32_t index = __byte_perm(low, highs & mask, 0x40 + 0x11 * i) & 0xFFFF;
+                magnitudes[word][i] = __ldg(own + (index << packing.point_shift));
             }
-        }
-        if (BITS == 8 && packing.has_wide_scale) {
-            own_steps[0] =
-                pack_pair(FORMAT, __uint_as_float(__byte_perm(scale_bits, min_bits, 0x5410)),
-                          __uint_as_float(__byte_perm(scale_bits, min_bits, 0x7632)));
         }
     }
 
@@ -174,12 +136,15 @@ class Dequantizer {
         }
     }
 
-    // Counted from the middle code, exactly.
-    __device__ Pair levels(const uint32_t (&codes)[BITS], int pair) const {
+    // Counted from the middle code, exactly. Only a lattice has `magnitudes`.
+    __device__ Pair levels(const uint32_t (&codes)[BITS], int pair,
+                           const uint32_t &magnitudes) const {
         uint32_t word = codes[pair * BITS / 16];
         int start = pair * BITS % 16;
         if constexpr (Kind::LEVELS == LEVELS_CODEBOOK) {
             return as_pair(codebook.levels(word, pair % 4));
+        } else if constexpr (Kind::LEVELS == LEVELS_LATTICE) {
+            return as_pair(insert_bits(word << (15 - start), BOTH * 0x8000, magnitudes));
         } else if constexpr (Kind::LEVELS == LEVELS_FP8) {
             // Its fields move to their places, and a product mends the exponent's bias of 7. Like
             // every code of 8 bits, it is stored with the top one flipped.

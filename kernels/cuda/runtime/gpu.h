@@ -87,7 +87,8 @@ typedef struct {
     LoadedMatrix **matrices;
     size_t matrix_count;
     size_t matrix_capacity;
-    uint32_t dummy_seeds; // Taken so far.
+    uint32_t dummy_seeds;                   // Taken so far.
+    uint32_t *lattice_points[FORMAT_COUNT]; // As Packing has them, once a matrix needs them.
 
     AttentionShape attention_shapes[GPU_MAX_PLANS];
     int32_t plan_count;
@@ -95,6 +96,8 @@ typedef struct {
     void *products;       // A GEMM, on its way to the kernel that finishes it.
     int32_t product_splits;
     size_t product_capacity;
+    bool has_input_orders;
+    void *reordered_rows; // The input of a GEMM whose matrix has an order of its own.
     bool has_fp8_products;
     void *fp8_rows;         // The input of an FP8 GEMM.
     float *fp8_scales;      // [row], and a tile more.

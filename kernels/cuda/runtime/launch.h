@@ -53,13 +53,17 @@ enum {
 #define FOR_EACH_GROUPED_TILE_ROWS(X) X(16) X(64) X(TILE_MOST_GROUPED_ROWS)
 #define FOR_EACH_PORTABLE_TILE_ROWS(X) X(16) X(64)
 
-// gemm/
+// gemm/. The first calls one of the others, for each run of segments that share a launch.
+void launch_gemm(Gpu *gpu, const Gemm *gemm, GemmTiling tiling);
 void launch_gemm_hopper(Gpu *gpu, const Gemm *gemm, GemmTiling tiling);
 void launch_quantized_gemm(Gpu *gpu, const Gemm *gemm, GemmTiling tiling);
 
 // quant/repack.cu. Fills whole panels, from rows of packing_source(format).
 void launch_repack(Gpu *gpu, Format format, const void *rows, int32_t outputs, int32_t inputs,
                    void *panels);
+
+// quant/reorder.cu. Into gpu->reordered_rows, by the orders of the matrix's first segment.
+void launch_reorder_inputs(Gpu *gpu, const Gemm *gemm, int32_t tile_rows);
 
 // load/dummy_weights.cu. Fills rows with blocks from a stock, as kernels/random_weights.h
 // describes.

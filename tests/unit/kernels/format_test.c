@@ -62,7 +62,7 @@ Test(format, fp8_rounds_to_nearest_and_ties_to_even_and_saturates) {
 
 // A device reads a block's numbers one by one, and the host reads them all at once.
 Test(format, blocks_decode_alike_both_ways_and_encode_back) {
-    for (Format format = FORMAT_Q4_0; (int)format < FORMAT_COUNT; format++) {
+    for (Format format = FORMAT_Q4_0; format < FORMAT_IQ2_XXS; format++) {
         const BlockLayout *layout = block_layout(format);
         uint8_t packed[BLOCK_MAX_SIZE * 2];
         for (size_t i = 0; i < sizeof packed; i++) {
@@ -73,8 +73,8 @@ Test(format, blocks_decode_alike_both_ways_and_encode_back) {
         Block block;
         block_decode(layout, packed, &block);
         float scale = unpack(FORMAT_F16, block_half(layout, packed, 0));
-        if (layout->has_wide_scale) {
-            memcpy(&scale, packed + layout->scale_offset, sizeof scale);
+        if (layout->scale_kind != SCALE_HALF) {
+            scale = block_wide_scale(layout->scale_kind, packed + layout->scale_offset);
         }
         cr_assert_eq(block.scale, scale, "%s", layout->name);
         for (int i = 0; i < layout->size; i++) {
@@ -82,7 +82,7 @@ Test(format, blocks_decode_alike_both_ways_and_encode_back) {
         }
         uint8_t again[sizeof packed];
         block_encode(layout, &block, again);
-        size_t level_sums = layout->has_wide_scale ? 32 : 0;
+        size_t level_sums = layout->has_level_sums ? 32 : 0;
         cr_expect_arr_eq(again, packed, layout->bytes - level_sums, "%s", layout->name);
     }
 }

@@ -41,6 +41,7 @@ typedef struct {
     bool is_sandwiched; // With every norm and scale, and an input of the router's own.
     int32_t groups;
     int32_t chosen_groups;
+    bool is_reordered;
 } ExpertsShape;
 
 // What the backend's router holds.
@@ -227,6 +228,7 @@ static void add_sandwich(Replay *replay, Layer *layer, const MatrixShape *gate_u
 static void run_moe(Rig *rig, const void *argument) {
     const ExpertsShape *shape = argument;
     int32_t hidden = shape->hidden;
+    rig->reorders_inputs = shape->is_reordered;
     MatrixShape gate_up = {MATRIX_GATE_UP,
                            {shape->formats[0], shape->formats[1]},
                            hidden,
@@ -396,6 +398,20 @@ Test(large, experts_in_large_blocks) {
          .formats = {FORMAT_Q3_K, FORMAT_Q5_K, FORMAT_Q4_0}},
         {256, 256, 3, 1, ROUTE_TO_THE_LAST, FORMAT_F32,
          .formats = {FORMAT_IQ4_XS, FORMAT_IQ4_XS, FORMAT_Q2_K}},
+    };
+    run_shapes(rig_run, shapes, COUNT_OF(shapes));
+}
+
+Test(large, experts_in_integers_fp4_and_lattices) {
+    static const ExpertsShape shapes[] = {
+        {160, 96, 3, 2, ROUTE_SOFTMAX, FORMAT_F32, ALL_IN(FORMAT_MXFP4)},
+        {192, 64, 3, 2, ROUTE_SOFTMAX, FORMAT_F32, ALL_IN(FORMAT_NVFP4)},
+        {128, 96, 3, 2, ROUTE_SOFTMAX, FORMAT_F32,
+         .formats = {FORMAT_INT4, FORMAT_INT4, FORMAT_INT8_32}},
+        {128, 96, 3, 2, ROUTE_SOFTMAX, FORMAT_F32,
+         .formats = {FORMAT_INT4, FORMAT_INT4, FORMAT_INT4_32}, .is_reordered = true},
+        {256, 256, 3, 2, ROUTE_SOFTMAX, FORMAT_F32,
+         .formats = {FORMAT_IQ2_XXS, FORMAT_IQ2_XS, FORMAT_IQ3_XXS}},
     };
     run_shapes(rig_run, shapes, COUNT_OF(shapes));
 }

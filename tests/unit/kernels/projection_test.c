@@ -359,7 +359,7 @@ Test(projection, capped_logits) {
 // Each format at a size of several blocks that fills no tile, and then at a model's size.
 static void run_quantized(Scenario *scenario, MatrixKind kind, int32_t outputs) {
     for (Format format = FORMAT_Q4_0; (int)format < FORMAT_COUNT; format++) {
-        int32_t inputs = format_block_size(format) == 32 ? 96 : 512;
+        int32_t inputs = MIN(3 * format_block_size(format), 512);
         bool is_gated = kind == MATRIX_GATE_UP;
         MatrixShape shapes[] = {
             {kind,
@@ -394,13 +394,36 @@ Test(quantized, parts_of_different_formats) {
         {MATRIX_STACKED, {FORMAT_Q4_K, FORMAT_Q6_K}, 256, {24, 48}, .biased = {false, true}},
         {MATRIX_STACKED, {FORMAT_F16, FORMAT_Q8_0}, 32, {8, 8}, .biased = {true, false}},
         {MATRIX_STACKED, {FORMAT_F32, FORMAT_BF16}, 40, {40, 8}, .biased = {true, true}},
+        {MATRIX_STACKED, {FORMAT_IQ2_XXS, FORMAT_IQ3_S}, 256, {136, 48}, .biased = {true, true}},
+        {MATRIX_STACKED, {FORMAT_IQ4_NL, FORMAT_MXFP4}, 96, {24, 136}, .biased = {false, true}},
+        {MATRIX_STACKED, {FORMAT_INT4, FORMAT_BF16}, 256, {40, 8}, .biased = {false}},
     };
     static const MatrixShape gated[] = {
         {MATRIX_GATE_UP, {FORMAT_Q2_K, FORMAT_IQ4_XS}, 256, {40, 40}, .biased = {true, true}},
         {MATRIX_GATE_UP, {FORMAT_Q5_0, FORMAT_BF16}, 160, {72, 72}, .biased = {false, false}},
+        {MATRIX_GATE_UP, {FORMAT_IQ2_S, FORMAT_Q2_K}, 256, {40, 40}, .biased = {true, true}},
     };
     run_shapes(project_residual, stacked, COUNT_OF(stacked));
     run_shapes(project_glu, gated, COUNT_OF(gated));
+}
+
+static void project_reordered(Rig *rig, const void *argument) {
+    const MatrixShape *shape = argument;
+    rig->reorders_inputs = true;
+    (shape->kind == MATRIX_GATE_UP                 ? project_glu
+     : shape->outputs[0] % BACKEND_WIDTH_UNIT == 0 ? project_residual
+                                                   : project_logits)(rig, shape);
+}
+
+Test(quantized, inputs_in_an_order_of_their_own) {
+    static const MatrixShape shapes[] = {
+        {MATRIX_STACKED, {FORMAT_INT4}, 1280, {136}, .biased = {true}},
+        {MATRIX_STACKED, {FORMAT_INT4}, 256, {75}, .biased = {false}},
+        {MATRIX_STACKED, {FORMAT_INT8_32, FORMAT_INT4_32}, 96, {24, 48}, .biased = {false}},
+        {MATRIX_STACKED, {FORMAT_BF16, FORMAT_INT8}, 256, {8, 40}, .biased = {false}},
+        {MATRIX_GATE_UP, {FORMAT_INT4}, 256, {72, 72}, .biased = {false}},
+    };
+    run_shapes(project_reordered, shapes, COUNT_OF(shapes));
 }
 
 // Inputs move by less than half of the CPU's step, so rounding must bring each of them back. Those

@@ -167,7 +167,7 @@ Test(random_weights, a_matrix_has_its_deviation_and_no_two_outputs_alike) {
 }
 
 Test(large, random_weights_in_every_format) {
-    for (Format format = FORMAT_F32; (int)format < FORMAT_COUNT; format++) {
+    for (Format format = FORMAT_F32; format < FORMAT_IQ2_XXS; format++) {
         run_kind(multiply, (Kind){format, false});
     }
     run_kind(multiply, (Kind){FORMAT_BF16, true});
@@ -177,4 +177,5 @@ Test(large, random_experts_differ) {
     run_kind(run_moe, (Kind){FORMAT_BF16, false});
     run_kind(run_moe, (Kind){FORMAT_FP8, false});
     run_kind(run_moe, (Kind){FORMAT_Q4_K, false});
+    run_kind(run_moe, (Kind){FORMAT_MXFP4, false});
 }

@@ -32,8 +32,9 @@ typedef struct {
     Instance *instance;
     bool is_reference;
     bool is_deterministic;
-    Format format;   // The instance's, as it was opened.
-    char label[320]; // The backend and the shape, to begin a failure's message.
+    bool reorders_inputs; // Its random quantised matrices get an input order.
+    Format format;        // The instance's, as it was opened.
+    char label[320];      // The backend and the shape, to begin a failure's message.
     uint64_t random;
     StepLimits limits;
     AttentionSpec specs[RIG_MAX_LAYERS];

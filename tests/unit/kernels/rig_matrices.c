@@ -19,16 +19,50 @@ static void tensor_free(const HostTensor *tensor) {
     }
 }
 
+// Gives a block of random bits the scale at which its weights' deviation is near `deviation`.
+static void scale_block(const BlockLayout *layout, float deviation, uint8_t *packed) {
+    float weights[BLOCK_MAX_SIZE];
+    Block block;
+    block_write_scale(layout->scale_kind, 1, packed);
+    block_decode(layout, packed, &block);
+    block_dequantize(layout, &block, weights);
+    float squares = 1;
+    for (int i = 0; i < layout->size; i++) {
+        squares += weights[i] * weights[i];
+    }
+    block_write_scale(layout->scale_kind, deviation / sqrtf(squares / layout->size), packed);
+}
+
 // Every bit is random, but that the scales keep the weights' variance near that of numbers between
 // -size and size. They have both signs.
 static void random_block(Rig *rig, const BlockLayout *layout, float size, uint8_t *packed) {
     for (int i = 0; i < layout->bytes; i++) {
         packed[i] = (uint8_t)rig_random(rig, 256);
     }
+    float unit = size * (float)(512 + rig_random(rig, 512)) / (rig_random(rig, 2) ? 768 : -768);
+    if (layout->scale_kind == SCALE_POWER || layout->zero_point_offset > 0 ||
+        block_has_lattice(layout)) {
+        if (layout->zero_point_offset > 0) {
+            int zero = layout->codes.zero;
+            packed[layout->zero_point_offset] = (uint8_t)((int)rig_random(rig, 2 * zero) - zero);
+        }
+        scale_block(layout,
+                    (layout->scale_kind == SCALE_POWER ? M_SQRT2 * fabsf(unit) : unit) / sqrtf(3),
+                    packed);
+        return;
+    }
     Block block;
     block_decode(layout, packed, &block);
+    if (layout->has_fp8_subs) {
+        block.scale = size / 12;
+        for (int group = 0; group < block_groups(layout); group++) {
+            block.sub_scales[group] =
+                (int8_t)(group == 0 ? rig_random(rig, 0x40) : 0x30 + rig_random(rig, 0x14));
+        }
+        block_encode(layout, &block, packed);
+        return;
+    }
     float highest = (float)block_level(layout, (1 << bit_array_width(&layout->codes)) - 1);
-    float unit = size * (float)(512 + rig_random(rig, 512)) / (rig_random(rig, 2) ? 768 : -768);
     if (block_has_subs(layout)) {
         unit *= sqrtf(3) / (float)((1 << bit_array_width(&layout->subs)) - 1 - layout->subs.zero);
     }
@@ -124,6 +158,20 @@ static MatrixPart part_of(Rig *rig, const MatrixShape *shape, int32_t part, Host
     };
 }
 
+// Gives the quantised parts of one matrix the same random order. The caller frees it.
+static int32_t *reorder(Rig *rig, const MatrixShape *shape, MatrixPart *parts, int32_t count) {
+    int32_t *order = rig->reorders_inputs ? memory_allocate(shape->inputs, sizeof *order) : NULL;
+    for (int32_t i = 0; order != NULL && i < shape->inputs; i++) {
+        uint32_t other = rig_random(rig, i + 1);
+        order[i] = order[other];
+        order[other] = i;
+    }
+    for (int32_t i = 0; i < count; i++) {
+        parts[i].input_order = format_is_quantized(parts[i].weights.format) ? order : NULL;
+    }
+    return order;
+}
+
 static Matrix *load_and_free(Rig *rig, MatrixKind kind, const MatrixPart *parts, int32_t count) {
     Error error = {0};
     Matrix *matrix = NULL;
@@ -148,7 +196,10 @@ Matrix *rig_random_matrix(Rig *rig, const MatrixShape *shape) {
             parts[count].bias = random_tensor(rig, bias_format, 1, outputs, 0.5f);
         }
     }
-    return load_and_free(rig, shape->kind, parts, count);
+    int32_t *order = reorder(rig, shape, parts, count);
+    Matrix *matrix = load_and_free(rig, shape->kind, parts, count);
+    free(order);
+    return matrix;
 }
 
 // Each matrix begins one row further down the same tensor. That makes every output of one differ
@@ -174,6 +225,9 @@ MatrixGroup *rig_random_group(Rig *rig, const MatrixShape *shape, int32_t count)
                                          (const char *)bias.data + offset};
         }
     }
+    for (int32_t i = 0; i < total; i += part_count) {
+        reorder(rig, shape, parts + i, part_count);
+    }
     Error error = {0};
     MatrixGroup *group = NULL;
     MUST(rig,
@@ -182,6 +236,7 @@ MatrixGroup *rig_random_group(Rig *rig, const MatrixShape *shape, int32_t count)
          error);
     for (int32_t i = 0; i < total; i++) {
         free((float *)parts[i].scales.values);
+        free(i % part_count == 0 ? (int32_t *)parts[i].input_order : NULL);
     }
     free(parts);
     for (int32_t part = 0; part < part_count; part++) {
@@ -236,6 +291,12 @@ float *rig_inputs(Rig *rig, const MatrixShape *shape, int32_t rows) {
         return rig_uniform(rig, count, -1, 1);
     }
     float *values = memory_allocate(count, sizeof *values);
+    if (rig->reorders_inputs) { // Any 32 of these will do.
+        for (size_t i = 0; i < count; i++) {
+            values[i] = 0.75f * ((float)rig_random(rig, 3) - 1);
+        }
+        return values;
+    }
     for (float *slice = values; slice < values + count; slice += 32) {
         float unit = rig_random(rig, 4) > 0 ? 0x1p-7f : 0x1p-9f;
         for (int i = 0; i < 32; i++) {

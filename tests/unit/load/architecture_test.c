@@ -48,7 +48,7 @@ Test(architecture, names_what_it_cannot_run) {
         {"{'model_type': null}", "model_type"},
         {"{'model_type': 3}", "model_type must be a string"},
         {"{'hidden_act': 'gelu'}", "hidden_act \"gelu\""},
-        {"{'quantization_config': {'quant_method': 'awq'}}", "quantization_config"},
+        {"{'quantization_config': {'quant_method': 'bitsandbytes'}}", "quantization_config"},
         {"{'hidden_size': 4294967312}", "hidden_size must be"}, // 16, in 32 bits.
         {"{'hidden_size': 20}", "hidden_size is 20, but must be a multiple of 8"},
         {"{'intermediate_size': 28}", "intermediate_size is 28"},

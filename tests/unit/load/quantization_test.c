@@ -22,7 +22,7 @@ static void expect_refusals(const char *valid, const char *const faults[][2], si
 
 Test(quantization, names_what_it_cannot_run_of_the_fp8_method) {
     static const char *const faults[][2] = {
-        {"{'quant_method': 'fbgemm_fp8'}", "quantization_config: quant_method \"fbgemm_fp8\""},
+        {"{'quant_method': 'hqq'}", "quantization_config: quant_method \"hqq\""},
         {"'fp8'", "quantization_config: quant_method"},
         {"{'fmt': 'e5m2'}", "fmt \"e5m2\""},
         {"{'activation_scheme': 3}", "activation_scheme must be a string"},
@@ -40,15 +40,19 @@ Test(quantization, names_what_it_cannot_run_of_the_fp8_method) {
 
 Test(quantization, names_what_it_cannot_run_of_compressed_tensors) {
     static const char *const faults[][2] = {
-        {"{'format': 'pack-quantized'}", "format \"pack-quantized\""},
+        {"{'format': 'marlin-24'}", "format \"marlin-24\""},
         {"{'config_groups': []}", "config_groups is missing"},
         {"{'sparsity_config': {'format': 'sparse-24-bitmask'}}", "sparsity_config: format"},
         {"{'transform_config': {'config_groups': {}}}", "transform_config is not supported"},
-        {GROUP("'format': 'nvfp4-pack-quantized'"), "first: format"},
+        {GROUP("'format': 'mxfp8-quantized'"), "first: format"},
         {GROUP("'weights': null"), "first: weights must be"},
         {GROUP("'output_activations': {'num_bits': 8}"), "first: output_activations"},
-        {GROUP("'weights': {'type': 'int'}"), "first: weights: type \"int\""},
-        {GROUP("'weights': {'num_bits': 4}"), "num_bits must be 8"},
+        {GROUP("'weights': {'type': 'lut'}"), "first: weights: type \"lut\""},
+        {GROUP("'weights': {'type': 'int', 'num_bits': 3}"), "num_bits is 3: only 4 and 8"},
+        {GROUP("'weights': {'type': 'int', 'group_size': 16}"), "group_size is 16"},
+        {GROUP("'weights': {'type': 'int', 'strategy': 'block'}"), "strategy \"block\""},
+        {GROUP("'weights': {'num_bits': 6}"), "num_bits must be 4 or 8"},
+        {GROUP("'weights': {'num_bits': 4, 'group_size': 64}"), "group_size must be 16"},
         {GROUP("'weights': {'symmetric': false}"), "symmetric true"},
         {GROUP("'weights': {'strategy': 'group'}"), "strategy \"group\""},
         {GROUP("'weights': {'block_structure': [64, 128]}"), "the same in every group"},
@@ -58,4 +62,32 @@ Test(quantization, names_what_it_cannot_run_of_compressed_tensors) {
                     "'first': {'weights': {'type': 'float', 'strategy': 'channel'}}, "
                     "'second': {'weights': {'type': 'float', 'block_structure': [128, 128]}}}}}",
                     faults, COUNT_OF(faults));
+}
+
+Test(quantization, names_what_it_cannot_run_of_awq_and_gptq) {
+    static const char *const faults[][2] = {
+        {"{'bits': 3}", "bits is 3: only 4 and 8"},
+        {"{'group_size': 48}", "group_size is 48"},
+        {"{'checkpoint_format': 'marlin'}", "checkpoint_format \"marlin\""},
+        {"{'format': 'bitblas'}", "format \"bitblas\""},
+        {"{'is_marlin_format': true}", "is_marlin_format is not supported"},
+        {"{'pack_dtype': 'int16'}", "pack_dtype \"int16\""},
+        {"{'rotation': 'hadamard'}", "rotation is not supported"},
+        {"{'quant_method': 'awq', 'version': 'GEMV'}", "version \"GEMV\""},
+        {"{'quant_method': 'awq', 'backend': 'llm-awq'}", "backend \"llm-awq\""},
+        {"{'quant_method': 'awq', 'bits': 8}", "bits must be 4"},
+    };
+    expect_refusals("{'quantization_config': {'quant_method': 'gptq', 'bits': 4, 'version': "
+                    "'GEMM', 'group_size': -1, 'damp_percent': 0.1, 'is_marlin_format': false}}",
+                    faults, COUNT_OF(faults));
+}
+
+Test(quantization, names_what_it_cannot_run_of_modelopt) {
+    static const char *const faults[][2] = {
+        {"{'quant_algo': 'NVFP4_AWQ'}", "quant_algo \"NVFP4_AWQ\""},
+        {"{'quantization': {'quant_algo': 'W4A8_AWQ'}}", "quant_algo \"W4A8_AWQ\""},
+        {"{'quant_algo': 'MIXED_PRECISION', 'quantized_layers': {'a': {'quant_algo': 'MXFP8'}}}",
+         "a: quant_algo \"MXFP8\""},
+    };
+    expect_refusals("{'quantization_config': {'quant_algo': 'NVFP4'}}", faults, COUNT_OF(faults));
 }

@@ -1,0 +1,25 @@
+// Launches a GEMM: at once, or a run of segments at a time where one kernel does not take them all.
+#include "kernels/cuda/runtime/launch.h"
+
+static bool share_a_launch(const Segment *one, const Segment *other) {
+    return !packing_is_lone(&one->packing) && !packing_is_lone(&other->packing);
+}
+
+void launch_gemm(Gpu *gpu, const Gemm *gemm, GemmTiling tiling) {
+    const Segment *segment = gemm->matrix->segments;
+    const Segment *end = segment + gemm->matrix->segment_count;
+    while (segment < end) {
+        GpuMatrix run = *gemm->matrix;
+        run.segment_count = 0;
+        do {
+            run.segments[run.segment_count++] = *segment++;
+        } while (segment < end && share_a_launch(segment - 1, segment));
+        Gemm own = *gemm;
+        own.matrix = &run;
+        if (run.segments[0].input_orders != NULL) {
+            launch_reorder_inputs(gpu, &own, tiling.rows);
+            own.input = gpu->reordered_rows;
+        }
+        (gpu->device->hopper ? launch_gemm_hopper : launch_quantized_gemm)(gpu, &own, tiling);
+    }
+}
