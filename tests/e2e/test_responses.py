@@ -226,9 +226,11 @@ def test_tools_that_come_later_can_be_called_and_leave_the_prefix_alone(server):
     start = prompt_of(server, [ASK], tools=[SEARCH]).removesuffix("<|im_start|>assistant \n")
     for history in [ASK, search, found], [ASK, more], [ASK, search, found, search, found, more]:
         prompt = prompt_of(server, history, tools=[SEARCH])
-        assert prompt.startswith(start) and prompt.count("Does look.") == 1
+        assert prompt.startswith(start)
+        assert prompt.count("Does look.") == history.count(found) + history.count(more)
         response = respond(server, call("crm__patch", input="a"), input=history, tools=[SEARCH])
         assert items(response) == [("custom_tool_call", "a")]
+    assert "No functions found." in prompt_of(server, [ASK, search, found | {"tools": []}])
     assert prompt_of(server, [more, ASK]) == prompt_of(server, [ASK], tools=[CRM])
 
 

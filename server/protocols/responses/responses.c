@@ -165,8 +165,8 @@ static ResponseNotes *take_notes(ParseContext context, const json_t *body,
 }
 
 static Status parse(ParseContext context, const json_t *body, Request *request, ApiError *error) {
-    TranslatedBody translated = {
-        json_copy((json_t *)body), json_array(), json_array(), {json_array(), json_object()}};
+    TranslatedBody translated = {json_copy((json_t *)body), json_array(), json_array(),
+                                 toolbox_create()};
     Status status = translate(context, body, &translated, error);
     if (status == STATUS_OK) {
         status = read_chat(context.model, translated.chat, request, error);
@@ -178,8 +178,7 @@ static Status parse(ParseContext context, const json_t *body, Request *request, 
     json_decref(translated.chat);
     json_decref(translated.earlier);
     json_decref(translated.own);
-    json_decref(translated.toolbox.functions);
-    json_decref(translated.toolbox.origins);
+    toolbox_free(&translated.toolbox);
     return status;
 }
 

@@ -8,6 +8,15 @@
 #include "server/chat/scan.h"
 #include "server/protocols/translation.h"
 
+Toolbox toolbox_create(void) {
+    return (Toolbox){json_array(), json_object()};
+}
+
+void toolbox_free(Toolbox *toolbox) {
+    json_decref(toolbox->functions);
+    json_decref(toolbox->origins);
+}
+
 static bool has_type(const json_t *tool, const char *types) {
     return words_have(types, field_slice(field_get(tool, "type")));
 }
@@ -86,9 +95,14 @@ static bool is_short_string(const json_t *name) {
     return json_string_length(name) > 0 && json_string_length(name) <= LIMIT_TOOL_NAME_BYTES;
 }
 
-// A tool that is there already is refused with the chat form's, unless it `may_repeat`.
+static Status check_room(const Toolbox *toolbox, Error *error) {
+    return json_array_size(toolbox->functions) < LIMIT_TOOLS
+               ? STATUS_OK
+               : error_set(error, STATUS_INVALID, "there may be only %d tools", LIMIT_TOOLS);
+}
+
 static Status add_tool(Toolbox *toolbox, json_t *space, const json_t *preface, const json_t *tool,
-                       bool may_repeat, Error *error) {
+                       Error *error) {
     json_t *type = field_get(tool, "type");
     json_t *own_name = has_type(tool, "tool_search") ? type : field_get(tool, "name");
     if (!has_type(tool, "function custom tool_search")) {
@@ -98,30 +112,24 @@ static Status add_tool(Toolbox *toolbox, json_t *space, const json_t *preface, c
         return error_set(error, STATUS_INVALID, "name must be a string of 1 to %d bytes",
                          LIMIT_TOOL_NAME_BYTES);
     }
-    if (json_array_size(toolbox->functions) == LIMIT_TOOLS) {
-        return error_set(error, STATUS_INVALID, "there may be only %d tools", LIMIT_TOOLS);
-    }
+    TRY(check_room(toolbox, error));
     json_t *name = toolbox_function_name(space, own_name);
-    Slice key = field_slice(name);
-    if (!may_repeat || json_object_getn(toolbox->origins, key.data, key.length) == NULL) {
-        json_t *description = describe(preface, tool);
-        json_t *function = has_type(tool, "custom")
-                               ? custom_function(name, description, field_get(tool, "format"))
-                               : translation_tool(name, description, field_get(tool, "parameters"),
-                                                  field_get(tool, "strict"));
-        json_array_append_new(toolbox->functions, function);
-        json_object_setn_new(
-            toolbox->origins, key.data, key.length,
-            json_pack("{sO sO sO*}", "type", type, "name", own_name, "namespace", space));
-        json_decref(description);
-    }
+    json_t *description = describe(preface, tool);
+    json_t *function = has_type(tool, "custom")
+                           ? custom_function(name, description, field_get(tool, "format"))
+                           : translation_tool(name, description, field_get(tool, "parameters"),
+                                              field_get(tool, "strict"));
+    json_array_append_new(toolbox->functions, function);
+    json_object_setn_new(
+        toolbox->origins, json_string_value(name), json_string_length(name),
+        json_pack("{sO sO sO*}", "type", type, "name", own_name, "namespace", space));
+    json_decref(description);
     json_decref(name);
     return STATUS_OK;
 }
 
 // `within` is a namespace, or NULL. Its description goes before its first tool's.
-static Status add_list(Toolbox *toolbox, const json_t *within, const json_t *tools, bool may_repeat,
-                       Error *error) {
+static Status add_list(Toolbox *toolbox, const json_t *within, const json_t *tools, Error *error) {
     if (!json_is_array(tools)) {
         return error_set(error, STATUS_INVALID, "must be a list of tools");
     }
@@ -130,9 +138,9 @@ static Status add_list(Toolbox *toolbox, const json_t *within, const json_t *too
         const json_t *preface = i == 0 ? field_get(within, "description") : NULL;
         Status status = STATUS_OK;
         if (within == NULL && has_type(tool, "namespace")) {
-            status = add_list(toolbox, tool, field_get(tool, "tools"), may_repeat, error);
+            status = add_list(toolbox, tool, field_get(tool, "tools"), error);
         } else if (!toolbox_is_hosted(tool)) {
-            status = add_tool(toolbox, field_get(within, "name"), preface, tool, may_repeat, error);
+            status = add_tool(toolbox, field_get(within, "name"), preface, tool, error);
         }
         TRY(error_wrap(error, status, "tool %zu", i));
     }
@@ -140,20 +148,37 @@ static Status add_list(Toolbox *toolbox, const json_t *within, const json_t *too
 }
 
 Status toolbox_add(Toolbox *toolbox, const json_t *tools, Error *error) {
-    return tools != NULL ? add_list(toolbox, NULL, tools, false, error) : STATUS_OK;
+    return tools != NULL ? add_list(toolbox, NULL, tools, error) : STATUS_OK;
+}
+
+// A search may find a tool again. It is described again, and stays one function.
+static Status take_late(Toolbox *toolbox, const Toolbox *late, Bytes *text, Error *error) {
+    size_t count = json_array_size(late->functions);
+    bytes_format(text, "%s", count > 0 ? "These functions can be called:" : "No functions found.");
+    for (size_t i = 0; i < count; i++) {
+        json_t *tool = json_array_get(late->functions, i);
+        const json_t *function = field_get(tool, "function");
+        char *line = json_dumps(function, 0);
+        bytes_format(text, "\n%s", line);
+        free(line);
+        Slice name = field_slice(field_get(function, "name"));
+        if (json_object_getn(toolbox->origins, name.data, name.length) == NULL) {
+            TRY(check_room(toolbox, error));
+            json_object_set_new(tool, "offered", json_false());
+            json_array_append(toolbox->functions, tool);
+            json_object_setn(toolbox->origins, name.data, name.length,
+                             json_object_getn(late->origins, name.data, name.length));
+        }
+    }
+    return STATUS_OK;
 }
 
 Status toolbox_add_late(Toolbox *toolbox, const json_t *tools, Bytes *text, Error *error) {
-    size_t first = json_array_size(toolbox->functions);
-    TRY(add_list(toolbox, NULL, tools, true, error));
-    for (size_t i = first; i < json_array_size(toolbox->functions); i++) {
-        json_t *tool = json_array_get(toolbox->functions, i);
-        char *line = json_dumps(field_get(tool, "function"), 0);
-        bytes_format(text, "%s\n%s", i == first ? "These functions can be called too:" : "", line);
-        free(line);
-        json_object_set_new(tool, "offered", json_false());
-    }
-    return STATUS_OK;
+    Toolbox late = toolbox_create();
+    Status status = add_list(&late, NULL, tools, error);
+    status = status == STATUS_OK ? take_late(toolbox, &late, text, error) : status;
+    toolbox_free(&late);
+    return status;
 }
 
 // The choice.

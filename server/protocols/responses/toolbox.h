@@ -12,6 +12,9 @@ typedef struct {
     json_t *origins;   // By a function's name: the `type`, `name` and any `namespace` of its tool.
 } Toolbox;
 
+Toolbox toolbox_create(void);
+void toolbox_free(Toolbox *toolbox);
+
 // Whether Pagoda would have to run it. An item with no type is not, so that it is refused.
 bool toolbox_is_hosted(const json_t *tool);
 // The name of the function for a tool or a call. `space` may be NULL.
