@@ -246,12 +246,22 @@ void scheduler_release(Scheduler *scheduler, Sequence *sequence) {
     }
 }
 
+static int step_size_class(int32_t rows) {
+    int size = 0;
+    while (size < SCHEDULER_STEP_SIZES - 1 && rows > 1 << size) {
+        size++;
+    }
+    return size;
+}
+
 void scheduler_commit(Scheduler *scheduler, const ItemOutcome *outcomes, double now) {
     INVARIANT(scheduler->plans_committed < scheduler->plans_made);
     const Plan *plan = &scheduler->plans[scheduler->plans_committed++ % COUNT_OF(scheduler->plans)];
     speculation_time_step(scheduler, plan, now - MAX(plan->made_at, scheduler->committed_at));
     scheduler->committed_at = now;
     scheduler->stats.steps++;
+    scheduler->stats.rows += (uint64_t)plan->row_count;
+    scheduler->stats.steps_by_size[step_size_class(plan->row_count)]++;
     for (int32_t i = 0; i < plan->item_count; i++) {
         const PlanItem *item = &plan->items[i];
         Sequence *sequence = item->sequence;

@@ -3,6 +3,10 @@
 
 #include "scheduler/ngram_proposer.h"
 
+enum {
+    SCHEDULER_STEP_SIZES = 16,
+};
+
 typedef struct {
     int32_t running; // With a slot.
     int32_t waiting;
@@ -13,6 +17,9 @@ typedef struct {
 typedef struct {
     SchedulerLoad load;
     uint64_t steps; // Those too in which only an image was worked on.
+    uint64_t rows;
+    // Steps, by the least power of two that holds their rows. The last has all that are larger.
+    uint64_t steps_by_size[SCHEDULER_STEP_SIZES];
     uint64_t preemptions;
     uint64_t prefix_queried_tokens; // Of each prompt, when it is first admitted.
     uint64_t prefix_hit_tokens;

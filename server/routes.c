@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "config/base/memory.h"
+#include "config/base/words.h"
 #include "config/version.h"
 #include "server/base/json_text.h"
 #include "server/http/cors.h"
@@ -37,11 +38,12 @@ typedef struct {
     ApiError *error;
 } Lookup;
 
+typedef Status Answer(Lookup *lookup);
+
 typedef struct {
     const char *path;
-    Status (*get)(Lookup *lookup);
-    Status (*remove)(Lookup *lookup); // Only beside `get`.
-    CallKind call;                    // For a route without `get`.
+    Answer *get, *post, *remove;
+    CallKind call; // For a route with none of those.
     bool open; // Probes and routers poll it, so it needs no key, and is logged only for debugging.
     Availability availability;
 } Route;
@@ -122,6 +124,17 @@ static Status get_loads(Lookup *lookup) {
     return STATUS_OK;
 }
 
+static Status reset_prefix_cache(Lookup *lookup) {
+    const Service *service = lookup->service;
+    if (service->settings->tenants != NULL && lookup->caller->key.role != ROLE_ADMIN) {
+        return api_error_set(lookup->error, 403, "permission_denied",
+                             "only an admin's key may reset the prefix cache");
+    }
+    engine_reset_prefix_cache(service->engine);
+    json_text_literal(&lookup->body, "{\"success\":true}");
+    return STATUS_OK;
+}
+
 static const Route routes[] = {
     {"/tokenize", .call = CALL_TOKENIZE},
     {"/detokenize", .call = CALL_DETOKENIZE},
@@ -130,10 +143,12 @@ static const Route routes[] = {
     {"/tokenizer_info", .get = get_tokenizer_info},
     {"/v1/models", .get = get_models, .open = true},
     {"/health", .get = get_status, .open = true},
+    {"/ping", .get = get_status, .post = get_status, .open = true},
     {"/livez", .get = get_status, .open = true, .availability = WHEN_ALIVE},
     {"/metrics", .get = get_metrics, .open = true, .availability = WHEN_LOADED},
     {"/get_load", .get = get_load, .open = true},
     {"/v1/loads", .get = get_loads, .open = true},
+    {"/reset_prefix_cache", .post = reset_prefix_cache},
     {"/version", .get = get_version, .availability = ALWAYS},
 };
 
@@ -161,20 +176,27 @@ static const Route *find_route(const char *path) {
     return page_has(path) ? &page_route : NULL;
 }
 
-static bool deletes(const Route *route, const HttpExchange *exchange) {
-    return route->remove != NULL && strcmp(http_method(exchange), "DELETE") == 0;
+static Answer *find_answer(const Route *route, const char *method) {
+    return strcmp(method, "POST") == 0     ? route->post
+           : strcmp(method, "DELETE") == 0 ? route->remove
+                                           : route->get;
+}
+
+static const char *allowed_methods(const Route *route) {
+    if (route->get == NULL && route != &page_route && route->call != CALL_USAGE) {
+        return "POST";
+    }
+    return route->post != NULL     ? "GET, HEAD, POST"
+           : route->remove != NULL ? "GET, HEAD, DELETE"
+                                   : "GET, HEAD";
 }
 
 static Status check_method(const Route *route, HttpExchange *exchange, ApiError *error) {
     const char *method = http_method(exchange);
-    bool reads = strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0;
-    bool posts = route->get == NULL && route != &page_route && route->call != CALL_USAGE;
-    if (posts ? strcmp(method, "POST") == 0 : reads || deletes(route, exchange)) {
+    const char *allowed = allowed_methods(route);
+    if (words_have("GET HEAD POST DELETE", slice_of(method)) && strstr(allowed, method) != NULL) {
         return STATUS_OK;
     }
-    const char *allowed = posts                   ? "POST"
-                          : route->remove != NULL ? "GET, HEAD, DELETE"
-                                                  : "GET, HEAD";
     http_add_header(exchange, "Allow", allowed);
     const char *path = route->path != NULL ? route->path : http_path(exchange);
     return api_error_set(error, 405, NULL, "%s takes only %s", path, allowed);
@@ -233,9 +255,10 @@ static Status dispatch(Service *service, HttpExchange *exchange, ApiError *error
     }
     TRY(check_method(route, exchange, error));
     TRY(check_availability(route, service, error));
-    if (route->get != NULL) {
+    Answer *answer = find_answer(route, http_method(exchange));
+    if (answer != NULL) {
         Lookup lookup = {service, &caller, exchange, RESPOND_JSON, .error = error};
-        TRY((deletes(route, exchange) ? route->remove : route->get)(&lookup));
+        TRY(answer(&lookup));
         return respond_if_room(exchange, lookup.content_type, &lookup.body, error);
     }
     if (route == &page_route) {

@@ -13,6 +13,9 @@ static const double gap_bounds[] = {0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.
 // Fewer, since each is a series for every tenant.
 static const double tenant_first_token_bounds[] = {0.04, 0.1, 0.25, 0.5, 1, 2.5, 10, 40, INFINITY};
 static const double tenant_gap_bounds[] = {0.01, 0.025, 0.05, 0.075, 0.1, 0.2, 1, INFINITY};
+static const double choices_bounds[] = {1, 2, 5, 10, 20, INFINITY};
+static const double step_bounds[] = {1,   8,    16,   32,   64,   128,   256,
+                                     512, 1024, 2048, 4096, 8192, 16384, INFINITY};
 static const double request_bounds[] = {0.3, 0.5, 0.8, 1,    1.5,  2,       2.5, 5,
                                         10,  15,  20,  30,   40,   50,      60,  120,
                                         240, 480, 960, 1920, 7680, INFINITY};
@@ -27,7 +30,11 @@ typedef enum {
     PREFILL_TIME,
     DECODE_TIME,
     PROMPT_LENGTH,
+    COMPUTED_LENGTH,
     OUTPUT_LENGTH,
+    ALLOWED_LENGTH,
+    LONGEST_CHOICE,
+    CHOICES,
     HISTOGRAM_COUNT,
 } HistogramName;
 
@@ -54,6 +61,13 @@ static const struct {
                      "From the first token to the last."},
     [PROMPT_LENGTH] = {"vllm:request_prompt_tokens", NULL, "Tokens in a request's prompt."},
     [OUTPUT_LENGTH] = {"vllm:request_generation_tokens", NULL, "Tokens in a request's output."},
+    [COMPUTED_LENGTH] = {"vllm:request_prefill_kv_computed_tokens", NULL,
+                         "Tokens of a request's prompt that were not in the prefix cache."},
+    [ALLOWED_LENGTH] = {"vllm:request_params_max_tokens", NULL,
+                        "The most tokens that a request could have had as output."},
+    [LONGEST_CHOICE] = {"vllm:request_max_num_generation_tokens", NULL,
+                        "Tokens in the longest of a prompt's choices."},
+    [CHOICES] = {"vllm:request_params_n", choices_bounds, "Choices for a prompt."},
 };
 
 static const char *const finish_labels[] = {
@@ -70,6 +84,7 @@ struct Metrics {
     double length_bounds[HISTOGRAM_MAX_BOUNDS];
     Histogram histograms[HISTOGRAM_COUNT];
     uint64_t prompt_tokens;
+    uint64_t cached_tokens;
     uint64_t output_tokens;
     uint64_t finishes[COUNT_OF(finish_labels)];
     uint64_t queue_refusals;
@@ -144,10 +159,13 @@ void metrics_count_token(Metrics *metrics, Progress *progress, double now) {
 void metrics_count_end(Metrics *metrics, const Progress *progress, Finish finish,
                        GenerationUsage usage, double now) {
     metrics->finishes[finish]++;
+    metrics->cached_tokens += (uint64_t)usage.cached_tokens;
     progress->tenant->cached_tokens += (uint64_t)usage.cached_tokens;
     observe(metrics, REQUEST_TIME, now - progress->arrived);
     observe(metrics, QUEUE_TIME, usage.queue_seconds);
     observe(metrics, PROMPT_LENGTH, progress->prompt_tokens);
+    observe(metrics, COMPUTED_LENGTH, usage.prompt_tokens - usage.cached_tokens);
+    observe(metrics, ALLOWED_LENGTH, progress->max_tokens);
     observe(metrics, OUTPUT_LENGTH, progress->output_tokens);
     if (progress->output_tokens == 0) {
         count_prompt(metrics, progress->tenant, usage.prompt_tokens);
@@ -161,6 +179,11 @@ void metrics_count_end(Metrics *metrics, const Progress *progress, Finish finish
     if (progress->output_tokens > 1) {
         observe(metrics, MEAN_TOKEN_GAP, decode / (progress->output_tokens - 1));
     }
+}
+
+void metrics_count_choices(Metrics *metrics, int32_t choices, int32_t most_tokens) {
+    observe(metrics, CHOICES, choices);
+    observe(metrics, LONGEST_CHOICE, most_tokens);
 }
 
 void metrics_count_queue_refusal(Metrics *metrics) {
@@ -190,6 +213,8 @@ static void write_plain(const Metrics *metrics, const MetricsSnapshot *snapshot,
          "Prompt tokens found in the prefix cache."},
         {"vllm:prompt_tokens_total", "counter", (double)metrics->prompt_tokens,
          "Prompt tokens, computed or cached."},
+        {"vllm:prompt_tokens_cached_total", "counter", (double)metrics->cached_tokens,
+         "Prompt tokens that came from the prefix cache, counted as a request ends."},
         {"vllm:generation_tokens_total", "counter", (double)metrics->output_tokens,
          "Output tokens."},
         {"pagoda_engine_steps_total", "counter", (double)engine->steps, "Batches run."},
@@ -263,6 +288,18 @@ static void write_cache_config(const Metrics *metrics, Bytes *page) {
     bytes_free(&labels);
 }
 
+static void write_steps(const Metrics *metrics, const SchedulerStats *engine, Bytes *page) {
+    const char *name = "vllm:iteration_tokens_total";
+    Histogram steps = {step_bounds, .sum = (double)engine->rows};
+    size_t bucket = 0;
+    for (int size = 0; size < SCHEDULER_STEP_SIZES; size++) {
+        bucket += 1 << size > step_bounds[bucket];
+        steps.counts[bucket] += engine->steps_by_size[size];
+    }
+    prometheus_write_family(page, name, "histogram", "Tokens computed in a step.");
+    prometheus_write_histogram(page, name, &metrics->labels, &steps);
+}
+
 void metrics_write(const Metrics *metrics, const MetricsSnapshot *snapshot, Bytes *page) {
     write_plain(metrics, snapshot, page);
     if (metrics->settings->speculation != SPECULATION_NONE) {
@@ -270,6 +307,7 @@ void metrics_write(const Metrics *metrics, const MetricsSnapshot *snapshot, Byte
     }
     write_finishes(metrics, page);
     write_cache_config(metrics, page);
+    write_steps(metrics, &snapshot->engine, page);
     for (size_t i = 0; i < HISTOGRAM_COUNT; i++) {
         prometheus_write_family(page, histograms[i].name, "histogram", histograms[i].help);
         prometheus_write_histogram(page, histograms[i].name, &metrics->labels,

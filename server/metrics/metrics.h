@@ -27,6 +27,7 @@ typedef struct {
     double first_token;
     double last_token;
     int32_t prompt_tokens;
+    int32_t max_tokens;
     int32_t output_tokens;
     bool repeats_prompt; // It is a later choice for a prompt whose tokens are already counted.
 } Progress;
@@ -49,6 +50,8 @@ void metrics_free(Metrics *metrics);
 void metrics_count_token(Metrics *metrics, Progress *progress, double now);
 void metrics_count_end(Metrics *metrics, const Progress *progress, Finish finish,
                        GenerationUsage usage, double now);
+// Once all of a prompt's choices have ended. `most_tokens` is the longest's length.
+void metrics_count_choices(Metrics *metrics, int32_t choices, int32_t most_tokens);
 void metrics_count_queue_refusal(Metrics *metrics);
 
 // Those that every series has.

@@ -42,7 +42,9 @@ Status job_prepare(Job *job, int32_t tenant, ApiError *error) {
         *subrequest = (Subrequest){
             .job = job,
             .leader = leader,
-            .progress = {.prompt_tokens = request.prompt_count, .repeats_prompt = follows},
+            .progress = {.prompt_tokens = request.prompt_count,
+                         .max_tokens = request.max_tokens,
+                         .repeats_prompt = follows},
             .is_promised = !follows && request.max_tokens > 0,
         };
         job->charge.tokens += follows ? 0 : request.prompt_count;

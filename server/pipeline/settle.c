@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "config/base/calendar.h"
+#include "config/base/numbers.h"
 #include "server/pipeline/job.h"
 
 static void log_job(Job *job) {
@@ -56,6 +57,17 @@ static void record_job(Job *job) {
     ledger_append(service->tenancy.ledger, &row, job);
 }
 
+static void count_choices(const Job *job) {
+    int32_t choices = job->request.choices_a_prompt;
+    for (size_t first = 0; first < job->request.choice_count; first += (size_t)choices) {
+        int32_t most = 0;
+        for (size_t i = first; i < first + (size_t)choices; i++) {
+            most = MAX(most, job->subrequests[i].progress.output_tokens);
+        }
+        metrics_count_choices(job->service->metrics, choices, most);
+    }
+}
+
 void subrequest_settle(Subrequest *subrequest, double now) {
     Job *job = subrequest->job;
     GenerationUsage usage = generation_usage(subrequest->generation);
@@ -72,6 +84,7 @@ void subrequest_settle(Subrequest *subrequest, double now) {
     job->service->generation_count--;
     job->caller.tenant->generation_count--;
     if (--job->running_count == 0) {
+        count_choices(job);
         record_job(job);
     }
 }

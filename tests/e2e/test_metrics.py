@@ -35,6 +35,10 @@ def samples(families, name):
         "vllm:prefix_cache_queries_total": 80,
         "vllm:prefix_cache_hits_total": 32,
         "vllm:prompt_tokens_total": 80,
+        "vllm:prompt_tokens_cached_total": 32,
+        "vllm:request_prefill_kv_computed_tokens_sum": 48,
+        "vllm:request_params_max_tokens_sum": 8,
+        "vllm:iteration_tokens_total_sum": 40 + 4 + 8 + 2,
         "vllm:generation_tokens_total": 8,
         "vllm:request_prompt_tokens_sum": 80,
         "vllm:request_generation_tokens_sum": 8,
@@ -66,6 +70,19 @@ def test_buckets_are_cumulative_and_include_their_bound(families):
     bounds = "1.0 2.0 5.0 10.0 20.0 50.0 100.0 200.0 500.0 +Inf".split()
     assert [sample.labels["le"] for sample in buckets] == bounds
     assert [sample.value for sample in buckets] == [0, 0] + [2] * 8
+
+
+def test_steps_are_counted_by_their_size(families):
+    buckets = samples(families, "vllm:iteration_tokens_total_bucket")
+    counts = {sample.labels["le"]: sample.value for sample in buckets}
+    assert [counts[bound] for bound in ("1.0", "8.0", "32.0", "64.0", "+Inf")] == [6, 7, 7, 8, 8]
+
+
+def test_a_prompts_choices_are_counted_once(parrot):
+    names = ["request_params_n_count", "request_params_n_sum"]
+    names += ["request_max_num_generation_tokens_sum"]
+    parrot.complete([[1], [2]], n=3, max_tokens=4)
+    assert parrot.metrics(*(f"vllm:{name}" for name in names)) == [2, 6, 8]
 
 
 def test_the_parts_of_a_requests_time_add_up(families):

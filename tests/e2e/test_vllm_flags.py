@@ -23,7 +23,7 @@ def module_server(random_model, tmp_path_factory):
         *["--root-path", "/team/llm/", "--chat-template", template, "--enable-force-include-usage"],
         *["--override-generation-config", '{"temperature": 0, "max_new_tokens": 6}'],
         *["--default-chat-template-kwargs", '{"greeting": "Hello", "enable_thinking": false}'],
-        *["--kv-cache-memory-bytes", "1M", "--kv-cache-dtype", "float16"],
+        *["--block-size", 16, "--kv-cache-memory-bytes", "1M", "--kv-cache-dtype", "float16"],
     ]
     with Server(random_model, *flags, key="one") as server:
         yield server
@@ -82,6 +82,41 @@ def test_the_pool_keeps_to_its_bytes(server, random_model):
     token_bytes = int(re.search(r"(\d+) bytes a token", report.stdout)[1])
     tokens = int(re.search(r"KV cache: (\d+) tokens", server.log())[1])
     assert 2**19 <= tokens * token_bytes <= 2**20
+
+
+def test_ping_is_health(server):
+    assert [server.request(verb, "/ping", key="wrong").status for verb in ("GET", "POST")] == [
+        200
+    ] * 2
+    assert server.request("PUT", "/ping").headers["Allow"] == "GET, HEAD, POST"
+
+
+def cached_tokens(server, **options):
+    return server.complete(PROMPT, **options)["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+
+def test_a_reset_empties_the_prefix_cache(server):
+    cached_tokens(server)
+    server.request("POST", "/reset_prefix_cache", key="wrong").error(401)
+    server.request("GET", "/reset_prefix_cache").error(405)
+    assert cached_tokens(server) > 0
+    assert server.post("/reset_prefix_cache?reset_running_requests=true", None) == {"success": True}
+    assert cached_tokens(server) == 0 and cached_tokens(server) > 0
+
+
+def test_with_tenants_only_an_admin_resets(random_model, tmp_path):
+    tenants = ["--tenants", tmp_path / "tenants.json"]
+    user, gateway, admin = (
+        pagoda("key", "add", role, "--role", role, *tenants).stdout.strip()
+        for role in ("user", "gateway", "admin")
+    )
+    with Server(random_model, *tenants, "--block-size", 16, key=user) as server:
+        cached_tokens(server)
+        for key in user, gateway:
+            server.request("POST", "/reset_prefix_cache", key=key).error(403)
+        assert cached_tokens(server) > 0
+        server.post("/reset_prefix_cache", {}, key=admin)
+        assert cached_tokens(server) == 0
 
 
 def test_a_seed_repeats_a_servers_replies_but_not_one_anothers(random_model):
