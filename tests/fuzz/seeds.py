@@ -107,6 +107,13 @@ def start_of_safetensors(folder):
     return whole[8:end], zeros_for(whole[end:])
 
 
+def settings(_):
+    yaml = "model: &m a/b\nserved_model_name:\n- *m\n- 'c'\nhf-overrides:\n  a: [1, {b: no}]\n---\n"
+    yield join(yaml, "--api-key", "a", "b", "--hf-overrides.a.b+=c,d", "-O3", "-tp", "1")
+    yield join('{"limit-mm-per-prompt.image": 1}', "m", "-sc", '{"method": "mtp"}', "--no-grpc")
+    yield join("port: 1", "m", "--limit-mm-per-prompt=image=1,video=0", "--device", "cpu,cuda:1")
+
+
 def safetensors(scratch):
     make_model.write_model(scratch, SHAPES)
     header, weights = start_of_safetensors(scratch)
