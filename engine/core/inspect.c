@@ -1,7 +1,9 @@
 // What fits is found by loading the model, so that the figures are the ones `serve` would get.
+// Dummy weights stand in for those that have not been downloaded.
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "engine/core/advice.h"
 #include "engine/core/open.h"
 #include "engine/engine.h"
 #include "engine/executor/runner.h"
@@ -83,7 +85,9 @@ static int32_t blocks_to_decode(const Runner *runner) {
     return groups_blocks_for(&groups, runner->max_model_len);
 }
 
-static Status describe_fit(Runner *runner, const Settings *settings, Bytes *report, Error *error) {
+static Status describe_fit(Runner *runner, const char *path, const Settings *settings,
+                           Bytes *report, Error *error) {
+    size_t room = device_memory(runner->instance->device).free;
     Status status = runner_load(runner, settings, error);
     if (runner->vision != NULL) {
         bytes_format(report, "pictures          %s\n", vision_description(runner->vision));
@@ -104,6 +108,9 @@ static Status describe_fit(Runner *runner, const Settings *settings, Bytes *repo
     }
     if (status == STATUS_TOO_LARGE) {
         bytes_format(report, "fits              no: %s\n", error->message);
+        if (runner->stage_count == 1 && model_shape(runner->model)->weight_bytes > room) {
+            advice_on_size(path, settings, room, report);
+        }
         return STATUS_OK;
     }
     TRY(status);
@@ -121,17 +128,38 @@ static Status describe_fit(Runner *runner, const Settings *settings, Bytes *repo
     return STATUS_OK;
 }
 
-Status engine_inspect(const Settings *settings, Bytes *report, Error *error) {
-    char *path;
-    TRY(hub_resolve(settings, settings->load_format, &engine_hub_check, &path, error));
+static Status describe(const char *path, const Settings *settings, Bytes *report, Error *error) {
     Runner runner = {0};
     Status status = runner_open(&runner, path, settings, error);
     if (status == STATUS_OK) {
         architecture_log_limits(&runner.model->architecture, &settings->log);
         describe_model(model_shape(runner.model), report);
-        status = describe_fit(&runner, settings, report, error);
+        status = describe_fit(&runner, path, settings, report, error);
     }
     runner_close(&runner);
+    return status;
+}
+
+static Status describe_unfetched(const char *path, const Settings *settings, Bytes *report,
+                                 Error *error) {
+    Settings stand_in = *settings;
+    stand_in.load_format = LOAD_FORMAT_DUMMY;
+    TRY(engine_hub_check.folder(path, settings, error));
+    TRY(describe(path, &stand_in, report, error));
+    bytes_format(report, "judged by         its small files, leaving out any picture encoder\n");
+    return STATUS_OK;
+}
+
+Status engine_inspect(const Settings *settings, Bytes *report, Error *error) {
+    char *path;
+    bool lacks_weights = false;
+    TRY(hub_survey(settings, &engine_hub_check, &path, &lacks_weights, error));
+    Status status = lacks_weights && settings->load_format != LOAD_FORMAT_DUMMY
+                        ? describe_unfetched(path, settings, report, error)
+                        : describe(path, settings, report, error);
+    if (status == STATUS_UNSUPPORTED) {
+        advice_on_model(path, settings, report);
+    }
     free(path);
     return status;
 }

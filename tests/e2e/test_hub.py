@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -13,7 +14,7 @@ import image_gguf
 import image_models
 import pytest
 import torch
-from harness import PAGODA, PATIENCE
+from harness import PAGODA, PATIENCE, Server
 from huggingface_hub import hf_hub_download, scan_cache_dir
 from mock_hub import MODEL, MockHub, etag
 
@@ -111,8 +112,53 @@ def test_weights_are_not_fetched_for_dummy_ones_but_are_afterwards(hub, user):
     for _ in range(2):
         user.run("inspect", MODEL, "--device", "cpu", "--load-format", "dummy", succeeds=True)
     assert sorted(hub.downloads()) == sorted(hub.files.keys() - {WEIGHTS})
-    user.inspect()
-    assert sorted(hub.downloads()) == sorted(hub.files)
+    with Server(MODEL, environment=user.environment):
+        assert sorted(hub.downloads()) == sorted(hub.files)
+
+
+def test_inspect_needs_only_the_small_files(hub, user):
+    flags = ["--device", "cpu", "--kv-cache-tokens", "512"]
+    *before, note = user.run("inspect", MODEL, *flags, succeeds=True)[0].splitlines()
+    assert "its small files" in note
+    assert not any(WEIGHTS in request.path for request in hub.requests)
+    user.pull()
+    after = user.run("inspect", MODEL, *flags, succeeds=True)[0].splitlines()
+    # Dummy weights have their norms in float32, so only the bytes differ.
+    assert after[:2] == before[:2] and after[4:] == before[-len(after[4:]) :]
+
+
+def test_inspect_knows_a_repository_with_no_safetensors(hub, user):
+    hub.files["tiny-Q8_0.gguf"] = hub.files.pop(WEIGHTS)
+    assert "it has GGUF files for :Q8_0" in user.run("inspect", MODEL, succeeds=False)[1]
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause", "advice"),
+    [
+        ({"model_type": "llama9", "index_topk": 8}, '"llama9"', ["sparse", "family llama"]),
+        ({"model_type": "other", "num_experts": 8}, '"other"', ["family qwen3_moe"]),
+        ({"model_type": "bert", "architectures": ["BertModel"]}, '"bert"', ["embeddings"]),
+        ({"quantization_config": {"quant_method": "hqq"}}, '"hqq"', ["release in 16 bits"]),
+        ({"is_causal": False}, "is_causal", ["family llama that does without"]),
+    ],
+)
+def test_inspect_names_the_nearest_thing_that_works(hub, user, changes, cause, advice):
+    hub.files["config.json"] = json.dumps(json.loads(hub.files["config.json"]) | changes).encode()
+    report, log = user.run("inspect", MODEL, succeeds=False)
+    assert cause in log and all(words in report for words in advice), report
+
+
+def test_inspect_names_a_type_that_would_fit(user):
+    def report(layers):
+        shapes = {"hidden_size": 8192, "intermediate_size": 2**17, "num_attention_heads": 64}
+        overrides = json.dumps(shapes | {"num_hidden_layers": layers})
+        flags = ["--device", "cpu", "--hf-overrides", overrides]
+        return user.run("inspect", MODEL, *flags, succeeds=True)[0]
+
+    vast = report(250)
+    taken, free = map(float, re.search(r"take (\S+) GiB, and (\S+) GiB is free", vast).groups())
+    twice_too_large = report(min(int(500 * free / taken) + 1, 250))
+    assert "nearest           a GGUF file of it in Q" in twice_too_large
 
 
 def test_an_index_names_the_shards(hub, user):

@@ -192,15 +192,16 @@ static Status fetch_small_files(const ModelSource *source, const json_t *files, 
 
 static Status fetch_safetensors(const ModelSource *source, const json_t *files, json_t *wanted,
                                 Error *error) {
-    if (!source->needs_weights) {
-        return fetch_small_files(source, files, wanted, error);
-    }
-    if (!is_listed(files, SAFETENSORS_INDEX) && !is_listed(files, SAFETENSORS_FILE)) {
+    bool is_dummy = !source->needs_weights && source->settings->load_format == LOAD_FORMAT_DUMMY;
+    if (!is_dummy && !is_listed(files, SAFETENSORS_INDEX) && !is_listed(files, SAFETENSORS_FILE)) {
         error_set(error, STATUS_UNSUPPORTED,
                   "the model has neither " SAFETENSORS_FILE " nor " SAFETENSORS_INDEX);
         return hub_tag_offer(files, STATUS_UNSUPPORTED, error);
     }
     TRY(fetch_small_files(source, files, wanted, error));
+    if (!source->needs_weights) {
+        return STATUS_OK;
+    }
     if (is_listed(files, SAFETENSORS_FILE)) {
         want(source, SAFETENSORS_FILE, wanted);
     } else {
@@ -361,6 +362,17 @@ Status hub_resolve(const Settings *settings, LoadFormat format, const HubCheck *
                    Error *error) {
     return error_wrap(error, resolve(settings, format, false, check, path, error), "%s",
                       settings->model);
+}
+
+Status hub_survey(const Settings *settings, const HubCheck *check, char **path, bool *lacks_weights,
+                  Error *error) {
+    TRY(hub_resolve(settings, LOAD_FORMAT_DUMMY, check, path, error));
+    Settings offline = *settings;
+    offline.hub.offline = true;
+    char *whole = NULL;
+    *lacks_weights = hub_resolve(&offline, LOAD_FORMAT_AUTO, check, &whole, error) != STATUS_OK;
+    free(whole);
+    return STATUS_OK;
 }
 
 Status hub_pull(const Settings *settings, const HubCheck *check, char **path, Error *error) {

@@ -18,6 +18,11 @@ typedef struct {
 Status hub_resolve(const Settings *settings, LoadFormat format, const HubCheck *check, char **path,
                    Error *error);
 
+// As hub_resolve, but it fetches no safetensors, and says whether the cache lacks those of a model
+// from the hub.
+Status hub_survey(const Settings *settings, const HubCheck *check, char **path, bool *lacks_weights,
+                  Error *error);
+
 // As hub_resolve with the weights, but unless offline it asks the hub for the revision's newest
 // commit, and fetches again any file whose size is not the hub's.
 Status hub_pull(const Settings *settings, const HubCheck *check, char **path, Error *error);
