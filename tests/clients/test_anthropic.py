@@ -129,6 +129,8 @@ def test_claude_code_finishes_a_task(server, claude, tmp_path):
     assert [event["type"] for event in events].count("message_stop") == 2
     for event in events:
         validate(event)
+    (start,) = (line for line in lines if line.get("subtype") == "init")
+    assert "Read" in start["tools"] and "WebSearch" not in start["tools"]
     assert end["modelUsage"]["qwen"]["contextWindow"] == 65536
 
 

@@ -8,8 +8,8 @@
 #define MESSAGE_NO_THREADS "thread_unsupported_request"
 
 void *message_renderer_open(ReplyContext context);
-void message_renderer_render(void *renderer, const OutputEvent *event);
-size_t message_renderer_size(const void *renderer);
-void message_renderer_close(void *renderer);
+void message_renderer_render(void *state, const OutputEvent *event);
+size_t message_renderer_size(const void *state);
+void message_renderer_close(void *state);
 
 void message_write_error(const ApiError *error, Bytes *out);
