@@ -1,4 +1,5 @@
-// Sampling, one block a row, with no sort.
+// Sampling with no sort. A row has one block, or on Hopper, if rows are few, a cluster of them that
+// each take a slice of the vocabulary.
 //
 // A token's weight is a fixed-point number, so sums are exact in any order and a draw repeats bit
 // for bit. Top-k and top-p each find their last kept token by narrowing a histogram of ranks.
@@ -6,6 +7,7 @@
 // Shapes: logits [samples][vocabulary] float32 -> a StepResult for each sample
 // Source: top-p (Holtzman et al., 2019, arXiv:1904.09751), min-p (Nguyen et al., 2024,
 // arXiv:2407.01082).
+#include <cooperative_groups.h>
 #include <float.h>
 
 #include "kernels/cuda/runtime/device.cuh"
@@ -23,6 +25,63 @@ constexpr int RANK_BITS = 32 + ID_BITS;
 constexpr Wide LAST_RANK = (Wide(1) << RANK_BITS) - 1;
 constexpr float BEST_WEIGHT = 0x1p40f; // Weights round to zero at a distance of 28.
 constexpr float RANKS_PER_DISTANCE = 0x1p27f;
+
+constexpr int MOST_SLICES = 8;
+constexpr int LEAST_SLICE = 4 * THREADS; // Tokens.
+constexpr int NOT_HERE = -1;             // The token is in another block's slice.
+
+// A block's part of its row. Only it writes those tokens' logits and history.
+struct Slice {
+    int count; // In the row.
+    int index;
+    int first;
+    int end;
+
+    __device__ Slice(int vocabulary, int slices) : count(slices), index(blockIdx.x % slices) {
+        first = index * DIVIDE_UP(vocabulary, count);
+        end = min(vocabulary, first + DIVIDE_UP(vocabulary, count));
+    }
+
+    __device__ bool holds(int token) const {
+        return token >= first && token < end;
+    }
+
+    // Every thread of the row calls this.
+    __device__ void synchronize() const {
+#if __CUDA_ARCH__ >= 900
+        if (count > 1) {
+            return cooperative_groups::this_cluster().sync();
+        }
+#endif
+        __syncthreads();
+    }
+
+    // Another block's copy of a variable in shared memory. Synchronize before and after reading it.
+    template <typename Value>
+    __device__ const Value &of(int other, const Value &own) const {
+#if __CUDA_ARCH__ >= 900
+        return *cooperative_groups::this_cluster().map_shared_rank(&own, other);
+#else
+        return own;
+#endif
+    }
+
+    // From a number that all the block's threads have: each slice's, in that lane of every warp.
+    __device__ Wide gather(Wide own) const {
+        __shared__ Wide given;
+        int lane = threadIdx.x % WARP;
+        if (count == 1) {
+            return lane == 0 ? own : 0;
+        }
+        if (threadIdx.x == 0) {
+            given = own;
+        }
+        synchronize();
+        Wide theirs = lane < count ? of(lane, given) : 0;
+        synchronize();
+        return theirs;
+    }
+};
 
 // Calls visit(token, value(token)) for this thread's share of the tokens, loading several at once.
 template <typename Load, typename Visit>
@@ -69,14 +128,14 @@ struct Candidate {
 // The key of this thread's best token, or 0 if it has none. It sees its tokens in order of id, so a
 // tie leaves the first in place.
 template <typename Load>
-__device__ Wide own_best(int vocabulary, Load logit) {
+__device__ Wide own_best(int first, int end, Load logit) {
     float best = -INFINITY;
-    int best_token = threadIdx.x;
-    for_tokens(threadIdx.x, vocabulary, THREADS, logit, [&](int token, float value) {
+    int best_token = first + threadIdx.x;
+    for_tokens(best_token, end, THREADS, logit, [&](int token, float value) {
         best_token = value > best ? token : best_token;
         best = fmaxf(best, value);
     });
-    return best_token < vocabulary ? Candidate::of(best_token, best).key : 0;
+    return best_token < end ? Candidate::of(best_token, best).key : 0;
 }
 
 struct LogSumExp {
@@ -88,10 +147,11 @@ struct LogSumExp {
     }
 };
 
+// Each block goes through the whole row, so that the sum has one order.
 __device__ LogSumExp report_likeliest(const float *logits, int vocabulary, int count,
                                       TokenLogprob *top) {
     auto logit = [&](int token) { return make_finite(logits[token]); };
-    Wide own = own_best(vocabulary, logit);
+    Wide own = own_best(0, vocabulary, logit);
     Candidate next = {block_reduce(own, Max())};
     float best = next.logit();
     float total = 0;
@@ -104,7 +164,7 @@ __device__ LogSumExp report_likeliest(const float *logits, int vocabulary, int c
             auto if_later = [&](int token) {
                 return Candidate::of(token, logit(token)).key < next.key ? logit(token) : -INFINITY;
             };
-            own = i + 1 < count ? own_best(vocabulary, if_later) : 0;
+            own = i + 1 < count ? own_best(0, vocabulary, if_later) : 0;
         }
         next = {block_reduce(own, Max())};
     }
@@ -116,7 +176,7 @@ struct Distribution {
     const float *logits;
     const uint32_t *history; // Null without penalties.
     Sampling sampling;
-    int vocabulary;
+    Slice slice;
     float best;
 
     // A ban is stored as minus infinity, after every logit has been made finite.
@@ -155,6 +215,27 @@ struct RankHistogram {
             atomicAdd(&high_weights[bin], high);
         }
         atomicAdd(&counts[bin], 1);
+    }
+    // Every block of the row ends with the sum of them all.
+    __device__ void join(const Slice &slice) {
+        uint32_t count_sums[BINS / THREADS] = {};
+        Wide weight_sums[BINS / THREADS] = {};
+        for (int other = 0; other < slice.count; other++) {
+#pragma unroll
+            for (int i = 0; i < BINS / THREADS; i++) {
+                count_sums[i] += slice.of(other, *this).counts[i * THREADS + threadIdx.x];
+                weight_sums[i] += slice.of(other, *this).measure(i * THREADS + threadIdx.x, true);
+            }
+        }
+        slice.synchronize();
+#pragma unroll
+        for (int i = 0; i < BINS / THREADS; i++) {
+            int bin = i * THREADS + threadIdx.x;
+            counts[bin] = count_sums[i];
+            low_weights[bin] = uint32_t(weight_sums[i]);
+            high_weights[bin] = uint32_t(weight_sums[i] >> 32);
+        }
+        __syncthreads();
     }
     __device__ Wide measure(int bin, bool by_weight) const {
         return by_weight ? Wide(high_weights[bin]) << 32 | low_weights[bin] : counts[bin];
@@ -197,8 +278,12 @@ __device__ Wide cut(const Distribution &distribution, Wide last, bool by_weight)
                 histogram.add(int((rank >> shift) % BINS), weight);
             }
         };
-        for_tokens(threadIdx.x, distribution.vocabulary, THREADS, distribution, count);
-        __syncthreads();
+        const Slice &slice = distribution.slice;
+        for_tokens(slice.first + threadIdx.x, slice.end, THREADS, distribution, count);
+        slice.synchronize();
+        if (slice.count > 1) {
+            histogram.join(slice);
+        }
 
         // Every warp finds the bin for itself: first the run of bins, then the pair, then the one.
         constexpr int RUN = BINS / WARP;
@@ -234,13 +319,14 @@ __device__ Wide cut(const Distribution &distribution, Wide last, bool by_weight)
     return prefix;
 }
 
-// Narrows a range of ids down to the token drawn: each warp weighs a thirty-second of it.
+// Narrows a range of ids down to the token drawn, or NOT_HERE: each warp weighs a thirty-second of
+// it.
 __device__ int draw(const Distribution &distribution, Wide last, double uniform) {
     __shared__ Wide part_weights[WARP];
     int lane = threadIdx.x % WARP;
     int warp = threadIdx.x / WARP;
-    int first = 0;
-    int end = distribution.vocabulary;
+    int first = distribution.slice.first;
+    int end = distribution.slice.end;
     Wide goal = 0;
     for (bool is_whole = true; end - first > 1; is_whole = false) {
         int part = DIVIDE_UP(end - first, WARP);
@@ -257,8 +343,14 @@ __device__ int draw(const Distribution &distribution, Wide last, double uniform)
         }
         __syncthreads();
         if (is_whole) {
-            Wide total = warp_reduce(part_weights[lane], Add());
+            Wide slice_weight = distribution.slice.gather(warp_reduce(part_weights[lane], Add()));
+            Wide total = warp_reduce(slice_weight, Add());
             goal = min(Wide(double(total) * uniform), total - 1);
+            LanePrefix owner = find_lane(slice_weight, goal);
+            if (min(owner.lane, distribution.slice.count - 1) != distribution.slice.index) {
+                return NOT_HERE;
+            }
+            goal -= owner.before;
         }
         LanePrefix place = find_lane(part_weights[lane], goal);
         goal -= place.before;
@@ -278,9 +370,11 @@ struct SampleArguments {
     int32_t *last_tokens;
     uint32_t *histories;
     int vocabulary;
+    int slices;
 };
 
-__device__ int choose(const SampleArguments &job, const StepSample &sample, float *logits) {
+__device__ int choose(const SampleArguments &job, const StepSample &sample, const Slice &slice,
+                      float *logits) {
     const Sampling &sampling = sample.sampling;
     bool has_bans = sample.ban_count > 0 || sample.has_mask;
     if (has_bans) {
@@ -289,19 +383,23 @@ __device__ int choose(const SampleArguments &job, const StepSample &sample, floa
             float logit = make_finite(logits[token]);
             return !sample.has_mask || STEP_MASK_ALLOWS(mask, token) ? logit : -INFINITY;
         };
-        for_tokens(threadIdx.x, job.vocabulary, THREADS, masked,
+        for_tokens(slice.first + threadIdx.x, slice.end, THREADS, masked,
                    [&](int token, float logit) { logits[token] = logit; });
         __syncthreads();
         for (int i = threadIdx.x; i < sample.ban_count; i += THREADS) {
-            logits[job.bans[sample.first_ban + i]] = -INFINITY;
+            int token = job.bans[sample.first_ban + i];
+            if (slice.holds(token)) {
+                logits[token] = -INFINITY;
+            }
         }
         __syncthreads();
     }
     uint32_t *history = sampling_has_penalties(&sampling)
                             ? job.histories + size_t(sample.slot) * job.vocabulary
                             : nullptr;
-    Distribution distribution = {logits, history, sampling, job.vocabulary, 0, has_bans};
-    Candidate best = {block_reduce(own_best(job.vocabulary, distribution), Max())};
+    Distribution distribution = {logits, history, sampling, slice, 0, has_bans};
+    Wide slice_best = block_reduce(own_best(slice.first, slice.end, distribution), Max());
+    Candidate best = {warp_reduce(slice.gather(slice_best), Max())};
     int token = best.token();
     if (sampling.temperature >= FLT_MIN) {
         distribution.best = best.logit();
@@ -309,7 +407,7 @@ __device__ int choose(const SampleArguments &job, const StepSample &sample, floa
         last = sampling.top_p < 1 ? cut(distribution, last, true) : last;
         token = draw(distribution, last, sampling_uniform(sampling.seed, sample.output_index));
     }
-    if (threadIdx.x == 0) {
+    if (threadIdx.x == 0 && slice.holds(token)) {
         job.last_tokens[sample.slot] = token;
         if (history != nullptr) {
             history[token]++;
@@ -320,23 +418,24 @@ __device__ int choose(const SampleArguments &job, const StepSample &sample, floa
 
 // A thread adds one bias, and puts the logit back afterwards for the chosen token's logprob.
 __device__ int choose_with_biases(const SampleArguments &job, const StepSample &sample,
-                                  float *logits) {
+                                  const Slice &slice, float *logits) {
     static_assert(STEP_MAX_BIASES <= THREADS);
     __shared__ float unbiased[STEP_MAX_BIASES];
     int index = threadIdx.x;
     const TokenBias *biases = job.biases + sample.first_bias;
+    bool has_bias = index < sample.bias_count && slice.holds(biases[index].token);
     if (sample.bias_count > 0) {
         __syncthreads();
-        if (index < sample.bias_count) {
+        if (has_bias) {
             unbiased[index] = make_finite(logits[biases[index].token]);
             logits[biases[index].token] = unbiased[index] + biases[index].bias;
         }
         __syncthreads();
     }
-    int token = choose(job, sample, logits);
+    int token = choose(job, sample, slice, logits);
     if (sample.bias_count > 0) {
         __syncthreads();
-        if (index < sample.bias_count) {
+        if (has_bias) {
             logits[biases[index].token] = unbiased[index];
         }
         __syncthreads();
@@ -345,22 +444,27 @@ __device__ int choose_with_biases(const SampleArguments &job, const StepSample &
 }
 
 __global__ void __launch_bounds__(THREADS) sample_rows(SampleArguments job) {
-    StepSample sample = job.samples[blockIdx.x];
-    StepResult *result = &job.results[blockIdx.x];
-    float *logits = job.logits + size_t(blockIdx.x) * job.vocabulary;
+    int row = blockIdx.x / job.slices;
+    Slice slice(job.vocabulary, job.slices);
+    StepSample sample = job.samples[row];
+    StepResult *result = &job.results[row];
+    float *logits = job.logits + size_t(row) * job.vocabulary;
     pdl_wait();
-    // Choosing overwrites logits, but no other thread writes this one before a barrier.
-    bool is_nan = threadIdx.x == 0 && isnan(logits[0]);
+    if (threadIdx.x == 0 && slice.index == 0) {
+        result->is_nan = isnan(logits[0]);
+    }
     LogSumExp normalizer = {};
     if (sample.top_logprobs >= 0) {
-        normalizer = report_likeliest(logits, job.vocabulary, sample.top_logprobs, result->top);
+        int count = slice.index == 0 ? sample.top_logprobs : 0;
+        normalizer = report_likeliest(logits, job.vocabulary, count, result->top);
+        slice.synchronize(); // Choosing overwrites logits.
     }
-    int token = sample.scored_token == STEP_NO_TOKEN ? choose_with_biases(job, sample, logits)
-                                                     : sample.scored_token;
-    if (threadIdx.x == 0) {
+    int token = sample.scored_token == STEP_NO_TOKEN
+                    ? choose_with_biases(job, sample, slice, logits)
+                    : sample.scored_token;
+    if (threadIdx.x == 0 && slice.holds(token)) {
         bool is_reported = sample.top_logprobs >= 0;
         result->chosen = {token, is_reported ? normalizer.logprob(make_finite(logits[token])) : 0};
-        result->is_nan = is_nan;
     }
 }
 
@@ -385,10 +489,17 @@ __global__ void add_history(const __grid_constant__ HistoryArguments job) {
 } // namespace
 
 void launch_sample(Gpu *gpu, int32_t first, int32_t count, float *logits) {
-    launch(gpu, sample_rows, {dim3(count), THREADS},
+    int vocabulary = gpu->base.limits.vocabulary;
+    int most =
+        MIN(MOST_SLICES, MIN(gpu->device->multiprocessors / count, vocabulary / LEAST_SLICE));
+    int slices = 1;
+    while (gpu->device->hopper && 2 * slices <= most) {
+        slices *= 2;
+    }
+    launch(gpu, sample_rows, {dim3(count * slices), THREADS, 0, slices},
            {gpu->step.samples + first, gpu->step.bans, gpu->step.biases, gpu->masks,
-            gpu_staging(gpu)->results + first, logits, gpu->last_tokens, gpu->histories,
-            gpu->base.limits.vocabulary});
+            gpu_staging(gpu)->results + first, logits, gpu->last_tokens, gpu->histories, vocabulary,
+            slices});
 }
 
 void launch_set_history(Gpu *gpu, int32_t slot, const int32_t *tokens, int32_t prompt_count,

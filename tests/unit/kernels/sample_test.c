@@ -367,7 +367,7 @@ static void against_reference(Rig *rig, const void *argument) {
         WIDTH = 1 + STEP_MAX_TOP_LOGPROBS // The chosen token, then the likeliest.
     };
     int32_t vocabulary = *(const int32_t *)argument;
-    int32_t rows = vocabulary > 100000 ? 20 : ROWS;
+    int32_t rows = vocabulary > 150000 ? 12 : vocabulary > 100000 ? 20 : ROWS;
     Sampler *sampler = sampler_create(rig, vocabulary);
     for (int32_t row = 0; row < rows; row++) {
         add_random_row(sampler, row);
