@@ -65,13 +65,13 @@ struct SharedLayout {
     int team_bytes;
     int bytes;
 
-    SharedLayout(BlockShape shape, const GpuMatrix *matrix)
+    SharedLayout(BlockShape shape, const GpuMatrix *matrix, int most_bytes)
         : weight_bytes(matrix_step_bytes(matrix)) {
         int input_bytes = shape.rows * ROW_BYTES;
         int finished_bytes = shape.stores_directly() ? 0 : shape.rows * TILE_OUTPUTS;
         int others =
             SWIZZLE_BYTES + (matrix_codebook(matrix) != nullptr ? CodebookTable<WARP>::BYTES : 0);
-        int room = (MOST_SHARED_BYTES - others) / shape.teams() - SWIZZLE_BYTES - finished_bytes;
+        int room = (most_bytes - others) / shape.teams() - SWIZZLE_BYTES - finished_bytes;
         if (shape.is_packed && !shape.has_one_ring()) {
             input_stages = 4;
             weight_stages = (room - input_stages * input_bytes) / weight_bytes;
@@ -100,6 +100,7 @@ struct HopperGemmJob {
     // Clock cycles between the loads that first fill a team's stages. Sent all at once, they would
     // only queue, and the loads of the kernel that still runs would queue behind them.
     uint32_t pace;
+    bool knows_tiles; // A grouped GEMM's were complete before it started.
 };
 
 // The rings of a team, from one thread's place in them.
@@ -312,7 +313,10 @@ __global__ void __launch_bounds__(BlockShape{Weights::IS_PACKED, ROWS}.threads()
     constexpr BlockShape SHAPE = {Weights::IS_PACKED, ROWS};
     constexpr int CLUSTER = SHAPE.cluster();
     constexpr int TEAMS = SHAPE.teams();
-    pdl_launch_dependents();
+    bool awaits_tiles = Weights::IS_GROUPED && !job.knows_tiles;
+    if (!awaits_tiles) {
+        pdl_launch_dependents();
+    }
     int warp = uniform_warp_index();
     int loader = warp - TEAMS * CONSUMER_WARPS; // Each team's for weights, and then its for input.
     bool is_loading = loader >= 0 && loader < 2 * TEAMS && threadIdx.x % WARP == 0;
@@ -336,8 +340,9 @@ __global__ void __launch_bounds__(BlockShape{Weights::IS_PACKED, ROWS}.threads()
     if constexpr (CLUSTER > 1) {
         synchronize_cluster<CLUSTER>();
     }
-    if constexpr (Weights::IS_GROUPED) {
+    if (awaits_tiles) {
         pdl_wait();
+        pdl_launch_dependents(); // Only now, so that the next kernel may read them at once.
     }
     if (loader < 0) {
         if constexpr (SHAPE.moves_registers()) {

@@ -8,11 +8,12 @@
 
 namespace {
 
-// One that IS_PLAIN has no norm but the next sublayer's.
-template <bool IS_PLAIN>
+constexpr int AT_ONCE = 9; // Most models choose eight experts, and may share one more.
+
 struct CombinedRows {
+    static constexpr bool ADDS = true;
     const ExpertChoice *choices;
-    const void *outputs;
+    const uint4 *outputs;
     int32_t *loads;
     int experts;
     int chosen;
@@ -21,64 +22,75 @@ struct CombinedRows {
     RmsWeights shared_norm;
     const float *gate_logits; // The router's, if it has one for the shared expert's gate.
 
-    __device__ auto updated(const ResidualArguments &job) const {
+    __device__ void prefetch(const ResidualArguments &job) const {
+        norm.prefetch(job.kept_column());
+        shared_norm.prefetch(job.kept_column());
+    }
+
+    __device__ Eight sum_routed(const ResidualArguments &job, int column) const {
+        const ExpertChoice *own = choices + blockIdx.x * chosen;
+        Eight sum = {};
+#pragma unroll 1
+        for (int first = 0; first < chosen; first += AT_ONCE) {
+            uint4 parts[AT_ONCE];
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++) {
+                size_t place = own[min(first + i, chosen - 1)].place;
+                parts[i] = first + i < chosen ? outputs[(place * job.width + column) / 8] : uint4{};
+            }
+            sum = sum + sum_eights(job.format, parts,
+                                   [&](int i) { return own[min(first + i, chosen - 1)].weight; });
+        }
+        return sum;
+    }
+
+    template <UpdateKind KIND>
+    __device__ auto output(const ResidualArguments &job) const {
         for (int expert = threadIdx.x; expert < experts && blockIdx.x == 0; expert += blockDim.x) {
             loads[expert] = 0;
         }
-        auto routed_row = [&](int, int column) {
-            const ExpertChoice *own = choices + blockIdx.x * chosen;
-            float4 sum = {};
-#pragma unroll 8
-            for (int i = 0; i < chosen; i++) {
-                size_t index = size_t(own[i].place) * job.width + column;
-                uint2 four = static_cast<const uint2 *>(outputs)[index / 4];
-                sum = sum + unpack_four(job.format, four) * own[i].weight;
-            }
-            return sum;
-        };
-        auto shared_row = [&](int, int column) {
-            return shared.splits > 0 ? shared.load(job.row() + column) : float4{};
-        };
         size_t place = size_t(blockIdx.x) * (experts + 1) + experts;
-        float gate = gate_logits != nullptr ? sigmoid(gate_logits[place]) : 1;
-        auto add = [&](auto first, auto second) {
-            return updated_row<IS_PLAIN>(job, [=](int i, int column) {
-                return first(i, column) + second(i, column) * gate;
+        float gate_logit = gate_logits != nullptr ? gate_logits[place] : INFINITY;
+        auto make_routed = [&] {
+            return thread_row(job, [&](int column) { return sum_routed(job, column); });
+        };
+        auto make_shared = [&] {
+            return thread_row(job, [&](int column) {
+                return shared.splits > 0 ? shared.load_eight(job.row() + column) : Eight{};
             });
         };
-        if constexpr (IS_PLAIN) {
-            return add(routed_row, shared_row);
+        auto add = [&](auto first, auto second) {
+            float gate = sigmoid(gate_logit);
+            return thread_row(first.kept + second.kept * gate, [=](int column) {
+                return first.find(column) + second.find(column) * gate;
+            });
+        };
+        if constexpr (KIND == UPDATE_PLAIN) {
+            auto routed = make_routed();
+            return add(routed, make_shared());
         } else {
-            auto routed = normed_row(job, norm, routed_row);
-            return add(routed, normed_row(job, shared_norm, shared_row));
+            auto routed = normed_row<KIND>(job, norm, make_routed);
+            return add(routed, normed_row<KIND>(job, shared_norm, make_shared));
         }
     }
 };
 
-template <bool IS_PLAIN>
-void combine(Gpu *gpu, const Moe *experts, const void *outputs, int splits,
-             const ResidualUpdate *update) {
+} // namespace
+
+void launch_combine_experts(Gpu *gpu, const Moe *experts, const void *outputs, int32_t splits,
+                            const ResidualUpdate *update) {
     const StepLimits *limits = &gpu->base.limits;
-    CombinedRows<IS_PLAIN> source = {
+    CombinedRows source = {
         gpu->choices,
-        outputs,
+        static_cast<const uint4 *>(outputs),
         gpu->expert_loads,
         limits->experts,
         limits->experts_per_token,
         RmsWeights(experts->norm),
         SplitKOutput(gpu, limits->hidden, splits),
         RmsWeights(experts->shared.norm),
-        experts->shared.is_gated ? gpu->router_logits : nullptr,
+        experts->shared.is_gated && splits > 0 ? gpu->router_logits : nullptr,
     };
-    launch_residual(gpu, source, limits->hidden, update);
-}
-
-} // namespace
-
-void launch_combine_experts(Gpu *gpu, const Moe *experts, const void *outputs, int32_t splits,
-                            const ResidualUpdate *update) {
-    bool has_norms =
-        experts->norm.weight.buffer != nullptr || experts->shared.norm.weight.buffer != nullptr;
-    (has_norms || !is_plain(update) ? combine<false> : combine<true>)(gpu, experts, outputs, splits,
-                                                                      update);
+    launch_residual(gpu, source, limits->hidden, update,
+                    source.norm.weight == nullptr && source.shared_norm.weight == nullptr);
 }

@@ -8,14 +8,15 @@
 // Source: Sparsely-gated MoE (Shazeer et al., 2017, arXiv:1701.06538).
 #include <float.h>
 
-#include "kernels/cuda/runtime/device.cuh"
+#include "kernels/cuda/arch/mma.cuh"
 
 namespace {
 
 constexpr int ROUTE_WARPS = 4;
 constexpr int SORT_WARPS = 8;
 constexpr int FEW_ROWS = BACKEND_WIDTH_UNIT;
-constexpr int AT_ONCE = 8; // Chunks of a row that a lane loads together.
+constexpr int BLOCK_OUTPUTS = 16; // Of the router, for a few rows.
+constexpr int AT_ONCE = 8;        // Chunks of a row that a lane loads together.
 
 struct RouteArguments {
     const int32_t *live_rows;
@@ -239,45 +240,52 @@ __global__ void sort_rows(const __grid_constant__ RouteArguments job) {
     copy_row(job, index / job.chosen, place);
 }
 
-__device__ float dot(Format format, uint4 left, uint4 right) {
-    return sum_of(unpack_four(format, {left.x, left.y}) * unpack_four(format, {right.x, right.y}) +
-                  unpack_four(format, {left.z, left.w}) * unpack_four(format, {right.z, right.w}));
-}
-
-// A warp has one of the router's outputs, and lane i sums it for row i. Its first weights arrive
-// while the kernel before still runs.
+// A block has sixteen of the router's outputs, and each warp a part of their inputs, whose first
+// weights arrive while the kernel before still runs. A lane's 16 bytes of weights and of input go
+// to the tensor cores as they lie, which only reorders the sum.
 template <Format FORMAT>
-__device__ void project_logit(const RouteArguments &job, int output, int rows) {
+__device__ void project_logits(const RouteArguments &job, int rows) {
     constexpr int CHUNKS = 12;
+    constexpr int STRIDE = 4 * FEW_ROWS; // In chunks, from one of a lane's to the next.
+    __shared__ float4 parts[FEW_ROWS][WARP];
     int lane = threadIdx.x % WARP;
-    float logit = job.router_bias != nullptr ? job.router_bias[output] : 0;
-    for (int start = 0; start < job.row_chunks; start += CHUNKS * WARP) {
-        auto load = [&](const uint4 *numbers, int row, uint4(&chunks)[CHUNKS]) {
+    int output = blockIdx.x * BLOCK_OUTPUTS + lane / 4; // And eight past it.
+    float sums[4] = {};
+#pragma unroll 1
+    for (int start = 0; start < job.row_chunks; start += CHUNKS * STRIDE) {
+        auto load = [&](const uint4 *numbers, int row, int row_count, uint4(&chunks)[CHUNKS]) {
 #pragma unroll
             for (int i = 0; i < CHUNKS; i++) {
-                int chunk = start + i * WARP + lane;
-                chunks[i] =
-                    chunk < job.row_chunks ? numbers[row * job.row_chunks + chunk] : uint4{};
+                int chunk = start + i * STRIDE + threadIdx.x / WARP * 4 + lane % 4;
+                bool is_live = chunk < job.row_chunks && row < row_count;
+                chunks[i] = is_live ? numbers[row * job.row_chunks + chunk] : uint4{};
             }
         };
-        uint4 weights[CHUNKS];
-        load(job.router, output, weights);
+        uint4 upper[CHUNKS], lower[CHUNKS], input[CHUNKS];
+        load(job.router, output, job.outputs, upper);
+        load(job.router, output + 8, job.outputs, lower);
         pdl_wait();
-#pragma unroll 1
-        for (int row = 0; row < rows; row++) {
-            uint4 input[CHUNKS];
-            load(job.router_input, row, input);
-            float sum = 0;
+        load(job.router_input, lane / 4, rows, input);
 #pragma unroll
-            for (int i = 0; i < CHUNKS; i++) {
-                sum += dot(FORMAT, weights[i], input[i]);
-            }
-            sum = warp_reduce(sum, Add());
-            logit += lane == row ? sum : 0;
+        for (int i = 0; i < CHUNKS; i++) {
+            mma_m16n8k16<FORMAT>(sums, {upper[i].x, lower[i].x, upper[i].y, lower[i].y}, input[i].x,
+                                 input[i].y);
+            mma_m16n8k16<FORMAT>(sums, {upper[i].z, lower[i].z, upper[i].w, lower[i].w}, input[i].z,
+                                 input[i].w);
         }
     }
-    if (lane < rows) {
-        job.logits[lane * job.outputs + output] = logit;
+    parts[threadIdx.x / WARP][lane] = {sums[0], sums[1], sums[2], sums[3]};
+    __syncthreads();
+    int entry = threadIdx.x / WARP; // Of a lane's four sums.
+    int row = 2 * (lane % 4) + entry % 2;
+    output += entry / 2 * 8;
+    if (entry < 4 && row < rows && output < job.outputs) {
+        float logit = job.router_bias != nullptr ? job.router_bias[output] : 0;
+#pragma unroll
+        for (int warp = 0; warp < FEW_ROWS; warp++) {
+            logit += (&parts[warp][lane].x)[entry];
+        }
+        job.logits[row * job.outputs + output] = logit;
     }
 }
 
@@ -293,7 +301,7 @@ __global__ void __launch_bounds__(FEW_ROWS *WARP)
     int lane = threadIdx.x % WARP;
     int warp = threadIdx.x / WARP;
     int rows = *job.live_rows;
-    int logit_blocks = DIVIDE_UP(job.outputs, FEW_ROWS);
+    int logit_blocks = DIVIDE_UP(job.outputs, BLOCK_OUTPUTS);
     if (blockIdx.x >= logit_blocks) {
         int tile = blockIdx.x - logit_blocks;
         if (warp < rows && tile < rows * job.chosen) {
@@ -306,11 +314,8 @@ __global__ void __launch_bounds__(FEW_ROWS *WARP)
     for (int expert = threadIdx.x; expert < job.experts; expert += blockDim.x) {
         tile_of[expert] = -1;
     }
-    int output = blockIdx.x * FEW_ROWS + warp;
-    if (output < job.outputs) {
-        job.format == FORMAT_BF16 ? project_logit<FORMAT_BF16>(job, output, rows)
-                                  : project_logit<FORMAT_F16>(job, output, rows);
-    }
+    job.format == FORMAT_BF16 ? project_logits<FORMAT_BF16>(job, rows)
+                              : project_logits<FORMAT_F16>(job, rows);
     __syncthreads();
     bool is_last = false;
     if (threadIdx.x == 0) {
@@ -350,7 +355,7 @@ void route(Gpu *gpu, const RouteArguments &job) {
     }
     int rows = gpu->step.row_count;
     if (job.router != nullptr) {
-        int blocks = DIVIDE_UP(job.outputs, FEW_ROWS) + MIN(rows * job.chosen, job.experts);
+        int blocks = DIVIDE_UP(job.outputs, BLOCK_OUTPUTS) + MIN(rows * job.chosen, job.experts);
         return launch(gpu, route_few_rows<LANE_EXPERTS>, {dim3(blocks), FEW_ROWS * WARP}, job);
     }
     launch(gpu, choose_experts<LANE_EXPERTS>, {dim3(rows / ROUTE_WARPS), ROUTE_WARPS * WARP}, job);

@@ -22,8 +22,17 @@ __device__ inline uint4 widen_fp8(uint2 eight) {
 }
 
 // The bits of the largest size in each half of a word. They rank as the sizes do.
-__device__ inline uint32_t larger_sizes(uint32_t sizes, uint2 four) {
-    return __vmaxu2(__vmaxu2(sizes, four.x & 0x7FFF7FFF), four.y & 0x7FFF7FFF);
+__device__ inline uint32_t larger_sizes(uint32_t sizes, uint4 eight) {
+    for (uint32_t pair : {eight.x, eight.y, eight.z, eight.w}) {
+        sizes = __vmaxu2(sizes, pair & 0x7FFF7FFF);
+    }
+    return sizes;
+}
+
+// Of eight numbers in 16 bits, times the inverse of their row's scale.
+__device__ inline uint2 round_to_fp8(Format format, uint4 pairs, float factor) {
+    Eight scaled = Eight::unpack(format, pairs) * factor;
+    return {pack_fp8(scaled.low), pack_fp8(scaled.high)};
 }
 
 // For a block that holds one row, from each thread's larger_sizes. Returns the scale's inverse.

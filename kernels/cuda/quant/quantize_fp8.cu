@@ -18,10 +18,6 @@ struct QuantizeArguments {
     int eights; // In a row.
 };
 
-__device__ uint32_t larger_sizes_of_eight(uint32_t sizes, uint4 eight) {
-    return larger_sizes(larger_sizes(sizes, {eight.x, eight.y}), {eight.z, eight.w});
-}
-
 __global__ void __launch_bounds__(MOST_THREADS) quantize_fp8(QuantizeArguments job) {
     pdl_launch_dependents();
     pdl_wait();
@@ -33,25 +29,21 @@ __global__ void __launch_bounds__(MOST_THREADS) quantize_fp8(QuantizeArguments j
     for (int i = 0; i < KEPT; i++) {
         int index = threadIdx.x + i * blockDim.x;
         kept[i] = index < job.eights ? input[index] : uint4{};
-        sizes = larger_sizes_of_eight(sizes, kept[i]);
+        sizes = larger_sizes(sizes, kept[i]);
     }
     for (int index = threadIdx.x + KEPT * blockDim.x; index < job.eights; index += blockDim.x) {
-        sizes = larger_sizes_of_eight(sizes, input[index]);
+        sizes = larger_sizes(sizes, input[index]);
     }
     float factor = publish_row_scale(job.format, sizes, job.scales);
-    auto round = [&](uint4 eight) {
-        return uint2{pack_fp8(unpack_four(job.format, {eight.x, eight.y}) * factor),
-                     pack_fp8(unpack_four(job.format, {eight.z, eight.w}) * factor)};
-    };
 #pragma unroll
     for (int i = 0; i < KEPT; i++) {
         int index = threadIdx.x + i * blockDim.x;
         if (index < job.eights) {
-            output[index] = round(kept[i]);
+            output[index] = round_to_fp8(job.format, kept[i], factor);
         }
     }
     for (int index = threadIdx.x + KEPT * blockDim.x; index < job.eights; index += blockDim.x) {
-        output[index] = round(input[index]);
+        output[index] = round_to_fp8(job.format, input[index], factor);
     }
 }
 

@@ -72,16 +72,21 @@ __global__ void dequantize_rows(const __grid_constant__ EmbedArguments job) {
 }
 
 struct EmbeddedRows {
+    static constexpr bool ADDS = false;
     SplitKOutput looked_up;
+    float scale; // Which a given row does not take.
     const GpuRow *rows;
     const float *given;
 
-    __device__ auto updated(const ResidualArguments &job) const {
+    __device__ void prefetch(const ResidualArguments &) const {
+    }
+    template <UpdateKind KIND>
+    __device__ auto output(const ResidualArguments &job) const {
         int index = rows[blockIdx.x].token - STEP_FIRST_GIVEN;
-        return [&, index](int, int column) {
-            return index >= 0 ? load_four(FORMAT_F32, given, size_t(index) * job.width + column)
-                              : looked_up.load(job.row() + column) * job.scale;
-        };
+        return thread_row(job, [&, index](int column) {
+            return index >= 0 ? Eight::load(given + size_t(index) * job.width + column)
+                              : looked_up.unsplit().load_eight(job.row() + column) * scale;
+        });
     }
 };
 
@@ -102,6 +107,9 @@ void launch_embed(Gpu *gpu, const GpuMatrix *table, const ResidualUpdate *update
         look_up(gpu, table);
     }
     int width = table != nullptr ? table->inputs : gpu->base.limits.hidden;
-    launch_residual(gpu, EmbeddedRows{SplitKOutput(gpu, width, 1), gpu->step.rows, gpu->given},
-                    width, update);
+    ResidualUpdate unscaled = *update;
+    unscaled.scale = 1;
+    launch_residual(
+        gpu, EmbeddedRows{SplitKOutput(gpu, width, 1), update->scale, gpu->step.rows, gpu->given},
+        width, &unscaled);
 }

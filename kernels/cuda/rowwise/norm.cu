@@ -10,13 +10,17 @@ namespace {
 
 constexpr int THREADS = 256;
 
-template <bool IS_SPLIT, bool IS_PLAIN>
+template <bool IS_SPLIT>
 struct ProjectedRows {
+    static constexpr bool ADDS = true;
     SplitKOutput product;
 
-    __device__ auto updated(const ResidualArguments &job) const {
-        return updated_row<IS_PLAIN>(job, [&](int, int column) {
-            return (IS_SPLIT ? product : product.unsplit()).load(job.row() + column);
+    __device__ void prefetch(const ResidualArguments &) const {
+    }
+    template <UpdateKind KIND>
+    __device__ auto output(const ResidualArguments &job) const {
+        return thread_row(job, [&](int column) {
+            return (IS_SPLIT ? product : product.unsplit()).load_eight(job.row() + column);
         });
     }
 };
@@ -62,13 +66,10 @@ __global__ void normalize_rows(NormArguments job) {
 
 void launch_update_residual(Gpu *gpu, int32_t width, int32_t splits, const ResidualUpdate *update) {
     SplitKOutput product(gpu, width, splits);
-    if (!is_plain(update)) {
-        launch_residual(gpu, ProjectedRows<true, false>{product}, width, update);
-    } else if (splits > 1) {
-        launch_residual(gpu, ProjectedRows<true, true>{product}, width, update);
+    if (splits > 1) {
+        launch_residual<row_registers(true)>(gpu, ProjectedRows<true>{product}, width, update);
     } else {
-        launch_residual<row_registers(false)>(gpu, ProjectedRows<false, true>{product}, width,
-                                              update);
+        launch_residual<row_registers(false)>(gpu, ProjectedRows<false>{product}, width, update);
     }
 }
 

@@ -167,6 +167,54 @@ __device__ inline float swiglu(float gate, float up) {
     return __fdividef(gate, 1 + __expf(-gate)) * up;
 }
 
+// Eight neighbouring numbers of a row: in 16 bits, one load.
+struct Eight {
+    float4 low;
+    float4 high;
+
+    __device__ static Eight unpack(Format format, uint4 pairs) {
+        return {unpack_four(format, {pairs.x, pairs.y}), unpack_four(format, {pairs.z, pairs.w})};
+    }
+    __device__ static Eight load(const float *numbers) {
+        return {load_four(FORMAT_F32, numbers, 0), load_four(FORMAT_F32, numbers, 4)};
+    }
+    __device__ void store(float *numbers) const {
+        store_four(FORMAT_F32, numbers, 0, low);
+        store_four(FORMAT_F32, numbers, 4, high);
+    }
+    __device__ uint4 pack(Format format) const {
+        uint2 first = pack_four(format, low);
+        uint2 second = pack_four(format, high);
+        return {first.x, first.y, second.x, second.y};
+    }
+    __device__ float squares() const {
+        return sum_of_squares(low) + sum_of_squares(high);
+    }
+    __device__ Eight operator+(const Eight &other) const {
+        return {low + other.low, high + other.high};
+    }
+    __device__ Eight operator*(const Eight &other) const {
+        return {low * other.low, high * other.high};
+    }
+    __device__ Eight operator*(float factor) const {
+        return {low * factor, high * factor};
+    }
+};
+
+// Of eights in 16 bits, in order, each times weight(its index).
+template <int COUNT, typename Weight>
+__device__ Eight sum_eights(Format format, const uint4 (&parts)[COUNT], Weight weight) {
+    auto sum_as = [&](Format known) {
+        Eight sum = {};
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            sum = sum + Eight::unpack(known, parts[i]) * weight(i);
+        }
+        return sum;
+    };
+    return format == FORMAT_BF16 ? sum_as(FORMAT_BF16) : sum_as(FORMAT_F16);
+}
+
 // Any gated linear unit, with no branch: gate * sigmoid(linear * gate + cubic * gate^3) * (up +
 // offset), once both are cut to the limit.
 struct GluCurve {
@@ -235,6 +283,19 @@ struct SplitKOutput {
         float4 sums[1];
         load(index, 0, sums);
         return sums[0];
+    }
+
+    __device__ Eight load_eight(size_t index) const {
+        const uint4 *first = reinterpret_cast<const uint4 *>(fours) + index / 8;
+        if (splits == 1) {
+            return Eight::unpack(format, *first);
+        }
+        uint4 parts[TILE_MOST_SPLITS];
+#pragma unroll
+        for (int split = 0; split < TILE_MOST_SPLITS; split++) {
+            parts[split] = split < splits ? first[split * (split_fours / 2)] : uint4{};
+        }
+        return sum_eights(format, parts, [](int) { return 1.0f; });
     }
 
   private:

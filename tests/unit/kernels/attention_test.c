@@ -261,7 +261,7 @@ Test(attention, windows) {
 Test(attention, heads_of_512) {
     static const Heads heads[] = {
         {8, 1, 512, 16, FORMAT_BF16, 0, 0},
-        {2, 2, 264, 32, FORMAT_F16, 0, 0},
+        {2, 2, 272, 32, FORMAT_F16, 0, 0},
         {2, 1, 512, 64, FORMAT_FP8, 0, 0},
     };
     run_all(heads, COUNT_OF(heads), small_workloads, COUNT_OF(small_workloads));
