@@ -25,6 +25,7 @@ typedef enum {
     ACTIVATION_NONE,
     ACTIVATION_GELU,      // x * (1 + erf(x / sqrt(2))) / 2
     ACTIVATION_GELU_TANH, // x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x * x * x))) / 2
+    ACTIVATION_RELU2,     // max(x, 0) * x
 } Activation;
 
 // A gated linear unit (GLU), which makes one number of a gate and an up.
@@ -193,6 +194,8 @@ typedef struct {
     const MatrixGroup *gate_up; // MATRIX_GATE_UP
     const MatrixGroup *down;
     Glu glu;
+    // If there is one, `gate_up` has only the ups, and this takes the place of the GLU.
+    Activation activation;
     View router_input;  // [rows][hidden] activations. If absent, it is the experts' input.
     View expert_scales; // [experts] float32, or absent. They take no part in renormalising.
     Norm norm;          // With no bias, or absent.

@@ -15,9 +15,9 @@ typedef struct Family Family;
 typedef struct QuantRecipe QuantRecipe;
 
 typedef enum {
-    FEED_FORWARD_GLU,
-    FEED_FORWARD_GELU, // With no gate.
+    FEED_FORWARD_MLP,
     FEED_FORWARD_MOE,
+    FEED_FORWARD_NONE,
 } FeedForwardKind;
 
 // A layer's own spec. A size is 0 where the layer has no such part.
@@ -44,7 +44,7 @@ typedef struct {
 
     FeedForwardKind feed_forward;
     int32_t mlp_width;     // In a layer with experts, that of the shared ones together.
-    Activation activation; // Which GELU.
+    Activation activation; // Of an MLP or experts with no gate, and else none.
     Glu glu;
     bool mlp_bias;
     bool expert_bias;  // On each expert's matrices.

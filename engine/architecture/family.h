@@ -9,8 +9,9 @@ typedef struct VisionFamily VisionFamily;
 
 // How llama.cpp's converter writes the family.
 typedef struct {
-    const char *name;   // general.architecture
-    const char *marker; // Where families share a name, the key that is not 0 in this one's files.
+    const char *name;     // general.architecture
+    const char *marker;   // Where families share a name, the key that is not 0 in this one's files.
+    const char *moe_name; // If a model with experts has another.
     // In a hybrid, the word in layer_types for a layer whose count of KV heads is 0.
     const char *recurrent_type;
     bool interleaves_pairs; // In the rows of queries and keys: see gguf_tensors.h.

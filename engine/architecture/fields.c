@@ -33,6 +33,13 @@ Status field_count(const json_t *config, const char *name, int32_t least, int32_
     return STATUS_OK;
 }
 
+Status field_off(const json_t *config, const char *name, Error *error) {
+    const json_t *field = field_get(config, name);
+    return field == NULL || json_is_false(field)
+               ? STATUS_OK
+               : error_set(error, STATUS_UNSUPPORTED, "%s is not supported", name);
+}
+
 Status field_only(const json_t *config, const char *name, const char *only, Error *error) {
     const char *word = only;
     TRY(field_string(config, name, &word, error));

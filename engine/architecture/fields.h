@@ -18,5 +18,8 @@ Status field_width(const json_t *config, const char *name, int32_t most, int32_t
 Status field_count(const json_t *config, const char *name, int32_t least, int32_t most,
                    int32_t *count, Error *error);
 
+// Refuses a field that is there, unless it is false.
+Status field_off(const json_t *config, const char *name, Error *error);
+
 // Refuses any word but `only`, which is also the default.
 Status field_only(const json_t *config, const char *name, const char *only, Error *error);

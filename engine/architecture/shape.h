@@ -16,10 +16,11 @@ typedef enum {
     MIXER_KDA,
     MIXER_GATED_DELTA,
     MIXER_MAMBA2,
+    MIXER_NONE,
 } MixerKind;
 
 enum {
-    MIXER_COUNT = MIXER_MAMBA2 + 1,
+    MIXER_COUNT = MIXER_NONE + 1,
 };
 
 // As in Moe.

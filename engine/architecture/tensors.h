@@ -63,13 +63,15 @@ typedef enum {
     ROLE_LINEAR_SKIPS,
     ROLE_LINEAR_NORM,
     ROLE_LINEAR_OUTPUT,
-    // An MLP, and the shared experts.
+    // An MLP, and the shared experts. The gates and the ups may be in one tensor.
     ROLE_GATE,
     ROLE_UP,
     ROLE_DOWN,
+    ROLE_GATE_UP,
     ROLE_SHARED_GATE,
     ROLE_SHARED_UP,
     ROLE_SHARED_DOWN,
+    ROLE_SHARED_GATE_UP,
     // MoE. Each expert has tensors of its own, or they are stacked.
     ROLE_ROUTER,
     ROLE_SHARED_ROUTER, // The shared experts' gate.

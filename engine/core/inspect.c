@@ -25,6 +25,7 @@ static void describe_layers(const ModelShape *shape, Bytes *report) {
         [MIXER_ATTENTION] = "attention",     [MIXER_MLA] = "latent",
         [MIXER_CONVOLUTION] = "convolution", [MIXER_KDA] = "delta",
         [MIXER_GATED_DELTA] = "gated delta", [MIXER_MAMBA2] = "Mamba-2",
+        [MIXER_NONE] = "no mixer",
     };
     bytes_format(report, "layers            %d\n", shape->layers);
     for (int kind = 0; kind < MIXER_COUNT; kind++) {

@@ -157,7 +157,19 @@ static ResidualUpdate update_then(const Stage *stage, double scale, Norm next_no
 }
 
 static Norm norm_before_layer(const Weights *weights, int32_t index) {
-    return index < weights->layer_count ? weights->layers[index].mixer_norm : weights->final_norm;
+    if (index == weights->layer_count) {
+        return weights->final_norm;
+    }
+    const Layer *layer = &weights->layers[index];
+    return layer->output != NULL ? layer->mixer_norm : layer->feed_forward_norm;
+}
+
+static bool is_last_mixer(const Stage *stage, int32_t index) {
+    int32_t next = index + 1;
+    while (next < stage->weights.layer_count && layer_shape(stage, next)->mixer == MIXER_NONE) {
+        next++;
+    }
+    return stage->weights.head != NULL && next == stage->weights.layer_count;
 }
 
 // Most of a prompt's rows are there for their KV and state, so the last layer need not finish them.
@@ -179,11 +191,13 @@ static void run_mixer(const Stage *stage, int32_t index) {
     const Activations *activations = &stage->activations;
     const Layer *layer = &weights->layers[index];
     mixer_of(layer_shape(stage, index)->mixer)->run(stage->instance, layer, activations);
-    if (weights->head != NULL && index == weights->layer_count - 1) {
+    if (is_last_mixer(stage, index)) {
         keep_sampled_rows(stage, layer);
     }
+    bool is_alone = layer_shape(stage, index)->feed_forward == FEED_FORWARD_NONE;
     ResidualUpdate update =
-        update_then(stage, stage->architecture->residual_scale, layer->feed_forward_norm);
+        update_then(stage, stage->architecture->residual_scale,
+                    is_alone ? norm_before_layer(weights, index + 1) : layer->feed_forward_norm);
     update.output_norm = layer->mixer_output_norm;
     for (int32_t i = 0; i < LAYER_MAX_OTHER_NORMS; i++) {
         update.others[i] = (OtherNorm){layer->other_norms[i], activations->other_normed[i]};
@@ -222,8 +236,12 @@ static void run_layers(void *context) {
     }
     embed(stage, norm_before_layer(weights, 0));
     for (int32_t i = 0; i < weights->layer_count; i++) {
-        run_mixer(stage, i);
-        run_feed_forward(stage, i);
+        if (layer_shape(stage, i)->mixer != MIXER_NONE) {
+            run_mixer(stage, i);
+        }
+        if (layer_shape(stage, i)->feed_forward != FEED_FORWARD_NONE) {
+            run_feed_forward(stage, i);
+        }
     }
 }
 

@@ -253,7 +253,7 @@ static void run_layer(Encoder *encoder, int32_t index) {
     op_project_residual(instance, activations->mixed, layer->output, &update);
     bool is_last = index + 1 == encoder->description->layers;
     update.norm = is_last ? encoder->weights.final_norm : layer[1].mixer_norm;
-    gelu_feed_forward.run(instance, layer, activations, &update);
+    mlp_feed_forward.run(instance, layer, activations, &update);
 }
 
 Status encoder_run(Encoder *encoder, int32_t layer_count, Error *error) {

@@ -49,7 +49,6 @@ static LayerShape shape_of_layers(const EncoderDescription *description) {
         .value_size = description->hidden / description->heads,
         .scale = sqrt((double)description->heads / description->hidden),
         .is_bidirectional = true,
-        .feed_forward = FEED_FORWARD_GELU,
         .mlp_width = description->feed_forward,
         .activation = description->activation,
     };

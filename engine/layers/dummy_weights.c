@@ -18,9 +18,12 @@ static const struct {
     float mean;
     float spread; // Each number is this much above or below the mean.
 } SMALL_TENSORS[] = {
-    {"*norm.weight", 1, 0},     {"*norm_?.weight", 1, 0}, {"*scal*", 1, 0},
-    {"*conv*.weight", 0, 0.5f}, {"*.dt_bias", -2, 1}, // A delta head forgets in a few tokens, or in
-                                                      // tens.
+    {"*norm.weight", 1, 0},
+    {"*norm_?.weight", 1, 0},
+    {"*scal*", 1, 0},
+    {"*conv*.weight", 0, 0.5f},
+    // A head's state forgets in a few tokens, or in tens.
+    {"*.dt_bias", -2, 1},
 };
 
 // What all rows share grows from layer to layer, since attention passes it on whole. So each

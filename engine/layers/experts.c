@@ -103,8 +103,11 @@ static Status find_gates_and_ups(WeightLoader *loader, MatrixPart *parts) {
 Status experts_load(WeightLoader *loader, Moe *experts) {
     int32_t count = loader->sizes[DIM_EXPERTS];
     MatrixPart *parts = loader_allocate(loader, (size_t)2 * count, sizeof *parts);
-    TRY(find_gates_and_ups(loader, parts));
-    TRY(loader_group(loader, MATRIX_GATE_UP, parts, count, &experts->gate_up));
+    bool is_gated = experts->activation == ACTIVATION_NONE;
+    TRY(is_gated ? find_gates_and_ups(loader, parts)
+                 : find_matrices(loader, ROLE_EXPERT_UP, ROLE_STACKED_UP, parts, 1));
+    TRY(loader_group(loader, is_gated ? MATRIX_GATE_UP : MATRIX_STACKED, parts, count,
+                     &experts->gate_up));
     TRY(find_matrices(loader, ROLE_EXPERT_DOWN, ROLE_STACKED_DOWN, parts, 1));
     if (loader_layer(loader)->expert_bias) {
         TRY(find_biases(loader, ROLE_DOWN_BIASES, 1, parts, 1));

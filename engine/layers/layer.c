@@ -15,8 +15,7 @@ const Mixer *mixer_of(MixerKind kind) {
 
 const FeedForward *feed_forward_of(const LayerShape *shape) {
     static const FeedForward *const feed_forwards[] = {
-        [FEED_FORWARD_GLU] = &glu_feed_forward,
-        [FEED_FORWARD_GELU] = &gelu_feed_forward,
+        [FEED_FORWARD_MLP] = &mlp_feed_forward,
         [FEED_FORWARD_MOE] = &moe_feed_forward,
     };
     return feed_forwards[shape->feed_forward];
@@ -25,11 +24,15 @@ const FeedForward *feed_forward_of(const LayerShape *shape) {
 Status layer_load(WeightLoader *loader, int32_t index, Layer *layer) {
     loader_enter(loader, index);
     const LayerShape *shape = loader_layer(loader);
-    TRY(loader_norm(loader, ROLE_MIXER_NORM, &layer->mixer_norm));
-    TRY(mixer_of(shape->mixer)->load(loader, layer));
-    TRY(loader_norm(loader, ROLE_FEED_FORWARD_NORM, &layer->feed_forward_norm));
-    loader->needs.gated = MAX(loader->needs.gated, shape->mlp_width);
-    TRY(feed_forward_of(shape)->load(loader, layer));
+    if (shape->mixer != MIXER_NONE) {
+        TRY(loader_norm(loader, ROLE_MIXER_NORM, &layer->mixer_norm));
+        TRY(mixer_of(shape->mixer)->load(loader, layer));
+    }
+    if (shape->feed_forward != FEED_FORWARD_NONE) {
+        TRY(loader_norm(loader, ROLE_FEED_FORWARD_NORM, &layer->feed_forward_norm));
+        loader->needs.gated = MAX(loader->needs.gated, shape->mlp_width);
+        TRY(feed_forward_of(shape)->load(loader, layer));
+    }
     if (shape->norms_outputs) {
         TRY(loader_norm(loader, ROLE_MIXER_OUTPUT_NORM, &layer->mixer_output_norm));
         TRY(loader_norm(loader, ROLE_FEED_FORWARD_OUTPUT_NORM, &layer->feed_forward_output_norm));

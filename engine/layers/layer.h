@@ -1,5 +1,5 @@
-// A layer is a mixer, which looks at other tokens, and then a feed-forward, which does not. Each
-// kind has a file here, which loads its tensors and queues its operations.
+// A layer is a mixer, which looks at other tokens, and then a feed-forward, which does not. It may
+// lack either. Each kind has a file here, which loads its tensors and queues its operations.
 #pragma once
 
 #include "engine/layers/weight_loader.h"
@@ -94,8 +94,7 @@ extern const Mixer convolution_mixer;
 extern const Mixer kda_mixer;
 extern const Mixer gated_delta_mixer;
 extern const Mixer mamba2_mixer;
-extern const FeedForward glu_feed_forward;
-extern const FeedForward gelu_feed_forward;
+extern const FeedForward mlp_feed_forward;
 extern const FeedForward moe_feed_forward;
 
 const Mixer *mixer_of(MixerKind kind);
@@ -107,8 +106,10 @@ Status layer_load(WeightLoader *loader, int32_t index, Layer *layer);
 Status layer_load_output(WeightLoader *loader, TensorRole role, Layer *layer);
 // For a mixer whose state decays: each head's rate.
 Status layer_load_rates(WeightLoader *loader, TensorRole role, View *view);
-// For a feed-forward: a gated MLP's three matrices, from the role of its gate.
+// For a feed-forward: an MLP's matrices, from the role of its gate, even if it has none.
 Status mlp_load(WeightLoader *loader, TensorRole gate, Mlp *mlp);
+// Its first half, up to the input of `down`.
+void mlp_run_up(Instance *instance, const Mlp *mlp, View input, View output);
 
 // per_layer_embeddings.c
 Status per_layer_load(WeightLoader *loader, PerLayerEmbeddings *shared);

@@ -34,6 +34,7 @@ static Status load_moe(WeightLoader *loader, Layer *layer) {
         .epsilon = (float)router->epsilon,
         .scale = (float)router->scale,
         .glu = shape->glu,
+        .activation = shape->activation,
         .shared.is_gated = shape->gates_shared,
     };
     loader->needs.has_experts = true;
@@ -52,7 +53,7 @@ static void run_moe(Instance *instance, const Layer *layer, const Activations *a
     View input = activations->normed;
     if (experts.shared.down != NULL) {
         experts.shared.input = activations->gated;
-        op_project_glu(instance, input, layer->mlp.gate_up, layer->mlp.glu, activations->gated);
+        mlp_run_up(instance, &layer->mlp, input, activations->gated);
     }
     if (layer->other_norms[EXPERTS_INPUT].buffer != NULL) {
         experts.router_input = activations->other_normed[ROUTER_INPUT];

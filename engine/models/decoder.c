@@ -75,6 +75,13 @@ Status decoder_repeat_gqa(const json_t *config, LayerShape layer, Architecture *
     return decoder_repeat(layer, architecture, error);
 }
 
+void decoder_remove_rope(Architecture *architecture) {
+    architecture->rope = (Rope){0};
+    for (int32_t i = 0; i < architecture->shape.layers; i++) {
+        architecture->layers[i].has_rope = false;
+    }
+}
+
 Status decoder_add_windows(const json_t *config, Architecture *architecture, Error *error) {
     const ModelShape *shape = &architecture->shape;
     int32_t window = 0;
@@ -158,7 +165,7 @@ static Status read_sparse_layers(const json_t *config, const ModelShape *shape, 
     return STATUS_OK;
 }
 
-static Status read_router(const json_t *config, ModelShape *shape, Error *error) {
+Status decoder_read_router(const json_t *config, ModelShape *shape, Error *error) {
     if (shape->experts_per_token > shape->experts) {
         return error_set(error, STATUS_INVALID, "%s (%d) is more than %s (%d)",
                          field_either(config, "num_experts_per_token", "num_experts_per_tok"),
@@ -188,5 +195,5 @@ Status decoder_add_experts(const json_t *config, Architecture *architecture, Err
             shape->expert_layers++;
         }
     }
-    return shape->expert_layers > 0 ? read_router(config, shape, error) : STATUS_OK;
+    return shape->expert_layers > 0 ? decoder_read_router(config, shape, error) : STATUS_OK;
 }

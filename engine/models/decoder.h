@@ -9,8 +9,10 @@ extern const ConfigKey DECODER_KEYS[];
 extern const ConfigKey BIAS_KEYS[];
 extern const ConfigKey WINDOW_KEYS[];
 extern const ConfigKey ROPE_KEYS[];
+extern const ConfigKey MULTIPLIER_KEYS[];
 extern const ConfigKey EXPERT_KEYS[];
 extern const TensorSpec DECODER_TENSORS[];
+extern const TensorSpec MAMBA2_TENSORS[];
 extern const TensorSpec EXPERT_TENSORS[];
 
 // GGUF gives the size of linear attention's values only by this, which transformers lacks.
@@ -29,6 +31,8 @@ Status decoder_repeat(LayerShape layer, Architecture *architecture, Error *error
 // As decoder_repeat, with grouped-query attention and RoPE as the configuration has them.
 Status decoder_repeat_gqa(const json_t *config, LayerShape layer, Architecture *architecture,
                           Error *error);
+// For a model with no positions.
+void decoder_remove_rope(Architecture *architecture);
 // Gives the window to the layers that layer_types names, or else as `first_window_layer` and
 // `window_period` say.
 Status decoder_add_windows(const json_t *config, Architecture *architecture, Error *error);
@@ -37,6 +41,8 @@ Status decoder_add_linear(MixerKind mixer, const bool *attends, Architecture *ar
                           Error *error);
 // Puts experts in the place of the MLP, in the layers that the configuration says.
 Status decoder_add_experts(const json_t *config, Architecture *architecture, Error *error);
+// Its last step, for a family that places its experts itself.
+Status decoder_read_router(const json_t *config, ModelShape *shape, Error *error);
 
 // Sets `listed[layer]` for those in a list of layers' numbers, which start from `first`.
 Status decoder_read_numbers(const json_t *config, const char *name, int32_t first, int32_t layers,

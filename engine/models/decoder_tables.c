@@ -50,6 +50,15 @@ const ConfigKey ROPE_KEYS[] = {
     {0},
 };
 
+const ConfigKey MULTIPLIER_KEYS[] = {
+    {"attention_multiplier", "attention.scale", TO_POSITIVE(shape.attention_scale),
+     KEY_ZERO_IS_ABSENT},
+    {"embedding_multiplier", "embedding_scale", TO_POSITIVE(embedding_scale), KEY_ZERO_IS_ABSENT},
+    {"residual_multiplier", "residual_scale", TO_POSITIVE(residual_scale), KEY_ZERO_IS_ABSENT},
+    {"logits_scaling", "logit_scale", TO_POSITIVE(logits_divisor), 0},
+    {0},
+};
+
 const ConfigKey EXPERT_KEYS[] = {
     {"num_experts", "expert_count", TO_COUNT(shape.experts, 1, LAYER_MAX_EXPERTS),
      KEY_ZERO_IS_ABSENT},
@@ -89,6 +98,20 @@ const TensorSpec DECODER_TENSORS[] = {
     {ROLE_GATE, "mlp.gate_proj.", "ffn_gate.", {DIM_MLP, DIM_HIDDEN}, DIM_MLP, TENSOR_MLP_BIAS},
     {ROLE_UP, "mlp.up_proj.", "ffn_up.", {DIM_MLP, DIM_HIDDEN}, DIM_MLP, TENSOR_MLP_BIAS},
     {ROLE_DOWN, "mlp.down_proj.", "ffn_down.", {DIM_HIDDEN, DIM_MLP}, DIM_MLP, TENSOR_MLP_BIAS},
+    {0},
+};
+
+const TensorSpec MAMBA2_TENSORS[] = {
+    {ROLE_LINEAR_INPUTS, "mamba.in_proj.", "ssm_in.", {DIM_INPUTS, DIM_HIDDEN}, DIM_INPUTS, 0},
+    {ROLE_LINEAR_CONV, "mamba.conv1d.", "ssm_conv1d.", {DIM_CONVOLVED, DIM_TAPS}, DIM_CONVOLVED, 0},
+    {ROLE_LINEAR_CONV_BIAS, "mamba.conv1d.bias", "ssm_conv1d.bias",
+     {DIM_CONVOLVED}, DIM_CONVOLVED, 0},
+    {ROLE_LINEAR_STEP_BIAS, "mamba.dt_bias", "ssm_dt.bias", {DIM_HEADS}, DIM_HEADS, 0},
+    {ROLE_LINEAR_RATES, "mamba.A_log", "ssm_a", {DIM_HEADS, DIM_ONE}, DIM_HEADS, TENSOR_ANY_SHAPE},
+    {ROLE_LINEAR_SKIPS, "mamba.D", "ssm_d", {DIM_HEADS, DIM_ONE}, DIM_HEADS, TENSOR_ANY_SHAPE},
+    {ROLE_LINEAR_NORM, "mamba.norm.", "ssm_norm.",
+     {DIM_KV_HEADS, DIM_GROUP}, DIM_KV_HEADS, TENSOR_ANY_SHAPE},
+    {ROLE_LINEAR_OUTPUT, "mamba.out_proj.", "ssm_out.", {DIM_HIDDEN, DIM_MIXED}, DIM_MIXED, 0},
     {0},
 };
 

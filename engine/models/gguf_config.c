@@ -42,7 +42,8 @@ static const Family *find_family(const json_t *metadata) {
     const Family *found = NULL;
     for (const Family *const *family = FAMILIES; *family != NULL; family++) {
         const GgufFamily *gguf = &(*family)->gguf;
-        if (gguf->name != NULL && field_is_text(name, gguf->name)) {
+        if ((gguf->name != NULL && field_is_text(name, gguf->name)) ||
+            (gguf->moe_name != NULL && field_is_text(name, gguf->moe_name))) {
             const json_t *mark =
                 gguf->marker != NULL ? gguf_config_get(metadata, gguf->marker) : NULL;
             found = gguf->marker == NULL || (mark != NULL && !is_number(mark, 0)) ? *family : found;
@@ -121,7 +122,8 @@ static Status copy_key(const Family *family, const Checkpoint *checkpoint, const
         TRY(reduce_list(family, config, key.text, &value, error));
     }
     bool is_dense = gguf_config_get(checkpoint->metadata, "expert_count") == NULL;
-    if (value == NULL && (row->flags & (KEY_REQUIRED | (is_dense ? KEY_REQUIRED_IF_DENSE : 0)))) {
+    if (value == NULL && field_get(config, row->name) == NULL &&
+        (row->flags & (KEY_REQUIRED | (is_dense ? KEY_REQUIRED_IF_DENSE : 0)))) {
         return error_set(error, STATUS_INVALID, "%s is missing", key.text);
     }
     json_t *section = row->flags & KEY_IN_ROPE ? field_get(config, ROPE_SECTION) : config;
@@ -219,6 +221,10 @@ static Status read_heads(const Family *family, const json_t *metadata, json_t *c
     set_default(config, "num_key_value_heads", json_integer(heads));
     set_default(config, "attention_multiplier", json_real(1 / sqrt(head_size)));
     TRY(gguf_config_require(metadata, "attention.value_length", head_size, error));
+    if (family->gguf.recurrent_type != NULL &&
+        json_is_false(gguf_config_get(metadata, "rope.scaling.finetuned"))) {
+        return STATUS_OK; // To a hybrid, that means that nothing is rotated.
+    }
     if (family->defaults.rotated_share == 0) {
         return gguf_config_require(metadata, "rope.dimension_count", head_size, error);
     }
@@ -360,7 +366,8 @@ void gguf_config_write(const Family *family, const json_t *fields, json_t *entri
         [KEY_INTEGER] = GGUF_U32,  [KEY_COUNT] = GGUF_U32,       [KEY_WIDTH] = GGUF_U32,
         [KEY_POSITIVE] = GGUF_F32, [KEY_BOOLEAN] = GGUF_BOOLEAN, [KEY_WORD] = GGUF_STRING,
     };
-    const char *name = family->gguf.name;
+    bool is_moe = family->gguf.moe_name != NULL && field_get(fields, "num_experts") != NULL;
+    const char *name = is_moe ? family->gguf.moe_name : family->gguf.name;
     gguf_header_add(header, "general.architecture", GGUF_STRING, json_string(name));
     gguf_header_add(header, "general.type", GGUF_STRING, json_string("model"));
     for (const ConfigKey *row = NULL; (row = keys_next(family->keys, row)) != NULL;) {

@@ -3,15 +3,6 @@
 #include "engine/models/decoder.h"
 #include "engine/models/gguf_config.h"
 
-static const ConfigKey KEYS[] = {
-    {"attention_multiplier", "attention.scale", TO_POSITIVE(shape.attention_scale),
-     KEY_ZERO_IS_ABSENT},
-    {"embedding_multiplier", "embedding_scale", TO_POSITIVE(embedding_scale), KEY_ZERO_IS_ABSENT},
-    {"residual_multiplier", "residual_scale", TO_POSITIVE(residual_scale), KEY_ZERO_IS_ABSENT},
-    {"logits_scaling", "logit_scale", TO_POSITIVE(logits_divisor), 0},
-    {0},
-};
-
 static Status list_layers(const json_t *config, Architecture *architecture, Error *error) {
     return decoder_repeat_gqa(config, decoder_biases(&architecture->shape), architecture, error);
 }
@@ -29,7 +20,7 @@ const Family granite_family = {
         .vocabulary = 32000, .context = 2048, .norm_epsilon = 1e-6, .rope_theta = 1e4,
         .attention_scale = 1,
     },
-    .keys = {DECODER_KEYS, BIAS_KEYS, KEYS, ROPE_KEYS},
+    .keys = {DECODER_KEYS, BIAS_KEYS, MULTIPLIER_KEYS, ROPE_KEYS},
     .tensors = {DECODER_TENSORS},
     .list_layers = list_layers,
     .gguf = {"granite", .interleaves_pairs = true, .takes_divisors = true, .read = read_gguf},

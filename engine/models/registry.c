@@ -23,6 +23,8 @@
     FAMILY(qwen3_5_moe_text) \
     FAMILY(qwen3_5) \
     FAMILY(qwen3_5_moe) \
+    FAMILY(granite_hybrid) \
+    FAMILY(nemotron_h) \
     FAMILY(smollm3) \
     FAMILY(gemma3_text) \
     FAMILY(gemma4_text) \
@@ -44,7 +46,9 @@ static Status find(const char *name, bool in_gguf, const Family **family, Error 
     for (const Family *const *each = FAMILIES; *each != NULL && *family == NULL; each++) {
         const char *own = in_gguf ? (*each)->gguf.name : (*each)->name;
         if (own != NULL && !(in_gguf && (*each)->gguf.marker != NULL)) {
-            *family = strcmp(name, own) == 0 ? *each : NULL;
+            const char *other = in_gguf ? (*each)->gguf.moe_name : NULL;
+            *family = strcmp(name, own) == 0 || (other != NULL && strcmp(name, other) == 0) ? *each
+                                                                                            : NULL;
             bytes_format(&names, "%s%s", names.length > 0 ? ", " : "", own);
         }
     }

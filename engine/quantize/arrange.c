@@ -114,6 +114,14 @@ static void remove_offset(const Arranger *arranger) {
     }
 }
 
+static void part_mlp(const Arranger *arranger, TensorRole gate) {
+    const HostTensor *both = &arranger->item->host;
+    for (int32_t i = 0; i < 2; i++) {
+        add_slices(begin(arranger, gate + i, 1, both->columns), arranger->item, 1,
+                   i * both->rows / 2, both->rows / 2);
+    }
+}
+
 // An expert's own matrix follows the one before it.
 static void stack_experts(const Arranger *arranger) {
     const UsedTensor *item = arranger->item;
@@ -223,6 +231,8 @@ static void arrange_item(const Arranger *arranger) {
         part_biases(arranger);
     } else if (role == ROLE_STACKED_GATE_UP && !model->architecture.family->gguf.joins_gate_up) {
         part_gate_and_up(arranger);
+    } else if (role == ROLE_GATE_UP || role == ROLE_SHARED_GATE_UP) {
+        part_mlp(arranger, role == ROLE_GATE_UP ? ROLE_GATE : ROLE_SHARED_GATE);
     } else if (role_is_expert(role)) {
         stack_experts(arranger);
     } else if (role == ROLE_MLA_MAPS) {

@@ -159,7 +159,10 @@ void cpu_run_moe(Instance *instance, View input, const Moe *experts, const Resid
     void *const *rows = cpu->grouped_rows;
     cpu_grouped_gemm(cpu, experts->gate_up,
                      (CpuProjection){.input = rows[0],
-                                     .epilogue = CPU_EPILOGUE_GLU,
+                                     .epilogue = experts->activation == ACTIVATION_NONE
+                                                     ? CPU_EPILOGUE_GLU
+                                                     : CPU_EPILOGUE_ACTIVATE,
+                                     .activation = experts->activation,
                                      .glu = experts->glu,
                                      .output = rows[1]});
     cpu_grouped_gemm(

@@ -239,7 +239,9 @@ static void run_moe(Instance *instance, View input, const Moe *experts,
     gate_up.glu = experts->glu;
     gate_up.leaves_room = gpu->step.row_count == BACKEND_WIDTH_UNIT;
     run_grouped(gpu, gate_up, tile_rows);
-    if (!is_fused) {
+    if (experts->activation != ACTIVATION_NONE) {
+        launch_grouped_activation(gpu, &gate_up, experts->activation, gpu->grouped_rows[0]);
+    } else if (!is_fused) {
         launch_glu(gpu, &gate_up, 1, experts->glu, gpu->grouped_rows[0]);
     }
     Gemm down = grouped_gemm(gpu, experts->down, is_fused, rows);

@@ -68,7 +68,12 @@ static void sum_experts(const StepLimits *limits, const Moe *experts, const floa
         total += scores[expert];
         double weight = scores[expert] * (own_scales != NULL ? own_scales[expert] : 1);
         row_project_all(host_member(experts->gate_up, expert), input, gated);
-        row_glu(experts->glu, gated, limits->expert_width, gated);
+        if (experts->activation == ACTIVATION_NONE) {
+            row_glu(experts->glu, gated, limits->expert_width, gated);
+        }
+        for (int32_t i = 0; i < limits->expert_width; i++) {
+            gated[i] = (float)row_activation(experts->activation, gated[i]);
+        }
         for (int32_t i = 0; i < limits->hidden; i++) {
             sums[i] += weight * row_project(host_member(experts->down, expert), i, gated);
         }

@@ -8,6 +8,8 @@ double row_activation(Activation activation, double x) {
         return x * (1 + erf(x / sqrt(2))) / 2;
     case ACTIVATION_GELU_TANH:
         return x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+    case ACTIVATION_RELU2:
+        return fmax(x, 0) * x;
     default:
         return x;
     }

@@ -17,11 +17,19 @@ ARCHITECTURES = {
     "qwen3_moe": "qwen3moe",
     "lfm2_moe": "lfm2moe",
     "kimi_linear": "kimi-linear",
+    "granitemoehybrid": "granitehybrid",
     "qwen3_next": "qwen3next",
     "qwen3_5_text": "qwen35",
     "qwen3_5_moe_text": "qwen35moe",
 }
-INTERLEAVED_ARCHITECTURES = {"llama", "granite", "smollm3"}
+INTERLEAVED_ARCHITECTURES = {
+    "llama",
+    "granite",
+    "granitehybrid",
+    "nemotron_h",
+    "nemotron_h_moe",
+    "smollm3",
+}
 
 
 def quantize(model, path, kind, *flags):
@@ -75,6 +83,8 @@ class Contents:
 
 
 def architecture_of(config):
+    if config.model_type == "nemotron_h" and "moe" in config.layer_types:
+        return "nemotron_h_moe"
     return ARCHITECTURES.get(config.model_type, config.model_type)
 
 

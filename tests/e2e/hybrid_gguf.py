@@ -13,7 +13,7 @@ RENAMED = {
     ".expert_bias": ".expert_bias.bias",
     ".block_sparse_moe.gate.e_score_correction_bias": ".mlp.gate.e_score_correction.bias",
 }
-ALWAYS_FLOAT32 = re.compile(r"ffn_gate_inp|conv1d|shortconv\.conv|ssm_a$")
+ALWAYS_FLOAT32 = re.compile(r"ffn_gate_inp|conv1d|shortconv\.conv|ssm_(a|d)$|ssm_norm")
 
 
 def describe_experts(writer, config):
@@ -77,6 +77,60 @@ def describe(config, folder, tensors):
     return gguf_files.metadata_of(writer)
 
 
+def describe_mamba(config, folder):
+    writer = gguf_files.begin_description(config, folder)
+    kinds = config.layer_types
+    writer.add_head_count_kv([config.num_key_value_heads * (k == "full_attention") for k in kinds])
+    writer.add_rope_dimension_count(config.hidden_size // config.num_attention_heads)
+    writer.add_rope_scaling_finetuned(False)
+    writer.add_expert_count(config.num_local_experts)
+    writer.add_expert_used_count(config.num_experts_per_tok)
+    if config.model_type == "nemotron_h":
+        writer.add_ssm_state_size(config.ssm_state_size)
+        writer.add_ssm_group_count(config.n_groups)
+        writer.add_ssm_time_step_rank(config.mamba_num_heads)
+        writer.add_ssm_inner_size(config.mamba_num_heads * config.mamba_head_dim)
+        writer.add_expert_shared_feed_forward_length(config.moe_shared_expert_intermediate_size)
+        writer.add_layer_norm_eps(config.layer_norm_epsilon)
+        writer.add_key_length(config.head_dim)
+        writer.add_feed_forward_length([config.moe_intermediate_size * (k == "moe") for k in kinds])
+        writer.add_expert_feed_forward_length(config.moe_intermediate_size)
+        writer.add_expert_weights_scale(config.routed_scaling_factor)
+    else:
+        writer.add_ssm_state_size(config.mamba_d_state)
+        writer.add_ssm_time_step_rank(config.mamba_n_heads)
+        writer.add_ssm_inner_size(config.mamba_expand * config.hidden_size)
+        writer.add_expert_shared_feed_forward_length(config.shared_intermediate_size)
+        writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+        writer.add_feed_forward_length(config.intermediate_size)
+        writer.add_attention_scale(config.attention_multiplier)
+        writer.add_residual_scale(config.residual_multiplier)
+    return gguf_files.metadata_of(writer)
+
+
+def arrange_mamba(config, stored):
+    """Yields the tensors under GGUF's names."""
+    gguf_name = gguf_files.name_map(config)
+    for name, values in stored.items():
+        block = re.sub(r"\w+\.layers(\.\d+).*", r"blk\1", name)
+        if "input_linear" in name:
+            ending = "shexp" if "shared" in name else "exps"
+            for part, half in zip(["gate", "up"], np.split(values, 2, axis=-2)):
+                yield f"{block}.ffn_{part}_{ending}.weight", half
+        elif match := re.search(r"experts\.0\.(\w+)_proj", name):
+            names = (name.replace("ts.0", f"ts.{e}") for e in range(config.num_local_experts))
+            yield f"{block}.ffn_{match[1]}_exps.weight", np.stack([stored[each] for each in names])
+        elif name.endswith(("A_log", ".D")):
+            yield gguf_name(name), (values if name.endswith("D") else -np.exp(values))[:, None]
+        elif name.endswith("mixer.norm.weight"):
+            yield gguf_name(name), values.reshape(config.n_groups, -1)
+        elif name.endswith(("dt_bias", "correction_bias")):
+            yield f"{block}.{'ssm_dt' if 'dt_' in name else 'exp_probs_b'}.bias", values
+        elif ".experts." not in name:
+            values = gguf_files.reorder(config, name, values.squeeze(), interleave=True)
+            yield gguf_name(name), values
+
+
 def tile_heads(config, name, values):
     """Qwen3.5's value heads take the key heads in turn."""
     size = 1 if re.search(r"_[ab]\.weight|A_log|dt_bias", name) else config.linear_value_head_dim
@@ -134,9 +188,13 @@ def convert(config, folder, kind):
     stored = {name: values.float().numpy() for name, values in stored.items()}
     if hasattr(config, "linear_num_value_heads"):
         stored = dict(rearrange_qwen3_5(config, stored))
-    gguf_name = gguf_files.name_map(config)
-    tensors = {gguf_name(name): values.copy() for name, values in rearrange(config, stored)}
-    metadata = describe(config, folder, tensors)
+    if config.model_type in ("granitemoehybrid", "nemotron_h"):
+        tensors = {name: values.copy() for name, values in arrange_mamba(config, stored)}
+        metadata = describe_mamba(config, folder)
+    else:
+        gguf_name = gguf_files.name_map(config)
+        tensors = {gguf_name(name): values.copy() for name, values in rearrange(config, stored)}
+        metadata = describe(config, folder, tensors)
     if hasattr(config, "linear_num_value_heads"):
         tensors[f"blk.{config.num_hidden_layers}.nextn.enorm.weight"] = np.ones(8, np.float32)
     for name, values in tensors.items():

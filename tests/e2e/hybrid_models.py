@@ -20,7 +20,7 @@ modeling_kimi_linear.chunk_kimi_delta_attention = functools.partial(
 )
 
 EXPERTS = 8
-HIDDEN_OUTPUTS = ("o_proj", "out_proj", "down_proj", "w2")
+HIDDEN_OUTPUTS = ("o_proj", "out_proj", "down_proj", "w2", "output_linear")
 ROUTER_BIASES = ("expert_bias", "e_score_correction_bias")
 
 
@@ -28,15 +28,15 @@ def separate_experts(model):
     steps = torch.linspace(-1.5, 1.5, EXPERTS)
     for name, tensor in model.state_dict().items():
         module = name.removesuffix(".weight").removesuffix(".bias").split(".")[-1]
-        if module == "embed_tokens":
+        if module in ("embed_tokens", "embeddings"):
             tensor[:, :EXPERTS] = steps[torch.rand(len(tensor), EXPERTS).argsort()]
         elif module in HIDDEN_OUTPUTS:
             (tensor[:, :EXPERTS] if tensor.dim() == 3 else tensor[:EXPERTS]).zero_()
-        elif module in ("post_attention_layernorm", "ffn_norm"):
+        elif module in ("post_attention_layernorm", "ffn_norm") or re.search(r"\d\.norm\.", name):
             tensor[:EXPERTS] = 1
-        elif module in ("norm", "embedding_norm"):
+        elif module in ("norm", "norm_f", "embedding_norm"):
             tensor[:EXPERTS] = 0  # Or a tied head would only repeat the token.
-        elif module == "gate":
+        elif module in ("gate", "router"):
             tensor.zero_()[range(EXPERTS), torch.randperm(EXPERTS)] = 1.5
         elif module in ROUTER_BIASES:
             # More than a score's whole range: one expert is always taken, and one never.
@@ -66,6 +66,11 @@ def adjust_qwen3_5(model):
     for name, tensor in model.state_dict().items():
         if name.endswith("norm.weight") and "linear_attn" not in name:
             tensor -= 1  # They are stored as an offset from 1.
+
+
+def adjust_mamba(model):
+    separate_experts(model)
+    set_linear_heads(model)
 
 
 def name_as_published(path):
@@ -150,11 +155,22 @@ def qwen3_next_as_published(config):
     config |= {name: scaling[name] for name in ["rope_theta", "partial_rotary_factor"]}
 
 
+def granite_as_published(config):
+    config["layer_types"] = [PUBLISHED_KINDS[kind] for kind in config["layer_types"]]
+    config["time_step_limit"] = [0.0, float("inf")]
+
+
+def nemotron_as_published(config):
+    letters = {DELTA: "M", FULL: "*", "mlp": "-", "moe": "E"}
+    config["hybrid_override_pattern"] = "".join(map(letters.get, config.pop("layers_block_type")))
+
+
 def zeroed(suffix):
     return edited(suffix, torch.nn.init.zeros_)
 
 
 CONVOLUTION, DELTA, FULL = "conv", "linear_attention", "full_attention"
+PUBLISHED_KINDS = {DELTA: "mamba", FULL: "attention"}
 SPARSE = {"num_experts": EXPERTS, "num_experts_per_tok": 3, "moe_intermediate_size": 160}
 ONE_EXPERT = {"all but one expert": configured(num_experts_per_tok=1)}
 RENORMALIZING = {"renormalizing": configured(norm_topk_prob=False)}
@@ -171,6 +187,11 @@ DECAY = {
     "decay": edited("A_log", lambda rates: rates.fill_(-30)),
     "memory": edited("A_log", lambda rates: rates.fill_(5)),
     "convolution": edited("conv1d.weight", forget_earlier_inputs),
+}
+MAMBA = DECAY | {
+    "skip": zeroed(".D"),
+    "convolution's bias": zeroed("conv1d.bias"),
+    "steps' bias": zeroed("dt_bias"),
 }
 GATED_SHARED = {
     "shared expert": zeroed("shared_expert.down_proj.weight"),
@@ -266,5 +287,46 @@ CASES = {
         RENORMALIZING | GATED_SHARED | {"betas and steps": zeroed("in_proj_ba.weight")},
         qwen3_next_as_published,
         adjust_weights=adjust_qwen3_5,
+    ),
+    "granite-4": Case(
+        "granitemoehybrid",
+        {
+            "layer_types": [DELTA, FULL, DELTA],
+            "head_dim": 16,
+            "num_local_experts": EXPERTS,
+            "shared_intermediate_size": 64,
+            "mamba_n_heads": 8,
+            "mamba_d_state": 32,
+            "mamba_chunk_size": 16,
+            "attention_multiplier": 0.4,
+            "residual_multiplier": 0.7,
+        },
+        MAMBA
+        | {
+            "NoPE": configured(position_embedding_type="rope"),
+            "shared MLP": zeroed("shared_mlp.output_linear.weight"),
+        },
+        granite_as_published,
+        adjust_weights=adjust_mamba,
+    ),
+    "nemotron-h": Case(
+        "nemotron_h",
+        {
+            "layers_block_type": [DELTA, "moe", DELTA, FULL, "moe"],
+            "n_routed_experts": EXPERTS,
+            "moe_intermediate_size": 160,
+            "moe_shared_expert_intermediate_size": 64,
+            "routed_scaling_factor": 1.5,
+            "mamba_num_heads": 8,
+            "mamba_head_dim": 24,
+            "ssm_state_size": 32,
+            "n_groups": 2,
+            "chunk_size": 16,
+            # transformers raises a prompt's steps to this, but not a decode's.
+            "time_step_min": 1e-9,
+        },
+        SIGMOID | {"square": configured(mlp_hidden_act="relu"), "decay": DECAY["decay"]},
+        nemotron_as_published,
+        adjust_weights=adjust_mamba,
     ),
 }

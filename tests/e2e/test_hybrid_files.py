@@ -29,6 +29,12 @@ CASES = hybrid_models.CASES | {
     # GGUF gives this family no dense layers.
     "qwen3-moe": variant("qwen3-moe", mlp_only_layers=[]),
     "qwen3-moe-defaults": variant("qwen3-moe", norm_topk_prob=False, decoder_sparse_step=3),
+    "granite-4-dense": variant(
+        "granite-4", num_local_experts=0, num_experts_per_tok=0, position_embedding_type="rope"
+    ),
+    "nemotron-h-dense": variant(
+        "nemotron-h", layers_block_type=["mlp", "full_attention", "mlp", "linear_attention"]
+    ),
     # Rows of these widths are whole blocks of Q8_0, and a GPU multiplies them as FP8.
     "lfm2-moe": variant("lfm2-moe", intermediate_size=192),
     "kimi-linear": variant("kimi-linear", intermediate_size=192),
@@ -76,6 +82,32 @@ def test_quantize_keeps_what_the_converter_cannot(subject_of, tmp_path):
     subject = subject_of("qwen3-moe-defaults")
     path = gguf_files.quantize(subject.folder, tmp_path / "model.gguf", "BF16")
     subject.compare("qwen3-moe-defaults, by pagoda quantize", run(path, subject))
+
+
+@pytest.mark.parametrize("name", ["granite-4-dense", "nemotron-h-dense"])
+def test_mamba_with_no_experts(name, subject_of, tmp_path):
+    subject = subject_of(name)
+    subject.compare(name, run(subject.folder, subject))
+    path = gguf_files.quantize(subject.folder, tmp_path / "model.gguf", "BF16")
+    subject.compare(f"{name}, by pagoda quantize", run(path, subject))
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("granite-4-dense", {"mamba_n_groups": 2}, "mamba_n_groups is 2, and more than 1"),
+        ("granite-4-dense", {"mamba_proj_bias": True}, "mamba_proj_bias is not supported"),
+        ("granite-4-dense", {"mamba_d_state": 256}, "keys is 256, but must be"),
+        ("granite-4-dense", {"time_step_limit": [0, 100]}, "time_step_limit must be from 0"),
+        ("nemotron-h-dense", {"moe_latent_size": 64}, "moe_latent_size is not supported"),
+        ("nemotron-h-dense", {"n_groups": 3}, "8 heads must be a multiple of its 3 groups"),
+        ("nemotron-h-dense", {"hybrid_override_pattern": "M*X"}, "pattern[2] must be mamba"),
+    ],
+)
+def test_a_mamba_that_cannot_be_run_is_named(name, changes, message, subject_of, tmp_path):
+    model = harness.model_variant(subject_of(name).folder, tmp_path, config=changes)
+    result = harness.pagoda("inspect", model, "--device", "cpu")
+    assert result.returncode == 1 and message in result.stderr
 
 
 def test_quantize_gives_hybrids_llama_cpps_mix(subject_of, tmp_path):

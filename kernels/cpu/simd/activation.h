@@ -50,6 +50,9 @@ SIMD_INLINE Vector vector_activate(Activation activation, Vector x) {
         // (1 + tanh(y)) / 2 is sigmoid(2 y).
         return x * vector_sigmoid((float)(M_SQRT2 * M_2_SQRTPI) * (x + 0.044715f * x * x * x));
     }
+    if (activation == ACTIVATION_RELU2) {
+        return vector_max(vector_of(0), x) * x;
+    }
     return activation == ACTIVATION_GELU ? vector_gelu(x) : x;
 }
 

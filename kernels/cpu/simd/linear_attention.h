@@ -41,7 +41,9 @@ SIMD_FUNCTION void convolve_linear_task(void *context, int32_t item, int32_t thr
     const CpuLinear *job = context;
     const LinearLayout *layout = &job->attention->layout;
     int32_t groups = layout->shape.groups;
-    LinearInput input = (LinearInput)MIN(item / groups, LINEAR_VALUE);
+    LinearInput input = item < groups       ? LINEAR_QUERY
+                        : item < 2 * groups ? LINEAR_KEY
+                                            : LINEAR_VALUE;
     int32_t head =
         input == LINEAR_VALUE ? item - 2 * groups : linear_head(layout, item % groups, 0);
     (void)thread;

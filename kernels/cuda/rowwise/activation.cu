@@ -13,7 +13,7 @@ constexpr int THREADS = 256;
 struct ActivationArguments {
     SplitKOutput product;
     void *output;
-    int count; // A multiple of 8, as the rows are.
+    size_t count; // A multiple of 8, as the rows are.
     bool is_float32;
     Activation activation;
 };
@@ -25,6 +25,8 @@ __device__ float activate(Activation activation, float value) {
         return value * normcdff(value);
     case ACTIVATION_GELU_TANH:
         return value * sigmoid(2 * TANH_SLOPE * (value + 0.044715f * value * value * value));
+    case ACTIVATION_RELU2:
+        return fmaxf(value, 0) * value;
     default:
         return value;
     }
@@ -33,7 +35,7 @@ __device__ float activate(Activation activation, float value) {
 __global__ void activate_product(ActivationArguments job) {
     pdl_launch_dependents();
     pdl_wait();
-    int index = 4 * (blockIdx.x * THREADS + threadIdx.x);
+    size_t index = 4 * (size_t(blockIdx.x) * THREADS + threadIdx.x);
     if (index < job.count) {
         float4 four = job.is_float32 ? load_four(FORMAT_F32, job.product.fours, index)
                                      : job.product.load(index);
@@ -122,9 +124,17 @@ void launch_activation(Gpu *gpu, int32_t width, int32_t splits, Activation activ
     if (gpu->step.quantized_input == output) {
         gpu->step.quantized_input = nullptr;
     }
-    int count = gpu->step.row_count * width;
+    size_t count = size_t(gpu->step.row_count) * width;
     launch(gpu, activate_product, {dim3(DIVIDE_UP(count, 4 * THREADS)), THREADS},
            {SplitKOutput(gpu, width, splits), output, count, width % BACKEND_WIDTH_UNIT != 0,
+            activation});
+}
+
+void launch_grouped_activation(Gpu *gpu, const Gemm *product, Activation activation, void *output) {
+    int width = product->matrix->outputs;
+    size_t count = size_t(product->rows) * width;
+    launch(gpu, activate_product, {dim3(DIVIDE_UP(count, 4 * THREADS)), THREADS},
+           {SplitKOutput(gpu, product->output, product->rows, width, 1), output, count, false,
             activation});
 }
 

@@ -97,6 +97,7 @@ void launch_normalize(Gpu *gpu, const void *input, Format format, int32_t width,
 // rowwise/activation.cu. A width that is no multiple of 8 comes from GEMM_LOGITS.
 void launch_activation(Gpu *gpu, int32_t width, int32_t splits, Activation activation,
                        void *output);
+void launch_grouped_activation(Gpu *gpu, const Gemm *product, Activation activation, void *output);
 // For a matrix that GEMM_GLU does not suit. `product` is the plain one that was queued.
 void launch_glu(Gpu *gpu, const Gemm *product, int32_t splits, Glu glu, void *output);
 void launch_modulate(Gpu *gpu, int32_t width, int32_t splits, const LayerEmbedding *embedding,

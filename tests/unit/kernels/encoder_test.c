@@ -261,6 +261,7 @@ Test(encoder, activations) {
         {PLAIN(FORMAT_F32, 8, 8), .activation = ACTIVATION_NONE},
         {BIASED(FORMAT_BF16, 104, 40), .activation = ACTIVATION_GELU},
         {BIASED(FORMAT_F16, 72, 24), .activation = ACTIVATION_GELU_TANH},
+        {PLAIN(FORMAT_BF16, 40, 24), .activation = ACTIVATION_RELU2},
         {{.formats = {FORMAT_Q4_0, FORMAT_BF16, FORMAT_Q8_0}, .inputs = 64, .outputs = {40, 8, 16}},
          .activation = ACTIVATION_NONE},
         {{.formats = {FORMAT_BF16},

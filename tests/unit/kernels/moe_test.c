@@ -42,6 +42,7 @@ typedef struct {
     int32_t groups;
     int32_t chosen_groups;
     bool is_reordered;
+    Activation activation; // In the place of the gates.
 } ExpertsShape;
 
 // What the backend's router holds.
@@ -235,11 +236,15 @@ static void run_moe(Rig *rig, const void *argument) {
                            {shape->width, shape->width},
                            {shape->is_biased, shape->is_biased},
                            {shape->fp8, shape->fp8}};
+    if (shape->activation != ACTIVATION_NONE) {
+        gate_up.kind = MATRIX_STACKED;
+        gate_up.outputs[1] = 0;
+    }
     MatrixShape down = {MATRIX_STACKED, {shape->formats[2]}, shape->width,
                         {hidden},       {shape->is_biased},  {shape->fp8}};
     MatrixShape shared = {
         .formats = {shape->formats[2]}, .inputs = shape->shared_width, .outputs = {hidden}};
-    Layer layer = {rig, shape, .experts.glu = shape->glu};
+    Layer layer = {rig, shape, .experts = {.glu = shape->glu, .activation = shape->activation}};
     if (shape->shared_width > 0) {
         layer.experts.shared.down = rig_random_matrix(rig, &shared);
         layer.experts.shared.is_gated = shape->gates_shared;
@@ -341,6 +346,16 @@ Test(experts, a_shared_expert) {
          .gates_shared = true},
         {16, 8, 3, 2, ROUTE_SOFTMAX, FORMAT_BF16, ALL_IN(FORMAT_BF16), .shared_width = 2056,
          .gates_shared = true},
+    };
+    run_shapes(rig_run, shapes, COUNT_OF(shapes));
+}
+
+Test(experts, with_no_gates) {
+    static const ExpertsShape shapes[] = {
+        {40, 24, 5, 2, ROUTE_SIGMOID, FORMAT_BF16, ALL_IN(FORMAT_BF16), .shared_width = 48,
+         .activation = ACTIVATION_RELU2},
+        {64, 96, 4, 2, ROUTE_SIGMOID, FORMAT_F32, ALL_IN(FORMAT_Q8_0), .shared_width = 32,
+         .activation = ACTIVATION_RELU2},
     };
     run_shapes(rig_run, shapes, COUNT_OF(shapes));
 }
