@@ -154,8 +154,8 @@ __device__ void wgmma_wait() {
 template <int COUNT>
 __device__ void pin(float (&sums)[COUNT]) {
 #pragma unroll
-    for (float &sum : sums) {
-        asm volatile("" : "+f"(sum)::"memory");
+    for (int i = 0; i < COUNT; i++) {
+        asm volatile("" : "+f"(sums[i])::"memory");
     }
 }
 

@@ -4,7 +4,7 @@
 //
 // Shapes: queries [heads][rows] and KV [token], of latent + shared -> [heads][rows][latent]
 // Source: DeepSeek-V2 (2024, arXiv:2405.04434).
-#include "kernels/cuda/attention/flash_attention.cuh"
+#include "kernels/cuda/attention/mla.cuh"
 
 namespace {
 
@@ -19,69 +19,6 @@ constexpr int COLUMNS = LATENT + LAYER_MAX_SHARED_KEY_SIZE;
 static_assert(LAYER_MAX_SHARED_KEY_SIZE == QUARTERS * 16);
 
 using LatentTile = SharedTile<TOKENS, COLUMNS>; // Each part of a key is padded with zeros.
-
-struct MlaArguments {
-    AttentionArguments attention;
-    SplitKOutput product; // [row][width]
-    SharedKeyRope rope;
-    const GpuRow *rows;
-    const AttentionSequence *sequences;
-    const float *norm_weight;
-    void *by_head[2];
-    GroupedTiles *tiles;
-    void *output;
-    float epsilon;
-    int row_count;
-    int head_rows;
-    int tile_rows;
-    int heads;
-    int own;
-    int latent;
-    int shared;
-    int value;
-    int width;
-    bool has_key; // It ends a row of the product.
-
-    // In the product.
-    __device__ size_t head_start(int row, int head) const {
-        return size_t(row) * width + head * (own + shared);
-    }
-    __device__ size_t grouped_row(int row, int head) const {
-        return size_t(head) * head_rows + row;
-    }
-};
-
-MlaArguments describe(const Gpu *gpu, const MlaPass *pass, void *output) {
-    const Mla *latent = pass->attention;
-    const AttentionSpec &spec = gpu->base.limits.attention[latent->layer];
-    Attention plain = {};
-    plain.layer = latent->layer;
-    plain.scale = latent->scale;
-    int own = gpu_group(latent->key_maps)->inputs;
-    int shared = spec.head_size - spec.latent_size;
-    return {
-        AttentionArguments(gpu, &plain, gpu->grouped_rows[1]),
-        SplitKOutput(gpu, pass->width, pass->splits),
-        {floats_of(spec.rope.frequencies), spec.rope.scale},
-        gpu_layer_rows(gpu, latent->layer),
-        gpu->step.sequences,
-        floats_of(latent->latent_norm.weight),
-        {gpu->grouped_rows[0], gpu->grouped_rows[1]},
-        gpu->grouped_tiles,
-        output,
-        latent->latent_norm.epsilon,
-        gpu->step.row_count,
-        pass->head_rows,
-        pass->tile_rows,
-        spec.query_heads,
-        own,
-        spec.latent_size,
-        shared,
-        gpu_group(latent->value_maps)->outputs,
-        pass->width,
-        latent->query_map == nullptr,
-    };
-}
 
 // The whole block calls this.
 __device__ void store_key(const MlaArguments &job, const GpuRow &row) {
@@ -348,7 +285,7 @@ __global__ void join_heads(const __grid_constant__ MlaArguments job) {
 void launch_store_latents(Gpu *gpu, const MlaPass *pass) {
     const Mla *attention = pass->attention;
     LowRankArguments job = {
-        describe(gpu, pass, nullptr),           floats_of(attention->query_norm.weight),
+        describe_mla(gpu, pass, nullptr),       floats_of(attention->query_norm.weight),
         view_address(attention->query_latents), attention->query_norm.epsilon,
         attention->query_map->inputs,
     };
@@ -356,12 +293,16 @@ void launch_store_latents(Gpu *gpu, const MlaPass *pass) {
 }
 
 void launch_split_heads(Gpu *gpu, const MlaPass *pass) {
-    launch(gpu, split_heads, {dim3(gpu->step.row_count), THREADS}, describe(gpu, pass, nullptr));
+    launch(gpu, split_heads, {dim3(gpu->step.row_count), THREADS},
+           describe_mla(gpu, pass, nullptr));
 }
 
 void launch_mla_attention(Gpu *gpu, const MlaPass *pass) {
-    MlaArguments job = describe(gpu, pass, nullptr);
+    MlaArguments job = describe_mla(gpu, pass, nullptr);
     int prefill_rows = gpu->step.only_decodes ? 0 : job.row_count;
+    if (prefill_rows > 0 && launch_mla_prefill_hopper(gpu, job)) {
+        prefill_rows = 0;
+    }
     dim3 blocks(job.attention.shape.teams + prefill_rows,
                 DIVIDE_UP(job.heads, ATTENTION_LATENT_QUERIES));
     auto kernel = gpu->base.limits.kv_format == FORMAT_BF16 ? mla_attention<FORMAT_BF16>
@@ -374,5 +315,5 @@ void launch_mla_attention(Gpu *gpu, const MlaPass *pass) {
 }
 
 void launch_join_heads(Gpu *gpu, const MlaPass *pass, void *output) {
-    launch(gpu, join_heads, {dim3(gpu->step.row_count), THREADS}, describe(gpu, pass, output));
+    launch(gpu, join_heads, {dim3(gpu->step.row_count), THREADS}, describe_mla(gpu, pass, output));
 }
