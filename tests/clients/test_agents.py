@@ -20,6 +20,7 @@ import pydantic_ai
 import pytest
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
+from qwen_replies import answer, call
 from response_events import RESPONSES, check_response, check_stream
 
 GUIDE = (harness.ROOT / "docs/guide/codex.md").read_text()
@@ -39,15 +40,6 @@ def blocks(language):
 
 
 SERVE, EXPORT, RUN_CODEX = blocks("sh")
-
-
-def calls(name, **arguments):
-    call = json.dumps({"name": name, "arguments": arguments})
-    return f"<think>\nI need a tool.\n</think>\n\n<tool_call>\n{call}\n</tool_call>"
-
-
-def answers(text):
-    return f"<think>\nNow I know.\n</think>\n\n{text}"
 
 
 class Relay(BaseHTTPRequestHandler):
@@ -140,17 +132,17 @@ def codex(session):
 
 
 def test_codex_reads_a_file_and_answers(codex):
-    codex.will_say(calls("exec_command", cmd="cat note.txt"), answers("It says to bring one."))
+    codex.will_say(call("exec_command", cmd="cat note.txt"), answer("It says to bring one."))
     assert codex.run(RUN_CODEX) == "It says to bring one."
     (first, _), (second, _) = codex.turns()
     assert "view_image" not in [tool.get("name") for tool in first["tools"]]
     *_, reasoning, _, result = second["input"]
-    assert reasoning["content"][0]["text"] == "I need a tool."
+    assert reasoning["content"][0]["text"] == "I need exec_command."
     assert "Bring an umbrella." in result["output"]
 
 
 def test_codex_calls_a_tool_of_a_namespace(codex):
-    codex.will_say(calls("multi_agent_v1__close_agent", target="nobody"), answers("Done."))
+    codex.will_say(call("multi_agent_v1__close_agent", target="nobody"), answer("Done."))
     assert codex.run(RUN_CODEX) == "Done."
     assert "invalid agent id nobody" in codex.turns()[1][0]["input"][-1]["output"]
 
@@ -160,10 +152,10 @@ def test_codex_calls_a_tool_of_a_namespace(codex):
 def test_codex_patches_a_file_and_searches_for_tools(codex):
     patch = '*** Begin Patch\n*** Add File: new.txt\n+"Snø"\n*** End Patch\n'
     codex.will_say(
-        calls("apply_patch", input=patch),
-        calls("tool_search", query="close an agent"),
-        calls("multi_agent_v1__close_agent", target="nobody"),
-        answers("Done."),
+        call("apply_patch", input=patch),
+        call("tool_search", query="close an agent"),
+        call("multi_agent_v1__close_agent", target="nobody"),
+        answer("Done."),
     )
     assert codex.run("codex exec --skip-git-repo-check --model gpt-5.5 'Go.'") == "Done."
     assert (codex.home / "new.txt").read_text() == '"Snø"\n'
@@ -172,7 +164,7 @@ def test_codex_patches_a_file_and_searches_for_tools(codex):
 
 def test_codex_keeps_its_prefix_cached_for_ten_turns(codex):
     for turn in range(10):
-        codex.will_say(calls("exec_command", cmd=f"seq {turn} 40"), answers(f"Answer {turn}."))
+        codex.will_say(call("exec_command", cmd=f"seq {turn} 40"), answer(f"Answer {turn}."))
         resume = "resume --last" if turn > 0 else ""
         assert codex.run(f"codex exec --skip-git-repo-check {resume} 'Count.'") == f"Answer {turn}."
     usages = [response["usage"] for _, response in codex.turns()]
@@ -200,7 +192,7 @@ def assert_tool_loop(session, streams):
 
 @pytest.fixture
 def forecaster(session):
-    session.will_say(calls("forecast", city="Oslo"), answers(ANSWER))
+    session.will_say(call("forecast", city="Oslo"), answer(ANSWER))
     return session
 
 
@@ -212,7 +204,7 @@ def test_the_guides_programs_finish_a_tool_loop(forecaster, sdk):
 
 
 def test_the_guides_program_continues_a_stored_conversation(session):
-    session.will_say(answers("Rain."), answers(ANSWER))
+    session.will_say(answer("Rain."), answer(ANSWER))
     (session.home / "program.py").write_text(blocks("python")[3])
     assert session.run(f"{shlex.quote(sys.executable)} program.py") == ANSWER
     (_, first), (_, second) = session.turns()

@@ -18,6 +18,7 @@ from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
 from operator_files import Files
+from qwen_replies import answer, call
 
 GUIDE = (harness.ROOT / "docs/guide/anthropic.md").read_text()
 SERVE, CONNECT = re.findall(r"```sh\n(.*?)```", GUIDE, re.DOTALL)
@@ -28,15 +29,6 @@ QUESTION = [{"role": "user", "content": "How warm is Oslo?"}]
 ANSWER = "It is -7 degrees."
 EVENT = pydantic.TypeAdapter(types.RawMessageStreamEvent)
 each_way = pytest.mark.parametrize("streams", [False, True], ids=["whole", "streamed"])
-
-
-def call(name, **arguments):
-    body = json.dumps({"name": name, "arguments": arguments})
-    return f"<think>\nI need {name}.\n</think>\n\n<tool_call>\n{body}\n</tool_call>"
-
-
-def answer(words):
-    return f"<think>\nI know.\n</think>\n\n{words}"
 
 
 def assert_known(value):
