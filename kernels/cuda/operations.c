@@ -125,8 +125,13 @@ static void attend_delta(Instance *instance, const DeltaAttention *attention, Vi
 static void project_steps(Instance *instance, View input, const Matrix *matrix) {
     Gpu *gpu = (Gpu *)instance;
     Gemm gemm = plain_gemm(gpu, input, matrix);
+    const GpuMatrix *own = gemm.matrix;
+    bool is_plain = !own->is_packed && own->fp8_scales == NULL && own->bias == NULL;
+    bool is_small = gemm.rows == BACKEND_WIDTH_UNIT && own->inputs <= LINEAR_MOST_STEP_INPUTS;
+    bool is_left = is_plain && is_small && gpu->step.only_decodes && !gpu->device->deterministic;
+    gpu->step_input = is_left ? gemm.input : NULL;
     gemm.output = gpu->steps;
-    gpu->step_splits = run_gemm(gpu, gemm);
+    gpu->step_splits = is_left ? 0 : run_gemm(gpu, gemm);
 }
 
 static void attend_linear(Instance *instance, const Matrix *matrix,

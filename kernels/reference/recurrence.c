@@ -140,7 +140,7 @@ static void convolve_linear_row(const Host *host, const LinearRow *own, int32_t 
     }
 }
 
-// Gives the head's result before the norm and the gate. `state` is the head's, as [key][value].
+// Gives the head's result before the norm and the gate. `state` is the head's, as [value][key].
 static void attend_linear_head(const LinearRow *own, int32_t head, float *state, float *result) {
     const LinearAttention *attention = own->attention;
     const LinearLayout *layout = &attention->layout;
@@ -159,17 +159,14 @@ static void attend_linear_head(const LinearRow *own, int32_t head, float *state,
     double strength =
         is_delta ? sigmoid(own->steps[linear_column(layout, LINEAR_BETA, head)]) : step;
     for (int32_t j = 0; j < size; j++) {
-        double recalled = 0;
-        for (int32_t i = 0; i < keys && is_delta; i++) {
-            recalled += key[i] / key_length * decay * state[i * size + j];
-        }
-        double sum = is_delta ? 0 : *row_of(attention->skips, head, 1) * value[j];
+        float *kept = state + j * keys;
+        double recalled = is_delta ? row_dot(key, kept, keys) * decay / key_length : 0;
+        double written = strength * (value[j] - recalled) / key_length;
         for (int32_t i = 0; i < keys; i++) {
-            float *kept = &state[i * size + j];
-            *kept = (float)(decay * *kept + key[i] / key_length * strength * (value[j] - recalled));
-            sum += query[i] / query_length * *kept;
+            kept[i] = (float)(decay * kept[i] + key[i] * written);
         }
-        result[j] = (float)sum;
+        double skipped = is_delta ? 0 : *row_of(attention->skips, head, 1) * value[j];
+        result[j] = (float)(row_dot(query, kept, keys) / query_length + skipped);
     }
 }
 

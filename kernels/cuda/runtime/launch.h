@@ -135,6 +135,10 @@ typedef struct {
     void *output;
 } LinearPass;
 
+enum {
+    LINEAR_MOST_STEP_INPUTS = 5120, // For Gpu.step_input.
+};
+
 // ssm/linear_recurrent.cu. Takes decodes, or in deterministic mode every sequence. If it
 // `finishes`, it applies Gated DeltaNet's norm and gate too.
 void launch_linear_recurrent(Gpu *gpu, const LinearPass *pass, bool finishes);

@@ -92,15 +92,24 @@ class Convolver {
         return next(input(sequence.first_row + next_offset));
     }
 
-    __device__ float4 next(float4 newest) {
-        next_offset++;
+    // What the earlier inputs give the next output.
+    __device__ float4 carried() const {
         float4 sum = bias;
 #pragma unroll
         for (int i = 0; i < PAST_INPUTS; i++) {
             sum = add_product(sum, weights[i], past[i]);
+        }
+        return sum;
+    }
+
+    __device__ float4 next(float4 newest) {
+        float4 sum = add_product(carried(), weights[PAST_INPUTS], newest);
+#pragma unroll
+        for (int i = 0; i < PAST_INPUTS; i++) {
             past[i] = i + 1 < PAST_INPUTS ? past[(i + 1) % PAST_INPUTS] : newest;
         }
-        return add_product(sum, weights[PAST_INPUTS], newest);
+        next_offset++;
+        return sum;
     }
 
     __device__ void save() {

@@ -24,8 +24,8 @@ __global__ void __launch_bounds__(BLOCK_HEADS *WARP)
     pdl_wait();
     size_t place = size_t(row) * job.output_width() + head * size + min(offset, size - 4);
     uint2 read = static_cast<const uint2 *>(job.output)[place / 4];
-    float4 gate = job.gates(row, head, offset);
-    job.finish_head(row, head, unpack_four(job.format, read), gate);
+    float4 weight = job.output_weight(row, head);
+    job.finish_head(row, head, unpack_four(job.format, read), weight);
 }
 
 // A block has one group.
@@ -53,7 +53,8 @@ __global__ void __launch_bounds__(ROW_MOST_THREADS)
     pdl_wait();
     for_fours([&](int i, int column) {
         uint2 read = static_cast<const uint2 *>(job.output)[(start + column) / 4];
-        gated[i] = job.gates(row, column / size, column % size) * unpack_four(job.format, read);
+        int gates = linear_column(&job.layout, LINEAR_GATE, column / size) + column % size;
+        gated[i] = each_of(job.input(row, gates), silu) * unpack_four(job.format, read);
         squares += sum_of_squares(gated[i]);
     });
     float factor = rsqrtf(block_reduce(squares, Add()) / width + job.epsilon);

@@ -15,6 +15,11 @@ struct LinearStep {
     float strength; // Of what it writes: its beta, or in Mamba-2 its step.
 };
 
+struct HeadDecay {
+    float bias; // Of its steps.
+    float rate;
+};
+
 // A lane's four channels of a convolved input. One past the vector's end has the last four.
 struct LinearLane {
     int column;
@@ -65,11 +70,17 @@ struct LinearArguments {
         return product.load(size_t(row) * width + column);
     }
 
-    __device__ LinearStep step(int row, int head) const {
-        float raw = scalar(row, LINEAR_STEP, head) + step_biases[head];
-        float beta = is_delta ? scalar(row, LINEAR_BETA, head) : 0;
-        float step = softplus(raw);
-        return {fmaxf(rates[head] * step, LEAST_LOG_DECAY), is_delta ? sigmoid(beta) : step};
+    __device__ HeadDecay head_decay(int head) const {
+        return {step_biases[head], rates[head]};
+    }
+    // A step or a beta, as it is projected.
+    __device__ float step_number(int row, int column) const {
+        float4 four = steps.load(size_t(row) * steps_width + column / 4 * 4);
+        return column % 4 < 2 ? (column % 2 ? four.y : four.x) : (column % 2 ? four.w : four.z);
+    }
+    __device__ LinearStep step_of(HeadDecay decay, float projected, float beta) const {
+        float step = softplus(projected + decay.bias);
+        return {fmaxf(decay.rate * step, LEAST_LOG_DECAY), is_delta ? sigmoid(beta) : step};
     }
 
     // From the sums of the convolution.
@@ -81,21 +92,24 @@ struct LinearArguments {
         return four;
     }
 
-    // A lane's four gates of a head, from `offset`.
-    __device__ float4 gates(int row, int head, int offset) const {
-        int column = linear_column(&layout, LINEAR_GATE, head);
-        return each_of(input(row, column + min(offset, layout.shape.value_size - 4)), silu);
+    // Gated DeltaNet's norm's weight under its gate, for a lane's four values. It calls pdl_wait.
+    __device__ float4 output_weight(int row, int head) const {
+        int offset = min(4 * int(threadIdx.x % WARP), layout.shape.value_size - 4);
+        int column = linear_column(&layout, LINEAR_GATE, head) + offset;
+        float4 weight = load_four(FORMAT_F32, norm_weight, offset);
+        pdl_wait();
+        return each_of(input(row, column), silu) * weight;
     }
 
-    // Gated DeltaNet's norm and gate, by a warp. `read` is q S.
-    __device__ void finish_head(int row, int head, float4 read, float4 gate) const {
+    // Gated DeltaNet's end, by a warp. `read` is q S.
+    __device__ void finish_head(int row, int head, float4 read, float4 weight) const {
         int size = layout.shape.value_size;
         int offset = 4 * (threadIdx.x % WARP);
         read = offset < size ? read * rsqrtf(float(layout.shape.key_size)) : float4{};
         float factor = rsqrtf(warp_reduce(sum_of_squares(read), Add()) / size + epsilon);
         if (offset < size) {
             store_four(format, output, size_t(row) * output_width() + head * size + offset,
-                       read * factor * gate * load_four(FORMAT_F32, norm_weight, offset));
+                       read * factor * weight);
         }
     }
 
@@ -114,11 +128,5 @@ struct LinearArguments {
           skips(floats_of(attention->skips)), norm_weight(floats_of(attention->norm.weight)),
           output(pass->output), format(gpu->base.activation_format),
           epsilon(attention->norm.epsilon), is_delta(attention->rule == LINEAR_GATED_DELTA) {
-    }
-
-    __device__ float scalar(int row, LinearInput input, int head) const {
-        int column = linear_column(&layout, input, head);
-        float4 four = steps.load(size_t(row) * steps_width + column / 4 * 4);
-        return column % 4 < 2 ? (column % 2 ? four.y : four.x) : (column % 2 ? four.w : four.z);
     }
 };

@@ -150,47 +150,75 @@ struct GroupChunk {
         }
         __syncthreads();
     }
+};
 
-    // By one warp. A lane has one token's step, and its column of the scores and of the inverse.
-    // Decays are divided as logs, since D itself may underflow.
-    template <Format FORMAT>
-    __device__ void prepare_head(const LinearArguments &job, int head, LinearStep step) const {
-        char *prepared = prepared_head(job, blockIdx.x, head);
-        int lane = threadIdx.x % WARP;
-        float log_decay = step.log_decay;
+// One head's triangles, each by one warp. A lane has one token's step, and its column of them.
+// Decays are divided as logs, since D itself may underflow.
+template <Format FORMAT>
+class HeadChunk {
+  public:
+    __device__ HeadChunk(const LinearArguments &job, const DeltaChunk &chunk, int head)
+        : prepared(prepared_head(job, blockIdx.x, head)), lane(threadIdx.x % WARP),
+          skip(job.is_delta ? 0 : job.skips[head]) {
+        int offset = chunk.offset + lane;
+        int row = chunk.sequence.first_row + min(offset, chunk.sequence.row_count - 1);
+        HeadDecay decay = job.head_decay(head);
+        auto number = [&](LinearInput input) {
+            return job.step_number(row, linear_column(&job.layout, input, head));
+        };
+        step = job.step_of(decay, number(LINEAR_STEP), job.is_delta ? number(LINEAR_BETA) : 0);
+        step = offset < chunk.sequence.row_count ? step : LinearStep{};
         for (int distance = 1; distance < WARP; distance *= 2) {
-            float before = __shfl_up_sync(ALL_LANES, log_decay, distance);
-            log_decay += lane >= distance ? before : 0;
+            float before = __shfl_up_sync(ALL_LANES, step.log_decay, distance);
+            step.log_decay += lane >= distance ? before : 0;
         }
-        auto decay_to = [&](int row) {
-            float later = __shfl_sync(ALL_LANES, log_decay, row);
-            return row >= lane ? __expf(later - log_decay) : 0;
-        };
-        auto store = [&](int row, int column, float value) {
-            char *eight = prepared + TriangleTile{0}.address(row, column / 8);
-            reinterpret_cast<uint16_t *>(eight)[column % 8] = pack_pair(FORMAT, value, 0);
-        };
-        float weight = job.is_delta ? 1 : step.strength;
-        float skip = job.is_delta ? 0 : job.skips[head];
-        reinterpret_cast<float *>(prepared + FROM_START - SCORES)[lane] = expf(log_decay);
+    }
+
+    __device__ void score(const GroupChunk &group, bool is_delta) const {
+        float weight = is_delta ? 1 : step.strength;
+        reinterpret_cast<float *>(prepared + FROM_START - SCORES)[lane] = expf(step.log_decay);
         reinterpret_cast<float *>(prepared + TO_END - SCORES)[lane] = decay_to(ROWS - 1) * weight;
-        // The decays factor out of the system, so it is solved without them.
-        float solved[ROWS];
+#pragma unroll 8
+        for (int row = 0; row < ROWS; row++) {
+            float score = group.products[LINEAR_QUERY][row][lane] * decay_to(row) * weight;
+            store(row, lane, row == lane ? score + skip : score);
+        }
+    }
+
+    // The decays factor out of the system, so it is solved without them. The keys' products are
+    // symmetric.
+    __device__ void invert(const GroupChunk &group) const {
+        float missing[ROWS];
 #pragma unroll
         for (int row = 0; row < ROWS; row++) {
-            float decay = decay_to(row);
-            float score = products[LINEAR_QUERY][row][lane] * decay * weight;
-            store(row, lane, row == lane ? score + skip : score);
-            if (job.is_delta) {
-                float missing = row == lane ? 1 : 0;
+            missing[row] = row == lane ? 1 : 0;
+        }
 #pragma unroll
-                for (int earlier = 0; earlier < row; earlier++) {
-                    missing -= products[LINEAR_KEY][row][earlier] * solved[earlier];
-                }
-                solved[row] = __shfl_sync(ALL_LANES, step.strength, row) * missing;
-                store(row, ROWS + lane, solved[row] * decay);
+        for (int row = 0; row < ROWS; row++) {
+            float solved = __shfl_sync(ALL_LANES, step.strength, row) * missing[row];
+            store(row, ROWS + lane, solved * decay_to(row));
+#pragma unroll
+            for (int later = row + 1; later < ROWS; later++) {
+                missing[later] -= group.products[LINEAR_KEY][row][later] * solved;
             }
         }
+    }
+
+  private:
+    char *prepared;
+    int lane;
+    float skip;
+    LinearStep step; // Its log_decay is D's.
+
+    __device__ float decay_to(int row) const {
+        float later = __shfl_sync(ALL_LANES, step.log_decay, row);
+        return row >= lane ? __expf(later - step.log_decay) : 0;
+    }
+
+    __device__ void store(int row, int column, float value) const {
+        char *eight = prepared + row / 8 * TriangleTile{0}.address(8, 0) +
+                      TriangleTile{0}.address(row % 8, column / 8);
+        reinterpret_cast<uint16_t *>(eight)[column % 8] = pack_pair(FORMAT, value, 0);
     }
 };
 
@@ -213,15 +241,16 @@ __global__ void __launch_bounds__(PREPARING_WARPS *WARP, 3)
         prepared[i] = reinterpret_cast<const uint4 *>(shared.tiles)[i];
     }
     shared.multiply<FORMAT>();
-    int offset = chunk.offset + threadIdx.x % WARP;
+    int members = linear_group_heads(&shape);
 #pragma unroll 1
-    for (int member = threadIdx.x / WARP; member < linear_group_heads(&shape);
-         member += PREPARING_WARPS) {
-        int head = linear_head(&job.layout, group, member);
-        shared.prepare_head<FORMAT>(job, head,
-                                    offset < chunk.sequence.row_count
-                                        ? job.step(chunk.sequence.first_row + offset, head)
-                                        : LinearStep{});
+    for (int task = threadIdx.x / WARP; task < (job.is_delta ? 2 : 1) * members;
+         task += PREPARING_WARPS) {
+        HeadChunk<FORMAT> head(job, chunk, linear_head(&job.layout, group, task % members));
+        if (task < members) {
+            head.score(shared, job.is_delta);
+        } else {
+            head.invert(shared);
+        }
     }
 }
 

@@ -1,9 +1,11 @@
 // Gated DeltaNet and Mamba-2 a token at a time, from the product to the output. A block reads one
-// head's state into its registers while the product is still being made, and writes it back once:
-// those bytes are all that a decode costs.
+// head's state into shared memory while the product is still being made, and writes it back once:
+// those bytes are all that a decode costs. So that no load waits for another, each warp fetches one
+// of the token's inputs.
 //
 // Shapes: product [splits][rows][outputs], state [head][key][value] -> [rows][heads][value]
 // Source: kernels/linear_attention.h.
+#include "kernels/cuda/arch/mma.cuh"
 #include "kernels/cuda/ssm/linear_attention.cuh"
 
 namespace {
@@ -12,30 +14,125 @@ namespace {
 // half as many threads for values that fill half a warp.
 constexpr int THREAD_KEYS = 16;
 constexpr int BANDS = LINEAR_SIZE / THREAD_KEYS;
-constexpr int CONVOLVED = LINEAR_VALUE + 1; // A warp reads each. The next one has the output.
+
+// The warps before this one each convolve the input of their number.
+constexpr int OUTPUT_WARP = LINEAR_GATE;
+constexpr int STEP_WARPS = BANDS - OUTPUT_WARP - 1; // In a whole block, those after it.
+constexpr int STEP_THREADS = STEP_WARPS * WARP;
+constexpr int STEP_EIGHTS = LINEAR_MOST_STEP_INPUTS / 8 / STEP_THREADS;
 
 struct RecurrentArguments : LinearArguments {
+    // If not NULL, the steps and betas are still to be made of these.
+    const uint4 *step_inputs;
+    const uint4 *step_weights;
+    int step_eights; // In a row of either.
     bool takes_prefills;
     bool finishes; // With Gated DeltaNet's norm. Otherwise gated_norm.cu follows.
 };
 
-// Every head of a group reads the state of the convolution of its queries, and of its keys. The
-// last to have done so replaces it. Gives lane 0 whether that is this one.
-__device__ bool is_last_reader(const RecurrentArguments &job, LinearInput input, int head) {
-    if (input == LINEAR_VALUE || threadIdx.x % WARP != 0) {
-        return true;
-    }
-    const LinearShape &shape = job.layout.shape;
-    unsigned others = linear_group_heads(&shape) - 1;
-    int group = blockIdx.y * shape.groups + linear_group(&job.layout, head);
-    return atomicInc(&job.readers[2 * group + input], others) == others;
-}
+// One token of one head.
+struct LinearToken {
+    float vectors[OUTPUT_WARP][LINEAR_SIZE];
+    float4 products[2][BANDS][WARP]; // Of the query and the key with each band of the state.
+    float2 steps[STEP_WARPS];        // Parts of the step and the beta, as they are projected.
 
-__global__ void __launch_bounds__(BANDS *WARP, 2)
+    __device__ void convolve(const RecurrentArguments &job, const AttentionSequence &sequence,
+                             int done) {
+        LinearInput input = LinearInput(threadIdx.x / WARP);
+        int offset = 4 * (threadIdx.x % WARP);
+        LinearLane lane(job.layout, input, blockIdx.x, offset);
+        Convolver convolver(job.convolution, sequence, lane.channel,
+                            [&](int row) { return job.input(row, lane.column); });
+        convolver.seek(done);
+        // To store this, the warp must have finished reading the convolution's state.
+        store_four(FORMAT_F32, vectors[input], offset, convolver.carried());
+        __syncwarp();
+        // Every head of a group reads that of its queries and keys. The last to do so replaces it.
+        const LinearShape &shape = job.layout.shape;
+        unsigned others = input == LINEAR_VALUE ? 0 : linear_group_heads(&shape) - 1;
+        int group = blockIdx.y * shape.groups + linear_group(&job.layout, blockIdx.x);
+        bool is_last = done + 1 == sequence.row_count;
+        pdl_wait();
+        unsigned before = is_last && others > 0 && offset == 0
+                              ? atomicInc(&job.readers[2 * group + input], others)
+                              : 0;
+        store_four(FORMAT_F32, vectors[input], offset, job.activate(input, lane, convolver.next()));
+        if (__shfl_sync(ALL_LANES, before, 0) == others && is_last && lane.is_live) {
+            convolver.save();
+        }
+    }
+
+    // By one warp, of which two lanes count.
+    __device__ void read_steps(const RecurrentArguments &job, int row) {
+        int lane = threadIdx.x % WARP;
+        LinearInput input = lane == 1 && job.is_delta ? LINEAR_BETA : LINEAR_STEP;
+        int column = linear_column(&job.layout, input, blockIdx.x);
+        pdl_wait();
+        float number = job.step_number(row, column);
+        if (lane < 2 * STEP_WARPS) {
+            reinterpret_cast<float *>(steps)[lane] = lane < 2 ? number : 0;
+        }
+    }
+
+    // By the STEP_WARPS. With few rows, this takes less time than a GEMM's launch.
+    __device__ void project_steps(const RecurrentArguments &job, int row) {
+        int thread = threadIdx.x - (OUTPUT_WARP + 1) * WARP;
+        auto load = [&](const uint4 *rows, int own_row, uint4(&eights)[STEP_EIGHTS]) {
+#pragma unroll
+            for (int i = 0; i < STEP_EIGHTS; i++) {
+                int index = i * STEP_THREADS + thread;
+                eights[i] =
+                    index < job.step_eights ? rows[own_row * job.step_eights + index] : uint4{};
+            }
+        };
+        uint4 weights[2][STEP_EIGHTS];
+        uint4 inputs[STEP_EIGHTS];
+        load(job.step_weights, linear_column(&job.layout, LINEAR_STEP, blockIdx.x), weights[0]);
+        load(job.step_weights, linear_column(&job.layout, LINEAR_BETA, blockIdx.x), weights[1]);
+        pdl_wait();
+        load(job.step_inputs, row, inputs);
+        auto multiply = [&](Format format) {
+            float4 sums[2] = {};
+#pragma unroll
+            for (int i = 0; i < 2 * STEP_EIGHTS; i++) {
+                uint4 left = weights[i % 2][i / 2];
+                uint4 right = inputs[i / 2];
+                sums[i % 2] =
+                    sums[i % 2] +
+                    unpack_four(format, {left.x, left.y}) *
+                        unpack_four(format, {right.x, right.y}) +
+                    unpack_four(format, {left.z, left.w}) * unpack_four(format, {right.z, right.w});
+            }
+            return float2{sum_of(sums[0]), sum_of(sums[1])};
+        };
+        float2 sums = job.format == FORMAT_BF16 ? multiply(FORMAT_BF16) : multiply(FORMAT_F16);
+        steps[thread / WARP] = {warp_reduce(sums.x, Add()), warp_reduce(sums.y, Add())};
+    }
+
+    __device__ LinearStep step(const RecurrentArguments &job, HeadDecay decay) const {
+        float2 sums = {};
+#pragma unroll
+        for (float2 part : steps) {
+            sums = {sums.x + part.x, sums.y + part.y};
+        }
+        return job.step_of(decay, sums.x, sums.y);
+    }
+
+    __device__ float4 total(LinearInput input, int four) const {
+        float4 sum = {};
+#pragma unroll
+        for (int band = 0; band < BANDS; band++) {
+            sum = sum + products[input][band][four];
+        }
+        return sum;
+    }
+};
+
+// With three whole blocks to a multiprocessor, some are always loading while another computes.
+__global__ void __launch_bounds__(BANDS *WARP, 3)
     linear_recurrent(const __grid_constant__ RecurrentArguments job) {
-    __shared__ __align__(16) float inputs[CONVOLVED][LINEAR_SIZE];
-    __shared__ float4 products[2][BANDS][WARP]; // Of the query and the key with each band.
-    __shared__ LinearStep shared_step;
+    extern __shared__ float4 states[]; // [THREAD_KEYS][thread]
+    __shared__ __align__(16) LinearToken token;
     pdl_launch_dependents();
     AttentionSequence sequence = job.sequences[blockIdx.y];
     if (sequence.row_count == 0 || (sequence.row_count > 1 && !job.takes_prefills)) {
@@ -48,94 +145,81 @@ __global__ void __launch_bounds__(BANDS *WARP, 2)
     int size = job.layout.shape.value_size;
     int warp = threadIdx.x / WARP;
     int offset = 4 * (threadIdx.x % WARP);
-    int fours = blockDim.x / BANDS;
-    int own = threadIdx.x % fours;
-    int band = threadIdx.x / fours;
+    bool is_whole = blockDim.x == BANDS * WARP;
+    int four = threadIdx.x % (is_whole ? WARP : WARP / 2);
+    int band = is_whole ? warp : threadIdx.x / (WARP / 2);
     int first_key = band * THREAD_KEYS;
-    int stored_keys = 4 * own < size ? job.layout.shape.key_size - first_key : 0;
-    float4 *stored =
-        reinterpret_cast<float4 *>(job.head_state(sequence, head) + first_key * size) + own;
-    float4 state[THREAD_KEYS];
+    int stored_keys = 4 * four < size ? job.layout.shape.key_size - first_key : 0;
+    auto state = [&](int i) -> float4 & { return states[i * blockDim.x + threadIdx.x]; };
+    auto stored = [&, start = job.head_state(sequence, head)](int i) {
+        return reinterpret_cast<float4 *>(start + (first_key + i) * size) + four;
+    };
 #pragma unroll
     for (int i = 0; i < THREAD_KEYS; i++) {
-        bool has_history = i < stored_keys && StateLayer::has_history(sequence);
-        state[i] = has_history ? __ldcs(stored + i * (size / 4)) : float4{};
+        cp_async<true>(shared_address(&state(i)), stored(i),
+                       i < stored_keys && StateLayer::has_history(sequence));
     }
+    cp_async_commit();
+    HeadDecay head_decay = job.head_decay(head);
+    float skip = job.is_delta ? 0 : job.skips[head];
 
 #pragma unroll 1
     for (int done = 0; done < sequence.row_count; done++) {
         int row = sequence.first_row + done;
-        float4 gate = {};
-        if (warp < CONVOLVED) {
-            LinearInput input = LinearInput(warp);
-            LinearLane lane(job.layout, input, head, offset);
-            Convolver convolver(job.convolution, sequence, lane.channel,
-                                [&](int source) { return job.input(source, lane.column); });
-            convolver.seek(done);
-            pdl_wait();
-            store_four(FORMAT_F32, inputs[warp], offset,
-                       job.activate(input, lane, convolver.next()));
-            if (done + 1 == sequence.row_count) {
-                __syncwarp();
-                if (__all_sync(ALL_LANES, is_last_reader(job, input, head)) && lane.is_live) {
-                    convolver.save();
-                }
-            }
-        } else {
-            pdl_wait();
-            if (warp == CONVOLVED && job.finishes) {
-                gate = job.gates(row, head, offset);
-            }
-            if (warp + 1 == blockDim.x / WARP) {
-                shared_step = job.step(row, head);
-            }
+        float4 weight = {};
+        if (warp < OUTPUT_WARP) {
+            token.convolve(job, sequence, done);
+        } else if (warp > OUTPUT_WARP && job.step_inputs != nullptr) {
+            token.project_steps(job, row);
+        } else if (warp + 1 == blockDim.x / WARP) {
+            token.read_steps(job, row);
         }
+        if (warp == OUTPUT_WARP && job.finishes) {
+            weight = job.output_weight(row, head);
+        }
+        cp_async_wait<0>();
         __syncthreads();
 
         float4 read = {};
         float4 recalled = {};
 #pragma unroll
         for (int i = 0; i < THREAD_KEYS; i++) {
-            read = read + state[i] * inputs[LINEAR_QUERY][first_key + i];
-            recalled = recalled + state[i] * inputs[LINEAR_KEY][first_key + i];
+            read = read + state(i) * token.vectors[LINEAR_QUERY][first_key + i];
+            recalled = recalled + state(i) * token.vectors[LINEAR_KEY][first_key + i];
         }
-        products[LINEAR_QUERY][band][own] = read;
-        products[LINEAR_KEY][band][own] = recalled;
+        token.products[LINEAR_QUERY][band][four] = read;
+        token.products[LINEAR_KEY][band][four] = recalled;
+        LinearStep step = token.step(job, head_decay);
+        float decay = expf(step.log_decay);
         __syncthreads();
 
-        float decay = expf(shared_step.log_decay);
-        auto total = [&](LinearInput input) {
-            float4 sum = {};
-#pragma unroll
-            for (int other = 0; other < BANDS; other++) {
-                sum = sum + products[input][other][own];
-            }
-            return sum * decay;
-        };
-        float4 value = load_four(FORMAT_F32, inputs[LINEAR_VALUE], 4 * own);
-        float4 delta = (job.is_delta ? value - total(LINEAR_KEY) : value) * shared_step.strength;
-        if (warp == CONVOLVED) {
-            float4 both = load_four(FORMAT_F32, inputs[LINEAR_QUERY], offset) *
-                          load_four(FORMAT_F32, inputs[LINEAR_KEY], offset);
-            read = total(LINEAR_QUERY) + delta * warp_reduce(sum_of(both), Add());
-            if (job.finishes) {
-                job.finish_head(row, head, read, gate);
-            } else if (offset < size) {
-                store_four(job.format, job.output,
-                           size_t(row) * job.output_width() + head * size + offset,
-                           job.is_delta ? read : read + value * job.skips[head]);
-            }
-        }
+        float4 value = load_four(FORMAT_F32, token.vectors[LINEAR_VALUE], 4 * four);
+        float4 written =
+            (job.is_delta ? value - token.total(LINEAR_KEY, four) * decay : value) * step.strength;
+        bool is_last = done + 1 == sequence.row_count;
 #pragma unroll
         for (int i = 0; i < THREAD_KEYS; i++) {
-            state[i] = state[i] * decay + delta * inputs[LINEAR_KEY][first_key + i];
+            float4 updated = state(i) * decay + written * token.vectors[LINEAR_KEY][first_key + i];
+            if (!is_last) {
+                state(i) = updated;
+            } else if (i < stored_keys) {
+                __stcs(stored(i), updated);
+            }
         }
-        __syncthreads();
-    }
-#pragma unroll
-    for (int i = 0; i < THREAD_KEYS; i++) {
-        if (i < stored_keys) {
-            __stcs(stored + i * (size / 4), state[i]);
+        if (warp == OUTPUT_WARP) {
+            float4 both = load_four(FORMAT_F32, token.vectors[LINEAR_QUERY], offset) *
+                          load_four(FORMAT_F32, token.vectors[LINEAR_KEY], offset);
+            read = token.total(LINEAR_QUERY, four) * decay +
+                   written * warp_reduce(sum_of(both), Add()) + value * skip;
+            if (job.finishes) {
+                job.finish_head(row, head, read, weight);
+            } else if (offset < size) {
+                store_four(job.format, job.output,
+                           size_t(row) * job.output_width() + head * size + offset, read);
+            }
+        }
+        if (!is_last) {
+            __syncthreads();
         }
     }
 }
@@ -143,8 +227,20 @@ __global__ void __launch_bounds__(BANDS *WARP, 2)
 } // namespace
 
 void launch_linear_recurrent(Gpu *gpu, const LinearPass *pass, bool finishes) {
-    RecurrentArguments job = {{gpu, pass}, !gpu_chunks_deltas(gpu), finishes};
-    int fours = job.layout.shape.value_size <= LINEAR_SIZE / 2 ? WARP / 2 : WARP;
+    const GpuMatrix *steps =
+        gpu->step_input != nullptr ? gpu_matrix(pass->attention->steps) : nullptr;
+    RecurrentArguments job = {
+        {gpu, pass},
+        static_cast<const uint4 *>(gpu->step_input),
+        steps != nullptr ? static_cast<const uint4 *>(steps->segments[0].weights) : nullptr,
+        steps != nullptr ? steps->inputs / 8 : 0,
+        !gpu_chunks_deltas(gpu),
+        finishes,
+    };
+    bool is_whole = job.is_delta || job.layout.shape.value_size > LINEAR_SIZE / 2;
+    int threads = BANDS * (is_whole ? WARP : WARP / 2);
     launch(gpu, linear_recurrent,
-           {dim3(job.layout.shape.heads, gpu->step.sequence_count), BANDS * fours}, job);
+           {dim3(job.layout.shape.heads, gpu->step.sequence_count), threads,
+            int(threads * THREAD_KEYS * sizeof(float4))},
+           job);
 }

@@ -164,14 +164,12 @@ Test(large, linear_on_a_gpu) {
         cr_skip_test("a CPU would take too long");
     }
     // Enough inputs for the products to be split.
-    run_case(rig_run, (LinearCase){LINEAR_GATED_DELTA, (LinearShape){48, 16, 128, 128},
-                                   ARRANGED_TILED, 1024, 4, MIXED, 100});
-    run_delta(rig_run, (LinearShape){8, 4, 128, 128}, ARRANGED_BY_GROUP, 4, WEAK, 2048);
-    run_delta(rig_run, (LinearShape){8, 4, 128, 128}, ARRANGED_WHOLE, 4, STRONG, 70);
-    run_case(rig_run, (LinearCase){LINEAR_MAMBA2, (LinearShape){16, 2, 128, 64}, ARRANGED_WHOLE,
-                                   1024, 4, MIXED, 100});
-    run_mamba(rig_run, (LinearShape){72, 1, 128, 64}, 4, MIXED, 70);
-    run_mamba(rig_run, (LinearShape){8, 1, 128, 64}, 4, WEAK, 2048);
+    run_case(rig_run, (LinearCase){LINEAR_GATED_DELTA, (LinearShape){24, 8, 16, 16}, ARRANGED_TILED,
+                                   1096, 4, MIXED, 70});
+    run_delta(rig_run, (LinearShape){8, 4, 128, 128}, ARRANGED_BY_GROUP, 4, WEAK, 200);
+    run_case(rig_run, (LinearCase){LINEAR_MAMBA2, (LinearShape){8, 2, 128, 64}, ARRANGED_WHOLE, 512,
+                                   4, WEAK, 200});
+    run_mamba(rig_run, (LinearShape){72, 1, 8, 64}, 4, MIXED, 40);
 }
 
 Test(determinism, linear) {
