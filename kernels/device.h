@@ -54,10 +54,11 @@ typedef struct {
     char description[128]; // For the log, as in "cuda:0 (NVIDIA H100 80GB HBM3)".
     bool is_accelerator;
     int32_t steps_in_flight; // 1 if the operations run as they are called.
-    // If so, a matrix whose parts are all FP8 with at most one scale an output, and whose inputs
-    // are a multiple of 16, rounds each 16-bit row of its input as `to_fp8` rounds an output's
-    // weights. Its sums keep about 14 bits. Every other FP8 product takes its inputs as they are,
-    // and a GPU then rounds the scale and the weight to 16 bits.
+    // If so, a matrix whose parts are all FP8, and whose inputs are a multiple of 16, rounds each
+    // 16-bit row of its input as `to_fp8` rounds an output's weights. Its sums keep about 14 bits.
+    // All its parts must have scales for blocks of a multiple of 8 outputs, or, outside a group, at
+    // most one scale an output. Every other FP8 product takes its inputs as they are, and a GPU
+    // then rounds the scale and the weight to 16 bits.
     bool rounds_inputs_to_fp8;
     // Bytes a second, and operations on 16-bit numbers a second; 0 if not known.
     double peak_bandwidth;

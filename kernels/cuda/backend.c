@@ -62,8 +62,9 @@ static Status allocate_products(Gpu *gpu, Error *error) {
                             &gpu->reordered_rows, error));
     }
     if (gpu->has_fp8_products) {
-        TRY(allocate_zeroed(gpu, rows * limits->width, 1, &gpu->fp8_rows, error));
-        TRY(allocate_zeroed(gpu, rows + TILE_MOST_ROWS, sizeof(float), &gpu->fp8_scales, error));
+        TRY(allocate_zeroed(gpu, MAX(rows * limits->width, numbers), 1, &gpu->fp8_rows, error));
+        TRY(allocate_zeroed(gpu, MAX(rows, MAX(head_rows, expert_rows)) + TILE_MOST_ROWS,
+                            sizeof(float), &gpu->fp8_scales, error));
     }
     TRY(allocate_zeroed(gpu, 1 + MAX(head_rows, expert_rows), sizeof(int32_t), &gpu->grouped_tiles,
                         error));

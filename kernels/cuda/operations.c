@@ -8,12 +8,6 @@
 
 // Returns the number of splits in the output.
 static int32_t run_gemm(Gpu *gpu, Gemm gemm) {
-    if (gemm.matrix->fp8_scales != NULL) {
-        INVARIANT(gpu->fp8_rows != NULL); // Or the matrix was loaded after `prepare`.
-        launch_quantize_fp8(gpu, &gemm);
-        gemm.input = gpu->fp8_rows;
-        gemm.input_scales = gpu->fp8_scales;
-    }
     if (gpu->device->hopper || gemm.matrix->is_packed) {
         GemmTiling tiling = tiling_choose(gpu, &gemm);
         launch_gemm(gpu, &gemm, tiling);

@@ -2,8 +2,8 @@
 // kernels/work.h counts for each. A pass goes through several layers, so that no operand
 // stays in the cache, and a GPU replays it as it would a step. Figures are for one layer.
 //
-//     bench-layers [qwen3-experts] [kimi-experts] [delta] [linear] [latent]
-//                  [convolution] [encoder]
+//     bench-layers [qwen3-experts] [kimi-experts] [qwen3.5-experts] [gpt-oss-experts] [delta]
+//                  [linear] [latent] [convolution] [encoder]
 //
 // With no GPU it runs only the parts that are named, on the CPU, since they take gigabytes.
 #include <uv.h>
@@ -71,6 +71,7 @@ static Weights make_weights(Bench *bench, MatrixKind kind, Format format, int32_
     MatrixPart *parts = memory_allocate(MAX(count, 1) * part_count, sizeof *parts);
     for (int32_t i = 0; i < MAX(count, 1) * part_count; i++) {
         parts[i].weights = (HostTensor){"random weights", format, outputs, inputs, NULL};
+        parts[i].scales = (Fp8Scales){NULL, 128, 128}; // As FP8 is mostly published.
         parts[i].random_deviation = 1 / sqrtf((float)inputs);
     }
     Weights weights = {.size = matrix_of_parts(parts, part_count)};
@@ -223,8 +224,8 @@ static Work run_moe(Bench *bench, int32_t layer) {
                        bench->batch.row_count);
 }
 
-static void time_experts(const char *title, StepLimits limits, Scoring scoring) {
-    static const Format formats[] = {FORMAT_BF16, FORMAT_Q4_K};
+static void time_experts(const char *title, StepLimits limits, Scoring scoring, Format quantized) {
+    const Format formats[] = {FORMAT_BF16, quantized};
     for (const Format *format = formats; format < formats + COUNT_OF(formats); format++) {
         Bench *bench = bench_open(*format, 8);
         print_title(bench, title, *format);
@@ -248,7 +249,7 @@ static void time_qwen3_experts(void) {
     time_experts(
         "Qwen3-30B-A3B's experts (the bytes are those that random choices reach)",
         (StepLimits){.experts = 128, .experts_per_token = 8, .expert_width = 768, .hidden = 2048},
-        SCORING_SOFTMAX);
+        SCORING_SOFTMAX, FORMAT_Q4_K);
 }
 
 static void time_kimi_experts(void) {
@@ -256,7 +257,21 @@ static void time_kimi_experts(void) {
         "Kimi Linear's experts (the bytes are those that random choices reach)",
         (StepLimits){
             .experts = 256, .experts_per_token = 8, .expert_width = 1024, .hidden = KIMI_HIDDEN},
-        SCORING_SIGMOID);
+        SCORING_SIGMOID, FORMAT_Q4_K);
+}
+
+static void time_qwen3_5_experts(void) {
+    time_experts(
+        "Qwen3.5-35B-A3B's experts (the bytes are those that random choices reach)",
+        (StepLimits){.experts = 256, .experts_per_token = 8, .expert_width = 512, .hidden = 2048},
+        SCORING_SOFTMAX, FORMAT_FP8);
+}
+
+static void time_gpt_oss_experts(void) {
+    time_experts(
+        "gpt-oss-20b's experts (the bytes are those that random choices reach)",
+        (StepLimits){.experts = 32, .experts_per_token = 4, .expert_width = 2880, .hidden = 2880},
+        SCORING_SOFTMAX, FORMAT_MXFP4);
 }
 
 static Work attend_delta(Bench *bench, int32_t layer) {
@@ -465,6 +480,8 @@ int main(int argc, char **argv) {
     static const Part parts[] = {
         {"qwen3-experts", time_qwen3_experts},
         {"kimi-experts", time_kimi_experts},
+        {"qwen3.5-experts", time_qwen3_5_experts},
+        {"gpt-oss-experts", time_gpt_oss_experts},
         {"delta", time_delta},
         {"linear", time_linear},
         {"latent", time_latent},

@@ -85,6 +85,7 @@ class Target:
     model: str | None = None  # None takes the first that the server lists.
     keys: dict[str, str] = field(default_factory=dict)  # By tenant.
     timeout: float = 120
+    temperature: float = 0
 
     def session(self, tenant: str) -> aiohttp.ClientSession:
         key = self.keys.get(tenant)
@@ -131,11 +132,11 @@ def costly_schema() -> dict[str, Any]:
     return {"type": "array", "items": {"anyOf": branches}, "minItems": 100}
 
 
-async def time_request(http: aiohttp.ClientSession, model: str | None, traffic: Traffic) -> Timing:
+async def time_request(http: aiohttp.ClientSession, target: Target, traffic: Traffic) -> Timing:
     request: dict[str, Any] = {
-        "model": model,
+        "model": target.model,
         "prompt": random.choices(TOKEN_IDS, k=traffic.prompt_tokens),
-        "temperature": 0,
+        "temperature": target.temperature,
         "max_tokens": traffic.output_tokens,
         "ignore_eos": True,
         "stream": True,
@@ -176,7 +177,7 @@ async def time_streams(target: Target, traffic: Traffic, starts: list[float]) ->
 
         async def stream(start: float) -> list[Timing]:
             await asyncio.sleep(start - time.monotonic())
-            return [await time_request(http, target.model, traffic) for _ in range(traffic.rounds)]
+            return [await time_request(http, target, traffic) for _ in range(traffic.rounds)]
 
         streams = await asyncio.gather(*(stream(start) for start in starts))
     return [timing for timings in streams for timing in timings]
@@ -275,10 +276,14 @@ def main() -> None:
     parser.add_argument("--quiet-key", help="of neighbour's second tenant (default: --key)")
     parser.add_argument("--costly-key", help="of neighbour-schema's third (default: --key)")
     parser.add_argument("--timeout", type=float, default=Target.timeout, help="seconds a request")
+    parser.add_argument(
+        "--temperature", type=float, default=0, help="1 spreads streams over experts"
+    )
     options = parser.parse_intermixed_args()
     keys = {"busy": options.key, "quiet": options.quiet_key or options.key}
     keys["costly"] = options.costly_key or options.key
-    report(Target(options.url, options.model, keys, options.timeout), options.workloads)
+    target = Target(options.url, options.model, keys, options.timeout, options.temperature)
+    report(target, options.workloads)
 
 
 if __name__ == "__main__":

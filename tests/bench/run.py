@@ -27,7 +27,9 @@ def default_model() -> str:
     return str(folder)
 
 
-def time_server(model: str, flags: list[str], workloads: list[str], busy_weight: float) -> None:
+def time_server(
+    model: str, flags: list[str], workloads: list[str], busy_weight: float, temperature: float
+) -> None:
     with tempfile.TemporaryDirectory() as folder:
         tenants = Path(folder, "tenants.json")
         keys = {tenant: subject.add_key(tenant, tenants) for tenant in ("busy", "quiet", "costly")}
@@ -38,7 +40,7 @@ def time_server(model: str, flags: list[str], workloads: list[str], busy_weight:
         with harness.Server(model, "--tenants", tenants, *flags) as server:
             ready = round(time.monotonic() - started, 1)
             print(json.dumps({"device": harness.DEVICE, "ready_s": ready}), flush=True)
-            load.report(load.Target(server.url, keys=keys), workloads)
+            load.report(load.Target(server.url, keys=keys, temperature=temperature), workloads)
 
 
 def time_parts() -> None:
@@ -73,10 +75,18 @@ def main() -> None:
     if options.shapes:
         model = str(weightless.write(harness.BUILD / f"{options.shapes}-shapes", options.shapes))
         flags += ["--load-format", "dummy"]
+    # Greedy streams of a random model may fall into step, and then share their experts.
+    temperature = 0 if (options.shapes or "llama").startswith("llama") else 1
     if options.quantization:
         flags += ["--quantization", options.quantization]
 
-    time_server(model or default_model(), flags, options.workloads or defaults, options.busy_weight)
+    time_server(
+        model or default_model(),
+        flags,
+        options.workloads or defaults,
+        options.busy_weight,
+        temperature,
+    )
     if not options.workloads:
         print("== speculation", flush=True)
         speculation.report(harness.REAL_MODEL, [])

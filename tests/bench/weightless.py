@@ -14,6 +14,8 @@ QWEN3_5: dict[str, Any] = {
 }
 CONFIGS: dict[str, dict[str, Any]] = {
     "llama-8b": make_model.Shapes().config(),
+    "llama-8b-awq": make_model.Shapes().config()
+    | {"quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 128}},
     "qwen3-30b-a3b": {
         "model_type": "qwen3_moe",
         "num_hidden_layers": 48,

@@ -157,7 +157,8 @@ def write_checkpoint(root, name, damage=lambda tensors, config: None):
             unpacked[key] = method.unpack(tensors).contiguous()
             stored |= checkpoints.name_tensors(key.removesuffix(".weight"), tensors)
         else:
-            unpacked[key], stored[key] = tensor.float(), tensor
+            unpacked[key] = tensor.float()
+            stored[key] = tensor if tensor.dim() > 1 else tensor.float()  # As a dummy vector is.
     checkpoints.save(plain, unpacked, config | {"dtype": "float32"})
     config["quantization_config"] = dict(method.config)
     damage(stored, config)
@@ -197,10 +198,7 @@ def test_dummy_weights_are_in_the_formats_of_the_real_ones(name, tmp_path):
     real = weights_of(published)
     assert real.split()[1].startswith(("INT", "NVFP4", "MXFP4"))
     (published / "model.safetensors").unlink()
-    # A dummy vector is in float32, so only the quantised formats' lines are the same.
-    dummy = weights_of(published, "--load-format", "dummy")
-    quantized = [line for line in real.splitlines() if " in " in line and "float" not in line]
-    assert quantized and set(quantized) <= set(dummy.splitlines())
+    assert weights_of(published, "--load-format", "dummy") == real
     with harness.Server(published, "--load-format", "dummy", *test_families.FLAGS) as server:
         reply = server.complete([1, 2, 3], max_tokens=4, ignore_eos=True)
     assert reply["usage"]["completion_tokens"] == 4

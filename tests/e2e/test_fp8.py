@@ -47,7 +47,7 @@ def attend_in_fp8(module, queries, keys, values, mask, scaling, **_):
 transformers.AttentionInterface.register("fp8_kv", attend_in_fp8)
 
 
-def emulate(plain, dtype, flags, stored=None, block=(1, WHOLE)):
+def emulate(plain, dtype, flags, stored=None):
     """`stored` has the weights that each FP8 matrix of a checkpoint stands for."""
     model = accuracy.load(plain, dtype, attn_implementation="fp8_kv" if KV[0] in flags else "sdpa")
     linears = {name: m for name, m in model.named_modules() if name.endswith("_proj")}
@@ -58,8 +58,7 @@ def emulate(plain, dtype, flags, stored=None, block=(1, WHOLE)):
         parent, _, own = name.rpartition(".")
         fused = next(names for names in FUSED if own in names)
         all_fp8 = all(f"{parent}.{other}" in stored for other in fused)
-        inputs = weights.shape[1]
-        if ROUNDS_INPUTS and all_fp8 and block[1] >= inputs and inputs % 16 == 0:
+        if ROUNDS_INPUTS and all_fp8 and weights.shape[1] % 16 == 0:
             linears[name].register_forward_pre_hook(lambda _, given: round_rows(given[0]))
     return model
 
@@ -180,12 +179,12 @@ def test_a_tiny_model_matches_the_emulation(name, tmp_path):
         assert ("tokens in fp8" in server.log()) == (KV[0] in case.flags)
 
     dtypes = [torch.float32, torch.bfloat16]
-    models = [emulate(plain, dtype, case.flags, stored, case.block) for dtype in dtypes]
+    models = [emulate(plain, dtype, case.flags, stored) for dtype in dtypes]
     comparison = accuracy.Comparison(runs, *models)
     unrounded = comparison.against(accuracy.load(plain, torch.float32))
     print(f"{name}, {comparison}; against the model before rounding {unrounded}")
     assert comparison.passes()
-    if KV[0] not in case.flags and not (ROUNDS_INPUTS and case.block[1] == WHOLE):
+    if KV[0] not in case.flags and not ROUNDS_INPUTS:
         assert not unrounded.within_twice(comparison.bfloat16), "blind to the weights' rounding"
 
 

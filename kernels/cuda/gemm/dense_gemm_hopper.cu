@@ -8,14 +8,10 @@ namespace {
 
 constexpr int MOST_PACED_ROWS = 64;
 
+// Each row's own, and those of the thread's two outputs.
 template <int ROWS>
-__device__ void apply_scales(const GemmJob &job, const GemmTile &tile, Sums<ROWS> &sums) {
-    float sides[2];
-#pragma unroll
-    for (int side = 0; side < 2; side++) {
-        int output = tile.first_output + packing_output(tile_thread(), side);
-        sides[side] = job.matrix.fp8_scales[min(output, job.matrix.outputs - 1)];
-    }
+__device__ void apply_scales(const GemmJob &job, const GemmTile &tile, const float (&sides)[2],
+                             Sums<ROWS> &sums) {
     auto pairs =
         reinterpret_cast<const float2 *>(job.input_scales + tile.first_row) + threadIdx.x % 4;
 #pragma unroll
@@ -26,6 +22,10 @@ __device__ void apply_scales(const GemmJob &job, const GemmTile &tile, Sums<ROWS
             sums[first + i] *= sides[i / 2] * (i % 2 == 0 ? rows.x : rows.y);
         }
     }
+}
+
+__device__ int own_output(const GemmJob &job, const GemmTile &tile, int side) {
+    return min(tile.first_output + packing_output(tile_thread(), side), job.matrix.outputs - 1);
 }
 
 template <bool IS_FP8, bool GROUPED = false>
@@ -45,24 +45,28 @@ struct DenseWeights {
     }
 
     template <Format FORMAT, int ROWS>
+    __device__ static void start_step(int consumer, Stages<false, ROWS> &stages, Sums<ROWS> &sums) {
+        uint64_t weights =
+            wgmma_descriptor(stages.weight_address() + consumer * CONSUMER_OUTPUTS * ROW_BYTES);
+        uint64_t input = wgmma_descriptor(stages.input_address());
+        stages.weights.await_full();
+        stages.input.await_full();
+        wgmma_fence();
+#pragma unroll
+        for (int depth = 0; depth < TILE_INPUTS / 16; depth++) {
+            wgmma<IS_FP8 ? FORMAT_FP8 : FORMAT>(sums, weights + 2 * depth, input + 2 * depth, true);
+        }
+        wgmma_commit();
+    }
+
+    template <Format FORMAT, int ROWS>
     __device__ static void accumulate(const GemmJob &job, const GemmTile &tile, int consumer,
                                       Stages<false, ROWS> &stages, Sums<ROWS> &sums) {
         Mbarrier weights_in_use = {};
         Mbarrier input_in_use = {};
         __builtin_assume(tile.first_step < tile.end_step);
         for (int step = tile.first_step; step < tile.end_step; step++) {
-            uint64_t weights =
-                wgmma_descriptor(stages.weight_address() + consumer * CONSUMER_OUTPUTS * ROW_BYTES);
-            uint64_t input = wgmma_descriptor(stages.input_address());
-            stages.weights.await_full();
-            stages.input.await_full();
-            wgmma_fence();
-#pragma unroll
-            for (int depth = 0; depth < TILE_INPUTS / 16; depth++) {
-                wgmma<IS_FP8 ? FORMAT_FP8 : FORMAT>(sums, weights + 2 * depth, input + 2 * depth,
-                                                    true);
-            }
-            wgmma_commit();
+            start_step<FORMAT>(consumer, stages, sums);
             wgmma_wait<1>();
             if (step > tile.first_step) {
                 weights_in_use.arrive_for_warp();
@@ -78,12 +82,67 @@ struct DenseWeights {
         weights_in_use.arrive_for_warp();
         stages.release_input(input_in_use);
         if constexpr (IS_FP8) {
-            apply_scales<ROWS>(job, tile, sums);
+            const float *scales = job.matrix.fp8_scales;
+            apply_scales<ROWS>(job, tile,
+                               {scales[own_output(job, tile, 0)], scales[own_output(job, tile, 1)]},
+                               sums);
         }
     }
 };
 
+// FP8 with a scale for each step. The sums are kept in units of the step's scale, so they need no
+// second set of registers. While one warpgroup converts its sums, the other has the tensor cores.
+template <bool GROUPED>
+struct Fp8BlockWeights : DenseWeights<true, GROUPED> {
+    template <Format FORMAT, int ROWS>
+    __device__ static void accumulate(const GemmJob &job, const GemmTile &tile, int consumer,
+                                      Stages<false, ROWS> &stages, Sums<ROWS> &sums) {
+        const float *scales[2];
+        float units[2];
+#pragma unroll
+        for (int side = 0; side < 2; side++) {
+            int run =
+                (tile.member * job.matrix.outputs + own_output(job, tile, side)) / GATE_INTERLEAVE;
+            scales[side] = job.matrix.fp8_scales + size_t(run) * job.steps;
+            units[side] = __ldg(scales[side] + tile.first_step);
+        }
+        for (int next = tile.first_step + 1;; next++) {
+            int known = min(next, tile.end_step - 1);
+            float next_units[] = {__ldg(scales[0] + known), __ldg(scales[1] + known)};
+            Fp8BlockWeights::template start_step<FORMAT>(consumer, stages, sums);
+            wgmma_wait<0>();
+            pin(sums);
+            stages.weights.empty().arrive_for_warp();
+            stages.release_input(stages.input.empty());
+            stages.weights.advance();
+            stages.input.advance();
+            if (next == tile.end_step) {
+                break;
+            }
+            float ratios[2];
+#pragma unroll
+            for (int side = 0; side < 2; side++) {
+                ratios[side] = __fdividef(units[side], next_units[side]);
+                units[side] = next_units[side];
+            }
+#pragma unroll
+            for (int i = 0; i < ROWS / 2; i++) {
+                sums[i] *= ratios[i / 2 % 2];
+            }
+            pin(sums);
+        }
+        apply_scales<ROWS>(job, tile, units, sums);
+    }
+};
+
 HopperKernel choose_dense_kernel(const Gemm *gemm, Format format, int rows) {
+    if (gemm->matrix->has_fp8_blocks) {
+        return gemm->tiles != nullptr
+                   ? choose_among<Fp8BlockWeights<true> FOR_EACH_GROUPED_TILE_ROWS(AND_ROWS)>(
+                         format, rows)
+                   : choose_among<Fp8BlockWeights<false> FOR_EACH_FP8_BLOCK_TILE_ROWS(AND_ROWS)>(
+                         format, rows);
+    }
     if (gemm->tiles != nullptr) {
         using Weights = DenseWeights<false, true>;
         return choose_among<Weights FOR_EACH_GROUPED_TILE_ROWS(AND_ROWS)>(format, rows);

@@ -1,4 +1,5 @@
 // Launches a GEMM: at once, or a run of segments at a time where one kernel does not take them all.
+// Before each run goes whatever its input needs.
 #include "kernels/cuda/runtime/launch.h"
 
 static bool share_a_launch(const Segment *one, const Segment *other) {
@@ -16,7 +17,12 @@ void launch_gemm(Gpu *gpu, const Gemm *gemm, GemmTiling tiling) {
         } while (segment < end && share_a_launch(segment - 1, segment));
         Gemm own = *gemm;
         own.matrix = &run;
-        if (run.segments[0].input_orders != NULL) {
+        if (run.fp8_scales != NULL) {
+            INVARIANT(gpu->fp8_rows != NULL); // Or the matrix was loaded after `prepare`.
+            launch_quantize_fp8(gpu, &own);
+            own.input = gpu->fp8_rows;
+            own.input_scales = gpu->fp8_scales;
+        } else if (run.segments[0].input_orders != NULL) {
             launch_reorder_inputs(gpu, &own, tiling.rows);
             own.input = gpu->reordered_rows;
         }

@@ -57,10 +57,11 @@ static const int32_t PORTABLE_ROWS[] = {FOR_EACH_PORTABLE_TILE_ROWS(ITEM) 0};
 static const int32_t *tile_rows(const Gpu *gpu, const GpuMatrix *matrix) {
     static const int32_t dense[] = {FOR_EACH_TILE_ROWS(ITEM) 0};
     static const int32_t packed[] = {FOR_EACH_PACKED_TILE_ROWS(ITEM) 0};
+    static const int32_t blocks[] = {FOR_EACH_FP8_BLOCK_TILE_ROWS(ITEM) 0};
     if (!gpu->device->hopper) {
         return PORTABLE_ROWS;
     }
-    return matrix->is_packed ? packed : dense;
+    return matrix->is_packed ? packed : matrix->has_fp8_blocks ? blocks : dense;
 }
 
 static GemmTiling cheapest(const Gpu *gpu, const Gemm *gemm, int32_t least_splits,

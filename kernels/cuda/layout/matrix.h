@@ -30,6 +30,8 @@ typedef struct {
     bool is_packed;
     // [outputs], or NULL. If set, the weights are FP8, and each row of input is rounded to FP8.
     float *fp8_scales;
+    // Then they are [member][outputs / GATE_INTERLEAVE][step] instead, and none is 0.
+    bool has_fp8_blocks;
     // In runs of GATE_INTERLEAVE, unless the gate and the up projection differ in format.
     bool is_interleaved;
     Segment segments[MATRIX_MOST_SEGMENTS];

@@ -1,11 +1,13 @@
 #include "kernels/cuda/load/weights.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "config/base/memory.h"
 #include "kernels/cuda/load/uploader.h"
 #include "kernels/cuda/runtime/launch.h"
+#include "kernels/fp8.h"
 #include "kernels/random_weights.h"
 
 // Rows of a matrix on their way to the device.
@@ -134,14 +136,19 @@ static Format stored_format(const Gpu *gpu, const MatrixPart *part) {
                                                                : gpu->base.activation_format;
 }
 
+static bool has_blocks(const MatrixPart *part) {
+    return part->scales.inputs > 0 && part->scales.inputs < part->weights.columns;
+}
+
 // Whether the product can be all in FP8, as device.h describes.
-static bool suits_fp8(const Gpu *gpu, const MatrixPart *parts, int32_t part_count) {
-    int32_t inputs = parts[0].weights.columns;
-    bool suits = gpu->base.device->rounds_inputs_to_fp8 && inputs % 16 == 0;
-    for (const MatrixPart *part = parts; part < parts + part_count; part++) {
-        bool has_blocks = part->scales.inputs > 0 && part->scales.inputs < inputs;
-        suits = suits && stored_format(gpu, part) == FORMAT_FP8 && !has_blocks &&
-                part->weights.rows % BACKEND_WIDTH_UNIT == 0;
+static bool suits_fp8(const Gpu *gpu, const MatrixPart *parts, int32_t count, bool is_grouped) {
+    bool suits = gpu->base.device->rounds_inputs_to_fp8 && parts->weights.columns % 16 == 0 &&
+                 (has_blocks(parts) || !is_grouped);
+    for (const MatrixPart *part = parts; part < parts + count; part++) {
+        suits = suits && stored_format(gpu, part) == FORMAT_FP8 &&
+                part->weights.rows % BACKEND_WIDTH_UNIT == 0 &&
+                has_blocks(part) == has_blocks(parts) &&
+                (!has_blocks(part) || part->scales.outputs % GATE_INTERLEAVE == 0);
     }
     return suits;
 }
@@ -245,15 +252,47 @@ static Status upload_bias(Gpu *gpu, const MatrixPart *parts, int32_t part_count,
     return status;
 }
 
+// The kernel divides by them, so one that is negligible beside its output's largest is raised.
+static void read_block_scales(const MatrixPart *part, int32_t row, int32_t steps, float *scales) {
+    float least = 0x1p-100f;
+    for (int32_t step = 0; step < steps; step++) {
+        scales[step] = fp8_stored_scale(part, row, step * PANEL_INPUTS);
+        least = fmaxf(least, 0x1p-40f * scales[step]);
+    }
+    for (int32_t step = 0; step < steps; step++) {
+        scales[step] = fmaxf(scales[step], least);
+    }
+}
+
+static Status upload_block_scales(Gpu *gpu, const MatrixPart *parts, int32_t part_count,
+                                  GpuMatrix *matrix, Error *error) {
+    int32_t steps = DIVIDE_UP(matrix->inputs, PANEL_INPUTS);
+    size_t runs = (size_t)matrix->members * matrix->outputs / GATE_INTERLEAVE;
+    float *scales = memory_allocate(runs * steps, sizeof *scales);
+    for (size_t run = 0; run < runs; run++) {
+        int32_t row = (int32_t)(run * GATE_INTERLEAVE % matrix->outputs);
+        const MatrixPart *member = parts + run * GATE_INTERLEAVE / matrix->outputs * part_count;
+        const MatrixPart *part = find_source(matrix, member, &row);
+        read_block_scales(part, row, steps, scales + run * steps);
+    }
+    Status status =
+        upload_copy(gpu, scales, runs * steps * sizeof *scales, &matrix->fp8_scales, error);
+    free(scales);
+    return status;
+}
+
 static Status upload_bare_fp8(Gpu *gpu, const MatrixPart *parts, int32_t part_count,
                               GpuMatrix *matrix, Error *error) {
     gpu->has_fp8_products = true;
+    matrix->has_fp8_blocks = has_blocks(parts);
     float *scales = memory_allocate(matrix->outputs, sizeof *scales);
     Transfer transfer = {
         .matrix = matrix, .parts = parts, .form = {FORMAT_FP8, true}, .fp8_scales = scales};
     Status status = upload_segment(gpu, transfer, part_count, &matrix->segments[0], error);
     if (status == STATUS_OK) {
-        status = upload_vector(gpu, matrix, scales, &matrix->fp8_scales, error);
+        status = matrix->has_fp8_blocks
+                     ? upload_block_scales(gpu, parts, part_count, matrix, error)
+                     : upload_vector(gpu, matrix, scales, &matrix->fp8_scales, error);
     }
     free(scales);
     return status;
@@ -265,7 +304,7 @@ static Status upload_matrix(Gpu *gpu, MatrixKind kind, const MatrixPart *parts, 
     divide(gpu, parts, part_count, matrix, formats);
     matrix->is_interleaved = kind == MATRIX_GATE_UP && matrix->segment_count == 1;
     TRY(upload_bias(gpu, parts, part_count, matrix, error));
-    if (!is_grouped && suits_fp8(gpu, parts, part_count)) {
+    if (suits_fp8(gpu, parts, matrix->members * part_count, is_grouped)) {
         return upload_bare_fp8(gpu, parts, part_count, matrix, error);
     }
     // Off Hopper, our own kernel needs panels. cuBLASLt has no grouped GEMM, rounds a bias to 16

@@ -49,11 +49,12 @@ enum {
 // waiting on its own results, so where the registers allow, a second team fills the gaps.
 #define TILE_TEAMS(is_packed, rows) ((is_packed) && (rows) <= 64 ? 2 : 1)
 
-// Each GemmTiling.rows that there is a kernel for: on Hopper, dense, packed and grouped; and
-// elsewhere.
+// Each GemmTiling.rows that there is a kernel for: on Hopper, dense, packed, in blocks of
+// FP8 and grouped; and elsewhere.
 #define FOR_EACH_TILE_ROWS(X) X(16) X(32) X(64) X(96) X(128) X(160) X(192) X(224) X(256)
 #define FOR_EACH_PACKED_TILE_ROWS(X)                                                               \
     X(TILE_FEWEST_PACKED_ROWS) X(16) X(32) X(64) X(128) X(192) X(256)
+#define FOR_EACH_FP8_BLOCK_TILE_ROWS(X) X(16) X(64) X(128) X(192) X(256)
 #define FOR_EACH_GROUPED_TILE_ROWS(X) X(16) X(64) X(TILE_MOST_GROUPED_ROWS)
 #define FOR_EACH_PORTABLE_TILE_ROWS(X) X(16) X(64)
 

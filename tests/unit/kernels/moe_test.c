@@ -137,7 +137,8 @@ static double weights_size(const Router *router, const float *input) {
 static float *draw_inputs(Rig *rig, const Router *router, int32_t rows, float *scale) {
     int32_t hidden = router->shape->hidden;
     MatrixShape exact = {.formats = {hidden % 32 == 0 ? FORMAT_Q8_0 : FORMAT_BF16},
-                         .inputs = hidden};
+                         .inputs = hidden,
+                         .fp8 = {router->shape->fp8}};
     float *inputs = memory_allocate((size_t)rows * hidden, sizeof *inputs);
     double largest = 0;
     for (int32_t row = 0; row < rows;) {
@@ -434,6 +435,7 @@ Test(large, experts_in_integers_fp4_and_lattices) {
 Test(large, experts_in_fp8) {
     static const ExpertsShape shapes[] = {
         {384, 256, 4, 2, ROUTE_SOFTMAX, FORMAT_BF16, ALL_IN(FORMAT_BF16), .fp8 = FP8_BY_BLOCK},
+        {272, 144, 9, 2, ROUTE_SOFTMAX, FORMAT_BF16, ALL_IN(FORMAT_BF16), .fp8 = FP8_BY_BLOCK},
         {128, 64, 4, 2, ROUTE_SOFTMAX, FORMAT_BF16, ALL_IN(FORMAT_BF16), .fp8 = FP8_ON_LOADING},
         {72, 40, 4, 2, ROUTE_SIGMOID, FORMAT_BF16, ALL_IN(FORMAT_BF16), .fp8 = FP8_BY_OUTPUT},
         {64, 32, 4, 2, ROUTE_SOFTMAX, FORMAT_BF16, ALL_IN(FORMAT_BF16), .fp8 = FP8_BY_TENSOR},

@@ -470,6 +470,7 @@ Test(fp8, residual) {
         {MATRIX_STACKED, {FORMAT_BF16}, 1536, {576}, {true}, {FP8_BY_OUTPUT}},
         {MATRIX_STACKED, {FORMAT_BF16}, 64, {136}, {false}, {FP8_BY_BLOCK}},
         {MATRIX_STACKED, {FORMAT_BF16}, 328, {264}, {true}, {FP8_BY_BLOCK}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 336, {264}, {true}, {FP8_BY_BLOCK}},
         {MATRIX_STACKED, {FORMAT_BF16}, 576, {56}, {false}, {FP8_BY_FLAT_BLOCK}},
         {MATRIX_STACKED, {FORMAT_F16}, 72, {40}, {true}, {FP8_ON_LOADING}},
         {MATRIX_STACKED, {FORMAT_F32}, 272, {72}, {false}, {FP8_ON_LOADING}},
@@ -494,6 +495,7 @@ Test(fp8, parts_of_different_kinds) {
     static const MatrixShape stacked[] = {
         {MATRIX_STACKED, {FORMAT_BF16}, 96, {24, 48}, {false, true}, {FP8_BY_TENSOR, FP8_NONE}},
         {MATRIX_STACKED, {FORMAT_BF16}, 272, {40, 136}, {true}, {FP8_BY_OUTPUT, FP8_BY_BLOCK}},
+        {MATRIX_STACKED, {FORMAT_BF16}, 528, {40, 136}, {true}, {FP8_BY_FLAT_BLOCK, FP8_BY_BLOCK}},
         {MATRIX_STACKED, {FORMAT_BF16}, 160, {72, 8}, {false}, {FP8_UNSCALED, FP8_ON_LOADING}},
     };
     static const MatrixShape gated[] = {

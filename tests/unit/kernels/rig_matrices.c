@@ -118,6 +118,7 @@ static Fp8Scales random_scales(Rig *rig, Fp8Kind kind, int32_t outputs, int32_t 
     for (int32_t i = 0; i < count; i++) {
         values[i] *= size / FORMAT_FP8_MAX;
     }
+    values[count / 2] *= count < 6; // A block of zeros may have this scale.
     scales.values = values;
     return scales;
 }
@@ -255,12 +256,16 @@ static bool has_fp8(const MatrixShape *shape) {
     return shape->fp8[0] != FP8_NONE || shape->fp8[1] != FP8_NONE || shape->fp8[2] != FP8_NONE;
 }
 
+static bool has_blocks(const MatrixShape *shape, size_t part) {
+    return (shape->fp8[part] == FP8_BY_BLOCK && shape->inputs > 128) ||
+           (shape->fp8[part] == FP8_BY_FLAT_BLOCK && shape->inputs > 256);
+}
+
 bool rig_rounds_inputs(const Rig *rig, const MatrixShape *shape) {
     bool rounds = rig->instance->device->rounds_inputs_to_fp8 && shape->inputs % 16 == 0;
     for (size_t i = 0; i < COUNT_OF(shape->outputs) && shape->outputs[i] > 0; i++) {
-        Fp8Kind kind = shape->fp8[i];
-        rounds = rounds && kind != FP8_NONE && (kind != FP8_BY_BLOCK || shape->inputs <= 128) &&
-                 (kind != FP8_BY_FLAT_BLOCK || shape->inputs <= 256);
+        rounds =
+            rounds && shape->fp8[i] != FP8_NONE && has_blocks(shape, i) == has_blocks(shape, 0);
     }
     return rounds;
 }
@@ -332,8 +337,11 @@ float rig_product_roundoff(const Rig *rig, const MatrixShape *shape) {
     return rig_grouped_roundoff(rig, shape);
 }
 
-// The CPU rounds them by up to a 254th of the largest.
+// The CPU rounds them by up to a 254th of the largest. FP8 rounds each by a 32nd, on average.
 float rig_inner_roundoff(const Rig *rig, const MatrixShape *shape, float largest) {
+    if (rig_rounds_inputs(rig, shape) && has_blocks(shape, 0)) {
+        return 0x1p-5f;
+    }
     bool has_8_bit_inputs = !rig->instance->device->is_accelerator && is_quantized(shape);
     return fmaxf(rig_grouped_roundoff(rig, shape), has_8_bit_inputs ? largest / 254 : 0);
 }
