@@ -205,6 +205,8 @@ static const Option options[] = {
      .help = "Send a comment on a stream that is silent this long, for proxies; 0 sends none."},
     {"--enable-force-include-usage", FIELD(option_parse_bool, force_include_usage),
      .help = "Put usage in every chunk of a stream, whatever stream_options says."},
+    {"--return-tokens-as-token-ids", FIELD(option_parse_bool, return_tokens_as_token_ids),
+     .help = "Make that field true where a request does not set it."},
 
     {"--max-queued-requests", "--max-num-queued-reqs", "N",
      FIELD(option_parse_int32, max_queued_requests), .initial = "4096", .least = 1, .most = 1000000,

@@ -155,6 +155,7 @@ typedef struct {
     double step_timeout;
     double sse_keep_alive_interval; // 0 sends none.
     bool force_include_usage;
+    bool return_tokens_as_token_ids;
 
     Log log;
     bool disable_log_requests;

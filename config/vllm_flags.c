@@ -129,9 +129,9 @@ const VllmFlags vllm_flags[] = {
      "--quantization-config="},
     {true, "it would change replies in a way that Pagoda lacks",
      "--logprobs-mode=raw_logprobs --masked-token-ids= --watermark-config= "
-     "--kv-cache-dtype-skip-layers= --response-role=assistant --return-tokens-as-token-ids "
-     "--return-sampling-mask --enable-return-routed-experts --aux-output-config= "
-     "--enable-trace-replay --enable-per-request-metrics --per-request-spec-decode-metrics=none "
+     "--kv-cache-dtype-skip-layers= --response-role=assistant --return-sampling-mask "
+     "--enable-return-routed-experts --aux-output-config= --enable-trace-replay "
+     "--enable-per-request-metrics --per-request-spec-decode-metrics=none "
      "--fingerprint-mode=full|hash|none --exclude-tools-when-tool-choice-none "
      "--tool-strict-level=auto --reasoning-effort-map= --anthropic-disabled-thinking-effort=auto "
      "--reasoning-config=reasoning_parser --structured-outputs-config=backend|reasoning_parser "

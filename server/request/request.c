@@ -280,6 +280,7 @@ Status request_read(const ServedModel *model, const json_t *body, RequestReader 
         .top_logprobs = -1,
         .prompt_logprobs = -1,
         .skips_control_tokens = true,
+        .spells_ids = model->settings->return_tokens_as_token_ids,
     };
     json_t *fields = flatten(body);
     Status status = read_options(model, fields, request, error);

@@ -24,6 +24,7 @@ def module_server(random_model, tmp_path_factory):
         *["--override-generation-config", '{"temperature": 0, "max_new_tokens": 6}'],
         *["--default-chat-template-kwargs", '{"greeting": "Hello", "enable_thinking": false}'],
         *["--block-size", 16, "--kv-cache-memory-bytes", "1M", "--kv-cache-dtype", "float16"],
+        "--return-tokens-as-token-ids",
     ]
     with Server(random_model, *flags, key="one") as server:
         yield server
@@ -70,6 +71,14 @@ def test_a_request_wins_over_the_templates_defaults(server):
     assert prompt() == "Hello False you"
     assert prompt(chat_template_kwargs={"greeting": "Bye"}) == "Bye False you"
     assert prompt(reasoning_effort="high") == "Hello True you"
+
+
+def test_tokens_are_spelt_as_ids_unless_a_request_says_not(server):
+    def first_token(**fields):
+        reply = server.complete([7], echo=True, logprobs=0, max_tokens=0, **fields)
+        return reply["choices"][0]["logprobs"]["tokens"][0]
+
+    assert first_token() == "token_id:7" != first_token(return_tokens_as_token_ids=False)
 
 
 def test_usage_is_in_every_chunk(server):
