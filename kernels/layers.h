@@ -173,10 +173,13 @@ typedef enum {
 // The second half of an MLP that every row takes, beside the experts that it chooses. It gives
 // norm(down * input), times the sigmoid of a further logit of the router's if it is gated.
 typedef struct {
-    const Matrix *down; // NULL if there is none.
+    const Matrix *down; // NULL if there is none, or it is a member.
     View input;         // [rows][down's inputs] activations
     Norm norm;          // With no bias, or absent.
     bool is_gated;
+    // In place of the first three: it is whole, and the last member of both of the Moe's groups.
+    // That then has no `norm`, and StepLimits.shared_members is 1.
+    bool is_member;
 } SharedExpert;
 
 // A mixture of experts (MoE). A row's scores come from the router's first StepLimits.experts
@@ -207,6 +210,11 @@ typedef struct {
     int32_t
         chosen_groups; // They have `experts_per_token` between them. The lower index wins a tie.
 } Moe;
+
+// How many of the groups' members a row takes, of which the router chooses `experts_per_token`.
+static inline int32_t moe_row_members(const Moe *experts, int32_t experts_per_token) {
+    return experts_per_token + experts->shared.is_member;
+}
 
 static inline View moe_router_input(const Moe *experts, View input) {
     return experts->router_input.buffer != NULL ? experts->router_input : input;

@@ -54,6 +54,7 @@ typedef struct {
     LinearShape linear;        // Zeros if no layer has linear attention, as none has beside those.
     int32_t experts;           // In one MoE layer, or 0 if there is none.
     int32_t experts_per_token; // The router's top k, or 0.
+    int32_t shared_members;    // 1 if any SharedExpert is a member. The two above leave it out.
     int32_t expert_width;      // Between an expert's two matrices, or 0.
     int32_t hidden;            // The residual's width.
     int32_t given_rows;        // In a StepBatch.

@@ -35,8 +35,8 @@ Work work_of_moe(const StepLimits *limits, Matrix router, Matrix gate_up, Matrix
                  int32_t rows) {
     double passed_over = pow(1 - (double)limits->experts_per_token / limits->experts, rows);
     Work experts = work_add(work_of_product(gate_up, rows), work_of_product(down, rows));
-    experts.bytes *= limits->experts * (1 - passed_over);
-    experts.operations *= limits->experts_per_token;
+    experts.bytes *= limits->experts * (1 - passed_over) + limits->shared_members;
+    experts.operations *= limits->experts_per_token + limits->shared_members;
     return work_add(work_of_product(router, rows), experts);
 }
 

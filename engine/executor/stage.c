@@ -89,6 +89,7 @@ static void complete_limits(Stage *stage) {
     if (needs->has_experts) {
         limits->experts = shape->experts;
         limits->experts_per_token = shape->experts_per_token;
+        limits->shared_members = needs->has_shared_member;
         limits->expert_width = shape->expert_width;
     }
 }

@@ -100,17 +100,33 @@ static Status find_gates_and_ups(WeightLoader *loader, MatrixPart *parts) {
     return find_biases(loader, ROLE_UP_BIASES, 1, parts + 1, 2);
 }
 
+static bool shared_is_like(const WeightLoader *loader, const MatrixPart *ups,
+                           const MatrixPart *downs) {
+    const LayerShape *shape = loader_layer(loader);
+    return shape->mlp_width == loader->sizes[DIM_EXPERT] && !shape->norms_experts &&
+           loader_is_like(loader, ROLE_SHARED_GATE, &ups[0]) &&
+           loader_is_like(loader, ROLE_SHARED_UP, &ups[1]) &&
+           loader_is_like(loader, ROLE_SHARED_DOWN, downs);
+}
+
 Status experts_load(WeightLoader *loader, Moe *experts) {
     int32_t count = loader->sizes[DIM_EXPERTS];
-    MatrixPart *parts = loader_allocate(loader, (size_t)2 * count, sizeof *parts);
+    MatrixPart *ups = loader_allocate(loader, (size_t)2 * (count + 1), sizeof *ups);
+    MatrixPart *downs = loader_allocate(loader, (size_t)count + 1, sizeof *downs);
     bool is_gated = experts->activation == ACTIVATION_NONE;
-    TRY(is_gated ? find_gates_and_ups(loader, parts)
-                 : find_matrices(loader, ROLE_EXPERT_UP, ROLE_STACKED_UP, parts, 1));
-    TRY(loader_group(loader, is_gated ? MATRIX_GATE_UP : MATRIX_STACKED, parts, count,
-                     &experts->gate_up));
-    TRY(find_matrices(loader, ROLE_EXPERT_DOWN, ROLE_STACKED_DOWN, parts, 1));
+    TRY(is_gated ? find_gates_and_ups(loader, ups)
+                 : find_matrices(loader, ROLE_EXPERT_UP, ROLE_STACKED_UP, ups, 1));
+    TRY(find_matrices(loader, ROLE_EXPERT_DOWN, ROLE_STACKED_DOWN, downs, 1));
     if (loader_layer(loader)->expert_bias) {
-        TRY(find_biases(loader, ROLE_DOWN_BIASES, 1, parts, 1));
+        TRY(find_biases(loader, ROLE_DOWN_BIASES, 1, downs, 1));
     }
-    return loader_group(loader, MATRIX_STACKED, parts, count, &experts->down);
+    if (is_gated && shared_is_like(loader, ups, downs)) {
+        TRY(loader_part(loader, ROLE_SHARED_GATE, &ups[2 * count]));
+        TRY(loader_part(loader, ROLE_SHARED_UP, &ups[2 * count + 1]));
+        TRY(loader_part(loader, ROLE_SHARED_DOWN, &downs[count++]));
+        experts->shared.is_member = loader->needs.has_shared_member = true;
+    }
+    TRY(loader_group(loader, is_gated ? MATRIX_GATE_UP : MATRIX_STACKED, ups, count,
+                     &experts->gate_up));
+    return loader_group(loader, MATRIX_STACKED, downs, count, &experts->down);
 }

@@ -4,7 +4,7 @@
 #include "engine/layers/weight_loader.h"
 #include "engine/load/strides.h"
 
-// Both of the groups, with their biases.
+// Both of the groups, with their biases, and the shared expert if it can be a member.
 Status experts_load(WeightLoader *loader, Moe *experts);
 
 // Where matrix `index` lies in a stack that is woven, in which each expert has `parts` of them.

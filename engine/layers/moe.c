@@ -42,7 +42,8 @@ static Status load_moe(WeightLoader *loader, Layer *layer) {
                       &experts->router));
     TRY(router->has_bias ? loader_vector(loader, ROLE_ROUTER_BIAS, &experts->bias) : STATUS_OK);
     TRY(experts_load(loader, experts));
-    TRY(shape->mlp_width > 0 ? mlp_load(loader, ROLE_SHARED_GATE, &layer->mlp) : STATUS_OK);
+    bool is_apart = shape->mlp_width > 0 && !experts->shared.is_member;
+    TRY(is_apart ? mlp_load(loader, ROLE_SHARED_GATE, &layer->mlp) : STATUS_OK);
     experts->shared.down = layer->mlp.down;
     return shape->norms_experts ? load_norms(loader, layer) : STATUS_OK;
 }

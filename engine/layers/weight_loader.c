@@ -477,6 +477,23 @@ Status loader_part(WeightLoader *loader, TensorRole role, MatrixPart *part) {
     return STATUS_OK;
 }
 
+bool loader_is_like(const WeightLoader *loader, TensorRole role, const MatrixPart *other) {
+    WeightLoader probe = *loader;
+    probe.instance = NULL;
+    probe.used = NULL;
+    probe.error = &(Error){0};
+    probe.held = NULL;
+    probe.held_count = probe.held_capacity = 0;
+    MatrixPart part;
+    bool is_like = loader_part(&probe, role, &part) == STATUS_OK &&
+                   part.weights.format == other->weights.format && part.to_fp8 == other->to_fp8 &&
+                   part.scales.inputs == other->scales.inputs &&
+                   part.bias.columns == other->bias.columns;
+    loader_release(&probe);
+    free(probe.held);
+    return is_like;
+}
+
 // Points `tensor` at a copy in which the two halves of each head are apart.
 static void separate_pairs(HostTensor *tensor, int32_t outputs, int32_t head_size, Bytes *copy) {
     if (tensor->data == NULL) {

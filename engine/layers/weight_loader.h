@@ -45,6 +45,7 @@ typedef struct {
     LinearShape linear;
     bool has_delta;
     bool has_experts;
+    bool has_shared_member;
 } LayerNeeds;
 
 typedef struct {
@@ -118,6 +119,8 @@ Status loader_linear(WeightLoader *loader, TensorRole role, const Matrix **matri
 // A matrix or a group may also be put together from parts, or slices of them, which last as
 // loader_allocate's memory does. When only checking, a quantised part may have no data.
 Status loader_part(WeightLoader *loader, TensorRole role, MatrixPart *part);
+// Whether that would give a part that can share a group with `other`, which has its shape.
+bool loader_is_like(const WeightLoader *loader, TensorRole role, const MatrixPart *other);
 Status loader_join(WeightLoader *loader, MatrixKind kind, const MatrixPart *parts, int32_t count,
                    const Matrix **matrix);
 Status loader_slice(WeightLoader *loader, const MatrixPart *whole, int32_t first_row, int32_t rows,

@@ -100,7 +100,7 @@ typedef struct {
     int32_t hidden;
     const Matrix *table;
     const Moe *experts;
-    const CpuChoice *choices;    // [rows][experts_per_token]
+    const CpuChoice *choices;    // [rows][moe_row_members]
     const float *shared_weights; // [rows]
     float *outputs;              // [place][hidden]
 } CpuUpdating;

@@ -10,6 +10,7 @@ typedef struct {
     const Cpu *cpu;
     const Moe *experts;
     const char *input;
+    int32_t members; // That a row takes.
 } Routing;
 
 static float sigmoid(float logit) {
@@ -70,11 +71,12 @@ static uint32_t choose_groups(const Moe *experts, const float *scores, int32_t s
 
 // Keeps the best so far in order. An expert passes only those that it beats, so a tie or a NaN
 // leaves the lower index ahead.
-static void choose(const Moe *experts, const float *scores, int32_t chosen, CpuChoice *choices) {
-    int32_t group_size = experts->down->count / MAX(experts->groups, 1);
+static void choose(const Moe *experts, const float *scores, int32_t count, int32_t chosen,
+                   CpuChoice *choices) {
+    int32_t group_size = count / MAX(experts->groups, 1);
     uint32_t groups = experts->groups > 1 ? choose_groups(experts, scores, group_size) : 1;
     float ranked[LAYER_MAX_EXPERTS_PER_TOKEN];
-    for (int32_t expert = 0, seen = 0; expert < experts->down->count; expert++) {
+    for (int32_t expert = 0, seen = 0; expert < count; expert++) {
         if (!(groups >> expert / group_size & 1)) {
             continue;
         }
@@ -99,15 +101,18 @@ static void route_task(void *context, int32_t item, int32_t thread) {
     const Cpu *cpu = job->cpu;
     const Moe *experts = job->experts;
     const float *own_scales = view_address(experts->expert_scales);
+    int32_t count = cpu->host.base.limits.experts;
     int32_t chosen = cpu->host.base.limits.experts_per_token;
     (void)thread;
     for (int32_t row = item * CPU_ITEM_ROWS; row < cpu_item_end(&cpu->host, item); row++) {
         float *scores = cpu->host.product + (size_t)row * experts->router->outputs;
-        CpuChoice *choices = cpu->choices + (size_t)row * chosen;
-        int32_t count = experts->down->count;
+        CpuChoice *choices = cpu->choices + (size_t)row * job->members;
         cpu->shared_weights[row] = experts->shared.is_gated ? sigmoid(scores[count]) : 1;
+        if (experts->shared.is_member) {
+            choices[chosen] = (CpuChoice){.expert = count, .weight = cpu->shared_weights[row]};
+        }
         score(experts->scoring, scores, count);
-        choose(experts, scores, chosen, choices);
+        choose(experts, scores, count, chosen, choices);
         float total = experts->epsilon;
         for (int32_t i = 0; i < chosen; i++) {
             total += choices[i].weight;
@@ -120,9 +125,9 @@ static void route_task(void *context, int32_t item, int32_t thread) {
 }
 
 // A counting sort.
-static void place_choices(const Cpu *cpu, int32_t experts) {
-    CpuChoice *end = cpu->choices + cpu->host.row_count * cpu->host.base.limits.experts_per_token;
-    int32_t counts[LAYER_MAX_EXPERTS] = {0};
+static void place_choices(const Cpu *cpu, int32_t experts, int32_t members) {
+    CpuChoice *end = cpu->choices + cpu->host.row_count * members;
+    int32_t counts[LAYER_MAX_EXPERTS + 1] = {0};
     for (const CpuChoice *choice = cpu->choices; choice < end; choice++) {
         counts[choice->expert]++;
     }
@@ -137,7 +142,7 @@ static void place_choices(const Cpu *cpu, int32_t experts) {
 static void copy_task(void *context, int32_t item, int32_t thread) {
     const Routing *job = context;
     const Host *host = &job->cpu->host;
-    int32_t chosen = host->base.limits.experts_per_token;
+    int32_t chosen = job->members;
     size_t bytes = format_bytes(host->base.activation_format, host->base.limits.hidden);
     (void)thread;
     for (int32_t i = item * CPU_ITEM_ROWS * chosen; i < cpu_item_end(host, item) * chosen; i++) {
@@ -151,10 +156,11 @@ void cpu_run_moe(Instance *instance, View input, const Moe *experts, const Resid
     const StepLimits *limits = &cpu->host.base.limits;
     INVARIANT(experts->router->outputs == limits->experts + experts->shared.is_gated);
     INVARIANT(experts->router->inputs == limits->hidden);
-    Routing routing = {cpu, experts, view_address(input)};
+    Routing routing = {cpu, experts, view_address(input),
+                       moe_row_members(experts, limits->experts_per_token)};
     cpu_gemm(instance, moe_router_input(experts, input), experts->router);
     cpu_run_by_rows(cpu, route_task, &routing);
-    place_choices(cpu, limits->experts);
+    place_choices(cpu, experts->down->count, routing.members);
     cpu_run_by_rows(cpu, copy_task, &routing);
     void *const *rows = cpu->grouped_rows;
     cpu_grouped_gemm(cpu, experts->gate_up,

@@ -21,8 +21,8 @@ Status cpu_take_scratch(Cpu *cpu, Error *error) {
     const StepLimits *limits = &host->base.limits;
     AttentionSpec mla = step_largest_mla(limits);
     int32_t heads = mla.query_heads;
-    int32_t matrices = MAX(limits->experts, heads);
-    int32_t choices = limits->rows * limits->experts_per_token;
+    int32_t matrices = MAX(limits->experts + limits->shared_members, heads);
+    int32_t choices = limits->rows * (limits->experts_per_token + limits->shared_members);
     int32_t expert_width = MAX(limits->hidden, limits->expert_width);
     size_t grouped_numbers =
         MAX((size_t)choices * expert_width, (size_t)limits->rows * heads * mla.latent_size);

@@ -42,8 +42,9 @@ static Status allocate_products(Gpu *gpu, Error *error) {
     AttentionSpec mla = step_largest_mla(limits);
     size_t heads = mla.query_heads;
     size_t head_rows = heads * ROUND_UP(limits->rows, TILE_MOST_GROUPED_ROWS);
-    size_t choices = (size_t)limits->rows * limits->experts_per_token;
-    size_t expert_rows = choices + (size_t)limits->experts * TILE_MOST_GROUPED_ROWS;
+    size_t choices = (size_t)limits->rows * (limits->experts_per_token + limits->shared_members);
+    size_t expert_rows =
+        choices + (size_t)(limits->experts + limits->shared_members) * TILE_MOST_GROUPED_ROWS;
     size_t numbers = MAX(head_rows * mla.latent_size,
                          expert_rows * MAX(limits->hidden, 2 * limits->expert_width));
     size_t rows = MAX(limits->rows, limits->sequences);

@@ -232,6 +232,7 @@ static void run_moe(Instance *instance, View input, const Moe *experts,
 
     // Each expert that is chosen may leave one tile part empty.
     int32_t rows = MIN(choices, count + choices / tile_rows) * tile_rows;
+    rows += shared->is_member ? ROUND_UP(gpu->step.row_count, tile_rows) : 0;
     Gemm gate_up = grouped_gemm(gpu, experts->gate_up, 0, rows);
     bool is_fused = gate_up.matrix->is_interleaved;
     gate_up.kind = is_fused ? GEMM_GLU : GEMM_PLAIN;

@@ -4,8 +4,12 @@
 #include "config/base/memory.h"
 #include "kernels/reference/operations.h"
 
+static int32_t routed_count(const Moe *experts) {
+    return experts->down->count - experts->shared.is_member;
+}
+
 static void score(const Moe *experts, const float *input, double *scores) {
-    int32_t count = experts->down->count;
+    int32_t count = routed_count(experts);
     double best = -INFINITY;
     for (int32_t i = 0; i < count; i++) {
         scores[i] = (float)row_project(experts->router, i, input);
@@ -33,7 +37,7 @@ static bool is_chosen(const double *ranks, int32_t count, int32_t chosen, int32_
 // A NaN ranks last but for the experts of groups that are not chosen.
 static void rank(const Moe *experts, const double *scores, double *ranks) {
     const float *bias = view_address(experts->bias);
-    int32_t count = experts->down->count;
+    int32_t count = routed_count(experts);
     for (int32_t i = 0; i < count; i++) {
         ranks[i] = fmax(scores[i] + (bias != NULL ? bias[i] : 0), -FLT_MAX);
     }
@@ -51,6 +55,20 @@ static void rank(const Moe *experts, const double *scores, double *ranks) {
     }
 }
 
+static void run_member(const Moe *experts, int32_t member, const float *input, float *output) {
+    const Matrix *down = host_member(experts->down, member);
+    float *gated = memory_allocate(experts->gate_up->member.outputs, sizeof *gated);
+    row_project_all(host_member(experts->gate_up, member), input, gated);
+    if (experts->activation == ACTIVATION_NONE) {
+        row_glu(experts->glu, gated, down->inputs, gated);
+    }
+    for (int32_t i = 0; i < down->inputs; i++) {
+        gated[i] = (float)row_activation(experts->activation, gated[i]);
+    }
+    row_project_all(down, gated, output);
+    free(gated);
+}
+
 static void sum_experts(const StepLimits *limits, const Moe *experts, const float *router_input,
                         const float *input, float *output) {
     const float *own_scales = view_address(experts->expert_scales);
@@ -58,7 +76,6 @@ static void sum_experts(const StepLimits *limits, const Moe *experts, const floa
     double ranks[LAYER_MAX_EXPERTS];
     score(experts, router_input, scores);
     rank(experts, scores, ranks);
-    float *gated = memory_allocate(experts->gate_up->member.outputs, sizeof *gated);
     double *sums = memory_allocate(limits->hidden, sizeof *sums);
     double total = experts->epsilon;
     for (int32_t expert = 0; expert < limits->experts; expert++) {
@@ -67,33 +84,31 @@ static void sum_experts(const StepLimits *limits, const Moe *experts, const floa
         }
         total += scores[expert];
         double weight = scores[expert] * (own_scales != NULL ? own_scales[expert] : 1);
-        row_project_all(host_member(experts->gate_up, expert), input, gated);
-        if (experts->activation == ACTIVATION_NONE) {
-            row_glu(experts->glu, gated, limits->expert_width, gated);
-        }
-        for (int32_t i = 0; i < limits->expert_width; i++) {
-            gated[i] = (float)row_activation(experts->activation, gated[i]);
-        }
+        run_member(experts, expert, input, output);
         for (int32_t i = 0; i < limits->hidden; i++) {
-            sums[i] += weight * row_project(host_member(experts->down, expert), i, gated);
+            sums[i] += weight * output[i];
         }
     }
     for (int32_t i = 0; i < limits->hidden; i++) {
         output[i] = (float)(experts->scale * sums[i] / (experts->renormalizes ? total : 1));
     }
     free(sums);
-    free(gated);
 }
 
-static void add_shared(const Moe *experts, int32_t row, const float *router_input, float *output) {
+static void add_shared(const Moe *experts, int32_t row, const float *router_input,
+                       const float *input, float *output) {
     const SharedExpert *shared = &experts->shared;
-    int32_t hidden = shared->down->outputs;
+    int32_t hidden = experts->router->inputs;
+    int32_t last = routed_count(experts);
     float *own = memory_allocate(hidden, sizeof *own);
-    row_project_all(shared->down, row_of(shared->input, row, shared->down->inputs), own);
-    row_normalize(&shared->norm, own, hidden, own);
-    double weight = shared->is_gated
-                        ? sigmoid(row_project(experts->router, experts->down->count, router_input))
-                        : 1;
+    if (shared->is_member) {
+        run_member(experts, last, input, own);
+    } else {
+        row_project_all(shared->down, row_of(shared->input, row, shared->down->inputs), own);
+        row_normalize(&shared->norm, own, hidden, own);
+    }
+    double weight =
+        shared->is_gated ? sigmoid(row_project(experts->router, last, router_input)) : 1;
     for (int32_t i = 0; i < hidden; i++) {
         output[i] += (float)(weight * own[i]);
     }
@@ -109,8 +124,8 @@ void reference_run_moe(Instance *instance, View input, const Moe *experts,
         const float *router_input = row_of(moe_router_input(experts, input), row, hidden);
         sum_experts(&instance->limits, experts, router_input, row_of(input, row, hidden), output);
         row_normalize(&experts->norm, output, hidden, output);
-        if (experts->shared.down != NULL) {
-            add_shared(experts, row, router_input, output);
+        if (experts->shared.down != NULL || experts->shared.is_member) {
+            add_shared(experts, row, router_input, row_of(input, row, hidden), output);
         }
         row_update(update, row, output, hidden);
     }

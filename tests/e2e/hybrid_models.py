@@ -277,7 +277,7 @@ CASES = {
     ),
     "qwen3.5-moe": Case(
         "qwen3_5_moe_text",
-        SPARSE | GATED_DELTA,
+        SPARSE | GATED_DELTA | {"shared_expert_intermediate_size": 160},  # As wide as the others.
         ONE_EXPERT | GATED_SHARED,
         adjust_weights=adjust_qwen3_5,
     ),

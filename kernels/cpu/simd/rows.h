@@ -129,7 +129,7 @@ SIMD_FUNCTION void add_task(void *context, int32_t item, int32_t thread) {
 // sum takes the place of the first.
 SIMD_INLINE float *sum_experts(const CpuUpdating *job, int32_t row) {
     int32_t hidden = job->hidden;
-    int32_t chosen = job->host->base.limits.experts_per_token;
+    int32_t chosen = moe_row_members(job->experts, job->host->base.limits.experts_per_token);
     const CpuChoice *choices = job->choices + (size_t)row * chosen;
     float *sums = job->outputs + (size_t)choices->place * hidden;
     for (int32_t i = 0; i < hidden; i += SIMD_LANES) {

@@ -85,7 +85,7 @@ void launch_combine_experts(Gpu *gpu, const Moe *experts, const void *outputs, i
         static_cast<const uint4 *>(outputs),
         gpu->expert_loads,
         limits->experts,
-        limits->experts_per_token,
+        moe_row_members(experts, limits->experts_per_token),
         RmsWeights(experts->norm),
         SplitKOutput(gpu, limits->hidden, splits),
         RmsWeights(experts->shared.norm),

@@ -28,6 +28,7 @@ struct RouteArguments {
     int experts;
     int outputs; // The router's, which may have one for a shared expert.
     int chosen;
+    int shared; // 1 if every row takes a shared member too, whose number is `experts`.
     Scoring scoring;
     bool renormalizes;
     float epsilon;
@@ -129,7 +130,8 @@ struct LaneBiases {
     }
 };
 
-// A warp has a row, and lane i ends with its i-th choice, which has no place yet.
+// A warp has a row, and lane i ends with its i-th choice, which has no place yet. The next
+// lane has any shared member, among whose rows each keeps its place.
 template <int LANE_EXPERTS>
 __device__ ExpertChoice choose(const RouteArguments &job, int row,
                                const LaneBiases<LANE_EXPERTS> &biases) {
@@ -170,6 +172,10 @@ __device__ ExpertChoice choose(const RouteArguments &job, int row,
     float total = warp_reduce(own.weight, Add());
     own.weight *= job.renormalizes ? job.scale / (total + job.epsilon) : job.scale;
     own.weight *= job.expert_scales != nullptr ? job.expert_scales[own.expert] : 1;
+    if (job.shared && lane == job.chosen) {
+        const float *gate = &job.logits[size_t(row) * job.outputs + job.experts];
+        own = {job.experts, row, job.outputs > job.experts ? sigmoid(__ldcg(gate)) : 1.0f};
+    }
     return own;
 }
 
@@ -186,7 +192,9 @@ __global__ void choose_experts(const __grid_constant__ RouteArguments job) {
     ExpertChoice own = choose(job, row, biases);
     if (lane < job.chosen) {
         own.place = atomicAdd(&job.loads[own.expert], 1);
-        job.choices[row * job.chosen + lane] = own;
+    }
+    if (lane < job.chosen + job.shared) {
+        job.choices[row * (job.chosen + job.shared) + lane] = own;
     }
 }
 
@@ -213,7 +221,8 @@ __global__ void sort_rows(const __grid_constant__ RouteArguments job) {
     pdl_launch_dependents();
     int lane = threadIdx.x % WARP;
     int index = blockIdx.x * SORT_WARPS + threadIdx.x / WARP;
-    if (index >= *job.live_rows * job.chosen) {
+    int rows = *job.live_rows;
+    if (index >= rows * (job.chosen + job.shared)) {
         return;
     }
     pdl_wait();
@@ -231,13 +240,13 @@ __global__ void sort_rows(const __grid_constant__ RouteArguments job) {
     int place = __reduce_add_sync(ALL_LANES, before) * job.tile_rows + choice.place;
     all = __reduce_add_sync(ALL_LANES, all);
     if (index == 0 && lane == 0) {
-        job.tiles->count = all;
+        job.tiles->count = all + job.shared * DIVIDE_UP(rows, job.tile_rows);
     }
     if (lane == 0) {
         job.choices[index].place = place;
         job.tiles->members[place / job.tile_rows] = choice.expert;
     }
-    copy_row(job, index / job.chosen, place);
+    copy_row(job, index / (job.chosen + job.shared), place);
 }
 
 // A block has sixteen of the router's outputs, and each warp a part of their inputs, whose first
@@ -291,7 +300,7 @@ __device__ void project_logits(const RouteArguments &job, int rows) {
 
 // Every chosen expert gets a tile with all the rows in it, so some blocks can fill the tiles before
 // any expert is known. The last of the others to finish its logits chooses, with a warp for each
-// row.
+// row. A shared member has the first tile.
 template <int LANE_EXPERTS>
 __global__ void __launch_bounds__(FEW_ROWS *WARP)
     route_few_rows(const __grid_constant__ RouteArguments job) {
@@ -304,7 +313,7 @@ __global__ void __launch_bounds__(FEW_ROWS *WARP)
     int logit_blocks = DIVIDE_UP(job.outputs, BLOCK_OUTPUTS);
     if (blockIdx.x >= logit_blocks) {
         int tile = blockIdx.x - logit_blocks;
-        if (warp < rows && tile < rows * job.chosen) {
+        if (warp < rows && tile < rows * job.chosen + job.shared) {
             pdl_wait();
             copy_row(job, warp, tile * job.tile_rows + warp);
         }
@@ -319,7 +328,7 @@ __global__ void __launch_bounds__(FEW_ROWS *WARP)
     __syncthreads();
     bool is_last = false;
     if (threadIdx.x == 0) {
-        tile_count = 0;
+        tile_count = job.shared;
         __threadfence();
         is_last = atomicAdd(job.loads, 1) == logit_blocks - 1;
         __threadfence();
@@ -336,12 +345,15 @@ __global__ void __launch_bounds__(FEW_ROWS *WARP)
         job.tiles->members[tile] = own.expert;
     }
     __syncthreads();
-    if (has_choice) {
-        own.place = tile_of[own.expert] * job.tile_rows + warp;
-        job.choices[warp * job.chosen + lane] = own;
+    if (warp < rows && lane < job.chosen + job.shared) {
+        own.place = (has_choice ? tile_of[own.expert] : 0) * job.tile_rows + warp;
+        job.choices[warp * (job.chosen + job.shared) + lane] = own;
     }
     if (threadIdx.x == 0) {
         job.tiles->count = tile_count;
+        if (job.shared) {
+            job.tiles->members[0] = job.experts;
+        }
     }
 }
 
@@ -355,12 +367,13 @@ void route(Gpu *gpu, const RouteArguments &job) {
     }
     int rows = gpu->step.row_count;
     if (job.router != nullptr) {
-        int blocks = DIVIDE_UP(job.outputs, BLOCK_OUTPUTS) + MIN(rows * job.chosen, job.experts);
+        int blocks = DIVIDE_UP(job.outputs, BLOCK_OUTPUTS) + MIN(rows * job.chosen, job.experts) +
+                     job.shared;
         return launch(gpu, route_few_rows<LANE_EXPERTS>, {dim3(blocks), FEW_ROWS * WARP}, job);
     }
     launch(gpu, choose_experts<LANE_EXPERTS>, {dim3(rows / ROUTE_WARPS), ROUTE_WARPS * WARP}, job);
-    launch(gpu, sort_rows<LANE_EXPERTS>, {dim3(rows * job.chosen / SORT_WARPS), SORT_WARPS * WARP},
-           job);
+    int choices = rows * (job.chosen + job.shared);
+    launch(gpu, sort_rows<LANE_EXPERTS>, {dim3(choices / SORT_WARPS), SORT_WARPS * WARP}, job);
 }
 
 RouteArguments describe(const Gpu *gpu, const Moe *experts, const void *input, int tile_rows) {
@@ -374,6 +387,7 @@ RouteArguments describe(const Gpu *gpu, const Moe *experts, const void *input, i
         gpu->base.limits.experts,
         experts->router->outputs,
         gpu->base.limits.experts_per_token,
+        experts->shared.is_member,
         experts->scoring,
         experts->renormalizes,
         experts->epsilon,

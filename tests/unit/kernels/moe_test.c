@@ -43,6 +43,7 @@ typedef struct {
     int32_t chosen_groups;
     bool is_reordered;
     Activation activation; // In the place of the gates.
+    bool shares_member; // The shared expert is in the groups, and shared_width is 0.
 } ExpertsShape;
 
 // What the backend's router holds.
@@ -248,11 +249,12 @@ static void run_moe(Rig *rig, const void *argument) {
     Layer layer = {rig, shape, .experts = {.glu = shape->glu, .activation = shape->activation}};
     if (shape->shared_width > 0) {
         layer.experts.shared.down = rig_random_matrix(rig, &shared);
-        layer.experts.shared.is_gated = shape->gates_shared;
     }
+    layer.experts.shared.is_gated = shape->gates_shared;
+    layer.experts.shared.is_member = shape->shares_member;
     Router router = router_create(rig, shape, &layer.experts);
-    layer.experts.gate_up = rig_random_group(rig, &gate_up, shape->experts);
-    layer.experts.down = rig_random_group(rig, &down, shape->experts);
+    layer.experts.gate_up = rig_random_group(rig, &gate_up, shape->experts + shape->shares_member);
+    layer.experts.down = rig_random_group(rig, &down, shape->experts + shape->shares_member);
     layer.head = rig_random_matrix(
         rig, &(MatrixShape){.formats = {FORMAT_BF16}, .inputs = hidden, .outputs = {VOCABULARY}});
     StepLimits limits = {
@@ -261,6 +263,7 @@ static void run_moe(Rig *rig, const void *argument) {
                      MAX(shape->experts + shape->gates_shared, shape->shared_width)),
         .experts = shape->experts,
         .experts_per_token = shape->chosen,
+        .shared_members = shape->shares_member,
         .expert_width = shape->width,
         .hidden = hidden,
     };
@@ -285,9 +288,9 @@ static void run_moe(Rig *rig, const void *argument) {
     roundoff = fmaxf(roundoff,
                      rig_grouped_roundoff(rig, &(MatrixShape){.formats = {shape->router_format}}));
     // A shared expert adds an error of its own, and norms magnify both.
-    float tolerance = (shape->is_sandwiched      ? 16.0f
-                       : shape->shared_width > 0 ? 8.0f
-                                                 : 6.0f) *
+    float tolerance = (shape->is_sandwiched                              ? 16.0f
+                       : shape->shared_width > 0 || shape->shares_member ? 8.0f
+                                                                         : 6.0f) *
                       roundoff;
     if (shape->drops_rows) {
         layer.logits = rig_allocate(rig, FORMAT_F32, (size_t)rig->limits.rows * VOCABULARY);
@@ -361,6 +364,19 @@ Test(experts, with_no_gates) {
     run_shapes(rig_run, shapes, COUNT_OF(shapes));
 }
 
+Test(experts, a_shared_member) {
+    static const ExpertsShape shapes[] = {
+        {40, 24, 5, 2, ROUTE_SIGMOID, FORMAT_BF16, ALL_IN(FORMAT_BF16), .shares_member = true},
+        {64, 32, 8, 2, ROUTE_SOFTMAX, FORMAT_BF16, ALL_IN(FORMAT_BF16), .fp8 = FP8_BY_TENSOR,
+         .gates_shared = true, .shares_member = true},
+        {64, 32, 32, 4, ROUTE_SOFTMAX, FORMAT_F32, ALL_IN(FORMAT_Q8_0), .gates_shared = true,
+         .shares_member = true},
+        {64, 32, 6, 2, ROUTE_SOFTMAX, FORMAT_BF16, ALL_IN(FORMAT_BF16), .drops_rows = true,
+         .shares_member = true},
+    };
+    run_shapes(rig_run, shapes, COUNT_OF(shapes));
+}
+
 Test(experts, between_norms) {
     static const ExpertsShape shapes[] = {
         {72, 16, 8, 3, ROUTE_SOFTMAX, FORMAT_BF16, ALL_IN(FORMAT_BF16), .glu = GLU_GEGLU,
@@ -383,6 +399,8 @@ Test(large, the_most_experts) {
     static const ExpertsShape shapes[] = {
         {16, 8, LAYER_MAX_EXPERTS, LAYER_MAX_EXPERTS_PER_TOKEN, ROUTE_SOFTMAX, FORMAT_BF16,
          ALL_IN(FORMAT_BF16)},
+        {16, 8, LAYER_MAX_EXPERTS, 10, ROUTE_SOFTMAX, FORMAT_BF16, ALL_IN(FORMAT_BF16),
+         .gates_shared = true, .shares_member = true},
     };
     run_shapes(rig_run, shapes, COUNT_OF(shapes));
 }
