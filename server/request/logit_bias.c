@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "config/base/memory.h"
+#include "config/base/numbers.h"
 #include "server/base/body.h"
 
 // Far past any logit, and far from overflowing one.
@@ -18,16 +19,22 @@ static int32_t read_token_id(Slice text, int32_t vocabulary) {
     return id >= 0 && id < vocabulary && slice_equal(text, slice_of(spelling)) ? (int32_t)id : -1;
 }
 
+// Where the token's bias is, or would be added.
+static int32_t place_of(int32_t token, const Request *request) {
+    int32_t place = 0;
+    while (place < request->bias_count && request->biases[place].token != token) {
+        place++;
+    }
+    return place;
+}
+
 // As in llama.cpp, false bans a token, and two biases for one token add up.
 static Status add_bias(int32_t token, const json_t *value, Request *request, ApiError *error) {
     if (!json_is_number(value) && !json_is_false(value)) {
         return api_error_invalid(error, "logit_bias", "token %d needs a number, or false", token);
     }
     double bias = json_is_false(value) ? -most_bias : json_number_value(value);
-    int32_t place = 0;
-    while (place < request->bias_count && request->biases[place].token != token) {
-        place++;
-    }
+    int32_t place = place_of(token, request);
     request->bias_count += place == request->bias_count;
     bias = fmax(fmin(bias + request->biases[place].bias, most_bias), -most_bias);
     request->biases[place] = (TokenBias){token, (float)bias};
@@ -50,7 +57,23 @@ static Status read_pairs(const json_t *pairs, int32_t vocabulary, Request *reque
     return STATUS_OK;
 }
 
-Status logit_bias_read(const json_t *body, int32_t vocabulary, Request *request, ApiError *error) {
+// Bans those that the request has given no bias, while there is room.
+static void suppress(const json_t *ids, int32_t vocabulary, Request *request) {
+    for (size_t i = 0; i < MIN(json_array_size(ids), STEP_MAX_BIASES); i++) {
+        const json_t *id = json_array_get(ids, i);
+        int32_t token = (int32_t)json_integer_value(id);
+        if (json_is_integer(id) && body_is_within(id, 0, vocabulary - 1) &&
+            request->bias_count < STEP_MAX_BIASES &&
+            place_of(token, request) == request->bias_count) {
+            request->biases[request->bias_count++] = (TokenBias){token, (float)-most_bias};
+        }
+    }
+}
+
+Status logit_bias_read(const json_t *body, const EngineInfo *info, Request *request,
+                       ApiError *error) {
+    const json_t *suppressed = field_get(info->generation_config, "suppress_tokens");
+    int32_t vocabulary = info->vocabulary;
     const char *field = "logit_bias";
     json_t *biases = field_get(body, field);
     size_t count = json_object_size(biases) + json_array_size(biases);
@@ -60,7 +83,8 @@ Status logit_bias_read(const json_t *body, int32_t vocabulary, Request *request,
                                  "must be an object, or a list of pairs, of at most %d entries",
                                  STEP_MAX_BIASES);
     }
-    request->biases = memory_allocate(count, sizeof *request->biases);
+    request->biases = memory_allocate(MIN(count + json_array_size(suppressed), STEP_MAX_BIASES),
+                                      sizeof *request->biases);
     const char *key;
     size_t length;
     json_t *value;
@@ -72,5 +96,7 @@ Status logit_bias_read(const json_t *body, int32_t vocabulary, Request *request,
         }
         TRY(add_bias(token, value, request, error));
     }
-    return read_pairs(biases, vocabulary, request, error);
+    TRY(read_pairs(biases, vocabulary, request, error));
+    suppress(suppressed, vocabulary, request);
+    return STATUS_OK;
 }

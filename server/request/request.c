@@ -243,7 +243,7 @@ static Status read_options(const ServedModel *model, const json_t *body, Request
     TRY(unsupported_refuse(body, error));
     TRY(read_sampling(model->info, body, request, error));
     TRY(structured_read(body, request, error));
-    TRY(logit_bias_read(body, model->info->vocabulary, request, error));
+    TRY(logit_bias_read(body, model->info, request, error));
     TRY(token_rules_read(model->info, body, &request->token_rules, error));
     TRY(truncation_read(body, model->info->max_model_len, &request->truncation, error));
     TRY(read_endings(model, body, request, error));

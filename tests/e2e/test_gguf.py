@@ -165,7 +165,6 @@ def test_the_tokens_that_end_a_reply(original, rewrite, metadata, spelling, stop
         ("llama.feed_forward_length", [256] * 3, "lists 3 layers, which is not the block_count"),
         ("llama.nextn_predict_layers", 1, "other than 0 is not supported"),
         ("llama.rope.scaling.attn_factor", -1.0, "must be a number"),
-        ("tokenizer.ggml.suppress_tokens", [5], "is not supported"),
         ("pagoda.tokenizer", "[", ": must be a string that holds a JSON object"),
         ("llama.attention.head_count_kv", 3, "(3) must divide llama.attention.head_count (4)"),
         ("llama.attention.value_length", 32, "other than 64 is not supported"),

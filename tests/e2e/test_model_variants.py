@@ -281,6 +281,21 @@ def test_sampling_defaults_go_through_gguf(variant, rewrite, tmp_path):
         assert replies[0] == replies[1]
 
 
+def test_suppressed_tokens(folder, variant, tmp_path):
+    def first_token(server, **fields):
+        fields |= {"max_tokens": 1, "temperature": 0, "return_token_ids": True}
+        return server.complete(PROMPT, **fields)["choices"][0]["token_ids"][0]
+
+    with serve(folder) as server:
+        best = first_token(server)
+        second = first_token(server, logit_bias={best: False})
+    model = variant(generation_config={"suppress_tokens": [-1, "x", best, best, 2**32 + second]})
+    for path in [model, gguf_files.quantize(model, tmp_path / "model.gguf", "F32")]:
+        with serve(path) as server:
+            assert first_token(server) == second != best
+            assert first_token(server, logit_bias={best: 0}) == best
+
+
 def test_sampling_defaults_in_the_configuration_itself(variant):
     model = variant(config={"top_k": 7})
     (model / "generation_config.json").unlink()

@@ -38,10 +38,6 @@ Status gguf_vocabulary_read(const json_t *metadata, json_t *config, Error *error
     if (count == 0) {
         return error_set(error, STATUS_INVALID, "tokenizer.ggml.tokens is missing or empty");
     }
-    if (json_array_size(field_get(metadata, "tokenizer.ggml.suppress_tokens")) > 0) {
-        return error_set(error, STATUS_UNSUPPORTED,
-                         "tokenizer.ggml.suppress_tokens is not supported");
-    }
     json_object_set_new(config, "vocab_size", json_integer((json_int_t)count));
     json_t *ends = field_get(config, "eos_token_id");
     for (size_t i = 0; i < COUNT_OF(end_keys); i++) {
