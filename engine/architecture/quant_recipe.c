@@ -102,6 +102,9 @@ static Format choose_by_role(Format format, const Architecture *architecture, co
     if (strcmp(name, architecture->tied_embeddings ? "token_embd.weight" : "output.weight") == 0) {
         return format == FORMAT_Q8_0 ? FORMAT_Q8_0 : FORMAT_Q6_K;
     }
+    if (strcmp(name, "per_layer_model_proj.weight") == 0) {
+        return FORMAT_BF16;
+    }
     char *role = NULL;
     int32_t layer = (int32_t)strtol(name + strlen("blk."), &role, 10);
     bool is_values = strcmp(role, ".attn_v.weight") == 0;

@@ -75,6 +75,7 @@ typedef struct {
     bool convolution_bias;
     bool offset_norms; // Safetensors hold the weights of those that role_may_be_offset names,
                        // less 1.
+    bool outgrows_f16; // Its activations do, so F16 weights are no reason to compute in that.
     double norm_epsilon;
     double rotated_share;   // If partial_rotary_factor is absent. 0 in a family that takes none.
     double rope_theta;      // If the configuration gives none.

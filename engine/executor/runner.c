@@ -90,7 +90,9 @@ Status runner_check_settings(const ModelShape *shape, const Settings *settings, 
 }
 
 static Format compute_format(const Runner *runner, const Settings *settings) {
-    return choose_format(settings->dtype, model_shape(runner->model)->plain_format);
+    const ModelShape *shape = model_shape(runner->model);
+    bool is_too_narrow = shape->outgrows_f16 && shape->plain_format == FORMAT_F16;
+    return choose_format(settings->dtype, is_too_narrow ? FORMAT_BF16 : shape->plain_format);
 }
 
 // Stages that name one device share it.

@@ -56,6 +56,7 @@ Status gemma_repeat(const json_t *config, LayerShape layer, Architecture *archit
     layer.input_bias = layer.output_bias = architecture->shape.attention_bias;
     layer.qk_norm = layer.norms_outputs = true;
     layer.glu = GLU_GEGLU;
+    architecture->shape.outgrows_f16 = true;
     json_t *own = config_of_type(config, "sliding_attention");
     json_object_set_new(own, "rope_theta", json_real(theta));
     json_object_del(own, "rope_scaling");

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "config/base/memory.h"
+#include "config/base/numbers.h"
 #include "engine/models/gemma3.h"
 #include "engine/models/gguf_config.h"
 
@@ -223,7 +224,7 @@ static Status read_gguf(const Checkpoint *checkpoint, Error *error) {
     json_t *own = json_pack("{s:{}, s:O, s:O*, s:b}", "per_layer_config", "head_dim",
                             field_get(config, WINDOW_HEAD_SIZE), "intermediate_size",
                             value_for(widths, 0), "use_double_wide_mlp", json_is_array(widths));
-    for (size_t i = json_array_size(types); i-- > 0;) {
+    for (size_t i = MIN(json_array_size(types), ARCHITECTURE_MAX_LAYERS); i-- > 0;) {
         if (field_is_text(json_array_get(types, i), "sliding_attention")) {
             json_object_set(own, "num_key_value_heads", value_for(kv_heads, i));
             continue;
@@ -263,6 +264,16 @@ static void describe(const Architecture *architecture, json_t *fields, json_t *e
     gemma_describe(architecture, fields, entries);
 }
 
+static Status check_gguf(const Architecture *architecture, Error *error) {
+    for (int32_t i = 0; i < architecture->shape.layers; i++) {
+        if (architecture->layers[i].window > 0) {
+            return gemma_check_gguf(architecture, error);
+        }
+    }
+    return error_set(error, STATUS_UNSUPPORTED,
+                     "GGUF cannot describe a Gemma 4 with no layer of sliding_attention");
+}
+
 // clang-format off
 #define SHARED_DEFAULTS \
     .layers = 30, .hidden = 2304, .feed_forward = 9216, .query_heads = 8, .kv_heads = 4, \
@@ -277,8 +288,7 @@ static void describe(const Architecture *architecture, json_t *fields, json_t *e
     .aliases = ALIASES, \
     .list_layers = list_layers, \
     .gguf = {"gemma4", gguf_marker, .takes_divisors = true, .joins_gate_up = true, \
-             .keeps_lists = true, .read = read_gguf, .describe = describe, \
-             .check = gemma_check_gguf}
+             .keeps_lists = true, .read = read_gguf, .describe = describe, .check = check_gguf}
 
 const Family gemma4_text_family = {
     .name = "gemma4_text",

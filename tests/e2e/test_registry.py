@@ -78,6 +78,8 @@ MODELS = {
 }
 # Those that are served as the text model inside them.
 WRAPPERS = {"qwen3_5": "qwen3_5_text", "qwen3_5_moe": "qwen3_5_moe_text"}
+# Likewise, though the registry does not list them.
+OTHER_WRAPPERS = {"gemma3": "gemma3_text", "gemma4": "gemma4_text"}
 # For a family whose model above is not one that llama.cpp's converter takes.
 CONVERTIBLE = {"qwen3_moe": (Hybrid, test_hybrid_files.CASES["qwen3-moe"])}
 
@@ -110,12 +112,13 @@ def test_safetensors_in_chunks_from_the_cache_and_preempted(family, subject_of):
             assert not errors.within_twice(comparison.bfloat16), f"{way}: blind to {feature}"
 
 
-@pytest.mark.parametrize("family", WRAPPERS)
+@pytest.mark.parametrize("family", WRAPPERS | OTHER_WRAPPERS)
 def test_a_wrapper_as_it_is_published(family, subject_of, tmp_path):
     """Beside an encoder and an MTP head, and with its experts stacked."""
-    subject = subject_of(WRAPPERS[family])
+    subject = subject_of((WRAPPERS | OTHER_WRAPPERS)[family])
     text = subject.references[1]
     encoder = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
+    encoder |= {"num_hidden_layers": 1, "num_attention_heads": 2}
     config = transformers.AutoConfig.for_model(
         family, text_config=text.config.to_dict(), vision_config=encoder
     )

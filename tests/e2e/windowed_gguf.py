@@ -10,13 +10,6 @@ from test_families import FULL, SLIDING
 # The endings of the names to which the converter adds ".weight" before it looks them up.
 WEIGHTS = ("sinks", "layer_scalar", "experts.gate_up_proj", "experts.down_proj")
 # And those that it names itself.
-NAMED = {
-    "sinks": "sinks.weight",
-    "layer_scalar": "layer_scalar.weight",
-    "experts.gate_up_proj": "experts.gate_up_proj.weight",
-    "experts.down_proj": "experts.down_proj.weight",
-}
-# And those that it names itself.
 NAMED = {"router.scale": "ffn_gate_inp.scale", "router.per_expert_scale": "ffn_down_exps.scale"}
 
 

@@ -158,6 +158,54 @@ Test(architecture, names_experts_or_state_that_it_cannot_run) {
     }
 }
 
+Test(architecture, names_what_it_cannot_run_of_gemma_or_gpt_oss) {
+    static const char *const faults[][3] = {
+        {"gemma3_text", "'hidden_activation': 'silu'", "hidden_activation \"silu\""},
+        {"gemma3_text", "'use_bidirectional_attention': true", "must be false"},
+        {"gemma3_text", "'query_pre_attn_scalar': 0", "query_pre_attn_scalar must be"},
+        {"gemma3_text", "'sliding_window_pattern': 0", "sliding_window_pattern must be"},
+        {"gemma4_text", "'use_bidirectional_attention': 'all'", "must not be all"},
+        {"gemma4_text", "'global_head_dim': 520", "global_head_dim is 520"},
+        {"gemma4_text", "'attention_k_eq_v': true, 'num_global_key_value_heads': 3", "must divide"},
+        {"gemma4_text", "'per_layer_config': [5]", "per_layer_config: may only give"},
+        {"gemma4_text", "'per_layer_config': {'5': {'head_dim': 64}}", "the same to every layer"},
+        {"gemma4_text", "'num_kv_shared_layers': 26", "leaves layer 5 no earlier one"},
+        {"gemma4_text", "'num_kv_shared_layers': 31", "leaves layer 0 no earlier one"},
+        {"gemma4_text", "'hidden_size_per_layer_input': 12", "must be a multiple of 8"},
+        {"gemma4_text", "'hidden_size_per_layer_input': 16384", "hidden_size_per_layer_input is"},
+        {"gemma4_text", "'enable_moe_block': true, 'num_experts': 4", "top_k_experts must be"},
+        {"gemma4_text", "'enable_moe_block': true, 'num_experts': 4, 'top_k_experts': 2",
+         "moe_intermediate_size is 0"},
+        {"gpt_oss", "'swiglu_limit': 8", "swiglu_limit other than 7"},
+        {"gpt_oss", "'num_local_experts': 2", "num_experts_per_tok (4) is more than"},
+    };
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        expect_family_refusal(faults[i][0], faults[i][1], faults[i][2]);
+    }
+}
+
+// The tiny models, which transformers 5 saves, have other spellings.
+Test(architecture, reads_gemma_as_it_was_published) {
+    Architecture third = architecture_of(
+        "{'model_type': 'gemma3_text', 'query_pre_attn_scalar': 64, 'sliding_window': 1024,"
+        " 'rope_scaling': {'rope_type': 'linear', 'factor': 8}}");
+    cr_expect_eq(third.layers[4].window, 1024);
+    cr_expect_eq(third.layers[5].window, 0);
+    cr_expect_eq(third.layers[5].scale, 0.125);
+    cr_expect_eq(third.rope.frequencies[0], 0.125f);
+    cr_expect_eq(third.window_rope.frequencies[0], 1);
+    Architecture fourth =
+        architecture_of("{'model_type': 'gemma4_text', 'attention_k_eq_v': true,"
+                        " 'num_global_key_value_heads': 2, 'global_head_dim': 384}");
+    cr_expect_eq(fourth.layers[4].kv_heads, 4);
+    cr_expect_eq(fourth.layers[4].kv_source, KV_PROJECTED);
+    cr_expect_eq(fourth.layers[5].kv_heads, 2);
+    cr_expect_eq(fourth.layers[5].head_size, 384);
+    cr_expect_eq(fourth.layers[5].kv_source, KV_KEYS_AS_VALUES);
+    cr_expect_gt(fourth.rope.frequencies[47], 0);
+    cr_expect_eq(fourth.rope.frequencies[48], 0);
+}
+
 Test(architecture, names_a_tensor_that_does_not_fit_it) {
     expect_refusal("{'num_hidden_layers': 2}", "model.layers.1.input_layernorm.weight is missing");
     expect_refusal("{'tie_word_embeddings': false}", "lm_head.weight is missing");

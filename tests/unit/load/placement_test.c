@@ -119,6 +119,17 @@ Test(placement, the_host_takes_what_the_card_has_no_room_for) {
     cr_expect_eq(place(DENSE, 0, HOST), 15, "every device has a layer");
 }
 
+Test(placement, layers_that_share_kv_or_embeddings_stay_together) {
+    static const char *const configs[] = {
+        "{'model_type': 'gemma4_text'}",
+        "{'model_type': 'gemma4_unified_text', 'num_kv_shared_layers': 6}",
+    };
+    for (size_t i = 0; i < COUNT_OF(configs); i++) {
+        cr_expect_eq(load(configs[i], HOST, HOST), STATUS_UNSUPPORTED);
+        cr_expect(strstr(error.message, "--device must name one device"), "%s", error.message);
+    }
+}
+
 Test(placement, a_layer_brings_its_kv) {
     card_mebibytes[0] = 10;
     settings.kv_cache_tokens = 1792;
