@@ -32,6 +32,7 @@ typedef struct {
     int32_t window;       // 0 if it sees everything.
     double scale;         // Of the scores.
     bool has_rope;
+    bool fuses_qkv; // The files hold the three matrices in one tensor.
     bool qk_norm;
     bool norms_values; // With no weights.
     KvSource kv_source;

@@ -16,11 +16,12 @@ typedef struct {
     const char *recurrent_type;
     bool interleaves_pairs; // In the rows of queries and keys: see gguf_tensors.h.
     bool takes_divisors;    // Whether llama.cpp reads GGUF_ROPE_DIVISORS.
-    bool joins_gate_up;     // The experts' gates and ups are one tensor, as in transformers.
+    bool joins_gate_up;     // Gates and ups are one tensor, as in transformers.
     bool tiles_heads;       // As LinearLayout.is_tiled says.
     bool has_mtp;           // The last layers may be an MTP head, which is passed over.
     bool keeps_lists;       // A key whose layers differ reaches `read` as a list.
     bool untruncated_yarn;  // YaRN's `truncate` is false unless the file says otherwise.
+    double yarn_unit; // GGUF_YARN_WEIGHT for an mscale_all_dim of 1, or 0 if the files have none.
     // Completes the configuration with what no key of the tables gives. May be NULL.
     Status (*read)(const Checkpoint *checkpoint, Error *error);
     // The other way, on what gguf_config_write is about to take. May be NULL.

@@ -12,6 +12,22 @@ const char *field_either(const json_t *config, const char *preferred, const char
     return field_get(config, preferred) != NULL ? preferred : otherwise;
 }
 
+json_t *field_default(const json_t *config, const char *name, json_t *value) {
+    json_t *copy = json_copy((json_t *)config);
+    if (field_get(config, name) == NULL) {
+        json_object_set(copy, name, value);
+    }
+    json_decref(value);
+    return copy;
+}
+
+Status field_option(const json_t *config, const char *name, double *value, Error *error) {
+    const json_t *field = field_get(config, name);
+    return json_is_number(field) && json_number_value(field) == 0
+               ? STATUS_OK
+               : field_positive(config, name, value, error);
+}
+
 Status field_width(const json_t *config, const char *name, int32_t most, int32_t *width,
                    Error *error) {
     TRY(field_integer(config, name, 1, ARCHITECTURE_MAX_WIDTH, width, error));

@@ -1,11 +1,14 @@
 #include "engine/architecture/rope.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/architecture/fields.h"
+
+const char *const ROPE_DIVISOR_FIELDS[] = {"short_factor", "long_factor"};
 
 typedef Status ScalingMethod(const json_t *fields, Rope *rope, Error *error);
 
@@ -61,30 +64,23 @@ static double pair_with_turns(const Rope *rope, double turns) {
            log(rope->recipe.theta);
 }
 
-static double yarn_gain(double factor, double weight) {
-    return factor > 1 ? 1 + 0.1 * weight * log(factor) : 1;
+bool rope_has_type(const Rope *rope, const char *type) {
+    return rope->pairs > 0 && strcmp(rope->recipe.type, type) == 0;
 }
 
-float rope_usual_scale(const Rope *rope) {
-    return strcmp(rope->recipe.type, "yarn") == 0 ? (float)yarn_gain(rope->recipe.factor, 1) : 1;
+double rope_yarn_gain(const Rope *rope, double weight) {
+    double factor = rope->recipe.factor;
+    return rope_has_type(rope, "yarn") && factor > 1 ? 1 + 0.1 * weight * log(factor) : 1;
 }
 
-// In these fields of YaRN's, transformers takes 0 to mean absent.
-static Status read_option(const json_t *fields, const char *name, double *value, Error *error) {
-    const json_t *field = field_get(fields, name);
-    return json_is_number(field) && json_number_value(field) == 0
-               ? STATUS_OK
-               : field_positive(fields, name, value, error);
-}
-
-static Status read_yarn_scale(const json_t *fields, double factor, Rope *rope, Error *error) {
+static Status read_yarn_scale(const json_t *fields, Rope *rope, Error *error) {
     double weight = 0;
-    double all_weight = 0;
-    TRY(read_option(fields, "mscale", &weight, error));
-    TRY(read_option(fields, "mscale_all_dim", &all_weight, error));
-    double scale = weight > 0 && all_weight > 0
-                       ? yarn_gain(factor, weight) / yarn_gain(factor, all_weight)
-                       : yarn_gain(factor, 1);
+    TRY(field_option(fields, "mscale", &weight, error));
+    TRY(field_option(fields, "mscale_all_dim", &rope->recipe.all_weight, error));
+    double scale =
+        weight > 0 && rope->recipe.all_weight > 0
+            ? rope_yarn_gain(rope, weight) / rope_yarn_gain(rope, rope->recipe.all_weight)
+            : rope_yarn_gain(rope, 1);
     TRY(field_positive(fields, "attention_factor", &scale, error));
     rope->scale = (float)scale;
     return STATUS_OK;
@@ -94,8 +90,8 @@ static Status read_yarn_scale(const json_t *fields, double factor, Rope *rope, E
 // scores are sharpened to make up for the longer context.
 static Status scale_as_yarn(const json_t *fields, Rope *rope, Error *error) {
     RopeRecipe *recipe = &rope->recipe;
-    TRY(read_option(fields, "beta_fast", &recipe->beta_fast, error));
-    TRY(read_option(fields, "beta_slow", &recipe->beta_slow, error));
+    TRY(field_option(fields, "beta_fast", &recipe->beta_fast, error));
+    TRY(field_option(fields, "beta_slow", &recipe->beta_slow, error));
     TRY(field_boolean(fields, "truncate", &recipe->whole_pairs, error));
     if (recipe->factor == 0) {
         recipe->factor = (double)rope->context / recipe->trained_context;
@@ -112,23 +108,58 @@ static Status scale_as_yarn(const json_t *fields, Rope *rope, Error *error) {
     // Qwen's instructions add YaRN to a configuration and leave max_position_embeddings as it was.
     double stretched = fmin(factor * recipe->trained_context, MODEL_MAX_CONTEXT);
     rope->context = MAX(rope->context, (int32_t)stretched);
-    return read_yarn_scale(fields, factor, rope, error);
+    return read_yarn_scale(fields, rope, error);
+}
+
+void rope_fit(Rope *rope, int32_t length) {
+    const RopeRecipe *recipe = &rope->recipe;
+    const float *divisors =
+        recipe->divisors[length > recipe->trained_context ? ROPE_LONG : ROPE_SHORT];
+    for (int32_t pair = 0; pair < rope->pairs && rope_has_type(rope, "longrope"); pair++) {
+        rope->frequencies[pair] = rope_unscaled_frequency(rope, pair) / divisors[pair];
+    }
+}
+
+static Status read_divisors(const json_t *fields, RopeLength length, Rope *rope, Error *error) {
+    const json_t *list = field_get(fields, ROPE_DIVISOR_FIELDS[length]);
+    for (int32_t pair = 0; pair < rope->pairs; pair++) {
+        double divisor = json_number_value(json_array_get(list, pair));
+        if (json_array_size(list) != (size_t)rope->pairs || divisor < FLT_MIN ||
+            divisor > FLT_MAX) {
+            return error_set(error, STATUS_INVALID, "%s must list %d positive numbers",
+                             ROPE_DIVISOR_FIELDS[length], rope->pairs);
+        }
+        rope->recipe.divisors[length][pair] = (float)divisor;
+    }
+    return STATUS_OK;
+}
+
+// LongRoPE (arXiv 2402.13753): a search found how much to slow each pair.
+static Status scale_as_longrope(const json_t *fields, Rope *rope, Error *error) {
+    TRY(read_divisors(fields, ROPE_SHORT, rope, error));
+    TRY(read_divisors(fields, ROPE_LONG, rope, error));
+    rope_fit(rope, rope->context);
+    double trained = MAX(rope->recipe.trained_context, 2);
+    double factor = rope->recipe.factor > 0 ? rope->recipe.factor : rope->context / trained;
+    double scale = factor > 1 ? sqrt(1 + log(factor) / log(trained)) : 1;
+    TRY(field_positive(fields, "attention_factor", &scale, error));
+    rope->scale = (float)scale;
+    return STATUS_OK;
 }
 
 static const struct {
     const char *type;
     ScalingMethod *apply;
 } METHODS[] = {
-    {"linear", scale_linearly},
-    {"proportional", scale_in_proportion},
-    {"llama3", scale_as_llama3},
-    {"yarn", scale_as_yarn},
+    {"linear", scale_linearly}, {"proportional", scale_in_proportion}, {"llama3", scale_as_llama3},
+    {"yarn", scale_as_yarn},    {"longrope", scale_as_longrope},
 };
 
 static Status apply_scaling(const json_t *fields, Rope *rope, Error *error) {
     const char *type = "default";
     TRY(field_string(fields, "type", &type, error));
     TRY(field_string(fields, "rope_type", &type, error));
+    type = strcmp(type, "su") == 0 ? "longrope" : type; // Its first name.
     // Dynamic NTK scaling begins only past max_position_embeddings, which no sequence passes.
     if (strcmp(type, "default") == 0 || strcmp(type, "dynamic") == 0) {
         return STATUS_OK;
@@ -142,7 +173,7 @@ static Status apply_scaling(const json_t *fields, Rope *rope, Error *error) {
     }
     return error_set(error, STATUS_UNSUPPORTED,
                      "rope_type \"%s\" is not supported: only default, dynamic, linear, "
-                     "proportional, llama3 and yarn are",
+                     "proportional, llama3, yarn and longrope are",
                      type);
 }
 

@@ -30,6 +30,8 @@ typedef struct {
     bool renormalizes;
     double epsilon;
     double scale;
+    int32_t groups; // As a default, 0 in a family that has none.
+    int32_t chosen_groups;
 } RouterShape;
 
 // A size is 0 in a model that has no such part. A family lists its layers from these, and each
@@ -51,6 +53,9 @@ typedef struct {
     int32_t shared_kv_layers;     // The last layers, which read the KV of earlier ones.
     int32_t layer_embedding_size; // Of a token's embedding for one layer.
     int32_t latent_size;
+    int32_t query_rank;   // MLA's, or 0 if its queries have their full rank.
+    int32_t own_key_size; // MLA's, if qk_nope_head_dim is absent.
+    int32_t value_size;   // MLA's, if v_head_dim is absent.
     int32_t state_size;
     int32_t delta_heads;
     int32_t delta_size;
@@ -80,6 +85,7 @@ typedef struct {
     double rotated_share;   // If partial_rotary_factor is absent. 0 in a family that takes none.
     double rope_theta;      // If the configuration gives none.
     double attention_scale; // 0 for the inverse square root of the head size.
+    double query_growth; // As in Attention, with a period of the context that RoPE was trained on.
     int64_t parameters;
     size_t weight_bytes;
     size_t bytes_by_format[FORMAT_COUNT];

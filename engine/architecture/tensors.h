@@ -25,6 +25,9 @@ typedef enum {
     ROLE_OUTPUT,
     // MLA. Each head's maps from the latent are in one tensor, or in two.
     ROLE_MLA_QUERY,
+    ROLE_MLA_QUERY_DOWN, // Queries of a low rank have these three instead.
+    ROLE_MLA_QUERY_NORM,
+    ROLE_MLA_QUERY_UP,
     ROLE_MLA_LATENT,
     ROLE_MLA_NORM,
     ROLE_MLA_MAPS,
@@ -117,12 +120,14 @@ typedef enum {
     DIM_VOCABULARY,
     DIM_HEADS,
     DIM_KV_HEADS,
-    DIM_HEAD,  // A head's size. In MLA, the latent and the shared key.
-    DIM_QUERY, // A head's size, and as much again if it has a gate.
-    DIM_MIXED, // All that a mixer gives its output matrix.
+    DIM_QKV_HEADS, // Those of queries, keys and values together.
+    DIM_HEAD,      // A head's size. In MLA, the latent and the shared key.
+    DIM_QUERY,     // A head's size, and as much again if it has a gate.
+    DIM_MIXED,     // All that a mixer gives its output matrix.
     DIM_LATENT,
     DIM_OWN_KEY,   // MLA's key, without the shared part.
     DIM_MLA_QUERY, // With it.
+    DIM_QUERY_RANK,
     DIM_VALUE,
     DIM_KEY_VALUE, // DIM_OWN_KEY and DIM_VALUE.
     DIM_TAPS,

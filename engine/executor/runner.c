@@ -45,6 +45,8 @@ static Status open_model(Runner *runner, const char *path, const Settings *setti
         TRY(error_wrap(error, model_choose_fp8(runner->model, error), "--quantization fp8"));
     }
     const ModelShape *shape = model_shape(runner->model);
+    rope_fit(&runner->model->architecture.rope,
+             choose_number(settings->max_model_len, shape->context));
     VisionReader reader = {path, settings->mmproj, shape->hidden, shape->active_parameters,
                            FAMILIES};
     return is_dummy || settings->language_model_only

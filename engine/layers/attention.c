@@ -41,11 +41,16 @@ static Status load_attention(WeightLoader *loader, Layer *layer) {
         .kv_source = shape->kv_source,
         .scale = (float)shape->scale,
         .is_bidirectional = shape->is_bidirectional,
+        .query_growth = (float)loader->architecture->shape.query_growth,
+        .growth_period = loader->architecture->rope.recipe.trained_context,
     };
     layer->gates_output = shape->gates_output;
     loader->needs.has_gates |= shape->gates_output;
     loader->needs.projected = MAX(loader->needs.projected, shape->query_heads * shape->head_size);
-    TRY(loader_matrix(loader, MATRIX_STACKED, ROLE_QUERY, parts[shape->kv_source], &layer->input));
+    TRY(shape->fuses_qkv && loader_has(loader, ROLE_QKV)
+            ? loader_linear(loader, ROLE_QKV, &layer->input)
+            : loader_matrix(loader, MATRIX_STACKED, ROLE_QUERY, parts[shape->kv_source],
+                            &layer->input));
     TRY(shape->qk_norm ? load_head_norms(loader, attention) : STATUS_OK);
     TRY(shape->has_sinks ? loader_vector(loader, ROLE_SINKS, &attention->sinks) : STATUS_OK);
     return layer_load_output(loader, ROLE_OUTPUT, layer);

@@ -38,7 +38,8 @@ float dummy_deviation(const Architecture *architecture, TensorRole role, int32_t
         return embedding_deviation(architecture);
     }
     bool sets_scores =
-        (role == ROLE_QUERY || role == ROLE_MLA_QUERY) && !architecture->layers[layer].qk_norm;
+        (role == ROLE_QUERY || role == ROLE_MLA_QUERY || role == ROLE_MLA_QUERY_UP) &&
+        !architecture->layers[layer].qk_norm;
     return (sets_scores ? SCORE_DEVIATION : 1) / sqrtf((float)inputs);
 }
 

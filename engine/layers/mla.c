@@ -1,11 +1,12 @@
-// Multi-head latent attention (MLA) with no positions. A head's keys and values are linear maps of
-// one latent a token. Those maps are applied to the query and to the result instead, so that the KV
-// pool holds only the latent.
+// Multi-head latent attention (MLA). A head's keys and values are linear maps of one latent a
+// token. Those maps are applied to the query and to the result instead, so that the KV pool holds
+// only the latent, and a small key that all heads share and RoPE may turn.
 #include <string.h>
 
+#include "config/base/numbers.h"
 #include "engine/layers/layer.h"
 
-// transformers gives the latent's norm this one, whatever rms_norm_eps is.
+// transformers gives the latents' norms this one, whatever rms_norm_eps is.
 #define LATENT_EPSILON 1e-6f
 
 // Cuts a matrix into one for each head.
@@ -81,11 +82,28 @@ static Status load_head_maps(WeightLoader *loader, Mla *attention) {
     return load_maps(loader, &values, &attention->value_maps);
 }
 
+// One matrix gives the queries, or their latent, and the keys' latent.
+static Status load_inputs(WeightLoader *loader, Layer *layer) {
+    Mla *attention = &layer->latent;
+    int32_t rank = loader->sizes[DIM_QUERY_RANK];
+    MatrixPart parts[2];
+    TRY(loader_part(loader, rank > 0 ? ROLE_MLA_QUERY_DOWN : ROLE_MLA_QUERY, &parts[0]));
+    TRY(loader_part(loader, ROLE_MLA_LATENT, &parts[1]));
+    TRY(loader_join(loader, MATRIX_STACKED, parts, 2, &layer->input));
+    if (rank == 0) {
+        return STATUS_OK;
+    }
+    loader->needs.projected = MAX(loader->needs.projected, rank);
+    TRY(loader_norm(loader, ROLE_MLA_QUERY_NORM, &attention->query_norm));
+    attention->query_norm.epsilon = LATENT_EPSILON;
+    return loader_linear(loader, ROLE_MLA_QUERY_UP, &attention->query_map);
+}
+
 static Status load_mla(WeightLoader *loader, Layer *layer) {
     Mla *attention = &layer->latent;
     attention->layer = loader->needs.kv_layers++;
     attention->scale = (float)loader_layer(loader)->scale;
-    TRY(loader_matrix(loader, MATRIX_STACKED, ROLE_MLA_QUERY, 2, &layer->input));
+    TRY(load_inputs(loader, layer));
     TRY(loader_norm(loader, ROLE_MLA_NORM, &attention->latent_norm));
     attention->latent_norm.epsilon = LATENT_EPSILON;
     TRY(load_head_maps(loader, attention));
@@ -93,7 +111,9 @@ static Status load_mla(WeightLoader *loader, Layer *layer) {
 }
 
 static void run_mla(Instance *instance, const Layer *layer, const Activations *activations) {
-    op_attend_mla(instance, activations->normed, layer->input, &layer->latent, activations->mixed);
+    Mla attention = layer->latent;
+    attention.query_latents = activations->projected;
+    op_attend_mla(instance, activations->normed, layer->input, &attention, activations->mixed);
 }
 
 const Mixer mla_mixer = {load_mla, run_mla};

@@ -33,6 +33,8 @@ static Status load_moe(WeightLoader *loader, Layer *layer) {
         .renormalizes = router->renormalizes,
         .epsilon = (float)router->epsilon,
         .scale = (float)router->scale,
+        .groups = router->groups,
+        .chosen_groups = router->chosen_groups,
         .glu = shape->glu,
         .activation = shape->activation,
         .shared.is_gated = shape->gates_shared,

@@ -19,6 +19,7 @@ void loader_enter(WeightLoader *loader, int32_t layer) {
     sizes[DIM_THREE] = 3;
     sizes[DIM_HIDDEN] = model->hidden;
     sizes[DIM_VOCABULARY] = model->vocabulary;
+    sizes[DIM_QUERY_RANK] = model->query_rank;
     sizes[DIM_TAPS] = model->taps;
     sizes[DIM_EXPERTS] = model->experts;
     sizes[DIM_EXPERT] = model->expert_width;
@@ -30,6 +31,7 @@ void loader_enter(WeightLoader *loader, int32_t layer) {
     const LayerShape *shape = loader_layer(loader);
     sizes[DIM_HEADS] = shape->query_heads;
     sizes[DIM_KV_HEADS] = shape->kv_heads;
+    sizes[DIM_QKV_HEADS] = shape->query_heads + 2 * shape->kv_heads;
     sizes[DIM_HEAD] = shape->head_size;
     sizes[DIM_QUERY] = (shape->gates_output ? 2 : 1) * shape->head_size;
     sizes[DIM_MIXED] =

@@ -6,6 +6,9 @@
 
 // Llama 3's RoPE scaling, as a divisor for each frequency. transformers has no such tensor.
 #define GGUF_ROPE_DIVISORS "rope_freqs.weight"
+// LongRoPE's, which transformers has in its configuration.
+#define GGUF_SHORT_DIVISORS "rope_factors_short.weight"
+#define GGUF_LONG_DIVISORS "rope_factors_long.weight"
 
 typedef struct {
     char text[128];

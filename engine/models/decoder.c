@@ -165,6 +165,25 @@ static Status read_sparse_layers(const json_t *config, const ModelShape *shape, 
     return STATUS_OK;
 }
 
+static Status read_groups(const json_t *config, ModelShape *shape, Error *error) {
+    const char *name = field_either(config, "num_expert_group", "n_group");
+    RouterShape *router = &shape->router;
+    if (router->groups == 0) {
+        return field_count(config, name, 0, 1, &(int32_t){1}, error);
+    }
+    TRY(field_count(config, name, 1, LAYER_MAX_EXPERT_GROUPS, &router->groups, error));
+    int32_t size = shape->experts / router->groups;
+    if (router->groups > 1 && (shape->experts % router->groups != 0 || size < 2 ||
+                               router->chosen_groups > router->groups ||
+                               router->chosen_groups * size < shape->experts_per_token)) {
+        return error_set(error, STATUS_INVALID,
+                         "%s must part the experts evenly, two or more to a group, and topk_group "
+                         "of those groups must hold num_experts_per_tok",
+                         name);
+    }
+    return STATUS_OK;
+}
+
 Status decoder_read_router(const json_t *config, ModelShape *shape, Error *error) {
     if (shape->experts_per_token > shape->experts) {
         return error_set(error, STATUS_INVALID, "%s (%d) is more than %s (%d)",
@@ -172,8 +191,7 @@ Status decoder_read_router(const json_t *config, ModelShape *shape, Error *error
                          shape->experts_per_token,
                          field_either(config, "num_local_experts", "num_experts"), shape->experts);
     }
-    TRY(field_count(config, field_either(config, "num_expert_group", "n_group"), 0, 1,
-                    &(int32_t){1}, error));
+    TRY(read_groups(config, shape, error));
     if (shape->router.scoring != SCORING_SIGMOID) {
         return STATUS_OK;
     }

@@ -44,6 +44,7 @@ const ConfigKey ROPE_KEYS[] = {
     {"original_max_position_embeddings", "rope.scaling.original_context_length",
      NAMED_ONLY(KEY_INTEGER), KEY_IN_ROPE | KEY_ZERO_IS_ABSENT},
     {GGUF_ROPE_GAIN, GGUF_ROPE_GAIN_KEY, NAMED_ONLY(KEY_POSITIVE), 0},
+    {GGUF_YARN_WEIGHT, GGUF_YARN_WEIGHT_KEY, NAMED_ONLY(KEY_POSITIVE), KEY_ZERO_IS_ABSENT},
     {"beta_fast", "rope.scaling.yarn_beta_fast", NAMED_ONLY(KEY_POSITIVE), KEY_IN_ROPE},
     {"beta_slow", "rope.scaling.yarn_beta_slow", NAMED_ONLY(KEY_POSITIVE), KEY_IN_ROPE},
     {"truncate", "rope.scaling.yarn_truncate", NAMED_ONLY(KEY_BOOLEAN), KEY_IN_ROPE},

@@ -6,8 +6,10 @@
 #include <string.h>
 
 #include "config/base/field.h"
+#include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/load/gguf/vocabulary.h"
+#include "engine/load/gguf_tensors.h"
 #include "engine/models/registry.h"
 
 #define ROPE_SECTION "rope_parameters"
@@ -136,7 +138,9 @@ static Status copy_key(const Family *family, const Checkpoint *checkpoint, const
 static Status copy_keys(const Family *family, const Checkpoint *checkpoint, Error *error) {
     // With any other value, these say that the model does something that Pagoda does not.
     TRY(gguf_config_require(checkpoint->metadata, "attention.causal", 1, error));
-    TRY(gguf_config_require(checkpoint->metadata, "rope.scaling.yarn_log_multiplier", 0, error));
+    if (family->gguf.yarn_unit == 0) {
+        TRY(gguf_config_require(checkpoint->metadata, GGUF_YARN_WEIGHT_KEY, 0, error));
+    }
     for (const ConfigKey *row = NULL; (row = keys_next(family->keys, row)) != NULL;) {
         TRY(row->gguf != NULL ? copy_key(family, checkpoint, row, error) : STATUS_OK);
     }
@@ -246,7 +250,28 @@ static void read_rope_type(const json_t *metadata, json_t *rope) {
     }
 }
 
-static void read_rope(const Family *family, const json_t *metadata, json_t *config) {
+static Status read_longrope(const Checkpoint *checkpoint, json_t *rope, Error *error) {
+    static const char *const names[] = {GGUF_SHORT_DIVISORS, GGUF_LONG_DIVISORS};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        HostTensor tensor;
+        float divisors[BACKEND_MAX_HEAD_SIZE / 2];
+        TRY(checkpoint_find(checkpoint, names[i], &tensor, error));
+        int32_t pairs = MIN(tensor.columns, (int32_t)COUNT_OF(divisors));
+        TRY(checkpoint_tensor(checkpoint, names[i], 1, pairs, &tensor, error));
+        format_unpack(tensor.format, tensor.data, pairs, divisors);
+        json_t *list = json_array();
+        for (int32_t pair = 0; pair < pairs; pair++) {
+            json_array_append_new(list, json_real(divisors[pair]));
+        }
+        json_object_set_new(rope, ROPE_DIVISOR_FIELDS[i], list);
+    }
+    json_object_update_new(rope, json_pack("{s:s, s:i}", "rope_type", "longrope", "factor", 1));
+    return STATUS_OK;
+}
+
+static Status read_rope(const Family *family, const Checkpoint *checkpoint, Error *error) {
+    const json_t *metadata = checkpoint->metadata;
+    json_t *config = checkpoint->config;
     json_t *rope = field_get(config, ROPE_SECTION);
     set_default(config, "rope_theta", json_real(DEFAULT_ROPE_THETA));
     set_default(rope, "truncate", family->gguf.untruncated_yarn ? json_false() : NULL);
@@ -257,6 +282,15 @@ static void read_rope(const Family *family, const json_t *metadata, json_t *conf
         json_object_set(rope, "attention_factor",
                         gguf_config_get(metadata, "rope.scaling.yarn_attn_factor"));
     }
+    double weight = 0;
+    TRY(field_positive(config, GGUF_YARN_WEIGHT, &weight, error));
+    if (weight > 0) {
+        weight /= family->gguf.yarn_unit;
+        json_object_update_new(rope,
+                               json_pack("{s:f, s:f}", "mscale", weight, "mscale_all_dim", weight));
+    }
+    return checkpoint_has(checkpoint, GGUF_LONG_DIVISORS) ? read_longrope(checkpoint, rope, error)
+                                                          : STATUS_OK;
 }
 
 // The pattern says of each layer whether it has the window. Or it is a period, whose last layer
@@ -325,11 +359,11 @@ Status gguf_config_read(Checkpoint *checkpoint, Error *error) {
     TRY(copy_keys(family, checkpoint, error));
     TRY(leave_out_mtp(family, checkpoint, error));
     Status status = read_heads(family, metadata, config, error);
+    status = status == STATUS_OK ? read_rope(family, checkpoint, error) : status;
     if (status != STATUS_OK) {
         gguf_config_respell(metadata, error);
         return status;
     }
-    read_rope(family, metadata, config);
     read_windows(checkpoint);
     TRY(family->gguf.read != NULL ? family->gguf.read(checkpoint, error) : STATUS_OK);
     TRY(read_experts(family, checkpoint, error));

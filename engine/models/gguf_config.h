@@ -8,6 +8,10 @@
 #define GGUF_ROPE_GAIN "rope_gain"
 #define GGUF_ROPE_GAIN_KEY "rope.scaling.attn_factor"
 
+// Another. It stands for both of YaRN's mscale and mscale_all_dim, in GgufFamily.yarn_unit.
+#define GGUF_YARN_WEIGHT "yarn_weight"
+#define GGUF_YARN_WEIGHT_KEY "rope.scaling.yarn_log_multiplier"
+
 // Values of expert_gating_func.
 enum {
     GGUF_GATING_SOFTMAX = 1,

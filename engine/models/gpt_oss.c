@@ -28,12 +28,10 @@ static const TensorSpec TENSORS[] = {
 // A configuration that says nothing of RoPE has the published models' YaRN.
 static Status repeat_with_yarn(const json_t *config, LayerShape layer, Architecture *architecture,
                                Error *error) {
-    json_t *own = json_copy((json_t *)config);
-    if (field_get(config, "rope_parameters") == NULL) {
-        json_object_set_new(own, "rope_parameters",
-                            json_pack("{s:s, s:i, s:i, s:b}", "rope_type", "yarn", "factor", 32,
-                                      "original_max_position_embeddings", 4096, "truncate", false));
-    }
+    json_t *own =
+        field_default(config, "rope_parameters",
+                      json_pack("{s:s, s:i, s:i, s:b}", "rope_type", "yarn", "factor", 32,
+                                "original_max_position_embeddings", 4096, "truncate", false));
     Status status = decoder_repeat_gqa(own, layer, architecture, error);
     json_decref(own);
     return status;

@@ -1,23 +1,16 @@
 // Kimi Linear (arXiv 2510.26692): three layers of Kimi Delta Attention to one of multi-head latent
 // attention with no positions. After the first layer come experts, chosen by sigmoid scores, and a
 // shared one.
-#include <math.h>
-
-#include "engine/models/decoder.h"
+#include "engine/models/deepseek_v3.h"
 
 static const ConfigKey KEYS[] = {
     {"model_max_length", NULL, TO_INTEGER(shape.context, 2, MODEL_MAX_CONTEXT), 0},
-    {"attention_bias", "attn_output.bias", TO_BOOLEAN(shape.attention_bias), KEY_IS_TENSOR},
     {"num_experts_per_token", NULL,
      TO_COUNT(shape.experts_per_token, 1, LAYER_MAX_EXPERTS_PER_TOKEN), 0},
     {"moe_renormalize", NULL, TO_BOOLEAN(shape.router.renormalizes), 0},
     {"linear_num_heads", NULL, TO_INTEGER(shape.delta_heads, 1, ARCHITECTURE_MAX_HEADS), 0},
     {"linear_conv_kernel_dim", "ssm.conv_kernel", TO_COUNT(shape.taps, 2, LAYER_MAX_TAPS), 0},
     {"linear_head_dim", "kda.head_dim", TO_WIDTH(shape.delta_size, LAYER_MAX_DELTA_SIZE), 0},
-    {"q_lora_rank", "attention.q_lora_rank", NAMED_ONLY(KEY_INTEGER), KEY_ZERO_IS_ABSENT},
-    {"kv_lora_rank", "attention.kv_lora_rank", TO_WIDTH(shape.latent_size, LAYER_MAX_LATENT_SIZE),
-     0},
-    {"v_head_dim", "attention.value_length_mla", NAMED_ONLY(KEY_INTEGER), 0},
     {0},
 };
 
@@ -31,17 +24,6 @@ static const ConfigKey SECTION_KEYS[] = {
 
 // clang-format off
 static const TensorSpec TENSORS[] = {
-    {ROLE_MLA_QUERY, "self_attn.q_proj.", "attn_q.",
-     {DIM_HEADS, DIM_MLA_QUERY, DIM_HIDDEN}, DIM_HEADS, 0},
-    {ROLE_MLA_LATENT, "self_attn.kv_a_proj_with_mqa.", "attn_kv_a_mqa.",
-     {DIM_HEAD, DIM_HIDDEN}, DIM_NONE, TENSOR_INPUT_BIAS},
-    {ROLE_MLA_NORM, "self_attn.kv_a_layernorm.", "attn_kv_a_norm.", {DIM_LATENT}, DIM_NONE, 0},
-    {ROLE_MLA_MAPS, "self_attn.kv_b_proj.", "attn_kv_b.",
-     {DIM_HEADS, DIM_KEY_VALUE, DIM_LATENT}, DIM_HEADS, TENSOR_UNROUNDED},
-    {ROLE_MLA_KEY_MAPS, "self_attn.k_b_proj.", "attn_k_b.",
-     {DIM_HEADS, DIM_LATENT, DIM_OWN_KEY}, DIM_HEADS, TENSOR_UNROUNDED},
-    {ROLE_MLA_VALUE_MAPS, "self_attn.v_b_proj.", "attn_v_b.",
-     {DIM_HEADS, DIM_VALUE, DIM_LATENT}, DIM_HEADS, TENSOR_UNROUNDED},
     {ROLE_KDA_CONV, "self_attn.conv1d.", "ssm_conv1d.",
      {DIM_THREE, DIM_MIXED, DIM_TAPS}, DIM_MIXED, 0},
     {ROLE_KDA_QUERY_CONV, "self_attn.q_conv1d.", "ssm_conv1d_q.",
@@ -65,12 +47,6 @@ static const TensorSpec TENSORS[] = {
     {ROLE_KDA_GATE_OUT, "self_attn.g_b_proj.", "ssm_g_b.",
      {DIM_MIXED, DIM_HEAD}, DIM_MIXED, TENSOR_UNROUNDED},
     {ROLE_KDA_NORM, "self_attn.o_norm.", "ssm_norm.", {DIM_HEAD}, DIM_NONE, 0},
-    {ROLE_SHARED_GATE, "mlp.shared_experts.gate_proj.", "ffn_gate_shexp.",
-     {DIM_MLP, DIM_HIDDEN}, DIM_MLP, 0},
-    {ROLE_SHARED_UP, "mlp.shared_experts.up_proj.", "ffn_up_shexp.",
-     {DIM_MLP, DIM_HIDDEN}, DIM_MLP, 0},
-    {ROLE_SHARED_DOWN, "mlp.shared_experts.down_proj.", "ffn_down_shexp.",
-     {DIM_HIDDEN, DIM_MLP}, DIM_MLP, 0},
     {0},
 };
 // clang-format on
@@ -93,21 +69,7 @@ static Status read_mla(const json_t *config, ModelShape *shape, LayerShape *laye
     if (field_get(config, "q_lora_rank") != NULL) {
         return error_set(error, STATUS_UNSUPPORTED, "a q_lora_rank is not supported");
     }
-    int32_t latent = shape->latent_size;
-    int32_t shared_size = 64;
-    *layer = (LayerShape){MIXER_MLA,
-                          .query_heads = shape->query_heads,
-                          .kv_heads = 1,
-                          .value_size = 128,
-                          .latent_size = latent,
-                          .own_key_size = 128};
-    TRY(field_width(config, "qk_rope_head_dim", LAYER_MAX_SHARED_KEY_SIZE, &shared_size, error));
-    TRY(field_width(config, "qk_nope_head_dim", latent, &layer->own_key_size, error));
-    TRY(field_width(config, "v_head_dim", latent, &layer->value_size, error));
-    layer->head_size = shape->head_size = latent + shared_size;
-    layer->scale = 1 / sqrt(layer->own_key_size + shared_size);
-    layer->input_bias = layer->output_bias = shape->attention_bias;
-    return STATUS_OK;
+    return deepseek_read_mla(config, shape, layer, error);
 }
 
 // A published configuration lists both kinds of layer, counted from 1.
@@ -157,9 +119,7 @@ static Status list_layers(const json_t *config, Architecture *architecture, Erro
                                                    .mlp_width = shape->feed_forward};
         }
     }
-    TRY(field_count(config, field_either(config, "num_shared_experts", "n_shared_experts"), 0,
-                    ARCHITECTURE_MAX_WIDTH / shape->expert_width, &shape->shared_experts, error));
-    return decoder_add_experts(config, architecture, error);
+    return deepseek_add_experts(config, architecture, error);
 }
 
 // GGUF has one count of heads for both kinds of layer.
@@ -185,15 +145,16 @@ const Family kimi_linear_family = {
     .name = "kimi_linear",
     .defaults = {
         .layers = 27, .hidden = 2304, .feed_forward = 9216, .query_heads = 32, .kv_heads = 1,
-        .latent_size = 512, .delta_heads = 32, .delta_size = 128, .taps = 4,
+        .latent_size = 512, .own_key_size = 128, .value_size = 128,
+        .delta_heads = 32, .delta_size = 128, .taps = 4,
         .vocabulary = 163840, .context = 1048576, .norm_epsilon = 1e-5,
         .experts = 256, .experts_per_token = 8, .expert_width = 1024, .shared_experts = 1,
         .dense_layers = 1,
         .router = {SCORING_SIGMOID, .has_bias = true, .renormalizes = true,
                    .epsilon = 1e-20, .scale = 2.446},
     },
-    .keys = {DECODER_KEYS, EXPERT_KEYS, KEYS},
-    .tensors = {TENSORS, DECODER_TENSORS, EXPERT_TENSORS},
+    .keys = {DECODER_KEYS, EXPERT_KEYS, KEYS, DEEPSEEK_KEYS},
+    .tensors = {TENSORS, DEEPSEEK_TENSORS, DECODER_TENSORS, EXPERT_TENSORS},
     .aliases = ALIASES,
     .list_layers = list_layers,
     .gguf = {"kimi-linear", .recurrent_type = "linear_attention", .read = read_gguf,

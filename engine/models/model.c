@@ -34,6 +34,10 @@ static bool is_of_mtp_head(const Model *model, const char *name) {
 // parts the model has. So one that is left over is a part that the forward pass would leave out.
 static Status check_all_used(const Model *model, Error *error) {
     json_t *used = json_pack("{s:b}", GGUF_ROPE_DIVISORS, true);
+    if (rope_has_type(&model->architecture.rope, "longrope")) {
+        json_object_update_new(
+            used, json_pack("{s:b, s:b}", GGUF_SHORT_DIVISORS, true, GGUF_LONG_DIVISORS, true));
+    }
     pass_over_shared_kv(&model->architecture, used);
     for (size_t i = 0; i < model->tensors.count; i++) {
         json_object_set_new(used, model->tensors.items[i].host.name, json_true());

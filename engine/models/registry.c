@@ -9,7 +9,10 @@
 // clang-format off
 #define EACH_FAMILY(FAMILY) \
     FAMILY(llama) \
+    FAMILY(ministral) \
     FAMILY(mistral) \
+    FAMILY(ministral3) \
+    FAMILY(phi3) \
     FAMILY(qwen2) \
     FAMILY(qwen3) \
     FAMILY(granite) \
@@ -17,6 +20,8 @@
     FAMILY(qwen3_moe) \
     FAMILY(lfm2) \
     FAMILY(lfm2_moe) \
+    FAMILY(deepseek_v3) \
+    FAMILY(glm4_moe_lite) \
     FAMILY(kimi_linear) \
     FAMILY(qwen3_next) \
     FAMILY(qwen3_5_text) \

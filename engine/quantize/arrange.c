@@ -222,6 +222,7 @@ static void arrange_item(const Arranger *arranger) {
     const UsedTensor *item = arranger->item;
     const Model *model = arranger->model;
     TensorRole role = item->spec->role;
+    bool joins_gate_up = model->architecture.family->gguf.joins_gate_up;
     if (item->is_offset) {
         remove_offset(arranger);
     } else if (item->is_woven) {
@@ -229,9 +230,9 @@ static void arrange_item(const Arranger *arranger) {
         unweave(arranger, is_down ? role : ROLE_STACKED_GATE, is_down ? 1 : 2);
     } else if (role == ROLE_GATE_UP_BIASES) {
         part_biases(arranger);
-    } else if (role == ROLE_STACKED_GATE_UP && !model->architecture.family->gguf.joins_gate_up) {
+    } else if (role == ROLE_STACKED_GATE_UP && !joins_gate_up) {
         part_gate_and_up(arranger);
-    } else if (role == ROLE_GATE_UP || role == ROLE_SHARED_GATE_UP) {
+    } else if ((role == ROLE_GATE_UP || role == ROLE_SHARED_GATE_UP) && !joins_gate_up) {
         part_mlp(arranger, role == ROLE_GATE_UP ? ROLE_GATE : ROLE_SHARED_GATE);
     } else if (role_is_expert(role)) {
         stack_experts(arranger);

@@ -11,7 +11,7 @@ Status describe_architecture(const Architecture *architecture, const Log *log, G
 // Fills in GGUF_ROPE_DIVISORS, or returns false if the entries say all there is about RoPE.
 bool describe_rope_divisors(const Architecture *architecture, float *divisors);
 // The value of GGUF_ROPE_GAIN, or NULL if the scale is the usual one.
-json_t *describe_rope_gain(const Rope *rope);
+json_t *describe_rope_gain(const Architecture *architecture);
 
 // Adds the entries of the folder's tokenizer and chat template.
 Status describe_text(const char *folder, const Settings *settings, const ModelShape *shape,

@@ -1,5 +1,4 @@
 #include <math.h>
-#include <string.h>
 
 #include "engine/models/gguf_config.h"
 #include "engine/quantize/describe.h"
@@ -19,23 +18,20 @@ static void add_size(json_t *object, const char *name, int32_t size) {
     }
 }
 
-static bool has_type(const Rope *rope, const char *type) {
-    return rope->pairs > 0 && strcmp(rope->recipe.type, type) == 0;
-}
-
 static bool has_own_betas(const RopeRecipe *recipe) {
     return recipe->beta_fast != YARN_BETA_FAST || recipe->beta_slow != YARN_BETA_SLOW;
 }
 
 // llama.cpp reads no entry for the ends of YaRN's ramp.
 static bool has_own_ramp(const Rope *rope) {
-    return has_type(rope, "yarn") && (has_own_betas(&rope->recipe) || !rope->recipe.whole_pairs);
+    return rope_has_type(rope, "yarn") &&
+           (has_own_betas(&rope->recipe) || !rope->recipe.whole_pairs);
 }
 
 // Divisors can describe any ramp, but llama.cpp takes them only in some architectures.
 static bool needs_divisors(const Architecture *architecture) {
     const Rope *rope = &architecture->rope;
-    return has_type(rope, "llama3") || has_type(rope, "proportional") ||
+    return rope_has_type(rope, "llama3") || rope_has_type(rope, "proportional") ||
            (has_own_ramp(rope) && architecture->family->gguf.takes_divisors);
 }
 
@@ -48,9 +44,15 @@ bool describe_rope_divisors(const Architecture *architecture, float *divisors) {
     return needs_divisors(architecture);
 }
 
-json_t *describe_rope_gain(const Rope *rope) {
-    bool is_usual = rope->pairs == 0 || rope->scale == rope_usual_scale(rope);
-    return is_usual ? NULL : json_real((double)rope->scale / rope_usual_scale(rope));
+// Or 0, if the file is to have none.
+static double yarn_weight(const Architecture *architecture) {
+    return architecture->family->gguf.yarn_unit * architecture->rope.recipe.all_weight;
+}
+
+json_t *describe_rope_gain(const Architecture *architecture) {
+    const Rope *rope = &architecture->rope;
+    float usual = yarn_weight(architecture) > 0 ? 1 : (float)rope_yarn_gain(rope, 1);
+    return rope->pairs == 0 || rope->scale == usual ? NULL : json_real((double)rope->scale / usual);
 }
 
 static Status add_yarn(const Architecture *architecture, const Log *log, json_t *config,
@@ -66,7 +68,10 @@ static Status add_yarn(const Architecture *architecture, const Log *log, json_t 
     json_object_update_new(config, json_pack("{s:s, s:f, s:i, s:o*}", "rope_type", "yarn", "factor",
                                              recipe->factor, "original_max_position_embeddings",
                                              recipe->trained_context, GGUF_ROPE_GAIN,
-                                             describe_rope_gain(rope)));
+                                             describe_rope_gain(architecture)));
+    if (yarn_weight(architecture) > 0) {
+        json_object_set_new(config, GGUF_YARN_WEIGHT, json_real(yarn_weight(architecture)));
+    }
     if (has_own_betas(recipe)) {
         json_object_update_new(config, json_pack("{s:f, s:f}", "beta_fast", recipe->beta_fast,
                                                  "beta_slow", recipe->beta_slow));
@@ -82,16 +87,23 @@ static Status add_rope(const Architecture *architecture, const Log *log, json_t 
                        Error *error) {
     const Rope *rope = &architecture->rope;
     json_object_set_new(config, "rope_theta", json_real(rope->recipe.theta));
-    if (has_type(rope, "proportional") && !architecture->family->gguf.takes_divisors) {
-        return error_set(error, STATUS_UNSUPPORTED,
-                         "GGUF cannot describe proportional RoPE in this family");
+    bool is_long = rope_has_type(rope, "longrope");
+    if ((is_long || rope_has_type(rope, "proportional")) &&
+        !architecture->family->gguf.takes_divisors) {
+        return error_set(error, STATUS_UNSUPPORTED, "GGUF cannot describe %s RoPE in this family",
+                         rope->recipe.type);
     }
-    if (has_type(rope, "linear")) {
+    if (rope_has_type(rope, "linear")) {
         json_object_update_new(
             config, json_pack("{s:s, s:f}", "rope_type", "linear", "factor", rope->recipe.factor));
-    } else if (has_type(rope, "yarn") && needs_divisors(architecture)) {
+    } else if (is_long) {
+        json_object_update_new(config, json_pack("{s:s, s:i, s:f}", "rope_type", "longrope",
+                                                 "original_max_position_embeddings",
+                                                 rope->recipe.trained_context, GGUF_ROPE_GAIN,
+                                                 rope->scale));
+    } else if (rope_has_type(rope, "yarn") && needs_divisors(architecture)) {
         json_object_set_new(config, GGUF_ROPE_GAIN, json_real(rope->scale));
-    } else if (has_type(rope, "yarn")) {
+    } else if (rope_has_type(rope, "yarn")) {
         return add_yarn(architecture, log, config, error);
     }
     return STATUS_OK;
@@ -146,6 +158,7 @@ static void add_experts(const Architecture *architecture, Description descriptio
                             json_real(shape->router.scale));
         add_size(description.entries, "expert_gating_func", GGUF_GATING_SIGMOID);
     }
+    add_size(description.fields, "n_group", shape->router.groups);
     int32_t dense_layers = 0;
     while (architecture->layers[dense_layers].feed_forward != FEED_FORWARD_MOE) {
         dense_layers++;

@@ -86,7 +86,7 @@ static Status plan_from_gguf(QuantizeJob *job, Error *error) {
                     format_name(architecture->shape.format));
     }
     TRY(gguf_header_copy(&job->header, mapping_bytes(checkpoint->files[0]), is_left_out, error));
-    gguf_config_write_rope_gain(checkpoint->metadata, describe_rope_gain(&architecture->rope),
+    gguf_config_write_rope_gain(checkpoint->metadata, describe_rope_gain(architecture),
                                 &job->header);
     if (checkpoint_has(checkpoint, GGUF_ROPE_DIVISORS)) {
         HostTensor divisors;
@@ -128,6 +128,12 @@ static Status plan_file(QuantizeJob *job, Error *error) {
                     json_integer(job->recipe->file_type));
     gguf_header_add(&job->header, "general.quantization_version", GGUF_U32,
                     json_integer(QUANTIZATION_VERSION));
+    const Rope *rope = &job->source->architecture.rope;
+    for (int32_t i = 0; i < ROPE_LENGTH_COUNT && rope_has_type(rope, "longrope"); i++) {
+        const char *name = i == ROPE_LONG ? GGUF_LONG_DIVISORS : GGUF_SHORT_DIVISORS;
+        arrange_vector(&job->arrangement,
+                       &(HostTensor){name, FORMAT_F32, 1, rope->pairs, rope->recipe.divisors[i]});
+    }
     arrange_model(&job->arrangement, job->source, job->recipe);
     for (size_t i = 0; i < job->arrangement.count; i++) {
         const PackedTensor *tensor = &job->arrangement.tensors[i];

@@ -12,10 +12,14 @@ ARCHITECTURES = {
     "gemma4_text": "gemma4",
     "gemma4_unified_text": "gemma4",
     "gpt_oss": "gpt-oss",
+    "ministral": "llama",
+    "ministral3": "mistral3",
     "mistral": "llama",
     "mixtral": "llama",
     "qwen3_moe": "qwen3moe",
     "lfm2_moe": "lfm2moe",
+    "deepseek_v3": "deepseek2",
+    "glm4_moe_lite": "deepseek2",
     "kimi_linear": "kimi-linear",
     "granitemoehybrid": "granitehybrid",
     "qwen3_next": "qwen3next",
@@ -24,6 +28,7 @@ ARCHITECTURES = {
 }
 INTERLEAVED_ARCHITECTURES = {
     "llama",
+    "mistral3",
     "granite",
     "granitehybrid",
     "nemotron_h",
@@ -109,7 +114,12 @@ def describe_rope(writer, rope):
     if rope["rope_type"] in ("linear", "yarn"):
         writer.add_rope_scaling_type(gguf.RopeScalingType(rope["rope_type"]))
         writer.add_rope_scaling_factor(rope["factor"])
-    if rope["rope_type"] == "yarn":
+    if "mscale_all_dim" in rope:
+        unit = 0.1 if writer.arch == "deepseek2" else 1
+        writer.add_rope_scaling_yarn_log_mul(unit * rope["mscale_all_dim"])
+    if "llama_4_scaling_beta" in rope:
+        writer.add_attn_temperature_scale(rope["llama_4_scaling_beta"])
+    if rope["rope_type"] in ("yarn", "longrope"):
         writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
 
 
@@ -141,9 +151,14 @@ def describe(config, folder):
     writer.add_value_length(config.head_dim)
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     describe_rope(writer, config.rope_parameters)
-    if getattr(config, "sliding_window", None):
+    if config.model_type == "phi3":
+        trained = config.original_max_position_embeddings
+        stretch = np.log(config.max_position_embeddings / trained)
+        writer.add_rope_scaling_attn_factors(np.sqrt(1 + stretch / np.log(trained)))
+        writer.add_rope_dimension_count(2 * len(config.rope_parameters["long_factor"]))
+    elif getattr(config, "sliding_window", None):
         writer.add_sliding_window(config.sliding_window)
-    if config.model_type.startswith("qwen"):
+    if config.model_type in ("qwen2", "qwen3", "ministral"):
         writer.add_sliding_window_pattern([kind != "full_attention" for kind in config.layer_types])
     if config.model_type == "granite":
         writer.add_attention_scale(config.attention_multiplier)
@@ -166,4 +181,8 @@ def convert(model, folder, kind=Format.BF16):
         unscaled = config.rope_parameters["rope_theta"] ** -pairs
         scaled = model.model.rotary_emb.inv_freq.cpu().numpy()
         tensors["rope_freqs.weight"] = (unscaled / scaled).astype(np.float32)
+    if config.rope_parameters["rope_type"] == "longrope":
+        for length in ["short", "long"]:
+            divisors = config.rope_parameters[f"{length}_factor"]
+            tensors[f"rope_factors_{length}.weight"] = np.array(divisors, np.float32)
     return describe(config, folder), tensors

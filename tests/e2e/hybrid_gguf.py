@@ -12,12 +12,17 @@ RENAMED = {
     ".dt_bias": ".dt_proj.bias",
     ".expert_bias": ".expert_bias.bias",
     ".block_sparse_moe.gate.e_score_correction_bias": ".mlp.gate.e_score_correction.bias",
+    ".e_score_correction_bias": ".e_score_correction.bias",
 }
 ALWAYS_FLOAT32 = re.compile(r"ffn_gate_inp|conv1d|shortconv\.conv|ssm_(a|d)$|ssm_norm")
 
 
+def count_experts(config):
+    return getattr(config, "n_routed_experts", None) or config.num_experts
+
+
 def describe_experts(writer, config):
-    writer.add_expert_count(config.num_experts)
+    writer.add_expert_count(count_experts(config))
     writer.add_expert_used_count(config.num_experts_per_tok)
     if config.model_type != "mixtral":
         writer.add_expert_feed_forward_length(config.moe_intermediate_size)
@@ -26,9 +31,16 @@ def describe_experts(writer, config):
         writer.add_expert_weights_scale(config.routed_scaling_factor)
 
 
-def describe_kimi(writer, config):
-    writer.add_ssm_conv_kernel(config.linear_conv_kernel_dim)
-    writer.add_kda_head_dim(config.linear_head_dim)
+def describe_latents(writer, config):
+    if config.model_type == "kimi_linear":
+        writer.add_ssm_conv_kernel(config.linear_conv_kernel_dim)
+        writer.add_kda_head_dim(config.linear_head_dim)
+    else:
+        gguf_files.describe_rope(writer, config.rope_parameters)
+        writer.add_q_lora_rank(config.q_lora_rank)
+        writer.add_expert_weights_norm(config.norm_topk_prob)
+        writer.add_expert_group_count(config.n_group)
+        writer.add_expert_group_used_count(config.topk_group)
     writer.add_kv_lora_rank(config.kv_lora_rank)
     writer.add_rope_dimension_count(config.qk_rope_head_dim)
     writer.add_key_length(config.kv_lora_rank + config.qk_rope_head_dim)
@@ -59,12 +71,15 @@ def describe(config, folder, tensors):
     if hasattr(config, "intermediate_size"):
         writer.add_feed_forward_length(len(dense[0]) if dense else config.intermediate_size)
     writer.add_layer_norm_rms_eps(getattr(config, "norm_eps", None) or config.rms_norm_eps)
-    is_kimi = config.model_type == "kimi_linear"
-    heads = 1 if is_kimi else config.num_key_value_heads
+    is_latent = hasattr(config, "kv_lora_rank")
+    heads = 1 if is_latent else config.num_key_value_heads
     kinds = getattr(config, "layer_types", None)
     writer.add_head_count_kv([heads * (k == "full_attention") for k in kinds] if kinds else heads)
-    if is_kimi:
-        describe_kimi(writer, config)
+    if config.model_type == "glm4_moe_lite":
+        writer.add_block_count(config.num_hidden_layers + 1)
+        writer.add_nextn_predict_layers(1)
+    if is_latent:
+        describe_latents(writer, config)
     else:
         writer.add_key_length(config.head_dim)
         gguf_files.describe_rope(writer, config.rope_parameters)
@@ -165,7 +180,9 @@ def rearrange(config, stored):
         for ending, renamed in RENAMED.items():
             name = name.replace(ending, renamed)
         if ".experts.0." in name:
-            names = (re.sub(r"experts\.0", f"experts.{e}", name) for e in range(config.num_experts))
+            names = (
+                re.sub(r"experts\.0", f"experts.{e}", name) for e in range(count_experts(config))
+            )
             stacked = name.replace("experts.0", "experts").replace(
                 "feed_forward", "block_sparse_moe"
             )
@@ -195,7 +212,7 @@ def convert(config, folder, kind):
         gguf_name = gguf_files.name_map(config)
         tensors = {gguf_name(name): values.copy() for name, values in rearrange(config, stored)}
         metadata = describe(config, folder, tensors)
-    if hasattr(config, "linear_num_value_heads"):
+    if any(key.endswith("nextn_predict_layers") for key in metadata):
         tensors[f"blk.{config.num_hidden_layers}.nextn.enorm.weight"] = np.ones(8, np.float32)
     for name, values in tensors.items():
         if values.ndim > 1 and not ALWAYS_FLOAT32.search(name):

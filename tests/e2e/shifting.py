@@ -41,12 +41,15 @@ class Shifting:
         for layer, kept in zip(decoder.layers, cache.layers):
             if getattr(kept, "keys", None) is None:
                 continue
-            moved = kept.keys[:, :, KEPT + DROPPED :].float()
+            # MLA's cache has the shared keys in the place of values.
+            is_latent = hasattr(layer.self_attn, "kv_lora_rank")
+            keys, values = (kept.values, kept.keys) if is_latent else (kept.keys, kept.values)
+            moved = keys[:, :, KEPT + DROPPED :].float()
             if self.rotates and rope and getattr(layer.self_attn, "use_rope", True):
                 own = f"{getattr(layer.self_attn, 'layer_type', '')}_inv_freq"
                 moved = turn(
                     moved, -DROPPED * getattr(rope, own if hasattr(rope, own) else "inv_freq")
                 )
-            kept.keys = torch.cat([kept.keys[:, :, :KEPT], moved.to(kept.keys.dtype)], 2)
-            parts = [kept.values[:, :, :KEPT], kept.values[:, :, KEPT + DROPPED :]]
-            kept.values = torch.cat(parts, 2)
+            keys = torch.cat([keys[:, :, :KEPT], moved.to(keys.dtype)], 2)
+            values = torch.cat([values[:, :, :KEPT], values[:, :, KEPT + DROPPED :]], 2)
+            kept.keys, kept.values = (values, keys) if is_latent else (keys, values)

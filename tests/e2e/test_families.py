@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, field
 
 import accuracy
+import gguf_files
 import pytest
 import tokenizers
 import torch
@@ -90,6 +91,17 @@ SMOLLM3 = {
     "num_hidden_layers": 4,
     **dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"]),
 }
+LONG_STRETCH = {"factor": 64.0, "original_max_position_embeddings": 8}
+MISTRAL_YARN = {"mscale": 1.0, "mscale_all_dim": 1.0, **LONG_STRETCH}
+PHI3 = {"pad_token_id": None, "eos_token_id": None, "original_max_position_embeddings": 128}
+DIVISORS = [1 + pair / 4 for pair in range(24)]
+
+
+def longrope(short=DIVISORS, long=DIVISORS, **fields):
+    fields |= {"partial_rotary_factor": 0.75, "original_max_position_embeddings": 128}
+    return rope("longrope", short_factor=short, long_factor=long, **fields)
+
+
 CASES = {
     "llama": Case(
         config={"rms_norm_eps": 0.01, **rope(theta=500000.0)},
@@ -140,6 +152,28 @@ CASES = {
         "mistral",
         {"sliding_window": 27, "head_dim": 80},
         {"window": configured(sliding_window=None), "its edge": configured(sliding_window=28)},
+    ),
+    "ministral": Case(
+        "ministral",
+        {"sliding_window": 27, "layer_types": [FULL, SLIDING, SLIDING]},
+        {"layer_types": configured(layer_types=[SLIDING] * 3)},
+    ),
+    "ministral3": Case(
+        "ministral3",
+        rope("yarn", llama_4_scaling_beta=0.1, **MISTRAL_YARN),
+        {
+            "growth": configured(**rope("yarn", llama_4_scaling_beta=0.0, **MISTRAL_YARN)),
+            "mscale": configured(**rope("yarn", llama_4_scaling_beta=0.1, **LONG_STRETCH)),
+        },
+    ),
+    "phi3": Case(
+        "phi3",
+        PHI3 | {"hidden_size": 384, "sliding_window": 1024, **longrope()},
+        {
+            "LongRoPE": configured(**longrope([1] * 24, [1] * 24)),
+            "sharpening": configured(**longrope(attention_factor=1.0)),
+        },
+        before_transformers_5,
     ),
     "qwen2-old-config": Case(
         "qwen2",
@@ -197,7 +231,17 @@ CASES = {
 
 
 # test_registry.py holds these to the same checks, and to more.
-IN_REGISTRY_TEST = ["llama", "mistral-head-80", "qwen2-old-config", "qwen3", "granite", "smollm3"]
+IN_REGISTRY_TEST = [
+    "ministral",
+    "ministral3",
+    "phi3",
+    "llama",
+    "mistral-head-80",
+    "qwen2-old-config",
+    "qwen3",
+    "granite",
+    "smollm3",
+]
 
 
 def write_model(folder, case, **saving):
@@ -245,3 +289,15 @@ def test_is_within_twice_the_bfloat16_error(name, tmp_path):
             errors = comparison.against(model)
             print(f"  without {feature}: error {errors}")
             assert not errors.within_twice(comparison.bfloat16), f"blind to {feature}"
+
+
+def test_longrope_goes_by_the_longest_sequence_that_is_served(tmp_path):
+    """transformers goes by the sequence, so each server is given those on which the two agree."""
+    write_model(tmp_path, Case("phi3", CASES["phi3"].config | longrope(short=DIVISORS[::-1])))
+    models = [accuracy.load(tmp_path, dtype) for dtype in [torch.float32, torch.bfloat16]]
+    vocabulary = json.loads((tmp_path / "tokenizer.json").read_text())["model"]["vocab"]
+    for path in [tmp_path, gguf_files.quantize(tmp_path, tmp_path / "model.gguf", "BF16")]:
+        for length, prompt in [(128, PROMPTS[1]), (512, PROMPTS[2])]:
+            flags = [*FLAGS, "--max-model-len", length]
+            with accuracy.Server(path, *flags, vocabulary=vocabulary) as server:
+                assert accuracy.Comparison(server.score([prompt]), *models).passes()

@@ -170,7 +170,7 @@ def test_the_tokens_that_end_a_reply(original, rewrite, metadata, spelling, stop
         ("llama.attention.value_length", 32, "other than 64 is not supported"),
         ("llama.attention.layer_norm_rms_epsilon", np.inf, "must be a number"),
         ("llama.rope.dimension_count", 32, "other than 64 is not supported"),
-        ("llama.rope.scaling.type", "longrope", '"longrope" is not supported'),
+        ("llama.rope.scaling.type", "mrope", '"mrope" is not supported'),
         ("llama.expert_count", 8, "is not 0, but no layer has experts"),
         ("llama.attention.causal", False, "other than 1 is not supported"),
         ("split.tensors.count", 99, "is 99, but the parts hold 21"),

@@ -13,6 +13,7 @@ import hybrid_gguf
 import hybrid_models
 import image_gguf
 import image_models
+import latent_models
 import numpy as np
 import pytest
 import test_context_shift
@@ -71,6 +72,7 @@ MODELS = {
         if name in test_families.IN_REGISTRY_TEST
     },
     **{case.family: (Hybrid, case) for case in hybrid_models.CASES.values()},
+    **{case.family: (Hybrid, case) for case in latent_models.CASES},
     **{case.family: (Windowed, case) for case in windowed_models.CASES},
     "idefics3": (Multimodal, image_models.smolvlm("idefics3", 8, 32, 2, 64)),
     "smolvlm": (Multimodal, image_models.smolvlm("smolvlm", 8, 32, 2, 64)),

@@ -44,7 +44,7 @@ Test(architecture, names_a_field_with_a_senseless_size) {
 
 Test(architecture, names_what_it_cannot_run) {
     static const char *const faults[][2] = {
-        {"{'model_type': 'gpt2'}", "config.json: model_type \"gpt2\" is not one of llama, mistral"},
+        {"{'model_type': 'gpt2'}", "config.json: model_type \"gpt2\" is not one of llama, "},
         {"{'model_type': null}", "model_type"},
         {"{'model_type': 3}", "model_type must be a string"},
         {"{'hidden_act': 'gelu'}", "hidden_act \"gelu\""},
@@ -62,8 +62,8 @@ Test(architecture, names_what_it_cannot_run) {
         {"{'partial_rotary_factor': 0.5}", "partial_rotary_factor"},
         {"{'rope_parameters': {'partial_rotary_factor': 0.5}}", "partial_rotary_factor"},
         {"{'rope_parameters': {'full_attention': {}}}", "rope_parameters for each layer type"},
-        {"{'rope_parameters': {'rope_type': 'longrope'}}", "rope_type \"longrope\""},
-        {"{'rope_scaling': {'type': 'su'}}", "rope_scaling: rope_type \"su\""},
+        {"{'rope_parameters': {'rope_type': 'mrope'}}", "rope_type \"mrope\""},
+        {"{'rope_scaling': {'type': 'su'}}", "rope_scaling: short_factor must list"},
         {"{'rope_scaling': 2}", "rope_scaling must be an object"},
         {"{'rope_scaling': {'type': 'linear'}}", "factor is missing"},
         {"{'rope_scaling': {'type': 'yarn', 'factor': 0}}", "factor must be"},
@@ -139,6 +139,11 @@ Test(architecture, names_experts_or_state_that_it_cannot_run) {
         {"lfm2", "'layer_types': ['conv']", "layer_types must list 32 layers"},
         {"lfm2", "'block_ff_dim': 1", "block_ff_dim is 0"},
         {"lfm2", "'block_ffn_dim_multiplier': 1e9", "intermediate_size is"},
+        {"deepseek_v3", "'n_group': 3", "n_group must part the experts evenly"},
+        {"deepseek_v3", "'topk_group': 9", "n_group must part the experts evenly"},
+        {"deepseek_v3", "'n_group': 64", "more than 32 is not supported"},
+        {"deepseek_v3", "'scoring_func': 'softmax'", "only sigmoid is"},
+        {"glm4_moe_lite", "'rope_interleave': false", "rope_interleave must be true"},
         {"kimi_linear", "'q_lora_rank': 1536", "q_lora_rank is not supported"},
         {"kimi_linear", "'mla_use_nope': false", "mla_use_nope must be true"},
         {"kimi_linear", "'num_expert_group': 8", "num_expert_group is 8"},

@@ -1,0 +1,12 @@
+// What Kimi Linear keeps of DeepSeek-V3: latent attention, and shared experts.
+#pragma once
+
+#include "engine/models/decoder.h"
+
+extern const ConfigKey DEEPSEEK_KEYS[];
+extern const TensorSpec DEEPSEEK_TENSORS[];
+
+// With no RoPE.
+Status deepseek_read_mla(const json_t *config, ModelShape *shape, LayerShape *layer, Error *error);
+// As decoder_add_experts, with the shared ones counted.
+Status deepseek_add_experts(const json_t *config, Architecture *architecture, Error *error);
