@@ -18,9 +18,9 @@ typedef struct {
     const char *zero_points;
     const char *groups;
     const char *global_scale;
-} Spelling;
+} Endings;
 
-static const Spelling SPELLINGS[] = {
+static const Endings ENDINGS[] = {
     {QUANT_METHOD_AWQ, ".qweight", ".scales", ".qzeros", NULL, NULL},
     {QUANT_METHOD_GPTQ, ".qweight", ".scales", ".qzeros", ".g_idx", NULL},
     {QUANT_METHOD_COMPRESSED_TENSORS, ".weight_packed", ".weight_scale", ".weight_zero_point",
@@ -35,7 +35,7 @@ typedef struct {
     const Checkpoint *checkpoint;
     const Quantization *quantization;
     const char *name;
-    const Spelling *spelling;
+    const Endings *endings;
     CodedMatrix *matrix;
     int32_t group_count;
     Error *error;
@@ -60,8 +60,8 @@ static const CheckpointTensor *integers_with(const Finder *finder, const char *e
     return checkpoint_integers(finder->checkpoint, name_with(finder, ending).text);
 }
 
-static const Spelling *find_spelling(const Finder *finder) {
-    for (const Spelling *each = SPELLINGS; each < SPELLINGS + COUNT_OF(SPELLINGS); each++) {
+static const Endings *find_endings(const Finder *finder) {
+    for (const Endings *each = ENDINGS; each < ENDINGS + COUNT_OF(ENDINGS); each++) {
         if (each->method == finder->quantization->method &&
             integers_with(finder, each->codes) != NULL) {
             return each;
@@ -72,7 +72,21 @@ static const Spelling *find_spelling(const Finder *finder) {
 
 bool coded_matrix_exists(const Checkpoint *checkpoint, const Quantization *quantization,
                          const char *name) {
-    return find_spelling(&(Finder){checkpoint, quantization, name, .spelling = NULL}) != NULL;
+    return find_endings(&(Finder){checkpoint, quantization, name, .endings = NULL}) != NULL;
+}
+
+Status coded_matrix_refuse_stray(const Checkpoint *checkpoint, const char *name, Error *error) {
+    Finder finder = {checkpoint, .name = name};
+    for (size_t i = 0; i < COUNT_OF(ENDINGS) && !checkpoint_has(checkpoint, name); i++) {
+        const CheckpointTensor *codes = integers_with(&finder, ENDINGS[i].codes);
+        if (codes != NULL) {
+            return error_set(error, STATUS_UNSUPPORTED,
+                             "tensor %s is quantised, but no quantization_config in config.json "
+                             "has its method, or it is a picture encoder's",
+                             codes->host.name);
+        }
+    }
+    return STATUS_OK;
 }
 
 // Whether the method's tensors have a row for each input, and not for each output.
@@ -130,9 +144,11 @@ static Status find_codes(const Finder *finder, const CheckpointTensor *codes) {
                     stored_bits / 8 == (int64_t)weights->rows * weights->columns);
     weights->name = codes->host.name;
     weights->format = is_wide ? FORMAT_INT8 : FORMAT_INT4;
-    if (is_transposed(finder) && codes->integers != INTEGERS_I32) {
-        return error_set(finder->error, STATUS_UNSUPPORTED, "tensor %s: dtype must be I32",
-                         weights->name);
+    bool is_only_fp4 = finder->endings->zero_points == NULL;
+    if (is_only_fp4 ? codes->integers != INTEGERS_U8
+                    : is_transposed(finder) && codes->integers != INTEGERS_I32) {
+        return error_set(finder->error, STATUS_UNSUPPORTED, "tensor %s: dtype must be %s",
+                         weights->name, is_only_fp4 ? "U8" : "I32");
     }
     return place_integers(finder, codes, is_wide ? 8 : 4, is_awq, weights->columns,
                           &finder->matrix->codes);
@@ -166,7 +182,7 @@ static Status check_whole_blocks(const Finder *finder) {
 
 // compressed-tensors stores the inverse of what ModelOpt does.
 static Status read_global_scale(const Finder *finder) {
-    TensorName name = name_with(finder, finder->spelling->global_scale);
+    TensorName name = name_with(finder, finder->endings->global_scale);
     HostTensor stored;
     TRY(checkpoint_tensor(finder->checkpoint, name.text, 1, 1, &stored, finder->error));
     float value = 0;
@@ -182,13 +198,13 @@ static Status read_global_scale(const Finder *finder) {
 
 // MXFP4's scales are bytes, and NVFP4's are FP8.
 static Status find_fp4(Finder *finder) {
-    const CheckpointTensor *powers = integers_with(finder, finder->spelling->scales);
+    const CheckpointTensor *powers = integers_with(finder, finder->endings->scales);
     bool is_mx = powers != NULL && powers->integers == INTEGERS_U8;
     HostTensor scales = is_mx ? powers->host : (HostTensor){0};
     if (!is_mx) {
-        TensorName name = name_with(finder, finder->spelling->scales);
+        TensorName name = name_with(finder, finder->endings->scales);
         TRY(checkpoint_find(finder->checkpoint, name.text, &scales, finder->error));
-        if (scales.format != FORMAT_FP8 || finder->spelling->global_scale == NULL) {
+        if (scales.format != FORMAT_FP8 || finder->endings->global_scale == NULL) {
             return error_set(finder->error, STATUS_UNSUPPORTED,
                              "tensor %s: dtype must be U8 for MXFP4, or F8_E4M3 for NVFP4",
                              scales.name);
@@ -277,7 +293,7 @@ static Status choose_blocks(const Finder *finder) {
 
 static Status find_zero_points(const Finder *finder) {
     CodedMatrix *matrix = finder->matrix;
-    TensorName name = name_with(finder, finder->spelling->zero_points);
+    TensorName name = name_with(finder, finder->endings->zero_points);
     const CheckpointTensor *zeros = checkpoint_integers(finder->checkpoint, name.text);
     if (zeros == NULL && !finder->quantization->needs_zero_points &&
         !checkpoint_has(finder->checkpoint, name.text)) {
@@ -305,7 +321,7 @@ static Status find_zero_points(const Finder *finder) {
 // another size, which then divides its rows.
 static Status find_integers(Finder *finder) {
     HostTensor scales;
-    TensorName name = name_with(finder, finder->spelling->scales);
+    TensorName name = name_with(finder, finder->endings->scales);
     TRY(checkpoint_find(finder->checkpoint, name.text, &scales, finder->error));
     int32_t inputs = finder->matrix->weights.columns;
     int32_t count = MAX(is_transposed(finder) ? scales.rows : scales.columns, 1);
@@ -314,11 +330,11 @@ static Status find_integers(Finder *finder) {
         size = MAX(inputs / count, 1);
     }
     TRY(place_scales(finder, &scales, size));
-    const CheckpointTensor *groups = integers_with(finder, finder->spelling->groups);
+    const CheckpointTensor *groups = integers_with(finder, finder->endings->groups);
     if (groups == NULL &&
-        checkpoint_has(finder->checkpoint, name_with(finder, finder->spelling->groups).text)) {
+        checkpoint_has(finder->checkpoint, name_with(finder, finder->endings->groups).text)) {
         return error_set(finder->error, STATUS_UNSUPPORTED, "tensor %s: dtype must be I32",
-                         name_with(finder, finder->spelling->groups).text);
+                         name_with(finder, finder->endings->groups).text);
     }
     TRY(groups != NULL ? read_groups(finder, groups) : STATUS_OK);
     TRY(choose_blocks(finder));
@@ -328,9 +344,9 @@ static Status find_integers(Finder *finder) {
 Status coded_matrix_find(const Checkpoint *checkpoint, const Quantization *quantization,
                          const char *name, CodedMatrix *matrix, Error *error) {
     Finder finder = {checkpoint, quantization, name, NULL, matrix, 0, error};
-    finder.spelling = find_spelling(&finder);
-    INVARIANT(finder.spelling != NULL);
-    const CheckpointTensor *codes = integers_with(&finder, finder.spelling->codes);
+    finder.endings = find_endings(&finder);
+    INVARIANT(finder.endings != NULL);
+    const CheckpointTensor *codes = integers_with(&finder, finder.endings->codes);
     TRY(find_codes(&finder, codes));
     return codes->integers == INTEGERS_U8 ? find_fp4(&finder) : find_integers(&finder);
 }

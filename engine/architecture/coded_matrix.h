@@ -43,6 +43,8 @@ size_t coded_stem_length(const char *name);
 // `name` is the one that the matrix would have unquantised.
 bool coded_matrix_exists(const Checkpoint *checkpoint, const Quantization *quantization,
                          const char *name);
+// Of one that does not: fails if the checkpoint has it in some method all the same.
+Status coded_matrix_refuse_stray(const Checkpoint *checkpoint, const char *name, Error *error);
 // Of one that exists. `matrix->weights` comes with the shape that it must have, and the rest
 // zeroed. The caller frees `input_order`, even if this fails.
 Status coded_matrix_find(const Checkpoint *checkpoint, const Quantization *quantization,

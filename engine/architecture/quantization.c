@@ -105,7 +105,7 @@ static Status read_integers(const json_t *object, const char *bits_name, int32_t
                          "group_size is %d: it must be -1 or a multiple of %d", size,
                          format_block_size(FORMAT_INT4_32));
     }
-    quantization->group_size = size;
+    quantization->group_size = size > 0 ? size : quantization->group_size;
     bool is_fine = size % format_block_size(FORMAT_INT4) != 0;
     note_format(quantization, (bits == 4 ? FORMAT_INT4 : FORMAT_INT8) + is_fine);
     return STATUS_OK;
@@ -183,8 +183,6 @@ static Status read_compressed_tensors(json_t *config, Quantization *quantization
     json_object_foreach(groups, name, group) {
         TRY(error_wrap(error, read_group(group, quantization, error), "%.64s", name));
     }
-    // Each group's size divides its rows, so the scales tell it.
-    quantization->group_size = 0;
     // Zeros that are stored as any other weight need nothing of a reader.
     Status status =
         expect_word(field_get(config, "sparsity_config"), "format", "dense", "dense", error);

@@ -248,6 +248,7 @@ static Status look_up(const WeightLoader *loader, const TensorSpec *spec, const 
         *tensor = coded.weights;
         return status;
     }
+    TRY(coded_matrix_refuse_stray(loader->checkpoint, name.text, loader->error));
     HostTensor found;
     TRY(checkpoint_find(loader->checkpoint, name.text, &found, loader->error));
     if (loader_is_woven(loader, spec->role) && !format_is_quantized(found.format)) {

@@ -15,8 +15,8 @@
 #include "engine/load/model_json.h"
 
 enum {
-    MAX_CONFIG_BYTES = 1 << 20,
-    MAX_HEADER_BYTES = 16 << 20, // Also of the index.
+    // Also of the JSON files: a quantization_config may name every expert, as the index does.
+    MAX_HEADER_BYTES = 16 << 20,
 };
 
 typedef struct {
@@ -237,10 +237,10 @@ static Status read_modelopt_file(const char *folder, json_t *config, Error *erro
 }
 
 Status safetensors_open_configuration(const char *folder, Checkpoint *checkpoint, Error *error) {
-    TRY(model_json_read_in(folder, "config.json", MAX_CONFIG_BYTES, &checkpoint->config, error));
+    TRY(model_json_read_in(folder, "config.json", MAX_HEADER_BYTES, &checkpoint->config, error));
     TRY(read_modelopt_file(folder, checkpoint->config, error));
     if (exists(folder, "generation_config.json")) {
-        return model_json_read_in(folder, "generation_config.json", MAX_CONFIG_BYTES,
+        return model_json_read_in(folder, "generation_config.json", MAX_HEADER_BYTES,
                                   &checkpoint->generation_config, error);
     }
     // Older models have their defaults for sampling here, where transformers still looks for them.

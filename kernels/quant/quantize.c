@@ -5,6 +5,10 @@
 #include "config/base/numbers.h"
 #include "kernels/quant/fit.h"
 
+enum {
+    FP4_SIZES = 8, // The codes after these are their negatives.
+};
+
 static float rounded_scale(const BlockLayout *layout, float scale) {
     const float largest_half = 65504;
     if (layout->scale_kind == SCALE_FLOAT) {
@@ -100,15 +104,17 @@ static void fit_whole(const BlockLayout *layout, const float *weights, const flo
 // Sets the scales that reach a group's largest weight, and returns its step.
 static float choose_fp4_step(const BlockLayout *layout, float largest, int group, Block *block) {
     const float row_scale = 0x1p-10f; // One block cannot know its row's. This suits any model.
-    float step = fmaxf(largest / (float)layout->codebook[BLOCK_CODEBOOK_LEVELS / 2 - 1], 0x1p-126f);
+    float step = fmaxf(largest / (float)layout->codebook[FP4_SIZES - 1], 0x1p-126f);
     if (!layout->has_fp8_subs) {
         block->sub_scales[group] = 1;
-        return block->scale = exp2f(ceilf(log2f(step)));
+        block->scale = exp2f(ceilf(log2f(step)));
+        return block->scale;
     }
+    block->scale = row_scale;
     step /= row_scale;
     format_pack(FORMAT_FP8, &step, 1, &block->sub_scales[group]);
     format_unpack(FORMAT_FP8, &block->sub_scales[group], 1, &step);
-    return step * (block->scale = row_scale);
+    return step * row_scale;
 }
 
 // Only dummy weights are put in FP4, so there is no search.
@@ -121,8 +127,8 @@ static void round_to_fp4(const BlockLayout *layout, const float *weights, Block 
         }
         float step = choose_fp4_step(layout, largest, first / layout->group_size, block);
         for (int i = first; i < first + layout->group_size; i++) {
-            int code = weights[i] < 0 ? BLOCK_CODEBOOK_LEVELS / 2 : 0;
-            for (int size = 1; size < BLOCK_CODEBOOK_LEVELS / 2; size++) {
+            int code = weights[i] < 0 ? FP4_SIZES : 0;
+            for (int size = 1; size < FP4_SIZES; size++) {
                 code += 2 * fabsf(weights[i]) > step * (float)(levels[size - 1] + levels[size]);
             }
             block->codes[i] = (uint8_t)code;

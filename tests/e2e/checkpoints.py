@@ -215,6 +215,22 @@ class ModelOptNvfp4:
         return unpack_fp4(tensors["weight"], scales)
 
 
+class BlockFp8:
+    config = {"quant_method": "fp8", "weight_block_size": [128, 128]}  # noqa: RUF012
+
+    def draw(self, outputs, inputs):
+        shape = (math.ceil(outputs / 128), math.ceil(inputs / 128))
+        codes = (60 * torch.randn(outputs, inputs)).to(torch.float8_e4m3fn)
+        return {
+            "weight": codes,
+            "weight_scale_inv": random_scales(shape, inputs, 60, torch.float32),
+        }
+
+    def unpack(self, tensors):
+        codes, scales = tensors["weight"].float(), tensors["weight_scale_inv"]
+        return codes * torch.kron(scales, torch.ones(128, 128))[: len(codes), : codes.shape[1]]
+
+
 class GptOss:
     """Four experts share the outputs. Its tensors' endings have no dot before them."""
 

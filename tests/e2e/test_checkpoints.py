@@ -4,6 +4,7 @@ another program's unpacking, and tiny models against transformers with those wei
 import importlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,9 +15,11 @@ from unittest import mock
 import accuracy
 import checkpoints
 import harness
+import hybrid_models
 import pytest
 import safetensors.torch
 import test_families
+import test_fp8
 import torch
 from checkpoints import Awq, CompressedIntegers, Gptq, ModelOptNvfp4
 from operator_files import run
@@ -133,6 +136,9 @@ SHAPES |= {"num_hidden_layers": 2, "head_dim": 32}
 # Every row takes every expert, so no rounding can change a choice.
 EXPERTS = {"num_experts": 3, "num_experts_per_tok": 3, "moe_intermediate_size": 128}
 LEFT_ALONE = "model.layers.1.self_attn.k_proj.weight"
+QWEN3_5 = EXPERTS | hybrid_models.GATED_DELTA | {"hidden_size": 256, "moe_intermediate_size": 256}
+QWEN3_5 |= {"layer_types": [hybrid_models.DELTA, hybrid_models.FULL]}
+KIMI = hybrid_models.CASES["kimi-linear"].config | EXPERTS | {"layer_types": QWEN3_5["layer_types"]}
 MODELS = {
     "awq": (Awq(), "qwen2", {}),
     "gptq-desc-act": (Gptq(group=32, desc_act=True), "llama", {}),
@@ -140,6 +146,8 @@ MODELS = {
     "w4a16-asymmetric-experts": (CompressedIntegers(4, 32, False), "qwen3_moe", EXPERTS),
     "nvfp4-experts": (ModelOptNvfp4(), "qwen3_moe", EXPERTS),
     "mxfp4": (checkpoints.CompressedMxfp4(), "llama", {}),
+    "awq-mla": (Awq(32), "kimi_linear", KIMI),
+    "fp8-qwen3.5": (checkpoints.BlockFp8(), "qwen3_5_moe_text", QWEN3_5),
 }
 
 
@@ -152,13 +160,14 @@ def write_checkpoint(root, name, damage=lambda tensors, config: None):
     config = json.loads((plain / "config.json").read_text())
     unpacked, stored = {}, {}
     for key, tensor in safetensors.torch.load_file(plain / "model.safetensors").items():
-        if key.endswith("_proj.weight") and key != LEFT_ALONE:
+        if re.search(r"_proj(_qkv|_z)?\.weight$", key) and key != LEFT_ALONE:
             tensors = method.draw(*tensor.shape)
             unpacked[key] = method.unpack(tensors).contiguous()
             stored |= checkpoints.name_tensors(key.removesuffix(".weight"), tensors)
         else:
             unpacked[key] = tensor.float()
-            stored[key] = tensor if tensor.dim() > 1 else tensor.float()  # As a dummy vector is.
+            is_matrix = tensor.dim() == 2 and len(tensor) > 1
+            stored[key] = tensor if is_matrix else tensor.float()  # As a dummy vector is.
     checkpoints.save(plain, unpacked, config | {"dtype": "float32"})
     config["quantization_config"] = dict(method.config)
     damage(stored, config)
@@ -172,7 +181,12 @@ def test_a_tiny_model_is_within_twice_the_rounding_error(name, tmp_path):
     with accuracy.Server(published, *test_families.FLAGS) as server:
         runs = server.decode(PROMPTS, 20, temperature=1) + server.score(PROMPTS)
     exact = accuracy.load(plain, torch.float32)
-    comparison = accuracy.Comparison(runs, exact, with_rounding(exact))
+    is_fp8 = name.startswith("fp8")
+    rounded = accuracy.load(plain, torch.bfloat16) if is_fp8 else with_rounding(exact)
+    for key, module in rounded.named_modules():
+        if is_fp8 and test_fp8.ROUNDS_INPUTS and re.search("_proj(_qkv|_z)?$", key):
+            module.register_forward_pre_hook(lambda _, given: test_fp8.round_rows(given[0]))
+    comparison = accuracy.Comparison(runs, exact, rounded)
     print(f"{name}, {comparison}")
     assert comparison.passes()
 
@@ -183,7 +197,7 @@ def weights_of(folder, *flags):
     return report[report.index("weights  ") : report.index("KV cache")]
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if "mla" not in name])
 def test_dummy_weights_are_in_the_formats_of_the_real_ones(name, tmp_path):
     def leave_alone(_, config):
         module = LEFT_ALONE.removesuffix(".weight")
@@ -191,12 +205,13 @@ def test_dummy_weights_are_in_the_formats_of_the_real_ones(name, tmp_path):
             "awq": {"modules_to_not_convert": ["1.self_attn.k_proj", "mlp.gate"]},
             "gptq": {"dynamic": {r"-:.*\.1\..*k_pr\w+$": {}}},
             "compressed-tensors": {"ignore": ["re:.*[1-9].self_attn.k_proj", "re:("]},
+            "fp8": {"modules_to_not_convert": [module, "model.layers.*.linear_attn.in_proj_[ab]"]},
             "modelopt": {"ignore": [module.replace("self_attn", "*") + "*"]},
         }[config["quantization_config"]["quant_method"]]
 
     _, published = write_checkpoint(tmp_path, name, leave_alone)
     real = weights_of(published)
-    assert real.split()[1].startswith(("INT", "NVFP4", "MXFP4"))
+    assert real.split()[1].startswith(("INT", "NVFP4", "MXFP4", "fp8"))
     (published / "model.safetensors").unlink()
     assert weights_of(published, "--load-format", "dummy") == real
     with harness.Server(published, "--load-format", "dummy", *test_families.FLAGS) as server:
@@ -237,6 +252,11 @@ def drop(name):
 GPTQ, ASYMMETRIC, NVFP4 = "gptq-desc-act", "w4a16-asymmetric-experts", "nvfp4-experts"
 FAULTS = {
     f"{UP}.qweight is 32 x 128": ("awq", change(f"{UP}.qweight", lambda x: x.T)),
+    "q_proj.qweight is quantised, but no quantization_config": (
+        "awq",
+        lambda _, config: config.pop("quantization_config"),
+    ),
+    f"{EXPERT}.weight: dtype must be U8": (NVFP4, change(f"{EXPERT}.weight", lambda x: x.char())),
     f"{UP}.qzeros is missing": ("awq", drop(f"{UP}.qzeros")),
     f"{UP}.scales is missing": ("awq", drop(f"{UP}.scales")),
     f"{UP}.scales is 1 x 255": ("awq", change(f"{UP}.scales", lambda x: x[:, 1:])),

@@ -2,9 +2,13 @@
 
 import dataclasses
 
+import checkpoints
 import hybrid_models
 import image_models
 import test_families
+import torch
+
+from tests.bench import make_model
 
 # A model takes those that its configuration has. exercise.c knows the first.
 NARROW = {
@@ -38,6 +42,19 @@ def with_experts_or_state(scratch):
         test_families.write_model(scratch / name, changed)
         hybrid_models.name_as_published(scratch / name / "model.safetensors")
         yield scratch / name
+
+
+def quantized(folder, method):
+    """Writes a model whose layer is in a method of checkpoints.py, and gives its configuration."""
+    shapes, tensors = make_model.Shapes(1, 64, 64, 2, 1, vocabulary=264), {}
+    for name, shape in shapes.tensors().items():
+        if name.endswith("_proj.weight"):
+            tensors |= checkpoints.name_tensors(name.removesuffix(".weight"), method.draw(*shape))
+        else:
+            tensors[name] = torch.zeros(shape, dtype=torch.bfloat16)
+    config = shapes.config() | {"quantization_config": method.config}
+    checkpoints.save(folder, tensors, config)
+    return config
 
 
 def with_encoders(scratch):

@@ -5,6 +5,7 @@ import math
 import random
 from pathlib import Path
 
+import checkpoints
 import dialects
 import gguf_files
 import hybrid_gguf
@@ -122,6 +123,10 @@ def safetensors(scratch):
     index = {"weight_map": dict.fromkeys(["lm_head.weight", "model.norm.weight"], "shard")}
     shard = len(header).to_bytes(8, "little") + header
     yield join(SHAPES.config(), {"eos_token_id": [1, 2]}, "", index, shard) + weights
+
+    for method in [checkpoints.Awq(32), checkpoints.Gptq(8, 32), checkpoints.ModelOptNvfp4()]:
+        config = narrow_models.quantized(scratch / "quantized", method)
+        yield join(config, "", "", "", b"".join(start_of_safetensors(scratch / "quantized")))
 
     folders = [(folder, "") for folder in narrow_models.with_experts_or_state(scratch)]
     folders += [
