@@ -7,7 +7,7 @@
 #include "config/base/numbers.h"
 #include "engine/core/constraint.h"
 
-// A unit of work takes about 20 ns.
+// A unit of work takes 20 to 100 ns, by the host.
 enum {
     SLICE_WORK = 2000, // Each search brings this much, and is given this much at a time.
     // What the tenants share beyond that: among those that are planned, among those that are held,
