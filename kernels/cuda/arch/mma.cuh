@@ -23,7 +23,8 @@ struct SharedTile {
     }
 };
 
-// Starts the copy of 16 bytes to shared memory, or writes zeros there and reads nothing.
+// Starts the copy of 16 bytes to shared memory, or writes zeros there and reads nothing. With
+// IS_READ_ONCE, CUDA 13.0 may assemble an illegal instruction, whose SASS has `desc[UR1]`.
 template <bool IS_READ_ONCE = false>
 __device__ void cp_async(uint32_t target, const void *source, bool is_live = true) {
     int bytes = is_live ? 16 : 0;

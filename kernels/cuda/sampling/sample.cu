@@ -31,13 +31,13 @@ constexpr int LEAST_SLICE = 4 * THREADS; // Tokens.
 constexpr int NOT_HERE = -1;             // The token is in another block's slice.
 
 // A block's part of its row. Only it writes those tokens' logits and history.
-struct Slice {
+struct RowSlice {
     int count; // In the row.
     int index;
     int first;
     int end;
 
-    __device__ Slice(int vocabulary, int slices) : count(slices), index(blockIdx.x % slices) {
+    __device__ RowSlice(int vocabulary, int slices) : count(slices), index(blockIdx.x % slices) {
         first = index * DIVIDE_UP(vocabulary, count);
         end = min(vocabulary, first + DIVIDE_UP(vocabulary, count));
     }
@@ -176,7 +176,7 @@ struct Distribution {
     const float *logits;
     const uint32_t *history; // Null without penalties.
     Sampling sampling;
-    Slice slice;
+    RowSlice slice;
     float best;
 
     // A ban is stored as minus infinity, after every logit has been made finite.
@@ -217,7 +217,7 @@ struct RankHistogram {
         atomicAdd(&counts[bin], 1);
     }
     // Every block of the row ends with the sum of them all.
-    __device__ void join(const Slice &slice) {
+    __device__ void join(const RowSlice &slice) {
         uint32_t count_sums[BINS / THREADS] = {};
         Wide weight_sums[BINS / THREADS] = {};
         for (int other = 0; other < slice.count; other++) {
@@ -278,7 +278,7 @@ __device__ Wide cut(const Distribution &distribution, Wide last, bool by_weight)
                 histogram.add(int((rank >> shift) % BINS), weight);
             }
         };
-        const Slice &slice = distribution.slice;
+        const RowSlice &slice = distribution.slice;
         for_tokens(slice.first + threadIdx.x, slice.end, THREADS, distribution, count);
         slice.synchronize();
         if (slice.count > 1) {
@@ -373,7 +373,7 @@ struct SampleArguments {
     int slices;
 };
 
-__device__ int choose(const SampleArguments &job, const StepSample &sample, const Slice &slice,
+__device__ int choose(const SampleArguments &job, const StepSample &sample, const RowSlice &slice,
                       float *logits) {
     const Sampling &sampling = sample.sampling;
     bool has_bans = sample.ban_count > 0 || sample.has_mask;
@@ -418,7 +418,7 @@ __device__ int choose(const SampleArguments &job, const StepSample &sample, cons
 
 // A thread adds one bias, and puts the logit back afterwards for the chosen token's logprob.
 __device__ int choose_with_biases(const SampleArguments &job, const StepSample &sample,
-                                  const Slice &slice, float *logits) {
+                                  const RowSlice &slice, float *logits) {
     static_assert(STEP_MAX_BIASES <= THREADS);
     __shared__ float unbiased[STEP_MAX_BIASES];
     int index = threadIdx.x;
@@ -445,7 +445,7 @@ __device__ int choose_with_biases(const SampleArguments &job, const StepSample &
 
 __global__ void __launch_bounds__(THREADS) sample_rows(SampleArguments job) {
     int row = blockIdx.x / job.slices;
-    Slice slice(job.vocabulary, job.slices);
+    RowSlice slice(job.vocabulary, job.slices);
     StepSample sample = job.samples[row];
     StepResult *result = &job.results[row];
     float *logits = job.logits + size_t(row) * job.vocabulary;
