@@ -54,7 +54,6 @@ struct InstanceOperations {
     __typeof__(op_embed) *embed;
     __typeof__(op_run_moe) *run_moe;
     __typeof__(op_attend) *attend;
-    __typeof__(op_attend_delta) *attend_delta;
     __typeof__(op_project_logits) *project_logits;
     __typeof__(op_sample) *sample;
     __typeof__(op_move_blocks) *move_blocks;

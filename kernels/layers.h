@@ -146,25 +146,6 @@ typedef struct {
     int32_t state; // Of (taps - 1) * width floats: the last inputs.
 } Convolution;
 
-// Kimi Delta Attention (KDA), a gated delta rule. For each head and token, with a state S of
-// [key][value]:
-//
-//   q, k, v = silu(convolution(qkv)), and q and k are divided by sqrt(their squares' sum + epsilon)
-//   S[key] *= exp(rate * softplus(decay[key] + decay_bias[key]))
-//   S += k * sigmoid(beta) * (v - k S)
-//   output = norm(q S / sqrt(delta_size)) * sigmoid(gate)
-typedef struct {
-    View qkv;                // [rows][queries, keys, values][delta_heads][delta_size] activations
-    View decays;             // [rows][delta_heads][delta_size] activations
-    View gates;              // [rows][delta_heads][delta_size] activations
-    View betas;              // [rows][delta_heads] activations
-    Convolution convolution; // As wide as `qkv`, with no bias.
-    View decay_biases;       // [delta_heads][delta_size] float32
-    View rates;              // [delta_heads] float32, negative.
-    Norm norm;
-    int32_t state; // Of delta_heads * delta_size * delta_size floats.
-} DeltaAttention;
-
 typedef enum {
     SCORING_SOFTMAX,
     SCORING_SIGMOID,

@@ -1,4 +1,4 @@
-// Linear attention whose state decays at one rate in each head: Gated DeltaNet (arXiv 2412.06464)
+// Linear attention: Gated DeltaNet (arXiv 2412.06464), Kimi Delta Attention (KDA, arXiv 2510.26692)
 // and Mamba-2 (arXiv 2405.21060), whose C, B and x are the queries, keys and values. The heads of a
 // group share their queries and keys. For each head and token, with a state S of [key][value]:
 //
@@ -11,7 +11,7 @@
 //   S += k * sigmoid(beta) * (v - k S)
 //   output = norm(q S / sqrt(key_size)) * silu(gate)
 //
-// And in Mamba-2:
+// KDA is the same, but each key has a step of its own, and the gate is a sigmoid. In Mamba-2:
 //
 //   S += k * step * v
 //   output = norm((q S + skip * v) * silu(gate))
@@ -31,11 +31,12 @@ enum {
 
 typedef enum {
     LINEAR_GATED_DELTA,
+    LINEAR_KDA, // Its groups are of one head, and its keys as large as its values.
     LINEAR_MAMBA2,
 } LinearRule;
 
 typedef struct {
-    int32_t heads;      // A multiple of BACKEND_WIDTH_UNIT, and of the groups.
+    int32_t heads;      // A multiple of the groups, and except in KDA of BACKEND_WIDTH_UNIT.
     int32_t groups;     // Also called key heads.
     int32_t key_size;   // A multiple of BACKEND_WIDTH_UNIT, up to LAYER_MAX_DELTA_SIZE.
     int32_t value_size; // Likewise.
@@ -69,14 +70,19 @@ typedef struct {
 typedef struct {
     LinearRule rule;
     LinearLayout layout;
-    // Gives Gated DeltaNet its steps and betas. Mamba-2 has none, and its steps are with the rest.
+    // Gives Gated DeltaNet its steps and betas. Mamba-2's steps are with the rest.
     const Matrix *steps;
+    struct {
+        View steps; // [rows][heads][key_size] activations
+        View gates; // [rows][heads][value_size] activations
+        View betas; // [rows][heads] activations
+    } kda;          // Its product has only what is convolved.
     Convolution convolution;
-    View step_biases; // [heads] float32
+    View step_biases; // [heads] float32, or in KDA [heads][key_size].
     View rates;       // [heads] float32, negative.
     View skips;       // [heads] float32, in Mamba-2.
-    // In Gated DeltaNet it is over each head, with the same weights. In Mamba-2 it is over each
-    // group, of at most LINEAR_MAX_NORM_WIDTH outputs, and each output has a weight of its own.
+    // It is over each head, with the same weights. But in Mamba-2 it is over each group, of at most
+    // LINEAR_MAX_NORM_WIDTH outputs, and each output has a weight of its own.
     Norm norm;
     int32_t state; // Of heads * key_size * value_size floats.
 } LinearAttention;
@@ -123,7 +129,7 @@ int32_t linear_arrange(LinearLayout *layout, const LinearInput *inputs, int32_t 
                        bool by_group);
 
 static inline int32_t linear_norm_heads(const LinearAttention *attention) {
-    return attention->rule == LINEAR_GATED_DELTA ? 1 : linear_group_heads(&attention->layout.shape);
+    return attention->rule != LINEAR_MAMBA2 ? 1 : linear_group_heads(&attention->layout.shape);
 }
 
 // The convolution's.

@@ -25,13 +25,6 @@ void op_attend(Instance *instance, const Attention *attention, View output) {
                               attention->is_bidirectional));
 }
 
-void op_attend_delta(Instance *instance, const DeltaAttention *attention, View output) {
-    instance->operations->attend_delta(instance, attention, output);
-    PROFILE(instance, ACTIVITY_ATTEND_DELTA,
-            work_of_delta(&instance->limits, profile_batch(instance), attention,
-                          instance->activation_format));
-}
-
 void op_normalize(Instance *instance, View input, int32_t width, const Norm *norm, View output) {
     Format format = instance->activation_format;
     instance->operations->normalize(instance, input, format, width, norm, output);

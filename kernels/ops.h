@@ -31,10 +31,7 @@ void op_attend(Instance *instance, const Attention *attention, View output);
 // [rows][query_heads][a value's size].
 void op_attend_mla(Instance *instance, View input, const Matrix *matrix, const Mla *attention,
                    View output);
-// `output` is [rows][delta_heads][delta_size].
-void op_attend_delta(Instance *instance, const DeltaAttention *attention, View output);
-// Gated DeltaNet or Mamba-2, on the inputs that `matrix` gives. `output` is [rows][heads][a value's
-// size].
+// On the inputs that `matrix` gives. `output` is [rows][heads][a value's size].
 void op_attend_linear(Instance *instance, View input, const Matrix *matrix,
                       const LinearAttention *attention, View output);
 // `matrix` gives b, c and x, each as wide as the convolution. output = c * convolution(b * x)

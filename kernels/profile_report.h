@@ -15,7 +15,6 @@
     X(ACTIVITY_ATTEND, "attend")                                                                   \
     X(ACTIVITY_MLA, "latent attention")                                                            \
     X(ACTIVITY_ATTEND_LINEAR, "linear attention")                                                  \
-    X(ACTIVITY_ATTEND_DELTA, "delta attention")                                                    \
     X(ACTIVITY_CONVOLVED, "project and convolve")                                                  \
     X(ACTIVITY_PROJECT, "project")                                                                 \
     X(ACTIVITY_NORMALIZE, "normalize")                                                             \

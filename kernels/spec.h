@@ -46,12 +46,11 @@ typedef struct {
     int32_t length;    // Of a sequence.
     int32_t bans;
     int32_t vocabulary;
-    int32_t width;             // Inputs or outputs of any matrix, the vocabulary aside.
-    int32_t block_size;        // A power of two, from 16 to 256.
-    int32_t state_size;        // Floats in a slot of state; a multiple of BACKEND_WIDTH_UNIT.
-    int32_t delta_heads;       // 0 if no layer has delta attention.
-    int32_t delta_size;        // Of a head of delta attention, or 0.
-    LinearShape linear;        // Zeros if no layer has linear attention, as none has beside those.
+    int32_t width;      // Inputs or outputs of any matrix, the vocabulary aside.
+    int32_t block_size; // A power of two, from 16 to 256.
+    int32_t state_size; // Floats in a slot of state; a multiple of BACKEND_WIDTH_UNIT.
+    LinearShape linear; // Zeros if no layer has linear attention.
+    LinearRule linear_rule;
     int32_t experts;           // In one MoE layer, or 0 if there is none.
     int32_t experts_per_token; // The router's top k, or 0.
     int32_t shared_members;    // 1 if any SharedExpert is a member. The two above leave it out.

@@ -94,21 +94,11 @@ Work work_of_linear(const StepBatch *batch, const LinearAttention *attention,
     const LinearShape *shape = &attention->layout.shape;
     size_t width = (size_t)shape->heads * shape->value_size;
     double state = (double)width * shape->key_size;
-    // What is convolved, the gates and the output.
-    size_t numbers = (attention->convolution.width + 2 * width) * batch->row_count;
+    // What is convolved, the gates, the output, and KDA's steps.
+    size_t others = (attention->rule == LINEAR_KDA ? 3 : 2) * width;
+    size_t numbers = (attention->convolution.width + others) * batch->row_count;
     // Each number of the state decays, and is in two products, or under the delta rule three.
     Work rule = {state_bytes(batch, state) + (double)format_bytes(activation_format, numbers),
-                 (attention->rule == LINEAR_GATED_DELTA ? 7 : 5) * state * batch->row_count};
-    return work_add(work_of_convolution(batch, &attention->convolution), rule);
-}
-
-Work work_of_delta(const StepLimits *limits, const StepBatch *batch,
-                   const DeltaAttention *attention, Format activation_format) {
-    size_t width = (size_t)limits->delta_heads * limits->delta_size;
-    double state = (double)width * limits->delta_size;
-    // Queries, keys, values, decays, gates and the output.
-    double activations = (double)format_bytes(activation_format, 6 * width * batch->row_count);
-    // Each number of the state decays, and is in three products.
-    Work rule = {state_bytes(batch, state) + activations, 7 * state * batch->row_count};
+                 (attention->rule == LINEAR_MAMBA2 ? 5 : 7) * state * batch->row_count};
     return work_add(work_of_convolution(batch, &attention->convolution), rule);
 }

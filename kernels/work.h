@@ -40,5 +40,3 @@ Work work_of_convolution(const StepBatch *batch, const Convolution *convolution)
 // With its convolution. The arithmetic is that of one token at a time.
 Work work_of_linear(const StepBatch *batch, const LinearAttention *attention,
                     Format activation_format);
-Work work_of_delta(const StepLimits *limits, const StepBatch *batch,
-                   const DeltaAttention *attention, Format activation_format);

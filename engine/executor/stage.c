@@ -82,10 +82,7 @@ static void complete_limits(Stage *stage) {
     list_attention(stage);
     limits->state_size = (int32_t)needs->state_size;
     limits->linear = needs->linear;
-    if (needs->has_delta) {
-        limits->delta_heads = shape->delta_heads;
-        limits->delta_size = shape->delta_size;
-    }
+    limits->linear_rule = needs->linear_rule;
     if (needs->has_experts) {
         limits->experts = shape->experts;
         limits->experts_per_token = shape->experts_per_token;
@@ -106,7 +103,8 @@ static Status allocate_activations(Stage *stage, Error *error) {
     Activations *activations = &stage->activations;
     Instance *instance = stage->instance;
     Format format = instance->activation_format;
-    size_t delta_width = (size_t)limits->delta_heads * limits->delta_size;
+    LinearShape kda = limits->linear_rule == LINEAR_KDA ? limits->linear : (LinearShape){0};
+    size_t kda_width = (size_t)kda.heads * kda.key_size;
     size_t other_width = needs->has_other_norms ? limits->hidden : 0;
     const struct {
         View *view;
@@ -124,10 +122,10 @@ static Status allocate_activations(Stage *stage, Error *error) {
         {&activations->embedded, FORMAT_F32, limits->rows, per_layer_width(stage)},
         {&activations->mapped, format, limits->rows, per_layer_width(stage)},
         {&activations->gated, format, limits->rows, needs->gated},
-        {&activations->narrow, format, limits->rows, limits->delta_size},
-        {&activations->decays, format, limits->rows, delta_width},
-        {&activations->gates, format, limits->rows, delta_width},
-        {&activations->betas, format, limits->rows, limits->delta_heads},
+        {&activations->narrow, format, limits->rows, kda.key_size},
+        {&activations->decays, format, limits->rows, kda_width},
+        {&activations->gates, format, limits->rows, kda_width},
+        {&activations->betas, format, limits->rows, kda.heads},
         {&stage->logits, FORMAT_F32, stage->weights.head != NULL ? limits->sequences : 0,
          limits->vocabulary},
     };

@@ -1,14 +1,19 @@
 // Kimi Delta Attention (KDA). Its state is a square matrix for each head, and its convolution's
 // inputs.
-#include "config/base/numbers.h"
+#include "config/base/memory.h"
 #include "engine/layers/layer.h"
 
 static Status load_kda(WeightLoader *loader, Layer *layer) {
+    static const LinearInput inputs[] = {LINEAR_QUERY, LINEAR_KEY, LINEAR_VALUE};
     int32_t width = loader->sizes[DIM_MIXED];
-    DeltaAttention *attention = &layer->delta.attention;
-    attention->state = loader_take_state(loader, (int64_t)width * loader->sizes[DIM_HEAD]);
-    loader->needs.projected = MAX(loader->needs.projected, 3 * width);
-    loader->needs.has_delta = true;
+    LinearAttention *attention = &layer->delta.attention;
+    int32_t size = loader->sizes[DIM_HEAD];
+    *attention =
+        (LinearAttention){LINEAR_KDA, .layout.shape = {width / size, width / size, size, size}};
+    linear_arrange(&attention->layout, inputs, COUNT_OF(inputs), false);
+    attention->state = loader_take_state(loader, (int64_t)width * size);
+    loader->needs.linear = attention->layout.shape;
+    loader->needs.linear_rule = attention->rule;
     TRY(loader_matrix(loader, MATRIX_STACKED, ROLE_QUERY, 3, &layer->input));
     TRY(loader_has(loader, ROLE_KDA_CONV)
             ? loader_convolution(loader, ROLE_KDA_CONV, 1, 3 * width, &attention->convolution)
@@ -16,7 +21,7 @@ static Status load_kda(WeightLoader *loader, Layer *layer) {
                                  &attention->convolution));
     TRY(loader_linear(loader, ROLE_KDA_DECAY_IN, &layer->delta.decay.in));
     TRY(loader_linear(loader, ROLE_KDA_DECAY_OUT, &layer->delta.decay.out));
-    TRY(loader_vector(loader, ROLE_KDA_DECAY_BIAS, &attention->decay_biases));
+    TRY(loader_vector(loader, ROLE_KDA_DECAY_BIAS, &attention->step_biases));
     TRY(layer_load_rates(loader, ROLE_KDA_RATES, &attention->rates));
     TRY(loader_linear(loader, ROLE_KDA_BETA, &layer->delta.beta));
     TRY(loader_linear(loader, ROLE_KDA_GATE_IN, &layer->delta.gate.in));
@@ -37,14 +42,14 @@ static View project_low_rank(Instance *instance, const Activations *activations,
 }
 
 static void run_kda(Instance *instance, const Layer *layer, const Activations *activations) {
-    DeltaAttention attention = layer->delta.attention;
-    attention.qkv = project(instance, activations->normed, layer->input, activations->projected);
-    attention.decays =
+    LinearAttention attention = layer->delta.attention;
+    attention.kda.steps =
         project_low_rank(instance, activations, layer->delta.decay, activations->decays);
-    attention.gates =
+    attention.kda.gates =
         project_low_rank(instance, activations, layer->delta.gate, activations->gates);
-    attention.betas = project(instance, activations->normed, layer->delta.beta, activations->betas);
-    op_attend_delta(instance, &attention, activations->mixed);
+    attention.kda.betas =
+        project(instance, activations->normed, layer->delta.beta, activations->betas);
+    op_attend_linear(instance, activations->normed, layer->input, &attention, activations->mixed);
 }
 
 const Mixer kda_mixer = {load_kda, run_kda};

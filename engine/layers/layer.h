@@ -15,7 +15,7 @@ typedef struct {
     View embedded;                            // [all layers' embeddings] float32: from their table.
     View mapped; // [all layers' embeddings]: from the token's own embedding.
     View gated;  // Between a feed-forward's two matrices.
-    View narrow; // [delta_size]: between the halves of a low-rank map of KDA's.
+    View narrow; // Between the halves of a low-rank map of KDA's.
     View decays; // KDA's.
     View gates;  // KDA's.
     View betas;  // KDA's.
@@ -44,7 +44,7 @@ typedef struct {
         Convolution convolution;
         LinearAttention linear;
         struct {
-            DeltaAttention attention;
+            LinearAttention attention;
             LowRank decay;
             LowRank gate;
             const Matrix *beta;

@@ -16,6 +16,7 @@ static Status load_recurrence(WeightLoader *loader, Layer *layer) {
     LinearAttention *attention = &layer->linear;
     const LinearShape *shape = &attention->layout.shape;
     loader->needs.linear = *shape;
+    loader->needs.linear_rule = attention->rule;
     attention->state =
         loader_take_state(loader, (int64_t)loader->sizes[DIM_MIXED] * shape->key_size);
     TRY(loader_convolution(loader, ROLE_LINEAR_CONV, 1, linear_channels(shape),

@@ -43,7 +43,7 @@ typedef struct {
     bool has_gates;     // In attention.
     bool has_other_norms;
     LinearShape linear;
-    bool has_delta;
+    LinearRule linear_rule;
     bool has_experts;
     bool has_shared_member;
 } LayerNeeds;

@@ -70,13 +70,6 @@ static void attend(Instance *instance, const Attention *attention, View output) 
     thread_pool_run(cpu->threads, job.run_count * spec->kv_heads, cpu->kernels->attend, &job);
 }
 
-static void attend_delta(Instance *instance, const DeltaAttention *attention, View output) {
-    const Cpu *cpu = (Cpu *)instance;
-    CpuDelta job = {&cpu->host, attention, view_address(output)};
-    thread_pool_run(cpu->threads, cpu->host.base.limits.delta_heads, cpu->kernels->attend_delta,
-                    &job);
-}
-
 static void attend_linear(Instance *instance, const Matrix *matrix,
                           const LinearAttention *attention, View output) {
     const Cpu *cpu = (Cpu *)instance;
@@ -255,7 +248,6 @@ static const InstanceOperations OPERATIONS = {
     .run_moe = cpu_run_moe,
     .attend = attend,
     .attend_linear = attend_linear,
-    .attend_delta = attend_delta,
     .project_logits = project_logits,
     .sample = sample,
     .move_blocks = move_blocks,

@@ -167,13 +167,6 @@ typedef struct {
     char *output;
 } CpuConvolving;
 
-// An item is one head of every sequence.
-typedef struct {
-    const Host *host;
-    const DeltaAttention *attention;
-    char *output;
-} CpuDelta;
-
 // The three passes of linear attention, over the host's product.
 typedef struct {
     const Host *host;
@@ -210,7 +203,6 @@ typedef struct {
     ThreadTask *attend_mla;
     ThreadTask *move;
     ThreadTask *convolve;
-    ThreadTask *attend_delta;
     ThreadTask *convolve_linear;
     ThreadTask *attend_linear;
     ThreadTask *finish_linear;

@@ -118,9 +118,8 @@ static Status prepare_attention(Gpu *gpu, Error *error) {
 static Status prepare_recurrences(Gpu *gpu, Error *error) {
     const StepLimits *limits = &gpu->base.limits;
     size_t chunks =
-        gpu_chunks_deltas(gpu) ? delta_chunk_capacity(limits, limits->rows, limits->sequences) : 0;
-    size_t bytes =
-        (size_t)limits->delta_heads * DELTA_CHUNK_BYTES + LINEAR_CHUNK_BYTES(limits->linear);
+        gpu_chunks_deltas(gpu) ? delta_chunk_capacity(limits->rows, limits->sequences) : 0;
+    size_t bytes = LINEAR_CHUNK_BYTES(limits->linear_rule, limits->linear);
     TRY(allocate_zeroed(gpu, chunks, bytes, &gpu->delta_chunks, error));
     size_t steps = (size_t)TILE_MOST_SPLITS * limits->rows * 2 * limits->linear.heads;
     TRY(allocate_zeroed(gpu, steps, sizeof(uint16_t), &gpu->steps, error));

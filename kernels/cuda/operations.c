@@ -106,16 +106,6 @@ static void attend_mla(Instance *instance, const Matrix *matrix, const Mla *atte
     launch_join_heads(gpu, &pass, view_address(output));
 }
 
-static void attend_delta(Instance *instance, const DeltaAttention *attention, View output) {
-    Gpu *gpu = (Gpu *)instance;
-    if (gpu->step.has_decodes || !gpu_chunks_deltas(gpu)) {
-        launch_delta_rule_recurrent(gpu, attention, view_address(output));
-    }
-    if (gpu->step.delta.chunk_count > 0) {
-        launch_delta_rule_chunked(gpu, attention, view_address(output));
-    }
-}
-
 static void project_steps(Instance *instance, View input, const Matrix *matrix) {
     Gpu *gpu = (Gpu *)instance;
     Gemm gemm = plain_gemm(gpu, input, matrix);
@@ -133,7 +123,7 @@ static void attend_linear(Instance *instance, const Matrix *matrix,
     Gpu *gpu = (Gpu *)instance;
     LinearPass pass = {attention, matrix->outputs, view_address(output)};
     bool has_chunks = gpu->step.delta.chunk_count > 0;
-    bool finishes = !has_chunks && attention->rule == LINEAR_GATED_DELTA;
+    bool finishes = !has_chunks && attention->rule != LINEAR_MAMBA2;
     if (has_chunks && gpu->product_splits > 1) {
         launch_activation(gpu, pass.width, gpu->product_splits, ACTIVATION_NONE, gpu->products);
         gpu->product_splits = 1;
@@ -357,7 +347,6 @@ const InstanceOperations gpu_operations = {
     .attend = attend,
     .attend_linear = attend_linear,
     .project_steps = project_steps,
-    .attend_delta = attend_delta,
     .project_logits = project_logits,
     .sample = sample,
     .move_blocks = move_blocks,

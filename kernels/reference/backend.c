@@ -152,7 +152,6 @@ static Instance *open_instance(Device *device, Format format) {
         .run_moe = reference_run_moe,
         .attend = reference_attend,
         .attend_linear = reference_attend_linear,
-        .attend_delta = reference_attend_delta,
         .project_logits = project_logits,
         .sample = reference_sample,
         .move_blocks = reference_move_blocks,

@@ -13,7 +13,6 @@ void reference_move_blocks(Instance *instance, const BlockMove *moves, int32_t c
 
 // recurrence.c
 void reference_convolve(Instance *instance, const Convolution *convolution, View output);
-void reference_attend_delta(Instance *instance, const DeltaAttention *attention, View output);
 void reference_attend_linear(Instance *instance, const Matrix *matrix,
                              const LinearAttention *attention, View output);
 

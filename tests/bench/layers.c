@@ -44,7 +44,6 @@ struct Bench {
     ResidualUpdate update;
     Convolution convolution;
     Moe experts;
-    DeltaAttention delta;
     LinearAttention linear;
     int32_t *blocks;
     int32_t tokens[MOST_ROWS];
@@ -274,43 +273,6 @@ static void time_gpt_oss_experts(void) {
         SCORING_SOFTMAX, FORMAT_MXFP4);
 }
 
-static Work attend_delta(Bench *bench, int32_t layer) {
-    DeltaAttention attention = bench->delta;
-    attention.convolution.state = layer * (bench->limits.state_size / bench->layers);
-    attention.state = attention.convolution.state +
-                      (attention.convolution.taps - 1) * attention.convolution.width;
-    op_attend_delta(bench->instance, &attention, bench->output);
-    return work_of_delta(&bench->limits, &bench->batch, &attention,
-                         bench->instance->activation_format);
-}
-
-static void time_delta(void) {
-    const int32_t width = KIMI_HEADS * KIMI_HEAD_SIZE;
-    const int32_t taps = 4;
-    Bench *bench = bench_open(FORMAT_BF16, 20);
-    print_title(bench, "Kimi Linear's delta attention (its state is read and written)",
-                FORMAT_BF16);
-    prepare(bench, (StepLimits){
-                       .width = 3 * width,
-                       .state_size = bench->layers * width * (3 * (taps - 1) + KIMI_HEAD_SIZE),
-                       .delta_heads = KIMI_HEADS,
-                       .delta_size = KIMI_HEAD_SIZE,
-                       .hidden = KIMI_HIDDEN,
-                   });
-    bench->delta = (DeltaAttention){
-        .qkv = bench->input,
-        .decays = make_rows(bench, width),
-        .gates = make_rows(bench, width),
-        .betas = make_rows(bench, KIMI_HEADS),
-        .convolution = {make_noise(bench, FORMAT_F32, taps * 3 * width, -0.5f, 0.5f), .taps = taps,
-                        .width = 3 * width},
-        .decay_biases = make_noise(bench, FORMAT_F32, width, -6, 0),
-        .rates = make_noise(bench, FORMAT_F32, KIMI_HEADS, -8, -1),
-        .norm = make_norm(bench, KIMI_HEAD_SIZE),
-    };
-    report(bench, attend_delta, usual_loads);
-}
-
 static Work attend_linear(Bench *bench, int32_t layer) {
     LinearAttention attention = bench->linear;
     attention.convolution.state = layer * (bench->limits.state_size / bench->layers);
@@ -330,6 +292,7 @@ static void time_linear_shape(const char *title, LinearRule rule, LinearShape sh
     int32_t channels = linear_channels(&shape);
     int32_t width = shape.heads * shape.value_size;
     bool is_delta = rule == LINEAR_GATED_DELTA;
+    bool is_kda = rule == LINEAR_KDA;
     Bench *bench = bench_open(FORMAT_BF16, 20);
     print_title(bench, title, FORMAT_BF16);
     LinearAttention *attention = &bench->linear;
@@ -338,12 +301,17 @@ static void time_linear_shape(const char *title, LinearRule rule, LinearShape sh
         .layout.shape = shape,
         .convolution = {make_noise(bench, FORMAT_F32, taps * channels, -0.5f, 0.5f), .taps = taps,
                         .width = channels},
-        .step_biases = make_noise(bench, FORMAT_F32, shape.heads, -6, 0),
+        .step_biases = make_noise(bench, FORMAT_F32, is_kda ? width : shape.heads, -6, 0),
         .rates = make_noise(bench, FORMAT_F32, shape.heads, -8, -1),
-        .skips = is_delta ? (View){0} : make_noise(bench, FORMAT_F32, shape.heads, 0, 1),
+        .skips =
+            rule != LINEAR_MAMBA2 ? (View){0} : make_noise(bench, FORMAT_F32, shape.heads, 0, 1),
         .norm = make_norm(bench, width),
     };
-    int32_t outputs = linear_arrange(&attention->layout, inputs, is_delta ? 4 : 5, false);
+    int32_t outputs = linear_arrange(&attention->layout, inputs,
+                                     is_kda     ? 3
+                                     : is_delta ? 4
+                                                : 5,
+                                     false);
     bench->weights[0][0] = make_weights(bench, MATRIX_STACKED, FORMAT_BF16, outputs, hidden, 0);
     if (is_delta) {
         int32_t steps = linear_arrange(&attention->layout, inputs + 4, 2, false);
@@ -355,12 +323,19 @@ static void time_linear_shape(const char *title, LinearRule rule, LinearShape sh
                 .width = outputs,
                 .state_size = bench->layers * ((taps - 1) * channels + width * shape.key_size),
                 .linear = shape,
+                .linear_rule = rule,
                 .hidden = hidden,
             });
+    if (is_kda) {
+        attention->kda.steps = make_rows(bench, width);
+        attention->kda.gates = make_rows(bench, width);
+        attention->kda.betas = make_rows(bench, shape.heads);
+    }
     report(bench, attend_linear, usual_loads);
 }
 
 static void time_linear(void) {
+    time_linear_shape("Kimi Linear's delta attention", LINEAR_KDA, (LinearShape){32, 32, 128, 128});
     time_linear_shape("Qwen3.5-35B-A3B's Gated DeltaNet", LINEAR_GATED_DELTA,
                       (LinearShape){32, 16, 128, 128});
     time_linear_shape("Qwen3.5-27B's Gated DeltaNet", LINEAR_GATED_DELTA,
@@ -482,7 +457,6 @@ int main(int argc, char **argv) {
         {"kimi-experts", time_kimi_experts},
         {"qwen3.5-experts", time_qwen3_5_experts},
         {"gpt-oss-experts", time_gpt_oss_experts},
-        {"delta", time_delta},
         {"linear", time_linear},
         {"latent", time_latent},
         {"convolution", time_convolution},

@@ -1,17 +1,25 @@
-// Gated DeltaNet and Mamba-2, a token at a time, in three passes that work in place on the product:
-// the convolution, since a group's heads share part of it; each head's state; and the norm, which
-// may span heads.
+// Linear attention, in three passes that work in place on the product: the convolution, since a
+// group's heads share part of it; each head's state; and the norm, which may span heads.
 //
 // Shapes: product [rows][outputs] float32, state [head][key][value] -> [rows][heads][value]
 // Source: kernels/linear_attention.h.
 #pragma once
 
+#include "kernels/cpu/simd/activation.h"
+#include "kernels/cpu/simd/causal_conv1d.h"
 #include "kernels/cpu/simd/delta_rule.h"
 
 SIMD_INLINE float *linear_input(const CpuLinear *job, int32_t row, LinearInput input,
                                 int32_t head) {
     return job->host->product + (size_t)row * job->width +
            linear_column(&job->attention->layout, input, head);
+}
+
+// Of one of KDA's inputs, of which a head has `size` activations.
+SIMD_INLINE const char *kda_input(const CpuLinear *job, View input, int32_t size, size_t row,
+                                  int32_t head) {
+    size_t index = row * job->attention->layout.shape.heads + head;
+    return (const char *)view_address(input) + bytes_of(SIMD_ACTIVATIONS, index * size);
 }
 
 SIMD_FUNCTION void convolve_input(const CpuLinear *job, const StepSequence *sequence,
@@ -29,8 +37,9 @@ SIMD_FUNCTION void convolve_input(const CpuLinear *job, const StepSequence *sequ
                                   vector_read(FORMAT_F32, numbers, i, size));
             vector_write(FORMAT_F32, numbers, i, size, vector_silu(sum));
         }
-        if (attention->rule == LINEAR_GATED_DELTA && input != LINEAR_VALUE) {
-            float scale = unit_scale(numbers, size, input == LINEAR_QUERY);
+        if (attention->rule != LINEAR_MAMBA2 && input != LINEAR_VALUE) {
+            float squares = sum_squares(FORMAT_F32, numbers, size, 0) + LAYER_DELTA_EPSILON;
+            float scale = 1 / sqrtf(input == LINEAR_QUERY ? squares * (float)size : squares);
             convert(FORMAT_F32, numbers, size, scale, FORMAT_F32, numbers);
         }
     }
@@ -52,29 +61,63 @@ SIMD_FUNCTION void convolve_linear_task(void *context, int32_t item, int32_t thr
     }
 }
 
-SIMD_FUNCTION void read_linear_token(const CpuLinear *job, int32_t row, int32_t head,
-                                     DeltaToken *token) {
+SIMD_FUNCTION void read_key_steps(const CpuLinear *job, int32_t row, int32_t head,
+                                  DeltaToken *token) {
+    const LinearAttention *attention = job->attention;
+    int32_t keys = attention->layout.shape.key_size;
+    const char *steps = kda_input(job, attention->kda.steps, keys, row, head);
+    const float *biases = (const float *)view_address(attention->step_biases) + head * keys;
+    float rate = ((const float *)view_address(attention->rates))[head];
+    for (int32_t i = 0; i < keys; i += SIMD_LANES) {
+        Vector step = vector_softplus(vector_read(SIMD_ACTIVATIONS, steps, i, keys) +
+                                      vector_read(FORMAT_F32, biases, i, keys));
+        vector_store(token->decays + i, vector_exp(rate * step));
+    }
+    const char *beta = kda_input(job, attention->kda.betas, 1, row, head);
+    token->beta = vector_sigmoid(vector_read(SIMD_ACTIVATIONS, beta, 0, 1))[0];
+}
+
+SIMD_FUNCTION void read_head_step(const CpuLinear *job, int32_t row, int32_t head,
+                                  DeltaToken *token) {
     const LinearAttention *attention = job->attention;
     const LinearLayout *layout = &attention->layout;
-    bool is_delta = attention->rule == LINEAR_GATED_DELTA;
-    const float *steps = is_delta ? job->host->steps + (size_t)row * attention->steps->outputs
-                                  : job->host->product + (size_t)row * job->width;
-    for (LinearInput input = LINEAR_QUERY; input <= LINEAR_VALUE; input++) {
-        memcpy(token->parts[input], linear_input(job, row, input, head),
-               linear_size(&layout->shape, input) * sizeof(float));
-    }
+    const float *steps = token->recalls ? job->host->steps + (size_t)row * attention->steps->outputs
+                                        : job->host->product + (size_t)row * job->width;
     float bias = ((const float *)view_address(attention->step_biases))[head];
     Vector step =
         vector_softplus(vector_of(steps[linear_column(layout, LINEAR_STEP, head)] + bias));
     Vector decay = vector_exp(((const float *)view_address(attention->rates))[head] * step);
     for (int32_t i = 0; i < layout->shape.key_size; i += SIMD_LANES) {
         vector_store(token->decays + i, decay);
-        vector_store(token->decayed_key + i, decay * vector_load(token->parts[DELTA_KEY] + i));
     }
-    token->recalls = is_delta;
     token->beta =
-        is_delta ? vector_sigmoid(vector_of(steps[linear_column(layout, LINEAR_BETA, head)]))[0]
-                 : step[0];
+        token->recalls
+            ? vector_sigmoid(vector_of(steps[linear_column(layout, LINEAR_BETA, head)]))[0]
+            : step[0];
+}
+
+SIMD_FUNCTION void read_linear_token(const CpuLinear *job, int32_t row, int32_t head,
+                                     DeltaToken *token) {
+    const LinearShape *shape = &job->attention->layout.shape;
+    for (LinearInput input = LINEAR_QUERY; input <= LINEAR_VALUE; input++) {
+        size_t bytes = linear_size(shape, input) * sizeof(float);
+        memcpy(token->parts[input], linear_input(job, row, input, head), bytes);
+        // A head's rows lie too far apart for the processor to foresee.
+        const float *next = linear_input(job, MIN(row + 1, job->host->row_count - 1), input, head);
+        for (size_t i = 0; i < bytes; i += CACHE_LINE) {
+            __builtin_prefetch((const char *)next + i);
+        }
+    }
+    token->recalls = job->attention->rule != LINEAR_MAMBA2;
+    if (job->attention->rule == LINEAR_KDA) {
+        read_key_steps(job, row, head, token);
+    } else {
+        read_head_step(job, row, head, token);
+    }
+    for (int32_t i = 0; i < shape->key_size; i += SIMD_LANES) {
+        vector_store(token->decayed_key + i,
+                     vector_load(token->decays + i) * vector_load(token->parts[LINEAR_KEY] + i));
+    }
 }
 
 // An item is one head of every sequence. Its results take the place of its values.
@@ -98,26 +141,35 @@ SIMD_FUNCTION void attend_linear_task(void *context, int32_t head, int32_t threa
         float *values = linear_input(job, row, LINEAR_VALUE, head);
         for (int32_t i = 0; i < size; i += SIMD_LANES) {
             Vector skipped =
-                (skips != NULL ? skips[head] : 0) * vector_load(token.parts[DELTA_VALUE] + i);
+                (skips != NULL ? skips[head] : 0) * vector_load(token.parts[LINEAR_VALUE] + i);
             vector_write(FORMAT_F32, values, i, size, vector_load(token.result + i) + skipped);
         }
     }
+}
+
+SIMD_INLINE Vector read_gate(const CpuLinear *job, int32_t row, int32_t head, int32_t first) {
+    int32_t size = job->attention->layout.shape.value_size;
+    if (job->attention->rule == LINEAR_KDA) {
+        const char *gates = kda_input(job, job->attention->kda.gates, size, row, head);
+        return vector_sigmoid(vector_read(SIMD_ACTIVATIONS, gates, first, size));
+    }
+    return vector_silu(
+        vector_read(FORMAT_F32, linear_input(job, row, LINEAR_GATE, head), first, size));
 }
 
 // The heads from `first` that share a norm.
 SIMD_FUNCTION void finish_linear_heads(const CpuLinear *job, int32_t row, int32_t first) {
     const LinearAttention *attention = job->attention;
     const LinearShape *shape = &attention->layout.shape;
-    bool is_delta = attention->rule == LINEAR_GATED_DELTA;
+    bool is_delta = attention->rule != LINEAR_MAMBA2;
     int32_t size = shape->value_size;
     int32_t end = first + linear_norm_heads(attention);
     float squares = 0;
     for (int32_t head = first; head < end; head++) {
         float *results = linear_input(job, row, LINEAR_VALUE, head);
-        const float *gates = linear_input(job, row, LINEAR_GATE, head);
         squares += is_delta ? sum_squares(FORMAT_F32, results, size, 0) : 0;
         for (int32_t i = 0; i < size; i += SIMD_LANES) {
-            Vector gate = vector_silu(vector_read(FORMAT_F32, gates, i, size));
+            Vector gate = read_gate(job, row, head, i);
             vector_write(FORMAT_F32, results, i, size,
                          gate * vector_read(FORMAT_F32, results, i, size));
         }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/cpu/simd/causal_conv1d.h"
-#include "kernels/cpu/simd/delta_rule.h"
 #include "kernels/cpu/simd/linear_attention.h"
 #include "kernels/cpu/simd/mla.h"
 #include "kernels/cpu/simd/paged_attention.h"
@@ -17,6 +16,6 @@
         name, SIMD_ACTIVATIONS, quantize_task, project_task, finish_task, modulate_task,           \
             embed_task, add_task, combine_task, norm_residual_task, norm_task,                     \
             rope_and_store_task, attend_task, store_latents_task, split_latents_task,              \
-            attend_mla_task, move_task, convolve_task, attend_delta_task, convolve_linear_task,    \
-            attend_linear_task, finish_linear_task, sample_task                                    \
+            attend_mla_task, move_task, convolve_task, convolve_linear_task, attend_linear_task,   \
+            finish_linear_task, sample_task                                                        \
     }

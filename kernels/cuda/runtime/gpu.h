@@ -146,7 +146,7 @@ static inline StepStaging *gpu_staging(Gpu *gpu) {
 // Chunks sum in another order than single tokens do.
 static inline bool gpu_chunks_deltas(const Gpu *gpu) {
     const StepLimits *limits = &gpu->base.limits;
-    return limits->delta_heads + limits->linear.heads > 0 && !gpu->device->deterministic;
+    return limits->linear.heads > 0 && !gpu->device->deterministic;
 }
 
 // Keeps the first failure. Work queued after it is harmless, so callers carry on.

@@ -124,11 +124,6 @@ void launch_move_blocks(Gpu *gpu, const AttentionSpec *spec, int32_t rows, const
 // ssm/causal_conv1d.cu
 void launch_causal_conv1d(Gpu *gpu, int32_t splits, const Convolution *convolution, void *output);
 
-// ssm/delta_rule_recurrent.cu. Takes decodes, or in deterministic mode every sequence.
-void launch_delta_rule_recurrent(Gpu *gpu, const DeltaAttention *attention, void *output);
-// ssm/delta_rule_chunked.cu. Takes prefills.
-void launch_delta_rule_chunked(Gpu *gpu, const DeltaAttention *attention, void *output);
-
 // Linear attention, whose inputs are in gpu->products and gpu->steps.
 typedef struct {
     const LinearAttention *attention;
@@ -141,7 +136,7 @@ enum {
 };
 
 // ssm/linear_recurrent.cu. Takes decodes, or in deterministic mode every sequence. If it
-// `finishes`, it applies Gated DeltaNet's norm and gate too.
+// `finishes`, it applies a delta rule's norm and gate too.
 void launch_linear_recurrent(Gpu *gpu, const LinearPass *pass, bool finishes);
 // ssm/linear_chunked.cu. Takes prefills, from a product with one split.
 void launch_linear_chunked(Gpu *gpu, const LinearPass *pass);

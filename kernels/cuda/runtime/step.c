@@ -45,9 +45,8 @@ static size_t add_section(StepLayout *layout, size_t count, size_t size) {
 }
 
 static StepLayout lay_out(const Gpu *gpu, StepCounts counts) {
-    int32_t chunks = gpu_chunks_deltas(gpu)
-                         ? delta_chunk_capacity(&gpu->base.limits, counts.rows, counts.sequences)
-                         : 0;
+    int32_t chunks =
+        gpu_chunks_deltas(gpu) ? delta_chunk_capacity(counts.rows, counts.sequences) : 0;
     StepLayout layout = {0};
     layout.live_rows = add_section(&layout, 2, sizeof(int32_t));
     layout.rows =
@@ -233,7 +232,7 @@ static void pack_plans(const Gpu *gpu, const StepBatch *batch, const StepLayout 
                        &step->attention[i]);
     }
     if (gpu_chunks_deltas(gpu)) {
-        delta_plan(&gpu->base.limits, sequences, batch->sequence_count, &step->delta);
+        delta_plan(sequences, batch->sequence_count, &step->delta);
     }
     for (int32_t i = 0; i < batch->sequence_count; i++) {
         step->has_decodes |= sequences[i].row_count == 1;

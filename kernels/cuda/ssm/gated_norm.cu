@@ -1,4 +1,4 @@
-// The ends of Gated DeltaNet and of Mamba-2, in place: a norm over each head and then the gate, or
+// The ends of the delta rules and of Mamba-2, in place: a norm over each head and then the gate, or
 // the gate and then a norm over many heads.
 //
 // Shapes: [rows][heads][value], and the gates in the product -> [rows][heads][value]
@@ -15,10 +15,10 @@ __global__ void __launch_bounds__(BLOCK_HEADS *WARP)
     norm_then_gate(const __grid_constant__ LinearArguments job) {
     pdl_launch_dependents();
     int row = blockIdx.x;
-    if (row >= *job.live_rows) {
+    int head = blockIdx.y * BLOCK_HEADS + threadIdx.x / WARP;
+    if (row >= *job.live_rows || head >= job.layout.shape.heads) {
         return;
     }
-    int head = blockIdx.y * BLOCK_HEADS + threadIdx.x / WARP;
     int size = job.layout.shape.value_size;
     int offset = 4 * (threadIdx.x % WARP);
     pdl_wait();
@@ -71,8 +71,8 @@ void launch_gated_norm(Gpu *gpu, const LinearPass *pass) {
     const LinearShape &shape = job.layout.shape;
     int rows = gpu->step.row_count;
     if (job.is_delta) {
-        launch(gpu, norm_then_gate, {dim3(rows, shape.heads / BLOCK_HEADS), BLOCK_HEADS * WARP},
-               job);
+        launch(gpu, norm_then_gate,
+               {dim3(rows, DIVIDE_UP(shape.heads, BLOCK_HEADS)), BLOCK_HEADS * WARP}, job);
         return;
     }
     int threads =

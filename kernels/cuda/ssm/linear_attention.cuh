@@ -1,5 +1,5 @@
-// What the kernels of Gated DeltaNet and Mamba-2 share: their arguments, and how a token's inputs
-// are read. A warp handles one vector of a head, four channels to a lane.
+// What the kernels of linear attention share: their arguments, and how a token's inputs are
+// read. A warp handles one vector of a head, four channels to a lane.
 //
 // Shapes: product [splits][rows][outputs], state [head][key][value] -> [rows][heads][value]
 // Source: kernels/linear_attention.h.
@@ -47,6 +47,9 @@ struct LinearArguments {
     DeltaPlan plan;
     char *chunks;
     unsigned *readers;
+    const void *key_steps; // These three are KDA's.
+    const void *gates;
+    const uint16_t *betas;
     const float *step_biases;
     const float *rates;
     const float *skips;
@@ -55,6 +58,7 @@ struct LinearArguments {
     Format format;
     float epsilon;
     bool is_delta;
+    bool is_kda;
 
     LinearArguments(const Gpu *gpu, const LinearPass *pass)
         : LinearArguments(gpu, pass, pass->attention) {
@@ -70,17 +74,44 @@ struct LinearArguments {
         return product.load(size_t(row) * width + column);
     }
 
+    // KDA has none, but one for each key.
     __device__ HeadDecay head_decay(int head) const {
-        return {step_biases[head], rates[head]};
+        return is_kda ? HeadDecay{} : HeadDecay{step_biases[head], rates[head]};
     }
     // A step or a beta, as it is projected.
-    __device__ float step_number(int row, int column) const {
+    __device__ float step_number(int row, LinearInput input, int head) const {
+        if (is_kda) {
+            return unpack_pair(format, betas[row * layout.shape.heads + head]).x;
+        }
+        int column = linear_column(&layout, input, head);
         float4 four = steps.load(size_t(row) * steps_width + column / 4 * 4);
         return column % 4 < 2 ? (column % 2 ? four.y : four.x) : (column % 2 ? four.w : four.z);
     }
     __device__ LinearStep step_of(HeadDecay decay, float projected, float beta) const {
         float step = softplus(projected + decay.bias);
         return {fmaxf(decay.rate * step, LEAST_LOG_DECAY), is_delta ? sigmoid(beta) : step};
+    }
+
+    // KDA's, for a lane's four keys in each of some rows. It calls pdl_wait.
+    template <int COUNT, typename Row>
+    __device__ void key_log_decays(int head, Row row, float4 (&logs)[COUNT]) const {
+        int size = layout.shape.key_size;
+        int column = head * size + min(4 * int(threadIdx.x % WARP), size - 4);
+        float rate = rates[head];
+        float4 biases = load_four(FORMAT_F32, step_biases, column);
+        pdl_wait();
+        uint2 fours[COUNT];
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            fours[i] = static_cast<const uint2 *>(
+                key_steps)[(size_t(row(i)) * output_width() + column) / 4];
+        }
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            logs[i] = each_of(unpack_four(format, fours[i]) + biases, [&](float step) {
+                return fmaxf(rate * softplus(step), LEAST_LOG_DECAY);
+            });
+        }
     }
 
     // From the sums of the convolution.
@@ -92,16 +123,20 @@ struct LinearArguments {
         return four;
     }
 
-    // Gated DeltaNet's norm's weight under its gate, for a lane's four values. It calls pdl_wait.
+    // A delta rule's norm's weight under its gate, for a lane's four values. It calls pdl_wait.
     __device__ float4 output_weight(int row, int head) const {
         int offset = min(4 * int(threadIdx.x % WARP), layout.shape.value_size - 4);
         int column = linear_column(&layout, LINEAR_GATE, head) + offset;
         float4 weight = load_four(FORMAT_F32, norm_weight, offset);
         pdl_wait();
+        if (is_kda) {
+            size_t place = size_t(row) * output_width() + head * layout.shape.value_size + offset;
+            return each_of(load_four(format, gates, place), sigmoid) * weight;
+        }
         return each_of(input(row, column), silu) * weight;
     }
 
-    // Gated DeltaNet's end, by a warp. `read` is q S.
+    // A delta rule's end, by a warp. `read` is q S.
     __device__ void finish_head(int row, int head, float4 read, float4 weight) const {
         int size = layout.shape.value_size;
         int offset = 4 * (threadIdx.x % WARP);
@@ -124,9 +159,12 @@ struct LinearArguments {
                                             : product),
           sequences(gpu->step.sequences), live_rows(gpu->step.live_rows), plan(gpu->step.delta),
           chunks(gpu->delta_chunks), readers(gpu->group_readers),
+          key_steps(view_address(attention->kda.steps)), gates(view_address(attention->kda.gates)),
+          betas(static_cast<const uint16_t *>(view_address(attention->kda.betas))),
           step_biases(floats_of(attention->step_biases)), rates(floats_of(attention->rates)),
           skips(floats_of(attention->skips)), norm_weight(floats_of(attention->norm.weight)),
           output(pass->output), format(gpu->base.activation_format),
-          epsilon(attention->norm.epsilon), is_delta(attention->rule == LINEAR_GATED_DELTA) {
+          epsilon(attention->norm.epsilon), is_delta(attention->rule != LINEAR_MAMBA2),
+          is_kda(attention->rule == LINEAR_KDA) {
     }
 };

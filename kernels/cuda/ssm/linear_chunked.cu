@@ -1,4 +1,4 @@
-// Gated DeltaNet and Mamba-2 for prefills, in chunks of 32 tokens on the tensor cores.
+// Linear attention for prefills, in chunks of 32 tokens on the tensor cores.
 //
 // Within a chunk, let D[t] be a head's decay from the chunk's start to token t, and S its state at
 // the start. What the tokens write to the state are their values in Mamba-2. Under the delta rule
@@ -13,6 +13,8 @@
 // a length of 1, which keeps its state within float16's range. Mamba-2's has no such bound, and is
 // multiplied in the activations' format. Its steps and skips are folded into the factors above.
 //
+// In KDA each key has a D of its own, which is folded into the queries and the keys instead.
+//
 // Shapes: product [rows][outputs], state [head][key][value] -> [rows][heads][value]
 // Source: the chunkwise delta rule (Yang et al., 2024, arXiv:2406.06484 and arXiv:2412.06464), and
 // the state space dual (Dao and Gu, 2024, arXiv:2405.21060).
@@ -26,7 +28,6 @@ constexpr int RUN_ROWS = 8;                          // Those that one warp conv
 constexpr int PREPARING_WARPS = 2 * ROWS / RUN_ROWS; // For two vectors.
 constexpr int SLICE = 64;                            // The values that one block scans.
 constexpr int SCANNING_THREADS = SLICE / 16 * WARP;
-constexpr int STAGES = 4;
 
 using KeyTile = SharedTile<ROWS, LINEAR_SIZE>;
 using TriangleTile = SharedTile<ROWS, 2 * ROWS>; // The scores, and beside them the inverse.
@@ -34,24 +35,35 @@ using ValueTile = SharedTile<ROWS, SLICE>;
 
 // Offsets in a stage of the second kernel. What is prepared for a group, and for a head, lies in
 // memory as it does there. The values wait in the output.
-constexpr int QUERIES = 0;
-constexpr int KEYS = QUERIES + KeyTile::BYTES;
-constexpr int SCORES = KEYS + KeyTile::BYTES;
+constexpr int SCORES = 0;
 constexpr int FROM_START = SCORES + TriangleTile::BYTES;  // D, in float32.
 constexpr int TO_END = FROM_START + ROWS * sizeof(float); // D[last] / D
 constexpr int VALUES = TO_END + ROWS * sizeof(float);
-constexpr int STAGE_BYTES = VALUES + ValueTile::BYTES;
-static_assert(SCORES == LINEAR_GROUP_BYTES && VALUES - SCORES == LINEAR_HEAD_BYTES);
-static_assert(ROWS == WARP);
+constexpr int QUERIES = VALUES + ValueTile::BYTES; // In KDA, these two are multiplied by D.
+constexpr int KEYS = QUERIES + KeyTile::BYTES;
+constexpr int KEYS_TO_END = KEYS + KeyTile::BYTES;        // KDA's keys * D[last] / D
+constexpr int LAST_DECAYS = KEYS_TO_END + KeyTile::BYTES; // KDA's D[last], in float32.
+static_assert(VALUES == LINEAR_HEAD_BYTES && ROWS == WARP);
+static_assert(KEYS_TO_END - QUERIES == LINEAR_GROUP_BYTES(LINEAR_GATED_DELTA));
+static_assert(LAST_DECAYS + LINEAR_SIZE * sizeof(float) - QUERIES ==
+              LINEAR_GROUP_BYTES(LINEAR_KDA));
 
-__device__ char *prepared_group(const LinearArguments &job, int chunk, int group) {
-    const LinearShape &shape = job.layout.shape;
-    return job.chunks + chunk * LINEAR_CHUNK_BYTES(shape) + group * LINEAR_GROUP_BYTES;
-}
+template <LinearRule RULE>
+struct Prepared {
+    static constexpr int GROUP_BYTES = LINEAR_GROUP_BYTES(RULE);
+    static constexpr int STAGE_BYTES = QUERIES + GROUP_BYTES;
+    static constexpr int STAGES = RULE == LINEAR_KDA ? 3 : 4; // Every GPU has room for these.
 
-__device__ char *prepared_head(const LinearArguments &job, int chunk, int head) {
-    return prepared_group(job, chunk, job.layout.shape.groups) + head * LINEAR_HEAD_BYTES;
-}
+    __device__ static size_t chunk_bytes(const LinearArguments &job) {
+        return LINEAR_CHUNK_BYTES(RULE, job.layout.shape);
+    }
+    __device__ static char *of_group(const LinearArguments &job, int chunk, int group) {
+        return job.chunks + chunk * chunk_bytes(job) + group * GROUP_BYTES;
+    }
+    __device__ static char *of_head(const LinearArguments &job, int chunk, int head) {
+        return of_group(job, chunk, job.layout.shape.groups) + head * LINEAR_HEAD_BYTES;
+    }
+};
 
 // Of the sums of a warp's tiles of 16 rows, side by side.
 __device__ int row_of_sum(int i) {
@@ -112,7 +124,8 @@ __device__ void prepare_values(const LinearArguments &job, const DeltaChunk &chu
     });
 }
 
-// A group's queries and keys, and the products of each with the keys.
+// A group's queries and keys, and the products of each with the keys: the queries' as
+// [later][earlier], and the keys' as [earlier][later].
 struct GroupChunk {
     char tiles[2][KeyTile::BYTES];
     float products[2][ROWS][ROWS + 4];
@@ -152,21 +165,130 @@ struct GroupChunk {
     }
 };
 
+// KDA's products. Between two tokens each key decays by D[later] / D[earlier], which the tensor
+// cores need as a factor for each token, and 1 / D may overflow. So the chunk is halved again and
+// again, and a pair's decay is cut where they part, which leaves neither factor above 1.
+struct KeyDecays {
+    float logs[ROWS][LINEAR_SIZE + 8]; // Of D.
+
+    __device__ void read(const LinearArguments &job, const DeltaChunk &chunk, int head) {
+        constexpr int COUNT = ROWS / PREPARING_WARPS;
+        int first = threadIdx.x / WARP * COUNT;
+        int last = chunk.sequence.row_count - chunk.offset - 1;
+        int start = chunk.sequence.first_row + chunk.offset;
+        float4 own[COUNT];
+        job.key_log_decays(
+            head, [&](int i) { return start + min(first + i, last); }, own);
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            store_four(FORMAT_F32, logs[first + i], 4 * (threadIdx.x % WARP),
+                       first + i <= last ? own[i] : float4{});
+        }
+        __syncthreads();
+        if (threadIdx.x < LINEAR_SIZE) {
+#pragma unroll
+            for (int row = 1; row < ROWS; row++) {
+                logs[row][threadIdx.x] += logs[row - 1][threadIdx.x];
+            }
+        }
+        __syncthreads();
+    }
+
+    // A warp has the pairs of one square of 16 tokens that part in halves of one size.
+    __device__ void multiply(GroupChunk &group) const {
+#pragma unroll 1
+        for (int task = threadIdx.x / WARP; task < 11; task += PREPARING_WARPS) {
+            int half = (1 << task / 2) / 2; // 0 stands for a token with itself.
+            int earlier = task % 2 * 16;
+            int later = half == 16 ? 16 : earlier;
+            float sums[2][8] = {};
+#pragma unroll 2
+            for (int key = 0; key < LINEAR_SIZE; key += 16) {
+                uint32_t operands[2][4];
+                uint32_t keys[4];
+                cut(group, half, earlier, key, operands);
+                memcpy(keys, operands[LINEAR_KEY], sizeof keys);
+                if (later != earlier) {
+                    cut(group, half, later, key, operands);
+                }
+#pragma unroll
+                for (int i = 0; i < 4; i++) {
+                    mma_m16n8k16<FORMAT_F16>(&sums[i / 2][i % 2 * 4], operands[i / 2], keys[i % 2],
+                                             keys[i % 2 + 2]);
+                }
+            }
+#pragma unroll
+            for (int i = 0; i < 8; i++) {
+                int row = later + row_of_sum(i);
+                int column = earlier + column_of_sum(i);
+                if (row >= column && (row ^ column) >= half && (row ^ column) < max(2 * half, 1)) {
+                    group.products[LINEAR_QUERY][row][column] = sums[LINEAR_QUERY][i];
+                    group.products[LINEAR_KEY][column][row] = sums[LINEAR_KEY][i];
+                }
+            }
+        }
+        __syncthreads();
+    }
+
+    // One row of what the second kernel multiplies the state by, by a warp.
+    __device__ void prepare(const GroupChunk &group, int row, char *prepared) const {
+        int key = 4 * (threadIdx.x % WARP);
+        int place = KeyTile{0}.address(row, key / 8);
+        auto write = [&](int tile, LinearInput input, float4 factors) {
+            store_four(FORMAT_F16, prepared + tile - QUERIES + place, key % 8,
+                       load_four(FORMAT_F16, group.tiles[input] + place, key % 8) * factors);
+        };
+        auto exponential = [](float log) { return __expf(log); };
+        float4 own = load_four(FORMAT_F32, logs[row], key);
+        float4 from_start = each_of(own, exponential);
+        write(QUERIES, LINEAR_QUERY, from_start);
+        write(KEYS, LINEAR_KEY, from_start);
+        write(KEYS_TO_END, LINEAR_KEY,
+              each_of(load_four(FORMAT_F32, logs[ROWS - 1], key) - own, exponential));
+        if (row == ROWS - 1) {
+            store_four(FORMAT_F32, prepared + LAST_DECAYS - QUERIES, key, from_start);
+        }
+    }
+
+  private:
+    // Sixteen tokens' queries and keys, each decayed between its token and the cut.
+    __device__ void cut(const GroupChunk &group, int half, int first_row, int first_key,
+                        uint32_t (&operands)[2][4]) const {
+        int lane = threadIdx.x % WARP;
+        int place = KeyTile{0}.address(first_row + lane % 16, first_key / 8 + lane / 16);
+        uint4 inputs[] = {ldmatrix<false>(shared_address(group.tiles[LINEAR_QUERY]) + place),
+                          ldmatrix<false>(shared_address(group.tiles[LINEAR_KEY]) + place)};
+        memcpy(operands, inputs, sizeof inputs);
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            int row = first_row + row_of_sum(2 * i);
+            int key = first_key + column_of_sum(2 * i);
+            int before_cut = half == 0 ? row : (row | (half - 1)) & ~half;
+            float2 own = *reinterpret_cast<const float2 *>(&logs[row][key]);
+            float2 other = *reinterpret_cast<const float2 *>(&logs[before_cut][key]);
+            uint32_t factors = pack_pair(FORMAT_F16, __expf(-fabsf(own.x - other.x)),
+                                         __expf(-fabsf(own.y - other.y)));
+#pragma unroll
+            for (uint32_t(&operand)[4] : operands) {
+                asm("mul.f16x2 %0, %0, %1;" : "+r"(operand[i]) : "r"(factors));
+            }
+        }
+    }
+};
+
 // One head's triangles, each by one warp. A lane has one token's step, and its column of them.
 // Decays are divided as logs, since D itself may underflow.
 template <Format FORMAT>
 class HeadChunk {
   public:
-    __device__ HeadChunk(const LinearArguments &job, const DeltaChunk &chunk, int head)
-        : prepared(prepared_head(job, blockIdx.x, head)), lane(threadIdx.x % WARP),
-          skip(job.is_delta ? 0 : job.skips[head]) {
+    __device__ HeadChunk(const LinearArguments &job, const DeltaChunk &chunk, int head,
+                         char *prepared)
+        : prepared(prepared), lane(threadIdx.x % WARP), skip(job.is_delta ? 0 : job.skips[head]) {
         int offset = chunk.offset + lane;
         int row = chunk.sequence.first_row + min(offset, chunk.sequence.row_count - 1);
         HeadDecay decay = job.head_decay(head);
-        auto number = [&](LinearInput input) {
-            return job.step_number(row, linear_column(&job.layout, input, head));
-        };
-        step = job.step_of(decay, number(LINEAR_STEP), job.is_delta ? number(LINEAR_BETA) : 0);
+        step = job.step_of(decay, job.step_number(row, LINEAR_STEP, head),
+                           job.is_delta ? job.step_number(row, LINEAR_BETA, head) : 0);
         step = offset < chunk.sequence.row_count ? step : LinearStep{};
         for (int distance = 1; distance < WARP; distance *= 2) {
             float before = __shfl_up_sync(ALL_LANES, step.log_decay, distance);
@@ -176,17 +298,16 @@ class HeadChunk {
 
     __device__ void score(const GroupChunk &group, bool is_delta) const {
         float weight = is_delta ? 1 : step.strength;
-        reinterpret_cast<float *>(prepared + FROM_START - SCORES)[lane] = expf(step.log_decay);
-        reinterpret_cast<float *>(prepared + TO_END - SCORES)[lane] = decay_to(ROWS - 1) * weight;
+        reinterpret_cast<float *>(prepared + FROM_START)[lane] = expf(step.log_decay);
+        reinterpret_cast<float *>(prepared + TO_END)[lane] = decay_to(ROWS - 1, weight);
 #pragma unroll 8
         for (int row = 0; row < ROWS; row++) {
-            float score = group.products[LINEAR_QUERY][row][lane] * decay_to(row) * weight;
+            float score = decay_to(row, group.products[LINEAR_QUERY][row][lane] * weight);
             store(row, lane, row == lane ? score + skip : score);
         }
     }
 
-    // The decays factor out of the system, so it is solved without them. The keys' products are
-    // symmetric.
+    // The decays factor out of the system, so it is solved without them.
     __device__ void invert(const GroupChunk &group) const {
         float missing[ROWS];
 #pragma unroll
@@ -196,7 +317,7 @@ class HeadChunk {
 #pragma unroll
         for (int row = 0; row < ROWS; row++) {
             float solved = __shfl_sync(ALL_LANES, step.strength, row) * missing[row];
-            store(row, ROWS + lane, solved * decay_to(row));
+            store(row, ROWS + lane, decay_to(row, solved));
 #pragma unroll
             for (int later = row + 1; later < ROWS; later++) {
                 missing[later] -= group.products[LINEAR_KEY][row][later] * solved;
@@ -210,9 +331,9 @@ class HeadChunk {
     float skip;
     LinearStep step; // Its log_decay is D's.
 
-    __device__ float decay_to(int row) const {
+    __device__ float decay_to(int row, float value) const {
         float later = __shfl_sync(ALL_LANES, step.log_decay, row);
-        return row >= lane ? __expf(later - step.log_decay) : 0;
+        return row >= lane ? value * __expf(later - step.log_decay) : 0;
     }
 
     __device__ void store(int row, int column, float value) const {
@@ -223,7 +344,7 @@ class HeadChunk {
 };
 
 // A block has one group's queries and keys, or as many channels of the values.
-template <Format FORMAT>
+template <Format FORMAT, LinearRule RULE>
 __global__ void __launch_bounds__(PREPARING_WARPS *WARP, 3)
     prepare_chunks(const __grid_constant__ LinearArguments job) {
     __shared__ __align__(128) GroupChunk shared;
@@ -236,16 +357,29 @@ __global__ void __launch_bounds__(PREPARING_WARPS *WARP, 3)
         return;
     }
     shared.read<FORMAT>(job, chunk, group);
-    uint4 *prepared = reinterpret_cast<uint4 *>(prepared_group(job, blockIdx.x, group));
-    for (int i = threadIdx.x; i < LINEAR_GROUP_BYTES / sizeof(uint4); i += PREPARING_WARPS * WARP) {
-        prepared[i] = reinterpret_cast<const uint4 *>(shared.tiles)[i];
+    char *prepared = Prepared<RULE>::of_group(job, blockIdx.x, group);
+    int warp = threadIdx.x / WARP;
+    if constexpr (RULE == LINEAR_KDA) {
+        __shared__ __align__(16) KeyDecays decays;
+        decays.read(job, chunk, group);
+        decays.multiply(shared);
+        // The first two warps have the triangles.
+        for (int row = warp - 2; row >= 0 && row < ROWS; row += PREPARING_WARPS - 2) {
+            decays.prepare(shared, row, prepared);
+        }
+    } else {
+        for (int i = threadIdx.x; i < sizeof shared.tiles / sizeof(uint4);
+             i += PREPARING_WARPS * WARP) {
+            reinterpret_cast<uint4 *>(prepared)[i] =
+                reinterpret_cast<const uint4 *>(shared.tiles)[i];
+        }
+        shared.multiply<FORMAT>();
     }
-    shared.multiply<FORMAT>();
     int members = linear_group_heads(&shape);
 #pragma unroll 1
-    for (int task = threadIdx.x / WARP; task < (job.is_delta ? 2 : 1) * members;
-         task += PREPARING_WARPS) {
-        HeadChunk<FORMAT> head(job, chunk, linear_head(&job.layout, group, task % members));
+    for (int task = warp; task < (job.is_delta ? 2 : 1) * members; task += PREPARING_WARPS) {
+        int index = linear_head(&job.layout, group, task % members);
+        HeadChunk<FORMAT> head(job, chunk, index, Prepared<RULE>::of_head(job, blockIdx.x, index));
         if (task < members) {
             head.score(shared, job.is_delta);
         } else {
@@ -256,8 +390,10 @@ __global__ void __launch_bounds__(PREPARING_WARPS *WARP, 3)
 
 // A warp has 16 of the state's values, as the rows of its tiles. Their columns are keys in the
 // state, and tokens in all else.
-template <Format FORMAT, bool IS_DELTA>
+template <Format FORMAT, LinearRule RULE>
 struct StateSlice {
+    static constexpr bool IS_DELTA = RULE != LINEAR_MAMBA2;
+    static constexpr bool IS_KDA = RULE == LINEAR_KDA;
     using Tokens = float[ROWS / 2];
     float sums[LINEAR_SIZE / 2];
 
@@ -275,8 +411,10 @@ struct StateSlice {
 
     __device__ void absorb(const char *stage, Tokens &outputs) {
         uint32_t start = shared_address(stage);
-        const float *from_start = reinterpret_cast<const float *>(stage + FROM_START);
-        const float *to_end = reinterpret_cast<const float *>(stage + TO_END);
+        auto floats = [&](int offset) { return reinterpret_cast<const float *>(stage + offset); };
+        auto decay = [&](int offset, int i) {
+            return IS_KDA ? 1 : floats(offset)[column_of_sum(i)];
+        };
         Tokens recalled = {};
         uint32_t operand[4];
 #pragma unroll
@@ -298,7 +436,7 @@ struct StateSlice {
             Tokens missing;
 #pragma unroll
             for (int i = 0; i < ROWS / 2; i++) {
-                missing[i] = written[i] - from_start[column_of_sum(i)] * recalled[i];
+                missing[i] = written[i] - decay(FROM_START, i) * recalled[i];
                 written[i] = 0;
             }
             add_triangle(written, missing, TriangleTile{start + SCORES}, ROWS);
@@ -306,20 +444,22 @@ struct StateSlice {
         Tokens kept;
 #pragma unroll
         for (int i = 0; i < ROWS / 2; i++) {
-            outputs[i] *= from_start[column_of_sum(i)];
-            kept[i] = written[i] * to_end[column_of_sum(i)];
+            outputs[i] *= decay(FROM_START, i);
+            kept[i] = written[i] * decay(TO_END, i);
         }
         add_triangle(outputs, written, TriangleTile{start + SCORES}, 0);
 #pragma unroll
         for (int i = 0; i < LINEAR_SIZE / 2; i++) {
-            sums[i] *= from_start[ROWS - 1];
+            sums[i] *=
+                IS_KDA ? floats(LAST_DECAYS)[column_of_sum(i)] : floats(FROM_START)[ROWS - 1];
         }
 #pragma unroll
         for (int token = 0; token < ROWS; token += 16) {
             pack_operand<FORMAT>(&kept[token / 2], operand);
 #pragma unroll
             for (int key = 0; key < LINEAR_SIZE; key += 16) {
-                warp_mma<FORMAT, true>(&sums[key / 2], operand, KeyTile{start + KEYS}, token, key);
+                warp_mma<FORMAT, true>(&sums[key / 2], operand,
+                                       KeyTile{start + (IS_KDA ? KEYS_TO_END : KEYS)}, token, key);
             }
         }
     }
@@ -381,9 +521,11 @@ __device__ void load_prepared(uint32_t target, const char *source) {
 
 // A block has a slice of the values of one head of one prefill. It reads them from the output, and
 // leaves q S in their place.
-template <Format FORMAT, bool IS_DELTA>
+template <Format FORMAT, LinearRule RULE>
 __global__ void __launch_bounds__(SCANNING_THREADS, 2)
     scan_chunks(const __grid_constant__ LinearArguments job) {
+    using Own = Prepared<RULE>;
+    constexpr int STAGES = Own::STAGES;
     extern __shared__ __align__(128) char stages[];
     pdl_launch_dependents();
     const LinearShape &shape = job.layout.shape;
@@ -393,7 +535,7 @@ __global__ void __launch_bounds__(SCANNING_THREADS, 2)
     int count = DIVIDE_UP(sequence.row_count, ROWS);
     int first_value = blockIdx.x * SLICE + threadIdx.x / WARP * 16;
     float *stored = job.head_state(sequence, head);
-    StateSlice<FORMAT, IS_DELTA> state = {};
+    StateSlice<FORMAT, RULE> state = {};
     if (StateLayer::has_history(sequence)) {
         state.for_each(shape, first_value, [&](float &sum, int index) { sum = stored[index]; });
     }
@@ -402,13 +544,13 @@ __global__ void __launch_bounds__(SCANNING_THREADS, 2)
     auto has = [&](int row, int value) {
         return row < sequence.row_count && value < shape.value_size;
     };
-    const char *group_source = prepared_group(job, first_chunk, linear_group(&job.layout, head));
-    const char *head_source = prepared_head(job, first_chunk, head);
+    const char *group_source = Own::of_group(job, first_chunk, linear_group(&job.layout, head));
+    const char *head_source = Own::of_head(job, first_chunk, head);
     auto load = [&](int chunk) {
-        uint32_t stage = shared_address(stages) + chunk % STAGES * STAGE_BYTES;
+        uint32_t stage = shared_address(stages) + chunk % STAGES * Own::STAGE_BYTES;
         if (chunk < count) {
-            size_t skipped = chunk * LINEAR_CHUNK_BYTES(shape);
-            load_prepared<LINEAR_GROUP_BYTES>(stage + QUERIES, group_source + skipped);
+            size_t skipped = chunk * Own::chunk_bytes(job);
+            load_prepared<Own::GROUP_BYTES>(stage + QUERIES, group_source + skipped);
             load_prepared<LINEAR_HEAD_BYTES>(stage + SCORES, head_source + skipped);
 #pragma unroll
             for (int done = 0; done < ROWS; done += SCANNING_THREADS / 8) {
@@ -434,7 +576,7 @@ __global__ void __launch_bounds__(SCANNING_THREADS, 2)
         __syncthreads();
         load(chunk + STAGES - 1);
         float outputs[ROWS / 2] = {};
-        state.absorb(stages + chunk % STAGES * STAGE_BYTES, outputs);
+        state.absorb(stages + chunk % STAGES * Own::STAGE_BYTES, outputs);
 #pragma unroll
         for (int token = 0; token < ROWS; token += 16) {
             uint4 eight = gather_values(job.format, &outputs[token / 2]);
@@ -449,26 +591,28 @@ __global__ void __launch_bounds__(SCANNING_THREADS, 2)
     state.for_each(shape, first_value, [&](float &sum, int index) { stored[index] = sum; });
 }
 
-template <Format FORMAT, bool IS_DELTA>
+template <Format FORMAT, LinearRule RULE>
 void launch_in(Gpu *gpu, const LinearArguments &job) {
     const LinearShape &shape = job.layout.shape;
     int parts = shape.groups + DIVIDE_UP(shape.heads * shape.value_size, 2 * LINEAR_SIZE);
-    launch(gpu, prepare_chunks<FORMAT>, {dim3(job.plan.chunk_count, parts), PREPARING_WARPS * WARP},
-           job);
+    launch(gpu, prepare_chunks<FORMAT, RULE>,
+           {dim3(job.plan.chunk_count, parts), PREPARING_WARPS * WARP}, job);
     dim3 slices(DIVIDE_UP(shape.value_size, SLICE), shape.heads, job.plan.prefill_count);
-    launch(gpu, scan_chunks<FORMAT, IS_DELTA>, {slices, SCANNING_THREADS, STAGES * STAGE_BYTES},
-           job);
+    launch(gpu, scan_chunks<FORMAT, RULE>,
+           {slices, SCANNING_THREADS, Prepared<RULE>::STAGES * Prepared<RULE>::STAGE_BYTES}, job);
 }
 
 } // namespace
 
 void launch_linear_chunked(Gpu *gpu, const LinearPass *pass) {
     LinearArguments job(gpu, pass);
-    if (job.is_delta) {
-        launch_in<FORMAT_F16, true>(gpu, job);
+    if (job.is_kda) {
+        launch_in<FORMAT_F16, LINEAR_KDA>(gpu, job);
+    } else if (job.is_delta) {
+        launch_in<FORMAT_F16, LINEAR_GATED_DELTA>(gpu, job);
     } else if (job.format == FORMAT_F16) {
-        launch_in<FORMAT_F16, false>(gpu, job);
+        launch_in<FORMAT_F16, LINEAR_MAMBA2>(gpu, job);
     } else {
-        launch_in<FORMAT_BF16, false>(gpu, job);
+        launch_in<FORMAT_BF16, LINEAR_MAMBA2>(gpu, job);
     }
 }

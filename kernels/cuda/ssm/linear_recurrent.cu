@@ -1,4 +1,4 @@
-// Gated DeltaNet and Mamba-2 a token at a time, from the product to the output. A block reads one
+// Linear attention a token at a time, from the product to the output. A block reads one
 // head's state into shared memory while the product is still being made, and writes it back once:
 // those bytes are all that a decode costs. So that no load waits for another, each warp fetches one
 // of the token's inputs.
@@ -27,13 +27,14 @@ struct RecurrentArguments : LinearArguments {
     const uint4 *step_weights;
     int step_eights; // In a row of either.
     bool takes_prefills;
-    bool finishes; // With Gated DeltaNet's norm. Otherwise gated_norm.cu follows.
+    bool finishes; // With a delta rule's norm. Otherwise gated_norm.cu follows.
 };
 
 // One token of one head.
 struct LinearToken {
     float vectors[OUTPUT_WARP][LINEAR_SIZE];
     float4 products[2][BANDS][WARP]; // Of the query and the key with each band of the state.
+    float key_decays[LINEAR_SIZE];   // KDA's.
     float2 steps[STEP_WARPS];        // Parts of the step and the beta, as they are projected.
 
     __device__ void convolve(const RecurrentArguments &job, const AttentionSequence &sequence,
@@ -66,12 +67,19 @@ struct LinearToken {
     __device__ void read_steps(const RecurrentArguments &job, int row) {
         int lane = threadIdx.x % WARP;
         LinearInput input = lane == 1 && job.is_delta ? LINEAR_BETA : LINEAR_STEP;
-        int column = linear_column(&job.layout, input, blockIdx.x);
         pdl_wait();
-        float number = job.step_number(row, column);
+        float number = job.step_number(row, input, blockIdx.x);
         if (lane < 2 * STEP_WARPS) {
             reinterpret_cast<float *>(steps)[lane] = lane < 2 ? number : 0;
         }
+    }
+
+    __device__ void read_key_decays(const RecurrentArguments &job, int row) {
+        float4 logs[1];
+        job.key_log_decays(
+            blockIdx.x, [&](int) { return row; }, logs);
+        store_four(FORMAT_F32, key_decays, 4 * (threadIdx.x % WARP),
+                   each_of(logs[0], [](float log) { return expf(log); }));
     }
 
     // By the STEP_WARPS. With few rows, this takes less time than a GEMM's launch.
@@ -129,6 +137,7 @@ struct LinearToken {
 };
 
 // With three whole blocks to a multiprocessor, some are always loading while another computes.
+template <bool IS_KDA>
 __global__ void __launch_bounds__(BANDS *WARP, 3)
     linear_recurrent(const __grid_constant__ RecurrentArguments job) {
     extern __shared__ float4 states[]; // [THREAD_KEYS][thread]
@@ -169,7 +178,9 @@ __global__ void __launch_bounds__(BANDS *WARP, 3)
         float4 weight = {};
         if (warp < OUTPUT_WARP) {
             token.convolve(job, sequence, done);
-        } else if (warp > OUTPUT_WARP && job.step_inputs != nullptr) {
+        } else if (IS_KDA && warp == OUTPUT_WARP + 1) {
+            token.read_key_decays(job, row);
+        } else if (!IS_KDA && warp > OUTPUT_WARP && job.step_inputs != nullptr) {
             token.project_steps(job, row);
         } else if (warp + 1 == blockDim.x / WARP) {
             token.read_steps(job, row);
@@ -180,12 +191,15 @@ __global__ void __launch_bounds__(BANDS *WARP, 3)
         cp_async_wait<0>();
         __syncthreads();
 
+        auto decayed = [&](int i) {
+            return IS_KDA ? state(i) * token.key_decays[first_key + i] : state(i);
+        };
         float4 read = {};
         float4 recalled = {};
 #pragma unroll
         for (int i = 0; i < THREAD_KEYS; i++) {
-            read = read + state(i) * token.vectors[LINEAR_QUERY][first_key + i];
-            recalled = recalled + state(i) * token.vectors[LINEAR_KEY][first_key + i];
+            read = read + decayed(i) * token.vectors[LINEAR_QUERY][first_key + i];
+            recalled = recalled + decayed(i) * token.vectors[LINEAR_KEY][first_key + i];
         }
         token.products[LINEAR_QUERY][band][four] = read;
         token.products[LINEAR_KEY][band][four] = recalled;
@@ -199,7 +213,8 @@ __global__ void __launch_bounds__(BANDS *WARP, 3)
         bool is_last = done + 1 == sequence.row_count;
 #pragma unroll
         for (int i = 0; i < THREAD_KEYS; i++) {
-            float4 updated = state(i) * decay + written * token.vectors[LINEAR_KEY][first_key + i];
+            float4 updated =
+                decayed(i) * decay + written * token.vectors[LINEAR_KEY][first_key + i];
             if (!is_last) {
                 state(i) = updated;
             } else if (i < stored_keys) {
@@ -239,7 +254,7 @@ void launch_linear_recurrent(Gpu *gpu, const LinearPass *pass, bool finishes) {
     };
     bool is_whole = job.is_delta || job.layout.shape.value_size > LINEAR_SIZE / 2;
     int threads = BANDS * (is_whole ? WARP : WARP / 2);
-    launch(gpu, linear_recurrent,
+    launch(gpu, job.is_kda ? linear_recurrent<true> : linear_recurrent<false>,
            {dim3(job.layout.shape.heads, gpu->step.sequence_count), threads,
             int(threads * THREAD_KEYS * sizeof(float4))},
            job);

@@ -30,12 +30,12 @@ Test(work, rows_reach_from_their_own_experts_to_all_of_them) {
 }
 
 Test(work, a_state_is_not_read_before_the_first_token) {
-    StepLimits limits = {.delta_heads = 32, .delta_size = 128};
-    DeltaAttention attention = {.convolution = {.taps = 4, .width = 3 * 4096}};
+    LinearAttention attention = {LINEAR_KDA, .layout.shape = {32, 32, 128, 128},
+                                 .convolution = {.taps = 4, .width = 3 * 4096}};
     const double tap_bytes = 48 << 10;
     Work convolution = work_of_convolution(&batch, &attention.convolution);
     cr_expect_eq(convolution.bytes, (4 + 3 * 3) * tap_bytes);
-    Work delta = work_of_delta(&limits, &batch, &attention, FORMAT_BF16);
+    Work delta = work_of_linear(&batch, &attention, FORMAT_BF16);
     cr_expect_eq(delta.bytes - convolution.bytes, 3 * (2 << 20) + 4 * (48 << 10));
 }
 
