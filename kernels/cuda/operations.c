@@ -227,7 +227,6 @@ static void run_moe(Instance *instance, View input, const Moe *experts,
     bool is_fused = gate_up.matrix->is_interleaved;
     gate_up.kind = is_fused ? GEMM_GLU : GEMM_PLAIN;
     gate_up.glu = experts->glu;
-    gate_up.leaves_room = gpu->step.row_count == BACKEND_WIDTH_UNIT;
     run_grouped(gpu, gate_up, tile_rows);
     if (experts->activation != ACTIVATION_NONE) {
         launch_grouped_activation(gpu, &gate_up, experts->activation, gpu->grouped_rows[0]);
@@ -235,7 +234,6 @@ static void run_moe(Instance *instance, View input, const Moe *experts,
         launch_glu(gpu, &gate_up, 1, experts->glu, gpu->grouped_rows[0]);
     }
     Gemm down = grouped_gemm(gpu, experts->down, is_fused, rows);
-    down.leaves_room = gate_up.leaves_room;
     down.follows_grouped = true;
     run_grouped(gpu, down, tile_rows);
     launch_combine_experts(gpu, experts, down.output, shared_splits, update);

@@ -18,7 +18,7 @@ constexpr int COLUMNS = LATENT + SHARED;
 constexpr int HALF = LATENT / 2;
 constexpr int WEIGHTS_BARRIER = 1;
 
-using KeyTile = SharedTile<TOKENS, COLUMNS>; // Of keys, or of queries.
+using LatentRows = SharedTile<TOKENS, COLUMNS>; // Of keys, or of queries.
 static_assert(QUERIES == TOKENS && TOKENS == WARPGROUP / WARP * ATTENTION_KEY_GROUP);
 
 // From each thread of the first warpgroup to its like in the second.
@@ -33,11 +33,11 @@ struct MlaPrefillJob {
 };
 
 // The queries, two stages of keys, and then what is handed over.
-__device__ KeyTile tile_at(int place) {
-    return {aligned_shared_memory() + place * KeyTile::BYTES};
+__device__ LatentRows tile_at(int place) {
+    return {aligned_shared_memory() + place * LatentRows::BYTES};
 }
 
-__device__ KeyTile key_tile(int key) {
+__device__ LatentRows key_tile(int key) {
     return tile_at(1 + key / TOKENS % 2);
 }
 
@@ -90,7 +90,7 @@ __device__ __forceinline__ void find_scores(int key, float (&scores)[TOKENS / 2]
     wgmma_fence();
 #pragma unroll
     for (int depth = 0; depth < COLUMNS / 16; depth++) {
-        int offset = (depth / 4 * KeyTile::PANEL_BYTES + depth % 4 * 32) / 16;
+        int offset = (depth / 4 * LatentRows::PANEL_BYTES + depth % 4 * 32) / 16;
         wgmma<FORMAT>(scores, queries + offset, keys + offset, depth > 0);
     }
     wgmma_commit();
@@ -102,7 +102,7 @@ template <Format FORMAT>
 __device__ __forceinline__ void add_latents(int key, int half, uint32_t (&weights)[TOKENS / 16][4],
                                             float (&outputs)[HALF / 2]) {
     uint64_t latents =
-        wgmma_descriptor(key_tile(key).address(0, half * HALF / 8), KeyTile::PANEL_BYTES);
+        wgmma_descriptor(key_tile(key).address(0, half * HALF / 8), LatentRows::PANEL_BYTES);
     pin(outputs);
     pin(weights);
     wgmma_fence();
@@ -205,7 +205,7 @@ bool launch_mla_prefill_hopper(Gpu *gpu, const MlaArguments &job) {
     prefills.halves.kv.head_size = HALF;
     int blocks = job.attention.plan.tile_count * ATTENTION_TILE_QUERIES / QUERIES;
     launch(gpu, format == FORMAT_BF16 ? mla_prefill<FORMAT_BF16> : mla_prefill<FORMAT_F16>,
-           {dim3(blocks), THREADS, SWIZZLE_BYTES + 3 * KeyTile::BYTES + int(sizeof(Handed))},
+           {dim3(blocks), THREADS, SWIZZLE_BYTES + 3 * LatentRows::BYTES + int(sizeof(Handed))},
            prefills);
     return true;
 }

@@ -172,15 +172,13 @@ void launch_gemm_hopper(Gpu *gpu, const Gemm *gemm, GemmTiling tiling) {
     int cluster = shape.cluster();
     bool is_fp8 = matrix->fp8_scales != nullptr;
     int width = is_fp8 ? matrix->inputs / 2 : matrix->inputs;
-    bool shares = gemm->leaves_room && !matrix->is_packed; // Dequantizing takes every register.
     HopperGemmJob job = {
         {},
         make_tma_descriptor(gpu, gemm->input, width, {width, gemm->rows, 0},
                             {TILE_INPUTS, tiling.rows / cluster, 0}),
         {},
         GemmJob(gemm, tiling, cluster),
-        SharedLayout(shape, matrix,
-                     shares ? MOST_SHARED_BYTES / 2 - SWIZZLE_BYTES : MOST_SHARED_BYTES),
+        SharedLayout(shape, matrix),
         0,
         gemm->follows_grouped,
     };

@@ -65,13 +65,13 @@ struct SharedLayout {
     int team_bytes;
     int bytes;
 
-    SharedLayout(BlockShape shape, const GpuMatrix *matrix, int most_bytes)
+    SharedLayout(BlockShape shape, const GpuMatrix *matrix)
         : weight_bytes(matrix_step_bytes(matrix)) {
         int input_bytes = shape.rows * ROW_BYTES;
         int finished_bytes = shape.stores_directly() ? 0 : shape.rows * TILE_OUTPUTS;
         int others =
             SWIZZLE_BYTES + (matrix_codebook(matrix) != nullptr ? CodebookTable<WARP>::BYTES : 0);
-        int room = (most_bytes - others) / shape.teams() - SWIZZLE_BYTES - finished_bytes;
+        int room = (MOST_SHARED_BYTES - others) / shape.teams() - SWIZZLE_BYTES - finished_bytes;
         if (shape.is_packed && !shape.has_one_ring()) {
             input_stages = 4;
             weight_stages = (room - input_stages * input_bytes) / weight_bytes;

@@ -24,9 +24,6 @@ typedef struct {
     const float *input_scales; // For an FP8 matrix, whose input is FP8 too.
     const GroupedTiles *tiles; // For a grouped GEMM. `rows` is then the most that they can have.
     Glu glu;
-    // A few rows' two grouped GEMMs share each multiprocessor, so that the second's weights arrive
-    // while the first runs.
-    bool leaves_room;
     bool follows_grouped; // An earlier grouped GEMM had the same tiles.
 } Gemm;
 
