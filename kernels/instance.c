@@ -58,9 +58,8 @@ Status instance_reserve(Instance *instance, size_t bytes, void *pointer, Error *
     Device *device = instance->device;
     void *memory = NULL;
     TRY(device->operations->allocate(device, MAX(bytes, 1), &memory, error));
-    instance->allocations = memory_grow(instance->allocations, &instance->allocation_capacity,
-                                        instance->allocation_count + 1, sizeof memory);
-    instance->allocations[instance->allocation_count++] = memory;
+    MEMORY_APPEND(instance->allocations, instance->allocation_count, instance->allocation_capacity,
+                  memory);
     instance->allocated_bytes += bytes;
     device->allocated_bytes += bytes;
     memcpy(pointer, &memory, sizeof memory);

@@ -131,18 +131,12 @@ static void end_idleness(Pool *pool, KvBlock *block) {
     pool->idle_count--;
 }
 
-static void append(BlockTable *table, int32_t number) {
-    table->blocks = memory_grow(table->blocks, &table->capacity, (size_t)table->count + 1,
-                                sizeof *table->blocks);
-    table->blocks[table->count++] = number;
-}
-
 static void hold(Pool *pool, BlockTable *table, KvBlock *block) {
     if (block->references++ == 0) {
         block->account->held_count++;
         rank_account(pool, block->account);
     }
-    append(table, (int32_t)(block - pool->blocks));
+    MEMORY_APPEND(table->blocks, table->count, table->capacity, (int32_t)(block - pool->blocks));
 }
 
 void pool_share(Pool *pool, BlockTable *table, const BlockKey *keys, int32_t count) {
@@ -254,7 +248,7 @@ void pool_pass(Pool *pool, BlockTable *table, int32_t count) {
             let_go(pool, table->blocks[table->passed]);
             table->blocks[table->passed] = 0;
         } else {
-            append(table, 0);
+            MEMORY_APPEND(table->blocks, table->count, table->capacity, 0);
         }
     }
 }

@@ -70,10 +70,9 @@ static void set_policy(Scheduler *scheduler, SchedulerTenant *tenant,
 }
 
 static SchedulerTenant *find_tenant(Scheduler *scheduler, int32_t id) {
-    scheduler->tenants = memory_grow(scheduler->tenants, &scheduler->tenant_capacity,
-                                     (size_t)id + 1, sizeof(SchedulerTenant *));
     while (scheduler->tenant_count <= id) {
-        scheduler->tenants[scheduler->tenant_count++] = NULL;
+        MEMORY_APPEND(scheduler->tenants, scheduler->tenant_count, scheduler->tenant_capacity,
+                      NULL);
     }
     if (scheduler->tenants[id] == NULL) {
         scheduler->tenants[id] = memory_allocate(1, sizeof(SchedulerTenant));

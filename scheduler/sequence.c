@@ -76,9 +76,7 @@ void sequence_free(Sequence *sequence) {
 }
 
 void sequence_append(Sequence *sequence, int32_t token) {
-    sequence->tokens = memory_grow(sequence->tokens, &sequence->token_capacity,
-                                   (size_t)sequence->known + 1, sizeof *sequence->tokens);
-    sequence->tokens[sequence->known++] = token;
+    MEMORY_APPEND(sequence->tokens, sequence->known, sequence->token_capacity, token);
     if (sequence->known % sequence->block_size == 0) {
         hash_block(sequence, sequence->known / sequence->block_size - 1);
     }

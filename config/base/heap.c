@@ -42,8 +42,7 @@ static void settle(Heap *heap, HeapNode *node, size_t place) {
 }
 
 void heap_insert(Heap *heap, HeapNode *node) {
-    heap->count++;
-    heap->nodes = memory_grow(heap->nodes, &heap->capacity, heap->count, sizeof(HeapNode *));
+    MEMORY_APPEND(heap->nodes, heap->count, heap->capacity, node);
     settle(heap, node, heap->count - 1);
 }
 

@@ -15,6 +15,24 @@ void *memory_copy(const void *items, size_t count, size_t size) __attribute__((r
 void *memory_grow(void *items, size_t *capacity, size_t count, size_t size)
     __attribute__((returns_nonnull));
 
+// Puts an item after the `count` that are there. It may name none of them, since they may move.
+#define MEMORY_APPEND(items, count, capacity, ...)                                                 \
+    do {                                                                                           \
+        (items) = memory_grow(items, &(capacity), (size_t)(count) + 1, sizeof *(items));           \
+        (items)[count] = (__VA_ARGS__);                                                            \
+        (count)++;                                                                                 \
+    } while (0)
+
+// A growing array. It is empty when zeroed, and its owner frees `items`.
+#define ARRAY_OF(type)                                                                             \
+    struct {                                                                                       \
+        type *items;                                                                               \
+        size_t count;                                                                              \
+        size_t capacity;                                                                           \
+    }
+#define ARRAY_APPEND(array, ...)                                                                   \
+    MEMORY_APPEND((array)->items, (array)->count, (array)->capacity, __VA_ARGS__)
+
 // A new string, formatted as by printf.
 char *memory_format(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
 

@@ -2,11 +2,8 @@
 
 #include <stdlib.h>
 
-#include "config/base/memory.h"
-
 const char *text_pool_keep(TextPool *pool, char *text) {
-    pool->items = memory_grow(pool->items, &pool->capacity, pool->count + 1, sizeof *pool->items);
-    pool->items[pool->count++] = text;
+    ARRAY_APPEND(pool, text);
     return text;
 }
 

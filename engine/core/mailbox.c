@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "config/base/memory.h"
-
 void mailbox_init(Mailbox *mailbox, EngineWake *wake, void *context) {
     *mailbox = (Mailbox){.wake = wake, .context = context};
     pthread_mutex_init(&mailbox->lock, NULL);
@@ -20,10 +18,9 @@ void mailbox_destroy(Mailbox *mailbox) {
 }
 
 static MailboxTenant *find_tenant(Mailbox *mailbox, size_t id) {
-    mailbox->tenants =
-        memory_grow(mailbox->tenants, &mailbox->tenant_capacity, id + 1, sizeof *mailbox->tenants);
     while (mailbox->tenant_count <= id) {
-        mailbox->tenants[mailbox->tenant_count++] = (MailboxTenant){.max_blocks = INT32_MAX};
+        MEMORY_APPEND(mailbox->tenants, mailbox->tenant_count, mailbox->tenant_capacity,
+                      (MailboxTenant){.max_blocks = INT32_MAX});
     }
     return &mailbox->tenants[id];
 }
@@ -35,14 +32,9 @@ int32_t mailbox_max_blocks(Mailbox *mailbox, int32_t tenant) {
     return max_blocks;
 }
 
-static void append(MessageList *list, Message message) {
-    list->items = memory_grow(list->items, &list->capacity, list->count + 1, sizeof *list->items);
-    list->items[list->count++] = message;
-}
-
 void mailbox_send(Mailbox *mailbox, Message message) {
     pthread_mutex_lock(&mailbox->lock);
-    append(&mailbox->messages, message);
+    ARRAY_APPEND(&mailbox->messages, message);
     if (message.kind == MESSAGE_POLICY) {
         find_tenant(mailbox, message.tenant)->max_blocks = message.policy.max_blocks;
     }
@@ -53,7 +45,7 @@ void mailbox_send(Mailbox *mailbox, Message message) {
 void mailbox_submit(Mailbox *mailbox, Generation *const *generations, size_t count) {
     pthread_mutex_lock(&mailbox->lock);
     for (size_t i = 0; i < count; i++) {
-        append(&mailbox->messages, (Message){MESSAGE_SUBMIT, .generation = generations[i]});
+        ARRAY_APPEND(&mailbox->messages, (Message){MESSAGE_SUBMIT, .generation = generations[i]});
     }
     pthread_mutex_unlock(&mailbox->lock);
     pthread_cond_signal(&mailbox->has_messages);

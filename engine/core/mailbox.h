@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "config/base/memory.h"
 #include "engine/core/event_list.h"
 #include "scheduler/scheduler.h"
 
@@ -21,11 +22,7 @@ typedef struct {
     SchedulerPolicy policy;
 } Message;
 
-typedef struct {
-    Message *items;
-    size_t count;
-    size_t capacity;
-} MessageList;
+typedef ARRAY_OF(Message) MessageList;
 
 typedef struct {
     int32_t max_blocks; // As last sent.

@@ -35,9 +35,7 @@ static bool has_mask(const Generation *generation) {
 }
 
 static void add_search(MaskFinder *finder, Generation *generation) {
-    finder->searches = memory_grow(finder->searches, &finder->search_capacity,
-                                   finder->search_count + 1, sizeof(Generation *));
-    finder->searches[finder->search_count++] = generation;
+    MEMORY_APPEND(finder->searches, finder->search_count, finder->search_capacity, generation);
 }
 
 // By tenant. Then those that have had least come first, and among them the longest replies, which

@@ -72,9 +72,7 @@ Status checkpoint_tensor(const Checkpoint *checkpoint, const char *name, int32_t
 Status checkpoint_map(Checkpoint *checkpoint, const char *path, MappedFile *file, Error *error) {
     Mapping *mapping = NULL;
     TRY(mapping_open(path, &mapping, error));
-    checkpoint->files = memory_grow(checkpoint->files, &checkpoint->file_capacity,
-                                    checkpoint->file_count + 1, sizeof(Mapping *));
-    checkpoint->files[checkpoint->file_count++] = mapping;
+    MEMORY_APPEND(checkpoint->files, checkpoint->file_count, checkpoint->file_capacity, mapping);
     *file = mapping_bytes(mapping);
     return STATUS_OK;
 }

@@ -26,9 +26,7 @@ static PackedTensor *add_tensor(Arrangement *arrangement, const char *name) {
 }
 
 static void add_piece(PackedTensor *tensor, HostTensor piece) {
-    tensor->pieces =
-        memory_grow(tensor->pieces, &tensor->piece_capacity, tensor->piece_count + 1, sizeof piece);
-    tensor->pieces[tensor->piece_count++] = piece;
+    MEMORY_APPEND(tensor->pieces, tensor->piece_count, tensor->piece_capacity, piece);
 }
 
 // Begins the tensor that has this role in the item's layer.

@@ -39,8 +39,7 @@ void marked_text_free(MarkedText *text) {
 }
 
 void token_list_append(TokenList *list, int32_t id) {
-    list->ids = memory_grow(list->ids, &list->capacity, list->count + 1, sizeof id);
-    list->ids[list->count++] = id;
+    MEMORY_APPEND(list->ids, list->count, list->capacity, id);
 }
 
 void token_list_free(TokenList *list) {

@@ -7,9 +7,7 @@
 #include "config/base/memory.h"
 
 struct Directory {
-    Tenant **tenants;
-    size_t count;
-    size_t capacity;
+    ARRAY_OF(Tenant *) tenants;
     json_t *places; // In `tenants`, by name.
     int32_t next_id;
 
@@ -25,10 +23,10 @@ Directory *directory_create(void) {
 }
 
 void directory_free(Directory *directory) {
-    for (size_t i = 0; i < directory->count; i++) {
-        free(directory->tenants[i]);
+    for (size_t i = 0; i < directory->tenants.count; i++) {
+        free(directory->tenants.items[i]);
     }
-    free(directory->tenants);
+    free(directory->tenants.items);
     json_decref(directory->places);
     free(directory->slots);
     free(directory);
@@ -36,7 +34,7 @@ void directory_free(Directory *directory) {
 
 static Tenant *find_any(const Directory *directory, const char *name) {
     const json_t *place = json_object_get(directory->places, name);
-    return place != NULL ? directory->tenants[json_integer_value(place)] : NULL;
+    return place != NULL ? directory->tenants.items[json_integer_value(place)] : NULL;
 }
 
 Tenant *directory_find_tenant(const Directory *directory, const char *name) {
@@ -58,10 +56,9 @@ Tenant *directory_remember(Directory *directory, const char *name) {
     *tenant = (Tenant){.counts = metrics_tenant_counts()};
     snprintf(tenant->name, sizeof tenant->name, "%s", name);
     work_account_init(&tenant->work);
-    json_object_set_new(directory->places, name, json_integer((json_int_t)directory->count));
-    directory->tenants = memory_grow(directory->tenants, &directory->capacity, directory->count + 1,
-                                     sizeof(Tenant *));
-    directory->tenants[directory->count++] = tenant;
+    json_object_set_new(directory->places, name,
+                        json_integer((json_int_t)directory->tenants.count));
+    ARRAY_APPEND(&directory->tenants, tenant);
     return tenant;
 }
 
@@ -102,8 +99,8 @@ void directory_load(Directory *directory, const TenantEntry *entries, size_t cou
             tenant->id = directory->next_id++;
         }
     }
-    for (size_t i = 0; i < directory->count; i++) {
-        directory->tenants[i]->listed = false;
+    for (size_t i = 0; i < directory->tenants.count; i++) {
+        directory->tenants.items[i]->listed = false;
     }
     directory->slot_count = 1;
     for (size_t i = 0; i < count; i++) {
@@ -117,6 +114,6 @@ void directory_load(Directory *directory, const TenantEntry *entries, size_t cou
 }
 
 size_t directory_tenants(const Directory *directory, Tenant *const **tenants) {
-    *tenants = directory->tenants;
-    return directory->count;
+    *tenants = directory->tenants.items;
+    return directory->tenants.count;
 }

@@ -25,17 +25,8 @@ typedef struct {
     void *owner;
 } LedgerEntry;
 
-typedef struct {
-    LedgerEntry *items;
-    size_t count;
-    size_t capacity;
-} LedgerEntries;
-
-typedef struct {
-    LedgerReceipt *items;
-    size_t count;
-    size_t capacity;
-} Receipts;
+typedef ARRAY_OF(LedgerEntry) LedgerEntries;
+typedef ARRAY_OF(LedgerReceipt) Receipts;
 
 struct Ledger {
     const char *path;
@@ -66,12 +57,6 @@ struct Ledger {
 const char *ledger_outcome_name(Outcome outcome) {
     static const char *const names[OUTCOME_COUNT] = {"completed", "cancelled", "revoked", "failed"};
     return names[outcome];
-}
-
-static void push_entry(LedgerEntries *entries, LedgerEntry entry) {
-    entries->items =
-        memory_grow(entries->items, &entries->capacity, entries->count + 1, sizeof *entries->items);
-    entries->items[entries->count++] = entry;
 }
 
 static void discard_entries(LedgerEntries *entries) {
@@ -112,16 +97,13 @@ static Status commit_unwritten(Ledger *ledger) {
 
 static void issue_receipts(Ledger *ledger, size_t first, bool committed) {
     pthread_mutex_lock(&ledger->lock);
-    Receipts *receipts = &ledger->receipts;
     for (size_t i = first; i < ledger->unwritten.count; i++) {
         LedgerEntry *entry = &ledger->unwritten.items[i];
         if (!committed && entry->row.outcome == OUTCOME_COMPLETED) {
             entry->row.outcome = OUTCOME_FAILED;
         }
-        receipts->items = memory_grow(receipts->items, &receipts->capacity, receipts->count + 1,
-                                      sizeof *receipts->items);
-        receipts->items[receipts->count++] =
-            (LedgerReceipt){entry->owner, committed, entry->row.outcome};
+        ARRAY_APPEND(&ledger->receipts,
+                     (LedgerReceipt){entry->owner, committed, entry->row.outcome});
     }
     pthread_mutex_unlock(&ledger->lock);
     ledger->wake(ledger->context);
@@ -173,7 +155,7 @@ static bool collect_rows(Ledger *ledger) {
                                  : pthread_cond_wait(&ledger->changed, &ledger->lock);
     }
     for (size_t i = 0; i < ledger->arrived.count; i++) {
-        push_entry(&ledger->unwritten, ledger->arrived.items[i]);
+        ARRAY_APPEND(&ledger->unwritten, ledger->arrived.items[i]);
     }
     ledger->arrived.count = 0;
     bool open = !ledger->closing;
@@ -265,7 +247,7 @@ void ledger_append(Ledger *ledger, const LedgerRow *row, void *owner) {
     entry.row.key_id = memory_format("%s", row->key_id);
     entry.row.model = memory_format("%s", row->model);
     pthread_mutex_lock(&ledger->lock);
-    push_entry(&ledger->arrived, entry);
+    ARRAY_APPEND(&ledger->arrived, entry);
     pthread_cond_signal(&ledger->changed);
     pthread_mutex_unlock(&ledger->lock);
 }

@@ -379,8 +379,8 @@ static bool is_tagged_union(SchemaCompiler *compiler, ConstraintClaim claim) {
 }
 
 bool branches_are_combined(SchemaCompiler *compiler) {
-    for (size_t i = 0, count = compiler->claim_count; i < count; i++) {
-        ConstraintClaim claim = compiler->claims[i];
+    for (size_t i = 0, count = compiler->claims.count; i < count; i++) {
+        ConstraintClaim claim = compiler->claims.items[i];
         if (claim.kind == CLAIM_ONE
                 ? !is_tagged_union(compiler, claim)
                 : claim.part_count > 0 && has_several_lists(compiler, 2 * (Constraint)i)) {

@@ -29,9 +29,7 @@ typedef struct {
 struct GrammarCache {
     TokenTrie *trie;
     pthread_mutex_t lock; // Guards the LRU lists. It is not held while compiling.
-    TenantLru **lrus;
-    size_t lru_count;
-    size_t lru_capacity;
+    ARRAY_OF(TenantLru *) lrus;
     size_t bytes_in_use; // As of the last trim.
 };
 
@@ -48,23 +46,22 @@ static void remove_entry(CachedGrammar *entry) {
 }
 
 void grammar_cache_free(GrammarCache *cache) {
-    for (size_t i = 0; i < cache->lru_count; i++) {
-        while (!LIST_EMPTY(&cache->lrus[i]->entries)) {
-            remove_entry(LIST_FIRST(&cache->lrus[i]->entries));
+    for (size_t i = 0; i < cache->lrus.count; i++) {
+        while (!LIST_EMPTY(&cache->lrus.items[i]->entries)) {
+            remove_entry(LIST_FIRST(&cache->lrus.items[i]->entries));
         }
-        free(cache->lrus[i]);
+        free(cache->lrus.items[i]);
     }
-    free(cache->lrus);
+    free(cache->lrus.items);
     token_trie_free(cache->trie);
     free(cache);
 }
 
 static TenantLru *find_lru(GrammarCache *cache, int32_t tenant) {
-    cache->lrus = memory_grow(cache->lrus, &cache->lru_capacity, tenant + 1, sizeof *cache->lrus);
-    while (cache->lru_count <= (size_t)tenant) {
-        cache->lrus[cache->lru_count++] = memory_allocate(1, sizeof(TenantLru));
+    while (cache->lrus.count <= (size_t)tenant) {
+        ARRAY_APPEND(&cache->lrus, memory_allocate(1, sizeof(TenantLru)));
     }
-    return cache->lrus[tenant];
+    return cache->lrus.items[tenant];
 }
 
 // Drops the idle grammars that do not fit in so many bytes.
@@ -86,19 +83,20 @@ static void trim_lru(TenantLru *lru, size_t most_bytes) {
 }
 
 static TenantLru *fullest_lru(const GrammarCache *cache) {
-    TenantLru *fullest = cache->lrus[0];
-    for (size_t i = 1; i < cache->lru_count; i++) {
-        fullest = cache->lrus[i]->idle_bytes > fullest->idle_bytes ? cache->lrus[i] : fullest;
+    TenantLru *fullest = cache->lrus.items[0];
+    for (size_t i = 1; i < cache->lrus.count; i++) {
+        TenantLru *lru = cache->lrus.items[i];
+        fullest = lru->idle_bytes > fullest->idle_bytes ? lru : fullest;
     }
     return fullest;
 }
 
 static void trim(GrammarCache *cache) {
     size_t idle_bytes = cache->bytes_in_use = 0;
-    for (size_t i = 0; i < cache->lru_count; i++) {
-        trim_lru(cache->lrus[i], GRAMMAR_MAX_CACHED_BYTES);
-        idle_bytes += cache->lrus[i]->idle_bytes;
-        cache->bytes_in_use += cache->lrus[i]->bytes_in_use;
+    for (size_t i = 0; i < cache->lrus.count; i++) {
+        trim_lru(cache->lrus.items[i], GRAMMAR_MAX_CACHED_BYTES);
+        idle_bytes += cache->lrus.items[i]->idle_bytes;
+        cache->bytes_in_use += cache->lrus.items[i]->bytes_in_use;
     }
     while (idle_bytes > GRAMMAR_MAX_ALL_CACHED_BYTES) {
         TenantLru *lru = fullest_lru(cache);

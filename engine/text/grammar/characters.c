@@ -12,8 +12,7 @@ enum {
 };
 
 void characters_add(CharacterSet *set, int32_t low, int32_t high) {
-    set->ranges = memory_grow(set->ranges, &set->capacity, set->count + 1, sizeof *set->ranges);
-    set->ranges[set->count++] = (CharacterRange){low, high};
+    ARRAY_APPEND(set, (CharacterRange){low, high});
 }
 
 static int compare_ranges(const void *left, const void *right) {
@@ -22,13 +21,13 @@ static int compare_ranges(const void *left, const void *right) {
 
 void characters_invert(CharacterSet *set) {
     characters_add(set, CHARACTER_LAST + 1, CHARACTER_LAST + 1);
-    qsort(set->ranges, set->count, sizeof *set->ranges, compare_ranges);
+    qsort(set->items, set->count, sizeof *set->items, compare_ranges);
     size_t count = 0;
     int32_t low = 0;
     for (size_t i = 0; i < set->count; i++) {
-        CharacterRange range = set->ranges[i];
+        CharacterRange range = set->items[i];
         if (range.low > low) {
-            set->ranges[count++] = (CharacterRange){low, range.low - 1};
+            set->items[count++] = (CharacterRange){low, range.low - 1};
         }
         low = MAX(low, range.high + 1);
     }
@@ -121,7 +120,7 @@ Expression characters_spell_range(Expressions *all, int32_t low, int32_t high, S
 Expression characters_spell(Expressions *all, const CharacterSet *set, Spelling spelling) {
     Expression *parts = memory_allocate(set->count, sizeof *parts);
     for (size_t i = 0; i < set->count; i++) {
-        parts[i] = characters_spell_range(all, set->ranges[i].low, set->ranges[i].high, spelling);
+        parts[i] = characters_spell_range(all, set->items[i].low, set->items[i].high, spelling);
     }
     Expression result = expression_choice(all, parts, set->count);
     free(parts);

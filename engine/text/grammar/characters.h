@@ -13,11 +13,7 @@ typedef struct {
 } CharacterRange;
 
 // Zeroed, it is empty. The ranges may overlap, and come in any order.
-typedef struct {
-    CharacterRange *ranges;
-    size_t count;
-    size_t capacity;
-} CharacterSet;
+typedef ARRAY_OF(CharacterRange) CharacterSet;
 
 typedef enum {
     SPELLING_UTF8,

@@ -106,10 +106,8 @@ static Constraint intern(SchemaCompiler *compiler, ConstraintClaim claim,
         for (size_t i = 0; i < parts->count; i++) {
             expression_list_append(&compiler->parts, parts->items[i]);
         }
-        found = remember(compiler, key.data, key.length, 2 * (int32_t)compiler->claim_count);
-        compiler->claims = memory_grow(compiler->claims, &compiler->claim_capacity,
-                                       compiler->claim_count + 1, sizeof claim);
-        compiler->claims[compiler->claim_count++] = claim;
+        found = remember(compiler, key.data, key.length, 2 * (int32_t)compiler->claims.count);
+        ARRAY_APPEND(&compiler->claims, claim);
     }
     bytes_free(&key);
     return found;
@@ -120,7 +118,7 @@ Constraint constraint_claim(SchemaCompiler *compiler, ConstraintClaim claim) {
 }
 
 Constraint constraint_conjunct(const SchemaCompiler *compiler, Constraint whole, int32_t index) {
-    const ConstraintClaim *claim = &compiler->claims[whole / 2];
+    const ConstraintClaim *claim = &compiler->claims.items[whole / 2];
     if (claim->kind != CLAIM_ALL || constraint_is_denial(whole)) {
         return index == 0 ? whole : CONSTRAINT_NONE;
     }
@@ -139,7 +137,7 @@ static Constraint conjoin(SchemaCompiler *compiler, const Constraint *parts, siz
     bool is_false = false;
     for (size_t i = 0; i < count && !is_false; i++) {
         FOR_EACH_CONJUNCT(part, compiler, parts[i]) {
-            ConstraintClaim *claim = &compiler->claims[part / 2];
+            ConstraintClaim *claim = &compiler->claims.items[part / 2];
             int64_t own_mark = mark + constraint_is_denial(part);
             is_false |= part == CONSTRAINT_FALSE || claim->mark == (own_mark ^ 1);
             if (claim->mark != own_mark) {
@@ -258,10 +256,10 @@ void constraints_init(SchemaCompiler *compiler) {
 }
 
 void constraints_free(SchemaCompiler *compiler) {
-    for (size_t i = 0; i < compiler->claim_count; i++) {
-        json_decref(compiler->claims[i].value);
+    for (size_t i = 0; i < compiler->claims.count; i++) {
+        json_decref(compiler->claims.items[i].value);
     }
-    free(compiler->claims);
+    free(compiler->claims.items);
     free(compiler->parts.items);
     json_decref(compiler->known);
 }

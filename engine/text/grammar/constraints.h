@@ -84,9 +84,7 @@ typedef struct {
 typedef struct {
     Expressions *all;
     const json_t *root;
-    ConstraintClaim *claims;
-    size_t claim_count;
-    size_t claim_capacity;
+    ARRAY_OF(ConstraintClaim) claims;
     ConstraintList parts;
     json_t *known; // The claims by their contents, and the results that compiler_remember keeps.
     int64_t mark;
@@ -144,7 +142,7 @@ static inline Constraint constraint_or(SchemaCompiler *compiler, Constraint one,
 }
 
 static inline ConstraintClaim claim_of(const SchemaCompiler *compiler, Constraint constraint) {
-    return compiler->claims[constraint / 2];
+    return compiler->claims.items[constraint / 2];
 }
 
 static inline Constraint claim_part(const SchemaCompiler *compiler, ConstraintClaim claim,

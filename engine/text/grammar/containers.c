@@ -6,10 +6,9 @@
 #include "config/base/numbers.h"
 
 static size_t add_stage(ContainerPlan *plan, int32_t layer, uint64_t progress) {
-    plan->stages = memory_grow(plan->stages, &plan->stage_capacity, plan->stage_count + 1,
-                               sizeof(ContainerStage));
-    plan->stages[plan->stage_count] = (ContainerStage){.layer = layer, .progress = progress};
-    return plan->stage_count++;
+    MEMORY_APPEND(plan->stages, plan->stage_count, plan->stage_capacity,
+                  (ContainerStage){.layer = layer, .progress = progress});
+    return plan->stage_count - 1;
 }
 
 ContainerPlan plan_begin(SchemaCompiler *compiler, const char *brackets, uint64_t progress) {
@@ -29,9 +28,7 @@ void plan_move(ContainerPlan *plan, size_t from, Expression member, uint64_t pro
     }
     plan->compiler->all->work += 1 + (int64_t)(plan->stage_count - to) / 16;
     to = plan->stages[to].layer == layer ? to : add_stage(plan, layer, progress);
-    plan->moves =
-        memory_grow(plan->moves, &plan->move_capacity, plan->move_count + 1, sizeof(Move));
-    plan->moves[plan->move_count++] = (Move){from, to, member};
+    MEMORY_APPEND(plan->moves, plan->move_count, plan->move_capacity, (Move){from, to, member});
 }
 
 static Expression bracket(const ContainerPlan *plan, bool is_closing) {

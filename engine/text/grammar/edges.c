@@ -27,7 +27,7 @@ static void add_branch(Expressions *all, Edge edge, Expression tail) {
     all->work += tail == EXPRESSION_EMPTY; // Any other is counted as it is joined on.
     edge.target = expression_then(all, edge.target, tail);
     if (edge.target != EXPRESSION_NOTHING) {
-        edge_list_append(&all->branches, edge);
+        ARRAY_APPEND(&all->branches, edge);
     }
 }
 
@@ -115,13 +115,8 @@ static void add_excepted_branches(Expressions *all, const Term *term) {
     }
 }
 
-static void add_task(Expressions *all, EdgeTask task) {
-    all->tasks = memory_grow(all->tasks, &all->task_capacity, all->task_count + 1, sizeof task);
-    all->tasks[all->task_count++] = task;
-}
-
 static void begin_expansion(Expressions *all, Expansion *expansion, Expression expression) {
-    add_task(all, (EdgeTask){expression, EXPRESSION_NOTHING, expansion->first_branch});
+    ARRAY_APPEND(&all->tasks, (EdgeTask){expression, EXPRESSION_NOTHING, expansion->first_branch});
     expansion->first_branch = all->branches.count;
     all->visit++;
     Term term = all->terms[expression];
@@ -132,17 +127,19 @@ static void begin_expansion(Expressions *all, Expansion *expansion, Expression e
     } else if (term.kind == TERM_EXCEPT) {
         add_excepted_branches(all, &term);
     } else if (term.kind == TERM_SET) {
-        add_task(all, (EdgeTask){.head = term.right, .tail = EXPRESSION_EMPTY});
+        ARRAY_APPEND(&all->tasks, (EdgeTask){.head = term.right, .tail = EXPRESSION_EMPTY});
     } else if (term.kind == TERM_UNORDERED) {
-        add_task(all, (EdgeTask){.head = unordered_expand(all, &term), .tail = EXPRESSION_EMPTY});
+        Expression members = unordered_expand(all, &term);
+        ARRAY_APPEND(&all->tasks, (EdgeTask){.head = members, .tail = EXPRESSION_EMPTY});
         all->visit++;
     } else {
         Expression rest =
             term.kind == TERM_NONTERMINAL ? all->definitions.items[term.left] : expression;
         for (; all->terms[rest].kind == TERM_CHOICE; rest = all->terms[rest].right) {
-            add_task(all, (EdgeTask){.head = all->terms[rest].left, .tail = EXPRESSION_EMPTY});
+            ARRAY_APPEND(&all->tasks,
+                         (EdgeTask){.head = all->terms[rest].left, .tail = EXPRESSION_EMPTY});
         }
-        add_task(all, (EdgeTask){.head = rest, .tail = EXPRESSION_EMPTY});
+        ARRAY_APPEND(&all->tasks, (EdgeTask){.head = rest, .tail = EXPRESSION_EMPTY});
     }
 }
 
@@ -164,7 +161,7 @@ static void add_branches(Expressions *all, Expansion *expansion, Expression head
             int32_t most = term.extra - (term.extra != EXPRESSION_UNBOUNDED);
             rest = expression_repeat(all, term.left, MAX(term.right - 1, 0), most);
         } else if (all->terms[term.left].matches_empty) {
-            add_task(all, (EdgeTask){.head = rest, .tail = tail});
+            ARRAY_APPEND(&all->tasks, (EdgeTask){.head = rest, .tail = tail});
         }
         head = term.left;
         tail = expression_then(all, rest, tail);
@@ -172,7 +169,7 @@ static void add_branches(Expressions *all, Expansion *expansion, Expression head
     if (term.kind == TERM_SYMBOLS) {
         add_branch(all, (Edge){term.left, term.right, EXPRESSION_EMPTY}, tail);
     } else if (term.edge_count == EXPRESSION_UNEXPANDED) {
-        add_task(all, (EdgeTask){.head = head, .tail = tail});
+        ARRAY_APPEND(&all->tasks, (EdgeTask){.head = head, .tail = tail});
         begin_expansion(all, expansion, head);
     } else {
         for (int32_t i = 0; i < term.edge_count; i++) {
@@ -190,7 +187,7 @@ static void add_edge(Expressions *all, size_t first_edge, Edge edge) {
     if (last != NULL && last->high + 1 == edge.low && last->target == edge.target) {
         last->high = edge.high;
     } else {
-        edge_list_append(&all->edges, edge);
+        ARRAY_APPEND(&all->edges, edge);
     }
 }
 
@@ -271,10 +268,10 @@ static void end_expansion(Expressions *all, Expansion *expansion, EdgeTask task)
 
 void edges_expand(Expressions *all, Expression expression) {
     Expansion expansion = {.work_limit = all->work + all->most_expansion_work};
-    size_t first_task = all->task_count;
+    size_t first_task = all->tasks.count;
     begin_expansion(all, &expansion, expression);
-    while (all->task_count > first_task) {
-        EdgeTask task = all->tasks[--all->task_count];
+    while (all->tasks.count > first_task) {
+        EdgeTask task = all->tasks.items[--all->tasks.count];
         if (task.tail == EXPRESSION_NOTHING) {
             end_expansion(all, &expansion, task);
         } else if (all->work <= expansion.work_limit ||

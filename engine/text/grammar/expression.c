@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/text/grammar/limits.h"
 
@@ -12,13 +11,7 @@ enum {
 };
 
 void expression_list_append(ExpressionList *list, Expression expression) {
-    list->items = memory_grow(list->items, &list->capacity, list->count + 1, sizeof expression);
-    list->items[list->count++] = expression;
-}
-
-void edge_list_append(EdgeList *list, Edge edge) {
-    list->items = memory_grow(list->items, &list->capacity, list->count + 1, sizeof edge);
-    list->items[list->count++] = edge;
+    ARRAY_APPEND(list, expression);
 }
 
 // The table.
@@ -64,8 +57,8 @@ void expressions_free(Expressions *all) {
     free(all->index);
     free(all->edges.items);
     free(all->definitions.items);
-    free(all->sets);
-    free(all->tasks);
+    free(all->sets.items);
+    free(all->tasks.items);
     free(all->members.items);
     free(all->targets.items);
     free(all->branches.items);
@@ -373,8 +366,7 @@ int32_t expression_add_shape(Expressions *all, SetShape shape, const Expression 
     for (int32_t i = 0; i < shape.slot_count; i++) {
         expression_list_append(&all->definitions, slots[i]);
     }
-    all->sets = memory_grow(all->sets, &all->set_capacity, all->set_count + 1, sizeof shape);
-    all->sets[all->set_count] = shape;
+    ARRAY_APPEND(&all->sets, shape);
     all->work += SHAPE_WORK + shape.slot_count;
-    return (int32_t)all->set_count++;
+    return (int32_t)all->sets.count - 1;
 }

@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "config/base/bytes.h"
+#include "config/base/memory.h"
 
 typedef int32_t Expression;
 
@@ -59,17 +60,8 @@ typedef struct {
     Expression target;
 } Edge;
 
-typedef struct {
-    Expression *items;
-    size_t count;
-    size_t capacity;
-} ExpressionList;
-
-typedef struct {
-    Edge *items;
-    size_t count;
-    size_t capacity;
-} EdgeList;
+typedef ARRAY_OF(Expression) ExpressionList;
+typedef ARRAY_OF(Edge) EdgeList;
 
 // Something that edges.c has yet to do.
 typedef struct {
@@ -101,9 +93,7 @@ typedef struct {
     int64_t work;                // Grows with the time spent, for callers to put a limit on.
     int64_t most_expansion_work; // See edges_expand.
     ExpressionList definitions;  // Of the nonterminals, and of the sets' slots.
-    SetShape *sets;
-    size_t set_count;
-    size_t set_capacity;
+    ARRAY_OF(SetShape) sets;
     bool needs_text; // Whether any of them is for sets.h.
 
     // Scratch.
@@ -111,9 +101,7 @@ typedef struct {
     ExpressionList members;
     ExpressionList targets;
     EdgeList branches;
-    EdgeTask *tasks;
-    size_t task_count;
-    size_t task_capacity;
+    ARRAY_OF(EdgeTask) tasks;
 } Expressions;
 
 void expressions_init(Expressions *all, const bool *usable_bytes);
@@ -126,7 +114,6 @@ void expressions_collect(Expressions *all, size_t term_count, size_t edge_count,
                          ExpressionList *live);
 
 void expression_list_append(ExpressionList *list, Expression expression);
-void edge_list_append(EdgeList *list, Edge edge);
 
 // One byte from `low` to `high`: a character or its first byte, or else a later byte of one.
 Expression expression_bytes(Expressions *all, int32_t low, int32_t high, bool begins_character);

@@ -85,9 +85,9 @@ static int32_t find_rule(GbnfParser *parser, Slice name) {
     if (known != NULL) {
         return (int32_t)json_integer_value(known);
     }
-    int32_t rule = (int32_t)tree->rule_count++;
-    tree->rules = memory_grow(tree->rules, &tree->rule_capacity, rule + 1, sizeof *tree->rules);
-    tree->rules[rule] = (GbnfRule){name, GBNF_NONE, GBNF_NONE};
+    int32_t rule = (int32_t)tree->rule_count;
+    MEMORY_APPEND(tree->rules, tree->rule_count, tree->rule_capacity,
+                  (GbnfRule){name, GBNF_NONE, GBNF_NONE});
     json_object_setn_new_nocheck(parser->names, name.data, name.length, json_integer(rule));
     return rule;
 }
@@ -218,7 +218,7 @@ static Status parse_terminal(GbnfParser *parser) {
         CharacterSet set = {0};
         status = parse_class(parser, &set);
         terminal = characters_spell(parser->all, &set, SPELLING_UTF8);
-        free(set.ranges);
+        free(set.items);
     } else if (scanner_take(scanner, ".")) {
         terminal = characters_spell_range(parser->all, 0, CHARACTER_LAST, SPELLING_UTF8);
     } else if (scanner_peek(scanner, "<") || scanner_peek(scanner, "!<")) {

@@ -114,8 +114,8 @@ static void forget(Grammar *grammar) {
     Matcher *matcher;
     LIST_FOREACH(matcher, &grammar->matchers, link) {
         expression_list_append(&live, matcher->state);
-        for (size_t i = 0; i < matcher->search.traversal.put_off_count; i++) {
-            expression_list_append(&live, matcher->search.traversal.put_off[i].state);
+        for (size_t i = 0; i < matcher->search.traversal.put_off.count; i++) {
+            expression_list_append(&live, matcher->search.traversal.put_off.items[i].state);
         }
     }
     masks_forget(&grammar->masks);
@@ -124,8 +124,8 @@ static void forget(Grammar *grammar) {
     const Expression *moved = live.items;
     LIST_FOREACH(matcher, &grammar->matchers, link) {
         matcher->state = *moved++;
-        for (size_t i = 0; i < matcher->search.traversal.put_off_count; i++) {
-            matcher->search.traversal.put_off[i].state = *moved++;
+        for (size_t i = 0; i < matcher->search.traversal.put_off.count; i++) {
+            matcher->search.traversal.put_off.items[i].state = *moved++;
         }
     }
     free(live.items);

@@ -44,7 +44,7 @@ static Constraint claim(Use use, ConstraintClaim made) {
 // Each fault is a claim of its own, so that it keeps its place.
 static Constraint fault(Use use, const char *message) {
     return claim(use, (ConstraintClaim){CLAIM_FAULT, .type = use.keyword->type != 0 ? 0 : TYPE_ANY,
-                                        .index = (int32_t)use.compiler->claim_count,
+                                        .index = (int32_t)use.compiler->claims.count,
                                         .value = json_string(message)});
 }
 
@@ -72,7 +72,7 @@ static Constraint subschema(Use use, const json_t *schema) {
     }
     return claim(use,
                  (ConstraintClaim){CLAIM_FAULT, .type = TYPE_ANY,
-                                   .index = (int32_t)use.compiler->claim_count,
+                                   .index = (int32_t)use.compiler->claims.count,
                                    .value = json_string("has a schema that is not an object")});
 }
 
@@ -619,11 +619,11 @@ Constraint keywords_read(SchemaCompiler *compiler) {
     const char *draft = json_string_value(json_object_get(root, "$schema"));
     Reader reader = {compiler, references_index(root), draft != NULL && strstr(draft, "draft-0")};
     Constraint result = read_schema(&reader, root);
-    for (size_t i = 0; i < compiler->claim_count; i++) {
-        if (compiler->claims[i].kind == CLAIM_SAME) {
-            intptr_t target = (intptr_t)json_integer_value(compiler->claims[i].value);
+    for (size_t i = 0; i < compiler->claims.count; i++) {
+        if (compiler->claims.items[i].kind == CLAIM_SAME) {
+            intptr_t target = (intptr_t)json_integer_value(compiler->claims.items[i].value);
             Constraint inner = read_schema(&reader, (const json_t *)target);
-            compiler->claims[i].inner = inner;
+            compiler->claims.items[i].inner = inner;
         }
     }
     references_free(&reader.references);

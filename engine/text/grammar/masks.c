@@ -155,7 +155,7 @@ bool masks_search(Masks *masks, MaskSearch *search, Expression state, int64_t wo
 }
 
 void masks_end_search(MaskSearch *search) {
-    free(search->traversal.put_off);
+    free(search->traversal.put_off.items);
     free(search->traversal.exits.items);
     free(search->traversal.costly.items);
     *search = (MaskSearch){0};

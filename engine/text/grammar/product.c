@@ -35,7 +35,7 @@ static void expand_state(ProductAutomaton *product, Expression state) {
     while (edges_next_pair(all, &pairs)) {
         Edge edge = pairs.edge;
         edge.target = find_state(product, edge.target, pairs.other);
-        edge_list_append(&all->edges, edge);
+        ARRAY_APPEND(&all->edges, edge);
     }
     all->terms[state].first_edge = (int32_t)first_edge;
     all->terms[state].edge_count = (int32_t)(all->edges.count - first_edge);

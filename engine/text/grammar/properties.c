@@ -35,10 +35,8 @@ Property *properties_find(Properties *properties, json_t *name) {
     }
     json_object_setn_new_nocheck(properties->places, text.data, text.length,
                                  json_integer((json_int_t)properties->count));
-    properties->items =
-        memory_grow(properties->items, &properties->capacity, properties->count + 1, sizeof added);
-    properties->items[properties->count] = added;
-    return &properties->items[properties->count++];
+    ARRAY_APPEND(properties, added);
+    return &properties->items[properties->count - 1];
 }
 
 static void add_claim(Properties *properties, ConstraintClaim claim, bool is_denied) {

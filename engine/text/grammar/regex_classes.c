@@ -38,8 +38,8 @@ static Status parse_category(RegexParser *parser, CharacterSet *set) {
                 (parser->text.next[1] != '}' && name[1] != parser->text.next[1])) {
                 continue;
             }
-            if (set->count > 0 && set->ranges[set->count - 1].high == character - 1) {
-                set->ranges[set->count - 1].high++;
+            if (set->count > 0 && set->items[set->count - 1].high == character - 1) {
+                set->items[set->count - 1].high++;
             } else {
                 characters_add(set, character, character);
             }
@@ -77,9 +77,9 @@ static Status parse_named_class(RegexParser *parser, int32_t letter, CharacterSe
         characters_invert(&named);
     }
     for (size_t i = 0; i < named.count; i++) {
-        characters_add(set, named.ranges[i].low, named.ranges[i].high);
+        characters_add(set, named.items[i].low, named.items[i].high);
     }
-    free(named.ranges);
+    free(named.items);
     return status;
 }
 
@@ -205,7 +205,7 @@ Status regex_parse_class(RegexParser *parser, Expression *expression) {
     CharacterSet set = {0};
     Status status = parse_set(parser, &set);
     *expression = characters_spell(parser->all, &set, parser->spelling);
-    free(set.ranges);
+    free(set.items);
     return status;
 }
 

@@ -114,7 +114,7 @@ static Expression take_value(Expressions *all, Expression gap, Slice *text) {
 // Rules out the member that `text` ends with, but for one last byte. Returns the spellings of its
 // value, or in an object of its name.
 static Expression add_member(Expressions *all, Set *set, Slice text) {
-    SetShape shape = all->sets[set->shape];
+    SetShape shape = all->sets.items[set->shape];
     text.length--;
     Expression spellings = take_value(all, shape.gap, &text);
     spellings = shape.is_object ? take_name(all, &text) : spellings;
@@ -130,7 +130,7 @@ static Expression add_member(Expressions *all, Set *set, Slice text) {
 // What is left.
 
 static Expression slot_of(const Expressions *all, Set set) {
-    const SetShape *shape = &all->sets[set.shape];
+    const SetShape *shape = &all->sets.items[set.shape];
     return all->definitions.items[shape->first_slot + MIN(set.count, shape->slot_count - 1)];
 }
 
@@ -140,7 +140,8 @@ static char way_to_end(Expressions *all, Set *set, Expression state) {
     Edge best = {0};
     for (EdgeRange edges = edges_of(all, state); edges.first < edges.end; edges.first++) {
         Edge edge = all->edges.items[edges.first];
-        set->has_many |= edge.high - edge.low > FEW_VALUES && !all->sets[set->shape].is_object;
+        set->has_many |=
+            edge.high - edge.low > FEW_VALUES && !all->sets.items[set->shape].is_object;
         best = all->terms[edge.target].shortest < all->terms[best.target].shortest ? edge : best;
     }
     return (char)best.low;
@@ -184,7 +185,7 @@ static Expression more_members(Expressions *all, Set set) {
             safe = expression_or(all, expression_literal(all, openings[i]), safe);
         }
     }
-    SetShape shape = all->sets[set.shape];
+    SetShape shape = all->sets.items[set.shape];
     if (safe == EXPRESSION_NOTHING && set.count >= shape.least && !has_examples(all, set, "", 2)) {
         return EXPRESSION_NOTHING;
     }
@@ -194,7 +195,7 @@ static Expression more_members(Expressions *all, Set set) {
 }
 
 static Expression members_from(Expressions *all, Set set) {
-    SetShape shape = all->sets[set.shape];
+    SetShape shape = all->sets.items[set.shape];
     Expression member = slot_of(all, set);
     Expression bracket = expression_literal(all, shape.is_object ? "}" : "]");
     set.count++;
@@ -223,8 +224,9 @@ static int32_t list_members(Expressions *all, Set set, Expression members[FEW_VA
         members[count] = use_example(all, &set, "");
         if (members[count] == EXPRESSION_NOTHING) {
             for (int32_t i = 0; i < count; i++) {
-                members[i] = all->sets[set.shape].is_object ? with_name(all, slot, members[i])
-                                                            : product_and(all, slot, members[i]);
+                members[i] = all->sets.items[set.shape].is_object
+                                 ? with_name(all, slot, members[i])
+                                 : product_and(all, slot, members[i]);
                 if (members[i] == EXPRESSION_NOTHING) {
                     return -1; // It has a TERM_SET inside.
                 }
@@ -275,7 +277,7 @@ static Expression resolve(Expressions *all, Expression state, Slice reply) {
     } else if (term.awaits_member) {
         Set set = {term.extra / SET_COUNTS, term.extra % SET_COUNTS, .seen = term.left};
         add_member(all, &set, reply);
-        state = expression_then(all, all->sets[set.shape].gap, members_from(all, set));
+        state = expression_then(all, all->sets.items[set.shape].gap, members_from(all, set));
     }
     return expression_or(all, state, others);
 }

@@ -98,12 +98,12 @@ Status token_sets_parse(TokenSets *sets, Scanner *scanner, Expression *expressio
     }
     ExpressionList runs = {0};
     for (size_t i = 0; i < ids.count && status == STATUS_OK; i++) {
-        add_runs(sets, ids.ranges[i], is_inverted ? sets->shown : sets->written, &runs);
+        add_runs(sets, ids.items[i], is_inverted ? sets->shown : sets->written, &runs);
         status = error_wrap(error, product_check_work(sets->all, error), "the grammar");
     }
     *expression = expression_choice(sets->all, runs.items, runs.count);
     free(runs.items);
-    free(ids.ranges);
+    free(ids.items);
     return status;
 }
 

@@ -12,8 +12,7 @@ enum {
 };
 
 static void add_detour(DetourList *list, int32_t id, int64_t characters) {
-    list->items = memory_grow(list->items, &list->capacity, list->count + 1, sizeof *list->items);
-    list->items[list->count++] = (Detour){id, (int32_t)MIN(characters, INT32_MAX)};
+    ARRAY_APPEND(list, (Detour){id, (int32_t)MIN(characters, INT32_MAX)});
 }
 
 bool traversal_can_expand(Traversal *traversal, Expression state) {
@@ -91,12 +90,6 @@ static Bulk plan_bulk(Traversal *traversal, Expression start) {
     return bulk;
 }
 
-static void put_off(Traversal *traversal, Descent descent) {
-    traversal->put_off = memory_grow(traversal->put_off, &traversal->put_off_capacity,
-                                     traversal->put_off_count + 1, sizeof descent);
-    traversal->put_off[traversal->put_off_count++] = descent;
-}
-
 static void descend(Traversal *traversal, int32_t parent, Expression state, int64_t spent) {
     Expressions *all = traversal->all;
     if (state == EXPRESSION_EMPTY) {
@@ -104,7 +97,7 @@ static void descend(Traversal *traversal, int32_t parent, Expression state, int6
         return;
     }
     if (all->work > traversal->work_limit || !traversal_can_expand(traversal, state)) {
-        put_off(traversal, (Descent){parent, state, spent});
+        ARRAY_APPEND(&traversal->put_off, (Descent){parent, state, spent});
         return;
     }
     const TrieNode *nodes = traversal->trie->nodes;
@@ -155,11 +148,11 @@ void traversal_from_node(Traversal *traversal, int32_t node, Expression start) {
 }
 
 bool traversal_resume(Traversal *traversal) {
-    while (traversal->put_off_count > 0 && traversal->all->work <= traversal->work_limit) {
-        Descent descent = traversal->put_off[--traversal->put_off_count];
+    while (traversal->put_off.count > 0 && traversal->all->work <= traversal->work_limit) {
+        Descent descent = traversal->put_off.items[--traversal->put_off.count];
         descend(traversal, descent.node, descent.state, descent.spent);
     }
-    return traversal->put_off_count == 0;
+    return traversal->put_off.count == 0;
 }
 
 bool traversal_was_long(const Traversal *traversal) {

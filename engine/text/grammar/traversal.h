@@ -14,11 +14,7 @@ typedef struct {
     int32_t characters;
 } Detour;
 
-typedef struct {
-    Detour *items;
-    size_t count;
-    size_t capacity;
-} DetourList;
+typedef ARRAY_OF(Detour) DetourList;
 
 // Tokens with only these kinds of character are allowed up to this length, without a visit.
 typedef struct {
@@ -42,9 +38,7 @@ typedef struct {
     int64_t work_limit; // Past this, it puts off what is left.
 
     Bulk bulk;
-    Descent *put_off;
-    size_t put_off_count;
-    size_t put_off_capacity;
+    ARRAY_OF(Descent) put_off;
     size_t visited;
     DetourList exits;  // Nodes with children, at which the expression is used up.
     DetourList costly; // Tokens in the mask whose detour is more than small.

@@ -7,7 +7,7 @@
 // The members that may come when `count` have been written, the named ones being `used`.
 static Expression go_on(Expressions *all, int32_t index, int32_t count, Expression used,
                         bool *may_close) {
-    SetShape shape = all->sets[index];
+    SetShape shape = all->sets.items[index];
     const Expression *members = all->definitions.items + shape.first_slot;
     all->visit++;
     for (Expression rest = used; rest != EXPRESSION_NOTHING;) {
@@ -46,7 +46,7 @@ Expression unordered_members(Expressions *all, SetShape shape, const Expression 
 }
 
 Expression unordered_expand(Expressions *all, const Term *term) {
-    SetShape shape = all->sets[term->extra / SET_COUNTS];
+    SetShape shape = all->sets.items[term->extra / SET_COUNTS];
     bool may_close = false;
     Expression more = go_on(all, term->extra / SET_COUNTS, term->extra % SET_COUNTS,
                             expression_or(all, term->left, term->right), &may_close);

@@ -46,8 +46,7 @@ static void append(AddedList *list, AddedToken token) {
     list->places = list->places != NULL ? list->places : json_object();
     json_object_setn_new(list->places, token.spelling.data, token.spelling.length,
                          json_integer((json_int_t)list->count));
-    list->tokens = memory_grow(list->tokens, &list->capacity, list->count + 1, sizeof token);
-    list->tokens[list->count++] = token;
+    MEMORY_APPEND(list->tokens, list->count, list->capacity, token);
 }
 
 // A token that is there already keeps its id and takes the new options.

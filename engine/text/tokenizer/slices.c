@@ -5,8 +5,7 @@
 #include "config/base/memory.h"
 
 void slice_list_close_item(SliceList *list) {
-    list->ends = memory_grow(list->ends, &list->capacity, list->count + 1, sizeof *list->ends);
-    list->ends[list->count++] = list->bytes.length;
+    MEMORY_APPEND(list->ends, list->count, list->capacity, list->bytes.length);
 }
 
 void slice_list_append(SliceList *list, Slice item) {

@@ -127,8 +127,6 @@ Status uploader_stock(GpuDevice *device, const MatrixPart *part, RowForm form, S
         }
     }
     TRY(make_stock(device, stock, error));
-    uploader->stocks = memory_grow(uploader->stocks, &uploader->stock_capacity,
-                                   uploader->stock_count + 1, sizeof *stock);
-    uploader->stocks[uploader->stock_count++] = *stock;
+    MEMORY_APPEND(uploader->stocks, uploader->stock_count, uploader->stock_capacity, *stock);
     return STATUS_OK;
 }
