@@ -80,9 +80,7 @@ static Status check_fields(json_t *object, const char *const *fields, Error *err
     if (!json_is_object(object)) {
         return error_set(error, STATUS_INVALID, "must be an object");
     }
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach(object, key, value) {
+    FOR_EACH_MEMBER(key, value, object) {
         SpellingHint spelling = {.typed = key};
         for (const char *const *field = fields; *field != NULL; field++) {
             spelling_offer(&spelling, *field);

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "engine/load/model_json.h"
 
@@ -92,9 +93,7 @@ static Status read_tensors(json_t *header, MappedFile data, Checkpoint *checkpoi
     if (!json_is_object(header)) {
         return error_set(error, STATUS_INVALID, "the header is not a JSON object");
     }
-    const char *name = NULL;
-    json_t *entry = NULL;
-    json_object_foreach(header, name, entry) {
+    FOR_EACH_MEMBER(name, entry, header) {
         if (strcmp(name, "__metadata__") != 0) {
             Status status = read_tensor(entry, data, checkpoint_add(checkpoint, name), error);
             TRY(error_wrap(error, status, "tensor %s", name));
@@ -151,9 +150,7 @@ static Status read_shards(const char *folder, json_t *weight_map, json_t *done,
         return error_set(error, STATUS_INVALID,
                          SAFETENSORS_INDEX ": weight_map is missing or empty");
     }
-    const char *tensor = NULL;
-    json_t *value = NULL;
-    json_object_foreach(weight_map, tensor, value) {
+    FOR_EACH_MEMBER(tensor, value, weight_map) {
         const char *shard = json_string_value(value);
         if (shard == NULL || strchr(shard, '/') != NULL) {
             return error_set(error, STATUS_INVALID,

@@ -337,9 +337,7 @@ void gguf_config_write(const Family *family, const json_t *fields, json_t *entri
                             json_incref(field_get(fields, row->name)));
         }
     }
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach(entries, key, value) {
+    FOR_EACH_MEMBER(key, value, entries) {
         GgufType type = json_is_array(value) ? GGUF_BOOLEAN : GGUF_U32;
         gguf_header_add(header, make_key(name, key).text, type, json_incref(value));
     }

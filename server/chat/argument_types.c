@@ -78,9 +78,7 @@ static json_t *summarise_list(const json_t *schemas, Summary *summary) {
 
 static json_t *summarise_members(json_t *properties, Summary *summary) {
     json_t *nodes = json_object_size(properties) > 0 ? json_object() : NULL;
-    const char *key;
-    const json_t *schema;
-    json_object_foreach(properties, key, schema) {
+    FOR_EACH_MEMBER(key, schema, properties) {
         json_object_set_new(nodes, key, summarise(schema, summary));
     }
     return nodes;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/base/words.h"
 #include "engine/text/grammar/references.h"
@@ -35,9 +36,7 @@ static json_t *loosen(const json_t *root, json_t *schema, const char *dropped) {
         return list;
     }
     json_t *loose = json_is_boolean(schema) ? schema : json_object();
-    const char *keyword;
-    json_t *value;
-    json_object_foreach(schema, keyword, value) {
+    FOR_EACH_MEMBER(keyword, value, schema) {
         if (words_have(dropped, slice_of(keyword)) || is_malformed(root, keyword, value)) {
             continue;
         }
@@ -45,9 +44,7 @@ static json_t *loosen(const json_t *root, json_t *schema, const char *dropped) {
         json_t *kept = words_have(SCHEMAS, slice_of(keyword)) ? loosen(root, value, dropped)
                        : is_map                               ? json_object()
                                                               : json_incref(value);
-        const char *name;
-        json_t *member;
-        json_object_foreach(is_map ? value : NULL, name, member) {
+        FOR_EACH_MEMBER(name, member, is_map ? value : NULL) {
             json_object_set_new(kept, name, loosen(root, member, dropped));
         }
         json_object_set_new(loose, strcmp(keyword, "oneOf") == 0 ? "anyOf" : keyword, kept);

@@ -47,9 +47,7 @@ static Status check_tool(const json_t *tool, const Tools *tools, Error *error) {
 
 static void add_tool(const json_t *tool, Tools *tools) {
     json_t *function = json_object();
-    const char *key;
-    json_t *value;
-    json_object_foreach(field_get(tool, "function"), key, value) {
+    FOR_EACH_MEMBER(key, value, field_get(tool, "function")) {
         if (!json_is_null(value)) {
             json_object_set(function, key, value);
         }
@@ -144,9 +142,7 @@ bool tools_is_strict(const json_t *function) {
 }
 
 static Status check_strict(const Tools *tools, Error *error) {
-    const char *name;
-    const json_t *function;
-    json_object_foreach(tools->callable, name, function) {
+    FOR_EACH_MEMBER(name, function, tools->callable) {
         const json_t *parameters = field_get(function, "parameters");
         if (tools_is_strict(function) && field_get(parameters, "type") != NULL &&
             !has_type(parameters, "object")) {
@@ -183,9 +179,7 @@ void tools_summarise(Tools *tools) {
     json_decref(tools->offered);
     tools->offered = NULL;
     int64_t budget = MOST_TYPES;
-    const char *name;
-    const json_t *function;
-    json_object_foreach(tools->callable, name, function) {
+    FOR_EACH_MEMBER(name, function, tools->callable) {
         json_object_set_new(tools->callable, name, summarise_function(function, &budget));
     }
 }

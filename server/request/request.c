@@ -238,12 +238,9 @@ static json_t *flatten(const json_t *body) {
                               field_get(body, "sampling_params"), body};
     json_t *fields = json_object();
     for (size_t i = 0; i < COUNT_OF(layers); i++) {
-        const char *key;
-        size_t length;
-        json_t *value;
-        json_object_keylen_foreach((json_t *)layers[i], key, length, value) {
+        FOR_EACH_MEMBER_SLICE(key, value, layers[i]) {
             if (!json_is_null(value)) {
-                json_object_setn_nocheck(fields, key, length, value);
+                json_object_setn_nocheck(fields, key.data, key.length, value);
             }
         }
     }

@@ -20,10 +20,8 @@ enum {
 
 static Sampling default_sampling(const json_t *generation_config, const Log *log) {
     Sampling sampling = {.temperature = 1, .top_p = 1, .repetition_penalty = 1};
-    const char *name = NULL;
-    json_t *value = NULL;
     // One at a time, so that a bad value does not cost the model its other defaults.
-    json_object_foreach((json_t *)generation_config, name, value) {
+    FOR_EACH_MEMBER(name, value, generation_config) {
         json_t *field = json_pack("{sO}", name, value);
         ApiError error;
         if (sampling_fields_read(field, &sampling, &error) != STATUS_OK) {

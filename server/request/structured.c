@@ -206,9 +206,7 @@ static Status read_top_fields(ConstraintReader *reader, const json_t *body) {
 }
 
 static bool has_request(const json_t *options) {
-    const char *name;
-    const json_t *value;
-    json_object_foreach((json_t *)options, name, value) {
+    FOR_EACH_MEMBER(name, value, options) {
         if (!json_is_null(value) && !json_is_boolean(value)) {
             return true;
         }

@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/stored.h"
 
@@ -50,9 +51,7 @@ static void add_total(void *totals, const char *tenant, DayTotal more) {
 }
 
 static void visit_totals(json_t *totals, DayTotalVisit *visit, void *context) {
-    const char *tenant;
-    json_t *entry;
-    json_object_foreach(totals, tenant, entry) {
+    FOR_EACH_MEMBER(tenant, entry, totals) {
         visit(context, tenant, total_of(entry));
     }
 }

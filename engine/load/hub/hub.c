@@ -81,9 +81,7 @@ static Status want_shards(const ModelSource *source, json_t *wanted, Error *erro
     Status status =
         error_set(error, STATUS_INVALID, SAFETENSORS_INDEX ": weight_map names no file");
     json_t *seen = json_object();
-    const char *tensor;
-    json_t *shard;
-    json_object_foreach(json_object_get(index, "weight_map"), tensor, shard) {
+    FOR_EACH_MEMBER(tensor, shard, json_object_get(index, "weight_map")) {
         const char *name = json_string_value(shard);
         if (!is_shard_name(name)) {
             status =

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/base/field.h"
 #include "config/base/numbers.h"
 
 // Whoever gives properties and no type wants an object, though anything else would be valid.
@@ -87,9 +88,7 @@ static void merge_patterns(SchemaCompiler *compiler, ConstraintList *options) {
         json_array_extend(json_object_getn(groups, (char *)&rest, sizeof rest), claim.value);
         compiler->source = claim.source;
     }
-    const char *key;
-    json_t *patterns;
-    json_object_foreach(groups, key, patterns) {
+    FOR_EACH_MEMBER(key, patterns, groups) {
         Constraint rest = 0;
         memcpy(&rest, key, sizeof rest);
         ConstraintClaim merged = {CLAIM_PATTERN, TYPE_STRING, .value = json_incref(patterns)};
@@ -127,13 +126,10 @@ static bool add_values(SchemaCompiler *compiler, Constraint needs, int type, jso
     json_t *values = constraint_values(compiler, &needs);
     bool is_new = values != NULL || needs == CONSTRAINT_FALSE;
     Bytes key = {0};
-    const char *text;
-    size_t length;
-    json_t *value;
-    json_object_keylen_foreach(values, text, length, value) {
+    FOR_EACH_MEMBER_SLICE(text, value, values) {
         key.length = 0;
         bytes_append(&key, &type, sizeof type);
-        bytes_append(&key, text, length);
+        bytes_append(&key, text.data, text.length);
         is_new &= json_object_getn(seen, key.data, key.length) == NULL;
         json_object_setn_nocheck(seen, key.data, key.length, json_true());
     }

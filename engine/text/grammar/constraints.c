@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/text/grammar/limits.h"
@@ -214,11 +215,8 @@ json_t *constraint_values(SchemaCompiler *compiler, Constraint *whole) {
         ConstraintClaim claim = claim_of(compiler, part);
         if (values == NULL && claim.kind == CLAIM_VALUES && !constraint_is_denial(part)) {
             values = json_object();
-            const char *key;
-            size_t length;
-            json_t *value;
-            json_object_keylen_foreach(claim.value, key, length, value) {
-                json_object_setn_nocheck(values, key, length, value);
+            FOR_EACH_MEMBER_SLICE(key, value, claim.value) {
+                json_object_setn_nocheck(values, key.data, key.length, value);
             }
         }
     }

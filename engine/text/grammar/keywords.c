@@ -139,16 +139,14 @@ static Constraint read_container(Use use, json_t *value) {
     int32_t size = (int32_t)(json_array_size(value) + json_object_size(value));
     ConstraintList parts = {0};
     expression_list_append(&parts, of_type(use, type));
-    const char *name;
-    json_t *inner;
-    json_object_foreach(value, name, inner) {
+    FOR_EACH_MEMBER(name, inner, value) {
         expression_list_append(
             &parts, claim(use, (ConstraintClaim){CLAIM_PROPERTY, type, .value = json_string(name),
                                                  .inner = read_values(use, &inner, 1)}));
         expression_list_append(&parts, require(use, json_string(name)));
     }
-    size_t index;
-    json_array_foreach(value, index, inner) {
+    for (size_t index = 0; index < json_array_size(value); index++) {
+        json_t *inner = json_array_get(value, index);
         expression_list_append(
             &parts, claim(use, (ConstraintClaim){CLAIM_ITEM, type, .index = (int32_t)index,
                                                  .inner = read_values(use, &inner, 1)}));
@@ -412,16 +410,14 @@ static Constraint read_unique(Use use) {
 static Constraint listed_names(Use use, bool has_properties, bool has_patterns) {
     json_t *names = json_object();
     ConstraintList options = {0};
-    const char *name;
-    json_t *inner;
-    json_object_foreach(has_properties ? json_object_get(use.schema, "properties") : NULL, name,
-                        inner) {
+    FOR_EACH_MEMBER(name, inner,
+                    has_properties ? json_object_get(use.schema, "properties") : NULL) {
         json_object_set(names, name, json_true());
     }
     expression_list_append(
         &options, claim(use, (ConstraintClaim){CLAIM_VALUES, TYPE_STRING, .value = names}));
-    json_object_foreach(has_patterns ? json_object_get(use.schema, "patternProperties") : NULL,
-                        name, inner) {
+    FOR_EACH_MEMBER(name, inner,
+                    has_patterns ? json_object_get(use.schema, "patternProperties") : NULL) {
         use.compiler->source.keyword = "patternProperties";
         expression_list_append(&options, match(use, slice_of(name)));
     }
@@ -435,9 +431,7 @@ static Constraint read_properties(Use use) {
     }
     bool is_named = use.keyword->kind == CLAIM_PROPERTY;
     ConstraintList parts = {0};
-    const char *name;
-    json_t *inner;
-    json_object_foreach(use.value, name, inner) {
+    FOR_EACH_MEMBER(name, inner, use.value) {
         ConstraintClaim made = {use.keyword->kind, .inner = subschema(use, inner)};
         made.value = is_named ? json_string(name) : NULL;
         made.names = is_named ? CONSTRAINT_TRUE : match(use, slice_of(name));
@@ -485,9 +479,7 @@ static Constraint read_dependencies(Use use) {
         return fault(use, "must be an object");
     }
     ConstraintList parts = {0};
-    const char *name;
-    json_t *inner;
-    json_object_foreach(use.value, name, inner) {
+    FOR_EACH_MEMBER(name, inner, use.value) {
         Constraint present = require(use, json_string(name));
         bool is_schema = json_is_object(inner) || json_is_boolean(inner);
         ConstraintList needs = read_each(use, inner, is_schema ? subschema : read_name);
@@ -591,9 +583,7 @@ static Constraint read_schema(Reader *reader, const json_t *schema) {
         return json_is_true(schema) ? CONSTRAINT_TRUE : CONSTRAINT_FALSE;
     }
     ConstraintList parts = {0};
-    const char *name;
-    json_t *value;
-    json_object_foreach((json_t *)schema, name, value) {
+    FOR_EACH_MEMBER(name, value, schema) {
         expression_list_append(&parts, read_keyword(reader, schema, name));
     }
     compiler->source = (Source){schema, "schema"};

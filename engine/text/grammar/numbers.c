@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "engine/text/grammar/edges.h"
 #include "engine/text/grammar/limits.h"
@@ -142,9 +143,7 @@ static Expression any_exponent(Expressions *all) {
 }
 
 static Expression spell_all(Expressions *all, json_t *decimals, Expression others) {
-    const char *decimal;
-    json_t *number;
-    json_object_foreach(decimals, decimal, number) {
+    FOR_EACH_MEMBER(decimal, number, decimals) {
         others = expression_or(all, sets_spell_number(all, slice_of(decimal)), others);
     }
     return others;
@@ -233,9 +232,7 @@ Expression numbers_compile(SchemaCompiler *compiler, Constraint clause) {
     }
     bool is_free = clause == CONSTRAINT_TRUE && !compiler->is_compared;
     Expression result = EXPRESSION_NOTHING;
-    const char *decimal;
-    json_t *number;
-    json_object_foreach(values, decimal, number) {
+    FOR_EACH_MEMBER(decimal, number, values) {
         char *given = write_shortest(number);
         const char *spellings[] = {decimal, given};
         size_t count = strcmp(decimal, given) != 0 ? 2 : 1;

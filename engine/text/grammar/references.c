@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/base/field.h"
 #include "config/base/memory.h"
 
 enum {
@@ -74,9 +75,7 @@ static void index_value(References *references, json_t *value, json_t *base, boo
         references->resource_count += value != references->root && id[0] != '#';
         add_name(references, uri, value);
     }
-    const char *key;
-    json_t *inner;
-    json_object_foreach(value, key, inner) {
+    FOR_EACH_MEMBER(key, inner, value) {
         if (is_among(key, (const char *[]){"$anchor", "$dynamicAnchor", NULL}) && get_uri(inner)) {
             add_name(references, memory_format("%s#%s", json_string_value(base), get_uri(inner)),
                      value);

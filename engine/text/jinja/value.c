@@ -49,13 +49,9 @@ static Value list_from_json(Run *run, const json_t *array, bool untrusted) {
 static Value dict_from_json(Run *run, const json_t *object, bool untrusted) {
     Value result = jinja_dict_new(run, VALUE_DICT, json_object_size(object));
     Dict *dict = result.dict;
-    const char *key = NULL;
-    size_t key_length = 0;
-    json_t *member = NULL;
-    json_object_keylen_foreach((json_t *)object, key, key_length, member) {
-        dict->entries[dict->count++] =
-            (DictEntry){borrow_string(run, (Slice){key, key_length}, untrusted),
-                        jinja_from_json(run, member, untrusted)};
+    FOR_EACH_MEMBER_SLICE(key, member, object) {
+        dict->entries[dict->count++] = (DictEntry){borrow_string(run, key, untrusted),
+                                                   jinja_from_json(run, member, untrusted)};
     }
     if (dict->count > SMALL_DICT) {
         DictEntry *index = jinja_allocate(run, dict->count, sizeof *index);

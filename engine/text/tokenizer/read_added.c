@@ -95,9 +95,7 @@ Status added_list_read_tokenizer(AddedList *list, const json_t *root, Error *err
 
 // Nothing else would show that a file was cut off at the end of a line.
 static Status check_named_ids(json_t *named, int32_t count, Error *error) {
-    const char *key;
-    json_t *unused;
-    json_object_foreach(named, key, unused) {
+    FOR_EACH_MEMBER(key, unused, named) {
         if (strtoll(key, NULL, 10) >= count + KIMI_RESERVED_TOKENS) {
             return error_set(error, STATUS_INVALID,
                              DECODER " names the id %.20s, but tiktoken.model has only %d tokens: "
@@ -152,9 +150,7 @@ static Status add_numbered(AddedList *list, json_t *entries, Error *error) {
     AddedToken *tokens = memory_allocate(json_object_size(entries), sizeof *tokens);
     size_t count = 0;
     Status status = STATUS_OK;
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach(entries, key, value) {
+    FOR_EACH_MEMBER(key, value, entries) {
         bool is_known = json_is_number(value) && find(list, slice_of(key)) != NULL;
         if (status == STATUS_OK && !is_known) {
             status =
@@ -191,9 +187,7 @@ static Status gather(json_t *file, json_t *own_strings, SpecialTokens *tokens, E
                              name);
         }
     }
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach(file, key, value) {
+    FOR_EACH_MEMBER(key, value, file) {
         bool is_own = json_is_string(value) && json_object_get(tokens->named, key) == NULL;
         if (names_token(key, value)) {
             json_object_set(is_own ? own_strings : tokens->named, key, value);
@@ -236,9 +230,7 @@ static const char *make_control(AddedList *list, const json_t *named, const char
 static Status add_specials(AddedList *list, const SpecialTokens *tokens, NamedTokens *named,
                            Error *error) {
     json_object_update(tokens->named, tokens->own);
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach(tokens->named, key, value) {
+    FOR_EACH_MEMBER(key, value, tokens->named) {
         TRY(error_wrap(error, add_special(list, value, error), "%s", key));
     }
     for (size_t i = 0; i < json_array_size(tokens->extra); i++) {

@@ -30,9 +30,7 @@ static int32_t find_id(const Folder *folder, Slice spelling) {
 
 static Status read_vocabulary(Folder *folder, Error *error) {
     size_t count = 0;
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach(folder->vocabulary, key, value) {
+    FOR_EACH_MEMBER(key, value, folder->vocabulary) {
         int32_t id = 0;
         TRY(error_wrap(error, field_id(value, &id, error), "vocab: \"%s\"", key));
         count = MAX(count, (size_t)id + 1);
@@ -41,7 +39,7 @@ static Status read_vocabulary(Folder *folder, Error *error) {
         return error_set(error, STATUS_INVALID, "vocab is empty");
     }
     folder->spellings = memory_allocate(count, sizeof *folder->spellings);
-    json_object_foreach(folder->vocabulary, key, value) {
+    FOR_EACH_MEMBER(key, value, folder->vocabulary) {
         Slice *spelling = &folder->spellings[json_integer_value(value)];
         if (spelling->data != NULL) {
             return error_set(error, STATUS_INVALID, "vocab: \"%s\" and \"%s\" have the same id",
