@@ -8,7 +8,6 @@
 #include "config/version.h"
 #include "server/base/json_text.h"
 #include "server/http/cors.h"
-#include "server/http/cross_site.h"
 #include "server/page/page.h"
 #include "server/pipeline/admission.h"
 #include "server/pipeline/call.h"

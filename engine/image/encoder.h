@@ -1,7 +1,49 @@
-// The forward pass: from one tile's pixels to its rows, with a pause allowed after any layer.
+// The parts of the encoder, which vision.c puts together.
 #pragma once
 
-#include "engine/image/weights.h"
+#include "engine/image/description.h"
+#include "engine/image/vision.h"
+#include "engine/layers/layer.h"
+
+// weights.c: its weights, found in a checkpoint by name and shape, and copied to a device.
+
+// The backend owns the matrices and norms.
+typedef struct {
+    const Matrix *patches;
+    int32_t patch_width;    // Its inputs: a patch's numbers, and then padding.
+    bool has_channel_first; // They are [channel][y][x], and not [y][x][channel].
+    float *positions;       // [position_side][position_side][hidden]. The caller frees them.
+    int32_t position_side;
+    Layer layers[ENCODER_MAX_LAYERS];
+    Norm final_norm;
+
+    Norm projector_norm;        // May be absent.
+    const Matrix *projector_up; // May be absent.
+    int32_t projector_width;
+    const Matrix *projector;
+
+    int64_t parameters;
+    Format format; // Of the layers' queries.
+} EncoderWeights;
+
+// Fills the zeroed `weights`. With no backend it only checks the tensors, and gives their sizes.
+Status encoder_weights_load(const Checkpoint *checkpoint, const EncoderDescription *description,
+                            Instance *instance, EncoderWeights *weights, Error *error);
+
+// stored_encoder.c: its files, found, opened and checked against one another.
+
+typedef struct {
+    Checkpoint checkpoint;
+    EncoderDescription description;
+    EncoderWeights sizes; // On no device.
+} StoredEncoder;
+
+// Fills the zeroed `stored`, whose checkpoint the caller closes even if this fails. A model that
+// has no encoder leaves it with no tensors.
+Status stored_encoder_open(const VisionReader *reader, const Log *log, StoredEncoder *stored,
+                           Error *error);
+
+// encoder.c: the forward pass, from one tile's pixels to its rows. It may pause after any layer.
 
 typedef struct Encoder Encoder;
 

@@ -1,5 +1,3 @@
-#include "engine/image/stored_encoder.h"
-
 #include <ctype.h>
 #include <dirent.h>
 #include <fnmatch.h>
@@ -9,6 +7,7 @@
 
 #include "config/base/field.h"
 #include "config/base/memory.h"
+#include "engine/image/encoder.h"
 #include "engine/load/gguf/gguf.h"
 #include "engine/load/hub/cache.h"
 #include "engine/load/model_json.h"

@@ -7,7 +7,6 @@
 #include "config/base/memory.h"
 #include "engine/image/encoder.h"
 #include "engine/image/image_tiles.h"
-#include "engine/image/stored_encoder.h"
 
 struct Vision {
     StoredEncoder stored; // Once loaded, its checkpoint is closed.

@@ -1,11 +1,10 @@
-#include "engine/image/weights.h"
-
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "engine/image/encoder.h"
 
 // torch.nn.LayerNorm's, which a projector keeps.
 #define PROJECTOR_NORM_EPSILON 1e-5f

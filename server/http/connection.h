@@ -5,7 +5,12 @@
 #include <sys/queue.h>
 
 #include "server/http/http.h"
-#include "server/http/tls.h"
+
+// The server's certificate and its private key, as PEM text.
+typedef struct {
+    Bytes chain;
+    Bytes key;
+} TlsIdentity;
 
 typedef struct Connection {
     Http *http;
@@ -70,3 +75,11 @@ enum MHD_Result exchange_advance(void *context, struct MHD_Connection *native, c
                                  size_t *upload_size, void **state);
 void exchange_complete(void *context, struct MHD_Connection *native, void **state,
                        enum MHD_RequestTerminationCode reason);
+
+// Checks that the two belong together. With no `key_path`, the key is in the certificate's file.
+// Call tls_free even if it fails.
+Status tls_read(const char *chain_path, const char *key_path, TlsIdentity *identity, Error *error);
+void tls_free(TlsIdentity *identity);
+
+// Opens a non-blocking listening socket. `host` is a name, or an address of either family.
+Status listener_open(const char *host, int32_t port, int *listener, Error *error);

@@ -1,4 +1,5 @@
-// Lets pages from the origins in --allowed-origins call the server from a browser.
+// Which pages may call the server through a visitor's browser. Those from --allowed-origins may,
+// and other sites' are kept from a server that has no keys.
 #pragma once
 
 #include "server/base/api_error.h"
@@ -7,8 +8,8 @@
 // For every response, so that a page can read refusals too.
 void cors_add_headers(const Settings *settings, HttpExchange *exchange);
 
-// Fails with a 403 unless it is allowed.
-Status cors_check_origin(const Settings *settings, const char *origin, ApiError *error);
+// Fails with a 403. A server with keys passes every request, since such a page has none of them.
+Status cross_site_check(const Settings *settings, const HttpExchange *exchange, ApiError *error);
 
 // Whether a browser is asking what it may send. It does so without the page's key.
 bool cors_is_preflight(const HttpExchange *exchange);

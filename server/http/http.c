@@ -13,7 +13,6 @@
 #include "config/base/numbers.h"
 #include "server/base/limits.h"
 #include "server/http/connection.h"
-#include "server/http/listener.h"
 
 enum {
     SURPLUS_CONNECTIONS = 64, // Accepted past the limit, so that they are told of it.

@@ -1,5 +1,3 @@
-#include "server/http/listener.h"
-
 #include <errno.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
@@ -7,6 +5,8 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
+
+#include "server/http/connection.h"
 
 enum {
     UNSENT_SOCKET_BYTES = 128 * 1024,

@@ -1,9 +1,8 @@
-#include "server/http/tls.h"
-
 #include <gnutls/gnutls.h>
 
 #include "config/base/file.h"
 #include "server/base/limits.h"
+#include "server/http/connection.h"
 
 static gnutls_datum_t datum_of(const Bytes *text) {
     return (gnutls_datum_t){(unsigned char *)text->data, (unsigned)text->length};

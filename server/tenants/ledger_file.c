@@ -11,7 +11,6 @@
 
 #include "config/base/bytes.h"
 #include "config/base/memory.h"
-#include "server/tenants/ledger_schema.h"
 
 enum {
     APPLICATION_ID = 0x50676461, // "Pgda"

@@ -23,3 +23,15 @@ Status ledger_file_check_place(sqlite3 *database, Error *error);
 Status ledger_file_check(sqlite3 *database, int result, Error *error);
 // Runs statements that take no parameters.
 Status ledger_file_run(sqlite3 *database, const char *statements, Error *error);
+
+// ledger_schema.c: the ledger's tables, as SQL.
+
+enum {
+    LEDGER_VERSION = 2,
+};
+
+// Entry N takes a file from version N to N + 1. A released entry never changes.
+extern const char *const ledger_schema_upgrades[LEDGER_VERSION];
+
+// Shows a reader, who cannot upgrade a file of version 1, the `days` that an upgrade would give.
+extern const char ledger_schema_view_of_first[];

@@ -1,4 +1,4 @@
-#include "server/tenants/ledger_schema.h"
+#include "server/tenants/ledger_file.h"
 
 // Version 1 summed no outcomes, so they are counted from such rows of `requests` as remain.
 #define OUTCOMES_OF_FIRST                                                                          \

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "config/base/memory.h"
-#include "engine/image/stored_encoder.h"
+#include "engine/image/encoder.h"
 #include "engine/models/model.h"
 #include "engine/models/registry.h"
 #include "engine/text/grammar/grammar.h"

@@ -1,5 +1,4 @@
-#include "engine/text/grammar/arrays.h"
-
+// A schema's arrays.
 #include <stdlib.h>
 
 #include "config/base/numbers.h"

@@ -184,3 +184,6 @@ json_t *constraint_values(SchemaCompiler *compiler, Constraint *whole);
 
 void constraints_init(SchemaCompiler *compiler);
 void constraints_free(SchemaCompiler *compiler);
+
+// What the compiler's root means, as keywords.c reads it.
+Constraint keywords_read(SchemaCompiler *compiler);

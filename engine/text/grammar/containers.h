@@ -42,3 +42,10 @@ Ending plan_repeat(const ContainerPlan *plan, Expression member, int32_t least, 
 Expression plan_comma(const ContainerPlan *plan);
 // The whole container. Frees the plan.
 Expression plan_finish(ContainerPlan *plan);
+
+// arrays.c and objects.c
+
+// `clause` is a conjunction of claims about arrays, and of their denials. `depth` counts the array.
+Expression arrays_compile(SchemaCompiler *compiler, Constraint clause, int32_t depth);
+// `clause` may still hold choices. `depth` counts the object.
+Expression objects_compile(SchemaCompiler *compiler, Constraint clause, int32_t depth);

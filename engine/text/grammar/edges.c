@@ -4,12 +4,13 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-#include "engine/text/grammar/subsumption.h"
 #include "engine/text/grammar/unordered.h"
 
 enum {
     MOST_SHARED_UNITS = 8,
     LONGEST_SEARCH = 4096, // Symbols, which bounds the stack.
+    LONGEST_LIST = 64,     // That is pruned, since each member is compared with every other.
+    MOST_COMPARED = 32,    // Terms, for one pair.
 };
 
 // To expand an expression is first to expand those that it begins with. Under nonterminals these
@@ -219,6 +220,41 @@ static void share_units(Expressions *all, ExpressionList *targets) {
     }
 }
 
+// Keeps an ambiguous grammar's states small. Under `([a-z]{1,9} " "?){1,50}`, each way to cut the
+// text so far into words leaves other counts, but the few that leave the most allow all that the
+// rest do.
+static bool subsumes(const Term *terms, Expression wide, Expression narrow, int32_t *budget) {
+    const Term *one = &terms[wide];
+    const Term *other = &terms[narrow];
+    if (wide == narrow || one->kind != other->kind || --*budget < 0) {
+        return wide == narrow;
+    }
+    if (one->kind == TERM_SEQUENCE) {
+        return subsumes(terms, one->left, other->left, budget) &&
+               subsumes(terms, one->right, other->right, budget);
+    }
+    return one->kind == TERM_REPEAT && one->left == other->left && one->right <= other->right &&
+           one->extra >= other->extra;
+}
+
+// Removes from a short list the expressions that match nothing that another does not, where their
+// counts alone show it. Only a grammar with nonterminals is looked at: the others have few such.
+static void prune_subsumed(Expressions *all, ExpressionList *list) {
+    if (all->definitions.count == 0 || list->count > LONGEST_LIST) {
+        return;
+    }
+    all->work += (int64_t)(list->count * list->count / 8); // A comparison is far less than a step.
+    for (size_t i = list->count; i-- > 0;) {
+        for (size_t j = 0; j < list->count; j++) {
+            int32_t budget = MOST_COMPARED;
+            if (j != i && subsumes(all->terms, list->items[j], list->items[i], &budget)) {
+                list->items[i] = list->items[--list->count];
+                break;
+            }
+        }
+    }
+}
+
 // Sweeps up the symbols. Where branches overlap, the edge leads to the choice of their targets.
 static void merge_branches(Expressions *all, Edge *branches, size_t count, int64_t work_limit) {
     qsort(branches, count, sizeof *branches, compare_branches);
@@ -237,7 +273,7 @@ static void merge_branches(Expressions *all, Edge *branches, size_t count, int64
             expression_list_append(&all->targets, branches[i].target);
         }
         share_units(all, &all->targets);
-        subsumption_prune(all, &all->targets);
+        prune_subsumed(all, &all->targets);
         Expression target = expression_choice(all, all->targets.items, all->targets.count);
         add_edge(all, first_edge, (Edge){low, high, target});
         for (size_t i = open; i-- > 0;) {

@@ -6,7 +6,6 @@
 
 #include "config/base/memory.h"
 #include "engine/text/grammar/edges.h"
-#include "engine/text/grammar/gbnf_parser.h"
 #include "engine/text/grammar/product.h"
 
 // What each node can match.

@@ -1,7 +1,5 @@
 // XGrammar, which vLLM and SGLang use, reads the same notation but allows more: an underscore in a
 // name, a line break anywhere, and further escapes. All of those are taken.
-#include "engine/text/grammar/gbnf_parser.h"
-
 #include <ctype.h>
 #include <jansson.h>
 #include <stdlib.h>
@@ -10,10 +8,9 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "engine/text/grammar/gbnf.h"
 #include "engine/text/grammar/limits.h"
 #include "engine/text/grammar/product.h"
-#include "engine/text/grammar/scanner.h"
-#include "engine/text/grammar/token_sets.h"
 
 enum {
     LONGEST_NAME_SHOWN = 100,

@@ -1,11 +1,11 @@
-#include "engine/text/grammar/keywords.h"
-
+// Reads the keywords of every draft of JSON Schema, and OpenAPI's, as constraints.
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "config/base/field.h"
 #include "config/base/memory.h"
+#include "engine/text/grammar/constraints.h"
 #include "engine/text/grammar/formats.h"
 #include "engine/text/grammar/numbers.h"
 #include "engine/text/grammar/references.h"

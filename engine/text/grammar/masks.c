@@ -6,7 +6,6 @@
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/text/grammar/edges.h"
-#include "engine/text/grammar/exceptions.h"
 
 struct CachedMask {
     uint32_t *mask;
@@ -121,6 +120,43 @@ static void end_head(Masks *masks, Traversal *traversal, Split parts) {
     free(found.costly.items);
 }
 
+// `state` without any TERM_EXCEPT that it begins with. Each member of a set makes new states with
+// one, but they differ in few tokens from the state without it, whose mask is usually known.
+static Expression drop_exceptions(Expressions *all, Expression state) {
+    Term term = all->terms[state];
+    if (!all->needs_text || (term.kind != TERM_SEQUENCE && term.kind != TERM_EXCEPT)) {
+        return state;
+    }
+    Expression left = drop_exceptions(all, term.left);
+    if (term.kind == TERM_EXCEPT) {
+        return left;
+    }
+    return left == term.left ? state : expression_then(all, left, term.right);
+}
+
+// Follows both states down the trie, for as long as they differ.
+static void forbid_below(const TokenTrie *trie, Expressions *all, const TrieNode *parent,
+                         Expression loose, Expression exact, uint32_t *mask) {
+    if (parent->child_count == 0 ||
+        (exact != EXPRESSION_NOTHING && drop_exceptions(all, exact) == exact)) {
+        return;
+    }
+    EdgeRange loose_edges = edges_of(all, loose);
+    EdgeRange exact_edges = edges_of(all, exact);
+    for (int32_t i = 0; i < parent->child_count; i++) {
+        const TrieNode *node = &trie->nodes[parent->first_child + i];
+        Expression next = edges_next_run(all, &loose_edges, node->byte, node->byte).target;
+        Expression kept = edges_next_run(all, &exact_edges, node->byte, node->byte).target;
+        if (next != EXPRESSION_NOTHING) {
+            if (kept == EXPRESSION_NOTHING && node->token >= 0) {
+                token_trie_forbid(mask, node->token);
+            }
+            forbid_below(trie, all, node, next, kept, mask);
+        }
+    }
+    all->work += parent->child_count / 4;
+}
+
 bool masks_search(Masks *masks, MaskSearch *search, Expression state, int64_t work_limit,
                   uint32_t *mask) {
     Traversal *traversal = &search->traversal;
@@ -132,7 +168,7 @@ bool masks_search(Masks *masks, MaskSearch *search, Expression state, int64_t wo
     if (!traversal_can_expand(traversal, state)) {
         return false;
     }
-    Split parts = split(masks->all, exceptions_drop(masks->all, state));
+    Split parts = split(masks->all, drop_exceptions(masks->all, state));
     const CachedMask *known = search->stage == SEARCH_NEW ? recall(masks, parts.head) : NULL;
     if (known != NULL) {
         memcpy(mask, known->mask, masks->trie->mask_words * sizeof *mask);
@@ -149,7 +185,9 @@ bool masks_search(Masks *masks, MaskSearch *search, Expression state, int64_t wo
     if (search->stage != SEARCH_TAIL || !traversal_resume(traversal)) {
         return false;
     }
-    exceptions_forbid(masks->trie, masks->all, state, mask);
+    // So far, the mask is that of the state without its exceptions.
+    Expression loose = drop_exceptions(masks->all, state);
+    forbid_below(masks->trie, masks->all, masks->trie->nodes, loose, state, mask);
     allow_whole_tokens(masks->all, state, mask);
     return true;
 }

@@ -1,5 +1,4 @@
-#include "engine/text/grammar/objects.h"
-
+// A schema's objects.
 #include <stdlib.h>
 
 #include "config/base/memory.h"

@@ -2,7 +2,6 @@
 
 #include "engine/text/grammar/branches.h"
 #include "engine/text/grammar/characters.h"
-#include "engine/text/grammar/keywords.h"
 #include "engine/text/grammar/limits.h"
 #include "engine/text/grammar/values.h"
 

@@ -1,10 +1,9 @@
-#include "engine/text/grammar/token_sets.h"
-
 #include <stdlib.h>
 #include <string.h>
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "engine/text/grammar/gbnf.h"
 #include "engine/text/grammar/product.h"
 #include "kernels/batch.h"
 

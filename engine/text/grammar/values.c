@@ -2,10 +2,9 @@
 
 #include <stdlib.h>
 
-#include "engine/text/grammar/arrays.h"
 #include "engine/text/grammar/branches.h"
+#include "engine/text/grammar/containers.h"
 #include "engine/text/grammar/numbers.h"
-#include "engine/text/grammar/objects.h"
 #include "engine/text/grammar/strings.h"
 
 Expression values_of_options(SchemaCompiler *compiler, Constraint clause, Constraint choice,

@@ -1,5 +1,3 @@
-#include "engine/text/jinja/access.h"
-
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/text/jinja/builtins.h"

@@ -2,7 +2,7 @@
 // with its table, and the name and parameters in a row are Jinja's or Python's own.
 #pragma once
 
-#include "engine/text/jinja/value.h"
+#include "engine/text/jinja/operations.h"
 
 typedef struct {
     Slice keyword; // Empty for an argument given by position.

@@ -1,8 +1,6 @@
-#include "engine/text/jinja/evaluator.h"
-
-#include "engine/text/jinja/access.h"
+// Walks the syntax tree.
 #include "engine/text/jinja/builtins.h"
-#include "engine/text/jinja/print.h"
+#include "engine/text/jinja/syntax.h"
 
 typedef struct Variable Variable;
 struct Variable {

@@ -1,7 +1,7 @@
-#include "engine/text/jinja/expression_parser.h"
-
+// The half of the parser that reads expressions.
 #include "config/base/memory.h"
 #include "engine/text/jinja/builtins.h"
+#include "engine/text/jinja/parser.h"
 
 // Loosest first.
 typedef enum {

@@ -3,10 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/text/jinja/access.h"
 #include "engine/text/jinja/builtins.h"
-#include "engine/text/jinja/operators.h"
-#include "engine/text/jinja/print.h"
 
 static Value filter_default(const BuiltinCall *call) {
     bool absent = call->subject.kind == VALUE_UNDEFINED ||

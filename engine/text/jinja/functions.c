@@ -2,7 +2,6 @@
 #include <time.h>
 
 #include "engine/text/jinja/builtins.h"
-#include "engine/text/jinja/print.h"
 
 enum {
     RANGE_LIMIT = 100000,

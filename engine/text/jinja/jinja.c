@@ -4,7 +4,6 @@
 
 #include "config/base/memory.h"
 #include "config/base/words.h"
-#include "engine/text/jinja/evaluator.h"
 #include "engine/text/jinja/parser.h"
 
 struct Jinja {

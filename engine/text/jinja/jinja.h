@@ -3,7 +3,7 @@
 //
 //   source -> lexer -> parser -> syntax tree -> evaluator -> text
 //
-// The evaluator works on values (value, string, operators, access, print) and calls builtins
+// The evaluator works on values (value, string, operations) and calls builtins
 // (filters, tests, methods, functions). All of them draw on one Run for memory and limits.
 #pragma once
 

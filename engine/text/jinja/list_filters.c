@@ -2,10 +2,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "engine/text/jinja/access.h"
 #include "engine/text/jinja/builtins.h"
-#include "engine/text/jinja/operators.h"
-#include "engine/text/jinja/print.h"
 
 // The variants of `select`.
 enum {

@@ -2,7 +2,6 @@
 #include <ctype.h>
 
 #include "engine/text/jinja/builtins.h"
-#include "engine/text/jinja/print.h"
 
 static String subject_of(const BuiltinCall *call) {
     return jinja_print(call->run, call->subject);

@@ -1,8 +1,6 @@
-#include "engine/text/jinja/operators.h"
-
 #include <math.h>
 
-#include "engine/text/jinja/print.h"
+#include "engine/text/jinja/operations.h"
 
 static bool power_overflows(int64_t base, int64_t exponent, int64_t *result) {
     bool overflows = false;

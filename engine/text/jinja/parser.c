@@ -1,7 +1,6 @@
 #include "engine/text/jinja/parser.h"
 
 #include "config/base/words.h"
-#include "engine/text/jinja/expression_parser.h"
 
 static const Statement *parse_body(JinjaParser *parser);
 

@@ -1,11 +1,11 @@
-#include "engine/text/jinja/print.h"
-
 #include <float.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
+
+#include "engine/text/jinja/operations.h"
 
 // About what one snprintf costs.
 enum {

@@ -1,7 +1,7 @@
 // A compiled template. Beside each kind of node stands the syntax that its fields come from.
 #pragma once
 
-#include "engine/text/jinja/operators.h"
+#include "engine/text/jinja/operations.h"
 
 typedef enum {
     EXPRESSION_LITERAL,   // value
@@ -62,3 +62,7 @@ struct Statement {
     const Statement *otherwise;
     const Statement *next;
 };
+
+// Returns what `body` writes. A variable that it has not set is looked for in `request`, then in
+// `defaults`, and then among the builtin functions.
+String jinja_execute(Run *run, const Statement *body, const Dict *request, const Dict *defaults);

@@ -1,6 +1,5 @@
 // The tests, as in `x is defined`.
 #include "engine/text/jinja/builtins.h"
-#include "engine/text/jinja/operators.h"
 
 #define KIND(name) (1 << VALUE_##name)
 // Python can take the length of these and index them, and Jinja asks no more of a sequence.

@@ -1,6 +1,6 @@
-#include "engine/text/jinja/tokens.h"
-
 #include <stdio.h>
+
+#include "engine/text/jinja/parser.h"
 
 Token jinja_take(JinjaParser *parser) {
     Token token = parser->token;

@@ -9,7 +9,6 @@
 
 #include "config/base/memory.h"
 #include "server/tenants/ledger_file.h"
-#include "server/tenants/ledger_schema.h"
 #include "server/tenants/usage.h"
 #include "tests/unit/scratch.h"
 
