@@ -15,8 +15,8 @@ enum {
 
 // The number at `position` among the file's words, or 0 if there is none.
 static double read_number(const char *folder, const char *name, int position) {
-    char *path = memory_format("%s/%s", folder, name);
-    Bytes text = {0};
+    AUTO_FREE char *path = memory_format("%s/%s", folder, name);
+    AUTO_FREE Bytes text = {0};
     double number = 0;
     if (file_read_text(path, KERNEL_FILE_LIMIT, &text, &(Error){0}) == STATUS_OK) {
         char *cursor = text.data;
@@ -24,8 +24,6 @@ static double read_number(const char *folder, const char *name, int position) {
             number = strtod(cursor, &cursor);
         }
     }
-    bytes_free(&text);
-    free(path);
     return number;
 }
 
@@ -40,19 +38,18 @@ static double folder_quota(const char *folder) {
 }
 
 double cores_quota(const char *mount, const char *path) {
-    char *folder = memory_format("%s%s", mount, path);
+    AUTO_FREE char *folder = memory_format("%s%s", mount, path);
     double least = folder_quota(folder);
     for (char *slash; (slash = strrchr(folder + strlen(mount), '/')) != NULL;) {
         *slash = '\0';
         least = fmin(least, folder_quota(folder));
     }
-    free(folder);
     return least;
 }
 
 // Each line of /proc/self/cgroup is "number:controllers:path". Version 2 names no controllers.
 static double own_quota(void) {
-    Bytes text = {0};
+    AUTO_FREE Bytes text = {0};
     double least = INFINITY;
     file_read_text("/proc/self/cgroup", KERNEL_FILE_LIMIT, &text, &(Error){0});
     for (char *rest = text.data; rest != NULL;) {
@@ -60,12 +57,10 @@ static double own_quota(void) {
         strsep(&path, ":");
         const char *controllers = strsep(&path, ":");
         if (path != NULL) {
-            char *mount = memory_format("/sys/fs/cgroup/%s", controllers);
+            AUTO_FREE char *mount = memory_format("/sys/fs/cgroup/%s", controllers);
             least = fmin(least, cores_quota(mount, path));
-            free(mount);
         }
     }
-    bytes_free(&text);
     return least;
 }
 

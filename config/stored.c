@@ -48,15 +48,12 @@ Status stored_read(const char *path, int newest, json_t **object, Error *error) 
 Status stored_lock(const char *path, StoredLock *lock, Error *error) {
     char *real = realpath(path, NULL);
     lock->path = real != NULL ? real : memory_format("%s", path);
-    char *copy = memory_format("%s", lock->path);
+    AUTO_FREE char *copy = memory_format("%s", lock->path);
     lock->folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    Status status = STATUS_OK;
     if (lock->folder < 0 || flock(lock->folder, LOCK_EX) != 0) {
-        status = error_set(error, STATUS_SYSTEM, "%s: its folder: %s", path, strerror(errno));
-        stored_unlock(lock);
+        return error_set(error, STATUS_SYSTEM, "%s: its folder: %s", path, strerror(errno));
     }
-    free(copy);
-    return status;
+    return STATUS_OK;
 }
 
 void stored_unlock(StoredLock *lock) {
@@ -69,7 +66,7 @@ void stored_unlock(StoredLock *lock) {
 // These hold a file's ACL and its SELinux label. The draft may have had an ACL from its folder.
 static bool copy_attributes(const char *original, int draft) {
     fremovexattr(draft, "system.posix_acl_access");
-    char *names = memory_allocate(XATTR_LIST_MAX + XATTR_SIZE_MAX, 1);
+    AUTO_FREE char *names = memory_allocate(XATTR_LIST_MAX + XATTR_SIZE_MAX, 1);
     char *value = names + XATTR_LIST_MAX;
     ssize_t length = listxattr(original, names, XATTR_LIST_MAX);
     bool copied = true;
@@ -77,7 +74,6 @@ static bool copy_attributes(const char *original, int draft) {
         ssize_t size = getxattr(original, names + at, value, XATTR_SIZE_MAX);
         copied = size >= 0 && fsetxattr(draft, names + at, value, (size_t)size, 0) == 0;
     }
-    free(names);
     return copied;
 }
 
@@ -116,7 +112,7 @@ static bool commit(const StoredLock *lock, const char *draft, int file, const ch
 }
 
 static Status replace_text(const StoredLock *lock, const char *text, Error *error) {
-    char *draft = memory_format("%s.XXXXXX", lock->path);
+    AUTO_FREE char *draft = memory_format("%s.XXXXXX", lock->path);
     int file = mkostemp(draft, O_CLOEXEC);
     Status status = STATUS_OK;
     if (file < 0 || !commit(lock, draft, file, text)) {
@@ -126,16 +122,14 @@ static Status replace_text(const StoredLock *lock, const char *text, Error *erro
         close(file);
         unlink(draft);
     }
-    free(draft);
     return status;
 }
 
 Status stored_replace(const StoredLock *lock, const json_t *object, Error *error) {
-    char *text = json_dumps(object, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+    AUTO_FREE char *text = json_dumps(object, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
     Status status = strlen(text) < STORED_MAX_BYTES
                         ? replace_text(lock, text, error)
                         : error_set(error, STATUS_TOO_LARGE, "it would be larger than %d bytes",
                                     STORED_MAX_BYTES);
-    free(text);
     return error_wrap(error, status, "%s", lock->path);
 }

@@ -16,6 +16,7 @@ typedef struct {
     int folder; // Holds the lock, since the file itself is replaced and may not exist yet.
 } StoredLock;
 
+// Call stored_unlock even if it fails.
 Status stored_lock(const char *path, StoredLock *lock, Error *error);
 void stored_unlock(StoredLock *lock);
 

@@ -104,11 +104,10 @@ static Status read_number(const json_t *object, const char *field, Range range, 
     if (in_range && (!range.whole || *number == floor(*number))) {
         return STATUS_OK;
     }
-    char *given = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    error_set(error, STATUS_INVALID, "%s: must be a %s from %.15g to %.15g, not %.40s", field,
-              range.whole ? "whole number" : "number", range.least, range.most, given);
-    free(given);
-    return STATUS_INVALID;
+    AUTO_FREE char *given = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    return error_set(error, STATUS_INVALID, "%s: must be a %s from %.15g to %.15g, not %.40s",
+                     field, range.whole ? "whole number" : "number", range.least, range.most,
+                     given);
 }
 
 static Status read_string(const json_t *object, const char *field, const char **text,
@@ -141,12 +140,11 @@ static Status read_list(const json_t *object, const char *field, json_t **list, 
 
 // Adds to the set `seen` a value of some kind, within some scope. False if it was there already.
 static bool is_first(json_t *seen, const char *kind, const char *scope, Slice value) {
-    Bytes key = {0};
+    AUTO_FREE Bytes key = {0};
     bytes_format(&key, "%s\n%s\n", kind, scope);
     bytes_append(&key, value.data, value.length);
     size_t before = json_object_size(seen);
     json_object_setn_new_nocheck(seen, key.data, key.length, json_null());
-    bytes_free(&key);
     return json_object_size(seen) > before;
 }
 
@@ -211,10 +209,11 @@ static Status read_tenant(json_t *object, json_t *seen, TenantEntry *tenant, Err
     return STATUS_OK;
 }
 
-static Status read_tenants(json_t *seen, TenantsFile *file, Error *error) {
+static Status read_tenants(TenantsFile *file, Error *error) {
     TRY(check_fields(file->document, (const char *[]){"version", "tenants", NULL}, error));
     json_t *list = NULL;
     TRY(read_list(file->document, "tenants", &list, error));
+    json_auto_t *seen = json_object();
     file->count = json_array_size(list);
     file->tenants = memory_allocate(file->count, sizeof *file->tenants);
     for (size_t i = 0; i < file->count; i++) {
@@ -229,9 +228,7 @@ static Status read_tenants(json_t *seen, TenantsFile *file, Error *error) {
 Status tenants_read(const char *path, TenantsFile *file, Error *error) {
     *file = (TenantsFile){0};
     TRY(stored_read(path, TENANTS_VERSION, &file->document, error));
-    json_t *seen = json_object();
-    Status status = read_tenants(seen, file, error);
-    json_decref(seen);
+    Status status = read_tenants(file, error);
     if (status != STATUS_OK) {
         tenants_free(file);
     }

@@ -30,16 +30,6 @@ static Status read_or_begin(const char *path, TenantsFile *file, Error *error) {
     return STATUS_OK;
 }
 
-// Stores the file if its change went well, as `status` says, and lets go of it and of its lock.
-static Status finish_edit(StoredLock *lock, TenantsFile *file, Status status, Error *error) {
-    if (status == STATUS_OK) {
-        status = stored_replace(lock, file->document, error);
-    }
-    tenants_free(file);
-    stored_unlock(lock);
-    return status;
-}
-
 static void note_new_tenant(const TenantsFile *file, const char *name, NewKey *key) {
     SpellingHint spelling = {.typed = name};
     for (size_t i = 0; i < file->count; i++) {
@@ -75,14 +65,12 @@ Status tenants_add_key(const char *path, const char *tenant, Role role, NewKey *
     *key = (NewKey){0};
     random_word(RANDOM_HEX_DIGITS, stpcpy(key->id, "key-"), ID_DIGITS + 1);
     random_word(RANDOM_HEX_DIGITS, stpcpy(key->secret, "pagoda-"), SECRET_DIGITS + 1);
-    StoredLock lock;
+    AUTO(stored_unlock) StoredLock lock = {0};
     TRY(stored_lock(path, &lock, error));
-    TenantsFile file;
-    Status status = read_or_begin(lock.path, &file, error);
-    if (status == STATUS_OK) {
-        add_key(&file, tenant, role, key);
-    }
-    return finish_edit(&lock, &file, status, error);
+    AUTO(tenants_free) TenantsFile file = {0};
+    TRY(read_or_begin(lock.path, &file, error));
+    add_key(&file, tenant, role, key);
+    return stored_replace(&lock, file.document, error);
 }
 
 static bool is_named(const KeyEntry *key, const char *name) {
@@ -120,12 +108,10 @@ static Status revoke_key(const TenantsFile *file, const char *name, const char *
 }
 
 Status tenants_revoke_key(const char *path, const char *tenant, const char *id, Error *error) {
-    StoredLock lock;
+    AUTO(stored_unlock) StoredLock lock = {0};
     TRY(stored_lock(path, &lock, error));
-    TenantsFile file;
-    Status status = tenants_read(lock.path, &file, error);
-    if (status == STATUS_OK) {
-        status = error_wrap(error, revoke_key(&file, tenant, id, error), "%s", path);
-    }
-    return finish_edit(&lock, &file, status, error);
+    AUTO(tenants_free) TenantsFile file = {0};
+    TRY(tenants_read(lock.path, &file, error));
+    TRY(error_wrap(error, revoke_key(&file, tenant, id, error), "%s", path));
+    return stored_replace(&lock, file.document, error);
 }

@@ -36,7 +36,7 @@ void profile_restart(Instance *instance) {
 
 static void empty_log(Instance *instance) {
     Profile *profile = instance->profile;
-    uint64_t *times = memory_allocate(LOG_ENTRIES, sizeof *times);
+    AUTO_FREE uint64_t *times = memory_allocate(LOG_ENTRIES, sizeof *times);
     instance_download(instance, profile->log, times, profile->count * sizeof *times);
     profile->origin = profile->origin > 0 ? profile->origin : times[0];
     for (int32_t i = 1; i < profile->count; i++) {
@@ -45,7 +45,6 @@ static void empty_log(Instance *instance) {
                    1e-9 * (double)(times[i] - times[i - 1]));
     }
     profile->count = 0;
-    free(times);
 }
 
 void profile_close(Instance *instance) {

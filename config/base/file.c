@@ -7,6 +7,8 @@
 #include <string.h>
 #include <sys/statvfs.h>
 
+#include "config/base/memory.h"
+
 Status file_read_text(const char *path, size_t limit, Bytes *text, Error *error) {
     FILE *file = fopen(path, "rbe");
     if (file == NULL) {
@@ -69,11 +71,9 @@ Status file_parse_json(const char *path, const Bytes *text, size_t flags, json_t
 }
 
 Status file_read_json(const char *path, size_t limit, size_t flags, json_t **object, Error *error) {
-    Bytes text = {0};
+    AUTO_FREE Bytes text = {0};
     TRY(file_read_text(path, limit, &text, error));
-    Status status = file_parse_json(path, &text, flags, object, error);
-    bytes_free(&text);
-    return status;
+    return file_parse_json(path, &text, flags, object, error);
 }
 
 size_t file_room(int descriptor) {

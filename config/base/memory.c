@@ -40,3 +40,7 @@ char *memory_format(const char *format, ...) {
     INVARIANT(length >= 0);
     return text;
 }
+
+void memory_free_variable(void *variable) {
+    free(*(void **)variable);
+}

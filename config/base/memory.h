@@ -36,4 +36,11 @@ void *memory_grow(void *items, size_t *capacity, size_t count, size_t size)
 // A new string, formatted as by printf.
 char *memory_format(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
 
+// Before a local variable, these release it however its block is left, as jansson's json_auto_t
+// does. So a function that holds something can still use TRY. Give the variable a value at once.
+#define AUTO(release) __attribute__((cleanup(release)))
+// For a pointer, or what begins with the one that it owns: an ARRAY_OF, or Bytes.
+#define AUTO_FREE AUTO(memory_free_variable)
+void memory_free_variable(void *variable);
+
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))

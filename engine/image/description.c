@@ -177,7 +177,7 @@ Status description_read_folder(const VisionFamily *family, const json_t *config,
 
 static Status find_projector(const Family *const *families, const char *type,
                              const VisionFamily **found, Error *error) {
-    Bytes types = {0};
+    AUTO_FREE Bytes types = {0};
     for (*found = NULL; *families != NULL; families++) {
         const VisionFamily *vision = (*families)->vision;
         if (vision != NULL && strstr(bytes_slice(&types).data, vision->projector_type) == NULL) {
@@ -186,11 +186,10 @@ static Status find_projector(const Family *const *families, const char *type,
         *found = vision != NULL && strcmp(type, vision->projector_type) == 0 ? vision : *found;
     }
     if (*found == NULL) {
-        error_set(error, STATUS_UNSUPPORTED, "clip.projector_type \"%.64s\" is not %s", type,
-                  types.data);
+        return error_set(error, STATUS_UNSUPPORTED, "clip.projector_type \"%.64s\" is not %s", type,
+                         types.data);
     }
-    bytes_free(&types);
-    return *found != NULL ? STATUS_OK : STATUS_UNSUPPORTED;
+    return STATUS_OK;
 }
 
 // A GGUF holds few of the processor's settings. The defaults are those of the published models.

@@ -143,7 +143,7 @@ static void arrange_positions(Encoder *encoder) {
     const EncoderWeights *weights = &encoder->weights;
     int32_t hidden = encoder->description->hidden;
     Size shape = encoder->shape;
-    float *resized = memory_allocate(size_area(shape) * hidden, sizeof *resized);
+    AUTO_FREE float *resized = memory_allocate(size_area(shape) * hidden, sizeof *resized);
     grid_resize(weights->positions, (Size){weights->position_side, weights->position_side}, hidden,
                 shape, FILTER_BILINEAR, resized);
     const float *next = resized;
@@ -153,7 +153,6 @@ static void arrange_positions(Encoder *encoder) {
                    hidden * sizeof *next);
         }
     }
-    free(resized);
 }
 
 // `bytes` is an activation's size. Inlined for each, since this is most of the host's work.

@@ -33,10 +33,9 @@ static Status read_json(const char *folder, const char *name, json_t **object, E
 
 // transformers now writes them inside the first of these files, and used to write the second.
 static Status read_settings(const char *folder, json_t **settings, Error *error) {
-    json_t *processor = NULL;
+    json_auto_t *processor = NULL;
     TRY(read_json(folder, "processor_config.json", &processor, error));
     *settings = json_incref(field_get(processor, "image_processor"));
-    json_decref(processor);
     return *settings != NULL ? STATUS_OK
                              : read_json(folder, "preprocessor_config.json", settings, error);
 }
@@ -47,16 +46,14 @@ static Status open_described(const VisionReader *reader, const json_t *config, c
     if (family == NULL) {
         return STATUS_OK;
     }
-    json_t *settings = NULL;
+    json_auto_t *settings = NULL;
     TRY(read_settings(reader->path, &settings, error));
     if (settings == NULL) { // The defaults would give the model other tiles than it learnt from.
         log_warning(log, "the model will take no pictures: it has no preprocessor_config.json");
         return STATUS_OK;
     }
-    Status status = description_read_folder(family, config, settings, reader->hidden,
-                                            &stored->description, error);
-    json_decref(settings);
-    TRY(status);
+    TRY(description_read_folder(family, config, settings, reader->hidden, &stored->description,
+                                error));
     TRY(safetensors_open(reader->path, &stored->checkpoint, error));
     return check_tensors(stored, error);
 }
@@ -84,32 +81,29 @@ static char *space_words(const char *name) {
 // Gives the number of those words, or -1 if the file is not this model's encoder.
 static int count_shared_words(const char *name, const char *model_name) {
     int count = fnmatch("*mmproj*.gguf", name, FNM_CASEFOLD | FNM_PERIOD) == 0 ? 0 : -1;
-    char *words = space_words(name);
-    char *model_words = space_words(model_name);
+    AUTO_FREE char *words = space_words(name);
+    AUTO_FREE char *model_words = space_words(model_name);
     char *rest = words;
     for (char *word; count >= 0 && (word = strsep(&rest, " ")) != NULL;) {
         if (*word != '\0' && fnmatch(NEUTRAL_WORDS, word, FNM_CASEFOLD | FNM_EXTMATCH) != 0) {
-            char *whole = space_words(word);
+            AUTO_FREE char *whole = space_words(word);
             count = strcasestr(model_words, whole) != NULL ? count + 1 : -1;
-            free(whole);
         }
     }
-    free(words);
-    free(model_words);
     return count;
 }
 
 // Takes the closest name, and then the largest file, which is the most exact. The caller frees the
 // path, which is NULL for none. `place` ends in its slash, or is empty.
 static char *find_in(Slice place, const char *model_name) {
-    char *folder = memory_format("%.*s", (int)place.length, place.data);
-    struct dirent **entries = NULL;
+    AUTO_FREE char *folder = memory_format("%.*s", (int)place.length, place.data);
+    AUTO_FREE struct dirent **entries = NULL;
     int count = scandir(place.length > 0 ? folder : ".", &entries, NULL, alphasort);
     char *best = NULL;
     int best_words = 0;
     off_t best_size = 0;
     for (int i = 0; i < count; i++) {
-        char *path = memory_format("%s%s", folder, entries[i]->d_name);
+        AUTO_FREE char *path = memory_format("%s%s", folder, entries[i]->d_name);
         struct stat facts;
         int words = count_shared_words(entries[i]->d_name, model_name);
         if (words >= best_words && stat(path, &facts) == 0 &&
@@ -119,11 +113,8 @@ static char *find_in(Slice place, const char *model_name) {
             best_words = words;
             best_size = facts.st_size;
         }
-        free(path);
         free(entries[i]);
     }
-    free(entries);
-    free(folder);
     return best;
 }
 
@@ -139,7 +130,7 @@ static char *find_beside(const char *model) {
 
 // Nobody asked for this file, so a model still serves text if it will not do.
 static void open_beside(const VisionReader *reader, const Log *log, StoredEncoder *stored) {
-    char *path = find_beside(reader->path);
+    AUTO_FREE char *path = find_beside(reader->path);
     Error error;
     if (path != NULL && open_gguf(path, reader, stored, &error) != STATUS_OK) {
         log_warning(log, "the model will take no pictures: %s", error.message);
@@ -147,7 +138,6 @@ static void open_beside(const VisionReader *reader, const Log *log, StoredEncode
     } else if (path != NULL) {
         log_info(log, "the picture encoder is %s", path);
     }
-    free(path);
 }
 
 Status stored_encoder_open(const VisionReader *reader, const Log *log, StoredEncoder *stored,
@@ -159,9 +149,7 @@ Status stored_encoder_open(const VisionReader *reader, const Log *log, StoredEnc
         open_beside(reader, log, stored);
         return STATUS_OK;
     }
-    json_t *config = NULL;
+    json_auto_t *config = NULL;
     TRY(read_json(reader->path, "config.json", &config, error));
-    Status status = open_described(reader, config, log, stored, error);
-    json_decref(config);
-    return status;
+    return open_described(reader, config, log, stored, error);
 }

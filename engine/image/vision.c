@@ -42,16 +42,11 @@ static Status warm_up(Vision *vision, Error *error) {
     int32_t unit = processor->patch * processor->merge;
     int32_t row_count = processor_most_tile_rows(processor);
     Size size = {unit, unit * row_count};
-    uint8_t *pixels = memory_allocate(unit, BITMAP_CHANNELS);
-    float *rows = memory_allocate((size_t)row_count * processor->row_width, sizeof *rows);
+    AUTO_FREE uint8_t *pixels = memory_allocate(unit, BITMAP_CHANNELS);
+    AUTO_FREE float *rows = memory_allocate((size_t)row_count * processor->row_width, sizeof *rows);
     encoder_begin(vision->encoder, (ImageTile){pixels, .stride = 0, .size = size});
-    Status status = encoder_run(vision->encoder, encoder_layers_left(vision->encoder), error);
-    if (status == STATUS_OK) {
-        status = encoder_finish(vision->encoder, rows, error);
-    }
-    free(pixels);
-    free(rows);
-    return status;
+    TRY(encoder_run(vision->encoder, encoder_layers_left(vision->encoder), error));
+    return encoder_finish(vision->encoder, rows, error);
 }
 
 Status vision_load(Vision *vision, Device *device, Format format, Error *error) {

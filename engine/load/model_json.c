@@ -1,7 +1,6 @@
 #include "engine/load/model_json.h"
 
 #include <fnmatch.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "config/base/file.h"
@@ -66,18 +65,14 @@ static void standardize(Bytes *text, Bytes *standard) {
 Status model_json_read(const char *path, size_t limit, json_t **object, Error *error) {
     Bytes text = {0};
     TRY(file_read_text(path, limit, &text, error));
-    Bytes standard = {0};
+    AUTO_FREE Bytes standard = {0};
     standardize(&text, &standard);
     bytes_free(&text);
-    Status status = file_parse_json(path, &standard, JSON_ALLOW_NUL, object, error);
-    bytes_free(&standard);
-    return status;
+    return file_parse_json(path, &standard, JSON_ALLOW_NUL, object, error);
 }
 
 Status model_json_read_in(const char *folder, const char *name, size_t limit, json_t **object,
                           Error *error) {
-    char *path = memory_format("%s/%s", folder, name);
-    Status status = model_json_read(path, limit, object, error);
-    free(path);
-    return status;
+    AUTO_FREE char *path = memory_format("%s/%s", folder, name);
+    return model_json_read(path, limit, object, error);
 }

@@ -121,35 +121,29 @@ static Status read_header(MappedFile file, Checkpoint *checkpoint, Error *error)
     }
     json_error_t cause;
     const char *text = (const char *)file.data + sizeof length;
-    json_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &cause);
+    json_auto_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &cause);
     if (header == NULL) {
         return error_set(error, STATUS_INVALID, "header: %s", cause.text);
     }
     MappedFile data = {file.data + data_start, file.length - data_start};
-    Status status = read_tensors(header, data, checkpoint, error);
-    json_decref(header);
-    return status;
+    return read_tensors(header, data, checkpoint, error);
 }
 
 static Status read_file(const char *folder, const char *name, Checkpoint *checkpoint,
                         Error *error) {
-    char *path = memory_format("%s/%s", folder, name);
+    AUTO_FREE char *path = memory_format("%s/%s", folder, name);
     MappedFile file;
-    Status status = checkpoint_map(checkpoint, path, &file, error);
-    if (status == STATUS_OK) {
-        status = error_wrap(error, read_header(file, checkpoint, error), "%s", path);
-    }
-    free(path);
-    return status;
+    TRY(checkpoint_map(checkpoint, path, &file, error));
+    return error_wrap(error, read_header(file, checkpoint, error), "%s", path);
 }
 
-// `done` is the set of shards read so far.
-static Status read_shards(const char *folder, json_t *weight_map, json_t *done,
-                          Checkpoint *checkpoint, Error *error) {
+static Status read_shards(const char *folder, json_t *weight_map, Checkpoint *checkpoint,
+                          Error *error) {
     if (json_object_size(weight_map) == 0) {
         return error_set(error, STATUS_INVALID,
                          SAFETENSORS_INDEX ": weight_map is missing or empty");
     }
+    json_auto_t *done = json_object(); // The set of shards read so far.
     FOR_EACH_MEMBER(tensor, value, weight_map) {
         const char *shard = json_string_value(value);
         if (shard == NULL || strchr(shard, '/') != NULL) {
@@ -167,10 +161,8 @@ static Status read_shards(const char *folder, json_t *weight_map, json_t *done,
 }
 
 static bool exists(const char *folder, const char *name) {
-    char *path = memory_format("%s/%s", folder, name);
-    bool found = access(path, F_OK) == 0;
-    free(path);
-    return found;
+    AUTO_FREE char *path = memory_format("%s/%s", folder, name);
+    return access(path, F_OK) == 0;
 }
 
 // As in transformers, a single file wins over an index.
@@ -178,14 +170,9 @@ static Status read_weights(const char *folder, Checkpoint *checkpoint, Error *er
     if (exists(folder, SAFETENSORS_FILE) || !exists(folder, SAFETENSORS_INDEX)) {
         return read_file(folder, SAFETENSORS_FILE, checkpoint, error);
     }
-    json_t *index = NULL;
+    json_auto_t *index = NULL;
     TRY(model_json_read_in(folder, SAFETENSORS_INDEX, MAX_HEADER_BYTES, &index, error));
-    json_t *done = json_object();
-    Status status =
-        read_shards(folder, json_object_get(index, "weight_map"), done, checkpoint, error);
-    json_decref(done);
-    json_decref(index);
-    return status;
+    return read_shards(folder, json_object_get(index, "weight_map"), checkpoint, error);
 }
 
 static int is_gguf_entry(const struct dirent *entry) {

@@ -27,7 +27,7 @@ static Status check_room(const Output *output, size_t bytes, Error *error) {
 
 Status output_open(Output *output, const char *path, size_t bytes, Error *error) {
     *output = (Output){path, memory_format("%s.%d.incomplete", path, (int)getpid()), false, -1, 0};
-    char *copy = memory_format("%s", path);
+    AUTO_FREE char *copy = memory_format("%s", path);
     output->descriptor = open(dirname(copy), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
     // NFS has no files without a name.
     if (output->descriptor < 0 && errno == EOPNOTSUPP) {
@@ -35,10 +35,8 @@ Status output_open(Output *output, const char *path, size_t bytes, Error *error)
             open(output->draft_path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
         output->has_draft = output->descriptor >= 0;
     }
-    Status status =
-        output->descriptor < 0 ? describe_failure(output, error) : check_room(output, bytes, error);
-    free(copy);
-    return status;
+    return output->descriptor < 0 ? describe_failure(output, error)
+                                  : check_room(output, bytes, error);
 }
 
 Status output_append(Output *output, const void *data, size_t length, Error *error) {

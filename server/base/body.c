@@ -50,10 +50,9 @@ static json_t *load(Slice text, json_error_t *failure) {
     const size_t flags = JSON_ALLOW_NUL | JSON_DECODE_ANY;
     json_t *parsed = json_loadb(text.data, text.length, flags, failure);
     if (parsed == NULL) {
-        Bytes copy = {0};
+        AUTO_FREE Bytes copy = {0};
         bytes_append(&copy, text.data, text.length);
         parsed = json_repair(&copy) ? json_loadb(copy.data, copy.length, flags, failure) : NULL;
-        bytes_free(&copy);
     }
     return parsed;
 }

@@ -216,8 +216,6 @@ Kinds argument_types_at(const json_t *types, const json_t *path) {
 }
 
 Kinds argument_types_of(const json_t *types, Slice parameter) {
-    json_t *path = json_pack("[o]", json_stringn_nocheck(parameter.data, parameter.length));
-    Kinds kinds = search_node(&(TypeSearch){json_object_get(types, "refs"), path, 0}, types, 0);
-    json_decref(path);
-    return kinds;
+    json_auto_t *path = json_pack("[o]", json_stringn_nocheck(parameter.data, parameter.length));
+    return search_node(&(TypeSearch){json_object_get(types, "refs"), path, 0}, types, 0);
 }

@@ -25,7 +25,7 @@ static char take_byte(Slice text, size_t *place) {
 
 // Takes either alphabet, in lines or not, and padded or not.
 static bool decode_loosely(Slice text, Bytes *file) {
-    char *plain = memory_allocate(text.length + 3, 1);
+    AUTO_FREE char *plain = memory_allocate(text.length + 3, 1);
     size_t length = 0;
     for (size_t place = 0; place < text.length;) {
         char byte = take_byte(text, &place);
@@ -38,9 +38,7 @@ static bool decode_loosely(Slice text, Bytes *file) {
     while (length % 4 != 0) {
         plain[length++] = '=';
     }
-    bool is_base64 = base64_decode((Slice){plain, length}, file);
-    free(plain);
-    return is_base64;
+    return base64_decode((Slice){plain, length}, file);
 }
 
 // llama.cpp and SGLang also take a file's base64 with nothing before it.
@@ -113,11 +111,9 @@ Status images_open(const ServedModel *model, const json_t *urls, ImageList *imag
 // change its ids.
 static Status append_spelling(const Tokenizer *tokenizer, const Image *image, TokenList *tokens,
                               Error *error) {
-    Bytes text = {0};
+    AUTO_FREE Bytes text = {0};
     image_spell(image, &text);
-    Status status = tokenizer_encode(tokenizer, bytes_slice(&text), false, tokens, error);
-    bytes_free(&text);
-    return status;
+    return tokenizer_encode(tokenizer, bytes_slice(&text), false, tokens, error);
 }
 
 Status images_place(const Tokenizer *tokenizer, const ImageList *images, TokenList *tokens,

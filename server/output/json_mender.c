@@ -88,20 +88,18 @@ static bool unwrap(JsonMender *mender, Slice string, Kinds wanted) {
                         .path = json_copy(mender->path),
                         .floor = depth_of(mender),
                         .unwrapped = mender->unwrapped + 1};
-    Bytes text = {0};
-    json_t *value = mend_whole(&inner, string, &text) ? parse(bytes_slice(&text)) : NULL;
+    AUTO_FREE Bytes text = {0};
+    json_auto_t *value = mend_whole(&inner, string, &text) ? parse(bytes_slice(&text)) : NULL;
     bool fits = value != NULL && (argument_kind(value) & wanted) != 0;
     bytes_append(&mender->pending, text.data, fits ? text.length : 0);
-    json_decref(value);
-    bytes_free(&text);
     return fits;
 }
 
 // Gives the held value a type that its schema allows, if that takes no guess.
 static void retype(JsonMender *mender) {
     Kinds wanted = argument_types_at(mender->types, mender->path);
-    Bytes text = take_back(mender, mender->held);
-    json_t *value = wanted != KIND_ANY ? parse(bytes_slice(&text)) : NULL;
+    AUTO_FREE Bytes text = take_back(mender, mender->held);
+    json_auto_t *value = wanted != KIND_ANY ? parse(bytes_slice(&text)) : NULL;
     Kind kind = argument_kind(value);
     bool is_wrong = value != NULL && (kind & wanted) == 0 && kind != KIND_NULL;
     if (is_wrong && (wanted & KIND_STRING)) {
@@ -110,8 +108,6 @@ static void retype(JsonMender *mender) {
                !unwrap(mender, field_slice(value), wanted)) {
         bytes_append(&mender->pending, text.data, text.length);
     }
-    json_decref(value);
-    bytes_free(&text);
 }
 
 static void hold(JsonMender *mender) {
@@ -159,9 +155,8 @@ static void open_bracket(JsonMender *mender, char byte) {
 
 static void close_bracket(JsonMender *mender) {
     if (mender->has_comma) {
-        Bytes gap = take_back(mender, mender->comma);
+        AUTO_FREE Bytes gap = take_back(mender, mender->comma);
         bytes_append(&mender->pending, gap.data + 1, gap.length - 1);
-        bytes_free(&gap);
         mender->has_comma = false;
     }
     put(mender, is_in_array(mender) ? "]" : "}");
@@ -242,7 +237,7 @@ static bool read_after_quote(JsonMender *mender, char byte) {
         put_byte(mender, byte);
         return true;
     }
-    Bytes after = take_back(mender, mender->mark);
+    AUTO_FREE Bytes after = take_back(mender, mender->mark);
     Slice space = {after.data + 1, after.length - 1};
     if (scan_is_among(byte, ",}]") ||
         (space.length > 0 && (byte == mender->quote || byte == '`'))) {
@@ -257,7 +252,6 @@ static bool read_after_quote(JsonMender *mender, char byte) {
             read_in_string(mender, space.data[i]);
         }
     }
-    bytes_free(&after);
     return false;
 }
 
@@ -271,7 +265,7 @@ static void put_word(JsonMender *mender, Slice word) {
             return;
         }
     }
-    json_t *number = parse(word);
+    json_auto_t *number = parse(word);
     Kinds wanted = argument_types_at(mender->types, mender->path);
     if (number == NULL && (wanted & ~(Kinds)KIND_NULL) == KIND_STRING) {
         json_text_string(&mender->pending, word);
@@ -279,11 +273,10 @@ static void put_word(JsonMender *mender, Slice word) {
         mender->is_broken = mender->is_broken || number == NULL;
         bytes_append(&mender->pending, word.data, word.length);
     }
-    json_decref(number);
 }
 
 static void end_word(JsonMender *mender) {
-    Bytes text = take_back(mender, mender->mark);
+    AUTO_FREE Bytes text = take_back(mender, mender->mark);
     Slice word = scan_without_last_space(bytes_slice(&text));
     if (mender->is_key) {
         json_text_string(&mender->pending, word);
@@ -294,7 +287,6 @@ static void end_word(JsonMender *mender) {
     }
     bytes_append(&mender->pending, text.data + word.length,
                  is_outermost(mender) ? 0 : text.length - word.length);
-    bytes_free(&text);
 }
 
 static bool read_in_word(JsonMender *mender, char byte) {

@@ -264,10 +264,8 @@ Status structured_read(const json_t *body, Request *request, ApiError *error) {
 
 static Status compile(const EngineInfo *info, int32_t tenant, Request *request, Rule *rule,
                       Error *error) {
-    Rule *whole = request->starts_text ? rule_opening(json_incref(rule)) : json_incref(rule);
-    Status status = grammar_cache_get(info->grammars, tenant, whole, &request->grammar, error);
-    json_decref(whole);
-    return status;
+    json_auto_t *whole = request->starts_text ? rule_opening(json_incref(rule)) : json_incref(rule);
+    return grammar_cache_get(info->grammars, tenant, whole, &request->grammar, error);
 }
 
 Status structured_compile(const EngineInfo *info, int32_t tenant, Request *request,

@@ -36,6 +36,10 @@ Status ledger_file_run(sqlite3 *database, const char *statements, Error *error) 
     return ledger_file_check(database, sqlite3_exec(database, statements, NULL, NULL, NULL), error);
 }
 
+void ledger_file_finalize(sqlite3_stmt **statement) {
+    sqlite3_finalize(*statement);
+}
+
 Status ledger_file_check_place(sqlite3 *database, Error *error) {
     int has_moved = 0;
     sqlite3_file_control(database, "main", SQLITE_FCNTL_HAS_MOVED, &has_moved);
@@ -66,16 +70,11 @@ static Status read_version(sqlite3 *database, int *version, Error *error) {
     static const char query[] =
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version";
-    sqlite3_stmt *row = NULL;
-    Status status = read_row(database, query, &row, error);
-    bool is_known = false;
-    if (status == STATUS_OK) {
-        *version = sqlite3_column_int(row, 1);
-        is_known = *version > 0 ? sqlite3_column_int(row, 0) == APPLICATION_ID
-                                : *version == 0 && sqlite3_column_int(row, 2) == 0;
-    }
-    sqlite3_finalize(row);
-    TRY(status);
+    AUTO(ledger_file_finalize) sqlite3_stmt *row = NULL;
+    TRY(read_row(database, query, &row, error));
+    *version = sqlite3_column_int(row, 1);
+    bool is_known = *version > 0 ? sqlite3_column_int(row, 0) == APPLICATION_ID
+                                 : *version == 0 && sqlite3_column_int(row, 2) == 0;
     if (!is_known) {
         return error_set(error, STATUS_INVALID, "it is a database, but not a Pagoda ledger");
     }
@@ -102,26 +101,24 @@ static Status check_size(sqlite3 *database, Error *error) {
                         : error_set(error, STATUS_INVALID,
                                     "it is damaged: it is empty, but its -wal file is not");
     }
-    sqlite3_stmt *row = NULL;
-    Status status = read_row(database, "SELECT * FROM pragma_page_size", &row, error);
-    if (status == STATUS_OK && size % sqlite3_column_int(row, 0) != 0) {
-        status = error_set(error, STATUS_INVALID, "it is damaged: its last page is cut short");
+    AUTO(ledger_file_finalize) sqlite3_stmt *row = NULL;
+    TRY(read_row(database, "SELECT * FROM pragma_page_size", &row, error));
+    if (size % sqlite3_column_int(row, 0) != 0) {
+        return error_set(error, STATUS_INVALID, "it is damaged: its last page is cut short");
     }
-    sqlite3_finalize(row);
-    return status;
+    return STATUS_OK;
 }
 
 static Status check_pages(sqlite3 *database, Error *error) {
-    sqlite3_stmt *row = NULL;
-    Status status = read_row(database, "PRAGMA quick_check(1)", &row, error);
-    const char *verdict = status == STATUS_OK ? (const char *)sqlite3_column_text(row, 0) : "ok";
+    AUTO(ledger_file_finalize) sqlite3_stmt *row = NULL;
+    TRY(read_row(database, "PRAGMA quick_check(1)", &row, error));
+    const char *verdict = (const char *)sqlite3_column_text(row, 0);
     if (strcmp(verdict, "ok") != 0) {
         const char *heading_end = strrchr(verdict, '\n');
-        status = error_set(error, STATUS_INVALID, "it is damaged: %s",
-                           heading_end != NULL ? heading_end + 1 : verdict);
+        return error_set(error, STATUS_INVALID, "it is damaged: %s",
+                         heading_end != NULL ? heading_end + 1 : verdict);
     }
-    sqlite3_finalize(row);
-    return status;
+    return STATUS_OK;
 }
 
 // An upgrade is one transaction, so a crash leaves the file at the old version or at the new.
@@ -136,12 +133,11 @@ static Status prepare_to_write(sqlite3 *database, Error *error) {
         TRY(ledger_file_run(database, ledger_schema_upgrades[version], error));
     }
     // Written every time, so that a file that cannot be written is found out at the start.
-    char *finish = memory_format("PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT;"
-                                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL",
-                                 APPLICATION_ID, LEDGER_VERSION);
-    Status status = ledger_file_run(database, finish, error);
-    free(finish);
-    return status;
+    AUTO_FREE char *finish =
+        memory_format("PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT;"
+                      "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL",
+                      APPLICATION_ID, LEDGER_VERSION);
+    return ledger_file_run(database, finish, error);
 }
 
 static Status prepare_to_read(sqlite3 *database, Error *error) {
@@ -157,10 +153,8 @@ static Status prepare_to_read(sqlite3 *database, Error *error) {
 // A ledger with no write-ahead log beside it is open nowhere. SQLite would make one even to read
 // it, which it cannot do in an archive or on a read-only volume.
 static bool is_archived(const char *absolute) {
-    char *log = memory_format("%s-wal", absolute);
-    bool archived = access(log, F_OK) != 0 && access(dirname(log), W_OK) != 0;
-    free(log);
-    return archived;
+    AUTO_FREE char *log = memory_format("%s-wal", absolute);
+    return access(log, F_OK) != 0 && access(dirname(log), W_OK) != 0;
 }
 
 static char *uri_of(const char *absolute, const char *query) {
@@ -174,15 +168,13 @@ static char *uri_of(const char *absolute, const char *query) {
 }
 
 static Status open_file(const char *path, bool writing, sqlite3 **database, Error *error) {
-    char *absolute = realpath(path, NULL);
+    AUTO_FREE char *absolute = realpath(path, NULL);
     if (absolute == NULL) {
         return error_set(error, STATUS_SYSTEM, "%s: %s", path, strerror(errno));
     }
     int flags = writing ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY;
-    char *uri = uri_of(absolute, !writing && is_archived(absolute) ? "?immutable=1" : "");
+    AUTO_FREE char *uri = uri_of(absolute, !writing && is_archived(absolute) ? "?immutable=1" : "");
     int result = sqlite3_open_v2(uri, database, flags | SQLITE_OPEN_URI, NULL);
-    free(uri);
-    free(absolute);
     Status status = ledger_file_check(*database, result, error);
     if (status == STATUS_OK) {
         sqlite3_busy_timeout(*database, LOCK_PATIENCE_MILLISECONDS);

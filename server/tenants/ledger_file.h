@@ -23,6 +23,8 @@ Status ledger_file_check_place(sqlite3 *database, Error *error);
 Status ledger_file_check(sqlite3 *database, int result, Error *error);
 // Runs statements that take no parameters.
 Status ledger_file_run(sqlite3 *database, const char *statements, Error *error);
+// For AUTO.
+void ledger_file_finalize(sqlite3_stmt **statement);
 
 // ledger_schema.c: the ledger's tables, as SQL.
 

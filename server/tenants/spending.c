@@ -82,19 +82,14 @@ static char *folder_in_home(const char *tenants) {
     if (!has_state && home == NULL) {
         return NULL;
     }
-    char *current = tenants[0] == '/' ? NULL : getcwd(NULL, 0);
-    char *folder =
-        memory_format("%s%s/pagoda%s/%s.state", has_state ? state : home,
-                      has_state ? "" : "/.local/state", current != NULL ? current : "", tenants);
-    free(current);
-    return folder;
+    AUTO_FREE char *current = tenants[0] == '/' ? NULL : getcwd(NULL, 0);
+    return memory_format("%s%s/pagoda%s/%s.state", has_state ? state : home,
+                         has_state ? "" : "/.local/state", current != NULL ? current : "", tenants);
 }
 
 static bool can_use(const char *folder) {
-    char *copy = memory_format("%s", folder);
-    bool can = access(folder, W_OK) == 0 || (errno == ENOENT && access(dirname(copy), W_OK) == 0);
-    free(copy);
-    return can;
+    AUTO_FREE char *copy = memory_format("%s", folder);
+    return access(folder, W_OK) == 0 || (errno == ENOENT && access(dirname(copy), W_OK) == 0);
 }
 
 static char *choose_folder(const Settings *settings) {
@@ -111,10 +106,9 @@ static char *choose_folder(const Settings *settings) {
 }
 
 static Status visit_file(const char *path, DayTotalVisit *visit, void *context, Error *error) {
-    json_t *file = NULL;
+    json_auto_t *file = NULL;
     Status status = stored_read(path, SPENDING_VERSION, &file, error);
     visit_totals(json_object_get(file, "tenants"), visit, context);
-    json_decref(file);
     return status == STATUS_NOT_FOUND ? STATUS_OK : status;
 }
 
@@ -122,22 +116,19 @@ static Status add_to_file(Spending *spending, Error *error) {
     if (!make_folders(spending->folder)) {
         return error_set(error, STATUS_SYSTEM, "%s: %s", spending->folder, strerror(errno));
     }
-    StoredLock lock;
+    AUTO(stored_unlock) StoredLock lock = {0};
     TRY(stored_lock(spending->path, &lock, error));
     json_t *totals = json_object();
-    json_t *file = json_pack("{siso}", "version", SPENDING_VERSION, "tenants", totals);
+    json_auto_t *file = json_pack("{siso}", "version", SPENDING_VERSION, "tenants", totals);
     Status status = visit_file(spending->path, add_recent_total, totals, error);
     if (status == STATUS_INVALID) {
         log_warning(spending->log, "the saved spending is damaged, and starts afresh: %s",
                     error->message);
+    } else {
+        TRY(status);
     }
-    if (status == STATUS_OK || status == STATUS_INVALID) {
-        visit_totals(spending->unsaved, add_total, totals);
-        status = stored_replace(&lock, file, error);
-    }
-    json_decref(file);
-    stored_unlock(&lock);
-    return status;
+    visit_totals(spending->unsaved, add_total, totals);
+    return stored_replace(&lock, file, error);
 }
 
 static void save(Spending *spending) {
@@ -165,12 +156,11 @@ static bool collect(Spending *spending) {
     while (!spending->closing && !spending->failing && json_object_size(spending->arrived) == 0) {
         pthread_cond_wait(&spending->changed, &spending->lock);
     }
-    json_t *arrived = spending->arrived;
+    json_auto_t *arrived = spending->arrived;
     spending->arrived = json_object();
     bool open = !spending->closing;
     pthread_mutex_unlock(&spending->lock);
     visit_totals(arrived, add_total, spending->unsaved);
-    json_decref(arrived);
     return open;
 }
 

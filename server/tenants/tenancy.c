@@ -1,7 +1,6 @@
 #include "server/tenants/tenancy.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -20,7 +19,7 @@ static FileStamp stamp_of(const char *path) {
 // The default tenant goes first, so that the file can give it a weight and limits.
 static void enforce(Tenancy *tenancy, const TenantsFile *file) {
     const Settings *settings = tenancy->settings;
-    TenantEntry *entries = memory_allocate(file->count + 1, sizeof *entries);
+    AUTO_FREE TenantEntry *entries = memory_allocate(file->count + 1, sizeof *entries);
     size_t count = 0;
     KeyEntry key = {.id = "api-key"};
     if (settings->api_key != NULL) {
@@ -42,7 +41,6 @@ static void enforce(Tenancy *tenancy, const TenantsFile *file) {
         }
     }
     directory_load(tenancy->directory, entries, count);
-    free(entries);
 }
 
 static Status read_tenants(Tenancy *tenancy, Error *error) {

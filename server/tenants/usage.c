@@ -1,6 +1,5 @@
 #include "server/tenants/usage.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -49,16 +48,15 @@ static json_t *object_of(sqlite3_stmt *row) {
 }
 
 static Status read_sums(sqlite3 *database, const UsageQuery *query, json_t *data, Error *error) {
-    char *text =
+    AUTO_FREE char *text =
         memory_format("SELECT tenant, sum(requests), sum(prompt_tokens), "
                       "sum(cached_tokens), sum(completion_tokens), sum(completed), "
                       "sum(cancelled), sum(revoked), sum(failed) FROM days "
                       "WHERE day BETWEEN ifnull(?, '0000-01-01') AND ifnull(?, '9999-12-31') "
                       "AND %s GROUP BY tenant ORDER BY tenant",
                       query->tenant != NULL ? "tenant = ?" : "? IS NULL");
-    sqlite3_stmt *row = NULL;
+    AUTO(ledger_file_finalize) sqlite3_stmt *row = NULL;
     int result = sqlite3_prepare_v2(database, text, -1, &row, NULL);
-    free(text);
     TRY(ledger_file_check(database, result, error));
     sqlite3_bind_text(row, 1, query->since, -1, SQLITE_STATIC);
     sqlite3_bind_text(row, 2, query->until, -1, SQLITE_STATIC);
@@ -66,9 +64,7 @@ static Status read_sums(sqlite3 *database, const UsageQuery *query, json_t *data
     while ((result = sqlite3_step(row)) == SQLITE_ROW) {
         json_array_append_new(data, object_of(row));
     }
-    Status status = ledger_file_check(database, result, error);
-    sqlite3_finalize(row);
-    return status;
+    return ledger_file_check(database, result, error);
 }
 
 Status usage_report(const char *path, const UsageQuery *query, json_t **report, Error *error) {
@@ -77,14 +73,11 @@ Status usage_report(const char *path, const UsageQuery *query, json_t **report, 
     TRY(error_wrap(error, status, "%s", field));
     sqlite3 *database = NULL;
     TRY(ledger_file_open_to_read(path, &database, error));
-    json_t *data = json_array();
+    json_auto_t *data = json_array();
     status = read_sums(database, query, data, error);
     sqlite3_close(database);
-    if (status != STATUS_OK) {
-        json_decref(data);
-        return error_wrap(error, status, "%s", path);
-    }
-    *report = json_pack("{so}", "data", data);
+    TRY(error_wrap(error, status, "%s", path));
+    *report = json_pack("{sO}", "data", data);
     return STATUS_OK;
 }
 

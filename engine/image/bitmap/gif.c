@@ -1,5 +1,4 @@
 #include <gif_lib.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "config/base/memory.h"
@@ -72,7 +71,7 @@ static bool read_frame(GifFileType *gif, int transparent, Size size, uint8_t *pi
     // The first row of each pass, and the step from it. The last is a plain file's one pass.
     static const int passes[][2] = {{0, 8}, {4, 8}, {2, 4}, {1, 2}, {0, 1}};
     const GifImageDesc *frame = &gif->Image;
-    GifPixelType *indices = memory_allocate(frame->Width, sizeof *indices);
+    AUTO_FREE GifPixelType *indices = memory_allocate(frame->Width, sizeof *indices);
     bool is_sound = true;
     size_t end = COUNT_OF(passes) - frame->Interlace;
     for (size_t pass = frame->Interlace ? 0 : end - 1; pass < end; pass++) {
@@ -82,7 +81,6 @@ static bool read_frame(GifFileType *gif, int transparent, Size size, uint8_t *pi
             paint_row(gif, indices, transparent, pixels + first * STORED_CHANNELS);
         }
     }
-    free(indices);
     return is_sound;
 }
 

@@ -55,7 +55,7 @@ static Axis axis_create(int32_t from, int32_t to, Filter filter) {
     size_t widest = 2 * (size_t)ceil(radius) + 1;
     Axis axis = {memory_allocate(to, sizeof(Window)),
                  memory_allocate(to * widest, sizeof(int32_t))};
-    double *exact = memory_allocate(widest, sizeof *exact);
+    AUTO_FREE double *exact = memory_allocate(widest, sizeof *exact);
     for (int32_t point = 0; point < to; point++) {
         double centre = (point + 0.5) * step;
         int32_t first = MAX((int32_t)(centre - radius + 0.5), 0);
@@ -71,13 +71,12 @@ static Axis axis_create(int32_t from, int32_t to, Filter filter) {
         }
         axis.windows[point] = (Window){first, count, weights};
     }
-    free(exact);
     return axis;
 }
 
-static void axis_free(Axis axis) {
-    free(axis.windows);
-    free(axis.weights);
+static void axis_free(Axis *axis) {
+    free(axis->windows);
+    free(axis->weights);
 }
 
 // `count` bytes side by side, each the mean of those `stride` apart. Inlined for each count.
@@ -126,7 +125,7 @@ static void mix_rows(const Bitmap *bitmap, Axis axis, Bitmap *resized) {
 // `size` differs from the image's in one side at most.
 static Bitmap resize_one_side(const Bitmap *bitmap, Size size, Filter filter) {
     Bitmap resized = {size, memory_allocate((size_t)size_area(size), BITMAP_CHANNELS)};
-    Axis axis = {0};
+    AUTO(axis_free) Axis axis = {0};
     if (size.width != bitmap->size.width) {
         axis = axis_create(bitmap->size.width, size.width, filter);
         mix_columns(bitmap, axis, &resized);
@@ -136,7 +135,6 @@ static Bitmap resize_one_side(const Bitmap *bitmap, Size size, Filter filter) {
     } else {
         memcpy(resized.pixels, bitmap->pixels, (size_t)size_area(size) * BITMAP_CHANNELS);
     }
-    axis_free(axis);
     return resized;
 }
 
@@ -169,13 +167,11 @@ static void mix_point(const float *grid, int32_t width, int32_t depth, Window ac
 
 void grid_resize(const float *grid, Size from, int32_t depth, Size to, Filter filter,
                  float *resized) {
-    Axis across = axis_create(from.width, to.width, filter);
-    Axis down = axis_create(from.height, to.height, filter);
+    AUTO(axis_free) Axis across = axis_create(from.width, to.width, filter);
+    AUTO(axis_free) Axis down = axis_create(from.height, to.height, filter);
     for (int32_t y = 0; y < to.height; y++) {
         for (int32_t x = 0; x < to.width; x++, resized += depth) {
             mix_point(grid, from.width, depth, across.windows[x], down.windows[y], resized);
         }
     }
-    axis_free(across);
-    axis_free(down);
 }

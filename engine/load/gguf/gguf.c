@@ -151,10 +151,8 @@ static Status read_part(MappedFile file, int32_t part, json_t *metadata, Checkpo
     uint64_t count = 0;
     TRY(gguf_take_metadata(&cursor, metadata, &count, error));
     TRY(check_part_number(metadata, part, error));
-    Listing *listings = memory_allocate(count, sizeof *listings);
-    Status status = read_tensors(&cursor, metadata, listings, count, checkpoint, error);
-    free(listings);
-    return status;
+    AUTO_FREE Listing *listings = memory_allocate(count, sizeof *listings);
+    return read_tensors(&cursor, metadata, listings, count, checkpoint, error);
 }
 
 static Status open_part(const char *path, int32_t part, json_t *metadata, Checkpoint *checkpoint,

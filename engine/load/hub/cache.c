@@ -4,7 +4,6 @@
 #include <glob.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -141,7 +140,7 @@ static HubPath ref_path(const HubCache *cache, const char *revision) {
 
 bool hub_cache_read_ref(const HubCache *cache, const char *revision,
                         char commit[HUB_COMMIT_LENGTH + 1]) {
-    Bytes text = {0};
+    AUTO_FREE Bytes text = {0};
     const char *found = revision;
     if (file_read_text(ref_path(cache, revision).text, 64, &text, &(Error){0}) == STATUS_OK) {
         text.data[strcspn(text.data, "\r\n")] = '\0';
@@ -151,7 +150,6 @@ bool hub_cache_read_ref(const HubCache *cache, const char *revision,
     if (known) {
         memcpy(commit, found, HUB_COMMIT_LENGTH + 1);
     }
-    bytes_free(&text);
     return known;
 }
 
@@ -174,19 +172,17 @@ bool hub_cache_has(const HubCache *cache, const char *commit, const char *name) 
 
 json_t *hub_cache_list_gguf(const HubCache *cache, const char *commit) {
     HubPath snapshot = hub_cache_snapshot(cache, commit);
-    Bytes pattern = {0};
+    AUTO_FREE Bytes pattern = {0};
     for (const char *letter = snapshot.text; *letter != '\0'; letter++) {
         bytes_format(&pattern, "%s%c", strchr("\\*?[{", *letter) != NULL ? "\\" : "", *letter);
     }
     bytes_format(&pattern, "/{,*/}*.gguf");
     json_t *names = json_array();
-    glob_t found = {0};
+    AUTO(globfree) glob_t found = {0};
     glob(pattern.data, GLOB_BRACE, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         json_array_append_new(names, json_string(found.gl_pathv[i] + strlen(snapshot.text) + 1));
     }
-    globfree(&found);
-    bytes_free(&pattern);
     return names;
 }
 
@@ -201,10 +197,8 @@ json_t *hub_cache_read_listing(const HubCache *cache, const char *commit) {
 Status hub_cache_write_listing(const HubCache *cache, const char *commit, const json_t *names,
                                Error *error) {
     HubPath path = listing_path(cache, commit);
-    char *text = json_dumps(names, JSON_COMPACT);
-    Status status = replace(&path, write_text, text, error);
-    free(text);
-    return status;
+    AUTO_FREE char *text = json_dumps(names, JSON_COMPACT);
+    return replace(&path, write_text, text, error);
 }
 
 Status hub_cache_link(const HubCache *cache, const char *commit, const char *name, const char *etag,

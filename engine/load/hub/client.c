@@ -241,9 +241,9 @@ Status hub_client_open(const HubSettings *hub, const char *model, HubPatience pa
     struct curl_slist *headers = NULL;
     if (length > 0) {
         // libcurl drops this header when a redirect changes the host, the port or the scheme.
-        char *authorization = memory_format("Authorization: Bearer %.*s", (int)length, token);
+        AUTO_FREE char *authorization =
+            memory_format("Authorization: Bearer %.*s", (int)length, token);
         headers = curl_slist_append(NULL, authorization);
-        free(authorization);
     }
     if (hub->certificates != NULL) {
         curl_easy_setopt(curl, CURLOPT_CAINFO, hub->certificates);
@@ -289,22 +289,19 @@ Status hub_client_list(HubClient *client, const char *revision, json_t **record,
     char *url = memory_format("%s/api/models/%s/revision/%s", client->settings->endpoint,
                               client->model, escaped);
     curl_free(escaped);
-    Bytes text = {0};
+    AUTO_FREE Bytes text = {0};
     Exchange exchange = {.receive = receive_record,
                          .context = &text,
                          .timeout_seconds =
                              client->patience == HUB_HURRIED ? HURRIED_LIST_SECONDS : STALL_SECONDS,
                          .error = error};
-    Status status = request(client, url, &exchange);
-    if (status == STATUS_OK) {
-        *record = json_loadb(bytes_slice(&text).data, text.length, 0, NULL);
-        if (*record == NULL) {
-            status = error_set(error, STATUS_SYSTEM, "%s did not answer with JSON, as a hub does",
-                               client->settings->endpoint);
-        }
+    TRY(request(client, url, &exchange));
+    *record = json_loadb(bytes_slice(&text).data, text.length, 0, NULL);
+    if (*record == NULL) {
+        return error_set(error, STATUS_SYSTEM, "%s did not answer with JSON, as a hub does",
+                         client->settings->endpoint);
     }
-    bytes_free(&text);
-    return status;
+    return STATUS_OK;
 }
 
 static char *file_url(const HubClient *client, const char *commit, const char *name) {

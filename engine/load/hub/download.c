@@ -4,7 +4,6 @@
 #include <gnutls/crypto.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -267,8 +266,8 @@ static Status check_room(const HubCache *cache, const Download *downloads, size_
     return STATUS_OK;
 }
 
-static Status fetch_all(const HubTransfer *transfer, const json_t *names, Download *downloads,
-                        Error *error) {
+Status hub_download(const HubTransfer *transfer, const json_t *names, Error *error) {
+    AUTO_FREE Download *downloads = memory_allocate(json_array_size(names), sizeof *downloads);
     HubPath snapshot = hub_cache_snapshot(transfer->cache, transfer->commit);
     size_t count = 0;
     for (size_t i = 0; i < json_array_size(names); i++) {
@@ -285,11 +284,4 @@ static Status fetch_all(const HubTransfer *transfer, const json_t *names, Downlo
                        downloads[i].name));
     }
     return STATUS_OK;
-}
-
-Status hub_download(const HubTransfer *transfer, const json_t *names, Error *error) {
-    Download *downloads = memory_allocate(json_array_size(names), sizeof *downloads);
-    Status status = fetch_all(transfer, names, downloads, error);
-    free(downloads);
-    return status;
 }

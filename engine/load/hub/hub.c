@@ -3,13 +3,11 @@
 
 #include <errno.h>
 #include <fnmatch.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "config/base/field.h"
 #include "config/base/memory.h"
-#include "engine/load/gguf/gguf.h"
 #include "engine/load/hub/download.h"
 #include "engine/load/hub/tag.h"
 #include "engine/load/model_json.h"
@@ -76,38 +74,32 @@ static bool is_shard_name(const char *name) {
 // Wants, once each, the files that the cached index points at.
 static Status want_shards(const ModelSource *source, json_t *wanted, Error *error) {
     HubPath snapshot = hub_cache_snapshot(&source->cache, source->commit);
-    json_t *index = NULL;
+    json_auto_t *index = NULL;
     TRY(model_json_read_in(snapshot.text, SAFETENSORS_INDEX, MAX_INDEX_BYTES, &index, error));
-    Status status =
-        error_set(error, STATUS_INVALID, SAFETENSORS_INDEX ": weight_map names no file");
-    json_t *seen = json_object();
+    json_auto_t *seen = json_object();
     FOR_EACH_MEMBER(tensor, shard, json_object_get(index, "weight_map")) {
         const char *name = json_string_value(shard);
         if (!is_shard_name(name)) {
-            status =
-                error_set(error, STATUS_INVALID,
-                          SAFETENSORS_INDEX ": %s is not in a safetensors file beside it", tensor);
-            break;
+            return error_set(error, STATUS_INVALID,
+                             SAFETENSORS_INDEX ": %s is not in a safetensors file beside it",
+                             tensor);
         }
         if (json_object_get(seen, name) == NULL) {
             json_object_set_new(seen, name, json_true());
             want(source, name, wanted);
         }
-        status = STATUS_OK;
     }
-    json_decref(seen);
-    json_decref(index);
-    return status;
+    return json_object_size(seen) > 0
+               ? STATUS_OK
+               : error_set(error, STATUS_INVALID, SAFETENSORS_INDEX ": weight_map names no file");
 }
 
 static bool has_shards(const ModelSource *source) {
     ModelSource as_it_is = *source;
     as_it_is.updates = false;
-    json_t *lacking = json_array();
-    bool complete =
-        want_shards(&as_it_is, lacking, &(Error){0}) == STATUS_OK && json_array_size(lacking) == 0;
-    json_decref(lacking);
-    return complete;
+    json_auto_t *lacking = json_array();
+    return want_shards(&as_it_is, lacking, &(Error){0}) == STATUS_OK &&
+           json_array_size(lacking) == 0;
 }
 
 // Without the hub's list, a file that the cache lacks might suit the tag better than one that it
@@ -115,12 +107,12 @@ static bool has_shards(const ModelSource *source) {
 static Cached examine_parts(const ModelSource *source) {
     json_t *listing = hub_cache_read_listing(&source->cache, source->commit);
     Cached cached = listing != NULL ? CACHED_COMPLETE : CACHED_USABLE;
-    json_t *names = listing != NULL ? listing : hub_cache_list_gguf(&source->cache, source->commit);
+    json_auto_t *names =
+        listing != NULL ? listing : hub_cache_list_gguf(&source->cache, source->commit);
     bool complete = hub_tag_choose(source->tag, names, source->parts, &(Error){0}) == STATUS_OK;
     for (size_t i = 0; i < json_array_size(source->parts); i++) {
         complete = complete && has(source, json_string_value(json_array_get(source->parts, i)));
     }
-    json_decref(names);
     return complete ? cached : CACHED_UNUSABLE;
 }
 
@@ -234,17 +226,14 @@ static Status fetch_record(ModelSource *source, const char *revision, const json
         return error_set(error, STATUS_INVALID, "the hub named no commit");
     }
     memcpy(source->commit, commit, sizeof source->commit);
-    json_t *files = json_array();
+    json_auto_t *files = json_array();
     const json_t *siblings = json_object_get(record, "siblings");
     for (size_t i = 0; i < json_array_size(siblings); i++) {
         json_array_append(files, json_object_get(json_array_get(siblings, i), "rfilename"));
     }
-    json_t *wanted = json_array();
-    Status status = source->tag != NULL ? fetch_gguf(source, files, wanted, error)
-                                        : fetch_safetensors(source, files, wanted, error);
-    json_decref(wanted);
-    json_decref(files);
-    TRY(status);
+    json_auto_t *wanted = json_array();
+    TRY(source->tag != NULL ? fetch_gguf(source, files, wanted, error)
+                            : fetch_safetensors(source, files, wanted, error));
     // Last, so that an update that fails leaves the older commit in force.
     return hub_cache_write_ref(&source->cache, revision, commit, error);
 }
@@ -252,12 +241,11 @@ static Status fetch_record(ModelSource *source, const char *revision, const json
 static Status fetch(ModelSource *source, const char *revision, HubPatience patience, Error *error) {
     TRY(hub_client_open(&source->settings->hub, source->model, patience, &source->settings->log,
                         &source->client, error));
-    json_t *record = NULL;
+    json_auto_t *record = NULL;
     Status status = hub_client_list(source->client, revision, &record, error);
     if (status == STATUS_OK) {
         status = fetch_record(source, revision, record, error);
     }
-    json_decref(record);
     hub_client_close(source->client);
     return status;
 }
@@ -323,9 +311,8 @@ static Status resolve(const Settings *settings, LoadFormat format, bool update,
     const char *model = settings->model;
     if (access(model, F_OK) == 0) {
         if (update && gguf_is_file(model)) {
-            json_t *metadata = NULL;
+            json_auto_t *metadata = NULL;
             TRY(gguf_read_metadata(model, &metadata, error));
-            json_decref(metadata);
         }
         *path = memory_format("%s", model);
         return STATUS_OK;
@@ -336,22 +323,20 @@ static Status resolve(const Settings *settings, LoadFormat format, bool update,
         return error_set(error, errno == ENOENT ? STATUS_NOT_FOUND : STATUS_SYSTEM, "%s",
                          strerror(errno));
     }
-    char *name = memory_format("%s", model);
+    AUTO_FREE char *name = memory_format("%s", model);
     char *tag = name;
     strsep(&tag, ":");
+    json_auto_t *parts = json_array();
     ModelSource source = {
         .model = name,
         .tag = tag,
-        .parts = json_array(),
+        .parts = parts,
         .needs_weights = format != LOAD_FORMAT_DUMMY,
         .updates = update,
         .check = check,
         .settings = settings,
     };
-    Status status = find_in_hub(&source, path, error);
-    json_decref(source.parts);
-    free(name);
-    return status;
+    return find_in_hub(&source, path, error);
 }
 
 Status hub_resolve(const Settings *settings, LoadFormat format, const HubCheck *check, char **path,

@@ -1,7 +1,6 @@
 #include "engine/load/hub/tag.h"
 
 #include <fnmatch.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -36,8 +35,8 @@ static Slice last_word(Slice stem) {
 }
 
 Status hub_tag_offer(const json_t *names, Status status, Error *error) {
-    json_t *seen = json_object();
-    Bytes tags = {0};
+    json_auto_t *seen = json_object();
+    AUTO_FREE Bytes tags = {0};
     for (size_t i = 0; i < json_array_size(names); i++) {
         GgufSplit model;
         Slice tag =
@@ -51,8 +50,6 @@ Status hub_tag_offer(const json_t *names, Status status, Error *error) {
         Error cause = *error;
         error_set(error, status, "%s; it has GGUF files for%s", cause.message, tags.data);
     }
-    bytes_free(&tags);
-    json_decref(seen);
     return status;
 }
 
@@ -135,9 +132,8 @@ Status hub_tag_choose(const char *tag, const json_t *names, json_t *chosen, Erro
     }
     TRY(check_rivals(names, wanted.stem, best.stem, error));
     for (int32_t part = 0; part == 0 || part < best.count; part++) {
-        char *name = gguf_split_name(best, part);
+        AUTO_FREE char *name = gguf_split_name(best, part);
         json_array_append_new(chosen, json_string(name));
-        free(name);
     }
     return STATUS_OK;
 }

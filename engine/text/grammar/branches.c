@@ -71,7 +71,7 @@ static Constraint lone_pattern(const SchemaCompiler *compiler, Constraint option
 // Makes one search of the options that differ only in their pattern. Apart, each would be followed
 // through every character of the string.
 static void merge_patterns(SchemaCompiler *compiler, ConstraintList *options) {
-    json_t *groups = json_object(); // Of patterns, by what stands beside them.
+    json_auto_t *groups = json_object(); // Of patterns, by what stands beside them.
     size_t kept = 0;
     Source outer = compiler->source;
     for (size_t i = 0; i < options->count; i++) {
@@ -96,7 +96,6 @@ static void merge_patterns(SchemaCompiler *compiler, ConstraintList *options) {
     }
     options->count = kept;
     compiler->source = outer;
-    json_decref(groups);
 }
 
 static Constraint narrow_all(SchemaCompiler *compiler, Constraint constraint, int type, Mode mode) {
@@ -123,9 +122,9 @@ static Constraint narrow_all(SchemaCompiler *compiler, Constraint constraint, in
 
 // Adds to `seen` the values that `needs` lists. False if it lists none, or one that is there.
 static bool add_values(SchemaCompiler *compiler, Constraint needs, int type, json_t *seen) {
-    json_t *values = constraint_values(compiler, &needs);
+    json_auto_t *values = constraint_values(compiler, &needs);
     bool is_new = values != NULL || needs == CONSTRAINT_FALSE;
-    Bytes key = {0};
+    AUTO_FREE Bytes key = {0};
     FOR_EACH_MEMBER_SLICE(text, value, values) {
         key.length = 0;
         bytes_append(&key, &type, sizeof type);
@@ -133,8 +132,6 @@ static bool add_values(SchemaCompiler *compiler, Constraint needs, int type, jso
         is_new &= json_object_getn(seen, key.data, key.length) == NULL;
         json_object_setn_nocheck(seen, key.data, key.length, json_true());
     }
-    bytes_free(&key);
-    json_decref(values);
     return is_new;
 }
 
@@ -163,14 +160,13 @@ static bool add_tags(SchemaCompiler *compiler, Constraint needs, Constraint tag,
 // value, or under `tag` if that is not CONSTRAINT_NONE.
 static bool differ_in(SchemaCompiler *compiler, const ConstraintList *failures, int type,
                       Constraint tag) {
-    json_t *seen = json_object();
+    json_auto_t *seen = json_object();
     bool differs = !compiler_has_stopped(compiler);
     for (size_t i = 0; i < failures->count && differs; i++) {
         Constraint needs = constraint_not(failures->items[i]);
         differs = tag == CONSTRAINT_NONE ? add_values(compiler, needs, type, seen)
                                          : add_tags(compiler, needs, tag, seen);
     }
-    json_decref(seen);
     return differs;
 }
 
@@ -364,14 +360,12 @@ static bool has_several_lists(SchemaCompiler *compiler, Constraint whole) {
 }
 
 static bool is_tagged_union(SchemaCompiler *compiler, ConstraintClaim claim) {
-    ConstraintList failures = {0};
+    AUTO_FREE ConstraintList failures = {0};
     for (int32_t i = 0; i < claim.part_count; i++) {
         Constraint failure = constraint_not(claim_part(compiler, claim, i));
         expression_list_append(&failures, narrow(compiler, failure, TYPE_OBJECT, MODE_HIDDEN));
     }
-    bool is_tagged = are_exclusive(compiler, &failures, TYPE_OBJECT);
-    free(failures.items);
-    return is_tagged;
+    return are_exclusive(compiler, &failures, TYPE_OBJECT);
 }
 
 bool branches_are_combined(SchemaCompiler *compiler) {

@@ -147,13 +147,12 @@ static Grammar *share(GrammarCache *cache, int32_t tenant, const Digest *digest,
 }
 
 static Status digest_rule(const Rule *rule, Digest *digest, Error *error) {
-    char *text = json_dumps(rule, JSON_COMPACT);
+    AUTO_FREE char *text = json_dumps(rule, JSON_COMPACT);
     if (text == NULL) {
         return error_set(error, STATUS_INVALID, "is not UTF-8");
     }
     size_t length = strlen(text);
     INVARIANT(gnutls_hash_fast(GNUTLS_DIG_SHA256, text, length, digest->bytes) == 0);
-    free(text);
     if (length > GRAMMAR_MAX_RULE_BYTES) {
         return error_set(error, STATUS_INVALID, "is over %d bytes", GRAMMAR_MAX_RULE_BYTES);
     }

@@ -118,13 +118,11 @@ Expression characters_spell_range(Expressions *all, int32_t low, int32_t high, S
 }
 
 Expression characters_spell(Expressions *all, const CharacterSet *set, Spelling spelling) {
-    Expression *parts = memory_allocate(set->count, sizeof *parts);
+    AUTO_FREE Expression *parts = memory_allocate(set->count, sizeof *parts);
     for (size_t i = 0; i < set->count; i++) {
         parts[i] = characters_spell_range(all, set->items[i].low, set->items[i].high, spelling);
     }
-    Expression result = expression_choice(all, parts, set->count);
-    free(parts);
-    return result;
+    return expression_choice(all, parts, set->count);
 }
 
 Expression characters_any_in_json(Expressions *all) {

@@ -1,6 +1,5 @@
 #include "engine/text/grammar/compile.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "config/base/field.h"
@@ -28,7 +27,7 @@ static int32_t find_control_token(const TokenTrie *trie, Slice text, size_t *len
 }
 
 static Expression compile_markup(Expressions *all, const TokenTrie *trie, Slice markup) {
-    ExpressionList parts = {0};
+    AUTO_FREE ExpressionList parts = {0};
     while (markup.length > 0) {
         size_t length = 0;
         bool may_begin = trie->begins_control_token[(uint8_t)markup.data[0]];
@@ -38,9 +37,7 @@ static Expression compile_markup(Expressions *all, const TokenTrie *trie, Slice 
                                                   : expression_text(all, (Slice){markup.data, 1}));
         markup = (Slice){markup.data + length, markup.length - length};
     }
-    Expression result = expression_sequence(all, parts.items, parts.count);
-    free(parts.items);
-    return result;
+    return expression_sequence(all, parts.items, parts.count);
 }
 
 static Expression compile_free_text(Expressions *all, Expression marker, bool includes_marker) {

@@ -20,7 +20,7 @@ void compiler_refuse(SchemaCompiler *compiler, Source source, const char *fault)
     if (compiler->status != STATUS_OK) {
         return;
     }
-    Bytes path = {0};
+    AUTO_FREE Bytes path = {0};
     references_locate(compiler->root, source.schema, &path);
     const char *shown = bytes_slice(&path).data;
     size_t hidden = MAX(path.length, SHOWN_PATH_BYTES) - SHOWN_PATH_BYTES;
@@ -29,7 +29,6 @@ void compiler_refuse(SchemaCompiler *compiler, Source source, const char *fault)
     }
     compiler->status = error_set(compiler->error, STATUS_INVALID, "'%s' at %s%s %.200s",
                                  source.keyword, hidden > 0 ? "..." : "#", shown + hidden, fault);
-    bytes_free(&path);
 }
 
 bool compiler_has_stopped(const SchemaCompiler *compiler) {
@@ -89,7 +88,7 @@ static Constraint intern(SchemaCompiler *compiler, ConstraintClaim claim,
                          const ConstraintList *parts) {
     int32_t fields[sizeof(MemoKey) / sizeof(int32_t) + 1] = {claim.kind,  claim.type,  claim.count,
                                                              claim.index, claim.names, claim.inner};
-    Bytes key = {0};
+    AUTO_FREE Bytes key = {0};
     bytes_append(&key, fields, sizeof fields);
     if (claim.value != NULL) {
         json_dump_callback(claim.value, append_dump, &key, JSON_COMPACT | JSON_ENCODE_ANY);
@@ -110,7 +109,6 @@ static Constraint intern(SchemaCompiler *compiler, ConstraintClaim claim,
         found = remember(compiler, key.data, key.length, 2 * (int32_t)compiler->claims.count);
         ARRAY_APPEND(&compiler->claims, claim);
     }
-    bytes_free(&key);
     return found;
 }
 
@@ -133,7 +131,7 @@ Constraint constraint_option(const SchemaCompiler *compiler, Constraint whole, i
 
 // Marks tell a part that comes twice, or comes with its denial.
 static Constraint conjoin(SchemaCompiler *compiler, const Constraint *parts, size_t count) {
-    ConstraintList flat = {0};
+    AUTO_FREE ConstraintList flat = {0};
     int64_t mark = compiler->mark += 2;
     bool is_false = false;
     for (size_t i = 0; i < count && !is_false; i++) {
@@ -149,13 +147,10 @@ static Constraint conjoin(SchemaCompiler *compiler, const Constraint *parts, siz
         }
         is_false |= compiler_has_stopped(compiler);
     }
-    Constraint result = is_false          ? CONSTRAINT_FALSE
-                        : flat.count == 0 ? CONSTRAINT_TRUE
-                        : flat.count == 1
-                            ? flat.items[0]
-                            : intern(compiler, (ConstraintClaim){.kind = CLAIM_ALL}, &flat);
-    free(flat.items);
-    return result;
+    return is_false          ? CONSTRAINT_FALSE
+           : flat.count == 0 ? CONSTRAINT_TRUE
+           : flat.count == 1 ? flat.items[0]
+                             : intern(compiler, (ConstraintClaim){.kind = CLAIM_ALL}, &flat);
 }
 
 Constraint constraint_all(SchemaCompiler *compiler, ConstraintList *parts) {

@@ -90,7 +90,7 @@ static int part_count(TermKind kind) {
 // A term is newer than its parts, so one pass down finds those in use, and one up moves them.
 void expressions_collect(Expressions *all, size_t term_count, size_t edge_count,
                          ExpressionList *live) {
-    Expression *moved = memory_allocate(all->term_count, sizeof *moved);
+    AUTO_FREE Expression *moved = memory_allocate(all->term_count, sizeof *moved);
     for (size_t i = 0; i < live->count; i++) {
         moved[live->items[i]] = true;
     }
@@ -118,7 +118,6 @@ void expressions_collect(Expressions *all, size_t term_count, size_t edge_count,
     for (size_t i = 0; i < live->count; i++) {
         live->items[i] = moved[live->items[i]];
     }
-    free(moved);
     all->visit = 0;
     all->term_count = kept;
     all->edges.count = edge_count;

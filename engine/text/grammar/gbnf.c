@@ -73,9 +73,9 @@ static int32_t *find_missing(const GbnfTree *tree, Goal goal, const int32_t *bar
 // A rule that can never finish gets EXPRESSION_NOTHING, so that no reply is led into it. One that
 // adds no text gets EXPRESSION_EMPTY, so that a reply is seen to have ended.
 static Expression *declare_rules(Expressions *all, const GbnfTree *tree) {
-    int32_t *for_anything = find_missing(tree, GOAL_ANYTHING, NULL);
-    int32_t *for_empty = find_missing(tree, GOAL_EMPTY, NULL);
-    int32_t *for_text = find_missing(tree, GOAL_TEXT, for_anything);
+    AUTO_FREE int32_t *for_anything = find_missing(tree, GOAL_ANYTHING, NULL);
+    AUTO_FREE int32_t *for_empty = find_missing(tree, GOAL_EMPTY, NULL);
+    AUTO_FREE int32_t *for_text = find_missing(tree, GOAL_TEXT, for_anything);
     Expression *rules = memory_allocate(tree->rule_count, sizeof *rules);
     for (size_t i = 0; i < tree->rule_count; i++) {
         int32_t body = tree->rules[i].body;
@@ -84,9 +84,6 @@ static Expression *declare_rules(Expressions *all, const GbnfTree *tree) {
                    : matches_empty     ? EXPRESSION_EMPTY
                                        : EXPRESSION_NOTHING;
     }
-    free(for_anything);
-    free(for_empty);
-    free(for_text);
     return rules;
 }
 
@@ -100,19 +97,18 @@ typedef struct {
 } Builder;
 
 static Expression build_list(const Builder *builder, const GbnfNode *node) {
-    ExpressionList parts = {0};
+    AUTO_FREE ExpressionList parts = {0};
     for (int32_t i = node->last_child; i != GBNF_NONE;
          i = builder->tree->nodes[i].earlier_sibling) {
         expression_list_append(&parts, builder->nodes[i]);
     }
-    Expression list = EXPRESSION_EMPTY;
     if (node->kind == GBNF_CHOICE) {
-        list = expression_choice(builder->all, parts.items, parts.count);
+        return expression_choice(builder->all, parts.items, parts.count);
     }
-    for (size_t i = 0; node->kind == GBNF_SEQUENCE && i < parts.count; i++) {
+    Expression list = EXPRESSION_EMPTY;
+    for (size_t i = 0; i < parts.count; i++) {
         list = expression_then(builder->all, parts.items[i], list);
     }
-    free(parts.items);
     return list;
 }
 
@@ -132,8 +128,8 @@ static Expression build_node(const Builder *builder, const GbnfNode *node) {
 
 // `sum ::= sum "+" term | term` is defined as `term ("+" term)*`.
 static void define_rule(Expressions *all, Expression rule, Expression body) {
-    ExpressionList starts = {0};
-    ExpressionList loops = {0};
+    AUTO_FREE ExpressionList starts = {0};
+    AUTO_FREE ExpressionList loops = {0};
     while (body != EXPRESSION_NOTHING) {
         const Term *choice = &all->terms[body];
         Expression member = choice->kind == TERM_CHOICE ? choice->left : body;
@@ -147,8 +143,6 @@ static void define_rule(Expressions *all, Expression rule, Expression body) {
     Expression start = expression_choice(all, starts.items, starts.count);
     Expression loop = expression_choice(all, loops.items, loops.count);
     expression_define(all, rule, expression_then(all, start, expression_any_number(all, loop)));
-    free(starts.items);
-    free(loops.items);
 }
 
 static Status define_rules(const Builder *builder, Error *error) {
@@ -220,15 +214,13 @@ static Expression find_cycle(const Expressions *all, Expression start, Visit *vi
 
 static Status refuse_left_recursion(const Builder *builder, Error *error) {
     const GbnfTree *tree = builder->tree;
-    Visit *visits = memory_allocate(builder->all->term_count, sizeof *visits);
+    AUTO_FREE Visit *visits = memory_allocate(builder->all->term_count, sizeof *visits);
     visits[EXPRESSION_NOTHING] = VISIT_DONE;
-    ExpressionList path = {0};
+    AUTO_FREE ExpressionList path = {0};
     Expression found = EXPRESSION_NOTHING;
     for (size_t i = 0; i < tree->rule_count && found == EXPRESSION_NOTHING; i++) {
         found = find_cycle(builder->all, builder->rules[i], visits, &path);
     }
-    free(visits);
-    free(path.items);
     for (int32_t i = 0; found != EXPRESSION_NOTHING; i++) {
         if (builder->rules[i] == found) {
             return gbnf_refuse_rule(tree, i,
@@ -240,30 +232,21 @@ static Status refuse_left_recursion(const Builder *builder, Error *error) {
     return STATUS_OK;
 }
 
-static Status compile_tree(const Builder *builder, Expression *expression, Error *error) {
-    *expression = builder->rules[builder->tree->root];
+Status gbnf_compile(Expressions *all, const TokenTrie *trie, Slice text, Expression *expression,
+                    Error *error) {
+    AUTO(gbnf_tree_free) GbnfTree tree = {0};
+    TRY(gbnf_parse(all, trie, text, &tree, error));
+    AUTO_FREE Expression *rules = declare_rules(all, &tree);
+    *expression = rules[tree.root];
     if (*expression == EXPRESSION_NOTHING) {
-        return gbnf_refuse_rule(builder->tree, builder->tree->root,
+        return gbnf_refuse_rule(&tree, tree.root,
                                 "it can never finish, or not in text that this model can write",
                                 error);
     }
-    TRY(define_rules(builder, error));
-    TRY(refuse_left_recursion(builder, error));
-    edges_of(builder->all, *expression); // Here, where the work has a limit.
+    AUTO_FREE Expression *nodes = memory_allocate(tree.node_count, sizeof *nodes);
+    Builder builder = {all, &tree, rules, nodes};
+    TRY(define_rules(&builder, error));
+    TRY(refuse_left_recursion(&builder, error));
+    edges_of(all, *expression); // Here, where the work has a limit.
     return STATUS_OK;
-}
-
-Status gbnf_compile(Expressions *all, const TokenTrie *trie, Slice text, Expression *expression,
-                    Error *error) {
-    GbnfTree tree;
-    Status status = gbnf_parse(all, trie, text, &tree, error);
-    if (status == STATUS_OK) {
-        Builder builder = {all, &tree, declare_rules(all, &tree),
-                           memory_allocate(tree.node_count, sizeof *builder.nodes)};
-        status = compile_tree(&builder, expression, error);
-        free(builder.rules);
-        free(builder.nodes);
-    }
-    gbnf_tree_free(&tree);
-    return status;
 }

@@ -207,15 +207,13 @@ static Status parse_terminal(GbnfParser *parser) {
     Expression terminal = EXPRESSION_NOTHING;
     Status status = STATUS_OK;
     if (scanner_take(scanner, "\"")) {
-        Bytes text = {0};
+        AUTO_FREE Bytes text = {0};
         status = parse_string(parser, &text);
         terminal = expression_text(parser->all, bytes_slice(&text));
-        bytes_free(&text);
     } else if (scanner_take(scanner, "[")) {
-        CharacterSet set = {0};
+        AUTO_FREE CharacterSet set = {0};
         status = parse_class(parser, &set);
         terminal = characters_spell(parser->all, &set, SPELLING_UTF8);
-        free(set.items);
     } else if (scanner_take(scanner, ".")) {
         terminal = characters_spell_range(parser->all, 0, CHARACTER_LAST, SPELLING_UTF8);
     } else if (scanner_peek(scanner, "<") || scanner_peek(scanner, "!<")) {

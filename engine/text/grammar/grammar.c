@@ -110,7 +110,7 @@ size_t grammar_bytes(const Grammar *grammar) {
 
 // Keeps only what was compiled, and the states that matchers are in or have yet to traverse from.
 static void forget(Grammar *grammar) {
-    ExpressionList live = {0};
+    AUTO_FREE ExpressionList live = {0};
     Matcher *matcher;
     LIST_FOREACH(matcher, &grammar->matchers, link) {
         expression_list_append(&live, matcher->state);
@@ -128,7 +128,6 @@ static void forget(Grammar *grammar) {
             matcher->search.traversal.put_off.items[i].state = *moved++;
         }
     }
-    free(live.items);
     grammar->most_bytes = measure(grammar) + GRAMMAR_MAX_LEARNT_BYTES;
 }
 

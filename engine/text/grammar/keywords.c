@@ -1,6 +1,5 @@
 // Reads the keywords of every draft of JSON Schema, and OpenAPI's, as constraints.
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "config/base/field.h"
@@ -183,10 +182,9 @@ static Constraint read_values(Use use, json_t *const *values, size_t count) {
             json_object_setn(strings, json_string_value(value), json_string_length(value),
                              json_true());
         } else if (json_is_number(value)) {
-            char *decimal = numbers_write(value);
+            AUTO_FREE char *decimal = numbers_write(value);
             json_object_set(numbers, decimal, value);
             use.compiler->all->work += (int64_t)strlen(decimal);
-            free(decimal);
         } else if (json_is_boolean(value) || json_is_null(value)) {
             int type = json_is_null(value)   ? TYPE_NULL
                        : json_is_true(value) ? TYPE_TRUE
@@ -211,13 +209,11 @@ static Constraint read_enum(Use use) {
         return fault(use, "must be a list");
     }
     size_t count = json_array_size(use.value);
-    json_t **values = memory_allocate(count, sizeof(json_t *));
+    AUTO_FREE json_t **values = memory_allocate(count, sizeof(json_t *));
     for (size_t i = 0; i < count; i++) {
         values[i] = json_array_get(use.value, i);
     }
-    Constraint result = read_values(use, values, count);
-    free(values);
-    return result;
+    return read_values(use, values, count);
 }
 
 // References and combinations.
@@ -482,14 +478,13 @@ static Constraint read_dependencies(Use use) {
     FOR_EACH_MEMBER(name, inner, use.value) {
         Constraint present = require(use, json_string(name));
         bool is_schema = json_is_object(inner) || json_is_boolean(inner);
-        ConstraintList needs = read_each(use, inner, is_schema ? subschema : read_name);
+        AUTO_FREE ConstraintList needs = read_each(use, inner, is_schema ? subschema : read_name);
         for (size_t i = 0; i < needs.count; i++) {
             Constraint need =
                 constraint_and(use.compiler, is_schema ? present : CONSTRAINT_TRUE, needs.items[i]);
             expression_list_append(&parts,
                                    constraint_or(use.compiler, constraint_not(present), need));
         }
-        free(needs.items);
     }
     return about_type(use, constraint_all(use.compiler, &parts));
 }

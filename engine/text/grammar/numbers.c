@@ -225,7 +225,7 @@ char *numbers_write(const json_t *number) {
 
 Expression numbers_compile(SchemaCompiler *compiler, Constraint clause) {
     Expressions *all = compiler->all;
-    json_t *values = constraint_values(compiler, &clause);
+    json_auto_t *values = constraint_values(compiler, &clause);
     Expression range = compile_range(compiler, clause);
     if (values == NULL) {
         return range;
@@ -233,7 +233,7 @@ Expression numbers_compile(SchemaCompiler *compiler, Constraint clause) {
     bool is_free = clause == CONSTRAINT_TRUE && !compiler->is_compared;
     Expression result = EXPRESSION_NOTHING;
     FOR_EACH_MEMBER(decimal, number, values) {
-        char *given = write_shortest(number);
+        AUTO_FREE char *given = write_shortest(number);
         const char *spellings[] = {decimal, given};
         size_t count = strcmp(decimal, given) != 0 ? 2 : 1;
         for (size_t i = 0; i < count && !compiler_has_stopped(compiler); i++) {
@@ -241,8 +241,6 @@ Expression numbers_compile(SchemaCompiler *compiler, Constraint clause) {
                 result = expression_or(all, expression_literal(all, spellings[i]), result);
             }
         }
-        free(given);
     }
-    json_decref(values);
     return result;
 }

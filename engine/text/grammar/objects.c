@@ -259,7 +259,7 @@ static Expression plan_object(Object *object, Constraint clause) {
 // With no goals, and no count that other properties could be needed for.
 static Expression compile_unordered(Object *object) {
     SchemaCompiler *compiler = object->compiler;
-    ExpressionList members = {0};
+    AUTO_FREE ExpressionList members = {0};
     SetShape shape = {object->least, object->most, .is_object = true, .gap = compiler->gap};
     bool may_exist = true;
     for (int is_required = 1; is_required >= 0; is_required--) {
@@ -288,7 +288,6 @@ static Expression compile_unordered(Object *object) {
         plan.stages[0].ending = (Ending){unordered_members(compiler->all, shape, members.items),
                                          shape.least == 0 && shape.required == 0};
     }
-    free(members.items);
     return plan_finish(&plan);
 }
 
@@ -308,8 +307,7 @@ static Constraint next_for_any_order(Object *object, Constraint clause) {
         if (!goals_is_open(compiler, goal)) {
             continue;
         }
-        ConstraintList ways = goals_ways(&object->properties, goal);
-        free(ways.items);
+        AUTO_FREE ConstraintList ways = goals_ways(&object->properties, goal);
         combinations *= MAX(ways.count, 1);
         FOR_EACH_OPTION(fact, compiler, goal) {
             if (combinations > GRAMMAR_MAX_UNORDERED_CASES ||

@@ -93,10 +93,9 @@ static void index_value(References *references, json_t *value, json_t *base, boo
 
 References references_index(const json_t *root) {
     References references = {root, json_object(), json_object(), 0};
-    json_t *base = json_string("");
+    json_auto_t *base = json_string("");
     add_name(&references, memory_format("#"), root);
     index_value(&references, (json_t *)root, base, false);
-    json_decref(base);
     return references;
 }
 
@@ -129,7 +128,7 @@ static const json_t *follow_segment(const json_t *parent, const char **pointer) 
 
 static const json_t *follow_from(const References *references, const char *base,
                                  const char *reference) {
-    char *uri = resolve(base, reference);
+    AUTO_FREE char *uri = resolve(base, reference);
     const char *pointer = uri + strcspn(uri, "#");
     bool is_anchor = pointer[0] == '#' && pointer[1] != '/' && pointer[1] != '\0';
     size_t length = is_anchor ? strlen(uri) : (size_t)(pointer - uri);
@@ -138,7 +137,6 @@ static const json_t *follow_from(const References *references, const char *base,
     for (pointer += *pointer == '#'; *pointer == '/';) {
         schema = follow_segment(schema, &pointer);
     }
-    free(uri);
     return schema;
 }
 

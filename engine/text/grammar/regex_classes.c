@@ -1,7 +1,6 @@
 #include "engine/text/grammar/regex_classes.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
 
@@ -61,7 +60,7 @@ static Status parse_named_class(RegexParser *parser, int32_t letter, CharacterSe
         {'s', 0x1680, 0x1680}, {'s', 0x2000, 0x200A}, {'s', 0x2028, 0x2029}, {'s', 0x202F, 0x202F},
         {'s', 0x205F, 0x205F}, {'s', 0x3000, 0x3000}, {'s', 0xFEFF, 0xFEFF},
     };
-    CharacterSet named = {0};
+    AUTO_FREE CharacterSet named = {0};
     Status status = tolower(letter) == 'p' ? parse_category(parser, &named) : STATUS_OK;
     for (size_t i = 0; i < COUNT_OF(ranges); i++) {
         if (ranges[i].letter == tolower(letter)) {
@@ -79,7 +78,6 @@ static Status parse_named_class(RegexParser *parser, int32_t letter, CharacterSe
     for (size_t i = 0; i < named.count; i++) {
         characters_add(set, named.items[i].low, named.items[i].high);
     }
-    free(named.items);
     return status;
 }
 
@@ -202,10 +200,9 @@ static Status parse_set(RegexParser *parser, CharacterSet *set) {
 }
 
 Status regex_parse_class(RegexParser *parser, Expression *expression) {
-    CharacterSet set = {0};
+    AUTO_FREE CharacterSet set = {0};
     Status status = parse_set(parser, &set);
     *expression = characters_spell(parser->all, &set, parser->spelling);
-    free(set.items);
     return status;
 }
 

@@ -151,16 +151,14 @@ static char way_to_end(Expressions *all, Set *set, Expression state) {
 static Expression use_example(Expressions *all, Set *set, const char *opening) {
     Expression member = expression_then(all, slot_of(all, *set), expression_literal(all, "]"));
     Expression state = edges_except(all, member, set->seen);
-    Bytes text = {0};
+    AUTO_FREE Bytes text = {0};
     bytes_append(&text, "[", 1);
     while (state > EXPRESSION_EMPTY && text.length < LONGEST_EXAMPLE) {
         state = follow_byte(all, state, *opening != '\0' ? *opening++ : way_to_end(all, set, state),
                             &text);
     }
-    Expression found =
-        state == EXPRESSION_EMPTY ? add_member(all, set, bytes_slice(&text)) : EXPRESSION_NOTHING;
-    bytes_free(&text);
-    return found;
+    return state == EXPRESSION_EMPTY ? add_member(all, set, bytes_slice(&text))
+                                     : EXPRESSION_NOTHING;
 }
 
 static bool has_examples(Expressions *all, Set set, const char *opening, int32_t count) {

@@ -88,21 +88,19 @@ Status token_sets_parse(TokenSets *sets, Scanner *scanner, Expression *expressio
         find_tokens(sets);
     }
     bool is_inverted = scanner_take(scanner, "!");
-    CharacterSet ids = {0};
+    AUTO_FREE CharacterSet ids = {0};
     Status status = scanner_take(scanner, "<[")
                         ? parse_ids(scanner, tokenizer_size(tokenizer), &ids, error)
                         : parse_spelling(scanner, tokenizer, &ids, error);
     if (is_inverted) {
         characters_invert(&ids);
     }
-    ExpressionList runs = {0};
+    AUTO_FREE ExpressionList runs = {0};
     for (size_t i = 0; i < ids.count && status == STATUS_OK; i++) {
         add_runs(sets, ids.items[i], is_inverted ? sets->shown : sets->written, &runs);
         status = error_wrap(error, product_check_work(sets->all, error), "the grammar");
     }
     *expression = expression_choice(sets->all, runs.items, runs.count);
-    free(runs.items);
-    free(ids.items);
     return status;
 }
 

@@ -157,7 +157,7 @@ TokenTrie *token_trie_create(const Tokenizer *tokenizer, int32_t vocabulary,
     trie->tokenizer = tokenizer;
     trie->by_kind = memory_allocate(KIND_OTHER * words, sizeof(uint32_t));
     trie->by_length = memory_allocate((1 + TOKEN_TRIE_LONGEST_IN_BULK) * words, sizeof(uint32_t));
-    TrieEntry *entries = memory_allocate(vocabulary, sizeof *entries);
+    AUTO_FREE TrieEntry *entries = memory_allocate(vocabulary, sizeof *entries);
     for (int32_t id = 0; id < vocabulary; id++) {
         Slice bytes = tokenizer_token_bytes(tokenizer, id, false);
         bool is_text = !tokenizer_is_special(tokenizer, id);
@@ -185,7 +185,6 @@ TokenTrie *token_trie_create(const Tokenizer *tokenizer, int32_t vocabulary,
         trie->by_length[words + i] |= trie->by_length[i];
     }
     trie->nodes = build_trie(entries, count);
-    free(entries);
     return trie;
 }
 

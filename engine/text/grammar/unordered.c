@@ -1,7 +1,5 @@
 #include "engine/text/grammar/unordered.h"
 
-#include <stdlib.h>
-
 #include "config/base/numbers.h"
 
 // The members that may come when `count` have been written, the named ones being `used`.
@@ -22,7 +20,7 @@ static Expression go_on(Expressions *all, int32_t index, int32_t count, Expressi
         missing += member->visit != all->visit;
         length += member->visit != all->visit ? (int64_t)member->shortest + 1 : 0;
     }
-    ExpressionList options = {0};
+    AUTO_FREE ExpressionList options = {0};
     for (int32_t i = 0; i < (count + missing < shape.most ? shape.slot_count : shape.required);
          i++) {
         if (all->terms[members[i]].visit != all->visit) {
@@ -34,10 +32,8 @@ static Expression go_on(Expressions *all, int32_t index, int32_t count, Expressi
             expression_list_append(&options, expression_then(all, members[i], after));
         }
     }
-    Expression more = expression_choice(all, options.items, options.count);
-    free(options.items);
     *may_close = missing == 0 && count >= shape.least;
-    return more;
+    return expression_choice(all, options.items, options.count);
 }
 
 Expression unordered_members(Expressions *all, SetShape shape, const Expression *members) {

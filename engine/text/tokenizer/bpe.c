@@ -128,13 +128,11 @@ static Status add_rules(Bpe *bpe, const BpeDescription *description, Error *erro
         return STATUS_OK;
     }
     allocate_rules(bpe, description->merge_count);
-    Bytes joined = {0};
-    Status status = STATUS_OK;
-    for (size_t i = 0; i < description->merge_count && status == STATUS_OK; i++) {
-        status = add_rule(bpe, &description->merges[i], (uint32_t)i + 1, &joined, error);
+    AUTO_FREE Bytes joined = {0};
+    for (size_t i = 0; i < description->merge_count; i++) {
+        TRY(add_rule(bpe, &description->merges[i], (uint32_t)i + 1, &joined, error));
     }
-    bytes_free(&joined);
-    return status;
+    return STATUS_OK;
 }
 
 static void find_alphabet(Bpe *bpe, bool byte_fallback) {

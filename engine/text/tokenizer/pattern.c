@@ -100,13 +100,9 @@ static Status compile(Slice source, Pattern *pattern, Error *error) {
 
 Status pattern_compile(const char *source, Pattern **pattern, Error *error) {
     *pattern = memory_allocate(1, sizeof **pattern);
-    Bytes translated = {0};
-    Status status = translate(source, &translated, error);
-    if (status == STATUS_OK) {
-        status = compile(bytes_slice(&translated), *pattern, error);
-    }
-    bytes_free(&translated);
-    return status;
+    AUTO_FREE Bytes translated = {0};
+    TRY(translate(source, &translated, error));
+    return compile(bytes_slice(&translated), *pattern, error);
 }
 
 void pattern_free(Pattern *pattern) {

@@ -73,7 +73,7 @@ static void decode_tokens(const Decoder *decoder, Tokenizer *tokenizer) {
 
 static Status find_markup(const TokenizerDescription *description, Tokenizer *tokenizer,
                           Error *error) {
-    AddedToken *tokens = memory_allocate(description->added_count, sizeof *tokens);
+    AUTO_FREE AddedToken *tokens = memory_allocate(description->added_count, sizeof *tokens);
     TokenizerDescription markup = {.added = tokens};
     for (size_t i = 0; i < description->added_count; i++) {
         const AddedToken *token = &description->added[i];
@@ -83,9 +83,7 @@ static Status find_markup(const TokenizerDescription *description, Tokenizer *to
             tokenizer->vocabulary.flags[token->id] |= TOKEN_MARKUP;
         }
     }
-    Status status = added_tokens_build(&markup, false, &tokenizer->markup, error);
-    free(tokens);
-    return status;
+    return added_tokens_build(&markup, false, &tokenizer->markup, error);
 }
 
 static Status build(const TokenizerDescription *description, void *context, Error *error) {
