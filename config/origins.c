@@ -46,9 +46,7 @@ Status origins_parse(const Option *option, const char *text, void *field, Error 
 }
 
 bool origins_include(const char *list, const char *origin) {
-    if (list == NULL) {
-        return false;
-    }
+    list = list != NULL ? list : "";
     for (Slice one = take_origin(&list); one.length > 0; one = take_origin(&list)) {
         if (is_wildcard(one) ||
             (one.length == strlen(origin) && strncasecmp(one.data, origin, one.length) == 0)) {
@@ -75,9 +73,7 @@ HostName origins_host(Slice origin) {
 }
 
 bool origins_include_host(const char *list, const HostName *host) {
-    if (list == NULL) {
-        return false;
-    }
+    list = list != NULL ? list : "";
     for (Slice one = take_origin(&list); one.length > 0; one = take_origin(&list)) {
         if (is_wildcard(one) || strcmp(origins_host(one).text, host->text) == 0) {
             return true;

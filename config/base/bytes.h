@@ -17,6 +17,11 @@ typedef struct {
     size_t capacity;
 } Bytes;
 
+// Whether it is a later byte of a character in UTF-8.
+static inline bool byte_is_continuation(char byte) {
+    return (byte & 0xC0) == 0x80;
+}
+
 Slice slice_of(const char *text);
 bool slice_equal(Slice left, Slice right);
 bool slice_starts_with(Slice text, Slice start);

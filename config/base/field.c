@@ -17,6 +17,15 @@ bool field_is_text(const json_t *value, const char *text) {
     return json_is_string(value) && slice_equal(field_slice(value), slice_of(text));
 }
 
+static int append(const char *piece, size_t length, void *out) {
+    bytes_append(out, piece, length);
+    return 0;
+}
+
+bool field_dump(const json_t *value, size_t flags, Bytes *out) {
+    return json_dump_callback(value, append, out, flags | JSON_ENCODE_ANY | JSON_COMPACT) == 0;
+}
+
 Status field_integer(const json_t *object, const char *name, int32_t least, int32_t most,
                      int32_t *value, Error *error) {
     const json_t *field = field_get(object, name);
@@ -48,24 +57,20 @@ Status field_positive(const json_t *object, const char *name, double *value, Err
 
 Status field_boolean(const json_t *object, const char *name, bool *value, Error *error) {
     const json_t *field = field_get(object, name);
-    if (field == NULL) {
-        return STATUS_OK;
-    }
-    if (!json_is_boolean(field)) {
+    if (json_is_boolean(field)) {
+        *value = json_is_true(field);
+    } else if (field != NULL) {
         return error_set(error, STATUS_INVALID, "%s must be true or false", name);
     }
-    *value = json_is_true(field);
     return STATUS_OK;
 }
 
 Status field_string(const json_t *object, const char *name, const char **value, Error *error) {
     const json_t *field = field_get(object, name);
-    if (field == NULL) {
-        return STATUS_OK;
-    }
-    if (!json_is_string(field)) {
+    if (json_is_string(field)) {
+        *value = json_string_value(field);
+    } else if (field != NULL) {
         return error_set(error, STATUS_INVALID, "%s must be a string", name);
     }
-    *value = json_string_value(field);
     return STATUS_OK;
 }

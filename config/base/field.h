@@ -14,6 +14,8 @@ json_t *field_get(const json_t *object, const char *name);
 // A string's bytes, or none for another kind of value.
 Slice field_slice(const json_t *string);
 bool field_is_text(const json_t *value, const char *text);
+// Appends any value as compact JSON, with more of jansson's `flags`. False if it is not UTF-8.
+bool field_dump(const json_t *value, size_t flags, Bytes *out);
 
 // Loops over an object's members, and declares `name` and `value`. Any other value has none, nor
 // has NULL.

@@ -2,9 +2,9 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 
 #include "config/base/memory.h"
@@ -74,6 +74,11 @@ Status file_read_json(const char *path, size_t limit, size_t flags, json_t **obj
     AUTO_FREE Bytes text = {0};
     TRY(file_read_text(path, limit, &text, error));
     return file_parse_json(path, &text, flags, object, error);
+}
+
+int64_t file_size(const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 ? facts.st_size : -1;
 }
 
 size_t file_room(int descriptor) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdint.h>
 
 #include "config/base/bytes.h"
 #include "config/base/status.h"
@@ -15,5 +16,7 @@ Status file_read_json(const char *path, size_t limit, size_t flags, json_t **obj
 Status file_parse_json(const char *path, const Bytes *text, size_t flags, json_t **object,
                        Error *error);
 
+// -1 if there is no such file.
+int64_t file_size(const char *path);
 // The bytes that are free on an open file's disk, or SIZE_MAX if it does not say.
 size_t file_room(int descriptor);

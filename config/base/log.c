@@ -1,14 +1,14 @@
 #include "config/base/log.h"
 
-#include <jansson.h>
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 #include <utf8proc.h>
+
+#include "config/base/field.h"
 
 enum {
     TEXT_SIZE = 1024, // Longer messages and fields are cut.
@@ -45,12 +45,6 @@ static json_t *printable(const char *text) {
     return json_string(copy);
 }
 
-static void append_json(Bytes *line, const json_t *value) {
-    char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
-    bytes_format(line, "%s", text);
-    free(text);
-}
-
 // Text is quoted only where it could be taken for more than one field.
 static void append_field(Bytes *line, const char *name, const json_t *value) {
     bytes_format(line, " %s=", name);
@@ -58,7 +52,7 @@ static void append_field(Bytes *line, const char *name, const json_t *value) {
     if (text != NULL && strpbrk(text, " =\"\\") == NULL) {
         bytes_format(line, "%s", text);
     } else {
-        append_json(line, value);
+        field_dump(value, 0, line);
     }
 }
 
@@ -88,7 +82,7 @@ void log_write_fields(const Log *log, LogLevel level, const char *message, const
         }
     }
     if (log->json) {
-        append_json(&line, event);
+        field_dump(event, 0, &line);
     }
     bytes_append(&line, "\n", 1);
     log_put(log, bytes_slice(&line));

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "config/base/status.h"
+#include "config/base/field.h"
 #include "server/base/utf8.h"
 
 void json_text_literal(Bytes *out, const char *literal) {
@@ -45,14 +45,8 @@ void json_text_escape(Bytes *out, char byte) {
     }
 }
 
-static int append(const char *piece, size_t length, void *out) {
-    bytes_append(out, piece, length);
-    return 0;
-}
-
 void json_text_value(Bytes *out, json_t *value) {
     // All ASCII, because some clients split a stream into lines at U+0085 and U+2028 too.
-    size_t flags = JSON_ENCODE_ANY | JSON_COMPACT | JSON_ENSURE_ASCII;
-    INVARIANT(json_dump_callback(value, append, out, flags) == 0);
+    INVARIANT(field_dump(value, JSON_ENSURE_ASCII, out));
     json_decref(value);
 }

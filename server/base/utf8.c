@@ -1,9 +1,5 @@
 #include "server/base/utf8.h"
 
-static bool is_continuation(uint8_t byte) {
-    return (byte & 0xC0) == 0x80;
-}
-
 // 0 if no character starts with this byte.
 static size_t character_length(uint8_t first) {
     if (first < 0xC2) {
@@ -55,7 +51,7 @@ void utf8_finish(Utf8Decoder *decoder, Bytes *text) {
 size_t utf8_count_characters(Slice piece) {
     size_t count = 0;
     for (size_t i = 0; i < piece.length; i++) {
-        count += !is_continuation((uint8_t)piece.data[i]);
+        count += !byte_is_continuation(piece.data[i]);
     }
     return count;
 }

@@ -77,9 +77,8 @@ void exchange_complete(void *context, struct MHD_Connection *native, void **stat
                        enum MHD_RequestTerminationCode reason);
 
 // Checks that the two belong together. With no `key_path`, the key is in the certificate's file.
-// Call tls_free even if it fails.
+// The caller frees both texts, even if it fails.
 Status tls_read(const char *chain_path, const char *key_path, TlsIdentity *identity, Error *error);
-void tls_free(TlsIdentity *identity);
 
 // Opens a non-blocking listening socket. `host` is a name, or an address of either family.
 Status listener_open(const char *host, int32_t port, int *listener, Error *error);

@@ -135,7 +135,8 @@ static Status start(Http *http, const Settings *settings, Error *error) {
 }
 
 static void free_http(Http *http) {
-    tls_free(&http->tls);
+    bytes_free(&http->tls.chain);
+    bytes_free(&http->tls.key);
     free(http);
 }
 

@@ -26,8 +26,3 @@ Status tls_read(const char *chain_path, const char *key_path, TlsIdentity *ident
     }
     return STATUS_OK;
 }
-
-void tls_free(TlsIdentity *identity) {
-    bytes_free(&identity->chain);
-    bytes_free(&identity->key);
-}

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "config/base/bytes.h"
+#include "config/base/file.h"
 #include "config/base/memory.h"
 
 enum {
@@ -86,17 +86,12 @@ static Status read_version(sqlite3 *database, int *version, Error *error) {
     return STATUS_OK;
 }
 
-static off_t size_of(const char *path) {
-    struct stat details;
-    return stat(path, &details) == 0 ? details.st_size : 0;
-}
-
 // SQLite would fill a page that is cut short with zeros, and would take an emptied file for a new
 // one and delete its write-ahead log. A page that a full disk cut short is still whole in that log.
 static Status check_size(sqlite3 *database, Error *error) {
     const char *path = sqlite3_db_filename(database, "main");
-    off_t size = size_of(path);
-    if (size_of(sqlite3_filename_wal(path)) > 0) {
+    int64_t size = file_size(path);
+    if (file_size(sqlite3_filename_wal(path)) > 0) {
         return size > 0 ? STATUS_OK
                         : error_set(error, STATUS_INVALID,
                                     "it is damaged: it is empty, but its -wal file is not");
@@ -195,7 +190,7 @@ Status ledger_file_open_to_write(const char *path, const Log *log, sqlite3 **dat
     } else if (errno != EEXIST) {
         return error_set(error, STATUS_SYSTEM, "%s: %s", path, strerror(errno));
     }
-    bool was_emptied = file < 0 && size_of(path) == 0;
+    bool was_emptied = file < 0 && file_size(path) == 0;
     TRY(open_file(path, true, database, error));
     if (was_emptied) {
         log_warning(log, "the ledger %s was empty: any usage that it once held is lost", path);

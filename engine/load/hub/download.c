@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "config/base/clock.h"
@@ -207,12 +206,6 @@ static Status take_lock(const Download *download, const HubCache *cache, int *lo
     return STATUS_OK;
 }
 
-// -1 if there is no such file.
-static int64_t size_of(HubPath path) {
-    struct stat facts;
-    return stat(path.text, &facts) == 0 ? facts.st_size : -1;
-}
-
 static HubPath blob_path(const HubCache *cache, const Download *download, const char *suffix) {
     return hub_path("%s/blobs/%s%s", cache->folder.text, download->file.etag, suffix);
 }
@@ -221,8 +214,9 @@ static Status fetch(Download *download, const HubCache *cache, Error *error) {
     int lock = -1;
     TRY(take_lock(download, cache, &lock, error));
     HubPath blob = blob_path(cache, download, "");
-    Status status =
-        size_of(blob) == download->file.size ? STATUS_OK : write_blob(download, &blob, error);
+    Status status = file_size(blob.text) == download->file.size
+                        ? STATUS_OK
+                        : write_blob(download, &blob, error);
     if (status == STATUS_OK) {
         status =
             hub_cache_link(cache, download->commit, download->name, download->file.etag, error);
@@ -245,8 +239,8 @@ static Status check_room(const HubCache *cache, const Download *downloads, size_
                          Error *error) {
     double needed = 0; // The hub's sizes might overflow an integer's sum.
     for (const Download *download = downloads; download < downloads + count; download++) {
-        int64_t held = MAX(size_of(blob_path(cache, download, "")),
-                           size_of(blob_path(cache, download, ".incomplete")));
+        int64_t held = MAX(file_size(blob_path(cache, download, "").text),
+                           file_size(blob_path(cache, download, ".incomplete").text));
         needed += (double)MAX(download->file.size - MAX(held, 0), 0);
     }
     HubPath blobs = hub_path("%s/blobs/", cache->folder.text);
@@ -276,7 +270,7 @@ Status hub_download(const HubTransfer *transfer, const json_t *names, Error *err
         *download = (Download){transfer->client, transfer->commit, name, .log = transfer->log,
                                .check = transfer->check};
         TRY(error_wrap(error, describe(download, error), "%s", name));
-        count += size_of(hub_path("%s/%s", snapshot.text, name)) != download->file.size;
+        count += file_size(hub_path("%s/%s", snapshot.text, name).text) != download->file.size;
     }
     TRY(count > 0 ? check_room(transfer->cache, downloads, count, error) : STATUS_OK);
     for (size_t i = 0; i < count; i++) {

@@ -24,7 +24,7 @@ void compiler_refuse(SchemaCompiler *compiler, Source source, const char *fault)
     references_locate(compiler->root, source.schema, &path);
     const char *shown = bytes_slice(&path).data;
     size_t hidden = MAX(path.length, SHOWN_PATH_BYTES) - SHOWN_PATH_BYTES;
-    while ((shown[hidden] & 0xC0) == 0x80) {
+    while (byte_is_continuation(shown[hidden])) {
         hidden++;
     }
     compiler->status = error_set(compiler->error, STATUS_INVALID, "'%s' at %s%s %.200s",
@@ -78,11 +78,6 @@ int32_t compiler_remember(SchemaCompiler *compiler, MemoKey key, int32_t result)
     return remember(compiler, &key, sizeof key, result);
 }
 
-static int append_dump(const char *text, size_t length, void *bytes) {
-    bytes_append(bytes, text, length);
-    return 0;
-}
-
 // A claim's key is longer than a MemoKey, so the two cannot meet.
 static Constraint intern(SchemaCompiler *compiler, ConstraintClaim claim,
                          const ConstraintList *parts) {
@@ -91,7 +86,7 @@ static Constraint intern(SchemaCompiler *compiler, ConstraintClaim claim,
     AUTO_FREE Bytes key = {0};
     bytes_append(&key, fields, sizeof fields);
     if (claim.value != NULL) {
-        json_dump_callback(claim.value, append_dump, &key, JSON_COMPACT | JSON_ENCODE_ANY);
+        field_dump(claim.value, 0, &key);
     } else if (parts->count > 0) {
         bytes_append(&key, parts->items, parts->count * sizeof *parts->items);
     }

@@ -7,6 +7,7 @@
 
 #include "config/base/field.h"
 #include "config/base/memory.h"
+#include "config/base/words.h"
 
 enum {
     MAX_URI_BYTES = 1024,
@@ -52,17 +53,10 @@ static void add_name(References *references, char *uri, const json_t *schema) {
     free(uri);
 }
 
-static bool is_among(const char *keyword, const char *const *names) {
-    while (*names != NULL && strcmp(*names, keyword) != 0) {
-        names++;
-    }
-    return *names != NULL;
-}
-
 // With `is_map`, the keys of `value` are names and not keywords.
 static void index_value(References *references, json_t *value, json_t *base, bool is_map) {
-    static const char *const data[] = {"const", "default", "enum", "examples", NULL};
-    static const char *const maps[] = {"$defs", "definitions", "properties", NULL};
+    static const char data[] = "const default enum examples";
+    static const char maps[] = "$defs definitions properties";
     const char *id = get_uri(json_object_get(value, "$id"));
     id = id != NULL ? id : get_uri(json_object_get(value, "id"));
     json_incref(base);
@@ -76,13 +70,13 @@ static void index_value(References *references, json_t *value, json_t *base, boo
         add_name(references, uri, value);
     }
     FOR_EACH_MEMBER(key, inner, value) {
-        if (is_among(key, (const char *[]){"$anchor", "$dynamicAnchor", NULL}) && get_uri(inner)) {
+        if (words_have("$anchor $dynamicAnchor", slice_of(key)) && get_uri(inner)) {
             add_name(references, memory_format("%s#%s", json_string_value(base), get_uri(inner)),
                      value);
         } else if (key[0] == '$' && json_is_string(inner)) {
             json_object_setn_nocheck(references->bases, (char *)&value, sizeof(json_t *), base);
-        } else if (is_map || !is_among(key, data)) {
-            index_value(references, inner, base, !is_map && is_among(key, maps));
+        } else if (is_map || !words_have(data, slice_of(key))) {
+            index_value(references, inner, base, !is_map && words_have(maps, slice_of(key)));
         }
     }
     for (size_t i = 0; i < json_array_size(value); i++) {

@@ -1,6 +1,5 @@
 // The half of the parser that reads expressions.
 #include "config/base/memory.h"
-#include "engine/text/jinja/builtins.h"
 #include "engine/text/jinja/parser.h"
 
 // Loosest first.
@@ -253,8 +252,8 @@ static bool at_bare_argument(const JinjaParser *parser) {
     return parser->token.kind == TOKEN_LITERAL || jinja_at(parser, "[") || jinja_at(parser, "{");
 }
 
-static ExpressionNode *parse_filter_or_test(JinjaParser *parser, const ExpressionNode *subject,
-                                            BuiltinKind family) {
+ExpressionNode *jinja_parse_filter(JinjaParser *parser, const ExpressionNode *subject,
+                                   BuiltinKind family) {
     const Builtin *builtin = jinja_require(parser->run, family, jinja_expect_name(parser));
     ExpressionNode *filter = jinja_new_expression(parser, EXPRESSION_FILTER, subject);
     filter->builtin = builtin;
@@ -265,10 +264,6 @@ static ExpressionNode *parse_filter_or_test(JinjaParser *parser, const Expressio
     }
     check_call(parser, filter, builtin);
     return filter;
-}
-
-ExpressionNode *jinja_parse_filter(JinjaParser *parser, const ExpressionNode *subject) {
-    return parse_filter_or_test(parser, subject, FAMILY_FILTER);
 }
 
 static ExpressionNode *parse_signed(JinjaParser *parser) {
@@ -290,7 +285,7 @@ static ExpressionNode *parse_filtered(JinjaParser *parser) {
         BuiltinKind family = jinja_at(parser, "|") ? FAMILY_FILTER : FAMILY_TEST;
         jinja_take(parser);
         bool negated = family == FAMILY_TEST && jinja_accept(parser, "not");
-        subject = parse_filter_or_test(parser, subject, family);
+        subject = jinja_parse_filter(parser, subject, family);
         subject = negated ? jinja_new_expression(parser, EXPRESSION_NOT, subject) : subject;
     }
     jinja_leave(parser->run);

@@ -30,9 +30,10 @@ static const Statement *parse_inside(JinjaParser *parser, bool in_loop) {
 static const ExpressionNode *parse_block(JinjaParser *parser, bool filter_first,
                                          const char *closer) {
     ExpressionNode *block = jinja_new_expression(parser, EXPRESSION_BLOCK, NULL);
-    const ExpressionNode *result = filter_first ? jinja_parse_filter(parser, block) : block;
+    const ExpressionNode *result =
+        filter_first ? jinja_parse_filter(parser, block, FAMILY_FILTER) : block;
     while (jinja_accept(parser, "|")) {
-        result = jinja_parse_filter(parser, result);
+        result = jinja_parse_filter(parser, result, FAMILY_FILTER);
     }
     block->body = parse_inside(parser, false);
     jinja_expect(parser, closer);

@@ -2,6 +2,7 @@
 // expression_parser.c. Whatever can be known to be unsupported is refused here, not in a request.
 #pragma once
 
+#include "engine/text/jinja/builtins.h"
 #include "engine/text/jinja/lexer.h"
 #include "engine/text/jinja/syntax.h"
 
@@ -46,5 +47,6 @@ ExpressionNode *jinja_parse_tuple(JinjaParser *parser, Production *item);
 const ExpressionNode *jinja_parse_items(JinjaParser *parser, Production *item, const char *closer);
 // The name that follows a `.`.
 ExpressionNode *jinja_parse_attribute(JinjaParser *parser, const ExpressionNode *subject);
-// The filter that follows a `|`.
-ExpressionNode *jinja_parse_filter(JinjaParser *parser, const ExpressionNode *subject);
+// The filter that follows a `|`, or the test that follows `is`.
+ExpressionNode *jinja_parse_filter(JinjaParser *parser, const ExpressionNode *subject,
+                                   BuiltinKind family);

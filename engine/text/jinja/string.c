@@ -7,14 +7,10 @@ enum {
     QUOTE_LIMIT = 400
 };
 
-static bool continues_character(char byte) {
-    return (byte & 0xC0) == 0x80;
-}
-
 String jinja_borrow(Slice bytes, bool untrusted) {
     String string = {.data = bytes.data, .length = bytes.length, .untrusted = untrusted};
     for (size_t at = 0; at < bytes.length; at++) {
-        string.characters += !continues_character(bytes.data[at]);
+        string.characters += !byte_is_continuation(bytes.data[at]);
     }
     return string;
 }
@@ -121,7 +117,7 @@ int32_t jinja_next_character(String string, size_t *offset) {
 static size_t previous_offset(String string, size_t offset) {
     do {
         offset--;
-    } while (continues_character(string.data[offset]));
+    } while (byte_is_continuation(string.data[offset]));
     return offset;
 }
 

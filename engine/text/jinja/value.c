@@ -232,11 +232,6 @@ bool jinja_equal(Run *run, Value left, Value right) {
     return equal;
 }
 
-static int order_strings(Run *run, Slice left, Slice right) {
-    jinja_spend_bytes(run, MIN(left.length, right.length));
-    return slice_compare(left, right);
-}
-
 static int order_lists(Run *run, List left, List right) {
     int order = 0;
     jinja_enter(run);
@@ -259,7 +254,8 @@ int jinja_order(Run *run, Value left, Value right) {
         return SIGN_OF_DIFFERENCE(left.kind, right.kind);
     }
     if (left.kind == VALUE_STRING) {
-        return order_strings(run, jinja_bytes(left.string), jinja_bytes(right.string));
+        jinja_spend_bytes(run, MIN(left.string.length, right.string.length));
+        return slice_compare(jinja_bytes(left.string), jinja_bytes(right.string));
     }
     if (left.kind == VALUE_LIST) {
         return order_lists(run, left.list, right.list);

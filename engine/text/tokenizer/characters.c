@@ -16,7 +16,7 @@ Character character_at(Slice text, size_t offset) {
 Character character_before(Slice text, size_t offset) {
     do {
         offset--;
-    } while (offset > 0 && (text.data[offset] & 0xC0) == 0x80);
+    } while (offset > 0 && byte_is_continuation(text.data[offset]));
     return character_at(text, offset);
 }
 
