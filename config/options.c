@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "config/spelling.h"
@@ -202,7 +201,9 @@ static Status read_member(const Mention *mention, const json_t *value, void *tar
 // `keys` holds, for each option, the key that has named it so far.
 static Status read_members(OptionTable table, json_t *object, const char **keys, void *target,
                            TextPool *pool, Error *error) {
-    FOR_EACH_MEMBER(key, value, object) {
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(object, key, value) {
         Mention mention = mention_of(table, "--", key);
         if (mention.option == NULL) {
             SpellingHint spelling = nearest_flag(table, key, 2);

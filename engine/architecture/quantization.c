@@ -24,7 +24,9 @@ static bool is_among(const char *word, const char *const *words) {
 
 // A field that is null or an empty object says nothing, whatever its name.
 static Status refuse_others(json_t *object, const char *const *known, Error *error) {
-    FOR_EACH_MEMBER(name, value, object) {
+    const char *name = NULL;
+    const json_t *value = NULL;
+    json_object_foreach(object, name, value) {
         bool is_empty = json_is_null(value) || (json_is_object(value) && !json_object_size(value));
         if (!is_empty && !is_among(name, known)) {
             return error_set(error, STATUS_UNSUPPORTED, "%.64s is not supported", name);
@@ -120,7 +122,9 @@ static Status read_compressed_tensors(json_t *config, Quantization *quantization
     if (json_object_size(groups) == 0) {
         return error_set(error, STATUS_INVALID, "config_groups is missing or empty");
     }
-    FOR_EACH_MEMBER(name, group, groups) {
+    const char *name = NULL;
+    json_t *group = NULL;
+    json_object_foreach(groups, name, group) {
         TRY(error_wrap(error, read_group(group, quantization, error), "%.64s", name));
     }
     // Zeros that are stored as any other weight need nothing of a reader.

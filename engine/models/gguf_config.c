@@ -337,7 +337,9 @@ void gguf_config_write(const Family *family, const json_t *fields, json_t *entri
                             json_incref(field_get(fields, row->name)));
         }
     }
-    FOR_EACH_MEMBER(key, value, entries) {
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(entries, key, value) {
         GgufType type = json_is_array(value) ? GGUF_BOOLEAN : GGUF_U32;
         gguf_header_add(header, make_key(name, key).text, type, json_incref(value));
     }

@@ -33,7 +33,9 @@ static Rule *arguments_rule(const char *name, const json_t *function, bool holds
 static Rule *call_rule(const TurnForm *form, bool holds_all) {
     const CallLayout *layout = &form->calls->layout;
     json_t *functions = json_array();
-    FOR_EACH_MEMBER(name, function, form->tools.callable) {
+    const char *name;
+    const json_t *function;
+    json_object_foreach(form->tools.callable, name, function) {
         Rule *number = pattern(form->calls->id_style == CALL_ID_NUMBERED ? ":[0-9]{1,5}" : "");
         json_array_append_new(
             functions,

@@ -42,10 +42,14 @@ Expression strings_name(SchemaCompiler *compiler, const json_t *name) {
 static Expression spell_all(SchemaCompiler *compiler, json_t *values, Expression strings,
                             bool is_bare) {
     ExpressionList kept = {0};
-    FOR_EACH_MEMBER_SLICE(text, value, values) {
+    const char *text;
+    size_t length;
+    json_t *value;
+    json_object_keylen_foreach(values, text, length, value) {
         if (!compiler_has_stopped(compiler) &&
-            (strings == EXPRESSION_EMPTY || matches(compiler->all, strings, text))) {
-            expression_list_append(&kept, spell(compiler->all, text, is_bare));
+            (strings == EXPRESSION_EMPTY ||
+             matches(compiler->all, strings, (Slice){text, length}))) {
+            expression_list_append(&kept, spell(compiler->all, (Slice){text, length}, is_bare));
         }
     }
     Expression result = expression_choice(compiler->all, kept.items, kept.count);
