@@ -4,7 +4,7 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-#include "engine/image/image_tiles.h"
+#include "engine/image/processor.h"
 
 struct Image {
     atomic_int references;

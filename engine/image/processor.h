@@ -57,3 +57,12 @@ void processor_resize(const Processor *processor, const ImageTiling *tiling, con
                       Bitmap *grid, Bitmap *overview);
 // Appends an IMAGE_TOKEN for each row of a tile of this size.
 void processor_spell_tile(const Processor *processor, Size size, Bytes *text);
+
+// image.c: the encoder's side of a decoded image, which turns its tiles into rows, in order.
+
+// The first tile that has no rows yet.
+ImageTile image_next_tile(const Image *image);
+// Returns room for the next tile's rows, and moves on. After the last, the pixels are freed.
+float *image_finish_tile(Image *image);
+// Whether the caller holds the only reference.
+bool image_is_abandoned(const Image *image);

@@ -6,7 +6,6 @@
 
 #include "config/base/memory.h"
 #include "engine/image/encoder.h"
-#include "engine/image/image_tiles.h"
 
 struct Vision {
     StoredEncoder stored; // Once loaded, its checkpoint is closed.

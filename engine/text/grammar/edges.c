@@ -4,7 +4,7 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-#include "engine/text/grammar/unordered.h"
+#include "engine/text/grammar/sets.h"
 
 enum {
     MOST_SHARED_UNITS = 8,

@@ -35,7 +35,7 @@ typedef enum {
     TERM_NONTERMINAL, // Its place in Expressions.definitions, and whether it matches empty.
     TERM_EXCEPT,      // An expression, and the beginnings that its matches may not have.
     TERM_SET,         // The members so far, a preview, and its shape and count. See sets.h.
-    TERM_UNORDERED,   // The members before the last, the last, and the same. See unordered.h.
+    TERM_UNORDERED,   // The members before the last, the last, and the same. See unordered.c.
 } TermKind;
 
 typedef struct {
@@ -74,7 +74,7 @@ typedef struct {
 typedef struct {
     int32_t least;
     int32_t most;
-    int32_t required;   // In unordered.h.
+    int32_t required;   // In unordered.c.
     bool is_object;     // Then it is the names that differ.
     Expression gap;     // White space.
     int32_t first_slot; // In Expressions.definitions, of what each may be.

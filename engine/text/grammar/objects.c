@@ -8,7 +8,6 @@
 #include "engine/text/grammar/limits.h"
 #include "engine/text/grammar/sets.h"
 #include "engine/text/grammar/strings.h"
-#include "engine/text/grammar/unordered.h"
 #include "engine/text/grammar/values.h"
 
 // A stage's progress is a bit for each unmet goal, and above those the number of properties.

@@ -7,7 +7,6 @@
 #include "engine/text/grammar/edges.h"
 #include "engine/text/grammar/limits.h"
 #include "engine/text/grammar/product.h"
-#include "engine/text/grammar/unordered.h"
 
 enum {
     FEW_VALUES = 16,

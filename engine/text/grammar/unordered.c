@@ -1,6 +1,5 @@
-#include "engine/text/grammar/unordered.h"
-
 #include "config/base/numbers.h"
+#include "engine/text/grammar/sets.h"
 
 // The members that may come when `count` have been written, the named ones being `used`.
 static Expression go_on(Expressions *all, int32_t index, int32_t count, Expression used,

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 #include "engine/image/description.h"
-#include "engine/image/image_tiles.h"
+#include "engine/image/processor.h"
 #include "engine/models/registry.h"
 #include "server/base/body.h"
 #include "server/chat/images.h"

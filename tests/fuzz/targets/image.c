@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/image/bitmap/formats.h"
-#include "engine/image/image_tiles.h"
+#include "engine/image/processor.h"
 #include "server/chat/images.h"
 #include "tests/fuzz/exercise.h"
 #include "tests/fuzz/input.h"
