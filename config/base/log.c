@@ -66,7 +66,7 @@ void log_write_fields(const Log *log, LogLevel level, const char *message, const
     time_t now = time(NULL);
     strftime(stamp, sizeof stamp, "%FT%TZ", gmtime_r(&now, &(struct tm){0}));
     json_t *words = printable(message);
-    json_t *event =
+    json_auto_t *event =
         json_pack("{ssssso}", "time", stamp, "level", level_names[level], "message", words);
     Bytes line = {0};
     if (!log->json) {
@@ -87,7 +87,6 @@ void log_write_fields(const Log *log, LogLevel level, const char *message, const
     bytes_append(&line, "\n", 1);
     log_put(log, bytes_slice(&line));
     bytes_free(&line);
-    json_decref(event);
 }
 
 void log_write(const Log *log, LogLevel level, const char *format, ...) {

@@ -1,5 +1,4 @@
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "config/base/memory.h"
@@ -152,7 +151,7 @@ Status encoder_weights_load(const Checkpoint *checkpoint, const EncoderDescripti
     for (int32_t layer = 0; layer < description->layers; layer++) {
         architecture.layers[layer] = shape_of_layers(description);
     }
-    UsedTensors used = {0};
+    AUTO_FREE UsedTensors used = {0};
     WeightLoader loader = {checkpoint,
                            &architecture,
                            instance,
@@ -170,7 +169,6 @@ Status encoder_weights_load(const Checkpoint *checkpoint, const EncoderDescripti
     for (size_t i = 0; i < used.count; i++) {
         weights->parameters += (int64_t)used.items[i].host.rows * used.items[i].host.columns;
     }
-    free(used.items);
     loader_free(&loader);
     return status;
 }

@@ -181,7 +181,7 @@ static int is_gguf_entry(const struct dirent *entry) {
 
 // A folder often holds several GGUF models, so none is chosen for the user.
 static Status refuse_gguf_folder(const char *folder, Error *error) {
-    struct dirent **entries = NULL;
+    AUTO_FREE struct dirent **entries = NULL;
     int count = scandir(folder, &entries, is_gguf_entry, alphasort);
     Status status = STATUS_OK;
     if (count > 0) {
@@ -193,7 +193,6 @@ static Status refuse_gguf_folder(const char *folder, Error *error) {
     for (int i = 0; i < count; i++) {
         free(entries[i]);
     }
-    free(entries);
     return status;
 }
 

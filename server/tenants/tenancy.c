@@ -45,7 +45,7 @@ static void enforce(Tenancy *tenancy, const TenantsFile *file) {
 
 static Status read_tenants(Tenancy *tenancy, Error *error) {
     const Settings *settings = tenancy->settings;
-    TenantsFile file;
+    AUTO(tenants_free) TenantsFile file = {0};
     TRY(tenants_read(settings->tenants, &file, error));
     enforce(tenancy, &file);
     size_t keys = 0;
@@ -54,7 +54,6 @@ static Status read_tenants(Tenancy *tenancy, Error *error) {
     }
     log_info(&settings->log, "%s is in force; tenants: %zu, keys: %zu", settings->tenants,
              file.count, keys);
-    tenants_free(&file);
     return STATUS_OK;
 }
 

@@ -147,22 +147,19 @@ static Status read_numbered(const char *key, const json_t *value, AddedToken *to
 
 // The ids that are written give only the order. The older file has no options to change a token's.
 static Status add_numbered(AddedList *list, json_t *entries, Error *error) {
-    AddedToken *tokens = memory_allocate(json_object_size(entries), sizeof *tokens);
+    AUTO_FREE AddedToken *tokens = memory_allocate(json_object_size(entries), sizeof *tokens);
     size_t count = 0;
-    Status status = STATUS_OK;
     FOR_EACH_MEMBER(key, value, entries) {
         bool is_known = json_is_number(value) && find(list, slice_of(key)) != NULL;
-        if (status == STATUS_OK && !is_known) {
-            status =
-                error_wrap(error, read_numbered(key, value, &tokens[count++], error), "%s", key);
+        if (!is_known) {
+            TRY(error_wrap(error, read_numbered(key, value, &tokens[count++], error), "%s", key));
         }
     }
     qsort(tokens, count, sizeof *tokens, compare_ids);
-    for (size_t i = 0; i < count && status == STATUS_OK; i++) {
+    for (size_t i = 0; i < count; i++) {
         add(list, tokens[i]);
     }
-    free(tokens);
-    return status;
+    return STATUS_OK;
 }
 
 // The tokens that are special by being named, in transformers' order.

@@ -5,6 +5,7 @@
 
 #include "config/base/base64.h"
 #include "config/base/file.h"
+#include "config/base/memory.h"
 #include "engine/text/tokenizer/characters.h"
 #include "engine/text/tokenizer/description.h"
 
@@ -12,32 +13,29 @@ static Status read_line(const char *line, json_t *vocabulary, Error *error) {
     size_t length = strcspn(line, " ");
     char *end = NULL;
     long long id = strtoll(line + length, &end, 10);
-    Bytes bytes = {0};
+    AUTO_FREE Bytes bytes = {0};
     if (end == line + length || *end != '\0' || !base64_decode((Slice){line, length}, &bytes)) {
         return error_set(error, STATUS_INVALID, "must be base64, a space and a number");
     }
-    Bytes spelling = {0};
+    AUTO_FREE Bytes spelling = {0};
     for (size_t i = 0; i < bytes.length; i++) {
         character_append(&spelling, character_of_byte((uint8_t)bytes.data[i]));
     }
     json_object_set_new(vocabulary, bytes_slice(&spelling).data, json_integer(id));
-    bytes_free(&spelling);
-    bytes_free(&bytes);
     return STATUS_OK;
 }
 
 Status tiktoken_read(const char *path, json_t *vocabulary, Error *error) {
-    Bytes text = {0};
-    Status status = file_read_text(path, TOKENIZER_MAX_FILE_BYTES, &text, error);
+    AUTO_FREE Bytes text = {0};
+    TRY(file_read_text(path, TOKENIZER_MAX_FILE_BYTES, &text, error));
     char *rest = text.data;
-    for (size_t number = 1; status == STATUS_OK && rest != NULL; number++) {
+    for (size_t number = 1; rest != NULL; number++) {
         char *line = strsep(&rest, "\n");
         line[strcspn(line, "\r")] = '\0';
         if (line[0] != '\0') {
-            status =
-                error_wrap(error, read_line(line, vocabulary, error), "%s: line %zu", path, number);
+            TRY(error_wrap(error, read_line(line, vocabulary, error), "%s: line %zu", path,
+                           number));
         }
     }
-    bytes_free(&text);
-    return status;
+    return STATUS_OK;
 }
