@@ -1,7 +1,6 @@
 #include "config/base/log.h"
 
 #include <poll.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
@@ -94,9 +93,6 @@ void log_write(const Log *log, LogLevel level, const char *format, ...) {
         return;
     }
     char message[TEXT_SIZE] = "";
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
+    WRITE_FORMATTED(message, format);
     log_write_fields(log, level, message, &(LogField){0}, 0);
 }

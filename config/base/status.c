@@ -1,16 +1,11 @@
 #include "config/base/status.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "config/base/log.h"
 
 Status error_set(Error *error, Status status, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(error->message, sizeof error->message, format, arguments);
-    va_end(arguments);
+    WRITE_FORMATTED(error->message, format);
     return status;
 }
 
@@ -20,10 +15,7 @@ Status error_wrap(Error *error, Status status, const char *format, ...) {
     }
     Error cause = *error;
     Error context;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(context.message, sizeof context.message, format, arguments);
-    va_end(arguments);
+    WRITE_FORMATTED(context.message, format);
     return error_set(error, status, "%s: %s", context.message, cause.message);
 }
 

@@ -1,6 +1,9 @@
 // How Pagoda fails: a function returns a Status and describes the cause in an Error.
 #pragma once
 
+#include <stdarg.h>
+#include <stdio.h>
+
 typedef enum {
     STATUS_OK,
     STATUS_INVALID,     // Malformed input, or a value out of range.
@@ -23,6 +26,15 @@ Status error_set(Error *error, Status status, const char *format, ...)
 // Puts "context: " before the message and returns `status`. Does nothing for STATUS_OK.
 Status error_wrap(Error *error, Status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+// For a function like those two: writes `format`, and the arguments after it, to the array `text`.
+#define WRITE_FORMATTED(text, format)                                                              \
+    do {                                                                                           \
+        va_list arguments;                                                                         \
+        va_start(arguments, format);                                                               \
+        vsnprintf(text, sizeof(text), format, arguments);                                          \
+        va_end(arguments);                                                                         \
+    } while (0)
 
 // Returns from the calling function if `call` fails.
 #define TRY(call)                                                                                  \

@@ -1,22 +1,13 @@
 #include "server/base/api_error.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 Status api_error_set(ApiError *error, int status, const char *code, const char *format, ...) {
     *error = (ApiError){.status = status, .code = code};
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(error->cause.message, sizeof error->cause.message, format, arguments);
-    va_end(arguments);
+    WRITE_FORMATTED(error->cause.message, format);
     return STATUS_INVALID;
 }
 
 Status api_error_invalid(ApiError *error, const char *param, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(error->cause.message, sizeof error->cause.message, format, arguments);
-    va_end(arguments);
+    WRITE_FORMATTED(error->cause.message, format);
     return api_error_blame(error, param, STATUS_INVALID);
 }
 

@@ -1,7 +1,5 @@
 #include "engine/text/jinja/run.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "config/base/memory.h"
@@ -36,10 +34,7 @@ void jinja_arena_free(Arena *arena) {
 }
 
 void jinja_stop(Run *run, Status status, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(run->error->message, sizeof run->error->message, format, arguments);
-    va_end(arguments);
+    WRITE_FORMATTED(run->error->message, format);
     run->status = run->line > 0 ? error_wrap(run->error, status, "line %d", run->line) : status;
     longjmp(run->exit, 1);
 }
