@@ -57,16 +57,15 @@ static const char *explain_json(const Bytes *text, size_t end) {
 Status file_parse_json(const char *path, const Bytes *text, size_t flags, json_t **object,
                        Error *error) {
     json_error_t cause;
-    json_t *root = json_loadb(text->data, text->length, flags, &cause);
+    json_auto_t *root = json_loadb(text->data, text->length, flags, &cause);
     if (root == NULL) {
         return error_set(error, STATUS_INVALID, "%s: line %d: %s%s", path, cause.line, cause.text,
                          explain_json(text, (size_t)cause.position));
     }
     if (!json_is_object(root)) {
-        json_decref(root);
         return error_set(error, STATUS_INVALID, "%s: not a JSON object", path);
     }
-    *object = root;
+    *object = json_incref(root);
     return STATUS_OK;
 }
 

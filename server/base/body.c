@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "server/base/json_repair.h"
 #include "server/base/limits.h"
 
 const JsonLimits body_inner_limits = {LIMIT_JSON_DEPTH, LIMIT_JSON_VALUES, LIMIT_JSON_CONTAINERS};
@@ -67,16 +66,15 @@ Status body_parse(Slice text, const JsonLimits *limits, json_t **body, ApiError 
         return api_error_set(error, 400, NULL, "the body's %s", excess.message);
     }
     json_error_t failure;
-    json_t *parsed = load(text, &failure);
+    json_auto_t *parsed = load(text, &failure);
     if (parsed == NULL) {
         return api_error_set(error, 400, NULL, "the body is not JSON: %s, at byte %d", failure.text,
                              failure.position);
     }
     if (!json_is_object(parsed)) {
-        json_decref(parsed);
         return api_error_set(error, 400, NULL, "the body must be a JSON object");
     }
-    *body = parsed;
+    *body = json_incref(parsed);
     return STATUS_OK;
 }
 

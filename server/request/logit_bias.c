@@ -61,11 +61,14 @@ Status logit_bias_read(const json_t *body, int32_t vocabulary, Request *request,
                                  STEP_MAX_BIASES);
     }
     request->biases = memory_allocate(count, sizeof *request->biases);
-    FOR_EACH_MEMBER_SLICE(key, value, biases) {
-        int32_t token = read_token_id(key, vocabulary);
+    const char *key;
+    size_t length;
+    json_t *value;
+    json_object_keylen_foreach(biases, key, length, value) {
+        int32_t token = read_token_id((Slice){key, length}, vocabulary);
         if (token < 0) {
-            return api_error_invalid(error, field, "'%.20s' is not a token id from 0 to %d",
-                                     key.data, vocabulary - 1);
+            return api_error_invalid(error, field, "'%.20s' is not a token id from 0 to %d", key,
+                                     vocabulary - 1);
         }
         TRY(add_bias(token, value, request, error));
     }

@@ -1,7 +1,5 @@
 #include "engine/load/gguf/header.h"
 
-#include <stdlib.h>
-
 #include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
@@ -59,21 +57,19 @@ Status gguf_header_copy(GgufHeader *header, MappedFile file, bool is_left_out(co
     GgufCursor cursor = {.file = file};
     uint64_t tensor_count = 0;
     uint64_t entry_count = 0;
-    Status status = gguf_take_counts(&cursor, &tensor_count, &entry_count, error);
-    json_t *seen = json_object();
-    for (uint64_t i = 0; i < entry_count && status == STATUS_OK; i++) {
+    TRY(gguf_take_counts(&cursor, &tensor_count, &entry_count, error));
+    json_auto_t *seen = json_object();
+    for (uint64_t i = 0; i < entry_count; i++) {
         size_t start = cursor.offset;
         Slice key = slice_of("");
-        status = gguf_take_entry(&cursor, seen, &key, error);
-        char *name = memory_format("%.*s", (int)key.length, key.data);
+        TRY(gguf_take_entry(&cursor, seen, &key, error));
+        AUTO_FREE char *name = memory_format("%.*s", (int)key.length, key.data);
         if (!is_left_out(name)) {
             bytes_append(&header->entries, file.data + start, cursor.offset - start);
             header->entry_count++;
         }
-        free(name);
     }
-    json_decref(seen);
-    return status;
+    return STATUS_OK;
 }
 
 void gguf_header_add_tensor(GgufHeader *header, const HostTensor *tensor, int32_t matrices) {

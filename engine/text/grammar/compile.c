@@ -1,5 +1,4 @@
-#include "engine/text/grammar/compile.h"
-
+// From a rule to an expression.
 #include <string.h>
 
 #include "config/base/field.h"
@@ -7,6 +6,7 @@
 #include "config/base/numbers.h"
 #include "engine/text/grammar/edges.h"
 #include "engine/text/grammar/gbnf.h"
+#include "engine/text/grammar/grammar.h"
 #include "engine/text/grammar/product.h"
 #include "engine/text/grammar/regex.h"
 #include "engine/text/grammar/schema.h"

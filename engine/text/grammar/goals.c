@@ -1,8 +1,7 @@
-#include "engine/text/grammar/goals.h"
-
 #include <stdlib.h>
 
 #include "engine/text/grammar/branches.h"
+#include "engine/text/grammar/properties.h"
 #include "engine/text/grammar/values.h"
 
 bool goals_is_fact(const SchemaCompiler *compiler, Constraint option) {

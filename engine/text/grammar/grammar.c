@@ -6,7 +6,6 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-#include "engine/text/grammar/compile.h"
 #include "engine/text/grammar/edges.h"
 #include "engine/text/grammar/limits.h"
 #include "engine/text/grammar/masks.h"

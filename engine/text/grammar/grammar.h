@@ -46,3 +46,7 @@ bool matcher_has_mask(const Matcher *matcher);
 void matcher_mask(Matcher *matcher, uint32_t *mask);
 // Returns false, and stays where it was, if the token may not come next.
 bool matcher_advance(Matcher *matcher, int32_t token);
+
+// The first step of grammar_compile.
+Status compile_rule(Expressions *all, const TokenTrie *trie, const Rule *rule,
+                    Expression *expression, Error *error);

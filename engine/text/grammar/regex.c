@@ -100,13 +100,7 @@ static Status parse_group(RegexParser *parser, Piece *piece) {
 }
 
 // A brace that begins no count is an ordinary character.
-static bool take_greedy(RegexParser *parser, int32_t *least, int32_t *most) {
-    *least = scanner_peek(&parser->text, "+");
-    *most = scanner_peek(&parser->text, "?") ? 1 : EXPRESSION_UNBOUNDED;
-    if (scanner_take(&parser->text, "*") || scanner_take(&parser->text, "+") ||
-        scanner_take(&parser->text, "?")) {
-        return true;
-    }
+static bool take_count(RegexParser *parser, int32_t *least, int32_t *most) {
     RegexParser ahead = *parser;
     if (!scanner_take(&ahead.text, "{")) {
         return false;
@@ -127,7 +121,10 @@ static bool take_greedy(RegexParser *parser, int32_t *least, int32_t *most) {
 
 // A lazy quantifier allows the same texts.
 static bool take_quantifier(RegexParser *parser, int32_t *least, int32_t *most) {
-    bool is_found = take_greedy(parser, least, most);
+    *least = scanner_peek(&parser->text, "+");
+    *most = scanner_peek(&parser->text, "?") ? 1 : EXPRESSION_UNBOUNDED;
+    bool is_found = scanner_take(&parser->text, "*") || scanner_take(&parser->text, "+") ||
+                    scanner_take(&parser->text, "?") || take_count(parser, least, most);
     if (is_found) {
         scanner_take(&parser->text, "?");
     }

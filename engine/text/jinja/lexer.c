@@ -7,7 +7,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
-#include "config/base/memory.h"
+#include "config/base/words.h"
 
 Lexer jinja_lexer_start(Run *run, Slice source) {
     run->line = 1;
@@ -203,12 +203,10 @@ static Value read_number(Lexer *lexer) {
 }
 
 static void read_symbol(Lexer *lexer) {
-    static const char *const pairs[] = {"==", "!=", "<=", ">=", "//", "**"};
-    for (size_t index = 0; index < COUNT_OF(pairs); index++) {
-        if (sees(lexer, 0, pairs[index])) {
-            advance(lexer, 2);
-            return;
-        }
+    const char pair[] = {(char)peek(lexer, 0), (char)peek(lexer, 1)};
+    if (words_have("== != <= >= // **", (Slice){pair, sizeof pair})) {
+        advance(lexer, 2);
+        return;
     }
     int symbol = peek(lexer, 0);
     lexer->open_brackets += is_one_of(symbol, "([{") - is_one_of(symbol, ")]}");

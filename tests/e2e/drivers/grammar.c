@@ -11,7 +11,6 @@
 
 #include "config/base/field.h"
 #include "config/base/memory.h"
-#include "engine/text/grammar/compile.h"
 #include "engine/text/grammar/edges.h"
 #include "engine/text/grammar/grammar.h"
 #include "engine/text/grammar/sets.h"
