@@ -34,11 +34,14 @@ static Status check_version(const json_t *version, int newest, Error *error) {
 }
 
 Status stored_read(const char *path, int newest, json_t **object, Error *error) {
-    json_auto_t *root = NULL;
+    json_t *root = NULL;
     TRY(file_read_json(path, STORED_MAX_BYTES, JSON_REJECT_DUPLICATES, &root, error));
     Status status = check_version(json_object_get(root, "version"), newest, error);
-    TRY(error_wrap(error, status, "%s", path));
-    *object = json_incref(root);
+    if (status != STATUS_OK) {
+        json_decref(root);
+        return error_wrap(error, status, "%s", path);
+    }
+    *object = root;
     return STATUS_OK;
 }
 

@@ -16,13 +16,7 @@ Pool *pool_create(int32_t block_count, int32_t snapshot_count) {
     for (int32_t number = block_count; number > 0; number--) {
         pool->free[pool->free_count++] = number;
     }
-    PoolSnapshots *snapshots = &pool->snapshots;
-    snapshots->count = snapshot_count;
-    snapshots->items = memory_allocate((size_t)snapshot_count + 1, sizeof *snapshots->items);
-    TAILQ_INIT(&snapshots->free);
-    for (int32_t number = 1; number <= snapshot_count; number++) {
-        TAILQ_INSERT_TAIL(&snapshots->free, &snapshots->items[number], in_list);
-    }
+    snapshots_init(&pool->snapshots, snapshot_count);
     return pool;
 }
 
@@ -32,8 +26,7 @@ void pool_free(Pool *pool) {
         SLIST_REMOVE_HEAD(&pool->accounts, in_pool);
         free(account);
     }
-    heap_free(&pool->snapshots.evictable);
-    free(pool->snapshots.items);
+    snapshots_free(&pool->snapshots);
     heap_free(&pool->evictable);
     free(pool->free);
     free(pool->buckets);

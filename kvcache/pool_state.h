@@ -73,6 +73,8 @@ struct Pool {
 // NULL if the index lacks the key.
 KvBlock *pool_find(const Pool *pool, const BlockKey *key);
 
-// Brings the account's place in the order of its snapshots' eviction up to date.
+void snapshots_init(PoolSnapshots *snapshots, int32_t count);
+void snapshots_free(PoolSnapshots *snapshots);
+// Brings the account's place in the order of their eviction up to date.
 void snapshots_rank(Pool *pool, PoolAccount *account);
 void snapshots_evict(Pool *pool, Snapshot *snapshot);

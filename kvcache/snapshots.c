@@ -3,7 +3,24 @@
 // safe from a stream of the others.
 #include "kvcache/snapshots.h"
 
+#include <stdlib.h>
+
+#include "config/base/memory.h"
 #include "kvcache/pool_state.h"
+
+void snapshots_init(PoolSnapshots *snapshots, int32_t count) {
+    snapshots->count = count;
+    snapshots->items = memory_allocate((size_t)count + 1, sizeof *snapshots->items);
+    TAILQ_INIT(&snapshots->free);
+    for (int32_t number = 1; number <= count; number++) {
+        TAILQ_INSERT_TAIL(&snapshots->free, &snapshots->items[number], in_list);
+    }
+}
+
+void snapshots_free(PoolSnapshots *snapshots) {
+    heap_free(&snapshots->evictable);
+    free(snapshots->items);
+}
 
 static int32_t count_of(const PoolAccount *account) {
     return account->snapshots.held_count + account->snapshots.cached_count;

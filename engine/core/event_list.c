@@ -5,10 +5,9 @@
 #include "config/base/memory.h"
 
 void event_list_append(EventList *list, const EngineEvent *event) {
-    list->events = memory_grow(list->events, &list->capacity, list->count + 1, sizeof *event);
     list->tops = memory_grow(list->tops, &list->top_capacity, list->top_count + event->top_count,
                              sizeof *list->tops);
-    list->events[list->count++] = *event;
+    MEMORY_APPEND(list->events, list->count, list->capacity, *event);
     for (int32_t i = 0; i < event->top_count; i++) {
         list->tops[list->top_count++] = event->top[i];
     }

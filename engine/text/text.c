@@ -15,9 +15,7 @@ void marked_text_append(MarkedText *text, Slice piece, bool untrusted) {
         text->untrusted[count - 1].end = range.end;
         return;
     }
-    text->untrusted =
-        memory_grow(text->untrusted, &text->untrusted_capacity, count + 1, sizeof range);
-    text->untrusted[text->untrusted_count++] = range;
+    MEMORY_APPEND(text->untrusted, text->untrusted_count, text->untrusted_capacity, range);
 }
 
 void marked_text_truncate(MarkedText *text, size_t length) {

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "server/base/json_repair.h"
 #include "server/base/limits.h"
 
 const JsonLimits body_inner_limits = {LIMIT_JSON_DEPTH, LIMIT_JSON_VALUES, LIMIT_JSON_CONTAINERS};

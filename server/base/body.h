@@ -43,9 +43,3 @@ Status body_int32(const json_t *object, const char *name, int32_t least, int32_t
 // Every token id in a request comes through here. `name` is the field that holds `array`.
 Status body_token_ids(const json_t *array, const char *name, int32_t vocabulary, TokenList *tokens,
                       ApiError *error);
-
-// Mends what JSON allows, and other servers take, but jansson refuses.
-// Half of a surrogate pair, as a client leaves when it cuts a string short, becomes U+FFFD. An
-// integer past 64 bits keeps 15 digits, or if it is a seed becomes a smaller one that depends on
-// them all. No byte moves. Returns whether anything changed.
-bool json_repair(Bytes *text);

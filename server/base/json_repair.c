@@ -1,10 +1,10 @@
+#include "server/base/json_repair.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "server/base/body.h"
 
 #define DIGITS "0123456789"
 

@@ -205,23 +205,21 @@ static Status refuse_next(GbnfParser *parser) {
 static Status parse_terminal(GbnfParser *parser) {
     Scanner *scanner = &parser->scanner;
     Expression terminal = EXPRESSION_NOTHING;
-    Status status = STATUS_OK;
     if (scanner_take(scanner, "\"")) {
         AUTO_FREE Bytes text = {0};
-        status = parse_string(parser, &text);
+        TRY(parse_string(parser, &text));
         terminal = expression_text(parser->all, bytes_slice(&text));
     } else if (scanner_take(scanner, "[")) {
         AUTO_FREE CharacterSet set = {0};
-        status = parse_class(parser, &set);
+        TRY(parse_class(parser, &set));
         terminal = characters_spell(parser->all, &set, SPELLING_UTF8);
     } else if (scanner_take(scanner, ".")) {
         terminal = characters_spell_range(parser->all, 0, CHARACTER_LAST, SPELLING_UTF8);
     } else if (scanner_peek(scanner, "<") || scanner_peek(scanner, "!<")) {
-        status = token_sets_parse(&parser->token_sets, scanner, &terminal, parser->error);
+        TRY(token_sets_parse(&parser->token_sets, scanner, &terminal, parser->error));
     } else {
         return refuse_next(parser);
     }
-    TRY(status);
     add_node(parser, GBNF_TERMINAL, GBNF_NONE);
     newest_node(parser)->terminal = terminal;
     return error_wrap(parser->error, product_check_work(parser->all, parser->error), "the grammar");

@@ -54,12 +54,12 @@ static void add_name(References *references, char *uri, const json_t *schema) {
 }
 
 // With `is_map`, the keys of `value` are names and not keywords.
-static void index_value(References *references, json_t *value, json_t *base, bool is_map) {
+static void index_value(References *references, json_t *value, json_t *outer, bool is_map) {
     static const char data[] = "const default enum examples";
     static const char maps[] = "$defs definitions properties";
     const char *id = get_uri(json_object_get(value, "$id"));
     id = id != NULL ? id : get_uri(json_object_get(value, "id"));
-    json_incref(base);
+    json_auto_t *base = json_incref(outer);
     if (id != NULL) {
         char *uri = resolve(json_string_value(base), id);
         if (strlen(uri) <= MAX_URI_BYTES) {
@@ -82,7 +82,6 @@ static void index_value(References *references, json_t *value, json_t *base, boo
     for (size_t i = 0; i < json_array_size(value); i++) {
         index_value(references, json_array_get(value, i), base, false);
     }
-    json_decref(base);
 }
 
 References references_index(const json_t *root) {

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "config/base/words.h"
-
 static bool is_named(Slice name, const char *spelling) {
     return name.length > 0 && name.data[0] == spelling[0] && slice_equal(name, slice_of(spelling));
 }
@@ -39,13 +37,6 @@ const Builtin *jinja_require(Run *run, BuiltinKind family, Slice name) {
         }
     }
     jinja_lack(run, "the %s '%.*s'", families[family].noun, QUOTED(name));
-}
-
-// Any other name may be a macro, or a function that the template calls only if it is defined.
-void jinja_check_function(Run *run, Slice name) {
-    if (words_have("cycler joiner lipsum", name)) {
-        jinja_lack(run, "the function '%.*s'", QUOTED(name));
-    }
 }
 
 // The parameter that takes the argument at `position`, or NULL.

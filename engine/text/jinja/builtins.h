@@ -48,9 +48,8 @@ typedef enum {
 const Builtin *jinja_find_builtin(const Builtin *table, Slice name);
 const Builtin *jinja_find_method(ValueKind kind, Slice name);
 
-// jinja_require and the jinja_check functions fail for what is not supported, and name it.
+// These two fail for what is not supported, and name it.
 const Builtin *jinja_require(Run *run, BuiltinKind family, Slice name);
-void jinja_check_function(Run *run, Slice name);
 void jinja_check_call(const BuiltinCall *call);
 
 // Calls the subject's method of that name, whatever `call->builtin` is.

@@ -1,5 +1,6 @@
 // The half of the parser that reads expressions.
 #include "config/base/memory.h"
+#include "config/base/words.h"
 #include "engine/text/jinja/parser.h"
 
 // Loosest first.
@@ -188,8 +189,11 @@ static ExpressionNode *parse_call(JinjaParser *parser, ExpressionNode *callee) {
         call->kind = EXPRESSION_METHOD;
         builtin = jinja_require(parser->run, FAMILY_METHOD, jinja_bytes(call->value.string));
     } else {
-        if (callee->kind == EXPRESSION_VARIABLE) {
-            jinja_check_function(parser->run, jinja_bytes(callee->value.string));
+        // Any other name may be a macro, or a function that is called only if it is defined.
+        Slice name =
+            callee->kind == EXPRESSION_VARIABLE ? jinja_bytes(callee->value.string) : slice_of("");
+        if (words_have("cycler joiner lipsum", name)) {
+            jinja_lack(parser->run, "the function '%.*s'", QUOTED(name));
         }
         call = jinja_new_expression(parser, EXPRESSION_CALL, callee);
     }

@@ -1,5 +1,3 @@
-#include "engine/text/jinja/lexer.h"
-
 #include <ctype.h>
 #include <errno.h>
 #include <math.h>
@@ -8,6 +6,7 @@
 #include <utf8proc.h>
 
 #include "config/base/words.h"
+#include "engine/text/jinja/parser.h"
 
 Lexer jinja_lexer_start(Run *run, Slice source) {
     run->line = 1;

@@ -3,11 +3,42 @@
 #pragma once
 
 #include "engine/text/jinja/builtins.h"
-#include "engine/text/jinja/lexer.h"
 #include "engine/text/jinja/syntax.h"
 
 // Returns the first statement, or NULL for an empty template. The tree borrows from `source`.
 const Statement *jinja_parse(Run *run, Slice source);
+
+// lexer.c: cuts a template into tokens, one at a time. Comments are dropped, and white space around
+// tags is trimmed as by Jinja's trim_blocks and lstrip_blocks.
+
+typedef enum {
+    TOKEN_END,
+    TOKEN_TEXT,    // What lies between tags.
+    TOKEN_LITERAL, // A string or a number.
+    TOKEN_NAME,
+    TOKEN_SYMBOL, // An operator or a bracket, or one of {{ }} {% %} without its - or +.
+} TokenKind;
+
+typedef struct {
+    TokenKind kind;
+    Slice spelling;
+    Value value; // Of text or a literal.
+    int line;
+} Token;
+
+// A copy can read ahead without moving the original.
+typedef struct {
+    Run *run;
+    String source;
+    size_t at;
+    int line;
+    const char *closer; // "}}" or "%}" inside a tag, and NULL outside.
+    int open_brackets;
+} Lexer;
+
+// Every line break in `source` is a line feed.
+Lexer jinja_lexer_start(Run *run, Slice source);
+Token jinja_lexer_next(Lexer *lexer);
 
 // tokens.c: the parser's place in the stream of tokens.
 

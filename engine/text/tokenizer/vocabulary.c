@@ -66,14 +66,13 @@ Status vocabulary_build(const TokenizerDescription *description, Vocabulary *voc
         return error_set(error, STATUS_TOO_LARGE, "more than %d tokens", TOKENIZER_MAX_TOKENS);
     }
     vocabulary->flags = memory_allocate(count, sizeof *vocabulary->flags);
-    Slice *spellings = memory_allocate(count, sizeof *spellings);
+    AUTO_FREE Slice *spellings = memory_allocate(count, sizeof *spellings);
     memcpy(spellings, description->spellings, description->spelling_count * sizeof *spellings);
     Status status = STATUS_OK;
     for (size_t i = 0; i < description->added_count && status == STATUS_OK; i++) {
         status = place_added_token(&description->added[i], spellings, vocabulary->flags, error);
     }
     index_spellings(vocabulary, spellings, count);
-    free(spellings);
     return status;
 }
 
