@@ -2,10 +2,12 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
+
+#include "config/base/memory.h"
 
 Status file_read_text(const char *path, size_t limit, Bytes *text, Error *error) {
     FILE *file = fopen(path, "rbe");
@@ -55,25 +57,27 @@ static const char *explain_json(const Bytes *text, size_t end) {
 Status file_parse_json(const char *path, const Bytes *text, size_t flags, json_t **object,
                        Error *error) {
     json_error_t cause;
-    json_t *root = json_loadb(text->data, text->length, flags, &cause);
+    json_auto_t *root = json_loadb(text->data, text->length, flags, &cause);
     if (root == NULL) {
         return error_set(error, STATUS_INVALID, "%s: line %d: %s%s", path, cause.line, cause.text,
                          explain_json(text, (size_t)cause.position));
     }
     if (!json_is_object(root)) {
-        json_decref(root);
         return error_set(error, STATUS_INVALID, "%s: not a JSON object", path);
     }
-    *object = root;
+    *object = json_incref(root);
     return STATUS_OK;
 }
 
 Status file_read_json(const char *path, size_t limit, size_t flags, json_t **object, Error *error) {
-    Bytes text = {0};
+    AUTO_FREE Bytes text = {0};
     TRY(file_read_text(path, limit, &text, error));
-    Status status = file_parse_json(path, &text, flags, object, error);
-    bytes_free(&text);
-    return status;
+    return file_parse_json(path, &text, flags, object, error);
+}
+
+int64_t file_size(const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 ? facts.st_size : -1;
 }
 
 size_t file_room(int descriptor) {

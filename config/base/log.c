@@ -1,14 +1,13 @@
 #include "config/base/log.h"
 
-#include <jansson.h>
 #include <poll.h>
-#include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 #include <utf8proc.h>
+
+#include "config/base/field.h"
 
 enum {
     TEXT_SIZE = 1024, // Longer messages and fields are cut.
@@ -45,12 +44,6 @@ static json_t *printable(const char *text) {
     return json_string(copy);
 }
 
-static void append_json(Bytes *line, const json_t *value) {
-    char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
-    bytes_format(line, "%s", text);
-    free(text);
-}
-
 // Text is quoted only where it could be taken for more than one field.
 static void append_field(Bytes *line, const char *name, const json_t *value) {
     bytes_format(line, " %s=", name);
@@ -58,7 +51,7 @@ static void append_field(Bytes *line, const char *name, const json_t *value) {
     if (text != NULL && strpbrk(text, " =\"\\") == NULL) {
         bytes_format(line, "%s", text);
     } else {
-        append_json(line, value);
+        field_dump(value, 0, line);
     }
 }
 
@@ -72,7 +65,7 @@ void log_write_fields(const Log *log, LogLevel level, const char *message, const
     time_t now = time(NULL);
     strftime(stamp, sizeof stamp, "%FT%TZ", gmtime_r(&now, &(struct tm){0}));
     json_t *words = printable(message);
-    json_t *event =
+    json_auto_t *event =
         json_pack("{ssssso}", "time", stamp, "level", level_names[level], "message", words);
     Bytes line = {0};
     if (!log->json) {
@@ -88,12 +81,11 @@ void log_write_fields(const Log *log, LogLevel level, const char *message, const
         }
     }
     if (log->json) {
-        append_json(&line, event);
+        field_dump(event, 0, &line);
     }
     bytes_append(&line, "\n", 1);
     log_put(log, bytes_slice(&line));
     bytes_free(&line);
-    json_decref(event);
 }
 
 void log_write(const Log *log, LogLevel level, const char *format, ...) {
@@ -101,9 +93,6 @@ void log_write(const Log *log, LogLevel level, const char *format, ...) {
         return;
     }
     char message[TEXT_SIZE] = "";
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
+    WRITE_FORMATTED(message, format);
     log_write_fields(log, level, message, &(LogField){0}, 0);
 }

@@ -1,11 +1,9 @@
-#include "engine/image/weights.h"
-
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "engine/image/encoder.h"
 
 // torch.nn.LayerNorm's, which a projector keeps.
 #define PROJECTOR_NORM_EPSILON 1e-5f
@@ -152,7 +150,7 @@ Status encoder_weights_load(const Checkpoint *checkpoint, const EncoderDescripti
     for (int32_t layer = 0; layer < description->layers; layer++) {
         architecture.layers[layer] = shape_of_layers(description);
     }
-    UsedTensors used = {0};
+    AUTO_FREE UsedTensors used = {0};
     WeightLoader loader = {checkpoint,
                            &architecture,
                            instance,
@@ -170,7 +168,6 @@ Status encoder_weights_load(const Checkpoint *checkpoint, const EncoderDescripti
     for (size_t i = 0; i < used.count; i++) {
         weights->parameters += (int64_t)used.items[i].host.rows * used.items[i].host.columns;
     }
-    free(used.items);
     loader_free(&loader);
     return status;
 }

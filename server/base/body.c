@@ -50,10 +50,9 @@ static json_t *load(Slice text, json_error_t *failure) {
     const size_t flags = JSON_ALLOW_NUL | JSON_DECODE_ANY;
     json_t *parsed = json_loadb(text.data, text.length, flags, failure);
     if (parsed == NULL) {
-        Bytes copy = {0};
+        AUTO_FREE Bytes copy = {0};
         bytes_append(&copy, text.data, text.length);
         parsed = json_repair(&copy) ? json_loadb(copy.data, copy.length, flags, failure) : NULL;
-        bytes_free(&copy);
     }
     return parsed;
 }
@@ -68,16 +67,15 @@ Status body_parse(Slice text, const JsonLimits *limits, json_t **body, ApiError 
         return api_error_set(error, 400, NULL, "the body's %s", excess.message);
     }
     json_error_t failure;
-    json_t *parsed = load(text, &failure);
+    json_auto_t *parsed = load(text, &failure);
     if (parsed == NULL) {
         return api_error_set(error, 400, NULL, "the body is not JSON: %s, at byte %d", failure.text,
                              failure.position);
     }
     if (!json_is_object(parsed)) {
-        json_decref(parsed);
         return api_error_set(error, 400, NULL, "the body must be a JSON object");
     }
-    *body = parsed;
+    *body = json_incref(parsed);
     return STATUS_OK;
 }
 

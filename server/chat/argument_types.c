@@ -78,9 +78,7 @@ static json_t *summarise_list(const json_t *schemas, Summary *summary) {
 
 static json_t *summarise_members(json_t *properties, Summary *summary) {
     json_t *nodes = json_object_size(properties) > 0 ? json_object() : NULL;
-    const char *key;
-    const json_t *schema;
-    json_object_foreach(properties, key, schema) {
+    FOR_EACH_MEMBER(key, schema, properties) {
         json_object_set_new(nodes, key, summarise(schema, summary));
     }
     return nodes;
@@ -218,8 +216,6 @@ Kinds argument_types_at(const json_t *types, const json_t *path) {
 }
 
 Kinds argument_types_of(const json_t *types, Slice parameter) {
-    json_t *path = json_pack("[o]", json_stringn_nocheck(parameter.data, parameter.length));
-    Kinds kinds = search_node(&(TypeSearch){json_object_get(types, "refs"), path, 0}, types, 0);
-    json_decref(path);
-    return kinds;
+    json_auto_t *path = json_pack("[o]", json_stringn_nocheck(parameter.data, parameter.length));
+    return search_node(&(TypeSearch){json_object_get(types, "refs"), path, 0}, types, 0);
 }

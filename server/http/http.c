@@ -13,7 +13,6 @@
 #include "config/base/numbers.h"
 #include "server/base/limits.h"
 #include "server/http/connection.h"
-#include "server/http/listener.h"
 
 enum {
     SURPLUS_CONNECTIONS = 64, // Accepted past the limit, so that they are told of it.
@@ -145,7 +144,8 @@ static Status start(Http *http, const Settings *settings, Error *error) {
 }
 
 static void free_http(Http *http) {
-    tls_free(&http->tls);
+    bytes_free(&http->tls.chain);
+    bytes_free(&http->tls.key);
     free(http);
 }
 

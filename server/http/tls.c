@@ -1,9 +1,8 @@
-#include "server/http/tls.h"
-
 #include <gnutls/gnutls.h>
 
 #include "config/base/file.h"
 #include "server/base/limits.h"
+#include "server/http/connection.h"
 
 static gnutls_datum_t datum_of(const Bytes *text) {
     return (gnutls_datum_t){(unsigned char *)text->data, (unsigned)text->length};
@@ -26,9 +25,4 @@ Status tls_read(const char *chain_path, const char *key_path, TlsIdentity *ident
                          chain_path, key_path, gnutls_strerror(result));
     }
     return STATUS_OK;
-}
-
-void tls_free(TlsIdentity *identity) {
-    bytes_free(&identity->chain);
-    bytes_free(&identity->key);
 }

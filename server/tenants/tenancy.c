@@ -1,7 +1,6 @@
 #include "server/tenants/tenancy.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -20,7 +19,7 @@ static FileStamp stamp_of(const char *path) {
 // The default tenant goes first, so that the file can give it a weight and limits.
 static void enforce(Tenancy *tenancy, const TenantsFile *file) {
     const Settings *settings = tenancy->settings;
-    TenantEntry *entries = memory_allocate(file->count + 1, sizeof *entries);
+    AUTO_FREE TenantEntry *entries = memory_allocate(file->count + 1, sizeof *entries);
     size_t count = 0;
     KeyEntry keys[OPTION_MAX_VALUES];
     char ids[OPTION_MAX_VALUES][TENANTS_NAME_SIZE];
@@ -47,12 +46,11 @@ static void enforce(Tenancy *tenancy, const TenantsFile *file) {
         }
     }
     directory_load(tenancy->directory, entries, count);
-    free(entries);
 }
 
 static Status read_tenants(Tenancy *tenancy, Error *error) {
     const Settings *settings = tenancy->settings;
-    TenantsFile file;
+    AUTO(tenants_free) TenantsFile file = {0};
     TRY(tenants_read(settings->tenants, &file, error));
     enforce(tenancy, &file);
     size_t keys = 0;
@@ -61,7 +59,6 @@ static Status read_tenants(Tenancy *tenancy, Error *error) {
     }
     log_info(&settings->log, "%s is in force; tenants: %zu, keys: %zu", settings->tenants,
              file.count, keys);
-    tenants_free(&file);
     return STATUS_OK;
 }
 

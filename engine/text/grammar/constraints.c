@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/text/grammar/limits.h"
@@ -19,16 +20,15 @@ void compiler_refuse(SchemaCompiler *compiler, Source source, const char *fault)
     if (compiler->status != STATUS_OK) {
         return;
     }
-    Bytes path = {0};
+    AUTO_FREE Bytes path = {0};
     references_locate(compiler->root, source.schema, &path);
     const char *shown = bytes_slice(&path).data;
     size_t hidden = MAX(path.length, SHOWN_PATH_BYTES) - SHOWN_PATH_BYTES;
-    while ((shown[hidden] & 0xC0) == 0x80) {
+    while (byte_is_continuation(shown[hidden])) {
         hidden++;
     }
     compiler->status = error_set(compiler->error, STATUS_INVALID, "'%s' at %s%s %.200s",
                                  source.keyword, hidden > 0 ? "..." : "#", shown + hidden, fault);
-    bytes_free(&path);
 }
 
 bool compiler_has_stopped(const SchemaCompiler *compiler) {
@@ -78,20 +78,15 @@ int32_t compiler_remember(SchemaCompiler *compiler, MemoKey key, int32_t result)
     return remember(compiler, &key, sizeof key, result);
 }
 
-static int append_dump(const char *text, size_t length, void *bytes) {
-    bytes_append(bytes, text, length);
-    return 0;
-}
-
 // A claim's key is longer than a MemoKey, so the two cannot meet.
 static Constraint intern(SchemaCompiler *compiler, ConstraintClaim claim,
                          const ConstraintList *parts) {
     int32_t fields[sizeof(MemoKey) / sizeof(int32_t) + 1] = {claim.kind,  claim.type,  claim.count,
                                                              claim.index, claim.names, claim.inner};
-    Bytes key = {0};
+    AUTO_FREE Bytes key = {0};
     bytes_append(&key, fields, sizeof fields);
     if (claim.value != NULL) {
-        json_dump_callback(claim.value, append_dump, &key, JSON_COMPACT | JSON_ENCODE_ANY);
+        field_dump(claim.value, 0, &key);
     } else if (parts->count > 0) {
         bytes_append(&key, parts->items, parts->count * sizeof *parts->items);
     }
@@ -106,12 +101,9 @@ static Constraint intern(SchemaCompiler *compiler, ConstraintClaim claim,
         for (size_t i = 0; i < parts->count; i++) {
             expression_list_append(&compiler->parts, parts->items[i]);
         }
-        found = remember(compiler, key.data, key.length, 2 * (int32_t)compiler->claim_count);
-        compiler->claims = memory_grow(compiler->claims, &compiler->claim_capacity,
-                                       compiler->claim_count + 1, sizeof claim);
-        compiler->claims[compiler->claim_count++] = claim;
+        found = remember(compiler, key.data, key.length, 2 * (int32_t)compiler->claims.count);
+        ARRAY_APPEND(&compiler->claims, claim);
     }
-    bytes_free(&key);
     return found;
 }
 
@@ -120,7 +112,7 @@ Constraint constraint_claim(SchemaCompiler *compiler, ConstraintClaim claim) {
 }
 
 Constraint constraint_conjunct(const SchemaCompiler *compiler, Constraint whole, int32_t index) {
-    const ConstraintClaim *claim = &compiler->claims[whole / 2];
+    const ConstraintClaim *claim = &compiler->claims.items[whole / 2];
     if (claim->kind != CLAIM_ALL || constraint_is_denial(whole)) {
         return index == 0 ? whole : CONSTRAINT_NONE;
     }
@@ -134,12 +126,12 @@ Constraint constraint_option(const SchemaCompiler *compiler, Constraint whole, i
 
 // Marks tell a part that comes twice, or comes with its denial.
 static Constraint conjoin(SchemaCompiler *compiler, const Constraint *parts, size_t count) {
-    ConstraintList flat = {0};
+    AUTO_FREE ConstraintList flat = {0};
     int64_t mark = compiler->mark += 2;
     bool is_false = false;
     for (size_t i = 0; i < count && !is_false; i++) {
         FOR_EACH_CONJUNCT(part, compiler, parts[i]) {
-            ConstraintClaim *claim = &compiler->claims[part / 2];
+            ConstraintClaim *claim = &compiler->claims.items[part / 2];
             int64_t own_mark = mark + constraint_is_denial(part);
             is_false |= part == CONSTRAINT_FALSE || claim->mark == (own_mark ^ 1);
             if (claim->mark != own_mark) {
@@ -150,13 +142,10 @@ static Constraint conjoin(SchemaCompiler *compiler, const Constraint *parts, siz
         }
         is_false |= compiler_has_stopped(compiler);
     }
-    Constraint result = is_false          ? CONSTRAINT_FALSE
-                        : flat.count == 0 ? CONSTRAINT_TRUE
-                        : flat.count == 1
-                            ? flat.items[0]
-                            : intern(compiler, (ConstraintClaim){.kind = CLAIM_ALL}, &flat);
-    free(flat.items);
-    return result;
+    return is_false          ? CONSTRAINT_FALSE
+           : flat.count == 0 ? CONSTRAINT_TRUE
+           : flat.count == 1 ? flat.items[0]
+                             : intern(compiler, (ConstraintClaim){.kind = CLAIM_ALL}, &flat);
 }
 
 Constraint constraint_all(SchemaCompiler *compiler, ConstraintList *parts) {
@@ -216,11 +205,8 @@ json_t *constraint_values(SchemaCompiler *compiler, Constraint *whole) {
         ConstraintClaim claim = claim_of(compiler, part);
         if (values == NULL && claim.kind == CLAIM_VALUES && !constraint_is_denial(part)) {
             values = json_object();
-            const char *key;
-            size_t length;
-            json_t *value;
-            json_object_keylen_foreach(claim.value, key, length, value) {
-                json_object_setn_nocheck(values, key, length, value);
+            FOR_EACH_MEMBER_SLICE(key, value, claim.value) {
+                json_object_setn_nocheck(values, key.data, key.length, value);
             }
         }
     }
@@ -258,10 +244,10 @@ void constraints_init(SchemaCompiler *compiler) {
 }
 
 void constraints_free(SchemaCompiler *compiler) {
-    for (size_t i = 0; i < compiler->claim_count; i++) {
-        json_decref(compiler->claims[i].value);
+    for (size_t i = 0; i < compiler->claims.count; i++) {
+        json_decref(compiler->claims.items[i].value);
     }
-    free(compiler->claims);
+    free(compiler->claims.items);
     free(compiler->parts.items);
     json_decref(compiler->known);
 }

@@ -43,3 +43,10 @@ void plan_move(ContainerPlan *plan, size_t from, Expression member, uint64_t pro
 Ending plan_repeat(const ContainerPlan *plan, Expression member, int32_t least, int32_t most);
 // The whole container. Frees the plan.
 Expression plan_finish(ContainerPlan *plan);
+
+// arrays.c and objects.c
+
+// `clause` is a conjunction of claims about arrays, and of their denials. `depth` counts the array.
+Expression arrays_compile(SchemaCompiler *compiler, Constraint clause, int32_t depth);
+// `clause` may still hold choices. `depth` counts the object.
+Expression objects_compile(SchemaCompiler *compiler, Constraint clause, int32_t depth);

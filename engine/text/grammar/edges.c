@@ -4,12 +4,13 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-#include "engine/text/grammar/subsumption.h"
-#include "engine/text/grammar/unordered.h"
+#include "engine/text/grammar/sets.h"
 
 enum {
     MOST_SHARED_UNITS = 8,
     LONGEST_SEARCH = 4096, // Symbols, which bounds the stack.
+    LONGEST_LIST = 64,     // That is pruned, since each member is compared with every other.
+    MOST_COMPARED = 32,    // Terms, for one pair.
 };
 
 // To expand an expression is first to expand those that it begins with. Under nonterminals these
@@ -27,7 +28,7 @@ static void add_branch(Expressions *all, Edge edge, Expression tail) {
     all->work += tail == EXPRESSION_EMPTY; // Any other is counted as it is joined on.
     edge.target = expression_then(all, edge.target, tail);
     if (edge.target != EXPRESSION_NOTHING) {
-        edge_list_append(&all->branches, edge);
+        ARRAY_APPEND(&all->branches, edge);
     }
 }
 
@@ -115,13 +116,8 @@ static void add_excepted_branches(Expressions *all, const Term *term) {
     }
 }
 
-static void add_task(Expressions *all, EdgeTask task) {
-    all->tasks = memory_grow(all->tasks, &all->task_capacity, all->task_count + 1, sizeof task);
-    all->tasks[all->task_count++] = task;
-}
-
 static void begin_expansion(Expressions *all, Expansion *expansion, Expression expression) {
-    add_task(all, (EdgeTask){expression, EXPRESSION_NOTHING, expansion->first_branch});
+    ARRAY_APPEND(&all->tasks, (EdgeTask){expression, EXPRESSION_NOTHING, expansion->first_branch});
     expansion->first_branch = all->branches.count;
     all->visit++;
     Term term = all->terms[expression];
@@ -132,17 +128,19 @@ static void begin_expansion(Expressions *all, Expansion *expansion, Expression e
     } else if (term.kind == TERM_EXCEPT) {
         add_excepted_branches(all, &term);
     } else if (term.kind == TERM_SET) {
-        add_task(all, (EdgeTask){.head = term.right, .tail = EXPRESSION_EMPTY});
+        ARRAY_APPEND(&all->tasks, (EdgeTask){.head = term.right, .tail = EXPRESSION_EMPTY});
     } else if (term.kind == TERM_UNORDERED) {
-        add_task(all, (EdgeTask){.head = unordered_expand(all, &term), .tail = EXPRESSION_EMPTY});
+        Expression members = unordered_expand(all, &term);
+        ARRAY_APPEND(&all->tasks, (EdgeTask){.head = members, .tail = EXPRESSION_EMPTY});
         all->visit++;
     } else {
         Expression rest =
             term.kind == TERM_NONTERMINAL ? all->definitions.items[term.left] : expression;
         for (; all->terms[rest].kind == TERM_CHOICE; rest = all->terms[rest].right) {
-            add_task(all, (EdgeTask){.head = all->terms[rest].left, .tail = EXPRESSION_EMPTY});
+            ARRAY_APPEND(&all->tasks,
+                         (EdgeTask){.head = all->terms[rest].left, .tail = EXPRESSION_EMPTY});
         }
-        add_task(all, (EdgeTask){.head = rest, .tail = EXPRESSION_EMPTY});
+        ARRAY_APPEND(&all->tasks, (EdgeTask){.head = rest, .tail = EXPRESSION_EMPTY});
     }
 }
 
@@ -164,7 +162,7 @@ static void add_branches(Expressions *all, Expansion *expansion, Expression head
             int32_t most = term.extra - (term.extra != EXPRESSION_UNBOUNDED);
             rest = expression_repeat(all, term.left, MAX(term.right - 1, 0), most);
         } else if (all->terms[term.left].matches_empty) {
-            add_task(all, (EdgeTask){.head = rest, .tail = tail});
+            ARRAY_APPEND(&all->tasks, (EdgeTask){.head = rest, .tail = tail});
         }
         head = term.left;
         tail = expression_then(all, rest, tail);
@@ -172,7 +170,7 @@ static void add_branches(Expressions *all, Expansion *expansion, Expression head
     if (term.kind == TERM_SYMBOLS) {
         add_branch(all, (Edge){term.left, term.right, EXPRESSION_EMPTY}, tail);
     } else if (term.edge_count == EXPRESSION_UNEXPANDED) {
-        add_task(all, (EdgeTask){.head = head, .tail = tail});
+        ARRAY_APPEND(&all->tasks, (EdgeTask){.head = head, .tail = tail});
         begin_expansion(all, expansion, head);
     } else {
         for (int32_t i = 0; i < term.edge_count; i++) {
@@ -190,7 +188,7 @@ static void add_edge(Expressions *all, size_t first_edge, Edge edge) {
     if (last != NULL && last->high + 1 == edge.low && last->target == edge.target) {
         last->high = edge.high;
     } else {
-        edge_list_append(&all->edges, edge);
+        ARRAY_APPEND(&all->edges, edge);
     }
 }
 
@@ -222,6 +220,41 @@ static void share_units(Expressions *all, ExpressionList *targets) {
     }
 }
 
+// Keeps an ambiguous grammar's states small. Under `([a-z]{1,9} " "?){1,50}`, each way to cut the
+// text so far into words leaves other counts, but the few that leave the most allow all that the
+// rest do.
+static bool subsumes(const Term *terms, Expression wide, Expression narrow, int32_t *budget) {
+    const Term *one = &terms[wide];
+    const Term *other = &terms[narrow];
+    if (wide == narrow || one->kind != other->kind || --*budget < 0) {
+        return wide == narrow;
+    }
+    if (one->kind == TERM_SEQUENCE) {
+        return subsumes(terms, one->left, other->left, budget) &&
+               subsumes(terms, one->right, other->right, budget);
+    }
+    return one->kind == TERM_REPEAT && one->left == other->left && one->right <= other->right &&
+           one->extra >= other->extra;
+}
+
+// Removes from a short list the expressions that match nothing that another does not, where their
+// counts alone show it. Only a grammar with nonterminals is looked at: the others have few such.
+static void prune_subsumed(Expressions *all, ExpressionList *list) {
+    if (all->definitions.count == 0 || list->count > LONGEST_LIST) {
+        return;
+    }
+    all->work += (int64_t)(list->count * list->count / 8); // A comparison is far less than a step.
+    for (size_t i = list->count; i-- > 0;) {
+        for (size_t j = 0; j < list->count; j++) {
+            int32_t budget = MOST_COMPARED;
+            if (j != i && subsumes(all->terms, list->items[j], list->items[i], &budget)) {
+                list->items[i] = list->items[--list->count];
+                break;
+            }
+        }
+    }
+}
+
 // Sweeps up the symbols. Where branches overlap, the edge leads to the choice of their targets.
 static void merge_branches(Expressions *all, Edge *branches, size_t count, int64_t work_limit) {
     qsort(branches, count, sizeof *branches, compare_branches);
@@ -240,7 +273,7 @@ static void merge_branches(Expressions *all, Edge *branches, size_t count, int64
             expression_list_append(&all->targets, branches[i].target);
         }
         share_units(all, &all->targets);
-        subsumption_prune(all, &all->targets);
+        prune_subsumed(all, &all->targets);
         Expression target = expression_choice(all, all->targets.items, all->targets.count);
         add_edge(all, first_edge, (Edge){low, high, target});
         for (size_t i = open; i-- > 0;) {
@@ -271,10 +304,10 @@ static void end_expansion(Expressions *all, Expansion *expansion, EdgeTask task)
 
 void edges_expand(Expressions *all, Expression expression) {
     Expansion expansion = {.work_limit = all->work + all->most_expansion_work};
-    size_t first_task = all->task_count;
+    size_t first_task = all->tasks.count;
     begin_expansion(all, &expansion, expression);
-    while (all->task_count > first_task) {
-        EdgeTask task = all->tasks[--all->task_count];
+    while (all->tasks.count > first_task) {
+        EdgeTask task = all->tasks.items[--all->tasks.count];
         if (task.tail == EXPRESSION_NOTHING) {
             end_expansion(all, &expansion, task);
         } else if (all->work <= expansion.work_limit ||

@@ -1,7 +1,5 @@
 // XGrammar, which vLLM and SGLang use, reads the same notation but allows more: an underscore in a
 // name, a line break anywhere, and further escapes. All of those are taken.
-#include "engine/text/grammar/gbnf_parser.h"
-
 #include <ctype.h>
 #include <jansson.h>
 #include <stdlib.h>
@@ -10,10 +8,9 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "engine/text/grammar/gbnf.h"
 #include "engine/text/grammar/limits.h"
 #include "engine/text/grammar/product.h"
-#include "engine/text/grammar/scanner.h"
-#include "engine/text/grammar/token_sets.h"
 
 enum {
     LONGEST_NAME_SHOWN = 100,
@@ -85,9 +82,9 @@ static int32_t find_rule(GbnfParser *parser, Slice name) {
     if (known != NULL) {
         return (int32_t)json_integer_value(known);
     }
-    int32_t rule = (int32_t)tree->rule_count++;
-    tree->rules = memory_grow(tree->rules, &tree->rule_capacity, rule + 1, sizeof *tree->rules);
-    tree->rules[rule] = (GbnfRule){name, GBNF_NONE, GBNF_NONE};
+    int32_t rule = (int32_t)tree->rule_count;
+    MEMORY_APPEND(tree->rules, tree->rule_count, tree->rule_capacity,
+                  (GbnfRule){name, GBNF_NONE, GBNF_NONE});
     json_object_setn_new_nocheck(parser->names, name.data, name.length, json_integer(rule));
     return rule;
 }
@@ -208,25 +205,21 @@ static Status refuse_next(GbnfParser *parser) {
 static Status parse_terminal(GbnfParser *parser) {
     Scanner *scanner = &parser->scanner;
     Expression terminal = EXPRESSION_NOTHING;
-    Status status = STATUS_OK;
     if (scanner_take(scanner, "\"")) {
-        Bytes text = {0};
-        status = parse_string(parser, &text);
+        AUTO_FREE Bytes text = {0};
+        TRY(parse_string(parser, &text));
         terminal = expression_text(parser->all, bytes_slice(&text));
-        bytes_free(&text);
     } else if (scanner_take(scanner, "[")) {
-        CharacterSet set = {0};
-        status = parse_class(parser, &set);
+        AUTO_FREE CharacterSet set = {0};
+        TRY(parse_class(parser, &set));
         terminal = characters_spell(parser->all, &set, SPELLING_UTF8);
-        free(set.ranges);
     } else if (scanner_take(scanner, ".")) {
         terminal = characters_spell_range(parser->all, 0, CHARACTER_LAST, SPELLING_UTF8);
     } else if (scanner_peek(scanner, "<") || scanner_peek(scanner, "!<")) {
-        status = token_sets_parse(&parser->token_sets, scanner, &terminal, parser->error);
+        TRY(token_sets_parse(&parser->token_sets, scanner, &terminal, parser->error));
     } else {
         return refuse_next(parser);
     }
-    TRY(status);
     add_node(parser, GBNF_TERMINAL, GBNF_NONE);
     newest_node(parser)->terminal = terminal;
     return error_wrap(parser->error, product_check_work(parser->all, parser->error), "the grammar");

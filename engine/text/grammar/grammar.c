@@ -6,7 +6,6 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-#include "engine/text/grammar/compile.h"
 #include "engine/text/grammar/edges.h"
 #include "engine/text/grammar/limits.h"
 #include "engine/text/grammar/masks.h"
@@ -110,12 +109,12 @@ size_t grammar_bytes(const Grammar *grammar) {
 
 // Keeps only what was compiled, and the states that matchers are in or have yet to traverse from.
 static void forget(Grammar *grammar) {
-    ExpressionList live = {0};
+    AUTO_FREE ExpressionList live = {0};
     Matcher *matcher;
     LIST_FOREACH(matcher, &grammar->matchers, link) {
         expression_list_append(&live, matcher->state);
-        for (size_t i = 0; i < matcher->search.traversal.put_off_count; i++) {
-            expression_list_append(&live, matcher->search.traversal.put_off[i].state);
+        for (size_t i = 0; i < matcher->search.traversal.put_off.count; i++) {
+            expression_list_append(&live, matcher->search.traversal.put_off.items[i].state);
         }
     }
     masks_forget(&grammar->masks);
@@ -124,11 +123,10 @@ static void forget(Grammar *grammar) {
     const Expression *moved = live.items;
     LIST_FOREACH(matcher, &grammar->matchers, link) {
         matcher->state = *moved++;
-        for (size_t i = 0; i < matcher->search.traversal.put_off_count; i++) {
-            matcher->search.traversal.put_off[i].state = *moved++;
+        for (size_t i = 0; i < matcher->search.traversal.put_off.count; i++) {
+            matcher->search.traversal.put_off.items[i].state = *moved++;
         }
     }
-    free(live.items);
     grammar->most_bytes = measure(grammar) + GRAMMAR_MAX_LEARNT_BYTES;
 }
 

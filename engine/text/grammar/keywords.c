@@ -1,11 +1,10 @@
-#include "engine/text/grammar/keywords.h"
-
+// Reads the keywords of every draft of JSON Schema, and OpenAPI's, as constraints.
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "config/base/field.h"
 #include "config/base/memory.h"
+#include "engine/text/grammar/constraints.h"
 #include "engine/text/grammar/formats.h"
 #include "engine/text/grammar/numbers.h"
 #include "engine/text/grammar/references.h"
@@ -44,7 +43,7 @@ static Constraint claim(Use use, ConstraintClaim made) {
 // Each fault is a claim of its own, so that it keeps its place.
 static Constraint fault(Use use, const char *message) {
     return claim(use, (ConstraintClaim){CLAIM_FAULT, .type = use.keyword->type != 0 ? 0 : TYPE_ANY,
-                                        .index = (int32_t)use.compiler->claim_count,
+                                        .index = (int32_t)use.compiler->claims.count,
                                         .value = json_string(message)});
 }
 
@@ -72,7 +71,7 @@ static Constraint subschema(Use use, const json_t *schema) {
     }
     return claim(use,
                  (ConstraintClaim){CLAIM_FAULT, .type = TYPE_ANY,
-                                   .index = (int32_t)use.compiler->claim_count,
+                                   .index = (int32_t)use.compiler->claims.count,
                                    .value = json_string("has a schema that is not an object")});
 }
 
@@ -139,16 +138,14 @@ static Constraint read_container(Use use, json_t *value) {
     int32_t size = (int32_t)(json_array_size(value) + json_object_size(value));
     ConstraintList parts = {0};
     expression_list_append(&parts, of_type(use, type));
-    const char *name;
-    json_t *inner;
-    json_object_foreach(value, name, inner) {
+    FOR_EACH_MEMBER(name, inner, value) {
         expression_list_append(
             &parts, claim(use, (ConstraintClaim){CLAIM_PROPERTY, type, .value = json_string(name),
                                                  .inner = read_values(use, &inner, 1)}));
         expression_list_append(&parts, require(use, json_string(name)));
     }
-    size_t index;
-    json_array_foreach(value, index, inner) {
+    for (size_t index = 0; index < json_array_size(value); index++) {
+        json_t *inner = json_array_get(value, index);
         expression_list_append(
             &parts, claim(use, (ConstraintClaim){CLAIM_ITEM, type, .index = (int32_t)index,
                                                  .inner = read_values(use, &inner, 1)}));
@@ -185,10 +182,9 @@ static Constraint read_values(Use use, json_t *const *values, size_t count) {
             json_object_setn(strings, json_string_value(value), json_string_length(value),
                              json_true());
         } else if (json_is_number(value)) {
-            char *decimal = numbers_write(value);
+            AUTO_FREE char *decimal = numbers_write(value);
             json_object_set(numbers, decimal, value);
             use.compiler->all->work += (int64_t)strlen(decimal);
-            free(decimal);
         } else if (json_is_boolean(value) || json_is_null(value)) {
             int type = json_is_null(value)   ? TYPE_NULL
                        : json_is_true(value) ? TYPE_TRUE
@@ -213,13 +209,11 @@ static Constraint read_enum(Use use) {
         return fault(use, "must be a list");
     }
     size_t count = json_array_size(use.value);
-    json_t **values = memory_allocate(count, sizeof(json_t *));
+    AUTO_FREE json_t **values = memory_allocate(count, sizeof(json_t *));
     for (size_t i = 0; i < count; i++) {
         values[i] = json_array_get(use.value, i);
     }
-    Constraint result = read_values(use, values, count);
-    free(values);
-    return result;
+    return read_values(use, values, count);
 }
 
 // References and combinations.
@@ -412,16 +406,14 @@ static Constraint read_unique(Use use) {
 static Constraint listed_names(Use use, bool has_properties, bool has_patterns) {
     json_t *names = json_object();
     ConstraintList options = {0};
-    const char *name;
-    json_t *inner;
-    json_object_foreach(has_properties ? json_object_get(use.schema, "properties") : NULL, name,
-                        inner) {
+    FOR_EACH_MEMBER(name, inner,
+                    has_properties ? json_object_get(use.schema, "properties") : NULL) {
         json_object_set(names, name, json_true());
     }
     expression_list_append(
         &options, claim(use, (ConstraintClaim){CLAIM_VALUES, TYPE_STRING, .value = names}));
-    json_object_foreach(has_patterns ? json_object_get(use.schema, "patternProperties") : NULL,
-                        name, inner) {
+    FOR_EACH_MEMBER(name, inner,
+                    has_patterns ? json_object_get(use.schema, "patternProperties") : NULL) {
         use.compiler->source.keyword = "patternProperties";
         expression_list_append(&options, match(use, slice_of(name)));
     }
@@ -435,9 +427,7 @@ static Constraint read_properties(Use use) {
     }
     bool is_named = use.keyword->kind == CLAIM_PROPERTY;
     ConstraintList parts = {0};
-    const char *name;
-    json_t *inner;
-    json_object_foreach(use.value, name, inner) {
+    FOR_EACH_MEMBER(name, inner, use.value) {
         ConstraintClaim made = {use.keyword->kind, .inner = subschema(use, inner)};
         made.value = is_named ? json_string(name) : NULL;
         made.names = is_named ? CONSTRAINT_TRUE : match(use, slice_of(name));
@@ -485,19 +475,16 @@ static Constraint read_dependencies(Use use) {
         return fault(use, "must be an object");
     }
     ConstraintList parts = {0};
-    const char *name;
-    json_t *inner;
-    json_object_foreach(use.value, name, inner) {
+    FOR_EACH_MEMBER(name, inner, use.value) {
         Constraint present = require(use, json_string(name));
         bool is_schema = json_is_object(inner) || json_is_boolean(inner);
-        ConstraintList needs = read_each(use, inner, is_schema ? subschema : read_name);
+        AUTO_FREE ConstraintList needs = read_each(use, inner, is_schema ? subschema : read_name);
         for (size_t i = 0; i < needs.count; i++) {
             Constraint need =
                 constraint_and(use.compiler, is_schema ? present : CONSTRAINT_TRUE, needs.items[i]);
             expression_list_append(&parts,
                                    constraint_or(use.compiler, constraint_not(present), need));
         }
-        free(needs.items);
     }
     return about_type(use, constraint_all(use.compiler, &parts));
 }
@@ -591,9 +578,7 @@ static Constraint read_schema(Reader *reader, const json_t *schema) {
         return json_is_true(schema) ? CONSTRAINT_TRUE : CONSTRAINT_FALSE;
     }
     ConstraintList parts = {0};
-    const char *name;
-    json_t *value;
-    json_object_foreach((json_t *)schema, name, value) {
+    FOR_EACH_MEMBER(name, value, schema) {
         expression_list_append(&parts, read_keyword(reader, schema, name));
     }
     compiler->source = (Source){schema, "schema"};
@@ -619,11 +604,11 @@ Constraint keywords_read(SchemaCompiler *compiler) {
     const char *draft = json_string_value(json_object_get(root, "$schema"));
     Reader reader = {compiler, references_index(root), draft != NULL && strstr(draft, "draft-0")};
     Constraint result = read_schema(&reader, root);
-    for (size_t i = 0; i < compiler->claim_count; i++) {
-        if (compiler->claims[i].kind == CLAIM_SAME) {
-            intptr_t target = (intptr_t)json_integer_value(compiler->claims[i].value);
+    for (size_t i = 0; i < compiler->claims.count; i++) {
+        if (compiler->claims.items[i].kind == CLAIM_SAME) {
+            intptr_t target = (intptr_t)json_integer_value(compiler->claims.items[i].value);
             Constraint inner = read_schema(&reader, (const json_t *)target);
-            compiler->claims[i].inner = inner;
+            compiler->claims.items[i].inner = inner;
         }
     }
     references_free(&reader.references);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "engine/text/grammar/edges.h"
 #include "engine/text/grammar/limits.h"
@@ -142,9 +143,7 @@ static Expression any_exponent(Expressions *all) {
 }
 
 static Expression spell_all(Expressions *all, json_t *decimals, Expression others) {
-    const char *decimal;
-    json_t *number;
-    json_object_foreach(decimals, decimal, number) {
+    FOR_EACH_MEMBER(decimal, number, decimals) {
         others = expression_or(all, sets_spell_number(all, slice_of(decimal)), others);
     }
     return others;
@@ -226,17 +225,15 @@ char *numbers_write(const json_t *number) {
 
 Expression numbers_compile(SchemaCompiler *compiler, Constraint clause) {
     Expressions *all = compiler->all;
-    json_t *values = constraint_values(compiler, &clause);
+    json_auto_t *values = constraint_values(compiler, &clause);
     Expression range = compile_range(compiler, clause);
     if (values == NULL) {
         return range;
     }
     bool is_free = clause == CONSTRAINT_TRUE && !compiler->is_compared;
     Expression result = EXPRESSION_NOTHING;
-    const char *decimal;
-    json_t *number;
-    json_object_foreach(values, decimal, number) {
-        char *given = write_shortest(number);
+    FOR_EACH_MEMBER(decimal, number, values) {
+        AUTO_FREE char *given = write_shortest(number);
         const char *spellings[] = {decimal, given};
         size_t count = strcmp(decimal, given) != 0 ? 2 : 1;
         for (size_t i = 0; i < count && !compiler_has_stopped(compiler); i++) {
@@ -244,8 +241,6 @@ Expression numbers_compile(SchemaCompiler *compiler, Constraint clause) {
                 result = expression_or(all, expression_literal(all, spellings[i]), result);
             }
         }
-        free(given);
     }
-    json_decref(values);
     return result;
 }

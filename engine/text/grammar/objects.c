@@ -1,15 +1,13 @@
-#include "engine/text/grammar/objects.h"
-
+// A schema's objects.
 #include <stdlib.h>
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/text/grammar/containers.h"
-#include "engine/text/grammar/goals.h"
 #include "engine/text/grammar/limits.h"
+#include "engine/text/grammar/properties.h"
 #include "engine/text/grammar/sets.h"
 #include "engine/text/grammar/strings.h"
-#include "engine/text/grammar/unordered.h"
 #include "engine/text/grammar/values.h"
 
 // A stage's progress is a bit for each unmet goal, and above those the number of properties.
@@ -263,7 +261,7 @@ static Expression plan_object(Object *object, Constraint clause) {
 // With no goals, and no count that other properties could be needed for.
 static Expression compile_unordered(Object *object) {
     SchemaCompiler *compiler = object->compiler;
-    ExpressionList members = {0};
+    AUTO_FREE ExpressionList members = {0};
     SetShape shape = {object->least, object->most, .is_object = true, .gap = compiler->gap};
     bool may_exist = true;
     for (int is_required = 1; is_required >= 0; is_required--) {
@@ -292,7 +290,6 @@ static Expression compile_unordered(Object *object) {
         plan.stages[0].ending = (Ending){unordered_members(compiler->all, shape, members.items),
                                          shape.least == 0 && shape.required == 0};
     }
-    free(members.items);
     return plan_finish(&plan);
 }
 
@@ -312,8 +309,7 @@ static Constraint next_for_any_order(Object *object, Constraint clause) {
         if (!goals_is_open(compiler, goal)) {
             continue;
         }
-        ConstraintList ways = goals_ways(&object->properties, goal);
-        free(ways.items);
+        AUTO_FREE ConstraintList ways = goals_ways(&object->properties, goal);
         combinations *= MAX(ways.count, 1);
         FOR_EACH_OPTION(fact, compiler, goal) {
             if (combinations > GRAMMAR_MAX_UNORDERED_CASES ||

@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/base/field.h"
 #include "config/base/memory.h"
+#include "config/base/words.h"
 
 enum {
     MAX_URI_BYTES = 1024,
@@ -51,20 +53,13 @@ static void add_name(References *references, char *uri, const json_t *schema) {
     free(uri);
 }
 
-static bool is_among(const char *keyword, const char *const *names) {
-    while (*names != NULL && strcmp(*names, keyword) != 0) {
-        names++;
-    }
-    return *names != NULL;
-}
-
 // With `is_map`, the keys of `value` are names and not keywords.
-static void index_value(References *references, json_t *value, json_t *base, bool is_map) {
-    static const char *const data[] = {"const", "default", "enum", "examples", NULL};
-    static const char *const maps[] = {"$defs", "definitions", "properties", NULL};
+static void index_value(References *references, json_t *value, json_t *outer, bool is_map) {
+    static const char data[] = "const default enum examples";
+    static const char maps[] = "$defs definitions properties";
     const char *id = get_uri(json_object_get(value, "$id"));
     id = id != NULL ? id : get_uri(json_object_get(value, "id"));
-    json_incref(base);
+    json_auto_t *base = json_incref(outer);
     if (id != NULL) {
         char *uri = resolve(json_string_value(base), id);
         if (strlen(uri) <= MAX_URI_BYTES) {
@@ -74,30 +69,26 @@ static void index_value(References *references, json_t *value, json_t *base, boo
         references->resource_count += value != references->root && id[0] != '#';
         add_name(references, uri, value);
     }
-    const char *key;
-    json_t *inner;
-    json_object_foreach(value, key, inner) {
-        if (is_among(key, (const char *[]){"$anchor", "$dynamicAnchor", NULL}) && get_uri(inner)) {
+    FOR_EACH_MEMBER(key, inner, value) {
+        if (words_have("$anchor $dynamicAnchor", slice_of(key)) && get_uri(inner)) {
             add_name(references, memory_format("%s#%s", json_string_value(base), get_uri(inner)),
                      value);
         } else if (key[0] == '$' && json_is_string(inner)) {
             json_object_setn_nocheck(references->bases, (char *)&value, sizeof(json_t *), base);
-        } else if (is_map || !is_among(key, data)) {
-            index_value(references, inner, base, !is_map && is_among(key, maps));
+        } else if (is_map || !words_have(data, slice_of(key))) {
+            index_value(references, inner, base, !is_map && words_have(maps, slice_of(key)));
         }
     }
     for (size_t i = 0; i < json_array_size(value); i++) {
         index_value(references, json_array_get(value, i), base, false);
     }
-    json_decref(base);
 }
 
 References references_index(const json_t *root) {
     References references = {root, json_object(), json_object(), 0};
-    json_t *base = json_string("");
+    json_auto_t *base = json_string("");
     add_name(&references, memory_format("#"), root);
     index_value(&references, (json_t *)root, base, false);
-    json_decref(base);
     return references;
 }
 
@@ -130,7 +121,7 @@ static const json_t *follow_segment(const json_t *parent, const char **pointer) 
 
 static const json_t *follow_from(const References *references, const char *base,
                                  const char *reference) {
-    char *uri = resolve(base, reference);
+    AUTO_FREE char *uri = resolve(base, reference);
     const char *pointer = uri + strcspn(uri, "#");
     bool is_anchor = pointer[0] == '#' && pointer[1] != '/' && pointer[1] != '\0';
     size_t length = is_anchor ? strlen(uri) : (size_t)(pointer - uri);
@@ -139,7 +130,6 @@ static const json_t *follow_from(const References *references, const char *base,
     for (pointer += *pointer == '#'; *pointer == '/';) {
         schema = follow_segment(schema, &pointer);
     }
-    free(uri);
     return schema;
 }
 

@@ -1,13 +1,10 @@
-#include "engine/text/grammar/unordered.h"
-
-#include <stdlib.h>
-
 #include "config/base/numbers.h"
+#include "engine/text/grammar/sets.h"
 
 // The members that may come when `count` have been written, the named ones being `used`.
 static Expression go_on(Expressions *all, int32_t index, int32_t count, Expression used,
                         bool *may_close) {
-    SetShape shape = all->sets[index];
+    SetShape shape = all->sets.items[index];
     const Expression *members = all->definitions.items + shape.first_slot;
     all->visit++;
     for (Expression rest = used; rest != EXPRESSION_NOTHING;) {
@@ -22,7 +19,7 @@ static Expression go_on(Expressions *all, int32_t index, int32_t count, Expressi
         missing += member->visit != all->visit;
         length += member->visit != all->visit ? (int64_t)member->shortest + 1 : 0;
     }
-    ExpressionList options = {0};
+    AUTO_FREE ExpressionList options = {0};
     for (int32_t i = 0; i < (count + missing < shape.most ? shape.slot_count : shape.required);
          i++) {
         if (all->terms[members[i]].visit != all->visit) {
@@ -34,10 +31,8 @@ static Expression go_on(Expressions *all, int32_t index, int32_t count, Expressi
             expression_list_append(&options, expression_then(all, members[i], after));
         }
     }
-    Expression more = expression_choice(all, options.items, options.count);
-    free(options.items);
     *may_close = missing == 0 && count >= shape.least;
-    return more;
+    return expression_choice(all, options.items, options.count);
 }
 
 Expression unordered_members(Expressions *all, SetShape shape, const Expression *members) {
@@ -46,7 +41,7 @@ Expression unordered_members(Expressions *all, SetShape shape, const Expression 
 }
 
 Expression unordered_expand(Expressions *all, const Term *term) {
-    SetShape shape = all->sets[term->extra / SET_COUNTS];
+    SetShape shape = all->sets.items[term->extra / SET_COUNTS];
     bool may_close = false;
     Expression more = go_on(all, term->extra / SET_COUNTS, term->extra % SET_COUNTS,
                             expression_or(all, term->left, term->right), &may_close);

@@ -2,7 +2,7 @@
 // with its table, and the name and parameters in a row are Jinja's or Python's own.
 #pragma once
 
-#include "engine/text/jinja/value.h"
+#include "engine/text/jinja/operations.h"
 
 typedef struct {
     Slice keyword; // Empty for an argument given by position.
@@ -48,9 +48,8 @@ typedef enum {
 const Builtin *jinja_find_builtin(const Builtin *table, Slice name);
 const Builtin *jinja_find_method(ValueKind kind, Slice name);
 
-// jinja_require and the jinja_check functions fail for what is not supported, and name it.
+// These two fail for what is not supported, and name it.
 const Builtin *jinja_require(Run *run, BuiltinKind family, Slice name);
-void jinja_check_function(Run *run, Slice name);
 void jinja_check_call(const BuiltinCall *call);
 
 // Calls the subject's method of that name, whatever `call->builtin` is.

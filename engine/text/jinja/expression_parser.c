@@ -1,7 +1,7 @@
-#include "engine/text/jinja/expression_parser.h"
-
+// The half of the parser that reads expressions.
 #include "config/base/memory.h"
-#include "engine/text/jinja/builtins.h"
+#include "config/base/words.h"
+#include "engine/text/jinja/parser.h"
 
 // Loosest first.
 typedef enum {
@@ -189,8 +189,11 @@ static ExpressionNode *parse_call(JinjaParser *parser, ExpressionNode *callee) {
         call->kind = EXPRESSION_METHOD;
         builtin = jinja_require(parser->run, FAMILY_METHOD, jinja_bytes(call->value.string));
     } else {
-        if (callee->kind == EXPRESSION_VARIABLE) {
-            jinja_check_function(parser->run, jinja_bytes(callee->value.string));
+        // Any other name may be a macro, or a function that is called only if it is defined.
+        Slice name =
+            callee->kind == EXPRESSION_VARIABLE ? jinja_bytes(callee->value.string) : slice_of("");
+        if (words_have("cycler joiner lipsum", name)) {
+            jinja_lack(parser->run, "the function '%.*s'", QUOTED(name));
         }
         call = jinja_new_expression(parser, EXPRESSION_CALL, callee);
     }
@@ -253,8 +256,8 @@ static bool at_bare_argument(const JinjaParser *parser) {
     return parser->token.kind == TOKEN_LITERAL || jinja_at(parser, "[") || jinja_at(parser, "{");
 }
 
-static ExpressionNode *parse_filter_or_test(JinjaParser *parser, const ExpressionNode *subject,
-                                            BuiltinKind family) {
+ExpressionNode *jinja_parse_filter(JinjaParser *parser, const ExpressionNode *subject,
+                                   BuiltinKind family) {
     const Builtin *builtin = jinja_require(parser->run, family, jinja_expect_name(parser));
     ExpressionNode *filter = jinja_new_expression(parser, EXPRESSION_FILTER, subject);
     filter->builtin = builtin;
@@ -265,10 +268,6 @@ static ExpressionNode *parse_filter_or_test(JinjaParser *parser, const Expressio
     }
     check_call(parser, filter, builtin);
     return filter;
-}
-
-ExpressionNode *jinja_parse_filter(JinjaParser *parser, const ExpressionNode *subject) {
-    return parse_filter_or_test(parser, subject, FAMILY_FILTER);
 }
 
 static ExpressionNode *parse_signed(JinjaParser *parser) {
@@ -290,7 +289,7 @@ static ExpressionNode *parse_filtered(JinjaParser *parser) {
         BuiltinKind family = jinja_at(parser, "|") ? FAMILY_FILTER : FAMILY_TEST;
         jinja_take(parser);
         bool negated = family == FAMILY_TEST && jinja_accept(parser, "not");
-        subject = parse_filter_or_test(parser, subject, family);
+        subject = jinja_parse_filter(parser, subject, family);
         subject = negated ? jinja_new_expression(parser, EXPRESSION_NOT, subject) : subject;
     }
     jinja_leave(parser->run);

@@ -49,13 +49,9 @@ static Value list_from_json(Run *run, const json_t *array, bool untrusted) {
 static Value dict_from_json(Run *run, const json_t *object, bool untrusted) {
     Value result = jinja_dict_new(run, VALUE_DICT, json_object_size(object));
     Dict *dict = result.dict;
-    const char *key = NULL;
-    size_t key_length = 0;
-    json_t *member = NULL;
-    json_object_keylen_foreach((json_t *)object, key, key_length, member) {
-        dict->entries[dict->count++] =
-            (DictEntry){borrow_string(run, (Slice){key, key_length}, untrusted),
-                        jinja_from_json(run, member, untrusted)};
+    FOR_EACH_MEMBER_SLICE(key, member, object) {
+        dict->entries[dict->count++] = (DictEntry){borrow_string(run, key, untrusted),
+                                                   jinja_from_json(run, member, untrusted)};
     }
     if (dict->count > SMALL_DICT) {
         DictEntry *index = jinja_allocate(run, dict->count, sizeof *index);
@@ -236,11 +232,6 @@ bool jinja_equal(Run *run, Value left, Value right) {
     return equal;
 }
 
-static int order_strings(Run *run, Slice left, Slice right) {
-    jinja_spend_bytes(run, MIN(left.length, right.length));
-    return slice_compare(left, right);
-}
-
 static int order_lists(Run *run, List left, List right) {
     int order = 0;
     jinja_enter(run);
@@ -263,7 +254,8 @@ int jinja_order(Run *run, Value left, Value right) {
         return SIGN_OF_DIFFERENCE(left.kind, right.kind);
     }
     if (left.kind == VALUE_STRING) {
-        return order_strings(run, jinja_bytes(left.string), jinja_bytes(right.string));
+        jinja_spend_bytes(run, MIN(left.string.length, right.string.length));
+        return slice_compare(jinja_bytes(left.string), jinja_bytes(right.string));
     }
     if (left.kind == VALUE_LIST) {
         return order_lists(run, left.list, right.list);

@@ -46,8 +46,7 @@ static void append(AddedList *list, AddedToken token) {
     list->places = list->places != NULL ? list->places : json_object();
     json_object_setn_new(list->places, token.spelling.data, token.spelling.length,
                          json_integer((json_int_t)list->count));
-    list->tokens = memory_grow(list->tokens, &list->capacity, list->count + 1, sizeof token);
-    list->tokens[list->count++] = token;
+    MEMORY_APPEND(list->tokens, list->count, list->capacity, token);
 }
 
 // A token that is there already keeps its id and takes the new options.
@@ -96,9 +95,7 @@ Status added_list_read_tokenizer(AddedList *list, const json_t *root, Error *err
 
 // Nothing else would show that a file was cut off at the end of a line.
 static Status check_named_ids(json_t *named, int32_t count, Error *error) {
-    const char *key;
-    json_t *unused;
-    json_object_foreach(named, key, unused) {
+    FOR_EACH_MEMBER(key, unused, named) {
         if (strtoll(key, NULL, 10) >= count + KIMI_RESERVED_TOKENS) {
             return error_set(error, STATUS_INVALID,
                              DECODER " names the id %.20s, but tiktoken.model has only %d tokens: "
@@ -150,24 +147,19 @@ static Status read_numbered(const char *key, const json_t *value, AddedToken *to
 
 // The ids that are written give only the order. The older file has no options to change a token's.
 static Status add_numbered(AddedList *list, json_t *entries, Error *error) {
-    AddedToken *tokens = memory_allocate(json_object_size(entries), sizeof *tokens);
+    AUTO_FREE AddedToken *tokens = memory_allocate(json_object_size(entries), sizeof *tokens);
     size_t count = 0;
-    Status status = STATUS_OK;
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach(entries, key, value) {
+    FOR_EACH_MEMBER(key, value, entries) {
         bool is_known = json_is_number(value) && find(list, slice_of(key)) != NULL;
-        if (status == STATUS_OK && !is_known) {
-            status =
-                error_wrap(error, read_numbered(key, value, &tokens[count++], error), "%s", key);
+        if (!is_known) {
+            TRY(error_wrap(error, read_numbered(key, value, &tokens[count++], error), "%s", key));
         }
     }
     qsort(tokens, count, sizeof *tokens, compare_ids);
-    for (size_t i = 0; i < count && status == STATUS_OK; i++) {
+    for (size_t i = 0; i < count; i++) {
         add(list, tokens[i]);
     }
-    free(tokens);
-    return status;
+    return STATUS_OK;
 }
 
 // The tokens that are special by being named, in transformers' order.
@@ -192,9 +184,7 @@ static Status gather(json_t *file, json_t *own_strings, SpecialTokens *tokens, E
                              name);
         }
     }
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach(file, key, value) {
+    FOR_EACH_MEMBER(key, value, file) {
         bool is_own = json_is_string(value) && json_object_get(tokens->named, key) == NULL;
         if (names_token(key, value)) {
             json_object_set(is_own ? own_strings : tokens->named, key, value);
@@ -237,9 +227,7 @@ static const char *make_control(AddedList *list, const json_t *named, const char
 static Status add_specials(AddedList *list, const SpecialTokens *tokens, NamedTokens *named,
                            Error *error) {
     json_object_update(tokens->named, tokens->own);
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach(tokens->named, key, value) {
+    FOR_EACH_MEMBER(key, value, tokens->named) {
         TRY(error_wrap(error, add_special(list, value, error), "%s", key));
     }
     for (size_t i = 0; i < json_array_size(tokens->extra); i++) {
