@@ -119,6 +119,7 @@ typedef struct {
     TokenLogprob token;
     const TokenLogprob *top;
     int32_t top_count; // As many as were asked for.
+    int32_t rank;      // Of a prompt's token among all, from 1.
     // On a follower's first event: tokens of the prompt, before its last block, that were no longer
     // there to share and were computed again.
     int32_t repeated_tokens;

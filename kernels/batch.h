@@ -111,5 +111,6 @@ typedef struct {
 typedef struct {
     TokenLogprob chosen;
     TokenLogprob top[STEP_MAX_TOP_LOGPROBS]; // Likeliest first.
-    bool is_nan; // The first logit is NaN. A NaN in any layer spreads to it, as to all the others.
+    int32_t rank; // A scored token's place in that order, from 1, if logprobs are reported.
+    bool is_nan;  // The first logit is NaN. A NaN in any layer spreads to it, as to all the others.
 } StepResult;

@@ -73,6 +73,7 @@ static void emit(GenerationTracker *tracker, Generation *generation, EventKind k
     generation->has_reported = true;
     if (result != NULL) {
         event.token = result->chosen;
+        event.rank = result->rank;
         event.top = result->top;
         event.top_count = MAX(generation->top_logprobs, 0);
     }

@@ -107,6 +107,9 @@ static void report_logprobs(const float *logits, int32_t vocabulary, int32_t top
     for (int32_t token = 0; token < vocabulary; token++) {
         total += exp((double)logits[token] - best);
     }
+    do {
+        result->rank++;
+    } while (ranking[result->rank - 1].token != result->chosen.token);
     result->chosen.logprob = logprob(logits[result->chosen.token], best, total);
     for (int32_t i = 0; i < MIN(top_count, vocabulary); i++) {
         result->top[i] = (TokenLogprob){ranking[i].token, logprob(ranking[i].logit, best, total)};

@@ -6,8 +6,8 @@ static void emit(const Choice *choice, OutputEvent *event) {
 }
 
 static void emit_token(const Choice *choice, OutputKind kind, const EngineEvent *event) {
-    emit(choice, &(OutputEvent){kind, .token = event->token, .top = event->top, .is_scored = true,
-                                .offset = choice->offset});
+    emit(choice, &(OutputEvent){kind, .token = event->token, .top = event->top, .rank = event->rank,
+                                .is_scored = true, .offset = choice->offset});
 }
 
 static Slice echo_of(const Choice *choice) {

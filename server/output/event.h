@@ -28,6 +28,7 @@ typedef struct {
         struct {
             TokenLogprob token;
             const TokenLogprob *top; // As many as were asked for.
+            int32_t rank;            // Of a prompt's token among all, from 1.
             bool is_scored;          // Nothing predicts a prompt's first token.
             size_t offset;           // Characters of the choice's text before the token.
         };

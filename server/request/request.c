@@ -127,6 +127,8 @@ static Status read_ceiling(const json_t *body, Request *request, ApiError *error
 Status request_add_prompts(const ServedModel *model, const json_t *body, size_t count,
                            Request *request, ApiError *error) {
     TRY(read_ceiling(body, request, error));
+    TRY(truncation_read(body, model->info->max_model_len, request->ceiling, &request->truncation,
+                        error));
     const ClientLimits *limits = model->limits;
     int32_t most_copies = MIN(limits->choices_a_prompt, limits->choices);
     TRY(body_int32(body, body_either(body, "n", "n_cmpl"), 1, most_copies,
@@ -245,7 +247,6 @@ static Status read_options(const ServedModel *model, const json_t *body, Request
     TRY(structured_read(body, request, error));
     TRY(logit_bias_read(body, model->info, request, error));
     TRY(token_rules_read(model->info, body, &request->token_rules, error));
-    TRY(truncation_read(body, model->info->max_model_len, &request->truncation, error));
     TRY(read_endings(model, body, request, error));
     TRY(read_scheduling(body, request, error));
     TRY(read_reply_form(body, request, error));

@@ -4,7 +4,7 @@
 
 #include "server/base/body.h"
 
-Status truncation_read(const json_t *body, int32_t context, Truncation *truncation,
+Status truncation_read(const json_t *body, int32_t context, int32_t ceiling, Truncation *truncation,
                        ApiError *error) {
     const char *field = "truncate_prompt_tokens";
     if (field_get(body, field) == NULL) {
@@ -19,8 +19,9 @@ Status truncation_read(const json_t *body, int32_t context, Truncation *truncati
     if (side != NULL && !field_is_text(side, "left") && !field_is_text(side, "right")) {
         return api_error_invalid(error, "truncation_side", "must be \"left\" or \"right\"");
     }
+    int32_t room = ceiling >= 0 && ceiling < context ? ceiling : 1;
     *truncation =
-        (Truncation){(size_t)(most > 0 ? most : context - 1), field_is_text(side, "right")};
+        (Truncation){(size_t)(most > 0 ? most : context - room), field_is_text(side, "right")};
     return STATUS_OK;
 }
 

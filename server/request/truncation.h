@@ -10,7 +10,8 @@ typedef struct {
     bool cuts_end;
 } Truncation;
 
-Status truncation_read(const json_t *body, int32_t context, Truncation *truncation,
+// -1 leaves room for a reply of `ceiling` tokens, or of one if that is negative or cannot fit.
+Status truncation_read(const json_t *body, int32_t context, int32_t ceiling, Truncation *truncation,
                        ApiError *error);
 // Returns whether it cut anything. `framer` is the tokenizer if that has put tokens such as BOS
 // around the prompt, which then stay where there is room for them, or else NULL.

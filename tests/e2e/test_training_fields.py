@@ -55,8 +55,19 @@ def test_prompt_logprobs_are_those_of_echo(server):
         for place, tops in zip(places, echoed["top_logprobs"][1:40], strict=True):
             assert {f"token_id:{id}": entry["logprob"] for id, entry in place.items()} == tops
             ranked = sorted(place.values(), key=lambda entry: -entry["logprob"])
-            assert [entry["rank"] for entry in ranked] == [1, 2, 3, None][: len(ranked)]
+            ranks = [entry["rank"] for entry in ranked]
+            assert ranks[:3] == [1, 2, 3] and all(3 < rank <= 512 for rank in ranks[3:])
         assert [len(tops) for tops in choice["logprobs"]["top_logprobs"]] == [1, 1]
+
+
+def test_every_token_has_its_own_rank(server):
+    prompts = [[A, token] for token in range(512)]
+    choices = server.complete(prompts, prompt_logprobs=0, max_tokens=0)["choices"]
+    entries = [entry for choice in choices for entry in choice["prompt_logprobs"][1].values()]
+    entries.sort(key=lambda entry: entry["rank"])
+    assert [entry["rank"] for entry in entries] == list(range(1, 513))
+    logprobs = [entry["logprob"] for entry in entries]
+    assert logprobs == sorted(logprobs, reverse=True)
 
 
 def test_a_greedy_token_has_the_first_rank(server):
@@ -94,6 +105,8 @@ def test_a_completion_has_its_ids_in_each_choice(parrot):
     choices = parrot.post(COMPLETIONS, body)["choices"]
     assert [(choice["prompt_token_ids"], choice["token_ids"]) for choice in choices] == expected
     assert parrot.post(COMPLETIONS, body | {"echo": True})["choices"] == choices
+    scored = parrot.post(COMPLETIONS, body | {"echo": True, "logprobs": 0})["choices"]
+    assert [len(choice["logprobs"]["token_logprobs"]) for choice in scored] == [5, 4]
     *chunks, _ = parrot.stream(COMPLETIONS, body)
     for index, (prompt, output) in enumerate(expected):
         own = [chunk["choices"][0] for chunk in chunks if chunk["choices"][0]["index"] == index]
@@ -104,7 +117,11 @@ def test_a_completion_has_its_ids_in_each_choice(parrot):
 
 def test_a_prompt_is_truncated_from_the_left_and_keeps_its_bos(server):
     def kept(prompt, most, **fields):
-        fields |= {"truncate_prompt_tokens": most, "return_token_ids": True, "max_tokens": 1}
+        fields = {
+            "truncate_prompt_tokens": most,
+            "return_token_ids": True,
+            "max_tokens": 1,
+        } | fields
         return first(server, prompt, **fields)["prompt_token_ids"]
 
     assert kept([A, B, C], 2) == [B, C] and kept([A, B, C], 3) == [A, B, C]
@@ -113,6 +130,7 @@ def test_a_prompt_is_truncated_from_the_left_and_keeps_its_bos(server):
     assert kept(" a b c", 2, truncation_side="right") == [BOS, A]
     assert kept(" a b c", 2, add_special_tokens=False) == [B, C]
     assert kept(" a" * 100_000 + " b", -1) == [BOS, *[A] * 253, B]
+    assert [len(kept([A] * 300, -1, max_tokens=most)) for most in (0, 6, 999)] == [256, 250, 255]
     fields = {"add_special_tokens": False, "echo": True, "max_tokens": 0}
     assert first(server, " a b c", truncate_prompt_tokens=2, **fields)["text"] == " b c"
 

@@ -222,6 +222,15 @@ SIMD_FUNCTION void rank_top(const Candidates *candidates, int32_t count, TokenLo
     }
 }
 
+SIMD_FUNCTION int32_t rank_of(const Candidates *candidates, int32_t token) {
+    const float *logits = candidates->logits;
+    int32_t rank = 1;
+    for (int32_t other = 0; other < candidates->count; other++) {
+        rank += other < token ? logits[other] >= logits[token] : logits[other] > logits[token];
+    }
+    return rank;
+}
+
 SIMD_INLINE float logprob_of(float logit, float best, double log_total) {
     return (float)fmax((double)logit - best - log_total, STEP_LOGPROB_FLOOR);
 }
@@ -246,6 +255,8 @@ SIMD_FUNCTION void sample_task(void *context, int32_t item, int32_t thread) {
     if (sample->scored_token == STEP_NO_TOKEN) {
         result.chosen.token = choose(host, sample, &candidates);
         host_record_choice(host, sample, result.chosen.token);
+    } else if (sample->top_logprobs >= 0) {
+        result.rank = rank_of(&candidates, sample->scored_token);
     }
     if (sample->top_logprobs >= 0) {
         float logit = finite_logit(logits[result.chosen.token]);

@@ -171,6 +171,18 @@ __device__ LogSumExp report_likeliest(const float *logits, int vocabulary, int c
     return normalizer;
 }
 
+__device__ void report_rank(const float *logits, int vocabulary, int token, int32_t *rank) {
+    auto logit = [&](int other) { return make_finite(logits[other]); };
+    Wide own = Candidate::of(token, logit(token)).key;
+    Wide count = 0;
+    for_tokens(threadIdx.x, vocabulary, THREADS, logit,
+               [&](int other, float value) { count += Candidate::of(other, value).key >= own; });
+    count = block_reduce(count, Add());
+    if (threadIdx.x == 0) {
+        *rank = int32_t(count);
+    }
+}
+
 // Logits after penalties and bans, and the distribution that they give.
 struct Distribution {
     const float *logits;
@@ -457,6 +469,9 @@ __global__ void __launch_bounds__(THREADS) sample_rows(SampleArguments job) {
     if (sample.top_logprobs >= 0) {
         int count = slice.index == 0 ? sample.top_logprobs : 0;
         normalizer = report_likeliest(logits, job.vocabulary, count, result->top);
+        if (sample.scored_token != STEP_NO_TOKEN && slice.index == 0) {
+            report_rank(logits, job.vocabulary, sample.scored_token, &result->rank);
+        }
         slice.synchronize(); // Choosing overwrites logits.
     }
     int token = sample.scored_token == STEP_NO_TOKEN

@@ -20,9 +20,11 @@ static Status read_prompt(const EngineInfo *info, const json_t *body, const json
     bool is_framed = is_text && !json_is_false(field_get(body, "add_special_tokens"));
     bool is_cut =
         truncation_apply(request->truncation, is_framed ? info->tokenizer : NULL, &prompt->tokens);
-    if (request->echo && is_text && !is_cut) {
+    // A prompt that comes back as ids is echoed only in the logprobs.
+    bool is_echoed = request->echo && !request->returns_token_ids;
+    if (is_echoed && is_text && !is_cut) {
         bytes_append(&prompt->echo, json_string_value(value), json_string_length(value));
-    } else if (request->echo) {
+    } else if (is_echoed) {
         prompt_decode(info->tokenizer, &prompt->tokens, &prompt->echo);
     }
     return STATUS_OK;
@@ -44,8 +46,6 @@ static Status read_fields(const ServedModel *model, const json_t *body, Request 
         TRY(body_int32(body, "logprobs", 0, STEP_MAX_TOP_LOGPROBS, &request->top_logprobs, error));
     }
     TRY(envelope_read_fields(body, request, error));
-    // The prompt then comes back as ids, and not in the text.
-    request->echo = request->echo && !request->returns_token_ids;
     request->prompt_field = "prompt";
     const json_t *field = field_get(body, "prompt");
     const json_t *first = json_array_get(field, 0);

@@ -16,15 +16,10 @@ PromptReport prompt_report_open(const Request *request, const Prompt *prompt) {
     return report;
 }
 
-// `rank` is 0 if it is not known.
 static void write_entry(const Tokenizer *tokenizer, TokenLogprob entry, int32_t rank, Bytes *out) {
     bytes_format(out, "\"%d\":{\"logprob\":", entry.token);
     openai_write_logprob(out, entry.logprob);
-    if (rank > 0) {
-        bytes_format(out, ",\"rank\":%d,\"decoded_token\":", rank);
-    } else {
-        json_text_literal(out, ",\"rank\":null,\"decoded_token\":");
-    }
+    bytes_format(out, ",\"rank\":%d,\"decoded_token\":", rank);
     openai_write_spelling(out, tokenizer_token_bytes(tokenizer, entry.token, false));
     json_text_literal(out, "}");
 }
@@ -33,14 +28,10 @@ static void write_entry(const Tokenizer *tokenizer, TokenLogprob entry, int32_t 
 void prompt_report_add(PromptReport *report, const Tokenizer *tokenizer, int32_t count,
                        const OutputEvent *event) {
     Bytes *out = &report->logprobs;
-    int32_t rank = count;
-    while (rank > 0 && event->top[rank - 1].token != event->token.token) {
-        rank--;
-    }
     json_text_literal(out, ",{");
-    write_entry(tokenizer, event->token, rank, out);
+    write_entry(tokenizer, event->token, event->rank, out);
     for (int32_t i = 0; i < count; i++) {
-        if (i + 1 != rank) {
+        if (event->top[i].token != event->token.token) {
             json_text_literal(out, ",");
             write_entry(tokenizer, event->top[i], i + 1, out);
         }

@@ -120,13 +120,22 @@ static void ties_and_bans(Rig *rig, const void *unused) {
     ban(sampler, sample, few[4]);
     ban(sampler, sample, few[2]);
     add_row(sampler, (float[FEW]){1, 2, 3, 4, 5, 6, 7, 8}, 0)->sampling.temperature = 1e-30f;
+    const int32_t ranking[] = {few[2], few[4], few[6], few[1], few[5], few[0]};
+    for (size_t i = 0; i < COUNT_OF(ranking); i += 2) {
+        sample = add_row(sampler, logits, 0);
+        sample->scored_token = ranking[i];
+        sample->top_logprobs = 0;
+    }
 
     const StepResult *results = sample_all(sampler);
     const int32_t wanted[] = {few[2], 0, 0, few[4], few[6], few[7]};
     for (size_t row = 0; row < COUNT_OF(wanted); row++) {
         expect_token(rig, "choice", results[row].chosen.token, wanted[row]);
     }
-    const int32_t ranking[] = {few[2], few[4], few[6], few[1], few[5], few[0]};
+    for (int32_t i = 0; i < (int32_t)COUNT_OF(ranking); i += 2) {
+        int32_t rank = results[COUNT_OF(wanted) + i / 2].rank;
+        cr_expect(rank == i + 1, "%s: rank %d, not %d", rig->label, rank, i + 1);
+    }
     for (size_t i = 0; i < COUNT_OF(ranking); i++) {
         expect_token(rig, "ranking", results[0].top[i].token, ranking[i]);
     }
