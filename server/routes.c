@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "config/base/clock.h"
 #include "config/base/memory.h"
 #include "config/base/words.h"
 #include "config/version.h"
@@ -31,7 +32,7 @@ typedef enum {
 typedef struct {
     const Service *service;
     const Caller *caller;
-    const HttpExchange *exchange;
+    HttpExchange *exchange;
     const char *content_type; // JSON, unless the route changes it.
     Bytes body;
     ApiError *error;
@@ -77,8 +78,12 @@ static Status get_response(Lookup *lookup) {
         return api_error_unsupported(lookup->error, "stream", "a stored response is only whole");
     }
     const char *id = http_path(lookup->exchange) + strlen(response_prefix);
-    return history_get(lookup->service->store, lookup->caller->tenant->id, id, &lookup->body,
-                       lookup->error);
+    Tenant *tenant = lookup->caller->tenant;
+    TRY(admission_check_allowance(tenant, &tenant->lookups, lookup->exchange, lookup->error));
+    TRY(history_get(lookup->service->store, tenant->id, id, &lookup->body, lookup->error));
+    AllowanceCost cost = {.bytes = (double)lookup->body.length};
+    allowance_charge(&tenant->lookups, &tenant->policy, cost, clock_seconds());
+    return STATUS_OK;
 }
 
 static Status delete_response(Lookup *lookup) {

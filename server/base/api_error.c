@@ -1,5 +1,7 @@
 #include "server/base/api_error.h"
 
+#include <string.h>
+
 Status api_error_set(ApiError *error, int status, const char *code, const char *format, ...) {
     *error = (ApiError){.status = status, .code = code};
     WRITE_FORMATTED(error->cause.message, format);
@@ -28,4 +30,8 @@ Status api_error_blame(ApiError *error, const char *param, Status status) {
 
 Status api_error_ledger_failed(ApiError *error) {
     return api_error_set(error, 503, "ledger_failed", "the usage ledger cannot be written");
+}
+
+bool api_error_has_code(const ApiError *error, const char *code) {
+    return error->code != NULL && strcmp(error->code, code) == 0;
 }

@@ -27,3 +27,5 @@ Status api_error_unsupported(ApiError *error, const char *param, const char *wor
 Status api_error_blame(ApiError *error, const char *param, Status status);
 // The 503 for a request whose usage cannot be recorded.
 Status api_error_ledger_failed(ApiError *error);
+
+bool api_error_has_code(const ApiError *error, const char *code);

@@ -5,10 +5,14 @@
 #include "server/output/event.h"
 #include "server/request/request.h"
 
+// The code of a parser's error for a body that stands for more than its context's `stored_bytes`.
+#define PROTOCOL_TOO_MUCH_STORED "stored_items_too_large"
+
 typedef struct {
     const ServedModel *model;
     struct ResponseStore *store; // Of the conversations that a later request may continue.
     int32_t tenant;              // The id of the caller's.
+    int32_t stored_bytes;        // The most that the body may take from the store.
 } ParseContext;
 
 typedef struct {

@@ -80,6 +80,36 @@ static Status detokenize(Call *call, const json_t *body) {
                            : served_model_detokenize(model, body, &call->answer, &call->error);
 }
 
+// Stored items are as much work as a body of their size.
+static int32_t stored_bytes_for(const Call *call) {
+    const Settings *settings = call->service->settings;
+    int32_t most = settings->limits.body_bytes;
+    return settings->tenants == NULL || call->item.size == WORK_LARGE
+               ? most
+               : MIN(most, is_taken_for_small(call) ? SMALL_BODY_BYTES : MEDIUM_BODY_BYTES);
+}
+
+static Status create_job(Call *call, const json_t *body) {
+    Service *service = call->service;
+    ParseContext context = {&service->model, service->store, call->tenant_id,
+                            stored_bytes_for(call)};
+    ApiError error = {0};
+    Status status =
+        job_create(service, &call->caller, context, call->protocol, body, &call->job, &error);
+    call->must_grow = status == STATUS_OK
+                          ? is_taken_for_small(call) && job_is_costly(call->job)
+                          : api_error_has_code(&error, PROTOCOL_TOO_MUCH_STORED) &&
+                                context.stored_bytes < service->settings->limits.body_bytes;
+    if (!call->must_grow) {
+        call->error = error;
+        return status == STATUS_OK ? job_prepare(call->job, call->tenant_id, &call->error) : status;
+    }
+    // The body is read again in its next turn: parsed, it would take far more memory meanwhile.
+    job_free(call->job);
+    call->job = NULL;
+    return STATUS_OK;
+}
+
 static Status interpret(Call *call, const json_t *body) {
     const ServedModel *model = &call->service->model;
     TRY(served_model_check_name(model, body, &call->error));
@@ -89,19 +119,7 @@ static Status interpret(Call *call, const json_t *body) {
     if (call->kind == CALL_COUNT_TOKENS) {
         return messages_count_tokens(model, body, &call->answer, &call->error);
     }
-    if (call->kind == CALL_DETOKENIZE) {
-        return detokenize(call, body);
-    }
-    TRY(job_create(call->service, &call->caller, call->tenant_id, call->protocol, body, &call->job,
-                   &call->error));
-    call->must_grow = is_taken_for_small(call) && job_is_costly(call->job);
-    if (!call->must_grow) {
-        return job_prepare(call->job, call->tenant_id, &call->error);
-    }
-    // The body is read again in its next turn: parsed, it would take far more memory meanwhile.
-    job_free(call->job);
-    call->job = NULL;
-    return STATUS_OK;
+    return call->kind == CALL_DETOKENIZE ? detokenize(call, body) : create_job(call, body);
 }
 
 static Status prepare(Call *call) {
@@ -112,7 +130,7 @@ static Status prepare(Call *call) {
     }
     json_t *body;
     TRY(body_parse(bytes_slice(&call->body), &settings->limits.json, &body, &call->error));
-    if (call->body_bytes > SMALL_BODY_BYTES && call->kind != CALL_DETOKENIZE) {
+    if (call->body_bytes > MEDIUM_BODY_BYTES && call->kind != CALL_DETOKENIZE) {
         bytes_free(&call->body);
     }
     Status status = interpret(call, body);
@@ -244,7 +262,7 @@ static void on_prepared(uv_work_t *work, int cancelled) {
     }
     if (goes_on && call->status == STATUS_OK) {
         call->must_grow = false;
-        await_turn(call, call->text_bytes > 0 ? WORK_LARGE : WORK_MEDIUM);
+        await_turn(call, call->text_bytes > 0 ? WORK_LARGE : call->item.size + 1);
     } else {
         count_preparing(call, -1);
         conclude(call);

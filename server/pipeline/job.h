@@ -42,9 +42,8 @@ struct Job {
 // prepare.c, in the work pool, while the body lasts.
 
 // Whether or not this succeeds, the caller frees the job unless it starts it.
-// `tenant` is the id of the caller's.
-Status job_create(Service *service, const Caller *caller, int32_t tenant, const Protocol *protocol,
-                  const json_t *body, Job **created, ApiError *error);
+Status job_create(Service *service, const Caller *caller, ParseContext context,
+                  const Protocol *protocol, const json_t *body, Job **created, ApiError *error);
 // Whether job_prepare may take far longer than the size of the body suggests.
 bool job_is_costly(const Job *job);
 // Compiles its grammar, hashes its prompts and decodes its images.

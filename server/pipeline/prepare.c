@@ -9,13 +9,12 @@ enum {
     FEW_CHOICES = 8, // Each choice copies and hashes its prompt.
 };
 
-Status job_create(Service *service, const Caller *caller, int32_t tenant, const Protocol *protocol,
-                  const json_t *body, Job **created, ApiError *error) {
+Status job_create(Service *service, const Caller *caller, ParseContext context,
+                  const Protocol *protocol, const json_t *body, Job **created, ApiError *error) {
     Job *job = *created = memory_allocate(1, sizeof *job);
     job->service = service;
     job->caller = *caller;
     job->protocol = protocol;
-    ParseContext context = {&service->model, service->store, tenant};
     return protocol->parse(context, body, &job->request, error);
 }
 

@@ -7,13 +7,14 @@ from harness import Parrot, wait_until
 from operator_files import Files, tenant
 
 COMPLETIONS = "/v1/completions"
+RESPONSES = "/v1/responses"
 HELLO = {"prompt": [1] * 10, "max_tokens": 10}
 STALLED = HELLO | {"cache_salt": "stall"}
 LOOKUPS = {"/tokenize": {"prompt": "a pond"}, "/detokenize": {"tokens": [5, 6]}}
 
 
-def stall(stack, server, keys, body):
-    sent = [server.send("POST", COMPLETIONS, STALLED | body, key=key) for key in keys]
+def stall(stack, server, keys, body, path=COMPLETIONS):
+    sent = [server.send("POST", path, STALLED | body, key=key) for key in keys]
     return [stack.enter_context(closing(connection)) for connection in sent]
 
 
@@ -106,3 +107,27 @@ def test_smaller_work_is_prepared_however_many_tenants_send_larger(real_model, t
         server.post("/tokenize", LOOKUPS["/tokenize"])
         release(server)
         assert {connection.getresponse().status for connection in stalled} == {200}
+
+
+@pytest.mark.parametrize(("size", "threads"), [(100_000, 2), (1_100_000, 1)])
+def test_stored_items_take_the_turn_of_a_body_of_their_size(real_model, tmp_path, size, threads):
+    files = Files(tmp_path, tenant("ann"))
+    with Parrot(real_model, *files.flags, key="ann") as server, ExitStack() as stack:
+        item = {"role": "user", "content": "Hi", "padding": "x" * size}
+        first = server.post(RESPONSES, {"input": [item], "max_output_tokens": 1})
+        body = {"previous_response_id": first["id"], "prompt": None}  # HELLO has one.
+        stalled = stall(stack, server, ["ann"] * 3, body, RESPONSES)
+        wait_for_stalled(server, threads)
+        server.post(COMPLETIONS, HELLO)
+        assert server.log().count("stalled\n") == threads
+        release(server)
+        assert {connection.getresponse().status for connection in stalled} == {200}
+
+
+def test_reading_a_stored_response_counts_against_the_allowance(real_model, tmp_path):
+    files = Files(tmp_path, tenant("ann", tokens_per_day=500))
+    with Parrot(real_model, *files.flags, key="ann") as server:
+        body = {"input": "Hi", "max_output_tokens": 1, "metadata": {"a": "x" * 600_000}}
+        path = f"{RESPONSES}/{server.post(RESPONSES, body)['id']}"
+        statuses = [server.request("GET", path).status for _ in range(6)]
+        assert (statuses[0], statuses[-1]) == (200, 429)

@@ -115,6 +115,15 @@ def test_a_tenant_that_floods_the_store_evicts_its_own_oldest(server):
     assert kept == sorted(kept) and 3 <= sum(kept) <= CAPACITY // len(text) - len(quiet)
 
 
+def test_a_response_that_is_itself_evicted_says_so(real_model, tmp_path):
+    names = [f"team{number}" for number in range(5)]
+    flags = [*Files(tmp_path, *map(tenant, names)).flags, "--response-store-bytes", CAPACITY]
+    with Parrot(real_model, *flags) as server:
+        for name, words in zip(names, [1500] * 4 + [1600], strict=True):
+            response = create(server, "word " * words, name)
+            assert response["store"] == is_stored(server, response, name) == (words == 1500)
+
+
 def test_a_conversation_lasts_an_hour_from_its_last_use(server):
     idle, first = create(server), create(server)
     server.skip_seconds(3000)

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "config/base/memory.h"
 #include "server/base/json_text.h"
@@ -57,19 +56,15 @@ static const char *error_type(int status) {
     }
 }
 
-static bool has_code(const ApiError *error, const char *code) {
-    return error->code != NULL && strcmp(error->code, code) == 0;
-}
-
 // Agents compact their history when they see the words that begin the error for a long prompt.
 void message_write_error(const ApiError *error, Bytes *out) {
-    bool is_too_long = has_code(error, "context_length_exceeded");
+    bool is_too_long = api_error_has_code(error, "context_length_exceeded");
     char *message =
         memory_format("%s%s", is_too_long ? "prompt is too long: " : "", error->cause.message);
     bytes_format(out, "{\"type\":\"error\",\"error\":{\"type\":\"%s\",\"message\":",
                  error_type(error->status));
     json_text_string(out, slice_of(message));
-    if (has_code(error, MESSAGE_NO_THREADS)) {
+    if (api_error_has_code(error, MESSAGE_NO_THREADS)) {
         json_text_literal(out, ",\"details\":{\"error_code\":\"" MESSAGE_NO_THREADS "\"}");
     }
     json_text_literal(out, "}}");
@@ -217,7 +212,8 @@ static const char *stop_reason(const MessageRenderer *renderer, const OutputEven
         return end->text.length > 0 ? "stop_sequence" : "end_turn";
     }
     bool is_full = renderer->output_tokens == request->prompts->max_tokens &&
-                   renderer->output_tokens != request->ceiling;
+                   renderer->output_tokens != request->ceiling &&
+                   renderer->output_tokens != renderer->context.model->most_tokens;
     return is_full ? "model_context_window_exceeded" : "max_tokens";
 }
 

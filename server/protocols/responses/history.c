@@ -31,10 +31,13 @@ void history_write_item_id(const char *prefix, const char *response_id, size_t i
 // Parses `text` as a list. The caller releases `*items`.
 static Status parse_items(HistoryReader *reader, const char *field, Slice text, json_t **items) {
     ApiError *error = reader->error;
-    int32_t most = reader->context.model->limits->body_bytes;
+    int32_t most = reader->context.stored_bytes;
     reader->bytes += text.length;
     if (reader->bytes > (size_t)most) {
-        return api_error_invalid(error, field, "stands for over %d bytes of stored items", most);
+        Status status =
+            api_error_invalid(error, field, "stands for over %d bytes of stored items", most);
+        error->code = PROTOCOL_TOO_MUCH_STORED;
+        return status;
     }
     TRY(api_error_blame(error, field, body_count(text, &reader->counts, &error->cause)));
     *items = json_loadb(text.data, text.length, JSON_ALLOW_NUL, NULL);

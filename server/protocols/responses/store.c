@@ -136,8 +136,9 @@ bool response_store_add(ResponseStore *store, int32_t tenant,
     owner->size += size;
     store->size += size;
     shrink(store, store->capacity);
+    bool is_kept = find_response(find_tenant(store, tenant), parts[STORED_ID]) != NULL;
     pthread_mutex_unlock(&store->lock);
-    return true;
+    return is_kept;
 }
 
 bool response_store_read(ResponseStore *store, int32_t tenant, Slice id, StoredPart part,

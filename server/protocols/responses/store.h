@@ -22,7 +22,8 @@ ResponseStore *response_store_create(int64_t capacity);
 void response_store_free(ResponseStore *store);
 
 // Copies the parts, and makes room by dropping the least recently used responses of whichever
-// tenant holds most. Returns false, and drops none, for one of over a quarter of the capacity.
+// tenant holds most. Returns whether this one is kept. One of over a quarter of the capacity is
+// not, and drops none.
 bool response_store_add(ResponseStore *store, int32_t tenant, const Slice parts[STORED_PART_COUNT]);
 // Appends the part to `out`, and counts as a use. Returns false if there is no such response.
 bool response_store_read(ResponseStore *store, int32_t tenant, Slice id, StoredPart part,

@@ -99,7 +99,8 @@ static void continue_response(const Protocol *protocol, const ServedModel *model
     for (int i = 0; i < 2; i++) {
         Request request = {0};
         ApiError error;
-        Status status = protocol->parse((ParseContext){model, store, 0}, body, &request, &error);
+        Status status =
+            protocol->parse((ParseContext){model, store, 0, STORE_BYTES}, body, &request, &error);
         INVARIANT(status == STATUS_OK || error.status == 400);
         request_free(&request);
         json_object_set_new(body, "input", json_string("More"));
@@ -176,7 +177,8 @@ static Status serve(const ServedModel *model, const json_t *body, Slice said, By
     }
     Request request = {0};
     const Protocol *protocol = protocols_find(path_of(body));
-    Status status = protocol->parse((ParseContext){model, store, 0}, body, &request, error);
+    Status status =
+        protocol->parse((ParseContext){model, store, 0, STORE_BYTES}, body, &request, error);
     if (status == STATUS_OK) {
         status = structured_compile(model->info, 0, &request, error);
     }
