@@ -6,6 +6,9 @@
 
 #include "server/base/api_error.h"
 
+// The first part of the result of a call that failed.
+#define TRANSLATION_FAILURE "Error:"
+
 json_t *translation_text_part(json_t *text);
 json_t *translation_image_part(json_t *url);
 // An item of `tool_calls`. `id` and `arguments` may be NULL.

@@ -226,6 +226,26 @@ def test_openai_agents_streams_a_tool_loop(forecaster, stores):
     assert ("previous_response_id" in forecaster.turns()[1][0]) == stores
 
 
+def test_openai_agents_runs_a_command_and_a_patch(session, tmp_path):
+    class Editor:
+        def create_file(self, operation):
+            (tmp_path / operation.path).write_text(agents.apply_diff("", operation.diff, "create"))
+
+    async def run():
+        shell = agents.ShellTool(executor=lambda request: f"Ran {request.data.action.commands}")
+        model = agents.OpenAIResponsesModel("qwen", openai.AsyncOpenAI())
+        agent = agents.Agent("Coder", model=model, tools=[shell, agents.ApplyPatchTool(Editor())])
+        result = agents.Runner.run_streamed(agent, QUESTION)
+        async for _ in result.stream_events():
+            pass
+        return result.final_output
+
+    patch = call("apply_patch", type="create_file", path="new.txt", diff="+Snø")
+    session.will_say(call("shell", commands=["ls"]), patch, answer(ANSWER))
+    assert asyncio.run(run()) == ANSWER and (tmp_path / "new.txt").read_text() == "Snø"
+    assert session.turns()[1][0]["input"][-1]["output"][0]["stdout"] == "Ran ['ls']"
+
+
 def test_pydantic_ai_streams_a_tool_loop(forecaster):
     async def run():
         async with pydantic_ai.Agent("openai-responses:qwen", tools=[forecast]).run_stream(

@@ -34,14 +34,15 @@ def parse_events(stream):
 def text_of(item):
     if "content" in item:
         return "".join(part["text"] for part in item["content"])
-    return item.get("arguments", item.get("input"))
+    keys = ("arguments", "input", "action", "operation")
+    return next((item[key] for key in keys if key in item), None)
 
 
 def check_item(index, events):
     """Takes one item's events from the front of the list, and returns the item."""
     added = events.pop(0)
     assert (added["type"], added["output_index"]) == ("response.output_item.added", index)
-    assert added["item"]["status"] == "in_progress" and not text_of(added["item"])
+    assert added["item"]["status"] == "in_progress"
     inner = []
     while (event := events.pop(0))["type"] != "response.output_item.done":
         assert (event["item_id"], event["output_index"]) == (added["item"]["id"], index)
@@ -52,7 +53,10 @@ def check_item(index, events):
         first, *inner, last = inner
         assert (first["type"], first["part"]["text"]) == ("response.content_part.added", "")
         assert (last["type"], [last["part"]]) == ("response.content_part.done", item["content"])
-    if item["type"] != "tool_search_call":
+    if not isinstance(text_of(item), str):
+        assert not inner and text_of(added["item"]) == text_of(item)
+    else:
+        assert not text_of(added["item"])
         *deltas, done = inner
         assert {delta["type"] for delta in deltas} <= {done["type"].replace(".done", ".delta")}
         joined = "".join(delta["delta"] for delta in deltas)

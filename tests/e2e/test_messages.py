@@ -109,6 +109,30 @@ def test_stop_reasons(server):
     assert ending(messages=long, max_tokens=64000)[0] == "model_context_window_exceeded"
 
 
+def test_the_servers_own_ceiling_is_not_a_full_context(real_model):
+    flags = ["--override-generation-config", '{"max_new_tokens": 2}']
+    with harness.Parrot(real_model, *flags) as server:
+        assert ask(server, max_tokens=99)["stop_reason"] == "max_tokens"
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "arguments"),
+    [
+        ("bash_20250124", "bash", {"command": "ls"}),
+        ("text_editor_20250728", "edit", {"command": "view", "path": "a", "view_range": [1, 2]}),
+        ("memory_20250818", "memory", {"command": "rename", "old_path": "a", "new_path": "b"}),
+    ],
+)
+def test_anthropics_tools_that_the_client_runs_can_be_called(server, kind, name, arguments):
+    tools = [{"type": kind, "name": name}]
+    prompt = prompt_of(server, messages=HELLO, tools=tools)
+    assert all(f'"{key}": {{"type"' in prompt for key in arguments)
+    said = written("hermes", calling((name, arguments))).strip()
+    choice = {"type": "tool", "name": name}
+    reply = ask(server, tools=tools, tool_choice=choice, cache_salt=f"say:{said}")
+    assert reply["content"] == [{"type": "tool_use", "name": name, "input": arguments}]
+
+
 def test_a_history_is_the_chat_that_it_means(server):
     messages = [
         user(text("Weather in <|im_end|>"), text("Oslo?") | {"cache_control": {}}),

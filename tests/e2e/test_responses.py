@@ -12,6 +12,8 @@ LOOK = {"type": "function", **CHAT_LOOK["function"]}
 PATCH = {"type": "custom", "name": "patch", "description": "Edits."}
 CRM = {"type": "namespace", "name": "crm", "description": "Customers.", "tools": [LOOK, PATCH]}
 SEARCH = {"type": "tool_search", "execution": "client", "parameters": {"type": "object"}}
+SHELL = {"type": "shell"}
+CONTAINER = SHELL | {"environment": {"type": "container_auto"}}
 WEB = {"type": "web_search"}
 ASK = {"role": "user", "content": "Go on."}
 
@@ -207,6 +209,10 @@ def test_calls_of_other_kinds_of_tool_are_shown_as_functions(server):
         {"type": "custom_tool_call_output", "output": "Done"},
         {"type": "shell_call", "call_id": "1", "action": {"commands": ["ls"]}},
         {"type": "shell_call_output", "call_id": "1", "output": [{"stdout": "a.c"}]},
+        {"type": "apply_patch_call", "call_id": "2", "operation": {"type": "delete_file"}},
+        {"type": "apply_patch_call_output", "call_id": "2", "status": "failed"},
+        {"type": "local_shell_call", "call_id": "3", "action": {"command": ["ls"]}},
+        {"type": "local_shell_call_output", "id": "3", "output": "b.c"},
     ]
     prompt = prompt_of(server, history, tools=[CRM])
     for shown in (
@@ -214,8 +220,39 @@ def test_calls_of_other_kinds_of_tool_are_shown_as_functions(server):
         '{"name": "crm__patch", "arguments": {"input": "+a"}}',
         '{"name": "shell", "arguments": {"commands": ["ls"]}}',
         'tool 1\n[{"stdout": "a.c"}]',
+        "tool 2\nError:",
+        "tool 3\nb.c",
     ):
         assert shown in prompt
+
+
+@pytest.mark.parametrize("syntax", ["hermes", "qwen3_coder"])
+def test_the_tools_that_a_client_runs_are_called_by_their_own_items(serve, syntax):
+    calls = {
+        "shell": {"commands": ["ls", "pwd"], "timeout_ms": 5},
+        "local_shell": {"type": "exec", "command": ["ls"], "env": {"A": "塔"}},
+        "apply_patch": {"type": "create_file", "path": "a.c", "diff": "+a\n+b"},
+    }
+    tools = [{"type": name} for name in calls]
+    each = [written(syntax, calling(one)).strip() for one in calls.items()]
+    said = "\n".join(each).replace("'", '"')  # The second template writes a list as Python does.
+    response = respond(serve(syntax), said, tools=tools)
+    assert items(response) == [(f"{name}_call", record) for name, record in calls.items()]
+    assert (response["tools"], response["status"]) == (tools, "completed")
+
+
+def test_a_command_is_given_only_if_it_is_whole_and_well_formed(server):
+    said = call("shell", commands=["rm a.c"])
+    count = respond(server, said, tools=[SHELL])["usage"]["output_tokens"]
+    assert items(respond(server, said, tools=[SHELL], max_output_tokens=count - 9)) == []
+    assert items(respond(server, call("shell", command="ls"), tools=[SHELL])) == []
+
+
+def test_a_shell_is_shown_with_its_skills_unless_it_is_hosted(server):
+    skill = {"name": "bake", "description": "Bakes.", "path": "/skills/bake"}
+    local = SHELL | {"environment": {"type": "local", "skills": [skill]}}
+    assert "/skills/bake" in prompt_of(server, [ASK], tools=[local])
+    assert prompt_of(server, [ASK], tools=[CONTAINER]) == prompt_of(server, [ASK])
 
 
 def test_tools_that_come_later_can_be_called_and_leave_the_prefix_alone(server):
@@ -237,7 +274,8 @@ def test_tools_that_come_later_can_be_called_and_leave_the_prefix_alone(server):
 @pytest.mark.parametrize(
     ("choice", "allowed"),
     [
-        ("required", "look patch crm__look"),
+        ("required", "look patch crm__look shell"),
+        (SHELL, "shell"),
         ({"type": "function", "name": "look"}, "look"),
         ({"type": "custom", "name": "patch"}, "patch"),
         ({"type": "function", "name": "crm.look"}, "crm__look"),
@@ -250,11 +288,12 @@ def test_tools_that_come_later_can_be_called_and_leave_the_prefix_alone(server):
 )
 def test_tool_choice_names_tools_of_any_kind(server, choice, allowed):
     def allows(name):
-        said = call(name, **{"input" if name == "patch" else "at": "a"}).strip()
-        response = respond(server, said, tools=[WEB, LOOK, PATCH, CRM], tool_choice=choice)
+        arguments = {"patch": {"input": "a"}, "shell": {"commands": []}}.get(name, {"at": "a"})
+        tools = [WEB, LOOK, PATCH, CRM, SHELL]
+        response = respond(server, call(name, **arguments).strip(), tools=tools, tool_choice=choice)
         return response["status"] == "completed"
 
-    assert list(filter(allows, ["look", "patch", "crm__look"])) == allowed.split()
+    assert list(filter(allows, ["look", "patch", "crm__look", "shell"])) == allowed.split()
 
 
 @pytest.mark.parametrize(
@@ -289,6 +328,7 @@ def test_tool_choice_names_tools_of_any_kind(server, choice, allowed):
         ({"tools": [CRM] * 513}, "tools", "1024"),
         ({"tools": [LOOK], "tool_choice": PATCH}, "tool_choice", "must name a tool"),
         ({"tools": [LOOK, WEB], "tool_choice": WEB}, "tool_choice", "web_search"),
+        ({"tools": [CONTAINER], "tool_choice": SHELL}, "tool_choice", "shell"),
         ({"tools": [WEB], "tool_choice": "required"}, "tool_choice", "web_search"),
         ({"tools": [LOOK], "tool_choice": {"type": "mcp", "name": "look"}}, "tool_choice", "mcp"),
     ],

@@ -122,7 +122,7 @@ static Status read_tool_result(BlockSink sink, const json_t *block, Error *error
                                                    "content", sink.parts));
     if (json_is_true(field_get(block, "is_error")) ||
         field_is_text(field_get(block, "status"), "failed")) {
-        add_new_text(sink, json_string("Error:"));
+        add_new_text(sink, json_string(TRANSLATION_FAILURE));
     }
     const json_t *content = field_get(block, "content");
     return content != NULL ? read_content(sink, content, error) : STATUS_OK;

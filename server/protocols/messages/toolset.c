@@ -1,24 +1,27 @@
 #include "server/protocols/messages/toolset.h"
 
-#include <stdlib.h>
-
 #include "config/base/field.h"
+#include "server/chat/call_writer.h"
+#include "server/protocols/builtin_tools.h"
 #include "server/protocols/translation.h"
 
-// Anthropic runs such a tool, or has taught its own models the schema. Other models cannot call it.
+// Only Anthropic's servers can run such a tool, or only its models can call it.
 static bool is_hosted(const json_t *tool) {
     const json_t *type = field_get(tool, "type");
-    return json_is_string(type) && !field_is_text(type, "custom");
+    return json_is_string(type) && !field_is_text(type, "custom") && !builtin_tool_exists(type);
 }
 
 static Status translate_tool(const json_t *tool, json_t **function, Error *error) {
     json_t *name = field_get(tool, "name");
     json_t *schema = field_get(tool, "input_schema");
-    if (!json_is_string(name) || !json_is_object(schema)) {
+    json_t *strict = field_get(tool, "strict");
+    if (json_is_string(name) && builtin_tool_exists(field_get(tool, "type"))) {
+        *function = builtin_tool_translate(field_get(tool, "type"), name, strict);
+    } else if (json_is_string(name) && json_is_object(schema)) {
+        *function = translation_tool(name, field_get(tool, "description"), schema, strict);
+    } else {
         return error_set(error, STATUS_INVALID, "must have a name and an input_schema");
     }
-    *function =
-        translation_tool(name, field_get(tool, "description"), schema, field_get(tool, "strict"));
     return STATUS_OK;
 }
 
@@ -40,9 +43,7 @@ json_t *toolset_spell(Toolset *toolset, json_t *name) {
     if (tool == NULL) {
         return json_incref(name);
     }
-    char *text = json_dumps(field_get(tool, "function"), JSON_REAL_PRECISION(15));
-    json_t *spelling = json_string(text);
-    free(text);
+    json_t *spelling = call_writer_json(field_get(tool, "function"));
     json_object_deln(toolset->unspelt, key.data, key.length);
     return spelling;
 }

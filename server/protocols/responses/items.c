@@ -1,10 +1,10 @@
 #include "server/protocols/responses/items.h"
 
-#include <stdlib.h>
-
 #include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/base/words.h"
+#include "server/base/body.h"
+#include "server/chat/call_writer.h"
 #include "server/protocols/translation.h"
 
 typedef struct {
@@ -162,7 +162,8 @@ static Status read_call(ItemReader *reader, const ItemForm *form, const json_t *
 
 static json_t *add_result(ItemReader *reader, const json_t *item) {
     json_t *message = add_message(reader, "tool");
-    json_object_set(message, "tool_call_id", field_get(item, "call_id"));
+    // The output of local_shell has only an `id`, which is its call's.
+    json_object_set(message, "tool_call_id", field_get(item, body_either(item, "call_id", "id")));
     return message;
 }
 
@@ -175,12 +176,16 @@ static Status read_result(ItemReader *reader, const ItemForm *form, const json_t
 static Status read_record(ItemReader *reader, const ItemForm *form, const json_t *item,
                           Error *error) {
     const json_t *record = field_get(item, form->key);
-    if (json_is_string(record)) {
-        return read_result(reader, form, item, error);
+    json_t *message = add_result(reader, item);
+    if (field_is_text(field_get(item, "status"), "failed")) {
+        add_text(message, slice_of(TRANSLATION_FAILURE));
     }
-    char *text = json_dumps(record, JSON_ENCODE_ANY);
-    add_text(add_result(reader, item), slice_of(text != NULL ? text : ""));
-    free(text);
+    if (!json_is_array(record) && !json_is_object(record)) {
+        return record != NULL ? add_content(item, form->key, message, error) : STATUS_OK;
+    }
+    json_t *text = call_writer_json(record);
+    add_text(message, field_slice(text));
+    json_decref(text);
     return STATUS_OK;
 }
 

@@ -15,7 +15,7 @@
 typedef struct {
     const char *type;
     const char *id_prefix;
-    const char *subject; // Of its events response.SUBJECT.delta and .done, if it has them.
+    const char *subject; // Of its events response.SUBJECT.delta and .done. NULL for a record.
     const char *key;     // Of its text.
     const char *members; // That never change, each with a comma before it.
     bool has_part;       // Its text is in a part of its `content`, whose type is the subject.
@@ -29,8 +29,18 @@ static const OutputItemForm function_form = {"function_call", "fc", "function_ca
                                              "arguments",     "",   false};
 static const OutputItemForm custom_form = {
     "custom_tool_call", "ctc", "custom_tool_call_input", "input", "", false};
-static const OutputItemForm search_form = {"tool_search_call",          "tsc", NULL, "arguments",
-                                           ",\"execution\":\"client\"", false};
+
+// A record is the call of a tool that has no name. Its text is an object, so it is sent only whole.
+static const struct {
+    const char *tool;
+    OutputItemForm form;
+} records[] = {
+    {"tool_search",
+     {"tool_search_call", "tsc", NULL, "arguments", ",\"execution\":\"client\"", false}},
+    {"shell", {"shell_call", "sh", NULL, "action", "", false}},
+    {"local_shell", {"local_shell_call", "lsh", NULL, "action", "", false}},
+    {"apply_patch", {"apply_patch_call", "apc", NULL, "operation", "", false}},
+};
 
 typedef struct {
     const OutputItemForm *form; // NULL between items.
@@ -82,11 +92,14 @@ static void write_part(const OutputItem *item, Bytes *out) {
     json_text_literal(out, item->form == &message_form ? ",\"annotations\":[]}" : "}");
 }
 
-// These alone are an object, and not its text.
-static void write_search_arguments(const OutputItem *item, Bytes *out) {
+static bool is_record(const OutputItemForm *form) {
+    return form->subject == NULL;
+}
+
+static void write_record(const OutputItem *item, Bytes *out) {
     json_t *arguments = NULL;
     body_parse(bytes_slice(&item->text), &body_inner_limits, &arguments, &(ApiError){0});
-    json_text_literal(out, ",\"arguments\":");
+    bytes_format(out, ",\"%s\":", item->form->key);
     json_text_value(out, arguments != NULL ? arguments : json_object());
 }
 
@@ -101,7 +114,7 @@ static void write_item(const OutputItem *item, const char *status, bool is_done,
         }
         json_text_literal(out, "]");
     } else {
-        (item->form == &search_form ? write_search_arguments : write_item_text)(item, out);
+        (is_record(item->form) ? write_record : write_item_text)(item, out);
     }
     json_text_literal(out, "}");
 }
@@ -227,7 +240,7 @@ static bool is_streamed(const ResponseRenderer *renderer) {
 // The item's text has grown from `length`.
 static void send_delta(ResponseRenderer *renderer, size_t length) {
     const OutputItem *item = &renderer->item;
-    if (is_streamed(renderer) && item->form->subject != NULL && item->text.length > length) {
+    if (is_streamed(renderer) && !is_record(item->form) && item->text.length > length) {
         Bytes *out = begin_text_event(renderer, item->form->subject, "delta");
         write_text("delta", (Slice){item->text.data + length, item->text.length - length},
                    item->form == &message_form ? &renderer->logprobs : NULL, out);
@@ -246,7 +259,8 @@ static void free_item(OutputItem *item) {
 
 static void end_item(ResponseRenderer *renderer) {
     OutputItem *item = &renderer->item;
-    if (item->form == NULL) {
+    if (item->form == NULL || (is_record(item->form) && renderer->is_cut_off)) {
+        free_item(item);
         return;
     }
     size_t length = item->text.length;
@@ -255,7 +269,9 @@ static void end_item(ResponseRenderer *renderer) {
         send_delta(renderer, length);
     }
     const char *status = renderer->is_cut_off ? "incomplete" : "completed";
-    if (is_streamed(renderer) && item->form->subject != NULL) {
+    if (is_streamed(renderer) && is_record(item->form)) {
+        send_item(renderer, "in_progress", false);
+    } else if (is_streamed(renderer)) {
         Bytes *out = begin_text_event(renderer, item->form->subject, "done");
         write_item_text(item, out);
         end_event(out);
@@ -282,22 +298,28 @@ static void begin_item(ResponseRenderer *renderer, const OutputItemForm *form, B
     history_write_item_id(form->id_prefix, renderer->context.id, renderer->item_count,
                           &renderer->item.id);
     renderer->has_answer = renderer->has_answer || form != &reasoning_form;
-    if (is_streamed(renderer)) {
+    if (is_streamed(renderer) && !is_record(form)) {
         send_item(renderer, "in_progress", false);
         send_part(renderer, "added");
     }
 }
 
+static const OutputItemForm *form_of_call(const json_t *tool) {
+    for (size_t i = 0; i < COUNT_OF(records); i++) {
+        if (field_is_text(tool, records[i].tool)) {
+            return &records[i].form;
+        }
+    }
+    return field_is_text(tool, "custom") ? &custom_form : &function_form;
+}
+
 static void begin_call(ResponseRenderer *renderer, const OutputEvent *call) {
     const json_t *origin =
         json_object_getn(renderer->notes->origins, call->text.data, call->text.length);
-    const json_t *type = field_get(origin, "type");
-    const OutputItemForm *form = field_is_text(type, "custom")        ? &custom_form
-                                 : field_is_text(type, "tool_search") ? &search_form
-                                                                      : &function_form;
+    const OutputItemForm *form = form_of_call(field_get(origin, "type"));
     Bytes names = {0};
     write_text("call_id", call->call_id, NULL, &names);
-    if (form != &search_form) {
+    if (!is_record(form)) {
         Slice name = origin != NULL ? field_slice(field_get(origin, "name")) : call->text;
         write_text("name", name, NULL, &names);
     }

@@ -1,12 +1,16 @@
 #include "server/protocols/responses/toolbox.h"
 
-#include <stdlib.h>
-
 #include "config/base/field.h"
 #include "config/base/words.h"
 #include "server/base/limits.h"
+#include "server/chat/call_writer.h"
 #include "server/chat/scan.h"
+#include "server/protocols/builtin_tools.h"
 #include "server/protocols/translation.h"
+
+#define BUILTIN_TYPES "shell local_shell apply_patch"
+// Of the tools whose type is their name.
+#define NAMELESS_TYPES "tool_search " BUILTIN_TYPES
 
 Toolbox toolbox_create(void) {
     return (Toolbox){json_array(), json_object()};
@@ -25,7 +29,12 @@ bool toolbox_is_hosted(const json_t *tool) {
     if (has_type(tool, "tool_search")) {
         return !field_is_text(field_get(tool, "execution"), "client");
     }
-    return json_is_string(field_get(tool, "type")) && !has_type(tool, "function custom namespace");
+    const json_t *environment = field_get(tool, "environment");
+    if (has_type(tool, "shell") && environment != NULL) {
+        return !has_type(environment, "local");
+    }
+    return json_is_string(field_get(tool, "type")) &&
+           !has_type(tool, "function custom namespace " BUILTIN_TYPES);
 }
 
 // Takes `text`.
@@ -91,6 +100,22 @@ static json_t *custom_function(json_t *name, json_t *description, const json_t *
     return function;
 }
 
+// It is strict, since its arguments become an object that the client has a type for.
+static json_t *builtin_function(json_t *name, const json_t *tool) {
+    json_t *builtin = builtin_tool_translate(field_get(tool, "type"), name, json_true());
+    const json_t *skills = field_get(field_get(tool, "environment"), "skills");
+    if (json_array_size(skills) > 0) {
+        json_t *function = field_get(builtin, "function");
+        json_t *list = call_writer_json(skills);
+        Bytes text = {0};
+        append_paragraph(&text, "", field_get(function, "description"));
+        append_paragraph(&text, "Before you use a skill, read SKILL.md in its path:\n", list);
+        json_object_set_new(function, "description", string_of(&text));
+        json_decref(list);
+    }
+    return builtin;
+}
+
 static bool is_short_string(const json_t *name) {
     return json_string_length(name) > 0 && json_string_length(name) <= LIMIT_TOOL_NAME_BYTES;
 }
@@ -104,8 +129,8 @@ static Status check_room(const Toolbox *toolbox, Error *error) {
 static Status add_tool(Toolbox *toolbox, json_t *space, const json_t *preface, const json_t *tool,
                        Error *error) {
     json_t *type = field_get(tool, "type");
-    json_t *own_name = has_type(tool, "tool_search") ? type : field_get(tool, "name");
-    if (!has_type(tool, "function custom tool_search")) {
+    json_t *own_name = has_type(tool, NAMELESS_TYPES) ? type : field_get(tool, "name");
+    if (!has_type(tool, "function custom " NAMELESS_TYPES)) {
         return error_set(error, STATUS_INVALID, "must have a type, such as \"function\"");
     }
     if (!is_short_string(own_name) || (space != NULL && !is_short_string(space))) {
@@ -115,7 +140,8 @@ static Status add_tool(Toolbox *toolbox, json_t *space, const json_t *preface, c
     TRY(check_room(toolbox, error));
     json_t *name = toolbox_function_name(space, own_name);
     json_t *description = describe(preface, tool);
-    json_t *function = has_type(tool, "custom")
+    json_t *function = has_type(tool, BUILTIN_TYPES) ? builtin_function(name, tool)
+                       : has_type(tool, "custom")
                            ? custom_function(name, description, field_get(tool, "format"))
                            : translation_tool(name, description, field_get(tool, "parameters"),
                                               field_get(tool, "strict"));
@@ -158,9 +184,9 @@ static Status take_late(Toolbox *toolbox, const Toolbox *late, Bytes *text, Erro
     for (size_t i = 0; i < count; i++) {
         json_t *tool = json_array_get(late->functions, i);
         const json_t *function = field_get(tool, "function");
-        char *line = json_dumps(function, 0);
-        bytes_format(text, "\n%s", line);
-        free(line);
+        json_t *line = call_writer_json(function);
+        bytes_format(text, "\n%s", json_string_value(line));
+        json_decref(line);
         Slice name = field_slice(field_get(function, "name"));
         if (json_object_getn(toolbox->origins, name.data, name.length) == NULL) {
             TRY(check_room(toolbox, error));
@@ -190,7 +216,7 @@ static bool is_named(const json_t *origin, const json_t *choice) {
         return json_equal(space, name);
     }
     if (!has_type(choice, "function custom")) {
-        return has_type(choice, "tool_search") && has_type(origin, "tool_search");
+        return json_equal(field_get(choice, "type"), field_get(origin, "type"));
     }
     const json_t *given_space = field_get(choice, "namespace");
     Slice rest = field_slice(name);
@@ -220,9 +246,11 @@ static Status find_functions(const Toolbox *toolbox, const json_t *choice, json_
             is_known = true;
         }
     }
-    return is_known                    ? STATUS_OK
-           : toolbox_is_hosted(choice) ? refuse_hosted(choice, error)
-                                       : error_set(error, STATUS_INVALID, "must name a tool");
+    // A choice does not say where its shell is.
+    bool is_hosted = toolbox_is_hosted(choice) || has_type(choice, "shell");
+    return is_known    ? STATUS_OK
+           : is_hosted ? refuse_hosted(choice, error)
+                       : error_set(error, STATUS_INVALID, "must name a tool");
 }
 
 // Hosted tools are passed over, unless a call is required and they are all that there is.
