@@ -37,7 +37,7 @@ FAULTS = {
     "hidden_size must be": configure(hidden_size=2**32 + 576),
     "intermediate_size must be": configure(intermediate_size=2**63 - 1),
     "model.embed_tokens.weight is 49152 x 576": configure(vocab_size=50000),
-    "quantization_config": configure(quantization_config={"quant_method": "gptq"}),
+    "quantization_config": configure(quantization_config={"quant_method": "hqq"}),
     "cut short within the header": cut_weights(100),
     "the file may be cut short": cut_weights(1 << 20),
     "the header's length": lambda source: {WEIGHTS: b"\xff" * 64},

@@ -200,7 +200,7 @@ def test_a_bad_entry_is_named(rewrite, key, value, message):
             " is 8 x 256, but the configuration calls for 256",
         ),
         (QUERIES, np.ones((3, 128, 256), np.float32), " is 384 x 256, but"),
-        (QUERIES, (Format.IQ2_XXS, np.ones((256, 66), np.uint8)), ": format IQ2_XXS is not supp"),
+        (QUERIES, (Format.IQ1_S, np.ones((256, 50), np.uint8)), ": format IQ1_S is not supported"),
         ("output_norm.weight", (Format.Q8_0, np.ones(8 * 34, np.uint8)), ": a vector cannot be in"),
         ("blk.0.attn_q_norm.weight", np.ones(64, np.float32), " has no place in a llama model"),
         ("blk.2.ffn_norm.weight", np.ones(256, np.float32), " has no place in a llama model of 2"),

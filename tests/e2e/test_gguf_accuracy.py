@@ -2,11 +2,13 @@
 
 import copy
 import dataclasses
+import itertools
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import accuracy
+import gguf
 import gguf_files
 import harness
 import numpy as np
@@ -115,6 +117,30 @@ def test_quantized_files_are_within_twice_the_rounding_error(name, tmp_path):
     assert contents.formats()["blk.0.attn_q.weight"] == kind.removesuffix("_M")
     exact = unpacked_model(contents, transformers.AutoConfig.from_pretrained(tmp_path))
     check_file(path, contents.vocabulary(), exact, with_rounding(exact))
+
+
+def random_lattice(kind, rows, inputs, random):
+    """No package writes these formats, but any bits are a block, once its scale is a number."""
+    size, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+    blocks = random.integers(256, size=(rows * inputs // size, block_bytes), dtype=np.uint8)
+    blocks.view(np.float16)[:, 0] = 1
+    blocks.view(np.float16)[:, 0] = inputs**-0.5 / gguf.dequantize(blocks, kind).std(1)
+    return blocks.reshape(rows, -1)
+
+
+def test_a_mix_of_lattices_is_within_twice_the_rounding_error(tmp_path):
+    shapes = WHOLE_BLOCKS | {"num_hidden_layers": 2}
+    test_families.write_model(tmp_path, test_families.Case(config=shapes))
+    model = accuracy.load(tmp_path, torch.float32)
+    metadata, tensors = gguf_files.convert(model, tmp_path, Format.F32)
+    kinds = [kind for kind in Format if kind.name.startswith(("IQ2", "IQ3"))]
+    matrices = [name for name in tensors if isinstance(tensors[name], tuple)]
+    random = np.random.default_rng(1)
+    for name, kind in zip(matrices, itertools.cycle(kinds)):
+        tensors[name] = (kind, random_lattice(kind, *tensors[name][1].shape, random))
+    path = gguf_files.write(tmp_path / "mix.gguf", metadata, tensors)
+    exact = unpacked_model(Contents(path), model.config)
+    check_file(path, Contents(path).vocabulary(), exact, with_rounding(exact))
 
 
 def test_q4_k_m_at_the_timed_shapes(tmp_path):

@@ -177,7 +177,7 @@ def test_an_index_names_the_shards(hub, user):
     ("name", "changes", "message"),
     [
         ("config.json", {"model_type": "rwkv"}, 'model_type "rwkv" is not one of'),
-        ("config.json", {"quantization_config": {"quant_method": "awq"}}, '"awq" is not supp'),
+        ("config.json", {"quantization_config": {"quant_method": "hqq"}}, '"hqq" is not supp'),
         ("tokenizer.json", {"normalizer": {"type": "Lowercase"}}, '"Lowercase" is not supp'),
         ("tokenizer_config.json", {"chat_template": "{% if %}"}, "chat_template: "),
     ],
