@@ -165,8 +165,8 @@ __global__ void __launch_bounds__(BANDS *WARP, 3)
     };
 #pragma unroll
     for (int i = 0; i < THREAD_KEYS; i++) {
-        cp_async<true>(shared_address(&state(i)), stored(i),
-                       i < stored_keys && StateLayer::has_history(sequence));
+        cp_async(shared_address(&state(i)), stored(i),
+                 i < stored_keys && StateLayer::has_history(sequence));
     }
     cp_async_commit();
     HeadDecay head_decay = job.head_decay(head);
