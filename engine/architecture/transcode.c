@@ -9,7 +9,7 @@
 #include "kernels/quant/block.h"
 
 enum {
-    TASK_OUTPUTS = 128,
+    TASK_OUTPUTS = 32, // Few, so that an expert is work for many threads.
     SLICE = 32,     // Codes. Those of 4 bits are in the low halves of 16 bytes, and then the high.
     FP8_NAN = 0x7F, // Those above are negative.
     POWER_NAN = 0xFF,
