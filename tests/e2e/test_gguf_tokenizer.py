@@ -255,6 +255,20 @@ def test_sentence_piece_merges_by_score(tmp_path, prefix):
         assert ids == [1, *(id for piece in pieces for id in spell(piece))], text
 
 
+@pytest.mark.parametrize(("family", "ids"), [("phi3", [3, 4, 1, 5]), ("llama", [3, 5, 4, 1, 5])])
+def test_phi3s_chat_tokens_take_the_space_after_them(tmp_path, family, ids):
+    metadata = {
+        "general.architecture": family,
+        "tokenizer.ggml.model": "llama",
+        "tokenizer.ggml.tokens": ["<unk>", "<s>", "</s>", "<|user|>", "a", "▁"],
+        "tokenizer.ggml.token_type": [2, 3, 3, 3, 1, 1],
+        "tokenizer.ggml.scores": [0.0] * 6,
+        "tokenizer.ggml.add_space_prefix": False,
+    }
+    tokenizer = InGguf(gguf_files.write(tmp_path / "vocabulary.gguf", metadata))
+    assert tokenizer.encode([{"text": "<|user|> a<s> "}]) == [ids]
+
+
 @pytest.mark.host_only
 @pytest.mark.parametrize("path", PUBLIC_FILES or [NO_PUBLIC_FILES], ids=str)
 def test_llama_cpps_cases(path):

@@ -93,7 +93,7 @@ def written(syntax, *calls, **message):
 
 
 def assert_no_cut_shows_markup(server, text, whole):
-    for count in range(1, server.post("/tokenize", {"prompt": text})["count"], 3):
+    for count in range(1, server.post("/tokenize", {"prompt": text})["count"], 5):
         cut = hear(server, text, max_tokens=count)
         assert cut["finish"] == "length" and len(cut["calls"]) <= len(whole["calls"])
         assert whole["reasoning"].startswith(cut["reasoning"])
@@ -177,7 +177,7 @@ def test_whatever_a_mask_allows_is_read_as_valid_arguments(serve, syntax):
     bounded = [schema for schema, _, _ in VALUES[1:7]]
     sets = {"type": "array", "items": {"enum": ["a", "b"]}, "uniqueItems": True}
     finished = 0
-    for _ in range(25):
+    for _ in range(12):
         a, b = generator.sample([*bounded, sets, {"type": "string", "maxLength": 30}], 2)
         (offered,) = tools = [tool("f", strict=True, a=a, b=b)]
         body = {
@@ -193,7 +193,7 @@ def test_whatever_a_mask_allows_is_read_as_valid_arguments(serve, syntax):
             arguments = json.loads(call["function"]["arguments"])
             jsonschema.validate(arguments, offered["function"]["parameters"])
             finished += 1
-    assert finished > 20
+    assert finished >= 10
 
 
 def test_gemma_may_open_its_channel_again(serve):

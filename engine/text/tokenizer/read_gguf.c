@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "config/base/memory.h"
+#include "config/base/words.h"
 #include "engine/load/gguf/gguf.h"
 #include "engine/load/gguf/vocabulary.h"
 #include "engine/text/tokenizer/fields.h"
@@ -210,6 +211,13 @@ static bool is_control(const GgufTokenizerReader *reader, size_t id) {
             fnmatch("<|*|>", reader->spellings[id].data, 0) == 0);
 }
 
+// No key says that the tokens of Phi-3's chats take the white space after them.
+static bool strips_right(const GgufTokenizerReader *reader, Slice spelling) {
+    return field_is_text(field_get(reader->metadata, "general.architecture"), "phi3") &&
+           field_is_text(field_get(reader->metadata, KEY("model")), "llama") &&
+           !words_have("<unk> <s> <|endoftext|>", spelling);
+}
+
 static void list_added_tokens(GgufTokenizerReader *reader) {
     size_t count = 0;
     size_t capacity = 0;
@@ -218,8 +226,11 @@ static void list_added_tokens(GgufTokenizerReader *reader) {
         bool is_added = special || reader->types[id] == GGUF_TOKEN_USER_DEFINED;
         if (is_added && reader->spellings[id].length > 0) {
             reader->added = memory_grow(reader->added, &capacity, count + 1, sizeof(AddedToken));
-            reader->added[count++] = (AddedToken){
-                .spelling = reader->spellings[id], .id = (int32_t)id, .special = special};
+            reader->added[count++] =
+                (AddedToken){.spelling = reader->spellings[id],
+                             .id = (int32_t)id,
+                             .special = special,
+                             .strip_right = strips_right(reader, reader->spellings[id])};
         }
     }
     reader->description.added = reader->added;
