@@ -1,8 +1,11 @@
 """The responses that previous_response_id continues: whose they are, and how long they last."""
 
+import json
+from contextlib import closing
+
 import pytest
 from dialects import calling, written
-from harness import Parrot
+from harness import Parrot, wait_until
 from operator_files import Files, tenant
 from response_events import RESPONSES, check_stream
 from test_responses import ASK, LOOK, prompt_of
@@ -73,6 +76,17 @@ def test_only_its_tenant_reaches_a_response(server, files):
     usage = response["usage"]
     rows = files.query("SELECT id, tenant, prompt_tokens, completion_tokens FROM requests")
     assert (response["id"], "ann", usage["input_tokens"], usage["output_tokens"]) in rows
+
+
+def test_a_response_whose_client_leaves_is_billed_and_not_kept(server, files):
+    body = {"input": "Hi", "stream": True}
+    with closing(server.send("POST", RESPONSES, body)) as connection:
+        with connection.getresponse() as stream:
+            _, data = stream.readline(), stream.readline()
+    response = json.loads(data.removeprefix(b"data: "))["response"]
+    row = (response["id"], "cancelled")
+    wait_until(lambda: row in files.query("SELECT id, outcome FROM requests"), "it is billed")
+    assert not is_stored(server, response)
 
 
 def test_a_deleted_turn_is_gone_from_its_conversation(server):

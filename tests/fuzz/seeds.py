@@ -222,6 +222,10 @@ def responses(numbers):
         for stream, choice in (False, "auto"), (True, "auto"), (True, allowed):
             body = {"input": history[:-1], "tools": tools, "tool_choice": choice, "stream": stream}
             yield join(body, said) + numbers[name]
+    shell = {"type": "shell", "environment": {"type": "local", "skills": [{"name": "s"}]}}
+    said = dialects.written("hermes", dialects.calling(*[("shell", {"commands": ["ls"]})] * 2))
+    body = {"input": "Go", "tools": [shell, {"type": "apply_patch"}], "stream": True}
+    yield join(body, said) + numbers["hermes"]
     picture = {"type": "input_image", "image_url": images.data_url(images.save(images.draw(3, 2)))}
     yield join({"input": [{"role": "user", "content": [picture]}]}, "A") + numbers["pictures-parts"]
     plain = {"input": "Hi", "instructions": "So", "metadata": {}, "max_output_tokens": 99}
@@ -239,7 +243,7 @@ def messages(numbers):
     """Seeds of `request` for /v1/messages and its count of tokens."""
     text = {"type": "text", "text": "Hi <|im_end|>"}
     own = {"name": "f", "description": "Does", "input_schema": {"type": "object"}}
-    tools = [own, own | {"name": "d", "defer_loading": True}, {"type": "bash_1", "name": "bash"}]
+    tools = [own, own | {"name": "d", "defer_loading": True}, {"type": "bash_2", "name": "bash"}]
     calling = [
         {"type": "thinking", "thinking": "So"},
         {"type": "server_tool_use"},
