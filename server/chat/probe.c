@@ -59,6 +59,7 @@ static const Probe probes[] = {
     {"uCt", REPAIR_THINKING_FIELD, NULL},
     {"uRt", REPAIR_REMARKS_IN_THINKING, NULL},
     {"uCt", REPAIR_THINKING_PART, NULL},
+    {"suCts", REPAIR_SYSTEM_IN_RESULT, NULL},
 };
 
 typedef struct {

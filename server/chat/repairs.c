@@ -216,6 +216,7 @@ static bool stands_for_answer(const json_t *messages, size_t index) {
 static void give_systems_to_user(Repairs repairs, const json_t *from, json_t *to) {
     bool is_late = false;
     bool is_second = false;
+    bool follows_result = false;
     for (size_t i = 0; i < json_array_size(from); i++) {
         json_t *message = json_array_get(from, i);
         bool is_system = message_kind(message) == MESSAGE_SYSTEM;
@@ -223,7 +224,9 @@ static void give_systems_to_user(Repairs repairs, const json_t *from, json_t *to
                            : stands_for_answer(from, i) ? REPAIR_SYSTEM_IN_TURN_AS_USER
                                                         : REPAIR_LATE_SYSTEM_AS_USER;
         remedies |= is_late && is_second ? REPAIR_SECOND_SYSTEM_AS_USER : 0;
-        if (is_system && (repairs & remedies)) {
+        follows_result = is_system ? follows_result : message_kind(message) == MESSAGE_RESULT;
+        bool joins_result = follows_result && (repairs & REPAIR_SYSTEM_IN_RESULT);
+        if (is_system && !joins_result && (repairs & remedies)) {
             json_object_set_new(message, "role", json_string("user"));
         }
         is_late = is_late || !is_system;
@@ -273,6 +276,7 @@ static void drop_silences(Repairs repairs, const json_t *from, json_t *to) {
 static Repairs join_of(ChatMessageKind first, ChatMessageKind second) {
     static const Repairs joins[MESSAGE_KINDS][MESSAGE_KINDS] = {
         [MESSAGE_SYSTEM][MESSAGE_SYSTEM] = REPAIR_JOIN_SYSTEMS,
+        [MESSAGE_RESULT][MESSAGE_SYSTEM] = REPAIR_SYSTEM_IN_RESULT,
         [MESSAGE_USER][MESSAGE_USER] = REPAIR_JOIN_USERS,
         [MESSAGE_ANSWER][MESSAGE_ANSWER] = REPAIR_JOIN_ANSWERS,
         [MESSAGE_ANSWER][MESSAGE_CALLS] = REPAIR_JOIN_CALLS,

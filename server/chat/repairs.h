@@ -54,6 +54,9 @@ typedef enum {
     REPAIR_THINKING_FIELD = 1ull << 33,      // Reasoning is also a message's `thinking`.
     REPAIR_REMARKS_IN_THINKING = 1ull << 34, // Text that comes with calls joins that.
     REPAIR_THINKING_PART = 1ull << 35,       // Reasoning is also the first part of the content.
+
+    // Templates drop the reasoning that comes before a user's message, which would change a prefix.
+    REPAIR_SYSTEM_IN_RESULT = 1ull << 36, // One that follows a result becomes the end of that.
 } Repair;
 
 typedef uint64_t Repairs; // A set of them.

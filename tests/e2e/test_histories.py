@@ -187,6 +187,22 @@ def test_a_template_that_stumbles_on_a_schema_does_not_refuse_its_tool(serve, pa
     assert "gaze" in shown(serve(fussy), "u", tools=tools)
 
 
+def test_a_system_message_after_a_result_leaves_the_turns_reasoning_in_place(serve):
+    forgetful = """\
+{%- for message in messages %}
+{{- raise_exception('too late') if message.role == 'system' and not loop.first }}
+{%- set is_current = not messages[loop.index:] | selectattr('role', '==', 'user') | list %}
+{{- '<' + message.role }} {{ message.reasoning_content if is_current }}{{ message.content }}
+{%- for call in message.tool_calls %}<tool_call>{{ call.function | tojson }}</tool_call>
+{%- endfor %}>
+{%- endfor %}"""
+    messages, _ = history("suctctss")
+    messages[2]["reasoning"] = "Hm."
+    before, after = (prompt_of(serve(forgetful), messages=messages[:end]) for end in (4, 8))
+    assert "Hm." in before and after.startswith(before)
+    assert after.endswith("<tool W5.\n\nW6.\n\nW7.>")
+
+
 def test_a_template_that_recurses_without_end_on_a_schema_still_shows_its_tool(serve):
     endless = (
         "{% macro name(schema) %}{{ schema.type or name(schema) }}{% endmacro %}"
