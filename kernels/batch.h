@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 enum {
@@ -73,8 +74,20 @@ typedef struct {
     Sampling sampling;
 } StepSample;
 
+// Where RoPE takes a row to be. A picture's tokens share a time, and lie in rows and columns.
+typedef struct {
+    int32_t time;
+    int32_t row;
+    int32_t column;
+} StepPlace;
+
+static inline StepPlace step_text_place(int32_t position) {
+    return (StepPlace){position, position, position};
+}
+
 typedef struct {
     const int32_t *tokens;         // [row_count]
+    const StepPlace *places;       // [row_count], or NULL if they are the rows' positions.
     const StepSequence *sequences; // [sequence_count], in the order of their rows.
     const StepSample *samples;     // [sample_count], in the order of their rows, one at most each.
     const int32_t *bans;           // [ban_count] token ids.
@@ -87,6 +100,10 @@ typedef struct {
     int32_t bias_count;
     int32_t given_count;
 } StepBatch;
+
+static inline StepPlace step_place(const StepBatch *batch, int32_t row, int32_t position) {
+    return batch->places != NULL ? batch->places[row] : step_text_place(position);
+}
 
 // Whether it pays to drop the rows that have no sample, once the last KV is written. A step of
 // decodes alone never does, so that its recording suits the next.

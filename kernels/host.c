@@ -182,9 +182,11 @@ static void plan_rows(Host *host, const StepBatch *batch) {
         }
         for (int32_t j = 0; j < sequence->row_count; j++) {
             int32_t token = batch->tokens[sequence->first_row + j];
+            int32_t position = sequence->length - sequence->row_count + j;
             host->rows[sequence->first_row + j] = (HostRow){
                 .token = token < 0 ? host->last_tokens[STEP_LAST_SAMPLED(token)] : token,
-                .position = sequence->length - sequence->row_count + j,
+                .position = position,
+                .place = step_place(batch, sequence->first_row + j, position),
                 .sequence = &host->sequences[i],
             };
         }

@@ -7,6 +7,7 @@
 typedef struct {
     int32_t token; // Never STEP_LAST_SAMPLED.
     int32_t position;
+    StepPlace place;
     const StepSequence *sequence;
 } HostRow;
 

@@ -80,7 +80,17 @@ typedef struct {
     View frequencies; // [pairs] float32
     float scale;
     int32_t pairs; // A multiple of 4.
+    // M-RoPE: a bit for each pair whose position is the row of its StepPlace, or the column, and
+    // not the time. Not in MLA.
+    uint64_t row_pairs;
+    uint64_t column_pairs;
 } RotaryEmbedding;
+
+#define ROPE_POSITION(rope, place, pair)                                                           \
+    ((pair) >= 64                          ? (place).time                                          \
+     : ((rope).row_pairs >> (pair)) & 1    ? (place).row                                           \
+     : ((rope).column_pairs >> (pair)) & 1 ? (place).column                                        \
+                                           : (place).time)
 
 // What follows the queries in an attention layer's product.
 typedef enum {

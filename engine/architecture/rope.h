@@ -38,8 +38,9 @@ typedef struct {
     RopeRecipe recipe;
     float frequencies[BACKEND_MAX_HEAD_SIZE / 2]; // Radians a position.
     int32_t pairs;
-    float scale;     // Of the rotated queries and keys.
-    int32_t context; // The positions that the model can take, once scaled.
+    int32_t sections[3]; // M-RoPE: how many take turns to follow the time, the row and the column.
+    float scale;         // Of the rotated queries and keys.
+    int32_t context;     // The positions that the model can take, once scaled.
 } Rope;
 
 // `shape` gives max_position_embeddings, and what absent fields mean.

@@ -104,6 +104,7 @@ typedef enum {
     ROLE_PLE_OUTPUT_NORM,
     // An image encoder.
     ROLE_PATCHES,
+    ROLE_LATER_PATCHES, // If a patch has two frames, GGUF keeps the second's weights apart.
     ROLE_POSITIONS,
     ROLE_PROJECTOR_NORM,
     ROLE_PROJECTOR_UP,

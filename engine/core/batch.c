@@ -10,6 +10,7 @@
 BatchBuffers batch_buffers_create(const StepLimits *limits) {
     return (BatchBuffers){
         .tokens = memory_allocate(limits->rows, sizeof(int32_t)),
+        .places = memory_allocate(limits->rows, sizeof(StepPlace)),
         .sequences = memory_allocate(limits->sequences, sizeof(StepSequence)),
         .samples = memory_allocate(limits->rows, sizeof(StepSample)),
         .bans = memory_allocate(limits->bans, sizeof(int32_t)),
@@ -22,6 +23,7 @@ BatchBuffers batch_buffers_create(const StepLimits *limits) {
 
 void batch_buffers_free(BatchBuffers *buffers) {
     free(buffers->tokens);
+    free(buffers->places);
     free(buffers->sequences);
     free(buffers->samples);
     free(buffers->bans);
@@ -102,8 +104,9 @@ static void add_rows(const BatchBuffers *buffers, StepBatch *batch, const PlanIt
     for (int32_t i = 0; i < item->draft_count; i++) {
         buffers->tokens[batch->row_count++] = sequence->draft_tokens[i];
     }
+    const Generation *generation = sequence->owner;
+    prompt_images_place(&generation->images, item, &buffers->places[step->first_row]);
     if (sequence->image_count > 0) {
-        const Generation *generation = sequence->owner;
         prompt_images_give(&generation->images, item, tokens, buffers->given, buffers->hidden,
                            batch);
     }
@@ -112,6 +115,7 @@ static void add_rows(const BatchBuffers *buffers, StepBatch *batch, const PlanIt
 StepBatch batch_build(BatchBuffers *buffers, const Plan *plan) {
     StepBatch batch = {
         .tokens = buffers->tokens,
+        .places = buffers->places,
         .sequences = buffers->sequences,
         .samples = buffers->samples,
         .bans = buffers->bans,

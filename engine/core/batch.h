@@ -7,6 +7,7 @@
 // Room for the largest batch.
 typedef struct {
     int32_t *tokens;
+    StepPlace *places;
     StepSequence *sequences;
     StepSample *samples;
     int32_t *bans;

@@ -70,6 +70,26 @@ void prompt_images_report(const PromptImages *images, Sequence *sequence) {
     }
 }
 
+// An image in rows and columns takes only as much time as its longer side.
+void prompt_images_place(const PromptImages *images, const PlanItem *item, StepPlace *places) {
+    const ImageSpan *spans = item->sequence->images;
+    int32_t count =
+        images->count > 0 && image_column_count(images->items[0]) > 0 ? images->count : 0;
+    int32_t lag = item->dropped;
+    int32_t next = 0;
+    for (int32_t index = item->start; index < item->end + item->draft_count; index++) {
+        for (; next < count && spans[next].end <= index; next++) {
+            int32_t tokens = image_row_count(images->items[next]);
+            int32_t columns = image_column_count(images->items[next]);
+            lag += tokens - MAX(columns, tokens / columns);
+        }
+        int32_t within = next < count ? MAX(index - spans[next].first, 0) : 0;
+        int32_t columns = within > 0 ? image_column_count(images->items[next]) : 1;
+        int32_t time = index - within - lag;
+        *places++ = (StepPlace){time, time + within / columns, time + within % columns};
+    }
+}
+
 void prompt_images_give(const PromptImages *images, const PlanItem *item, int32_t *tokens,
                         float *given, int32_t hidden, StepBatch *batch) {
     const Sequence *sequence = item->sequence;

@@ -22,6 +22,9 @@ void prompt_images_release(PromptImages *images);
 // Tells the scheduler which of them have their rows, which may be another generation's doing.
 void prompt_images_report(const PromptImages *images, Sequence *sequence);
 
+// Where RoPE takes each of the item's rows to be, its drafts' too.
+void prompt_images_place(const PromptImages *images, const PlanItem *item, StepPlace *places);
+
 // Turns the places among the item's `tokens` into further given rows of `batch`, and copies those
 // to `given`, which is [rows][hidden].
 void prompt_images_give(const PromptImages *images, const PlanItem *item, int32_t *tokens,

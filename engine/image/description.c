@@ -6,6 +6,7 @@
 #include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "engine/architecture/fields.h"
 
 #define KEY(name) "clip.vision." name
 
@@ -36,12 +37,13 @@ static Status read_sizes(const json_t *object, bool is_gguf, EncoderDescription 
     Processor *processor = &description->processor;
     int32_t unused = 0;
     const SizeField fields[] = {
-        {"num_hidden_layers", KEY("block_count"), ENCODER_MAX_LAYERS, &description->layers},
+        {field_either(object, "depth", "num_hidden_layers"), KEY("block_count"), ENCODER_MAX_LAYERS,
+         &description->layers},
         {"hidden_size", KEY("embedding_length"), ENCODER_MAX_WIDTH, &description->hidden},
         {"intermediate_size", KEY("feed_forward_length"), ENCODER_MAX_WIDTH,
          &description->feed_forward},
-        {"num_attention_heads", KEY("attention.head_count"), ENCODER_MAX_WIDTH,
-         &description->heads},
+        {field_either(object, "num_heads", "num_attention_heads"), KEY("attention.head_count"),
+         ENCODER_MAX_WIDTH, &description->heads},
         {"patch_size", KEY("patch_size"), MAX_PATCH, &processor->patch},
         {"image_size", KEY("image_size"), ENCODER_MAX_SIDE,
          processor->has_only_squares ? &processor->tile : &unused},
@@ -136,7 +138,7 @@ static Status check_sizes(const EncoderDescription *description, Error *error) {
     }
     int32_t side = processor->tile / processor->patch;
     int32_t square = processor->merge * processor->merge;
-    if (side == 0 || side % processor->merge != 0) {
+    if (!processor->has_places && (side == 0 || side % processor->merge != 0)) {
         return error_set(error, STATUS_INVALID,
                          "a tile has %d patches a side, which cannot be merged %d at a time", side,
                          processor->merge);
@@ -157,8 +159,9 @@ static Status read_config(const json_t *config, EncoderDescription *description,
     TRY(error_wrap(error, read_activation(vision, "hidden_act", &description->activation, error),
                    "vision_config"));
     TRY(read_activation(config, "projector_hidden_act", &description->projector_activation, error));
-    return field_integer(config, description->family->merge_key, 1, MAX_MERGE, &processor->merge,
-                         error);
+    const char *key = description->family->merge_key;
+    return field_integer(field_get(vision, key) != NULL ? vision : config, key, 1, MAX_MERGE,
+                         &processor->merge, error);
 }
 
 Status description_read_folder(const VisionFamily *family, const json_t *config,
@@ -205,8 +208,9 @@ Status description_read_gguf(const Family *const *families, const json_t *metada
     processor->row_width = row_width;
     TRY(description_expect(metadata, KEY("projection_dim"), row_width, error));
     TRY(read_sizes(metadata, true, description, error));
-    TRY(field_integer(metadata, KEY("projector.scale_factor"), 1, MAX_MERGE, &processor->merge,
-                      error));
+    TRY(field_integer(
+        metadata, field_either(metadata, KEY("spatial_merge_size"), KEY("projector.scale_factor")),
+        1, MAX_MERGE, &processor->merge, error));
     TRY(field_integer(metadata, KEY("preproc_image_size"), 1, ENCODER_MAX_SIDE,
                       &processor->longest_side, error));
     TRY(read_levels(metadata, KEY("image_mean"), KEY("image_std"), processor, error));

@@ -27,10 +27,15 @@ typedef struct {
 struct VisionFamily {
     const char *title;          // For people.
     const char *projector_type; // clip.projector_type, in GGUF.
-    const char *merge_key;      // In config.json.
+    const char *merge_key;      // In config.json, or its vision_config.
     const char *prefixes[2];    // Of the encoder's tensors in a folder. The second may be NULL.
-    const TensorSpec *projector;
+    const char *layer_prefix;
+    const TensorSpec *tensors;  // The projector's, and any that are not as in SigLIP.
     bool has_patch_convolution; // In a folder, a patch's numbers are then [channel][y][x].
+    bool aligns_corners; // Positions are stretched so that the corners keep theirs, and never
+                         // blurred.
+    double rope_theta;   // Or 0. Half of a head's pairs turn with a patch's row, and half with its
+                         // column.
     EncoderDescription defaults;
     // Reads the image processor's settings that only this family has.
     Status (*read_settings)(const json_t *settings, Processor *processor, Error *error);

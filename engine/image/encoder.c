@@ -3,6 +3,7 @@
 // is then no work at all: the same numbers are read as fewer, wider rows.
 #include "engine/image/encoder.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,8 +27,9 @@ struct Encoder {
     char *staged;                                          // Patches or output, as activations.
     char levels[BITMAP_CHANNELS * 256 * sizeof(uint32_t)]; // The processor's, as activations.
 
-    Size shape;       // Of the tile, in patches.
-    float *positions; // [rows][hidden], for that shape.
+    Size shape;        // Of the tile, in patches.
+    float *positions;  // [rows][hidden], for that shape.
+    StepPlace *places; // [rows], likewise.
     int32_t next_layer;
 };
 
@@ -43,7 +45,8 @@ static Status prepare_backend(Encoder *encoder, int32_t rows, Error *error) {
     int32_t merged_width = description->hidden * patches_a_row(encoder);
     int32_t outer_width = MAX(weights->patch_width, description->processor.row_width);
     AttentionSpec spec = {description->heads, description->heads,
-                          .head_size = description->hidden / description->heads};
+                          .head_size = description->hidden / description->heads,
+                          .rope = weights->rope};
     StepLimits limits = {
         .rows = rows,
         .sequences = 1,
@@ -95,6 +98,7 @@ static Status allocate_rows(Encoder *encoder, size_t rows, Error *error) {
     }
     encoder->staged = memory_allocate(MAX(patch_bytes, output_bytes), 1);
     encoder->positions = memory_allocate(rows * description->hidden, sizeof(float));
+    encoder->places = memory_allocate(rows, sizeof *encoder->places);
     encoder->tokens = memory_allocate(rows, sizeof *encoder->tokens);
     encoder->blank_tokens = memory_allocate(rows, sizeof *encoder->blank_tokens);
     for (size_t row = 0; row < rows; row++) {
@@ -122,6 +126,7 @@ Status encoder_create(const Checkpoint *checkpoint, const EncoderDescription *de
 void encoder_free(Encoder *encoder) {
     if (encoder != NULL) {
         free(encoder->weights.positions);
+        free(encoder->places);
         free(encoder->tokens);
         free(encoder->blank_tokens);
         free(encoder->blocks);
@@ -139,18 +144,41 @@ static size_t row_of_patch(const Encoder *encoder, int32_t x, int32_t y) {
     return (merged_row * merge + y % merge) * merge + x % merge;
 }
 
+// Each point lies between four of the square's, and its corners are the square's.
+static void stretch(const float *square, int32_t side, int32_t depth, Size to, float *stretched) {
+    for (int64_t point = 0; point < size_area(to); point++, stretched += depth) {
+        double x = (double)(point % to.width * (side - 1)) / MAX(to.width - 1, 1);
+        double y = (double)(point / to.width * (side - 1)) / MAX(to.height - 1, 1);
+        for (int32_t row = (int32_t)y; row < y + 1; row++) {
+            for (int32_t column = (int32_t)x; column < x + 1; column++) {
+                float weight = (float)((1 - fabs(x - column)) * (1 - fabs(y - row)));
+                const float *source = square + ((size_t)row * side + column) * depth;
+                for (int32_t i = 0; i < depth; i++) {
+                    stretched[i] += weight * source[i];
+                }
+            }
+        }
+    }
+}
+
 static void arrange_positions(Encoder *encoder) {
     const EncoderWeights *weights = &encoder->weights;
     int32_t hidden = encoder->description->hidden;
     Size shape = encoder->shape;
     AUTO_FREE float *resized = memory_allocate(size_area(shape) * hidden, sizeof *resized);
-    grid_resize(weights->positions, (Size){weights->position_side, weights->position_side}, hidden,
-                shape, FILTER_BILINEAR, resized);
+    int32_t side = weights->position_side;
+    if (encoder->description->family->aligns_corners) {
+        stretch(weights->positions, side, hidden, shape, resized);
+    } else {
+        grid_resize(weights->positions, (Size){side, side}, hidden, shape, FILTER_BILINEAR,
+                    resized);
+    }
     const float *next = resized;
     for (int32_t y = 0; y < shape.height; y++) {
         for (int32_t x = 0; x < shape.width; x++, next += hidden) {
-            memcpy(encoder->positions + row_of_patch(encoder, x, y) * hidden, next,
-                   hidden * sizeof *next);
+            size_t row = row_of_patch(encoder, x, y);
+            memcpy(encoder->positions + row * hidden, next, hidden * sizeof *next);
+            encoder->places[row] = (StepPlace){.row = y, .column = x};
         }
     }
 }
@@ -221,6 +249,7 @@ static void plan_step(Encoder *encoder, int32_t rows, bool embeds) {
     StepSequence sequence = {.row_count = rows, .length = rows, .blocks = {encoder->blocks}};
     StepBatch batch = {
         .tokens = embeds ? encoder->tokens : encoder->blank_tokens,
+        .places = encoder->places,
         .sequences = &sequence,
         .given = encoder->positions,
         .row_count = rows,

@@ -14,6 +14,7 @@ typedef struct {
     bool has_channel_first; // They are [channel][y][x], and not [y][x][channel].
     float *positions;       // [position_side][position_side][hidden]. The caller frees them.
     int32_t position_side;
+    RotaryEmbedding rope; // May be absent.
     Layer layers[ENCODER_MAX_LAYERS];
     Norm final_norm;
 

@@ -93,6 +93,12 @@ int32_t image_row_count(const Image *image) {
            processor_tile_rows(processor, image->tiling.overview);
 }
 
+int32_t image_column_count(const Image *image) {
+    const Processor *processor = image->processor;
+    int32_t unit = processor->patch * processor->merge;
+    return processor->has_places ? image->tiling.overview.width / unit : 0;
+}
+
 int64_t image_bytes(const Image *image) {
     int64_t pixels = size_area(image->tiling.grid) * size_area(square_tile(image)) +
                      size_area(image->tiling.overview);

@@ -10,9 +10,6 @@
 typedef struct Image Image;
 typedef struct Processor Processor; // How a model wants its images.
 
-// A template writes this once for each image. In a prompt, it stands once for each row.
-#define IMAGE_TOKEN "<image>"
-
 enum {
     IMAGE_DIGEST_BYTES = 32
 };
@@ -33,9 +30,11 @@ const uint8_t *image_digest(const Image *image);
 int64_t image_pixel_count(const Image *image);
 // How many of the prompt's tokens it fills. They need not be next to one another.
 int32_t image_row_count(const Image *image);
+// How many of those lie side by side for RoPE, or 0 if they follow one another as text does.
+int32_t image_column_count(const Image *image);
 // What it holds once decoded: its tiles or the rows that replace them, whichever is larger.
 int64_t image_bytes(const Image *image);
-// Appends the text that stands for it in a prompt, with its IMAGE_TOKENs.
+// Appends the text that stands for it in a prompt, with the processor's token for each row.
 void image_spell(const Image *image, Bytes *text);
 
 // [image_row_count][the text model's hidden size], or NULL until vision_advance has finished it.

@@ -1,5 +1,6 @@
 #include "engine/image/processor.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "config/base/numbers.h"
@@ -13,6 +14,30 @@ int32_t processor_most_tile_rows(const Processor *processor) {
     bool has_squares = processor->has_only_squares || processor->splits;
     Size square = {processor->tile, processor->tile};
     return MAX(has_squares ? processor_tile_rows(processor, square) : 0, processor->most_rows);
+}
+
+Size processor_round(const Processor *processor, Size size, int32_t least_side) {
+    int32_t unit = processor->patch * processor->merge;
+    return (Size){MAX((int32_t)nearbyint((double)size.width / unit) * unit, least_side),
+                  MAX((int32_t)nearbyint((double)size.height / unit) * unit, least_side)};
+}
+
+Size processor_fit(const Processor *processor, Size size, int32_t least_side, double least,
+                   double most) {
+    int32_t unit = processor->patch * processor->merge;
+    double area = (double)size_area(size);
+    Size fitted = processor_round(processor, size, least_side);
+    if ((double)size_area(fitted) > most) {
+        double shrink = sqrt(area / most);
+        return (Size){MAX((int32_t)(size.width / shrink / unit), 1) * unit,
+                      MAX((int32_t)(size.height / shrink / unit), 1) * unit};
+    }
+    if ((double)size_area(fitted) < least) {
+        double grow = sqrt(least / area);
+        return (Size){(int32_t)ceil(size.width * grow / unit) * unit,
+                      (int32_t)ceil(size.height * grow / unit) * unit};
+    }
+    return fitted;
 }
 
 Status processor_plan(const Processor *processor, Size size, ImageTiling *tiling, Error *error) {
@@ -51,6 +76,6 @@ void processor_resize(const Processor *processor, const ImageTiling *tiling, con
 
 void processor_spell_tile(const Processor *processor, Size size, Bytes *text) {
     for (int32_t i = 0; i < processor_tile_rows(processor, size); i++) {
-        bytes_append(text, IMAGE_TOKEN, sizeof IMAGE_TOKEN - 1);
+        bytes_format(text, "%s", processor->token);
     }
 }

@@ -16,15 +16,18 @@ struct Processor {
     // Works in doubles, in the order that transformers uses, since another rounding would now and
     // then give another number of tokens.
     ImageTiling (*plan)(const Processor *processor, Size size);
-    // Appends what takes the place of the template's IMAGE_TOKEN.
+    // Appends what takes the place of the template's token.
     void (*spell)(const Processor *processor, const ImageTiling *tiling, Bytes *text);
     Filter filter;
+    // A template writes this once for each image. In a prompt, it stands once for each row.
+    const char *token;
     float levels[BITMAP_CHANNELS][256]; // What the encoder takes for each byte.
     int32_t patch;                      // Pixels on the side of a patch.
     int32_t merge;                      // Patches on the side of the square that becomes a row.
     int32_t tile;                       // Pixels on the side of a tile.
     int32_t row_width;                  // The text model's hidden size.
     bool splits;
+    bool has_places; // An image is one tile, whose rows and columns the text model's RoPE follows.
     bool has_only_squares;  // Even the overview is a whole tile, of the encoder's image_size.
     bool resizes_as_pillow; // And in stages: to `scaled`, from that to the grid, and so on.
 
@@ -37,6 +40,10 @@ struct Processor {
     int32_t most_rows;
     double tolerance; // An image is split if it has over this many times `most_rows`.
     bool adds_overview;
+
+    // Qwen's settings.
+    double least_pixels;
+    double most_pixels;
 };
 
 // A part of a bitmap.
@@ -50,12 +57,18 @@ typedef struct {
 int32_t processor_tile_rows(const Processor *processor, Size size);
 int32_t processor_most_tile_rows(const Processor *processor);
 
+// The nearest size of whole rows, with ties to even.
+Size processor_round(const Processor *processor, Size size, int32_t least_side);
+// That size, or if it lacks from `least` to `most` pixels, one that has as far as the shape allows.
+Size processor_fit(const Processor *processor, Size size, int32_t least_side, double least,
+                   double most);
+
 // Refuses an image that is too narrow for the encoder.
 Status processor_plan(const Processor *processor, Size size, ImageTiling *tiling, Error *error);
 // Makes the two bitmaps that a tiling calls for. One that it lacks is left zeroed.
 void processor_resize(const Processor *processor, const ImageTiling *tiling, const Bitmap *bitmap,
                       Bitmap *grid, Bitmap *overview);
-// Appends an IMAGE_TOKEN for each row of a tile of this size.
+// Appends its token for each row of a tile of this size.
 void processor_spell_tile(const Processor *processor, Size size, Bytes *text);
 
 // image.c: the encoder's side of a decoded image, which turns its tiles into rows, in order.

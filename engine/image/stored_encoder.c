@@ -55,7 +55,15 @@ static Status open_described(const VisionReader *reader, const json_t *config, c
     TRY(description_read_folder(family, config, settings, reader->hidden, &stored->description,
                                 error));
     TRY(safetensors_open(reader->path, &stored->checkpoint, error));
-    return check_tensors(stored, error);
+    const char *prefix = family->prefixes[family->prefixes[1] != NULL];
+    for (size_t i = 0; i < stored->checkpoint.tensor_count; i++) {
+        if (strncmp(stored->checkpoint.tensors[i].host.name, prefix, strlen(prefix)) == 0) {
+            return check_tensors(stored, error);
+        }
+    }
+    log_warning(log, "the model will take no pictures: its files hold no %s*", prefix);
+    checkpoint_close(&stored->checkpoint);
+    return STATUS_OK;
 }
 
 static Status open_gguf(const char *path, const VisionReader *reader, StoredEncoder *stored,

@@ -12,7 +12,7 @@ enum {
     BIASED = TENSOR_BIAS | TENSOR_NEVER_FP8,
 };
 
-// SigLIP, which every family here has. A norm with a bias is a LayerNorm.
+// SigLIP, from which every family's encoder descends. A norm with a bias is a LayerNorm.
 // clang-format off
 static const TensorSpec SIGLIP_TENSORS[] = {
     {ROLE_PATCHES, "embeddings.patch_embedding.", "patch_embd.",
@@ -47,15 +47,47 @@ static LayerShape shape_of_layers(const EncoderDescription *description) {
         .value_size = description->hidden / description->heads,
         .scale = sqrt((double)description->heads / description->hidden),
         .is_bidirectional = true,
+        .fuses_qkv = true,
         .mlp_width = description->feed_forward,
         .activation = description->activation,
     };
 }
 
+// A picture stands for both frames of a video's patch, so their weights are added. A folder has
+// them as [hidden][channel][frame][y][x].
+static Status load_frames(WeightLoader *loader, MatrixPart *part) {
+    bool are_apart = loader->checkpoint->metadata != NULL;
+    size_t count = (size_t)loader->sizes[DIM_HIDDEN] * loader->sizes[DIM_PATCH];
+    size_t run = are_apart ? count : (size_t)loader->sizes[DIM_PATCH] / BITMAP_CHANNELS;
+    MatrixPart later;
+    TRY(are_apart ? loader_part(loader, ROLE_LATER_PATCHES, &later) : STATUS_OK);
+    loader->sizes[DIM_PATCH] *= are_apart ? 1 : 2;
+    TRY(loader_part(loader, ROLE_PATCHES, part));
+    if (format_is_quantized(part->weights.format) ||
+        (are_apart && format_is_quantized(later.weights.format))) {
+        return error_set(loader->error, STATUS_UNSUPPORTED, "tensor %s cannot be quantised",
+                         part->weights.name);
+    }
+    float *frames = loader_allocate(loader, 2 * count, sizeof *frames);
+    quantization_dequantize(part, frames);
+    if (are_apart) {
+        quantization_dequantize(&later, frames + count);
+    }
+    for (size_t i = 0; i < count; i++) {
+        frames[i] = frames[i + i / run * run] + frames[i + i / run * run + run];
+    }
+    int32_t rows = part->weights.rows;
+    part->weights =
+        (HostTensor){part->weights.name, FORMAT_F32, rows, (int32_t)(count / rows), frames};
+    return STATUS_OK;
+}
+
 // A convolution whose stride is its size is a matrix, with a patch for its input.
 static Status load_patches(WeightLoader *loader, EncoderWeights *weights) {
     MatrixPart part;
-    TRY(loader_part(loader, ROLE_PATCHES, &part));
+    TRY(tensors_find(loader->tables, ROLE_LATER_PATCHES) != NULL
+            ? load_frames(loader, &part)
+            : loader_part(loader, ROLE_PATCHES, &part));
     HostTensor *tensor = &part.weights;
     if (format_is_quantized(tensor->format)) {
         return error_set(loader->error, STATUS_UNSUPPORTED, "tensor %s cannot be in %s",
@@ -91,6 +123,22 @@ static Status load_positions(WeightLoader *loader, const Processor *processor,
     return STATUS_OK;
 }
 
+static Status load_rope(WeightLoader *loader, const EncoderDescription *description,
+                        RotaryEmbedding *rope) {
+    int32_t half = description->hidden / description->heads / 4;
+    if (half > 32) {
+        return error_set(loader->error, STATUS_UNSUPPORTED, "the encoder's heads may be 128 wide");
+    }
+    float frequencies[64];
+    for (int32_t i = 0; i < 2 * half; i++) {
+        frequencies[i] =
+            1 / powf((float)description->family->rope_theta, (float)(i % half) / (float)half);
+    }
+    uint64_t first_half = ((uint64_t)1 << half) - 1;
+    *rope = (RotaryEmbedding){.scale = 1, 2 * half, first_half, first_half << half};
+    return loader_upload(loader, frequencies, rope->pairs, &rope->frequencies);
+}
+
 static Status load_projector(WeightLoader *loader, EncoderWeights *weights) {
     if (loader_has(loader, ROLE_PROJECTOR_NORM)) {
         TRY(loader_norm(loader, ROLE_PROJECTOR_NORM, &weights->projector_norm));
@@ -114,7 +162,8 @@ static Status load_layer(WeightLoader *loader, int32_t index, EncoderWeights *we
     HostTensor query;
     HostTensor up;
     loader_enter(loader, index);
-    TRY(loader_peek(loader, ROLE_QUERY, &query));
+    TRY(loader_peek(loader, tensors_find(loader->tables, ROLE_QKV) != NULL ? ROLE_QKV : ROLE_QUERY,
+                    &query));
     TRY(loader_find(loader, ROLE_UP, &up));
     weights->format = query.format;
     const TensorSpec *const *usual = loader->tables;
@@ -133,6 +182,8 @@ static Status load_encoder(WeightLoader *loader, const EncoderDescription *descr
     loader->sizes[DIM_TEXT] = processor->row_width;
     TRY(load_patches(loader, weights));
     TRY(load_positions(loader, processor, weights));
+    TRY(description->family->rope_theta > 0 ? load_rope(loader, description, &weights->rope)
+                                            : STATUS_OK);
     TRY(loader_norm(loader, ROLE_FINAL_NORM, &weights->final_norm));
     for (int32_t layer = 0; layer < description->layers; layer++) {
         TRY(load_layer(loader, layer, weights));
@@ -156,9 +207,9 @@ Status encoder_weights_load(const Checkpoint *checkpoint, const EncoderDescripti
                            instance,
                            &used,
                            error,
-                           .tables = (TensorTables){family->projector, SIGLIP_TENSORS},
+                           .tables = (TensorTables){family->tensors, SIGLIP_TENSORS},
                            .prefix = is_gguf ? "v." : family->prefixes[0],
-                           .layer_prefix = is_gguf ? "blk" : "encoder.layers"};
+                           .layer_prefix = is_gguf ? "blk" : family->layer_prefix};
     loader_enter(&loader, LOADER_NO_LAYER);
     if (!is_gguf && family->prefixes[1] != NULL && !loader_has(&loader, ROLE_FINAL_NORM)) {
         loader.prefix = family->prefixes[1];

@@ -56,36 +56,15 @@ static Size choose_grid(const Processor *processor, Size size) {
     return best;
 }
 
-// A side's nearest multiple of `unit`, with ties to even.
-static int32_t nearest_multiple(int32_t side, int32_t unit) {
-    return (int32_t)nearbyint((double)side / unit) * unit;
-}
-
-// In whole rows, and within the processor's range of them as far as the shape allows.
 static Size fit_overview(const Processor *processor, Size size) {
     int32_t unit = processor->patch * processor->merge;
-    double area = (double)size_area(size);
-    double least = (double)processor->least_rows * unit * unit;
-    double most = (double)processor->most_rows * unit * unit;
-    Size fitted = {MAX(unit, nearest_multiple(size.width, unit)),
-                   MAX(unit, nearest_multiple(size.height, unit))};
-    if ((double)size_area(fitted) > most) {
-        double shrink = sqrt(area / most);
-        return (Size){MAX((int32_t)(size.width / shrink / unit), 1) * unit,
-                      MAX((int32_t)(size.height / shrink / unit), 1) * unit};
-    }
-    if ((double)size_area(fitted) < least) {
-        double grow = sqrt(least / area);
-        return (Size){(int32_t)ceil(size.width * grow / unit) * unit,
-                      (int32_t)ceil(size.height * grow / unit) * unit};
-    }
-    return fitted;
+    return processor_fit(processor, size, unit, (double)processor->least_rows * unit * unit,
+                         (double)processor->most_rows * unit * unit);
 }
 
 static ImageTiling plan(const Processor *processor, Size size) {
     int32_t unit = processor->patch * processor->merge;
-    Size rounded = {MAX(processor->patch, nearest_multiple(size.width, unit)),
-                    MAX(processor->patch, nearest_multiple(size.height, unit))};
+    Size rounded = processor_round(processor, size, processor->patch);
     bool is_large = (double)size_area(rounded) >
                     (double)processor->most_rows * unit * unit * processor->tolerance;
     Size grid = is_large && processor->splits ? choose_grid(processor, size) : (Size){0};
@@ -118,9 +97,10 @@ static const VisionFamily VISION = {
     .merge_key = "downsample_factor",
     // Since version 5, transformers may write the shorter.
     .prefixes = {"model.vision_tower.vision_model.", "model.vision_tower."},
-    .projector = PROJECTOR,
-    .defaults = {{plan, spell, FILTER_BILINEAR, .patch = 16, .merge = 2, .tile = 512,
-                  .splits = true, .least_tiles = 2, .most_tiles = 10, .least_rows = 64,
+    .layer_prefix = "encoder.layers",
+    .tensors = PROJECTOR,
+    .defaults = {{plan, spell, FILTER_BILINEAR, .token = "<image>", .patch = 16, .merge = 2,
+                  .tile = 512, .splits = true, .least_tiles = 2, .most_tiles = 10, .least_rows = 64,
                   .most_rows = 256, .tolerance = 2, .adds_overview = true},
                  .layers = 12,
                  .hidden = 768,

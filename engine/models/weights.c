@@ -206,6 +206,11 @@ static Status load_rope(WeightLoader *loader, const Rope *rope, RotaryEmbedding 
         return STATUS_OK;
     }
     *loaded = (RotaryEmbedding){.scale = rope->scale, .pairs = rope->pairs};
+    for (int32_t pair = 0; pair < 64; pair++) {
+        uint64_t bit = (uint64_t)(pair / 3 < rope->sections[pair % 3]) << pair;
+        loaded->row_pairs |= pair % 3 == 1 ? bit : 0;
+        loaded->column_pairs |= pair % 3 == 2 ? bit : 0;
+    }
     return loader_upload(loader, rope->frequencies, rope->pairs, &loaded->frequencies);
 }
 

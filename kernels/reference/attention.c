@@ -10,24 +10,25 @@ enum {
     MAX_KEY_SIZE = LAYER_MAX_LATENT_SIZE + LAYER_MAX_SHARED_KEY_SIZE,
 };
 
-static void turn_pair(const RotaryEmbedding *rope, int32_t pair, int32_t position, float *first,
+static void turn_pair(const RotaryEmbedding *rope, int32_t pair, StepPlace place, float *first,
                       float *second) {
-    double angle = (float)position * ((const float *)view_address(rope->frequencies))[pair];
+    double angle = (float)ROPE_POSITION(*rope, place, pair) *
+                   ((const float *)view_address(rope->frequencies))[pair];
     double x = *first;
     double y = *second;
     *first = (float)((x * cos(angle) - y * sin(angle)) * rope->scale);
     *second = (float)((y * cos(angle) + x * sin(angle)) * rope->scale);
 }
 
-static void apply_rope(const RotaryEmbedding *rope, int32_t position, float *head) {
+static void apply_rope(const RotaryEmbedding *rope, StepPlace place, float *head) {
     for (int32_t i = 0; i < rope->pairs; i++) {
-        turn_pair(rope, i, position, &head[i], &head[rope->pairs + i]);
+        turn_pair(rope, i, place, &head[i], &head[rope->pairs + i]);
     }
 }
 
-static void turn_shared(const RotaryEmbedding *rope, int32_t position, float *shared) {
+static void turn_shared(const RotaryEmbedding *rope, StepPlace place, float *shared) {
     for (int32_t i = 0; i < rope->pairs; i++) {
-        turn_pair(rope, i, position, &shared[2 * i], &shared[2 * i + 1]);
+        turn_pair(rope, i, place, &shared[2 * i], &shared[2 * i + 1]);
     }
 }
 
@@ -49,7 +50,7 @@ static void rope_queries(const Host *host, const Attention *attention, int32_t r
         int32_t place = row * spec->query_heads + head;
         float *query = row_of(attention->queries, place, size);
         row_normalize(&attention->query_norm, given, size, query);
-        apply_rope(&spec->rope, host->rows[row].position, query);
+        apply_rope(&spec->rope, host->rows[row].place, query);
         for (int32_t i = 0; i < size; i++) {
             query[i] *= attention_query_gain(attention, host->rows[row].position);
         }
@@ -68,7 +69,7 @@ static void store_kv(const Host *host, const Attention *attention, int32_t row, 
     for (int32_t head = 0; head < spec->kv_heads; head++) {
         float stored[BACKEND_MAX_HEAD_SIZE];
         row_normalize(&attention->key_norm, keys + head * size, size, stored);
-        apply_rope(&spec->rope, position, stored);
+        apply_rope(&spec->rope, host->rows[row].place, stored);
         format_pack(format, stored, size, kv_address(host, spec, row, position, HOST_KEYS, head));
         row_normalize(&attention->value_norm, values + head * size, size, stored);
         format_pack(format, stored, size, kv_address(host, spec, row, position, HOST_VALUES, head));
@@ -154,7 +155,7 @@ static void store_latent(const Host *host, const Matrix *matrix, const Mla *atte
     int32_t position = host->rows[row].position;
     float *key = host->product + (size_t)(row + 1) * matrix->outputs - spec->head_size;
     row_normalize(&attention->latent_norm, key, spec->latent_size, key);
-    turn_shared(&spec->rope, position, key + spec->latent_size);
+    turn_shared(&spec->rope, host->rows[row].place, key + spec->latent_size);
     format_pack(host->base.limits.kv_format, key, spec->head_size,
                 kv_address(host, spec, row, position, HOST_KEYS, 0));
 }
@@ -182,7 +183,7 @@ static void attend_latent_row(const Host *host, const Mla *attention, int32_t ro
         float query[MAX_KEY_SIZE];
         row_project_all(host_member(attention->key_maps, head), own, query);
         memcpy(query + latent_size, own + own_size, shared_size * sizeof(float));
-        turn_shared(&spec->rope, host->rows[row].position, query + latent_size);
+        turn_shared(&spec->rope, host->rows[row].place, query + latent_size);
         float mean[LAYER_MAX_LATENT_SIZE];
         attend_head(host, &causal, row, head, query, mean);
         const Matrix *map = host_member(attention->value_maps, head);
@@ -204,15 +205,15 @@ void reference_attend_mla(Instance *instance, const Matrix *matrix, const Mla *a
 
 static void rope_keys(const Host *host, const AttentionSpec *spec, const BlockMove *move) {
     const StepLimits *limits = &host->base.limits;
-    RotaryEmbedding unscaled = {spec->rope.frequencies, 1, spec->rope.pairs};
+    RotaryEmbedding unscaled = {spec->rope.frequencies, .scale = 1, spec->rope.pairs};
     for (int32_t head = 0; head < spec->kv_heads; head++) {
         char *tile = host_kv_tile(host, spec, &move->to, 0, HOST_KEYS, head);
         for (int32_t token = 0; token < limits->block_size; token++) {
             char *stored = tile + format_bytes(limits->kv_format, token * spec->head_size);
             float key[MAX_KEY_SIZE];
             format_unpack(limits->kv_format, stored, spec->head_size, key);
-            (spec->latent_size > 0 ? turn_shared : apply_rope)(&unscaled, -move->distance,
-                                                               key + spec->latent_size);
+            (spec->latent_size > 0 ? turn_shared : apply_rope)(
+                &unscaled, step_text_place(-move->distance), key + spec->latent_size);
             format_pack(limits->kv_format, key, spec->head_size, stored);
         }
     }

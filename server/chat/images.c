@@ -10,6 +10,7 @@
 #include "config/base/field.h"
 #include "config/base/memory.h"
 #include "engine/image/bitmap/bitmap.h"
+#include "engine/image/processor.h"
 
 #define SCHEME "data:"
 #define ENCODING "base64"
@@ -81,10 +82,15 @@ Status images_open(const ServedModel *model, const json_t *urls, ImageList *imag
     if (count == 0) {
         return STATUS_OK;
     }
-    images->token = tokenizer_find(info->tokenizer, slice_of(IMAGE_TOKEN));
-    if (info->processor == NULL || images->token < 0) {
-        return error_set(error, STATUS_UNSUPPORTED, "this model takes no pictures: it has no %s",
-                         info->processor == NULL ? "picture encoder" : "token " IMAGE_TOKEN);
+    if (info->processor == NULL) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "this model takes no pictures: it has no picture encoder");
+    }
+    images->token = tokenizer_find(info->tokenizer, slice_of(info->processor->token));
+    if (images->token < 0) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "this model takes no pictures: it has no token %s",
+                         info->processor->token);
     }
     if (count > (size_t)model->limits->images) {
         return error_set(error, STATUS_INVALID, "there are %zu pictures, and a request may have %d",

@@ -8,7 +8,7 @@
 typedef struct {
     Image **items;
     int32_t count;
-    int32_t token; // The id of IMAGE_TOKEN.
+    int32_t token; // The id of the processor's.
 } ImageList;
 
 // Puts the file that a data URL holds in `file`, which is empty.

@@ -124,7 +124,8 @@ static View make_rows(Bench *bench, size_t rows, size_t row_bytes) {
 static void make_kv_pool(Bench *bench) {
     int32_t block_size = bench->instance->device->default_block_size;
     int32_t count = POOL_TOKENS / block_size;
-    RotaryEmbedding rope = {make_rows(bench, 1, HEAD_SIZE / 2 * sizeof(float)), 1, HEAD_SIZE / 2};
+    RotaryEmbedding rope = {make_rows(bench, 1, HEAD_SIZE / 2 * sizeof(float)), .scale = 1,
+                            HEAD_SIZE / 2};
     AttentionSpec specs[LAYERS];
     for (int32_t i = 0; i < LAYERS; i++) {
         specs[i] = (AttentionSpec){QUERY_HEADS, KV_HEADS, HEAD_SIZE, .rope = rope, .row = i};

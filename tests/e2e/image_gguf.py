@@ -53,6 +53,35 @@ def convert_encoder(family, model, kind=Format.BF16):
     return gguf_files.metadata_of(writer), tensors
 
 
+def convert_qwen_encoder(family, model):
+    vision = model.config.vision_config
+    writer = gguf.GGUFWriter(None, "clip")
+    writer.add_clip_projector_type("qwen3vl_merger")
+    writer.add_vision_embedding_length(vision.hidden_size)
+    writer.add_vision_feed_forward_length(vision.intermediate_size)
+    writer.add_vision_block_count(vision.depth)
+    writer.add_vision_head_count(vision.num_heads)
+    writer.add_vision_spatial_merge_size(vision.spatial_merge_size)
+    writer.add_vision_image_mean(family.settings["image_mean"])
+    writer.add_vision_image_std(family.settings["image_std"])
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, vision.depth)
+    merger = {"linear_fc1": "mm.0", "linear_fc2": "mm.2", "norm": "v.post_ln"}
+    tensors = {}
+    for name, parameter in model.model.visual.named_parameters():
+        values = parameter.detach().float().cpu().numpy()
+        *parts, suffix = name.split(".")
+        own = (
+            merger[parts[1]]
+            if parts[0] == "merger"
+            else names.get_name(f"visual.{'.'.join(parts)}")
+        )
+        if values.ndim == 5:
+            tensors[f"{own}.{suffix}.1"] = Format.F32, values[:, :, 1].copy()
+            values = values[:, :, 0].copy()
+        tensors[f"{own}.{suffix}"] = Format.F32, values
+    return gguf_files.metadata_of(writer), tensors
+
+
 def convert_lfm2(model, folder, scratch):
     """The metadata and tensors of LFM2-VL's text model."""
     text_model = transformers.AutoModelForCausalLM.from_config(model.config.text_config)
@@ -72,7 +101,8 @@ def convert_lfm2(model, folder, scratch):
 
 def write(family, model, folder, target):
     """The text model as `tiny-BF16.gguf`, and its encoder beside it."""
-    gguf_files.write(target / "mmproj-tiny-BF16.gguf", *convert_encoder(family, model))
+    convert = convert_qwen_encoder if family.name == "qwen3_5" else convert_encoder
+    gguf_files.write(target / "mmproj-tiny-BF16.gguf", *convert(family, model))
     path = target / "tiny-BF16.gguf"
     if family.name == "lfm2_vl":
         return gguf_files.write(path, *convert_lfm2(model, folder, target / "text"))

@@ -61,6 +61,7 @@ class Family:
     settings: dict  # Of the image processor.
     needs_parts: bool = False
     has_new_names: bool = False  # As transformers 5 writes LFM2-VL's, and not as it was published.
+    token: str = "<image>"
 
     def whole_config(self):
         return {"model_type": self.name, "image_token_id": IMAGE_TOKEN, **self.config}
@@ -82,6 +83,20 @@ def lfm2_vl(settings, **projector):
     return Family("lfm2_vl", config | projector, COLOURS | settings)
 
 
+def qwen3_5(least, most):
+    """With from `least` to `most` tokens for an image."""
+    rope = {"rope_theta": 30.0, "partial_rotary_factor": 0.5, "mrope_section": [4, 3, 1]}
+    text = TEXT | {"layer_types": ["linear_attention", "full_attention"], "head_dim": 32}
+    text |= {"linear_num_key_heads": 2, "linear_num_value_heads": 8, "rope_parameters": rope}
+    text |= {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
+    vision = {"depth": 3, "hidden_size": 48, "intermediate_size": 104, "num_heads": 2}
+    vision |= {"out_hidden_size": TEXT["hidden_size"], "num_position_embeddings": 25}
+    size = {"shortest_edge": least * 32 * 32, "longest_edge": most * 32 * 32}
+    settings = COLOURS | {"size": size, "patch_size": 16}
+    config = {"text_config": text, "vision_config": vision}
+    return Family("qwen3_5", config, settings, token="<|image_pad|>")
+
+
 def template(needs_parts):
     return TEMPLATE.replace("%s", PARTS if needs_parts else TEXT_OR_PARTS.replace("%s", PARTS))
 
@@ -89,12 +104,16 @@ def template(needs_parts):
 def write_tokenizer(family, folder):
     tokenizer = make_model.tokenizer(WORDS)
     vocabulary = tokenizer["model"]["vocab"]
-    for spelling in CONTROL:
+    for spelling in [family.token, *CONTROL[1:]]:
         vocabulary[spelling] = len(vocabulary)
         added = {"id": vocabulary[spelling], "content": spelling}
         tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | added)
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    (folder / "chat_template.jinja").write_text(template(family.needs_parts))
+    marked = (
+        "<image>" if family.name != "qwen3_5" else f"<|image_start|>{family.token}<|image_end|>"
+    )
+    text = template(family.needs_parts).replace("<image>", marked)
+    (folder / "chat_template.jinja").write_text(text)
 
 
 def as_published(name):
@@ -111,10 +130,13 @@ def write(family, folder):
     for name, parameter in model.named_parameters():
         if parameter.ndim == 1:
             parameter.data.normal_(float(name.endswith("weight")), 0.3)
-        elif "position_embedding" in name:
+        elif "position_embedding" in name or "pos_embed" in name:
             parameter.data.normal_(1, 1)  # So that a norm has a mean to take away.
         else:
             parameter.data.normal_(0, parameter[0].numel() ** -0.5)
+    for module in model.modules():
+        if type(module).__name__ == "Qwen3_5RMSNorm":  # Its weights are offsets from 1.
+            module.weight.data -= 1
     model.to(torch.bfloat16).save_pretrained(folder)
     if not family.has_new_names:
         file = folder / "model.safetensors"
@@ -135,6 +157,14 @@ def inputs_of(family, tiles):
     """What the family's processor would give the model, if it made these tiles."""
     mean, deviation = (np.float32(family.settings[key]) for key in ("image_mean", "image_std"))
     values = [torch.tensor((tile / np.float32(255) - mean) / deviation) for tile in tiles]
+    if family.name == "qwen3_5":
+        # Squares of four patches, each as [channel][frame][y][x].
+        cut = [tile.view(len(tile) // 32, 2, 16, -1, 2, 16, 1, 3) for tile in values]
+        rows = [tile.permute(0, 3, 1, 4, 7, 6, 2, 5).reshape(-1, 3, 1, 256) for tile in cut]
+        return {
+            "pixel_values": torch.cat(rows).repeat(1, 1, 2, 1).flatten(1),
+            "image_grid_thw": torch.tensor([[1, len(v) // 16, v.shape[1] // 16] for v in values]),
+        }
     if family.name != "lfm2_vl":
         return {"pixel_values": torch.stack(values).permute(0, 3, 1, 2)[None]}
     grids = [tile.unfold(0, 16, 16).unfold(1, 16, 16).permute(0, 1, 3, 4, 2) for tile in values]
@@ -161,6 +191,9 @@ class Reference:
         for name, value in self.inputs[tuple(ids[0].tolist())].items():
             dtype = self.model.dtype if value.is_floating_point() else None
             options[name] = value.to(self.device, dtype)
+        if "image_grid_thw" in options:
+            options["mm_token_type_ids"] = (ids == IMAGE_TOKEN).int()
+        self.model.model.rope_deltas = None  # Qwen keeps those of its last run.
         return self.model(ids, **options)
 
 

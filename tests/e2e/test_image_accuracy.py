@@ -4,6 +4,7 @@ Pagoda's own, which test_image_processors.py holds against the processors'."""
 import copy
 import dataclasses
 import json
+import shutil
 
 import accuracy
 import gguf
@@ -12,8 +13,9 @@ import harness
 import image_gguf
 import image_models
 import pytest
+import safetensors.torch
 import torch
-from image_models import Reference, lfm2_vl, smolvlm
+from image_models import Reference, lfm2_vl, qwen3_5, smolvlm
 from images import draw, question, save
 
 SMALL_TILES = {"tile_size": 128, "min_image_tokens": 4, "max_image_tokens": 12, "max_tiles": 4}
@@ -26,6 +28,7 @@ FAMILIES = {
     "lfm2_vl-plain": dataclasses.replace(
         lfm2_vl({}, projector_use_layernorm=False, projector_bias=False), has_new_names=True
     ),
+    "qwen3_5": qwen3_5(44, 70),
 }
 WIDE, TALL, SQUARE = (save(draw(*size)) for size in [(290, 140), (30, 110), (75, 75)])
 QUESTIONS = [(WIDE, "What is it?"), ("Here", TALL, "and", SQUARE), ("Only text",)]
@@ -89,6 +92,22 @@ FEATURES = {
 }
 
 
+def without_second_frame(model):
+    model.model.visual.patch_embed.proj.weight.data[:, :, 1] = 0
+
+
+def without_mrope(model):
+    model.model.language_model.rotary_emb.mrope_section = [0, 0, 0]
+
+
+QWEN_FEATURES = {
+    "positions": zeroed("pos_embed"),
+    "the encoder's RoPE": lambda model: model.model.visual.rotary_pos_emb.inv_freq.zero_(),
+    "the second frame": without_second_frame,
+    "rows and columns in the text model": without_mrope,
+}
+
+
 class Model:
     def __init__(self, family, folder):
         self.family, self.folder, self.inputs = family, image_models.write(family, folder), {}
@@ -96,7 +115,7 @@ class Model:
         self.exact = Reference(folder, torch.float32, self.inputs)
         self.rounded = Reference(folder, torch.bfloat16, self.inputs)
         self.lacking = {}
-        for name, switch_off in FEATURES.items():
+        for name, switch_off in (QWEN_FEATURES if family.name == "qwen3_5" else FEATURES).items():
             self.lacking[name] = copy.deepcopy(self.exact, {id(self.inputs): self.inputs})
             switch_off(self.lacking[name].model)
 
@@ -104,12 +123,13 @@ class Model:
         words = [path or self.folder, *FLAGS, "--kv-cache-tokens", tokens, *flags]
         return image_models.Server(self.family, self.inputs, *words, vocabulary=self.vocabulary)
 
-    def check(self, runs, features=("pixel shuffle",)):
-        """The same check must fail against a model that lacks any one of the features."""
+    def check(self, runs, features=None):
+        """The same check must fail against a model that lacks any one of the features, or by
+        default the last."""
         comparison = accuracy.Comparison(runs, self.exact, self.rounded)
         print(comparison)
         assert comparison.passes(), str(comparison)
-        for name in features:
+        for name in features or list(self.lacking)[-1:]:
             errors = comparison.against(self.lacking[name])
             assert not errors.within_twice(comparison.bfloat16), f"blind to {name}"
 
@@ -121,7 +141,7 @@ def model(request, tmp_path_factory):
 
 def test_whole_and_after_a_prefix_hit(model):
     with model.serve("--max-num-batched-tokens", 1024) as server:
-        model.check([run for one in QUESTIONS[:2] for run in server.ask(one)], FEATURES)
+        model.check([run for one in QUESTIONS[:2] for run in server.ask(one)], model.lacking)
 
         model.check(server.ask(QUESTIONS[0]))
         hit = server.usage["prompt_tokens_details"]["cached_tokens"]
@@ -152,9 +172,21 @@ def test_in_chunks_among_others_and_after_preemption(model):
 def test_gguf(model, tmp_path):
     if model.family is FAMILIES["lfm2_vl"]:
         model = Model(lfm2_vl({}), tmp_path / "folder")
+    if model.family is FAMILIES["qwen3_5"]:
+        model = Model(qwen3_5(64, 4096), tmp_path / "folder")
     path = image_gguf.write(model.family, model.exact.model, model.folder, tmp_path)
     with model.serve(path=path) as server:
         model.check(server.ask(*QUESTIONS))
+
+
+@pytest.mark.parametrize("model", ["qwen3_5"], indirect=True)
+def test_a_folder_whose_encoder_was_left_out(model, tmp_path):
+    folder = shutil.copytree(model.folder, tmp_path / "text")
+    stored = safetensors.torch.load_file(model.folder / "model.safetensors")
+    kept = {name: values for name, values in stored.items() if "visual" not in name}
+    safetensors.torch.save_file(kept, folder / "model.safetensors")
+    with model.serve(path=folder) as server:
+        assert "no pictures: its files hold no model.visual.*" in server.log()
 
 
 def test_an_encoder_in_q8_0(tmp_path):
@@ -206,7 +238,7 @@ def test_which_encoder_a_gguf_gets(model, tmp_path):
         model.check(server.ask(QUESTIONS[0]))
 
     for changes, message in [
-        ({"clip.projector_type": "mlp"}, '"mlp" is not idefics3 or lfm2'),
+        ({"clip.projector_type": "mlp"}, '"mlp" is not qwen3vl_merger or idefics3 or lfm2'),
         ({"clip.vision.projection_dim": 72}, "projection_dim must be 64, to suit the model"),
         ({"clip.vision.block_count": 4}, "v.blk.3.attn_q.weight is missing"),
         ({"clip.vision.patch_size": 0}, "patch_size must be an integer from 1 to 64"),

@@ -7,7 +7,7 @@ import image_models
 import pytest
 import torch
 import transformers
-from image_models import lfm2_vl, smolvlm
+from image_models import lfm2_vl, qwen3_5, smolvlm
 from images import draw, oriented, save
 from PIL import Image, ImageOps
 
@@ -33,6 +33,8 @@ CASES = {
     "LFM2-VL": (LFM2, SIZES),
     "LFM2-VL with no overview": (changed(LFM2, use_thumbnail=False, resample=3), SIZES[:4]),
     "LFM2-VL unsplit": (changed(LFM2, do_image_splitting=False), SIZES[:4]),
+    "Qwen3.5 as published": (qwen3_5(64, 16384), [(400, 300), (1100, 760), (20, 20)]),
+    "Qwen3.5": (qwen3_5(4, 12), [size for size in SIZES if max(size) < 200 * min(size)]),
 }
 
 
@@ -43,6 +45,10 @@ def processor_of(family, folder):
     if family.name == "lfm2_vl":
         resizer = transformers.Lfm2VlImageProcessor(**family.settings)
         processor = transformers.Lfm2VlProcessor(resizer, tokenizer)
+    elif family.name == "qwen3_5":
+        resizer = transformers.Qwen2VLImageProcessor(**family.settings)
+        videos = transformers.Qwen3VLVideoProcessor()
+        processor = transformers.Qwen3VLProcessor(resizer, tokenizer, videos)
     else:
         kind = {"idefics3": "Idefics3", "smolvlm": "SmolVLM"}[family.name]
         # Without Pillow, they would fall back from Lanczos to another filter.
@@ -52,7 +58,7 @@ def processor_of(family, folder):
         processor = transformers.Idefics3Processor(resizer, tokenizer, image_seq_len=rows)
 
     def process(image):
-        inputs = processor(images=[[image]], text=["<image>"], return_tensors="pt")
+        inputs = processor(images=[[image]], text=[family.token], return_tensors="pt")
         return tokenizer.decode(inputs["input_ids"][0]), inputs
 
     return process
@@ -63,15 +69,16 @@ def test_tiles_and_tokens(case, tmp_path):
     family, sizes = CASES[case]
     process = processor_of(family, tmp_path)
     files = [save(draw(*size)) for size in sizes] + [save(draw(90, 40), exif=oriented(6))]
-    # LFM2-VL's torchvision has coarser weights than Pillow, so each axis may be a level off.
-    most_levels = 2 if family.name == "lfm2_vl" else 0
+    # torchvision has coarser weights than Pillow, so each axis may be a level off.
+    most_levels = 2 if family.name in ("lfm2_vl", "qwen3_5") else 0
     for file, tiles in zip(files, family.tiles(files)):
         image = ImageOps.exif_transpose(Image.open(io.BytesIO(file)))
         text, expected = process(image)
         if tiles.error is not None:
-            # The model would fail on it.
+            # It is over the processor's own limit.
             assert "too narrow" in tiles.error
-            assert expected["spatial_shapes"].prod(1).max() > 64, image.size
+            key, most = ("spatial_shapes", 64) if family is LFM2 else ("image_grid_thw", 48)
+            assert expected[key].prod(1).max() > most, image.size
             continue
         assert tiles.text == text, image.size
         inputs = image_models.inputs_of(family, tiles.pixels)
@@ -80,6 +87,7 @@ def test_tiles_and_tokens(case, tmp_path):
             assert torch.equal(inputs["spatial_shapes"], expected["spatial_shapes"]), image.size
             values = values[:, : inputs["pixel_values"].shape[1]]
         deviation = torch.tensor(family.settings["image_std"])
-        deviation = deviation.repeat(256) if family.name == "lfm2_vl" else deviation[:, None, None]
+        spread = {"lfm2_vl": deviation.repeat(256), "qwen3_5": deviation.repeat_interleave(512)}
+        deviation = spread.get(family.name, deviation[:, None, None])
         levels = ((inputs["pixel_values"] - values).abs() * deviation * 255).round()
         assert levels.max() <= most_levels and levels.mean() < 0.05, image.size

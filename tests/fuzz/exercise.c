@@ -61,6 +61,7 @@ const Processor *exercise_fixed_processor(size_t choice) {
     INVARIANT(family_find(choice == 0 ? "smolvlm" : "lfm2_vl", &family, &(Error){0}) == STATUS_OK);
     processors[choice].plan = family->vision->defaults.processor.plan;
     processors[choice].spell = family->vision->defaults.processor.spell;
+    processors[choice].token = family->vision->defaults.processor.token;
     return &processors[choice];
 }
 

@@ -51,7 +51,7 @@ SIMD_FUNCTION void store_latents_task(void *context, int32_t item, int32_t threa
     (void)thread;
     for (int32_t row = item * CPU_ITEM_ROWS; row < cpu_item_end(job->host, item); row++) {
         float cos_sin[LAYER_MAX_SHARED_KEY_SIZE];
-        compute_cos_sin(&job->spec->rope, job->host->rows[row].position, cos_sin);
+        compute_cos_sin(&job->spec->rope, job->host->rows[row].place, cos_sin);
         store_latent(job, row, cos_sin);
         normalize(&attention->query_norm, FORMAT_F32, projected_part(job, row, 0), rank,
                   SIMD_ACTIVATIONS, latents + bytes_of(SIMD_ACTIVATIONS, (size_t)row * rank));
@@ -65,7 +65,7 @@ SIMD_FUNCTION void split_latents_task(void *context, int32_t item, int32_t threa
     (void)thread;
     for (int32_t row = item * CPU_ITEM_ROWS; row < cpu_item_end(job->host, item); row++) {
         float cos_sin[LAYER_MAX_SHARED_KEY_SIZE];
-        compute_cos_sin(rope, job->host->rows[row].position, cos_sin);
+        compute_cos_sin(rope, job->host->rows[row].place, cos_sin);
         for (int32_t head = 0; head < job->spec->query_heads; head++) {
             float *own = projected_part(job, row, head);
             size_t start = bytes_of(SIMD_ACTIVATIONS, head_start(job, row, head, job->own_size));

@@ -16,11 +16,12 @@ SIMD_FUNCTION void pack_kv(Format format, const float *values, int32_t count, vo
     }
 }
 
-SIMD_FUNCTION void compute_cos_sin(const RotaryEmbedding *rope, int32_t position, float *cos_sin) {
+SIMD_FUNCTION void compute_cos_sin(const RotaryEmbedding *rope, StepPlace place, float *cos_sin) {
     int32_t half = rope->pairs;
     const float *frequencies = view_address(rope->frequencies);
     for (int32_t i = 0; i < half; i++) {
-        sincosf((float)position * frequencies[i], &cos_sin[half + i], &cos_sin[i]);
+        sincosf((float)ROPE_POSITION(*rope, place, i) * frequencies[i], &cos_sin[half + i],
+                &cos_sin[i]);
     }
 }
 
@@ -100,7 +101,7 @@ SIMD_FUNCTION void rope_and_store_row(const CpuRope *job, int32_t row) {
     int32_t size = spec->head_size;
     float *cos_sin = job->cos_sin + (size_t)row * 2 * spec->rope.pairs;
     if (!job->cos_sin_known) {
-        compute_cos_sin(&spec->rope, host->rows[row].position, cos_sin);
+        compute_cos_sin(&spec->rope, host->rows[row].place, cos_sin);
     }
 
     float gain = attention_query_gain(attention, host->rows[row].position);
@@ -179,7 +180,7 @@ SIMD_FUNCTION void move_task(void *context, int32_t item, int32_t thread) {
         return;
     }
     float cos_sin[BACKEND_MAX_HEAD_SIZE];
-    compute_cos_sin(&spec->rope, -move->distance, cos_sin);
+    compute_cos_sin(&spec->rope, step_text_place(-move->distance), cos_sin);
     for (int32_t head = 0; head < spec->kv_heads; head++) {
         char *tile = host_kv_tile(host, spec, &move->to, 0, HOST_KEYS, head);
         if (spec->latent_size > 0) {

@@ -90,7 +90,7 @@ struct alignas(16) CosSin {
     float cosines[BACKEND_MAX_HEAD_SIZE / 2];
     float sines[BACKEND_MAX_HEAD_SIZE / 2];
 
-    // The whole block calls this.
+    // The whole block calls this, each thread with the position of the pair of its number.
     __device__ void fill(const float *frequencies, int pairs, int position, float scale) {
         if (threadIdx.x < pairs) {
             float sine;

@@ -36,7 +36,7 @@ struct RopeArguments {
     int heads;         // That are written.
     int product_heads; // Fewer, if the keys serve as values.
     int head_lanes;    // A power of two. A lane has two fours of a head.
-    float scale;
+    RotaryEmbedding rope;
     float query_growth;
     int growth_period;
 
@@ -72,7 +72,8 @@ __global__ void __maxnreg__(row_registers(IS_SPLIT))
     if (row.sequence == GPU_PADDING) {
         return;
     }
-    cos_sin.fill(job.frequencies, job.pairs, row.position, job.scale);
+    cos_sin.fill(job.frequencies, job.pairs, ROPE_POSITION(job.rope, row.place, threadIdx.x),
+                 job.rope.scale);
 
     int block_heads = THREADS / job.head_lanes;
     int column = 4 * (threadIdx.x % job.head_lanes);
@@ -162,7 +163,7 @@ void launch_rope_and_store_kv(Gpu *gpu, int32_t splits, const Attention *attenti
         first_key + (attention->kv_source != KV_SHARED ? 2 * spec.kv_heads : 0),
         product_heads,
         gpu_attention_shape(gpu, attention->layer)->padded_head_size / 8,
-        spec.rope.scale,
+        spec.rope,
         attention->query_growth,
         attention->growth_period,
     };

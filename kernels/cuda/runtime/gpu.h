@@ -21,6 +21,7 @@ typedef struct {
     int32_t position;
     int32_t block;    // Where its key and value go.
     int32_t sequence; // Or GPU_PADDING.
+    StepPlace place;
 } GpuRow;
 
 enum {

@@ -174,7 +174,8 @@ static void pack_sequences(const StepBatch *batch, int32_t block_size, GpuRow *r
         for (int32_t j = 0; j < sequence->row_count; j++) {
             int32_t row = sequence->first_row + j;
             int32_t position = sequence->length - sequence->row_count + j;
-            rows[row] = (GpuRow){batch->tokens[row], position, BACKEND_NULL_BLOCK, i};
+            rows[row] = (GpuRow){batch->tokens[row], position, BACKEND_NULL_BLOCK, i,
+                                 step_place(batch, row, position)};
         }
     }
     for (int32_t row = batch->row_count; row % BACKEND_WIDTH_UNIT != 0; row++) {

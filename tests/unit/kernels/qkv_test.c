@@ -32,6 +32,7 @@ typedef struct {
     bool norms_values;
     KvSource kv_source; // Under KV_SHARED, other queries then attend to the same keys.
     float query_growth;
+    bool has_places;
 } QkvCase;
 
 static MatrixShape matrix_shape_of(const QkvCase *test) {
@@ -66,6 +67,11 @@ static void check_batch(Rig *rig, const QkvCase *test, Matrix *const *matrices,
         batch_add_sequence(&batch, count, length, rig_take_blocks(rig, length));
     }
     rig->blocks_left = blocks_left; // The next batch overwrites these.
+    StepPlace places[RIG_MAX_ROWS];
+    for (int32_t i = 0; i < rows; i++) {
+        places[i] = (StepPlace){i % 3, 40 + i % 7, 90 - i % 5};
+    }
+    batch.step.places = test->has_places ? places : NULL;
     rig_plan(rig, &batch);
     op_project_qkv(rig->instance, input, matrices[0], attention);
     if (test->kv_source == KV_SHARED) {
@@ -103,6 +109,8 @@ static void project_qkv(Rig *rig, const void *argument) {
     AttentionSpec spec = {shape->query_heads, shape->kv_heads, shape->head_size,
                           .window = shape->first_position > 0 ? 1 : 3,
                           .rope = rig_rope(rig, rotated, 1.125f)};
+    spec.rope.row_pairs = 0x2492492492492492;
+    spec.rope.column_pairs = 0x4924924924924924;
     StepLimits limits = {
         .length = shape->first_position + RIG_MAX_ROWS,
         .width = MAX(shape->inputs, outputs),
@@ -182,6 +190,18 @@ Test(qkv, partial_rope_and_gates) {
          ALL_IN(FORMAT_BF16),
          .rotated = 64,
          .is_gated = true},
+    };
+    run_cases(cases, COUNT_OF(cases));
+}
+
+Test(qkv, rope_by_rows_and_columns) {
+    static const QkvCase cases[] = {
+        {{32, 2, 2, 72, 16, FORMAT_F16, false, {true}, 65, 0},
+         ALL_IN(FORMAT_BF16),
+         .has_places = true},
+        {{32, 2, 1, 256, 16, FORMAT_BF16, true, {false}, 17, 0},
+         ALL_IN(FORMAT_BF16),
+         .has_places = true},
     };
     run_cases(cases, COUNT_OF(cases));
 }

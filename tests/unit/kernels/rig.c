@@ -299,7 +299,7 @@ RotaryEmbedding rig_rope(Rig *rig, int32_t rotated, float scale) {
     for (int32_t i = 0; i < half; i++) {
         frequencies[i] = powf(10000, -(float)i / (float)half);
     }
-    RotaryEmbedding rope = {rig_allocate(rig, FORMAT_F32, half), scale, half};
+    RotaryEmbedding rope = {rig_allocate(rig, FORMAT_F32, half), .scale = scale, half};
     rig_upload(rig, rope.frequencies, FORMAT_F32, frequencies, half);
     return rope;
 }
