@@ -36,8 +36,9 @@ static bool is_off(const char *text) {
     return !is_on;
 }
 
-static bool is_empty(const json_t *value) {
-    return json_is_null(value) || json_is_false(value) || field_is_text(value, "");
+static bool is_empty(const char *harmless, const json_t *value) {
+    return json_is_null(value) || field_is_text(value, "") ||
+           (json_is_false(value) && words_have(harmless, slice_of("false")));
 }
 
 // `harmless` has the words that follow the flag's '=' in the table.
@@ -47,7 +48,8 @@ static bool asks_for_nothing(const char *harmless, const char *text) {
     const char *name = NULL;
     json_t *member = NULL;
     json_object_foreach(value, name, member) {
-        is_nothing = is_nothing && (is_empty(member) || words_have(harmless, slice_of(name)));
+        is_nothing =
+            is_nothing && (is_empty(harmless, member) || words_have(harmless, slice_of(name)));
     }
     for (size_t i = 0; i < json_array_size(value); i++) {
         is_nothing = is_nothing && words_have(harmless, field_slice(json_array_get(value, i)));

@@ -128,13 +128,14 @@ const VllmFlags vllm_flags[] = {
      "--hf-config-path= --mm-processor-kwargs= --media-io-kwargs=video|audio "
      "--quantization-config="},
     {true, "it would change replies in a way that Pagoda lacks",
-     "--logprobs-mode=raw_logprobs --masked-token-ids= --watermark-config= "
+     "--logprobs-mode=raw_logprobs --masked-token-ids= --watermark-config=false "
      "--kv-cache-dtype-skip-layers= --response-role=assistant --return-sampling-mask "
-     "--enable-return-routed-experts --aux-output-config= --enable-trace-replay "
+     "--enable-return-routed-experts --aux-output-config=false --enable-trace-replay "
      "--enable-per-request-metrics --per-request-spec-decode-metrics=none "
      "--fingerprint-mode=full|hash|none --exclude-tools-when-tool-choice-none "
      "--tool-strict-level=auto --reasoning-effort-map= --anthropic-disabled-thinking-effort=auto "
-     "--reasoning-config=reasoning_parser --structured-outputs-config=backend|reasoning_parser "
+     "--reasoning-config=reasoning_parser "
+     "--structured-outputs-config=backend|reasoning_parser|false "
      "--guided-decoding-disable-any-whitespace --guided-decoding-disable-additional-properties"},
     {true, "it would change who may call in a way that Pagoda lacks; a proxy in front can do it",
      "--ssl-cert-reqs=0 --ssl-ciphers= --enable-ssl-refresh --uds= --grpc --grpc-port= "

@@ -5,7 +5,8 @@
 
 // In `flags`, `--name` is a switch, `--name=` takes a value and `--name=...` takes several. A flag
 // that is refused is still taken where it asks for nothing: a switch that is off, one of the values
-// in `--name=one|other`, or a JSON object whose other members than those are empty or false.
+// in `--name=one|other`, or a JSON object whose other members than those are empty. They may
+// be false only if `false` is among those, since it may turn off what is on by default.
 typedef struct {
     bool is_refused;
     const char *reason;

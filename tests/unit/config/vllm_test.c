@@ -60,6 +60,8 @@ Test(vllm, what_would_change_a_reply_or_a_caller_is_refused_unless_it_asks_for_n
         {"--mm-processor-kwargs={}", "--mm-processor-kwargs={\"max_pixels\": 9}"},
         {"--structured-outputs-config.backend=guidance",
          "--structured-outputs-config.enable_in_reasoning=true"},
+        {"--structured-outputs-config.disable_any_whitespace=false",
+         "--mm-processor-kwargs.do_image_splitting=false"},
         {"--tokenizer=m", "--tokenizer=other"},
         {"--tokenizer-revision=main", "--tokenizer-revision=v2"},
     };
