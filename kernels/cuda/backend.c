@@ -64,8 +64,9 @@ static Status allocate_products(Gpu *gpu, Error *error) {
     }
     if (gpu->has_fp8_products) {
         TRY(allocate_zeroed(gpu, MAX(rows * limits->width, numbers), 1, &gpu->fp8_rows, error));
-        TRY(allocate_zeroed(gpu, MAX(rows, MAX(head_rows, expert_rows)) + TILE_MOST_ROWS,
-                            sizeof(float), &gpu->fp8_scales, error));
+        size_t scales = MAX(rows, MAX(head_rows, expert_rows)) + TILE_MOST_ROWS;
+        TRY(allocate_zeroed(gpu, scales, sizeof(float), &gpu->fp8_scales, error));
+        TRY(allocate_zeroed(gpu, scales, sizeof(float), &gpu->sorted_scales, error));
     }
     TRY(allocate_zeroed(gpu, 1 + MAX(head_rows, expert_rows), sizeof(int32_t), &gpu->grouped_tiles,
                         error));

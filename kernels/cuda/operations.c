@@ -218,6 +218,11 @@ static void run_moe(Instance *instance, View input, const Moe *experts,
     int32_t choices = gpu->step.row_count * instance->limits.experts_per_token;
     int32_t tile_rows = tiling_grouped_rows(gpu, experts->gate_up, experts->down,
                                             (double)choices / count, gpu->step.row_count);
+    Gemm unsorted = plain_gemm(gpu, input, &experts->gate_up->member);
+    bool is_fp8 = unsorted.matrix->fp8_scales != NULL;
+    if (is_fp8) { // Each row once, and not once for each of its experts.
+        launch_quantize_fp8(gpu, &unsorted);
+    }
     route(gpu, input, experts, tile_rows);
 
     // Each expert that is chosen may leave one tile part empty.
@@ -227,6 +232,7 @@ static void run_moe(Instance *instance, View input, const Moe *experts,
     bool is_fused = gate_up.matrix->is_interleaved;
     gate_up.kind = is_fused ? GEMM_GLU : GEMM_PLAIN;
     gate_up.glu = experts->glu;
+    gate_up.input_scales = is_fp8 ? gpu->sorted_scales : NULL;
     run_grouped(gpu, gate_up, tile_rows);
     if (experts->activation != ACTIVATION_NONE) {
         launch_grouped_activation(gpu, &gate_up, experts->activation, gpu->grouped_rows[0]);

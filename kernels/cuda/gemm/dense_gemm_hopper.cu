@@ -92,44 +92,52 @@ struct DenseWeights {
 
 // FP8 with a scale for each step. The sums are kept in units of the step's scale, so they need no
 // second set of registers. While one warpgroup converts its sums, the other has the tensor cores.
+// A warp's outputs of one side share their scales, so each lane fetches those of one step.
 template <bool GROUPED>
 struct Fp8BlockWeights : DenseWeights<true, GROUPED> {
     template <Format FORMAT, int ROWS>
     __device__ static void accumulate(const GemmJob &job, const GemmTile &tile, int consumer,
                                       Stages<false, ROWS> &stages, Sums<ROWS> &sums) {
-        const float *scales[2];
-        float units[2];
+        int last = tile.end_step - 1;
+        float units[2] = {};      // Of the lane's step.
+        float next_units[2] = {}; // Of the step after it.
+#pragma unroll 1
+        for (int step = tile.first_step;; step++) {
+            int lane = (step - tile.first_step) % WARP;
+            int own = step + threadIdx.x % WARP;
 #pragma unroll
-        for (int side = 0; side < 2; side++) {
-            int run =
-                (tile.member * job.matrix.outputs + own_output(job, tile, side)) / GATE_INTERLEAVE;
-            scales[side] = job.matrix.fp8_scales + size_t(run) * job.steps;
-            units[side] = __ldg(scales[side] + tile.first_step);
-        }
-        for (int next = tile.first_step + 1;; next++) {
-            int known = min(next, tile.end_step - 1);
-            float next_units[] = {__ldg(scales[0] + known), __ldg(scales[1] + known)};
+            for (int side = 0; side < 2 && lane == 0; side++) {
+                int run = (tile.member * job.matrix.outputs + own_output(job, tile, side)) /
+                          GATE_INTERLEAVE;
+                const float *scales = job.matrix.fp8_scales + size_t(run) * job.steps;
+                units[side] = __ldg(scales + min(own, last));
+                next_units[side] = __ldg(scales + min(own + 1, last));
+            }
             Fp8BlockWeights::template start_step<FORMAT>(consumer, stages, sums);
+            float ratios[2];
+#pragma unroll
+            for (int side = 0; side < 2; side++) {
+                ratios[side] =
+                    __shfl_sync(ALL_LANES, __fdividef(units[side], next_units[side]), lane);
+            }
             wgmma_wait<0>();
             pin(sums);
             stages.weights.empty().arrive_for_warp();
             stages.release_input(stages.input.empty());
             stages.weights.advance();
             stages.input.advance();
-            if (next == tile.end_step) {
+            if (step == last) {
                 break;
-            }
-            float ratios[2];
-#pragma unroll
-            for (int side = 0; side < 2; side++) {
-                ratios[side] = __fdividef(units[side], next_units[side]);
-                units[side] = next_units[side];
             }
 #pragma unroll
             for (int i = 0; i < ROWS / 2; i++) {
                 sums[i] *= ratios[i / 2 % 2];
             }
             pin(sums);
+        }
+#pragma unroll
+        for (int side = 0; side < 2; side++) {
+            units[side] = __shfl_sync(ALL_LANES, units[side], WARP - 1);
         }
         apply_scales<ROWS>(job, tile, units, sums);
     }

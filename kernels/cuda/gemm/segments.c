@@ -17,7 +17,7 @@ void launch_gemm(Gpu *gpu, const Gemm *gemm, GemmTiling tiling) {
         } while (segment < end && share_a_launch(segment - 1, segment));
         Gemm own = *gemm;
         own.matrix = &run;
-        if (run.fp8_scales != NULL) {
+        if (run.fp8_scales != NULL && gemm->input_scales == NULL) {
             INVARIANT(gpu->fp8_rows != NULL); // Or the matrix was loaded after `prepare`.
             launch_quantize_fp8(gpu, &own);
             own.input = gpu->fp8_rows;

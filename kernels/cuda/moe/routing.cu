@@ -36,6 +36,8 @@ struct RouteArguments {
 
     const uint4 *input;
     uint4 *sorted;
+    const float *input_scales; // Null unless those two are in FP8.
+    float *sorted_scales;
     GroupedTiles *tiles;
     int row_chunks;
     int tile_rows;
@@ -200,18 +202,23 @@ __global__ void choose_experts(const __grid_constant__ RouteArguments job) {
 
 // One warp copies a row of the input to a place among the sorted rows.
 __device__ void copy_row(const RouteArguments &job, int row, int place) {
-    const uint4 *source = job.input + size_t(row) * job.row_chunks;
-    uint4 *target = job.sorted + size_t(place) * job.row_chunks;
-    for (int first = threadIdx.x % WARP; first < job.row_chunks; first += AT_ONCE * WARP) {
+    int count = job.input_scales != nullptr ? job.row_chunks / 2 : job.row_chunks;
+    float scale = job.input_scales != nullptr ? job.input_scales[row] : 0;
+    const uint4 *source = job.input + size_t(row) * count;
+    uint4 *target = job.sorted + size_t(place) * count;
+    for (int first = threadIdx.x % WARP; first < count; first += AT_ONCE * WARP) {
         uint4 chunks[AT_ONCE];
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++) {
-            chunks[i] = source[min(first + i * WARP, job.row_chunks - 1)];
+            chunks[i] = source[min(first + i * WARP, count - 1)];
         }
 #pragma unroll
-        for (int i = 0; i < AT_ONCE && first + i * WARP < job.row_chunks; i++) {
+        for (int i = 0; i < AT_ONCE && first + i * WARP < count; i++) {
             target[first + i * WARP] = chunks[i];
         }
+    }
+    if (job.input_scales != nullptr) {
+        job.sorted_scales[place] = scale;
     }
 }
 
@@ -377,6 +384,7 @@ void route(Gpu *gpu, const RouteArguments &job) {
 }
 
 RouteArguments describe(const Gpu *gpu, const Moe *experts, const void *input, int tile_rows) {
+    bool is_fp8 = gpu_group(experts->gate_up)->fp8_scales != nullptr;
     return {
         gpu->step.live_rows,
         gpu->router_logits,
@@ -392,8 +400,10 @@ RouteArguments describe(const Gpu *gpu, const Moe *experts, const void *input, i
         experts->renormalizes,
         experts->epsilon,
         experts->scale,
-        static_cast<const uint4 *>(input),
+        static_cast<const uint4 *>(is_fp8 ? gpu->fp8_rows : input),
         static_cast<uint4 *>(gpu->grouped_rows[0]),
+        is_fp8 ? gpu->fp8_scales : nullptr,
+        gpu->sorted_scales,
         gpu->grouped_tiles,
         experts->router->inputs / 8,
         tile_rows,

@@ -102,6 +102,7 @@ typedef struct {
     bool has_fp8_products;
     void *fp8_rows;         // The input of an FP8 GEMM.
     float *fp8_scales;      // [row], and a tile more.
+    float *sorted_scales;   // Likewise, of rows that are sorted by expert.
     float *partial_outputs; // [partial][query head][dimension], from split decode attention.
     float *partial_weights; // [partial][query head]: log2 of each one's softmax denominator.
     int32_t *last_tokens;   // [slot]

@@ -21,7 +21,7 @@ typedef struct {
     void *output;
     int32_t rows;
     float scale;
-    const float *input_scales; // For an FP8 matrix, whose input is FP8 too.
+    const float *input_scales; // If the input is in FP8 already, as an FP8 matrix needs it.
     const GroupedTiles *tiles; // For a grouped GEMM. `rows` is then the most that they can have.
     Glu glu;
     bool follows_grouped; // An earlier grouped GEMM had the same tiles.
@@ -142,7 +142,7 @@ void launch_gated_norm(Gpu *gpu, const LinearPass *pass);
 
 // moe/routing.cu. Each chooses the rows' experts, and sorts the input into grouped_rows[0]. The
 // first reads gpu->router_logits. The second writes them too, for BACKEND_WIDTH_UNIT rows and a
-// router that is not packed.
+// router that is not packed. For experts in FP8, they sort gpu->fp8_rows instead, with its scales.
 void launch_route(Gpu *gpu, const Moe *experts, const void *input, int32_t tile_rows);
 void launch_route_few_rows(Gpu *gpu, const Moe *experts, View input, int32_t tile_rows);
 // moe/combine.cu. Any shared expert's output is in gpu->products, in so many splits.
