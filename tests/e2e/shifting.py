@@ -41,12 +41,13 @@ class Shifting:
         for layer, kept in zip(decoder.layers, cache.layers):
             if getattr(kept, "keys", None) is None:
                 continue
+            attention = getattr(layer, "self_attn", None) or layer.mixer
             # MLA's cache has the shared keys in the place of values.
-            is_latent = hasattr(layer.self_attn, "kv_lora_rank")
+            is_latent = hasattr(attention, "kv_lora_rank")
             keys, values = (kept.values, kept.keys) if is_latent else (kept.keys, kept.values)
             moved = keys[:, :, KEPT + DROPPED :].float()
-            if self.rotates and rope and getattr(layer.self_attn, "use_rope", True):
-                own = f"{getattr(layer.self_attn, 'layer_type', '')}_inv_freq"
+            if self.rotates and rope and getattr(attention, "use_rope", True):
+                own = f"{getattr(attention, 'layer_type', '')}_inv_freq"
                 moved = turn(
                     moved, -DROPPED * getattr(rope, own if hasattr(rope, own) else "inv_freq")
                 )
