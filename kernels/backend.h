@@ -47,9 +47,8 @@ struct InstanceOperations {
                           const LinearAttention *attention, View output);
     // As `gemm`, but the product is kept apart, for the attend_linear that finishes the next.
     void (*project_steps)(Instance *instance, View input, const Matrix *matrix);
-    // `format` is the input's: float32, or that of the activations.
-    void (*normalize)(Instance *instance, View input, Format format, int32_t width,
-                      const Norm *norm, View output);
+    __typeof__(op_normalize) *normalize;
+    __typeof__(op_add_given) *add_given;
     // No primitive is given an update with a `norm`, or with others.
     __typeof__(op_embed) *embed;
     __typeof__(op_run_moe) *run_moe;

@@ -200,6 +200,18 @@ const float *host_given_row(const Host *host, int32_t row) {
     return index >= 0 ? host->given + (size_t)index * host->base.limits.hidden : NULL;
 }
 
+void host_add_given(Instance *instance, int32_t offset, View residual) {
+    const Host *host = (Host *)instance;
+    size_t hidden = instance->limits.hidden;
+    float *sums = view_address(residual);
+    for (int32_t row = 0; row < host->row_count; row++, sums += hidden) {
+        const float *given = host_given_row(host, row);
+        for (size_t i = 0; given != NULL && i < hidden; i++) {
+            sums[i] += given[offset * hidden + i];
+        }
+    }
+}
+
 void host_plan(Instance *instance, const StepBatch *batch) {
     Host *host = (Host *)instance;
     plan_rows(host, batch);

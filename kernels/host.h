@@ -115,6 +115,7 @@ __typeof__(instance_fence) host_fence;
 __typeof__(instance_wait) host_wait;
 __typeof__(op_set_history) host_set_history;
 __typeof__(op_set_masks) host_set_masks;
+__typeof__(op_add_given) host_add_given;
 
 // Those that no backend has to add to.
 #define HOST_DEVICE_OPERATIONS                                                                     \
@@ -123,4 +124,4 @@ __typeof__(op_set_masks) host_set_masks;
     .close = host_close, .load_matrix_group = host_load_matrix_group, .run = host_run,             \
     .fence = host_fence, .wait = host_wait, .set_history = host_set_history,                       \
     .set_masks = host_set_masks, .read_clock = host_read_clock,                                    \
-    .project_steps = host_project_steps
+    .project_steps = host_project_steps, .add_given = host_add_given

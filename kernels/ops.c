@@ -25,8 +25,13 @@ void op_attend(Instance *instance, const Attention *attention, View output) {
                               attention->is_bidirectional));
 }
 
-void op_normalize(Instance *instance, View input, int32_t width, const Norm *norm, View output) {
-    Format format = instance->activation_format;
+void op_add_given(Instance *instance, int32_t offset, View residual) {
+    instance->operations->add_given(instance, offset, residual);
+    PROFILE(instance, ACTIVITY_EMBED, (Work){0});
+}
+
+void op_normalize(Instance *instance, View input, Format format, int32_t width, const Norm *norm,
+                  View output) {
     instance->operations->normalize(instance, input, format, width, norm, output);
     PROFILE(instance, ACTIVITY_NORMALIZE,
             work_of_bytes(2 * format_bytes(format, width) * profile_rows(instance)));

@@ -40,8 +40,11 @@ void op_project_convolved(Instance *instance, View input, const Matrix *matrix,
 // output = activation(matrix * input), for any number of outputs.
 void op_project(Instance *instance, View input, const Matrix *matrix, Activation activation,
                 View output);
-// Of rows of `width` activations. `output` may be `input`.
-void op_normalize(Instance *instance, View input, int32_t width, const Norm *norm, View output);
+// To the residual of each row whose token is STEP_GIVEN_ROW(i), adds the given row i + `offset`.
+void op_add_given(Instance *instance, int32_t offset, View residual);
+// Of rows of `width` numbers, whose `format` is float32 or that of the activations.
+void op_normalize(Instance *instance, View input, Format format, int32_t width, const Norm *norm,
+                  View output);
 // output = glu(gate * input, up * input)
 void op_project_glu(Instance *instance, View input, const Matrix *matrix, Glu glu, View output);
 // output = ACTIVATION_GELU_TANH(matrix * input) * the layer's embedding, whose width is the

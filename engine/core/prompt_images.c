@@ -97,16 +97,18 @@ void prompt_images_give(const PromptImages *images, const PlanItem *item, int32_
          i < images->count && sequence->images[i].first < item->end; i++) {
         const ImageSpan *span = &sequence->images[i];
         const float *row = image_rows(images->items[i]);
+        size_t floats = image_row_floats(images->items[i]);
         INVARIANT(row != NULL);
         for (int32_t index = span->first; index < MIN(span->end, item->end); index++) {
             if (sequence->tokens[index] != images->token) {
                 continue;
             }
             if (index >= item->start) {
-                memcpy(&given[(size_t)batch->given_count * hidden], row, hidden * sizeof *row);
-                tokens[index - item->start] = STEP_GIVEN_ROW(batch->given_count++);
+                memcpy(&given[(size_t)batch->given_count * hidden], row, floats * sizeof *row);
+                tokens[index - item->start] = STEP_GIVEN_ROW(batch->given_count);
+                batch->given_count += (int32_t)(floats / hidden);
             }
-            row += hidden;
+            row += floats;
         }
     }
 }

@@ -213,7 +213,7 @@ static SchedulerLimits choose_limits(const Runner *runner, const Settings *setti
         .weight_rows = runner->weight_rows,
         .is_pipelined = runner->steps_in_flight > 1,
         .recomputes_shifts = settings->deterministic,
-        .given_rows = runner->limits.given_rows,
+        .given_rows = runner->limits.given_rows / (1 + runner->stages[0].inner_rows),
         .has_state = runner->state_slots > 0,
         .snapshot_count = MAX(runner->state_slots - runner->limits.sequences, 0),
         .snapshot_spacing = SNAPSHOT_SPACING,

@@ -5,6 +5,7 @@
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/executor/memory.h"
+#include "engine/image/processor.h"
 #include "engine/models/registry.h"
 #include "kernels/profile.h"
 #include "scheduler/sequence.h"
@@ -214,7 +215,14 @@ static Status prepare_stage(Runner *runner, Stage *stage, Error *error) {
     StepLimits limits = runner->limits;
     limits.bans = limits.sequences * RUNNER_BANS_PER_SEQUENCE;
     limits.kv_format = stage->limits.kv_format;
-    limits.given_rows = stage > runner->stages || runner->vision != NULL ? limits.rows : 0;
+    bool sees = stage == runner->stages && runner->vision != NULL;
+    stage->inner_rows = sees ? vision_processor(runner->vision)->inner_rows : 0;
+    if (stage->inner_rows > 0 && stage->inner_rows >= stage->weights.layer_count) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "for its pictures, the model must have over %d layers on its first device",
+                         stage->inner_rows);
+    }
+    limits.given_rows = stage > runner->stages || sees ? limits.rows : 0;
     stage->limits = limits;
     TRY(stage_prepare(stage, error));
     if (stage->limits.state_size == 0) {

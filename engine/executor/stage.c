@@ -238,6 +238,10 @@ static void run_layers(void *context) {
         if (layer_shape(stage, i)->mixer != MIXER_NONE) {
             run_mixer(stage, i);
         }
+        // The feed-forward has its input, so this is as if added after it, yet before its norm.
+        if (i < stage->inner_rows) {
+            op_add_given(stage->instance, 1 + i, stage->activations.residual);
+        }
         if (layer_shape(stage, i)->feed_forward != FEED_FORWARD_NONE) {
             run_feed_forward(stage, i);
         }

@@ -18,6 +18,7 @@ typedef struct {
     // The caller sets the limits that are not the model's: rows, sequences, length, bans, block
     // size, KV format and given rows.
     StepLimits limits;
+    int32_t inner_rows; // As in the Processor of the model's pictures, in the first stage alone.
     const KvPlace *kv_places; // [weights.layer_count]
     int32_t kv_rows;
     int32_t kv_groups;    // Of the model.

@@ -152,6 +152,30 @@ static Status check_sizes(const EncoderDescription *description, Error *error) {
     return STATUS_OK;
 }
 
+// A config.json lists their indices, and a GGUF has a flag for every layer.
+static Status read_inner_layers(const json_t *object, const char *key,
+                                EncoderDescription *description, Error *error) {
+    const json_t *list = description->family->inner_tensors != NULL ? field_get(object, key) : NULL;
+    int32_t *count = &description->processor.inner_rows;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *item = json_array_get(list, i);
+        if (json_is_false(item)) {
+            continue;
+        }
+        json_int_t layer = json_is_true(item)      ? (json_int_t)i
+                           : json_is_integer(item) ? json_integer_value(item)
+                                                   : -1;
+        if (*count == ENCODER_MAX_INNER || layer >= description->layers ||
+            layer <= (*count > 0 ? description->inner_layers[*count - 1] : -1)) {
+            return error_set(error, STATUS_UNSUPPORTED,
+                             "%s must name at most %d of the encoder's layers, in order", key,
+                             ENCODER_MAX_INNER);
+        }
+        description->inner_layers[(*count)++] = (int32_t)layer;
+    }
+    return STATUS_OK;
+}
+
 static Status read_config(const json_t *config, EncoderDescription *description, Error *error) {
     Processor *processor = &description->processor;
     const json_t *vision = field_get(config, "vision_config");
@@ -159,6 +183,7 @@ static Status read_config(const json_t *config, EncoderDescription *description,
     TRY(error_wrap(error, read_activation(vision, "hidden_act", &description->activation, error),
                    "vision_config"));
     TRY(read_activation(config, "projector_hidden_act", &description->projector_activation, error));
+    TRY(read_inner_layers(vision, "deepstack_visual_indexes", description, error));
     const char *key = description->family->merge_key;
     return field_integer(field_get(vision, key) != NULL ? vision : config, key, 1, MAX_MERGE,
                          &processor->merge, error);
@@ -208,6 +233,7 @@ Status description_read_gguf(const Family *const *families, const json_t *metada
     processor->row_width = row_width;
     TRY(description_expect(metadata, KEY("projection_dim"), row_width, error));
     TRY(read_sizes(metadata, true, description, error));
+    TRY(read_inner_layers(metadata, KEY("is_deepstack_layers"), description, error));
     TRY(field_integer(
         metadata, field_either(metadata, KEY("spatial_merge_size"), KEY("projector.scale_factor")),
         1, MAX_MERGE, &processor->merge, error));

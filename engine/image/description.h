@@ -6,6 +6,7 @@
 
 enum {
     ENCODER_MAX_LAYERS = 128,
+    ENCODER_MAX_INNER = 4, // Projectors of inner layers.
     ENCODER_MAX_WIDTH = 1 << 16,
     ENCODER_MAX_PATCHES = 1 << 14, // In a tile.
     ENCODER_MAX_SIDE = 4096,       // Of a tile, or of an image that has been scaled.
@@ -14,6 +15,8 @@ enum {
 typedef struct {
     Processor processor;
     int32_t layers;
+    int32_t
+        inner_layers[ENCODER_MAX_INNER]; // [processor.inner_rows], in order: those that give them.
     int32_t hidden;
     int32_t feed_forward;
     int32_t heads;
@@ -30,8 +33,9 @@ struct VisionFamily {
     const char *merge_key;      // In config.json, or its vision_config.
     const char *prefixes[2];    // Of the encoder's tensors in a folder. The second may be NULL.
     const char *layer_prefix;
-    const TensorSpec *tensors;  // The projector's, and any that are not as in SigLIP.
-    bool has_patch_convolution; // In a folder, a patch's numbers are then [channel][y][x].
+    const TensorSpec *tensors;       // The projector's, and any that are not as in SigLIP.
+    const TensorSpec *inner_tensors; // An inner layer's projector, if there may be any.
+    bool has_patch_convolution;      // In a folder, a patch's numbers are then [channel][y][x].
     bool aligns_corners; // Positions are stretched so that the corners keep theirs, and never
                          // blurred.
     double rope_theta;   // Or 0. Half of a head's pairs turn with a patch's row, and half with its

@@ -18,8 +18,8 @@ struct Encoder {
     View patches; // [rows][patch_width]
     // For the projector, `normed` is [merged rows][merge * merge * hidden].
     Activations activations;
-    View projected; // [merged rows][projector_width]
-    View output;    // [merged rows][row_width]
+    View projected;                      // [merged rows][projector_width]
+    View outputs[1 + ENCODER_MAX_INNER]; // [merged rows][row_width], from each projector.
 
     int32_t *tokens;       // Each row takes its position's embedding, as a given row.
     int32_t *blank_tokens; // Zeros, for the steps that embed nothing.
@@ -89,12 +89,14 @@ static Status allocate_rows(Encoder *encoder, size_t rows, Error *error) {
         {&encoder->activations.mixed, format_bytes(format, rows * description->hidden)},
         {&encoder->activations.gated, format_bytes(format, rows * description->feed_forward)},
         {&encoder->projected, format_bytes(format, merged_rows * encoder->weights.projector_width)},
-        {&encoder->output, output_bytes},
     };
     for (size_t i = 0; i < COUNT_OF(buffers); i++) {
         if (buffers[i].bytes > 0) {
             TRY(instance_allocate(instance, buffers[i].bytes, buffers[i].view, error));
         }
+    }
+    for (int32_t i = 0; i <= description->processor.inner_rows; i++) {
+        TRY(instance_allocate(instance, output_bytes, &encoder->outputs[i], error));
     }
     encoder->staged = memory_allocate(MAX(patch_bytes, output_bytes), 1);
     encoder->positions = memory_allocate(rows * description->hidden, sizeof(float));
@@ -284,36 +286,66 @@ static void run_layer(Encoder *encoder, int32_t index) {
     mlp_feed_forward.run(instance, layer, activations, &update);
 }
 
-Status encoder_run(Encoder *encoder, int32_t layer_count, Error *error) {
-    plan_step(encoder, (int32_t)size_area(encoder->shape), encoder->next_layer == 0);
-    for (int32_t i = 0; i < layer_count; i++) {
-        run_layer(encoder, encoder->next_layer++);
-    }
-    return end_step(encoder, error);
+static int32_t output_rows(const Encoder *encoder) {
+    return (int32_t)size_area(encoder->shape) / patches_a_row(encoder);
 }
 
-Status encoder_finish(Encoder *encoder, float *rows, Error *error) {
+// A step of its own, since it has fewer rows. Between layers nothing needs `mixed`.
+static Status project(Encoder *encoder, int32_t index, View input, Format format, Error *error) {
     const EncoderDescription *description = encoder->description;
-    const EncoderWeights *weights = &encoder->weights;
+    const Projector *projector = &encoder->weights.projectors[index];
     Instance *instance = encoder->instance;
-    int32_t row_count = (int32_t)size_area(encoder->shape) / patches_a_row(encoder);
-    plan_step(encoder, row_count, false);
-    View input = encoder->activations.normed;
-    if (weights->projector_norm.weight.buffer != NULL) {
-        op_normalize(instance, input, description->hidden * patches_a_row(encoder),
-                     &weights->projector_norm, input);
+    plan_step(encoder, output_rows(encoder), false);
+    if (projector->norm.weight.buffer != NULL) {
+        op_normalize(instance, input, format, description->hidden * patches_a_row(encoder),
+                     &projector->norm, encoder->activations.mixed);
+        input = encoder->activations.mixed;
     }
-    if (weights->projector_up != NULL) {
-        op_project(instance, input, weights->projector_up, description->projector_activation,
+    if (projector->up != NULL) {
+        op_project(instance, input, projector->up, description->projector_activation,
                    encoder->projected);
         input = encoder->projected;
     }
-    op_project(instance, input, weights->projector, ACTIVATION_NONE, encoder->output);
-    TRY(end_step(encoder, error));
+    op_project(instance, input, projector->down, ACTIVATION_NONE, encoder->outputs[index]);
+    return end_step(encoder, error);
+}
 
-    size_t count = (size_t)row_count * description->processor.row_width;
-    instance_download(instance, encoder->output, encoder->staged,
-                      format_bytes(instance->activation_format, count));
-    format_unpack(instance->activation_format, encoder->staged, count, rows);
+// Of the layer last run, or 0 if it is not an inner layer that has one.
+static int32_t inner_projector(const Encoder *encoder) {
+    int32_t index = encoder->description->processor.inner_rows;
+    while (index > 0 && encoder->description->inner_layers[index - 1] != encoder->next_layer - 1) {
+        index--;
+    }
+    return index;
+}
+
+Status encoder_run(Encoder *encoder, int32_t layer_count, Error *error) {
+    for (int32_t end = encoder->next_layer + layer_count; encoder->next_layer < end;) {
+        plan_step(encoder, (int32_t)size_area(encoder->shape), encoder->next_layer == 0);
+        do {
+            run_layer(encoder, encoder->next_layer++);
+        } while (encoder->next_layer < end && inner_projector(encoder) == 0);
+        TRY(end_step(encoder, error));
+        if (inner_projector(encoder) > 0) {
+            TRY(project(encoder, inner_projector(encoder), encoder->activations.residual,
+                        FORMAT_F32, error));
+        }
+    }
+    return STATUS_OK;
+}
+
+Status encoder_finish(Encoder *encoder, float *rows, Error *error) {
+    const Processor *processor = &encoder->description->processor;
+    Format format = encoder->instance->activation_format;
+    size_t row_bytes = format_bytes(format, processor->row_width);
+    TRY(project(encoder, 0, encoder->activations.normed, format, error));
+    for (int32_t i = 0; i <= processor->inner_rows; i++, rows += processor->row_width) {
+        instance_download(encoder->instance, encoder->outputs[i], encoder->staged,
+                          output_rows(encoder) * row_bytes);
+        for (int32_t row = 0; row < output_rows(encoder); row++) {
+            format_unpack(format, encoder->staged + row * row_bytes, processor->row_width,
+                          rows + row * processor_row_floats(processor));
+        }
+    }
     return STATUS_OK;
 }

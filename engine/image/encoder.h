@@ -7,6 +7,12 @@
 
 // weights.c: its weights, found in a checkpoint by name and shape, and copied to a device.
 
+typedef struct {
+    Norm norm;        // May be absent.
+    const Matrix *up; // May be absent.
+    const Matrix *down;
+} Projector;
+
 // The backend owns the matrices and norms.
 typedef struct {
     const Matrix *patches;
@@ -18,10 +24,8 @@ typedef struct {
     Layer layers[ENCODER_MAX_LAYERS];
     Norm final_norm;
 
-    Norm projector_norm;        // May be absent.
-    const Matrix *projector_up; // May be absent.
-    int32_t projector_width;
-    const Matrix *projector;
+    Projector projectors[1 + ENCODER_MAX_INNER]; // The last layer's, and then the inner layers'.
+    int32_t projector_width;                     // The most that any has between its matrices.
 
     int64_t parameters;
     Format format; // Of the layers' queries.

@@ -99,10 +99,15 @@ int32_t image_column_count(const Image *image) {
     return processor->has_places ? image->tiling.overview.width / unit : 0;
 }
 
+size_t image_row_floats(const Image *image) {
+    return processor_row_floats(image->processor);
+}
+
 int64_t image_bytes(const Image *image) {
     int64_t pixels = size_area(image->tiling.grid) * size_area(square_tile(image)) +
                      size_area(image->tiling.overview);
-    int64_t numbers = (int64_t)image_row_count(image) * image->processor->row_width;
+    int64_t numbers =
+        (int64_t)image_row_count(image) * (int64_t)processor_row_floats(image->processor);
     return MAX(pixels * BITMAP_CHANNELS, numbers * (int64_t)sizeof(float));
 }
 
@@ -129,7 +134,7 @@ ImageTile image_next_tile(const Image *image) {
 }
 
 float *image_finish_tile(Image *image) {
-    size_t width = (size_t)image->processor->row_width;
+    size_t width = processor_row_floats(image->processor);
     if (image->rows == NULL) {
         image->rows = memory_allocate(image_row_count(image) * width, sizeof(float));
     }

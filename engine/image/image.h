@@ -32,11 +32,13 @@ int64_t image_pixel_count(const Image *image);
 int32_t image_row_count(const Image *image);
 // How many of those lie side by side for RoPE, or 0 if they follow one another as text does.
 int32_t image_column_count(const Image *image);
+// The floats in each of those.
+size_t image_row_floats(const Image *image);
 // What it holds once decoded: its tiles or the rows that replace them, whichever is larger.
 int64_t image_bytes(const Image *image);
 // Appends the text that stands for it in a prompt, with the processor's token for each row.
 void image_spell(const Image *image, Bytes *text);
 
-// [image_row_count][the text model's hidden size], or NULL until vision_advance has finished it.
-// For the thread that advances it.
+// [image_row_count][a row, and any inner rows][the text model's hidden size], or NULL until
+// vision_advance has finished it. For the thread that advances it.
 const float *image_rows(const Image *image);

@@ -26,6 +26,8 @@ struct Processor {
     int32_t merge;                      // Patches on the side of the square that becomes a row.
     int32_t tile;                       // Pixels on the side of a tile.
     int32_t row_width;                  // The text model's hidden size.
+    int32_t
+        inner_rows; // That follow each row, to be added after as many of the text model's layers.
     bool splits;
     bool has_places; // An image is one tile, whose rows and columns the text model's RoPE follows.
     bool has_only_squares;  // Even the overview is a whole tile, of the encoder's image_size.
@@ -52,6 +54,11 @@ typedef struct {
     size_t stride; // Bytes from one row to the next.
     Size size;
 } ImageTile;
+
+// The floats of a row, with the inner ones that follow it.
+static inline size_t processor_row_floats(const Processor *processor) {
+    return (size_t)(1 + processor->inner_rows) * processor->row_width;
+}
 
 // The rows that a tile of this size becomes, and the most that any does.
 int32_t processor_tile_rows(const Processor *processor, Size size);

@@ -42,7 +42,8 @@ static Status warm_up(Vision *vision, Error *error) {
     int32_t row_count = processor_most_tile_rows(processor);
     Size size = {unit, unit * row_count};
     AUTO_FREE uint8_t *pixels = memory_allocate(unit, BITMAP_CHANNELS);
-    AUTO_FREE float *rows = memory_allocate((size_t)row_count * processor->row_width, sizeof *rows);
+    AUTO_FREE float *rows =
+        memory_allocate(row_count * processor_row_floats(processor), sizeof *rows);
     encoder_begin(vision->encoder, (ImageTile){pixels, .stride = 0, .size = size});
     TRY(encoder_run(vision->encoder, encoder_layers_left(vision->encoder), error));
     return encoder_finish(vision->encoder, rows, error);

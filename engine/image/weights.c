@@ -5,7 +5,7 @@
 #include "config/base/numbers.h"
 #include "engine/image/encoder.h"
 
-// torch.nn.LayerNorm's, which a projector keeps.
+// torch.nn.LayerNorm's, which LFM2-VL's projector keeps.
 #define PROJECTOR_NORM_EPSILON 1e-5f
 
 enum {
@@ -139,10 +139,11 @@ static Status load_rope(WeightLoader *loader, const EncoderDescription *descript
     return loader_upload(loader, frequencies, rope->pairs, &rope->frequencies);
 }
 
-static Status load_projector(WeightLoader *loader, EncoderWeights *weights) {
-    if (loader_has(loader, ROLE_PROJECTOR_NORM)) {
-        TRY(loader_norm(loader, ROLE_PROJECTOR_NORM, &weights->projector_norm));
-        weights->projector_norm.epsilon = PROJECTOR_NORM_EPSILON;
+static Status load_projector(WeightLoader *loader, int32_t index, EncoderWeights *weights) {
+    Projector *projector = &weights->projectors[index];
+    if (index > 0 || loader_has(loader, ROLE_PROJECTOR_NORM)) {
+        TRY(loader_norm(loader, ROLE_PROJECTOR_NORM, &projector->norm));
+        projector->norm.epsilon = index == 0 ? PROJECTOR_NORM_EPSILON : projector->norm.epsilon;
     }
     if (tensors_find(loader->tables, ROLE_PROJECTOR_UP) != NULL) {
         HostTensor up;
@@ -152,10 +153,28 @@ static Status load_projector(WeightLoader *loader, EncoderWeights *weights) {
                              "tensor %s must have a multiple of %d rows, up to %d", up.name,
                              BACKEND_WIDTH_UNIT, ENCODER_MAX_WIDTH);
         }
-        weights->projector_width = loader->sizes[DIM_PROJECTOR] = up.rows;
-        TRY(loader_linear(loader, ROLE_PROJECTOR_UP, &weights->projector_up));
+        loader->sizes[DIM_PROJECTOR] = up.rows;
+        weights->projector_width = MAX(weights->projector_width, up.rows);
+        TRY(loader_linear(loader, ROLE_PROJECTOR_UP, &projector->up));
     }
-    return loader_linear(loader, ROLE_PROJECTOR, &weights->projector);
+    return loader_linear(loader, ROLE_PROJECTOR, &projector->down);
+}
+
+// A folder counts them, and a GGUF gives each the number of its layer.
+static Status load_inner_projectors(WeightLoader *loader, const EncoderDescription *description,
+                                    EncoderWeights *weights) {
+    bool is_gguf = loader->checkpoint->metadata != NULL;
+    const TensorSpec *const *usual = loader->tables;
+    const TensorTables inner = {description->family->inner_tensors};
+    loader->tables = inner;
+    loader->layer_prefix = is_gguf ? "deepstack" : "deepstack_merger_list";
+    Status status = STATUS_OK;
+    for (int32_t i = 0; i < description->processor.inner_rows && status == STATUS_OK; i++) {
+        loader_enter(loader, is_gguf ? description->inner_layers[i] : i);
+        status = load_projector(loader, 1 + i, weights);
+    }
+    loader->tables = usual;
+    return status;
 }
 
 static Status load_layer(WeightLoader *loader, int32_t index, EncoderWeights *weights) {
@@ -189,7 +208,8 @@ static Status load_encoder(WeightLoader *loader, const EncoderDescription *descr
         TRY(load_layer(loader, layer, weights));
     }
     loader_enter(loader, LOADER_NO_LAYER);
-    return load_projector(loader, weights);
+    TRY(load_projector(loader, 0, weights));
+    return load_inner_projectors(loader, description, weights);
 }
 
 Status encoder_weights_load(const Checkpoint *checkpoint, const EncoderDescription *description,

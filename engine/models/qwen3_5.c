@@ -2,14 +2,12 @@
 // one of attention with a gate on its output (arXiv 2505.06708), in which a quarter of each head is
 // rotated. Beside any experts there is a shared one, with a gate of its own. The files also hold a
 // head that predicts a further token (MTP), which is not loaded.
-#include "config/base/memory.h"
-#include "engine/architecture/fields.h"
 #include "engine/models/decoder.h"
 #include "engine/models/gguf_config.h"
+#include "engine/models/qwen3_vl.h"
 
 enum {
     ATTENTION_INTERVAL = 4,
-    MOST_SECTION = 64,
 };
 
 static const ConfigKey KEYS[] = {
@@ -85,24 +83,6 @@ static Status read_attending_layers(const json_t *config, int32_t layers, bool *
     return STATUS_OK;
 }
 
-static Status read_sections(const json_t *config, Rope *rope, Error *error) {
-    static const int32_t usual[] = {11, 11, 10};
-    const json_t *fields =
-        field_get(config, field_either(config, "rope_scaling", "rope_parameters"));
-    const json_t *given = field_get(fields, "mrope_section");
-    given = given != NULL ? given : field_get(config, "mrope_section");
-    for (size_t i = 0; i < COUNT_OF(usual); i++) {
-        const json_t *item = json_array_get(given, i);
-        json_int_t count = given != NULL ? json_integer_value(item) : usual[i];
-        if ((given != NULL && !json_is_integer(item)) || count < 0 || count > MOST_SECTION) {
-            return error_set(error, STATUS_INVALID,
-                             "mrope_section must list three integers from 0 to %d", MOST_SECTION);
-        }
-        rope->sections[i] = (int32_t)count;
-    }
-    return STATUS_OK;
-}
-
 static Status list_layers(const json_t *config, Architecture *architecture, Error *error) {
     if (!field_is_text(field_get(config, "output_gate_type"), "swish")) {
         TRY(field_only(config, "output_gate_type", "silu", error));
@@ -112,7 +92,7 @@ static Status list_layers(const json_t *config, Architecture *architecture, Erro
     LayerShape layer = decoder_biases(&architecture->shape);
     layer.qk_norm = layer.gates_output = true;
     TRY(decoder_repeat_gqa(config, layer, architecture, error));
-    TRY(read_sections(config, &architecture->rope, error));
+    TRY(qwen3_vl_read_sections(config, (int32_t[]){11, 11, 10}, &architecture->rope, error));
     return decoder_add_linear(MIXER_GATED_DELTA, attends, architecture, error);
 }
 
@@ -131,9 +111,7 @@ static Status list_moe_layers(const json_t *config, Architecture *architecture, 
 
 // Newer files list the layers, those of the MTP head too.
 static Status read_gguf(const Checkpoint *checkpoint, Error *error) {
-    (void)error;
-    const json_t *sections = gguf_config_get(checkpoint->metadata, "rope.dimension_sections");
-    json_object_set_new(checkpoint->config, "mrope_section", json_deep_copy(sections));
+    TRY(qwen3_vl_read_gguf(checkpoint, error));
     const json_t *recurs = gguf_config_get(checkpoint->metadata, "attention.recurrent_layers");
     size_t layers = json_integer_value(field_get(checkpoint->config, "num_hidden_layers"));
     if (recurs != NULL) {
@@ -169,9 +147,7 @@ static void describe_next(const Architecture *architecture, json_t *fields, json
 }
 
 static void describe(const Architecture *architecture, json_t *fields, json_t *entries) {
-    const int32_t *sections = architecture->rope.sections;
-    json_object_set_new(entries, "rope.dimension_sections",
-                        json_pack("[iiii]", sections[0], sections[1], sections[2], 0));
+    qwen3_vl_describe_sections(architecture, entries);
     describe_next(architecture, fields, entries);
 }
 
@@ -219,8 +195,6 @@ const Family qwen3_5_moe_text_family = {
 };
 // clang-format on
 
-extern const VisionFamily qwen3_5_vision;
-
-const Family qwen3_5_family = {"qwen3_5", .text_type = "qwen3_5_text", .vision = &qwen3_5_vision};
+const Family qwen3_5_family = {"qwen3_5", .text_type = "qwen3_5_text", .vision = &qwen3_vl_vision};
 const Family qwen3_5_moe_family = {"qwen3_5_moe", .text_type = "qwen3_5_moe_text",
-                                   .vision = &qwen3_5_vision};
+                                   .vision = &qwen3_vl_vision};

@@ -18,6 +18,8 @@
     FAMILY(granite) \
     FAMILY(mixtral) \
     FAMILY(qwen3_moe) \
+    FAMILY(qwen3_vl_text) \
+    FAMILY(qwen3_vl) \
     FAMILY(lfm2) \
     FAMILY(lfm2_moe) \
     FAMILY(deepseek_v3) \

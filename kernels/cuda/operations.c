@@ -149,6 +149,10 @@ static void activate(Instance *instance, const Matrix *matrix, Activation activa
     launch_activation(gpu, matrix->outputs, gpu->product_splits, activation, view_address(output));
 }
 
+static void add_given(Instance *instance, int32_t offset, View residual) {
+    launch_add_given((Gpu *)instance, offset, view_address(residual));
+}
+
 static void normalize(Instance *instance, View input, Format format, int32_t width,
                       const Norm *norm, View output) {
     launch_normalize((Gpu *)instance, view_address(input), format, width, norm,
@@ -346,6 +350,7 @@ const InstanceOperations gpu_operations = {
     .attend_mla = attend_mla,
     .convolve = convolve,
     .normalize = normalize,
+    .add_given = add_given,
     .embed = embed,
     .run_moe = run_moe,
     .attend = attend,

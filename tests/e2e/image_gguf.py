@@ -61,6 +61,8 @@ def convert_qwen_encoder(family, model):
     writer.add_vision_feed_forward_length(vision.intermediate_size)
     writer.add_vision_block_count(vision.depth)
     writer.add_vision_head_count(vision.num_heads)
+    inner = getattr(vision, "deepstack_visual_indexes", [])
+    writer.add_vision_is_deepstack_layers([layer in inner for layer in range(vision.depth)])
     writer.add_vision_spatial_merge_size(vision.spatial_merge_size)
     writer.add_vision_image_mean(family.settings["image_mean"])
     writer.add_vision_image_std(family.settings["image_std"])
@@ -70,11 +72,12 @@ def convert_qwen_encoder(family, model):
     for name, parameter in model.model.visual.named_parameters():
         values = parameter.detach().float().cpu().numpy()
         *parts, suffix = name.split(".")
-        own = (
-            merger[parts[1]]
-            if parts[0] == "merger"
-            else names.get_name(f"visual.{'.'.join(parts)}")
-        )
+        if parts[0] == "deepstack_merger_list":
+            own = f"v.deepstack.{inner[int(parts[1])]}.{parts[2].removeprefix('linear_')}"
+        elif parts[0] == "merger":
+            own = merger[parts[1]]
+        else:
+            own = names.get_name(".".join(["visual", *parts]))
         if values.ndim == 5:
             tensors[f"{own}.{suffix}.1"] = Format.F32, values[:, :, 1].copy()
             values = values[:, :, 0].copy()
@@ -101,7 +104,7 @@ def convert_lfm2(model, folder, scratch):
 
 def write(family, model, folder, target):
     """The text model as `tiny-BF16.gguf`, and its encoder beside it."""
-    convert = convert_qwen_encoder if family.name == "qwen3_5" else convert_encoder
+    convert = convert_qwen_encoder if family.is_qwen else convert_encoder
     gguf_files.write(target / "mmproj-tiny-BF16.gguf", *convert(family, model))
     path = target / "tiny-BF16.gguf"
     if family.name == "lfm2_vl":

@@ -1,7 +1,7 @@
 """Tiny random models that take images, and transformers' way with them."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import accuracy
 import harness
@@ -63,6 +63,10 @@ class Family:
     has_new_names: bool = False  # As transformers 5 writes LFM2-VL's, and not as it was published.
     token: str = "<image>"
 
+    @property
+    def is_qwen(self):
+        return self.name.startswith("qwen")
+
     def whole_config(self):
         return {"model_type": self.name, "image_token_id": IMAGE_TOKEN, **self.config}
 
@@ -97,6 +101,14 @@ def qwen3_5(least, most):
     return Family("qwen3_5", config, settings, token="<|image_pad|>")
 
 
+def qwen3_vl(least, most):
+    hybrid = qwen3_5(least, most)
+    rope = {"rope_theta": 30.0, "mrope_section": [4, 3, 1]}
+    text = TEXT | {"num_hidden_layers": 3, "rope_parameters": rope}
+    vision = hybrid.config["vision_config"] | {"deepstack_visual_indexes": [0, 2]}
+    return replace(hybrid, name="qwen3_vl", config={"text_config": text, "vision_config": vision})
+
+
 def template(needs_parts):
     return TEMPLATE.replace("%s", PARTS if needs_parts else TEXT_OR_PARTS.replace("%s", PARTS))
 
@@ -109,9 +121,7 @@ def write_tokenizer(family, folder):
         added = {"id": vocabulary[spelling], "content": spelling}
         tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | added)
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    marked = (
-        "<image>" if family.name != "qwen3_5" else f"<|image_start|>{family.token}<|image_end|>"
-    )
+    marked = "<image>" if not family.is_qwen else f"<|image_start|>{family.token}<|image_end|>"
     text = template(family.needs_parts).replace("<image>", marked)
     (folder / "chat_template.jinja").write_text(text)
 
@@ -157,7 +167,7 @@ def inputs_of(family, tiles):
     """What the family's processor would give the model, if it made these tiles."""
     mean, deviation = (np.float32(family.settings[key]) for key in ("image_mean", "image_std"))
     values = [torch.tensor((tile / np.float32(255) - mean) / deviation) for tile in tiles]
-    if family.name == "qwen3_5":
+    if family.is_qwen:
         # Squares of four patches, each as [channel][frame][y][x].
         cut = [tile.view(len(tile) // 32, 2, 16, -1, 2, 16, 1, 3) for tile in values]
         rows = [tile.permute(0, 3, 1, 4, 7, 6, 2, 5).reshape(-1, 3, 1, 256) for tile in cut]

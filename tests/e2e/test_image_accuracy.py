@@ -15,7 +15,7 @@ import image_models
 import pytest
 import safetensors.torch
 import torch
-from image_models import Reference, lfm2_vl, qwen3_5, smolvlm
+from image_models import Reference, lfm2_vl, qwen3_5, qwen3_vl, smolvlm
 from images import draw, question, save
 
 SMALL_TILES = {"tile_size": 128, "min_image_tokens": 4, "max_image_tokens": 12, "max_tiles": 4}
@@ -29,6 +29,7 @@ FAMILIES = {
         lfm2_vl({}, projector_use_layernorm=False, projector_bias=False), has_new_names=True
     ),
     "qwen3_5": qwen3_5(44, 70),
+    "qwen3_vl": qwen3_vl(44, 70),
 }
 WIDE, TALL, SQUARE = (save(draw(*size)) for size in [(290, 140), (30, 110), (75, 75)])
 QUESTIONS = [(WIDE, "What is it?"), ("Here", TALL, "and", SQUARE), ("Only text",)]
@@ -106,6 +107,11 @@ QWEN_FEATURES = {
     "the second frame": without_second_frame,
     "rows and columns in the text model": without_mrope,
 }
+OWN_FEATURES = {
+    "qwen3_5": QWEN_FEATURES,
+    "qwen3_vl": QWEN_FEATURES
+    | {f"inner projector {i}": zeroed(f"merger_list.{i}.linear_fc2") for i in range(2)},
+}
 
 
 class Model:
@@ -115,7 +121,7 @@ class Model:
         self.exact = Reference(folder, torch.float32, self.inputs)
         self.rounded = Reference(folder, torch.bfloat16, self.inputs)
         self.lacking = {}
-        for name, switch_off in (QWEN_FEATURES if family.name == "qwen3_5" else FEATURES).items():
+        for name, switch_off in OWN_FEATURES.get(family.name, FEATURES).items():
             self.lacking[name] = copy.deepcopy(self.exact, {id(self.inputs): self.inputs})
             switch_off(self.lacking[name].model)
 
@@ -172,8 +178,8 @@ def test_in_chunks_among_others_and_after_preemption(model):
 def test_gguf(model, tmp_path):
     if model.family is FAMILIES["lfm2_vl"]:
         model = Model(lfm2_vl({}), tmp_path / "folder")
-    if model.family is FAMILIES["qwen3_5"]:
-        model = Model(qwen3_5(64, 4096), tmp_path / "folder")
+    if model.family.is_qwen:
+        model = Model(getattr(image_models, model.family.name)(64, 4096), tmp_path / "folder")
     path = image_gguf.write(model.family, model.exact.model, model.folder, tmp_path)
     with model.serve(path=path) as server:
         model.check(server.ask(*QUESTIONS))

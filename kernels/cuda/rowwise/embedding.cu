@@ -90,6 +90,22 @@ struct EmbeddedRows {
     }
 };
 
+struct AddArguments {
+    const GpuRow *rows;
+    const float *given;
+    float *residual;
+    int width;
+};
+
+__global__ void add_given_rows(const __grid_constant__ AddArguments job) {
+    pdl_wait();
+    int index = job.rows[blockIdx.x].token - STEP_FIRST_GIVEN;
+    for (int column = threadIdx.x; index >= 0 && column < job.width; column += THREADS) {
+        job.residual[size_t(blockIdx.x) * job.width + column] +=
+            job.given[size_t(index) * job.width + column];
+    }
+}
+
 void look_up(Gpu *gpu, const GpuMatrix *table) {
     INVARIANT(table->segment_count == 1);
     auto dequantize = gpu->base.activation_format == FORMAT_BF16 ? dequantize_rows<FORMAT_BF16>
@@ -101,6 +117,12 @@ void look_up(Gpu *gpu, const GpuMatrix *table) {
 }
 
 } // namespace
+
+void launch_add_given(Gpu *gpu, int32_t offset, float *residual) {
+    int width = gpu->base.limits.hidden;
+    launch(gpu, add_given_rows, {dim3(gpu->step.row_count), THREADS},
+           {gpu->step.rows, gpu->given + offset * width, residual, width});
+}
 
 void launch_embed(Gpu *gpu, const GpuMatrix *table, const ResidualUpdate *update) {
     if (table != nullptr) {

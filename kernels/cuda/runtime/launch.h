@@ -86,6 +86,7 @@ void launch_dummy_rows(Gpu *gpu, const DummyRows *dummy);
 
 // rowwise/embedding.cu
 void launch_embed(Gpu *gpu, const GpuMatrix *table, const ResidualUpdate *update);
+void launch_add_given(Gpu *gpu, int32_t offset, float *residual);
 
 // rowwise/norm.cu
 void launch_update_residual(Gpu *gpu, int32_t width, int32_t splits, const ResidualUpdate *update);

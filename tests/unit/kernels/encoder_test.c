@@ -70,6 +70,7 @@ static void add_update(Replay *replay, Layer *layer, int32_t hidden, float toler
 static void embed_pass(void *context) {
     const Layer *layer = context;
     op_embed(layer->rig->instance, layer->matrix, &layer->update);
+    op_add_given(layer->rig->instance, 0, layer->update.residual);
 }
 
 // The given rows lie in the opposite order to the rows that take them.
@@ -153,8 +154,8 @@ static void project(Rig *rig, const void *argument) {
 
 static void normalize_pass(void *context) {
     const Layer *layer = context;
-    op_normalize(layer->rig->instance, layer->input, layer->shape->matrix.inputs,
-                 &layer->update.norm, layer->output);
+    op_normalize(layer->rig->instance, layer->input, layer->rig->instance->activation_format,
+                 layer->shape->matrix.inputs, &layer->update.norm, layer->output);
 }
 
 static void normalize(Rig *rig, const void *argument) {
