@@ -165,6 +165,9 @@ typedef enum {
     // up's, and unless it is quantised each expert's matrix is transposed.
     TENSOR_WOVEN = 1 << 10,
     TENSOR_BY_GROUP = 1 << 11, // Linear attention's inputs are in a run of rows for each group.
+    // A stack of experts whose matrices safetensors may hold transposed, as its shape then shows.
+    // It counts as woven, though all of an expert's gates come before its ups.
+    TENSOR_MAY_BE_TRANSPOSED = 1 << 12,
 } TensorFlag;
 
 // A name is less the model's prefix and the layer. One that ends in a dot is followed by "weight"

@@ -1,19 +1,21 @@
 #include "engine/layers/experts.h"
 
-HostTensor experts_unweave(const HostTensor *stack, int32_t experts, int32_t parts, int32_t index,
-                           Strides *strides) {
+HostTensor experts_unweave(const TensorSpec *spec, const HostTensor *stack, int32_t experts,
+                           int32_t parts, int32_t index, Strides *strides) {
     size_t outputs = stack->rows / experts;
     size_t inputs = stack->columns;
     Strides whole =
         format_is_quantized(stack->format) ? (Strides){inputs, 1} : (Strides){1, outputs};
-    *strides = (Strides){parts * whole.row, whole.column};
-    size_t first = index / parts * outputs * inputs + index % parts * whole.row;
+    bool alternates = spec->flags & TENSOR_WOVEN;
+    *strides = (Strides){(alternates ? parts : 1) * whole.row, whole.column};
+    size_t first_output = index % parts * (alternates ? 1 : outputs / parts);
+    size_t first = index / parts * outputs * inputs + first_output * whole.row;
     return (HostTensor){stack->name, stack->format, (int32_t)outputs / parts, stack->columns,
                         stack->data != NULL ? tensor_address(stack, first) : NULL};
 }
 
-static Status unweave_all(WeightLoader *loader, const MatrixPart *whole, int32_t count,
-                          MatrixPart *parts) {
+static Status unweave_all(WeightLoader *loader, TensorRole role, const MatrixPart *whole,
+                          int32_t count, MatrixPart *parts) {
     if (whole->weights.format == FORMAT_FP8) {
         return error_set(loader->error, STATUS_UNSUPPORTED,
                          "tensor %s: transposed experts cannot be in FP8", whole->weights.name);
@@ -21,7 +23,8 @@ static Status unweave_all(WeightLoader *loader, const MatrixPart *whole, int32_t
     int32_t experts = loader->sizes[DIM_EXPERTS];
     for (int32_t i = 0; i < count; i++) {
         Strides strides;
-        HostTensor woven = experts_unweave(&whole->weights, experts, count / experts, i, &strides);
+        HostTensor woven = experts_unweave(tensors_find(loader->tables, role), &whole->weights,
+                                           experts, count / experts, i, &strides);
         parts[i] = *whole;
         parts[i].weights = woven;
         if (loader->instance != NULL && strides.row != (size_t)woven.columns) {
@@ -42,7 +45,7 @@ static Status find_stacked(WeightLoader *loader, TensorRole role, int32_t count,
     MatrixPart whole;
     TRY(loader_part(loader, role, &whole));
     if (loader_is_woven(loader, role)) {
-        return unweave_all(loader, &whole, count, parts);
+        return unweave_all(loader, role, &whole, count, parts);
     }
     int32_t rows = whole.weights.rows / count;
     for (int32_t i = 0; i < count; i++) {

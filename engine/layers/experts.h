@@ -8,5 +8,5 @@
 Status experts_load(WeightLoader *loader, Moe *experts);
 
 // Where matrix `index` lies in a stack that is woven, in which each expert has `parts` of them.
-HostTensor experts_unweave(const HostTensor *stack, int32_t experts, int32_t parts, int32_t index,
-                           Strides *strides);
+HostTensor experts_unweave(const TensorSpec *spec, const HostTensor *stack, int32_t experts,
+                           int32_t parts, int32_t index, Strides *strides);

@@ -164,10 +164,6 @@ bool loader_has(const WeightLoader *loader, TensorRole role) {
     return has(loader, tensors_find(loader->tables, role), "weight");
 }
 
-bool loader_is_woven(const WeightLoader *loader, TensorRole role) {
-    return (spec_of(loader, role)->flags & TENSOR_WOVEN) && !is_gguf(loader) && !is_dummy(loader);
-}
-
 static bool is_offset(const WeightLoader *loader, const TensorSpec *spec) {
     return loader->architecture->shape.offset_norms && role_may_be_offset(spec->role) &&
            !is_gguf(loader);
@@ -193,6 +189,19 @@ static HostTensor shape_of(const WeightLoader *loader, const TensorSpec *spec) {
         shape.columns = loader->sizes[spec->shape[i]];
     }
     return shape;
+}
+
+bool loader_is_woven(const WeightLoader *loader, TensorRole role) {
+    const TensorSpec *spec = spec_of(loader, role);
+    if (is_gguf(loader) || is_dummy(loader)) {
+        return false;
+    }
+    HostTensor stored;
+    return (spec->flags & TENSOR_WOVEN) ||
+           ((spec->flags & TENSOR_MAY_BE_TRANSPOSED) &&
+            checkpoint_find(loader->checkpoint, spell(loader, spec, "weight").text, &stored,
+                            &(Error){0}) == STATUS_OK &&
+            stored.columns != shape_of(loader, spec).columns);
 }
 
 Status loader_find(const WeightLoader *loader, TensorRole role, HostTensor *tensor) {

@@ -147,12 +147,26 @@ static Status list_layers(const json_t *config, Architecture *architecture, Erro
     return qwen3_vl_read_sections(config, (int32_t[]){24, 20, 20}, &architecture->rope, error);
 }
 
+static Status list_moe_layers(const json_t *config, Architecture *architecture, Error *error) {
+    architecture->shape.router.renormalizes = true; // Whatever norm_topk_prob says.
+    TRY(list_layers(config, architecture, error));
+    return decoder_add_experts(config, architecture, error);
+}
+
 static const ConfigKey KEYS[] = {
     {"attention_bias", "attn_output.bias", TO_BOOLEAN(shape.attention_bias), KEY_IS_TENSOR},
     {0},
 };
 
 // clang-format off
+static const TensorSpec STACKS[] = {
+    {ROLE_STACKED_GATE_UP, "mlp.experts.gate_up_proj", "ffn_gate_up_exps.",
+     {DIM_EXPERTS, DIM_TWO, DIM_EXPERT, DIM_HIDDEN}, DIM_EXPERT, TENSOR_MAY_BE_TRANSPOSED},
+    {ROLE_STACKED_DOWN, "mlp.experts.down_proj", "ffn_down_exps.",
+     {DIM_EXPERTS, DIM_HIDDEN, DIM_EXPERT}, DIM_EXPERT, TENSOR_MAY_BE_TRANSPOSED},
+    {0},
+};
+
 const Family qwen3_vl_text_family = {
     .name = "qwen3_vl_text",
     .defaults = {
@@ -165,7 +179,23 @@ const Family qwen3_vl_text_family = {
     .list_layers = list_layers,
     .gguf = {"qwen3vl", .read = qwen3_vl_read_gguf, .describe = describe},
 };
+
+const Family qwen3_vl_moe_text_family = {
+    .name = "qwen3_vl_moe_text",
+    .defaults = {
+        .layers = 24, .hidden = 2048, .feed_forward = 5632, .query_heads = 16, .kv_heads = 16,
+        .vocabulary = 151936, .context = 128000, .norm_epsilon = 1e-6, .rope_theta = 5e5,
+        .experts = 60, .experts_per_token = 4, .expert_width = 1408,
+        .router = {.renormalizes = true, .scale = 1},
+    },
+    .keys = {DECODER_KEYS, ROPE_KEYS, EXPERT_KEYS, KEYS},
+    .tensors = {STACKS, DECODER_TENSORS, EXPERT_TENSORS},
+    .list_layers = list_moe_layers,
+    .gguf = {"qwen3vlmoe", .read = qwen3_vl_read_gguf, .describe = describe},
+};
 // clang-format on
 
 const Family qwen3_vl_family = {"qwen3_vl", .text_type = "qwen3_vl_text",
                                 .vision = &qwen3_vl_vision};
+const Family qwen3_vl_moe_family = {"qwen3_vl_moe", .text_type = "qwen3_vl_moe_text",
+                                    .vision = &qwen3_vl_vision};

@@ -19,7 +19,9 @@
     FAMILY(mixtral) \
     FAMILY(qwen3_moe) \
     FAMILY(qwen3_vl_text) \
+    FAMILY(qwen3_vl_moe_text) \
     FAMILY(qwen3_vl) \
+    FAMILY(qwen3_vl_moe) \
     FAMILY(lfm2) \
     FAMILY(lfm2_moe) \
     FAMILY(deepseek_v3) \

@@ -85,7 +85,8 @@ static void unweave(const Arranger *arranger, TensorRole first, int32_t parts) {
     for (int32_t part = 0; part < parts; part++) {
         PackedTensor *tensor = begin(arranger, first + part, experts, stack->columns);
         for (int32_t i = part; i < experts * parts; i += parts) {
-            add_piece(tensor, experts_unweave(stack, experts, parts, i, &tensor->strides));
+            add_piece(tensor, experts_unweave(arranger->item->spec, stack, experts, parts, i,
+                                              &tensor->strides));
         }
     }
 }

@@ -109,6 +109,14 @@ def qwen3_vl(least, most):
     return replace(hybrid, name="qwen3_vl", config={"text_config": text, "vision_config": vision})
 
 
+def qwen3_vl_moe(least, most):
+    """Every expert is chosen, so that no rounding changes the choice."""
+    family = replace(qwen3_vl(least, most), name="qwen3_vl_moe")
+    experts = {"num_experts": 4, "num_experts_per_tok": 4, "moe_intermediate_size": 24}
+    family.config["text_config"] |= experts
+    return family
+
+
 def template(needs_parts):
     return TEMPLATE.replace("%s", PARTS if needs_parts else TEXT_OR_PARTS.replace("%s", PARTS))
 
@@ -143,7 +151,8 @@ def write(family, folder):
         elif "position_embedding" in name or "pos_embed" in name:
             parameter.data.normal_(1, 1)  # So that a norm has a mean to take away.
         else:
-            parameter.data.normal_(0, parameter[0].numel() ** -0.5)
+            inputs = parameter.shape[-1] if "experts" in name else parameter[0].numel()
+            parameter.data.normal_(0, inputs**-0.5)
     for module in model.modules():
         if type(module).__name__ == "Qwen3_5RMSNorm":  # Its weights are offsets from 1.
             module.weight.data -= 1
@@ -152,6 +161,9 @@ def write(family, folder):
         file = folder / "model.safetensors"
         stored = safetensors.torch.load(file.read_bytes())
         renamed = {as_published(name): values for name, values in stored.items()}
+        for name, parameter in model.named_parameters():
+            if "experts" in name:
+                renamed[name] = parameter.data.mT.contiguous()
         safetensors.torch.save_file(renamed, file)
     # The second is where transformers now puts them.
     if family.name == "idefics3":

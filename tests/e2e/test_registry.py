@@ -78,6 +78,7 @@ MODELS = {
     "smolvlm": (Multimodal, image_models.smolvlm("smolvlm", 8, 32, 2, 64)),
     "lfm2_vl": (Multimodal, image_models.lfm2_vl({})),
     "qwen3_vl": (Multimodal, image_models.qwen3_vl(4, 16)),
+    "qwen3_vl_moe": (Multimodal, image_models.qwen3_vl_moe(4, 16)),
 }
 # Those that are served as the text model inside them.
 WRAPPERS = {"qwen3_5": "qwen3_5_text", "qwen3_5_moe": "qwen3_5_moe_text"}
@@ -99,8 +100,8 @@ def subject_of(tmp_path_factory):
 
 def test_every_family_has_a_model():
     listed = subprocess.check_output([harness.BUILD / "driver-families"], text=True).split()
-    # transformers has no head for the last outside its wrapper.
-    assert sorted(listed) == sorted([*MODELS, *WRAPPERS, "qwen3_vl_text"])
+    # transformers has no head for the last two outside their wrappers.
+    assert sorted(listed) == sorted([*MODELS, *WRAPPERS, "qwen3_vl_text", "qwen3_vl_moe_text"])
 
 
 @pytest.mark.parametrize("family", MODELS)
