@@ -149,8 +149,9 @@ static size_t row_of_patch(const Encoder *encoder, int32_t x, int32_t y) {
 // Each point lies between four of the square's, and its corners are the square's.
 static void stretch(const float *square, int32_t side, int32_t depth, Size to, float *stretched) {
     for (int64_t point = 0; point < size_area(to); point++, stretched += depth) {
-        double x = (double)(point % to.width * (side - 1)) / MAX(to.width - 1, 1);
-        double y = (double)(point / to.width * (side - 1)) / MAX(to.height - 1, 1);
+        lldiv_t place = lldiv(point, to.width);
+        double x = (double)place.rem * (side - 1) / MAX(to.width - 1, 1);
+        double y = (double)place.quot * (side - 1) / MAX(to.height - 1, 1);
         for (int32_t row = (int32_t)y; row < y + 1; row++) {
             for (int32_t column = (int32_t)x; column < x + 1; column++) {
                 float weight = (float)((1 - fabs(x - column)) * (1 - fabs(y - row)));
