@@ -14,11 +14,6 @@
 #include "config/base/memory.h"
 #include "engine/load/model_json.h"
 
-enum {
-    // Also of the JSON files: a quantization_config may name every expert, as the index does.
-    MAX_HEADER_BYTES = 16 << 20,
-};
-
 typedef struct {
     const char *name;
     Format format; // For integers, one of the same size.
@@ -119,11 +114,11 @@ static Status read_header(MappedFile file, Checkpoint *checkpoint, Error *error)
     }
     memcpy(&length, file.data, sizeof length);
     length = le64toh(length);
-    if (length > MAX_HEADER_BYTES) {
+    if (length > SAFETENSORS_MAX_JSON_BYTES) {
         return error_set(error, STATUS_INVALID,
                          "the header's length, %" PRIu64 ", is over %d bytes: this may not be a "
                          "safetensors file, but a Git LFS pointer or an error page",
-                         length, MAX_HEADER_BYTES);
+                         length, SAFETENSORS_MAX_JSON_BYTES);
     }
     size_t data_start = sizeof length + length;
     if (data_start > file.length) {
@@ -181,7 +176,7 @@ static Status read_weights(const char *folder, Checkpoint *checkpoint, Error *er
         return read_file(folder, SAFETENSORS_FILE, checkpoint, error);
     }
     json_auto_t *index = NULL;
-    TRY(model_json_read_in(folder, SAFETENSORS_INDEX, MAX_HEADER_BYTES, &index, error));
+    TRY(model_json_read_in(folder, SAFETENSORS_INDEX, SAFETENSORS_MAX_JSON_BYTES, &index, error));
     return read_shards(folder, json_object_get(index, "weight_map"), checkpoint, error);
 }
 
@@ -212,17 +207,18 @@ static Status read_modelopt_file(const char *folder, json_t *config, Error *erro
         return STATUS_OK;
     }
     json_t *own = NULL;
-    TRY(model_json_read_in(folder, MODELOPT_FILE, MAX_HEADER_BYTES, &own, error));
+    TRY(model_json_read_in(folder, MODELOPT_FILE, SAFETENSORS_MAX_JSON_BYTES, &own, error));
     json_object_set_new(own, "quant_method", json_string("modelopt"));
     json_object_set_new(config, "quantization_config", own);
     return STATUS_OK;
 }
 
 Status safetensors_open_configuration(const char *folder, Checkpoint *checkpoint, Error *error) {
-    TRY(model_json_read_in(folder, "config.json", MAX_HEADER_BYTES, &checkpoint->config, error));
+    TRY(model_json_read_in(folder, "config.json", SAFETENSORS_MAX_JSON_BYTES, &checkpoint->config,
+                           error));
     TRY(read_modelopt_file(folder, checkpoint->config, error));
     if (exists(folder, "generation_config.json")) {
-        return model_json_read_in(folder, "generation_config.json", MAX_HEADER_BYTES,
+        return model_json_read_in(folder, "generation_config.json", SAFETENSORS_MAX_JSON_BYTES,
                                   &checkpoint->generation_config, error);
     }
     // Older models have their defaults for sampling here, where transformers still looks for them.

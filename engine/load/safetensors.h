@@ -8,6 +8,12 @@
 #define SAFETENSORS_INDEX SAFETENSORS_FILE ".index.json"
 #define MODELOPT_FILE "hf_quant_config.json"
 
+enum {
+    // Of a header, the index or a configuration. Each may name every matrix of every expert, and a
+    // quantised one is up to four tensors: for Qwen3-Next, 30 MB of names.
+    SAFETENSORS_MAX_JSON_BYTES = 128 << 20,
+};
+
 // Fills the empty `checkpoint`, which the caller closes even if this fails.
 Status safetensors_open(const char *folder, Checkpoint *checkpoint, Error *error);
 // As safetensors_open with no tensors, so that the folder needs no weights.

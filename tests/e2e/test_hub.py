@@ -163,6 +163,7 @@ def test_inspect_names_a_type_that_would_fit(user):
 
 def test_an_index_names_the_shards(hub, user):
     shard(hub, "a.safetensors", "b.safetensors", "a.safetensors")
+    hub.files[INDEX] += b" " * 30_000_000  # As long as that of Qwen3-Next in NVFP4.
     needed = dict(hub.files)
     hub.files["consolidated.safetensors"] = b"unwanted"
     snapshot = user.pull()

@@ -95,6 +95,14 @@ def test_json_as_python_writes_it(folder, expected, tmp_path):
     assert logprobs(model) == expected
 
 
+def test_an_index_as_long_as_that_of_many_quantised_experts(folder, expected, tmp_path):
+    model = shutil.copytree(folder, tmp_path / "model")
+    (model / WEIGHTS).rename(model / "all.safetensors")
+    names = {f"{number}{'x' * 1000}": "all.safetensors" for number in range(30_000)}
+    (model / f"{WEIGHTS}.index.json").write_text(json.dumps({"weight_map": names}))
+    assert logprobs(model) == expected
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [("", "the file is empty"), ('{"a": NaN,\n}', "line 2: "), ('{"a": "\\', "line 1: ")],

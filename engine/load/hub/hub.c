@@ -13,10 +13,6 @@
 #include "engine/load/model_json.h"
 #include "engine/load/safetensors.h"
 
-enum {
-    MAX_INDEX_BYTES = 16 << 20,
-};
-
 // Everything but the weights. They come first, so that a model of no use fails before those do.
 static const struct {
     const char *name;
@@ -76,7 +72,8 @@ static bool is_shard_name(const char *name) {
 static Status want_shards(const ModelSource *source, json_t *wanted, Error *error) {
     HubPath snapshot = hub_cache_snapshot(&source->cache, source->commit);
     json_auto_t *index = NULL;
-    TRY(model_json_read_in(snapshot.text, SAFETENSORS_INDEX, MAX_INDEX_BYTES, &index, error));
+    TRY(model_json_read_in(snapshot.text, SAFETENSORS_INDEX, SAFETENSORS_MAX_JSON_BYTES, &index,
+                           error));
     json_auto_t *seen = json_object();
     FOR_EACH_MEMBER(tensor, shard, json_object_get(index, "weight_map")) {
         const char *name = json_string_value(shard);
