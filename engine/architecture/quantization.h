@@ -32,6 +32,9 @@ typedef struct {
 // Of a model's configuration, which need not have one.
 Status quantization_read(const json_t *config, Quantization *quantization, Error *error);
 
+// Whether the configuration speaks of layers whose names have this prefix.
+bool quantization_names_layers(const Quantization *quantization, const char *prefix);
+
 // The format that a published checkpoint would have a layer's matrix in. `plain` has its name in
 // transformers, and the format that it keeps if the configuration leaves it alone.
 Format quantization_dummy_format(const Quantization *quantization, const HostTensor *plain,

@@ -9,6 +9,7 @@
 #include "config/base/field.h"
 #include "config/base/memory.h"
 #include "engine/architecture/coded_matrix.h"
+#include "engine/architecture/fields.h"
 
 // From the start of the name, as Python's re.match. One that does not compile matches nothing.
 static bool regex_matches(const char *regex, const char *module) {
@@ -52,20 +53,45 @@ static bool is_left_alone(const json_t *fields, const char *module) {
     return matches;
 }
 
+bool quantization_names_layers(const Quantization *quantization, const char *prefix) {
+    AUTO_FREE char *text = json_dumps(quantization->fields, 0);
+    AUTO_FREE char *name = memory_format("%slayers", prefix);
+    return text != NULL && strstr(text, name) != NULL;
+}
+
+// ModelOpt's mixes list each matrix that is quantised, and experts as one or each by its number.
+static Format listed_format(const json_t *listed, const char *module) {
+    const json_t *entry = field_get(listed, module);
+    const char *experts = strstr(module, ".experts.");
+    if (entry == NULL && experts != NULL) {
+        int length = (int)(experts - module + strlen(".experts"));
+        AUTO_FREE char *all = memory_format("%.*s", length, module);
+        AUTO_FREE char *first = memory_format("%s.0%s", all, module + length);
+        entry = field_get(listed, field_either(listed, all, first));
+    }
+    const char *algorithm = json_string_value(field_get(entry, "quant_algo"));
+    if (algorithm == NULL) {
+        return FORMAT_F32;
+    }
+    return strcasestr(algorithm, "nvfp4") != NULL ? FORMAT_NVFP4 : FORMAT_FP8;
+}
+
 Format quantization_dummy_format(const Quantization *quantization, const HostTensor *plain,
                                  bool is_expert) {
-    Format format = quantization->format;
+    AUTO_FREE char *module =
+        memory_format("%.*s", (int)coded_stem_length(plain->name), plain->name);
+    const json_t *listed = field_get(quantization->fields, "quantized_layers");
+    Format format =
+        json_object_size(listed) > 0 ? listed_format(listed, module) : quantization->format;
     if ((format == FORMAT_INT4 || format == FORMAT_INT8) &&
         plain->columns % format_block_size(format) != 0) {
         format++;
     }
     // transformers takes this method for experts alone.
     bool may_be = quantization->method == QUANT_METHOD_MXFP4 ? is_expert : format != FORMAT_F32;
-    if (!may_be || plain->columns % format_block_size(format) != 0) {
+    if (!may_be || plain->columns % format_block_size(format) != 0 ||
+        is_left_alone(quantization->fields, module)) {
         return plain->format;
     }
-    char *module = memory_format("%.*s", (int)coded_stem_length(plain->name), plain->name);
-    format = is_left_alone(quantization->fields, module) ? plain->format : format;
-    free(module);
     return format;
 }

@@ -38,9 +38,10 @@ static Status untie_own_head(const WeightLoader *loader, Architecture *architect
     TRY(loader_peek(loader, ROLE_EMBEDDING, &embedding));
     TRY(loader_peek(loader, ROLE_HEAD, &head));
     size_t bytes = format_bytes(head.format, (size_t)head.rows * head.columns);
+    // A coded matrix has no data to compare, and is its own.
     architecture->tied_embeddings =
-        head.data == embedding.data ||
-        (head.format == embedding.format && memcmp(head.data, embedding.data, bytes) == 0);
+        head.data != NULL && embedding.data != NULL && head.format == embedding.format &&
+        (head.data == embedding.data || memcmp(head.data, embedding.data, bytes) == 0);
     return STATUS_OK;
 }
 
@@ -134,7 +135,8 @@ static Status check_model(WeightLoader *loader, Architecture *architecture) {
 }
 
 // What comes before the names of a text model's tensors depends on the class that saved it: none
-// for one without its head, and one of several for one inside a wrapper.
+// for one without its head, and one of several for one inside a wrapper. With no tensors to tell
+// by, it is the last that the quantization_config uses, whose names dummy weights must match.
 static void find_prefix(WeightLoader *loader) {
     static const struct {
         const char *body;
@@ -147,14 +149,19 @@ static void find_prefix(WeightLoader *loader) {
         {"language_model.model.", "language_model."},
         {"backbone.", NULL},
     };
+    const char *likeliest = "model.";
     for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
         loader->prefix = prefixes[i].body;
         if (loader_has(loader, ROLE_FINAL_NORM)) {
             loader->top_prefix = prefixes[i].top;
             return;
         }
+        if (loader->architecture->dummy_recipe != NULL && loader->prefix[0] != '\0' &&
+            quantization_names_layers(&loader->architecture->quantization, loader->prefix)) {
+            likeliest = loader->prefix;
+        }
     }
-    loader->prefix = "model.";
+    loader->prefix = likeliest;
 }
 
 static WeightLoader begin_loader(const Checkpoint *checkpoint, const Architecture *architecture,

@@ -219,6 +219,48 @@ def test_dummy_weights_are_in_the_formats_of_the_real_ones(name, tmp_path):
     assert reply["usage"]["completion_tokens"] == 4
 
 
+@pytest.mark.parametrize("prefix", ["model.language_model", "language_model.model", "backbone"])
+def test_dummy_weights_are_left_alone_under_any_prefix(prefix, tmp_path):
+    def leave_alone(_, config):
+        config["quantization_config"]["ignore"] = [f"{prefix}.layers.1.self_attn.k_proj"]
+
+    _, published = write_checkpoint(tmp_path, "nvfp4-experts", leave_alone)
+    assert weights_of(published, "--load-format", "dummy") == weights_of(published)
+
+
+@pytest.mark.parametrize("each_expert", [False, True])
+def test_dummy_weights_follow_modelopts_list_of_layers(each_expert, tmp_path):
+    def mix(tensors, config):
+        first = "model.layers.0.self_attn.o_proj"
+        tensors[f"{first}.weight"] = torch.ones(128, 128).to(torch.float8_e4m3fn)
+        tensors[f"{first}.weight_scale"] = tensors.pop(f"{first}.weight_scale_2")
+        modules = [key.rpartition(".")[0] for key in tensors if key.endswith("_scale_2")]
+        names = modules if each_expert else [re.sub(r"(?<=experts).*", "", m) for m in modules]
+        listed = {first: {"quant_algo": "FP8"}} | dict.fromkeys(names, {"quant_algo": "NVFP4"})
+        config["quantization_config"] |= {
+            "quant_algo": "MIXED_PRECISION",
+            "quantized_layers": listed,
+        }
+
+    _, published = write_checkpoint(tmp_path, "nvfp4-experts", mix)
+    assert weights_of(published, "--load-format", "dummy") == weights_of(published)
+
+
+def test_a_quantised_head_of_its_own_is_not_taken_for_the_embedding(tmp_path):
+    def inspect(tied):
+        def quantise_ends(tensors, config):
+            config["tie_word_embeddings"] = tied
+            shape = tensors["model.embed_tokens.weight"].shape
+            for stem in ["model.embed_tokens", "lm_head"]:
+                tensors.pop(f"{stem}.weight", None)
+                tensors |= checkpoints.name_tensors(stem, MODELS["mxfp4"][0].draw(*shape))
+
+        _, published = write_checkpoint(tmp_path / str(tied), "mxfp4", quantise_ends)
+        return re.search(r"parameters +(\d+)", run("inspect", published, "--device", "cpu"))[1]
+
+    assert inspect(tied=True) == inspect(tied=False)
+
+
 def test_modelopt_may_describe_a_checkpoint_in_a_file_of_its_own(tmp_path):
     _, published = write_checkpoint(
         tmp_path, "nvfp4-experts", lambda _, config: config.pop("quantization_config")
