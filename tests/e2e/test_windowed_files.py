@@ -57,6 +57,22 @@ def test_weights_in_f16_are_not_computed_in_f16(subject, tmp_path):
         subject.compare("F16", server.score(SHORT[:1]))
 
 
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_overrides_of_rope_go_to_the_full_layers(subject, is_wrapped, tmp_path_factory):
+    def scores(changes, *flags):
+        config = json.loads((subject.folder / "config.json").read_text())
+        config["rope_parameters"]["full_attention"] |= changes
+        wrapper = {"model_type": "gemma4", "text_config": config}
+        model = harness.model_variant(subject.folder, tmp_path_factory.mktemp("model"), config={})
+        (model / "config.json").write_text(json.dumps(wrapper if is_wrapped else config))
+        with harness.Server(model, *FLAGS, *flags) as server:
+            reply = server.complete(list(range(1, 41)), echo=True, logprobs=0, max_tokens=0)
+        return reply["choices"][0]["logprobs"]["token_logprobs"]
+
+    overridden = scores({}, "--rope-scaling", '{"factor": 4}', "--rope-theta", 50)
+    assert overridden == scores({"factor": 4, "rope_theta": 50}) != scores({})
+
+
 def in_mxfp4(experts):
     """Of [experts][inputs][outputs]."""
     return gguf.quantize(experts.mT.float().contiguous().numpy(), Format.MXFP4)
