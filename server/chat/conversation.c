@@ -37,11 +37,21 @@ static Status read_own_variables(const Dialect *dialect, const json_t *body, jso
     if (own != NULL && json_object_update(variables, own) != 0) {
         return api_error_invalid(error, "chat_template_kwargs", "must be an object");
     }
-    // DeepSeek's, Granite's and Kimi's templates have another name for the switch.
+    return STATUS_OK;
+}
+
+// DeepSeek's, Granite's and Kimi's templates have another name for the switch.
+static void spell_thinking(json_t *variables) {
     if (field_get(variables, "thinking") == NULL) {
         json_object_set(variables, "thinking", field_get(variables, "enable_thinking"));
     }
-    return STATUS_OK;
+}
+
+// The request's switch prevails over the operator's, whichever name that has.
+static void add_defaults(const json_t *defaults, json_t *variables) {
+    spell_thinking(variables);
+    json_object_update_missing_new(variables, json_deep_copy(defaults));
+    spell_thinking(variables);
 }
 
 static Status read_ending(const json_t *body, json_t *variables, bool *continues, ApiError *error) {
@@ -213,7 +223,7 @@ static Status read_and_encode(const ServedModel *model, const json_t *body, json
                               TokenList *tokens, ImageList *images, TurnForm *form,
                               ApiError *error) {
     TRY(read_own_variables(&model->dialect, body, variables, error));
-    json_object_update_missing_new(variables, json_deep_copy(model->settings->template_variables));
+    add_defaults(model->settings->template_variables, variables);
     TRY(read_ending(body, variables, &form->continues, error));
     if (form->tools.offered != NULL) {
         json_object_set(variables, "tools", form->tools.offered);

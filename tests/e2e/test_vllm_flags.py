@@ -12,7 +12,7 @@ from harness import DEVICE, REAL_MODEL, ROOT, Parrot, Server, model_variant, pag
 GUIDE = (ROOT / "docs/guide/from-vllm.md").read_text()
 COMMANDS = re.findall(r"^    (\S.*)", GUIDE.replace("\\\n", ""), re.MULTILINE)
 PROMPT = list(range(1, 41))
-TEMPLATE = "{{ greeting }} {{ enable_thinking }} {{ messages[0].content }}"
+TEMPLATE = "{{ greeting }} {{ enable_thinking }} {{ thinking }} {{ messages[0].content }}"
 
 
 @pytest.fixture(scope="module")
@@ -68,9 +68,9 @@ def test_a_request_wins_over_the_templates_defaults(server):
         body = {"messages": [{"role": "user", "content": "you"}], **fields}
         return server.post("/detokenize", server.post("/tokenize", body))["prompt"]
 
-    assert prompt() == "Hello False you"
-    assert prompt(chat_template_kwargs={"greeting": "Bye"}) == "Bye False you"
-    assert prompt(reasoning_effort="high") == "Hello True you"
+    assert prompt() == "Hello False False you"
+    assert prompt(chat_template_kwargs={"greeting": "Bye"}) == "Bye False False you"
+    assert prompt(reasoning_effort="high") == "Hello True True you"
 
 
 def test_tokens_are_spelt_as_ids_unless_a_request_says_not(server):
