@@ -31,6 +31,10 @@ static const ConfigKey KEYS[] = {
     {"mamba_num_heads", "ssm.time_step_rank", TO_WIDTH(shape.linear.heads, ARCHITECTURE_MAX_HEADS),
      0},
     LINEAR_WIDTH_KEY,
+    // Older names, which prevail in transformers.
+    {"mamba_d_conv", NULL, TO_COUNT(shape.taps, 2, LAYER_MAX_TAPS), 0},
+    {"mamba_conv_bias", NULL, TO_BOOLEAN(shape.convolution_bias), 0},
+    {"mamba_n_groups", NULL, TO_INTEGER(shape.linear.groups, 1, ARCHITECTURE_MAX_HEADS), 0},
     {"n_routed_experts", NULL, TO_COUNT(shape.experts, 1, LAYER_MAX_EXPERTS), 0},
     {"moe_shared_expert_intermediate_size", "expert_shared_feed_forward_length",
      TO_WIDTH(shape.shared_width, ARCHITECTURE_MAX_WIDTH), 0},

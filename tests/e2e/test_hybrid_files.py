@@ -235,6 +235,12 @@ def test_a_gguf_entry_that_cannot_be_run_is_named(name, key, value, message, sub
     assert result.returncode == 1 and f"{key} {message}" in result.stderr
 
 
+def test_nemotrons_older_names_are_obeyed(subject_of, tmp_path):
+    older = {"mamba_n_groups": 2, "n_groups": 8, "mamba_d_conv": 4, "conv_kernel": 2}
+    model = harness.model_variant(subject_of("nemotron-h").folder, tmp_path, config=older)
+    assert "in 2 groups" in harness.pagoda("inspect", model, "--device", "cpu").stdout
+
+
 def test_inspect_describes_them(subject_of):
     folder = subject_of("kimi-linear").folder
     flags = ["--device", harness.DEVICE, "--kv-cache-dtype", "bfloat16", *test_families.FLAGS]
