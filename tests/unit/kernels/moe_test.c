@@ -43,7 +43,7 @@ typedef struct {
     int32_t chosen_groups;
     bool is_reordered;
     Activation activation; // In the place of the gates.
-    bool shares_member; // The shared expert is in the groups, and shared_width is 0.
+    bool shares_member;    // The shared expert is in the groups, and shared_width is 0.
 } ExpertsShape;
 
 // What the backend's router holds.
