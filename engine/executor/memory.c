@@ -39,6 +39,9 @@ Status runner_check_weights(const Runner *runner, const Settings *settings, Erro
     size_t narrowing = model_shape(runner->model)->plain_format == FORMAT_F32 ? 2 : 1;
     for (int32_t i = 0; i < runner->stage_count; i++) {
         DeviceLoad device = runner_device(runner, settings, i);
+        if (!device.is_accelerator && model_shape(runner->model)->format == FORMAT_FP8) {
+            device.weight_bytes *= 2; // The CPU widens them to 16 bits or more.
+        }
         if (device.weight_bytes / narrowing > device.memory.free) {
             return error_set(error, STATUS_TOO_LARGE,
                              "the weights for %s take %.1f GiB, and %.1f GiB is free: quantise "

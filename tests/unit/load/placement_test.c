@@ -183,3 +183,16 @@ Test(placement, weights_that_no_machine_holds_are_refused_before_any_is_made) {
         expect_refusal(vast, HOST, HOST, "the weights for cpu");
     }
 }
+
+Test(placement, fp8_on_the_host_is_counted_as_it_is_widened) {
+    static const char vast[] = "{'model_type': 'llama', 'num_hidden_layers': 1024, "
+                               "'hidden_size': 32768, 'intermediate_size': 262144, "
+                               "'num_attention_heads': 256}";
+    double sizes[2];
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        settings.quantization = i == 0 ? settings.quantization : PRECISION_FP8;
+        expect_refusal(vast, HOST, HOST, " take ");
+        sizes[i] = strtod(strstr(error.message, " take ") + strlen(" take "), NULL);
+    }
+    cr_expect(sizes[1] >= sizes[0] && sizes[1] < 1.01 * sizes[0], "%g, %g", sizes[0], sizes[1]);
+}
