@@ -175,7 +175,7 @@ def test_the_tokens_that_end_a_reply(original, rewrite, metadata, spelling, stop
         ("llama.attention.causal", False, "other than 1 is not supported"),
         ("split.tensors.count", 99, "is 99, but the parts hold 21"),
         ("tokenizer.ggml.tokens", None, "is missing"),
-        ("tokenizer.ggml.model", "bert", '"bert" is not gpt2 or llama'),
+        ("tokenizer.ggml.model", "bert", '"bert" is not gpt2, llama or gemma4'),
         ("tokenizer.ggml.pre", "falcon", '"falcon" is not supported'),
         ("tokenizer.ggml.pre", None, "does not say how to split words"),
         ("tokenizer.ggml.token_type", [1], "must have an item for each of the 300 tokens"),
