@@ -30,6 +30,7 @@
 #include "config/base/text_pool.h"
 #include "engine/core/start.h"
 #include "engine/core/tracker.h"
+#include "scheduler/state.h"
 #include "server/chat/scan.h"
 #include "server/server.h"
 
@@ -372,6 +373,8 @@ void scripted_scheduler_commit(Scheduler *scheduler, const ItemOutcome *outcomes
     }
     if (plan != &empty_plan) {
         real_scheduler_commit(scheduler, outcomes, now);
+    } else {
+        scheduler->stats.steps++;
     }
 }
 
