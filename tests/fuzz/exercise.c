@@ -79,7 +79,9 @@ void exercise_model(const char *path) {
     if (model_open(path, &model, &error) == STATUS_OK) {
         for (size_t i = 0; i < model->tensors.count; i++) {
             const HostTensor *used = &model->tensors.items[i].host;
-            touch(used->data, format_bytes(used->format, (size_t)used->rows * used->columns));
+            if (used->data != NULL) { // A coded matrix has none until it is loaded.
+                touch(used->data, format_bytes(used->format, (size_t)used->rows * used->columns));
+            }
         }
         for (size_t i = 0; i < model->checkpoint.tensor_count; i++) {
             touch(model->checkpoint.tensors[i].host.data, model->checkpoint.tensors[i].bytes);
