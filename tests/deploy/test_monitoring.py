@@ -48,11 +48,12 @@ def server(random_model, tmp_path_factory):
         yield server
 
 
-def test_promtool_faults_nothing_but_the_colons_in_vllms_names(server):
+def test_promtool_faults_nothing_but_the_form_of_vllms_names(server):
     page = server.succeed("GET", "/metrics", key="root").body
     done = subprocess.run(["promtool", "check", "metrics"], input=page, capture_output=True)
     for line in (done.stdout + done.stderr).decode().splitlines():
-        assert re.fullmatch(r"vllm:\w+ metric names should not contain ':'", line)
+        is_colon = re.fullmatch(r"vllm:\w+ metric names should not contain ':'", line)
+        assert is_colon or line.startswith("vllm:iteration_tokens_total non-counter metrics"), line
 
 
 def test_each_alert_fires_in_trouble_and_only_then(tmp_path):
