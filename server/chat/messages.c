@@ -20,13 +20,14 @@ static const char *role_of(const json_t *message) {
                                              : NULL;
 }
 
-static bool has_role(const json_t *message, const char *role) {
+bool message_has_role(const json_t *message, const char *role) {
     return field_is_text(field_get(message, "role"), role);
 }
 
 static Status add_content(const json_t *message, json_t *normal, Error *error) {
     json_t *content = field_get(message, "content");
-    bool may_be_silent = has_role(normal, "assistant") || has_role(normal, "tool") ||
+    bool may_be_silent = message_has_role(normal, "assistant") ||
+                         message_has_role(normal, "tool") ||
                          json_is_null(json_object_get(message, "content"));
     if (content == NULL && may_be_silent) {
         content = field_get(message, "refusal");
@@ -130,7 +131,7 @@ static Status normalise_message(History *history, const json_t *message, json_t 
     TRY(add_content(message, normal, error));
     keep_string(message, "name", normal);
     keep_string(message, "tool_call_id", normal);
-    if (!has_role(message, "assistant")) {
+    if (!message_has_role(message, "assistant")) {
         return STATUS_OK;
     }
     json_t *reasoning = field_get(message, "reasoning_content");
@@ -160,13 +161,13 @@ Status messages_normalise(const json_t *messages, json_t *normal, size_t *call_c
 }
 
 ChatMessageKind message_kind(const json_t *message) {
-    if (has_role(message, "assistant")) {
+    if (message_has_role(message, "assistant")) {
         return field_get(message, "tool_calls") != NULL ? MESSAGE_CALLS : MESSAGE_ANSWER;
     }
-    return has_role(message, "user")     ? MESSAGE_USER
-           : has_role(message, "tool")   ? MESSAGE_RESULT
-           : has_role(message, "system") ? MESSAGE_SYSTEM
-                                         : MESSAGE_NONE;
+    return message_has_role(message, "user")     ? MESSAGE_USER
+           : message_has_role(message, "tool")   ? MESSAGE_RESULT
+           : message_has_role(message, "system") ? MESSAGE_SYSTEM
+                                                 : MESSAGE_NONE;
 }
 
 // A copy, since `value` may be part of the request's body.
@@ -198,7 +199,7 @@ static void trust_member(const Tokenizer *tokenizer, json_t *object, const char 
 void messages_trust_assistant(const Tokenizer *tokenizer, json_t *normal) {
     for (size_t i = 0; i < json_array_size(normal); i++) {
         json_t *message = json_array_get(normal, i);
-        if (has_role(message, "assistant")) {
+        if (message_has_role(message, "assistant")) {
             trust_member(tokenizer, message, "content");
             trust_member(tokenizer, message, "reasoning_content");
             trust_member(tokenizer, message, "reasoning");

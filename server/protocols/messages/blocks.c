@@ -6,6 +6,7 @@
 #include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/base/words.h"
+#include "server/chat/messages.h"
 #include "server/protocols/translation.h"
 
 // Claude Code's. It may differ from one request to the next, and so would spoil the cached prefix.
@@ -203,10 +204,6 @@ static Status read_content(BlockSink sink, const json_t *content, Error *error) 
 
 // Messages.
 
-static bool has_role(const json_t *message, const char *role) {
-    return field_is_text(field_get(message, "role"), role);
-}
-
 // The header is a line, in a block of its own or at the head of the first.
 static void drop_billing_header(json_t *parts) {
     Slice text = field_slice(field_get(json_array_get(parts, 0), "text"));
@@ -259,7 +256,8 @@ static Status add_assistant(BlockSink sink, const json_t *given, size_t *index, 
     sink.calls = field_get(message, "tool_calls");
     sink.reasoning = &reasoning;
     Status status = read_content(sink, field_get(json_array_get(given, *index), "content"), error);
-    while (status == STATUS_OK && has_role(json_array_get(given, *index + 1), "assistant")) {
+    while (status == STATUS_OK &&
+           message_has_role(json_array_get(given, *index + 1), "assistant")) {
         status = read_content(sink, field_get(json_array_get(given, ++*index), "content"), error);
     }
     if (reasoning.length > 0) {
@@ -275,7 +273,7 @@ static Status add_messages(BlockSink sink, const json_t *given, Error *error) {
         return error_set(error, STATUS_INVALID, "must be a list of at least one message");
     }
     size_t last_user = count - 1;
-    while (last_user > 0 && !has_role(json_array_get(given, last_user), "user")) {
+    while (last_user > 0 && !message_has_role(json_array_get(given, last_user), "user")) {
         last_user--;
     }
     for (size_t i = 0; i < count; i++) {
@@ -284,9 +282,9 @@ static Status add_messages(BlockSink sink, const json_t *given, Error *error) {
         bool is_cleared =
             i < last_user && field_is_text(field_get(message, "clear_at"), "next_user_message");
         Status status =
-            has_role(message, "user")        ? add_user(sink, content, error)
-            : has_role(message, "assistant") ? add_assistant(sink, given, &i, error)
-            : has_role(message, "system")
+            message_has_role(message, "user")        ? add_user(sink, content, error)
+            : message_has_role(message, "assistant") ? add_assistant(sink, given, &i, error)
+            : message_has_role(message, "system")
                 ? add_system(sink, is_cleared ? NULL : content, error)
                 : error_set(error, STATUS_INVALID, "role must be user, assistant or system");
         TRY(error_wrap(error, status, "message %zu", i));
@@ -298,7 +296,8 @@ static Status add_messages(BlockSink sink, const json_t *given, Error *error) {
 static void continue_prefill(json_t *messages, json_t *chat) {
     size_t last = json_array_size(messages) - 1;
     const json_t *message = json_array_get(messages, last);
-    if (!has_role(message, "assistant") || json_array_size(field_get(message, "tool_calls")) > 0) {
+    if (!message_has_role(message, "assistant") ||
+        json_array_size(field_get(message, "tool_calls")) > 0) {
         return;
     }
     if (json_array_size(field_get(message, "content")) > 0) {
