@@ -7,6 +7,7 @@
 
 #include "config/base/bytes.h"
 #include "config/settings.h"
+#include "engine/architecture/pooler.h"
 #include "engine/image/image.h"
 #include "engine/text/chat/chat_template.h"
 #include "engine/text/grammar/cache.h"
@@ -29,6 +30,7 @@ typedef struct {
     const json_t *generation_config;   // NULL if the model has none.
     GrammarCache *grammars;
     const Processor *processor; // NULL unless the model takes images.
+    const Pooler *pooler;       // NULL unless the model pools. It then generates nothing.
     int32_t vocabulary;
     int32_t max_model_len; // Prompt and output together. One such sequence fits in the pool.
     // If not 0, the context shifts: the prompt alone must fit, and max_tokens may be up to this.
@@ -63,6 +65,15 @@ typedef struct {
     ReasoningBudget budget;
 } TokenRules;
 
+// One input of a pooling model. It is a generation with a `max_tokens` of 0, and has one event:
+// EVENT_END, with FINISH_LENGTH if it has its vector, or else EVENT_NAN.
+typedef struct {
+    int32_t second_text; // In a pair, the first token whose type is 1. Or else 0.
+    int32_t unpooled;    // Under Pooler.excludes_prompt, the prompt's tokens. Fewer than all.
+    int32_t dimensions;  // That an embedding is cut to before its activation, or 0.
+    bool uses_activation;
+} PoolingRequest;
+
 typedef struct {
     void *owner; // Comes back in each event.
     int32_t tenant;
@@ -88,6 +99,7 @@ typedef struct {
     TokenRules token_rules;
     int32_t top_logprobs; // -1 for no logprobs.
     bool score_prompt;    // Reports the logprobs of the prompt too.
+    PoolingRequest pooling;
 
     // A prompt's first choice computes it for the others, even with prefix caching off. Each of
     // them names it, is created before it is submitted, is submitted after it, and waits until it
@@ -149,6 +161,8 @@ const EngineInfo *engine_info(const Engine *engine);
 Status generation_create(Engine *engine, const GenerationRequest *request, Generation **generation,
                          Error *error);
 GenerationUsage generation_usage(const Generation *generation);
+// After the final event of a pooling model's input: `*count` numbers, or NULL if it ended early.
+const float *generation_pooled(const Generation *generation, int32_t *count);
 // Before it is submitted, or after its final event.
 void generation_free(Generation *generation);
 

@@ -120,6 +120,7 @@ Status generation_create(Engine *engine, const GenerationRequest *request, Gener
         .top_logprobs = request->top_logprobs,
         .min_tokens = request->min_tokens,
         .leader = request->leader,
+        .pooling = request->pooling,
     };
     if (request->needs_seed) {
         created->sampling.seed = engine_draw_seed(engine);
@@ -141,6 +142,11 @@ GenerationUsage generation_usage(const Generation *generation) {
     return generation->usage;
 }
 
+const float *generation_pooled(const Generation *generation, int32_t *count) {
+    *count = generation->pooled_count;
+    return generation->pooled;
+}
+
 void generation_retain(Generation *generation) {
     generation->references++;
 }
@@ -157,6 +163,7 @@ void generation_free(Generation *generation) {
     token_filter_free(generation->filter);
     generation_free(generation->leader);
     free(generation->biases);
+    free(generation->pooled);
     free(generation);
 }
 

@@ -54,6 +54,7 @@ struct Generation {
     Generation *leader; // Which it has a reference to, or NULL.
     int32_t stop_tokens[GENERATION_MAX_STOP_TOKENS];
     int32_t stop_token_count;
+    PoolingRequest pooling;
     double submitted_at;
 
     // From submission to the final event, the rest belongs to the engine's thread.
@@ -64,6 +65,8 @@ struct Generation {
     bool has_reported;
     bool is_cancelled;
     GenerationUsage usage;
+    float *pooled; // [pooled_count], once a pooling model has finished it.
+    int32_t pooled_count;
     LIST_ENTRY(Generation) in_live;
     bool awaits_mask; // The scheduler holds it, and it is on the tracker's list of such.
     LIST_ENTRY(Generation) in_awaiting;
