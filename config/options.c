@@ -302,18 +302,19 @@ static Status read_members(const OptionReader *reader, json_t *object, const cha
     return assign_dotted(reader, error);
 }
 
+Status options_read_object(OptionTable table, json_t *object, void *target, TextPool *pool,
+                           Error *error) {
+    AUTO_FREE const char **keys = memory_allocate(table.count, sizeof *keys);
+    json_auto_t *dotted = json_object();
+    return read_members(&(OptionReader){table, target, dotted, .pool = pool}, object, keys, error);
+}
+
 Status options_read_file(OptionTable table, const char *path, void *target, TextPool *pool,
                          Error *error) {
-    json_t *object = NULL;
+    json_auto_t *object = NULL;
     TRY(stored_read_settings(path, FILE_VERSION, &object, error));
     json_object_del(object, "version");
-    const char **keys = memory_allocate(table.count, sizeof *keys);
-    OptionReader reader = {table, target, json_object(), .pool = pool};
-    Status status = read_members(&reader, object, keys, error);
-    json_decref(reader.dotted);
-    free(keys);
-    json_decref(object);
-    return error_wrap(error, status, "%s", path);
+    return error_wrap(error, options_read_object(table, object, target, pool, error), "%s", path);
 }
 
 // Continues a line that has reached `column`.

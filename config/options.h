@@ -1,6 +1,7 @@
 // A table of options fills a struct from flags, variables or a file, and prints its own help.
 #pragma once
 
+#include <jansson.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -82,5 +83,8 @@ void options_warn_of_variables(OptionTable table, char *const *environment, cons
 // Reads a JSON object, or a YAML file's mapping, whose keys are the flags, less their first dashes.
 Status options_read_file(OptionTable table, const char *path, void *target, TextPool *pool,
                          Error *error);
+// Likewise, from the object itself.
+Status options_read_object(OptionTable table, json_t *object, void *target, TextPool *pool,
+                           Error *error);
 
 void options_write_help(OptionTable table, Bytes *help);

@@ -5,8 +5,10 @@
 #include <string.h>
 
 #include "config/access_settings.h"
+#include "config/adapters.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "config/base/words.h"
 #include "config/cores.h"
 #include "config/devices.h"
 #include "config/hub_settings.h"
@@ -134,6 +136,8 @@ static const Option options[] = {
      .help = "A file of settings, in JSON or YAML."},
     {"--model", .placeholder = "MODEL", FIELD(option_parse_text, model),
      .help = "The model, when it is not given as the argument."},
+    {"--models", .placeholder = "FILE", FIELD(option_parse_text, models),
+     .help = "The models file, to serve several. Changes apply within a second."},
     {"--revision", .placeholder = "REVISION", FIELD(option_parse_text, hub.revision),
      .initial = "main", .help = "The branch, tag or commit of a hub model."},
     {"--download-dir", .placeholder = "FOLDER", FIELD(option_parse_text, hub.cache),
@@ -169,6 +173,17 @@ static const Option options[] = {
     {"--seed", .placeholder = "N", FIELD(option_parse_int64, seed), .otherwise = "none",
      .least = 0, .most = 0x1p53,
      .help = "Requests with no seed of their own take theirs from this, in turn."},
+    {"--enable-lora", FIELD(option_parse_bool, enable_lora),
+     .help = "Make room for LoRA adapters. Naming one does so too."},
+    {"--lora-modules", .placeholder = "NAME=PATH...", FIELD(adapters_parse_first, adapters),
+     .parse_more = adapters_parse_next, .takes_json = true,
+     .help = "Adapters, each a folder or org/name. A request names one as its model."},
+    {"--max-loras", .placeholder = "N", FIELD(option_parse_int32, max_loras), .otherwise = "32",
+     .least = 1, .most = ADAPTERS_MAX, .help = "Adapters in one step."},
+    {"--max-lora-rank", .placeholder = "N", FIELD(option_parse_int32, max_lora_rank),
+     .otherwise = "16", .least = 1, .most = 512, .help = "The highest rank of an adapter."},
+    {"--allow-runtime-lora-updating", FIELD(option_parse_bool, allow_lora_updating),
+     .help = "With no tenants file, let any caller load and unload adapters."},
 
     {"--host", .placeholder = "ADDRESS", FIELD(option_parse_text, host), .initial = "127.0.0.1",
      .help = "Where to listen. Any address but loopback needs keys, or --no-auth."},
@@ -339,6 +354,33 @@ static const Option options[] = {
 
 const OptionTable settings_options = {options, COUNT_OF(options)};
 
+// The rest are the server's.
+static const char model_flags[] =
+    "--model --revision --download-dir --hf-token --hf-overrides --load-format --mmproj "
+    "--language-model-only --served-model-name --chat-template --default-chat-template-kwargs "
+    "--tool-call-parser --reasoning-parser --generation-config --override-generation-config --seed "
+    "--enable-lora --lora-modules --max-loras --max-lora-rank --runner --convert --task "
+    "--pooler-config --enable-force-include-usage --return-tokens-as-token-ids --max-choices "
+    "--max-n --max-stop-strings --limit-mm-per-prompt --max-picture-pixels --layer-split --dtype "
+    "--quantization --max-model-len --allow-long-max-model-len --context-shift --keep "
+    "--max-num-seqs --max-num-batched-tokens --kv-cache-dtype --enable-prefix-caching "
+    "--state-snapshots --spec-method --speculative-config --tokenizer --tokenizer-revision "
+    "--rope-scaling --rope-theta --tool-parser-plugin --reasoning-parser-plugin";
+
+// Each json_t * that the settings own.
+static const size_t held_objects[] = {
+    offsetof(Settings, hf_overrides),
+    offsetof(Settings, rope_overrides),
+    offsetof(Settings, generation_overrides),
+    offsetof(Settings, template_variables),
+    offsetof(Settings, adapters),
+    offsetof(Settings, passed_over),
+};
+
+static json_t **held_object(Settings *settings, size_t index) {
+    return (json_t **)((char *)settings + held_objects[index]);
+}
+
 static Status read_overrides(OptionTable table, char *const *arguments, char *const *environment,
                              Settings *settings, Error *error) {
     TRY(options_read_environment(table, environment, settings, error));
@@ -362,21 +404,7 @@ static Status read_sources(OptionTable table, char *const *arguments, char *cons
     return STATUS_OK;
 }
 
-Status settings_read(char *const *arguments, char *const *environment, Settings *settings,
-                     Error *error) {
-    *settings = (Settings){
-        .threads = MIN(cores_available(), MOST_THREADS),
-        .seed = SETTINGS_NO_SEED,
-        .hf_overrides = json_object(),
-        .rope_overrides = json_object(),
-        .passed_over = json_object(),
-    };
-    options_set_defaults(settings_options, settings);
-    OptionTable table = vllm_extend_options(settings_options, settings);
-    Status status = read_sources(table, arguments, environment, settings, error);
-    free((Option *)table.items);
-    TRY(status);
-
+static Status finish_model(Settings *settings, Error *error) {
     if (settings->model == NULL || *settings->model == '\0') {
         return error_set(
             error, STATUS_INVALID,
@@ -390,13 +418,91 @@ Status settings_read(char *const *arguments, char *const *environment, Settings 
                          "quantize need --load-format dummy; a quantised file needs no flag",
                          settings->weight_type);
     }
-    TRY(devices_check(settings, error));
     if (settings->served_model_names[0] == NULL) {
         settings->served_model_names[0] = settings->model;
     }
+    settings->enable_lora |= json_object_size(settings->adapters) > 0;
+    return devices_check(settings, error);
+}
+
+// What the settings say of a model is the default of every entry, so they can name none.
+static Status finish_defaults(const Settings *settings, Error *error) {
+    const char *named = settings->model != NULL                    ? "a model"
+                        : settings->served_model_names[0] != NULL  ? "--served-model-name"
+                        : json_object_size(settings->adapters) > 0 ? "--lora-modules"
+                                                                   : NULL;
+    if (named != NULL) {
+        return error_set(error, STATUS_INVALID, "with --models, %s belongs in an entry of %s",
+                         named, settings->models);
+    }
+    vllm_log_passed_over(settings);
+    return STATUS_OK;
+}
+
+Status settings_read(char *const *arguments, char *const *environment, Settings *settings,
+                     Error *error) {
+    *settings = (Settings){
+        .threads = MIN(cores_available(), MOST_THREADS),
+        .seed = SETTINGS_NO_SEED,
+        .hf_overrides = json_object(),
+        .rope_overrides = json_object(),
+        .adapters = json_object(),
+        .passed_over = json_object(),
+    };
+    options_set_defaults(settings_options, settings);
+    OptionTable table = vllm_extend_options(settings_options, settings);
+    Status status = read_sources(table, arguments, environment, settings, error);
+    free((Option *)table.items);
+    TRY(status);
+    TRY(settings->models == NULL ? finish_model(settings, error)
+                                 : finish_defaults(settings, error));
     TRY(access_settings_read(settings, environment, error));
     hub_settings_read(&settings->hub, environment, &settings->strings);
     return STATUS_OK;
+}
+
+Settings settings_copy(const Settings *settings) {
+    Settings copy = *settings;
+    copy.strings = (TextPool){0};
+    for (size_t i = 0; i < COUNT_OF(held_objects); i++) {
+        *held_object(&copy, i) = json_deep_copy(*held_object(&copy, i));
+    }
+    return copy;
+}
+
+static Status refuse_in_entry(const Option *option, const char *text, void *field, Error *error) {
+    (void)text, (void)field;
+    return error_set(error, STATUS_INVALID, "it holds for all models, so give %s to the server",
+                     option->flag);
+}
+
+// It is in the table so that a misspelling of it gets a hint. Any other spelling would be lost.
+static Status refuse_spelling(const Option *option, const char *text, void *field, Error *error) {
+    (void)text, (void)field;
+    return error_set(error, STATUS_INVALID, "must be spelt '%s'", option->flag + 2);
+}
+
+Status settings_read_entry(const Settings *server, json_t *object, const char *const *own_keys,
+                           Settings *settings, Error *error) {
+    *settings = settings_copy(server);
+    json_object_clear(settings->passed_over);
+    AUTO_FREE ARRAY_OF(Option) own = {0};
+    for (size_t i = 0; i < COUNT_OF(options); i++) {
+        Option option = options[i];
+        option.parse =
+            words_have(model_flags, slice_of(option.flag)) ? option.parse : refuse_in_entry;
+        ARRAY_APPEND(&own, option);
+    }
+    json_auto_t *members = json_copy(object);
+    for (; *own_keys != NULL; own_keys++) {
+        json_object_del(members, *own_keys + 2);
+        ARRAY_APPEND(&own, (Option){*own_keys, .placeholder = "VALUE", .parse = refuse_spelling,
+                                    .takes_json = true});
+    }
+    OptionTable table = vllm_extend_options((OptionTable){own.items, own.count}, settings);
+    Status status = options_read_object(table, members, settings, &settings->strings, error);
+    free((Option *)table.items);
+    return status == STATUS_OK ? finish_model(settings, error) : status;
 }
 
 bool settings_have_keys(const Settings *settings) {
@@ -430,11 +536,9 @@ Status settings_check_serving(const Settings *settings, Error *error) {
 }
 
 void settings_free(Settings *settings) {
-    json_decref(settings->hf_overrides);
-    json_decref(settings->rope_overrides);
-    json_decref(settings->generation_overrides);
-    json_decref(settings->template_variables);
-    json_decref(settings->passed_over);
+    for (size_t i = 0; i < COUNT_OF(held_objects); i++) {
+        json_decref(*held_object(settings, i));
+    }
     text_pool_free(&settings->strings);
     *settings = (Settings){0};
 }

@@ -85,7 +85,8 @@ typedef struct {
 } ClientLimits;
 
 typedef struct {
-    const char *model;
+    const char *models;              // The path of the models file.
+    const char *model;               // NULL only in the settings of a server that has that file.
     OptionValues served_model_names; // At least one: `model` unless given.
     const char *chat_template;       // A path.
     const char *mmproj;              // A path.
@@ -103,6 +104,13 @@ typedef struct {
     json_t *template_variables;
     int64_t seed; // For requests that have none, or SETTINGS_NO_SEED.
     HubSettings hub;
+
+    bool enable_lora;
+    json_t *adapters; // As adapters.h has them. If there is any, LoRA is enabled.
+    // For these two, 0 leaves the choice to the engine.
+    int32_t max_loras;
+    int32_t max_lora_rank;
+    bool allow_lora_updating;
 
     DeviceChoice devices[SETTINGS_MAX_DEVICES]; // DEVICE_AUTO is never one of several.
     int32_t device_count;                       // At least 1.
@@ -171,6 +179,13 @@ extern const OptionTable settings_options;
 // Both lists end with NULL, and must outlive the settings. Call settings_free even if it fails.
 Status settings_read(char *const *arguments, char *const *environment, Settings *settings,
                      Error *error);
+// Those of one entry of the models file: the server's, and over them the members of `object`, less
+// the caller's `own_keys`, which are spelt as flags and end with NULL. `server` must outlive them.
+// Call settings_free even if it fails.
+Status settings_read_entry(const Settings *server, json_t *object, const char *const *own_keys,
+                           Settings *settings, Error *error);
+// It shares the strings of `settings`, which must outlive it.
+Settings settings_copy(const Settings *settings);
 // Refuses settings that would be a mistake to listen with.
 Status settings_check_serving(const Settings *settings, Error *error);
 bool settings_have_keys(const Settings *settings);

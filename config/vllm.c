@@ -16,6 +16,7 @@ static const struct {
 } variables[] = {
     {"VLLM_BATCH_INVARIANT", "--deterministic"},
     {"VLLM_ALLOW_LONG_MAX_MODEL_LEN", "--allow-long-max-model-len"},
+    {"VLLM_ALLOW_RUNTIME_LORA_UPDATING", "--allow-runtime-lora-updating"},
     {"VLLM_LOGGING_LEVEL", "--log-level"},
     {"VLLM_MAX_N_SEQUENCES", "--max-n"},
     {"VLLM_MAX_STOP_STRINGS", "--max-stop-strings"},
@@ -183,12 +184,14 @@ Status vllm_finish(Settings *settings, Error *error) {
     if (settings->has_parser_plugin) {
         pass_over(settings, "parser plugin", "Pagoda runs no Python");
     }
-    const char *name = NULL;
-    json_t *reason = NULL;
-    json_object_foreach(settings->passed_over, name, reason) {
+    vllm_log_passed_over(settings);
+    return STATUS_OK;
+}
+
+void vllm_log_passed_over(const Settings *settings) {
+    FOR_EACH_MEMBER(name, reason, settings->passed_over) {
         log_info(&settings->log, "vLLM's %s has no effect: %s", name, json_string_value(reason));
     }
-    return STATUS_OK;
 }
 
 bool vllm_has_parser(const char *name) {

@@ -17,6 +17,7 @@ OptionParser vllm_parse_method, vllm_parse_speculation;
 
 // Once all the settings are read: judges those that depend on others, and logs what is passed over.
 Status vllm_finish(Settings *settings, Error *error);
+void vllm_log_passed_over(const Settings *settings);
 
 // Whether vLLM has a parser of tool calls, or of reasoning, by this name.
 bool vllm_has_parser(const char *name);

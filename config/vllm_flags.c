@@ -95,11 +95,12 @@ const VllmFlags vllm_flags[] = {
      "--enable-sleep-mode --sleep-mode-backend= --sleep-mode-offload-cudagraph "
      "--sleep-preserve-parameter-names=... --enable-nccl-comm-suspend --weight-transfer-config= "
      "--disable-fastapi-docs --enable-offline-docs --cohere-is-reasoning-model"},
-    {false, "it tunes a feature that is off",
-     "--max-loras= --max-lora-rank= --max-expert-lora-rank= --max-cpu-loras= "
-     "--max-lora-cls-labels= --lora-dtype= --lora-target-modules=... --lora-split-k-reduction= "
+    {false, "Pagoda keeps and applies adapters in its own way",
+     "--max-expert-lora-rank= --max-cpu-loras= "
+     "--max-lora-cls-labels= --lora-dtype= --lora-split-k-reduction= "
      "--lora-extra-vocab-size= --fully-sharded-loras --specialize-active-lora --enable-lora-bias "
-     "--enable-lora-embedding-modules --enable-mixed-moe-lora-format --enable-moe-shared-loras "
+     "--enable-lora-embedding-modules --enable-mixed-moe-lora-format --enable-moe-shared-loras"},
+    {false, "it tunes a feature that is off",
      "--ssl-ca-certs= --fingerprint-value="},
     {false, "Pagoda drafts only by --spec-method ngram, and replies are the same without",
      "--spec-model="},
@@ -111,8 +112,8 @@ const VllmFlags vllm_flags[] = {
      "--nnodes=1 -n=1 --node-rank=0 -r=0 --headless"},
     {true, "name the cards in --device, as in cuda:1",
      "--device-ids=0"},
-    {true, "adapters are not in this version of Pagoda; merge one into its model",
-     "--enable-lora --lora-modules= --default-mm-loras= --enable-tower-connector-lora"},
+    {true, "an adapter applies only to a language model, and when a request names it",
+     "--default-mm-loras= --enable-tower-connector-lora --lora-target-modules="},
     {true, "embeddings, scores and classes are not in this version of Pagoda",
      "--runner=auto|generate --convert=auto|none --task=auto|generate --pooler-config= "
      "--override-pooler-config="},

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "config/base/memory.h"
-#include "config/settings.h"
+#include "config/models.h"
 #include "engine/core/open.h"
 #include "engine/engine.h"
 #include "engine/load/hub/hub.h"
@@ -12,8 +12,9 @@
 #include "server/commands/command.h"
 #include "server/server.h"
 
-static Status with_settings(Invocation *invocation, Status (*action)(const Settings *, Error *),
-                            Error *error) {
+typedef Status SettingsAction(const Settings *settings, Error *error);
+
+static Status with_settings(Invocation *invocation, SettingsAction *action, Error *error) {
     Settings settings;
     Status status = settings_read(invocation->arguments, invocation->environment, &settings, error);
     invocation->log = settings.log;
@@ -26,10 +27,22 @@ static Status with_settings(Invocation *invocation, Status (*action)(const Setti
 
 static Status serve(const Settings *settings, Error *error) {
     TRY(settings_check_serving(settings, error));
+    if (settings->models != NULL || json_object_size(settings->adapters) > 0) {
+        return error_set(error, STATUS_UNSUPPORTED, "the server takes one model, and no adapter");
+    }
     return server_run(settings, error);
 }
 
-static Status pull(const Settings *settings, Error *error) {
+static Status for_each_model(const Settings *settings, SettingsAction *action, Error *error) {
+    AUTO(models_free) ModelEntries entries = {0};
+    TRY(models_read(settings, &entries, error));
+    for (size_t i = 0; i < entries.count; i++) {
+        TRY(action(&entries.items[i].settings, error));
+    }
+    return STATUS_OK;
+}
+
+static Status pull_one(const Settings *settings, Error *error) {
     char *path = NULL;
     TRY(hub_pull(settings, &engine_hub_check, &path, error));
     puts(path);
@@ -37,12 +50,20 @@ static Status pull(const Settings *settings, Error *error) {
     return STATUS_OK;
 }
 
-static Status inspect(const Settings *settings, Error *error) {
+static Status pull(const Settings *settings, Error *error) {
+    return for_each_model(settings, pull_one, error);
+}
+
+static Status inspect_one(const Settings *settings, Error *error) {
     Bytes report = {0};
     Status status = engine_inspect(settings, &report, error);
     fputs(bytes_slice(&report).data, stdout);
     bytes_free(&report);
     return status;
+}
+
+static Status inspect(const Settings *settings, Error *error) {
+    return for_each_model(settings, inspect_one, error);
 }
 
 static Status run_serve(Invocation *invocation, Error *error) {

@@ -25,7 +25,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Settings settings;
     if (settings_read(arguments, (char *[]){"HF_TOKEN=none", NULL}, &settings, &(Error){0}) ==
         STATUS_OK) {
-        INVARIANT(settings.model != NULL && settings.served_model_names[0] != NULL);
+        INVARIANT(settings.models != NULL ||
+                  (settings.model != NULL && settings.served_model_names[0] != NULL));
     }
     settings_free(&settings);
     while (count > 0) {

@@ -53,7 +53,7 @@ Test(vllm, what_would_change_a_reply_or_a_caller_is_refused_unless_it_asks_for_n
     static char *const pairs[][2] = {
         {"--pipeline-parallel-size=1", "--pipeline-parallel-size=2"},
         {"--runner=generate", "--runner=pooling"},
-        {"--no-enable-lora", "--enable-lora"},
+        {"--no-enable-tower-connector-lora", "--enable-tower-connector-lora"},
         {"--ssl-cert-reqs=0", "--ssl-cert-reqs=2"},
         {"--allowed-methods=[\"*\"]", "--allowed-methods=[\"GET\"]"},
         {"--middleware=[]", "--middleware=auth.Check"},
