@@ -148,7 +148,7 @@ clean:
 
 # Sources and flags.
 
-LIBRARIES := libuv libmicrohttpd jansson libpcre2-8 libutf8proc libcurl gnutls sqlite3 \
+LIBRARIES := libuv libmicrohttpd jansson libpcre2-8 libutf8proc libcurl gnutls sqlite3 libpq \
     yaml-0.1 libpng libjpeg libwebp libwebpdemux
 SOURCES := $(sort $(shell find config kvcache scheduler kernels engine server -name '*.c' \
     -not -path 'kernels/cuda/*' -not -path server/commands/main.c 2>/dev/null))

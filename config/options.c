@@ -10,6 +10,7 @@
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "config/dotted.h"
+#include "config/location.h"
 #include "config/spelling.h"
 #include "config/stored.h"
 
@@ -167,7 +168,8 @@ static Status read_arguments(OptionReader *reader, const char **operand, Error *
             return error_set(error, STATUS_INVALID, "one argument too many after %.*s",
                              (int)strcspn(last_flag, "="), last_flag);
         } else {
-            return error_set(error, STATUS_INVALID, "one argument too many: '%s'", word);
+            return error_set(error, STATUS_INVALID, "one argument too many: '%s'",
+                             location_name(word));
         }
     }
     return assign_dotted(reader, error);

@@ -58,6 +58,7 @@ set_up_libraries() {
     want libcurl4-gnutls-dev pkg-config libcurl
     want libgnutls28-dev pkg-config gnutls
     want libsqlite3-dev pkg-config sqlite3
+    want libpq-dev pkg-config libpq
     want libpng-dev pkg-config libpng
     want libjpeg-dev pkg-config libjpeg
     want libwebp-dev pkg-config libwebp libwebpdemux
