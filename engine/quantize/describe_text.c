@@ -141,6 +141,8 @@ static Status add_sentence_piece(Writer *writer, Error *error) {
         prepends |= description->normalizers[i] == NORMALIZER_PREPEND_MARK;
         if (description->normalizers[i] == NORMALIZER_NFC) {
             note_loss(writer, "NFC");
+        } else if (description->normalizers[i] > NORMALIZER_MARK_SPACES) {
+            note_loss(writer, "this normalizer");
         }
     }
     for (size_t i = 0; i < description->pre_tokenizer_count; i++) {
@@ -212,6 +214,9 @@ static Status add_named_tokens(const Writer *writer, Error *error) {
 static Status add_tokenizer(const TokenizerDescription *description, void *context, Error *error) {
     Writer *writer = context;
     writer->description = description;
+    if (description->model != SUBWORDS_BPE) {
+        return error_set(error, STATUS_UNSUPPORTED, "only a BPE tokenizer can be written as GGUF");
+    }
     // An added token that the model has no row for can be in no prompt or reply, and is left out.
     if (description->spelling_count > (size_t)writer->shape->vocabulary) {
         return error_set(error, STATUS_UNSUPPORTED, "has %zu tokens, but the model has only %d",

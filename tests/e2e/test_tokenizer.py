@@ -6,7 +6,15 @@ import subprocess
 
 import harness
 import pytest
-from tokenizer_families import CODE, FAMILIES, PROSE, random_texts, train
+from tokenizer_families import (
+    CODE,
+    ENCODER_FAMILIES,
+    FAMILIES,
+    PROSE,
+    random_texts,
+    train,
+    train_encoder,
+)
 from tokenizers import Tokenizer
 
 TEXTS = ["", " ", *PROSE, *CODE, *random_texts(500, seed=1)]
@@ -19,6 +27,8 @@ class Pair:
         self.folder = folder
         self.source = (folder / "tokenizer.json").read_text()
         self.reference = Tokenizer.from_str(self.source)
+        self.reference.no_padding()
+        self.reference.no_truncation()
         added = self.reference.get_added_tokens_decoder()
         self.control = {id: token.content for id, token in added.items() if token.special}
 
@@ -42,22 +52,36 @@ class Pair:
         for text, ids in zip(texts, found, strict=True):
             assert ids == self.reference.encode(text, add_special_tokens=add).ids, ascii(text[:300])
 
+    def assert_same_pairs(self, texts):
+        """The texts must hold no spelling of a control token."""
+        pairs = list(zip(texts, reversed(texts)))
+        found = self.encode({"pair": pair} for pair in pairs)
+        for pair, (untyped, *ids) in zip(pairs, found, strict=True):
+            expected = self.reference.encode(*pair)
+            assert ids == expected.ids, ascii(pair)
+            assert [0] * untyped + [1] * (len(ids) - untyped) == expected.type_ids, ascii(pair)
+
 
 def write_pair(folder, description):
     (folder / "tokenizer.json").write_text(json.dumps(description))
     return Pair(folder)
 
 
-@pytest.fixture(scope="module", params=[*FAMILIES, "smollm2"])
+@pytest.fixture(scope="module", params=[*FAMILIES, *ENCODER_FAMILIES, "smollm2"])
 def pair(request, tmp_path_factory):
     if request.param == "smollm2":
         return Pair(request.getfixturevalue("real_model"))
-    return write_pair(tmp_path_factory.mktemp(request.param), train(request.param))
+    make = train if request.param in FAMILIES else train_encoder
+    return write_pair(tmp_path_factory.mktemp(request.param), make(request.param))
 
 
 def test_ids(pair):
     pair.assert_same_ids(TEXTS)
     pair.assert_same_ids(PROSE, add=False)
+
+
+def test_pairs_and_their_token_types(pair):
+    pair.assert_same_pairs(["", *PROSE, *CODE])
 
 
 def test_a_text_that_just_fits_is_never_refused_for_its_size(pair):
@@ -145,6 +169,29 @@ def test_added_tokens_are_numbered_in_order(tmp_path):
 def test_long_runs_of_one_character(tmp_path, family):
     texts = [character * 200_000 for character in "a \n\u0301😀"]
     write_pair(tmp_path, train(family)).assert_same_ids(texts)
+
+
+@pytest.mark.parametrize("family", ["bert", "bge_m3"])
+def test_long_runs_in_an_encoders_tokenizer(tmp_path, family):
+    texts = [character * 200_000 for character in "a .\u0301😀"] + ["a" * 100, "é" * 101]
+    write_pair(tmp_path, train_encoder(family)).assert_same_ids(texts)
+
+
+def test_a_unigram_spelling_that_is_listed_twice(tmp_path):
+    description = train_encoder("bge_m3")
+    description["model"]["vocab"].append(["e", -1.0])
+    write_pair(tmp_path, description).assert_same_ids(TEXTS)
+
+
+@pytest.mark.parametrize("kind", ["BertTokenizer", "PreTrainedTokenizerFast"])
+def test_the_configuration_overrules_berts_normalizer_as_in_transformers(tmp_path, kind):
+    pair = write_pair(tmp_path, train_encoder("bert"))
+    config = {"tokenizer_class": kind, "do_lower_case": False, "tokenize_chinese_chars": False}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    if kind == "BertTokenizer":
+        pair.reference.normalizer.lowercase = False
+        pair.reference.normalizer.handle_chinese_chars = False
+    pair.assert_same_ids(PROSE)
 
 
 def test_thousands_of_added_tokens(tmp_path):

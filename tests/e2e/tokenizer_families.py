@@ -2,6 +2,7 @@
 
 import json
 import random
+import struct
 
 from tokenizers import AddedToken, Regex, Tokenizer, models, trainers
 from tokenizers import decoders as decode
@@ -185,6 +186,89 @@ def train(family):
     if model["ignore_merges"]:
         # Leaves whole words that only the look-up can find.
         del model["merges"][-200:]
+    tokenizer = Tokenizer.from_str(json.dumps(description))
+    tokenizer.add_tokens(ADDED)
+    return json.loads(tokenizer.to_str())
+
+
+def charsmap(rules):
+    """SentencePiece's table of replacements: a double array that gives each node 256 units."""
+    rules = {key.encode(): value.encode() + b"\0" for key, value in rules.items()}
+    prefixes = sorted({key[:length] for key in rules for length in range(len(key) + 1)})
+    bases = {prefix: 256 * (number + 1) for number, prefix in enumerate(prefixes)}
+    units, replacements = [0] * 256 * (len(prefixes) + 1), b""
+    for prefix, base in bases.items():
+        label = prefix[-1] if prefix else 0
+        place = bases[prefix[:-1]] ^ label if prefix else 0
+        units[place] = (place ^ base) << 10 | (prefix in rules) << 8 | label
+        if prefix in rules:
+            units[base] = 1 << 31 | len(replacements)
+            replacements += rules[prefix]
+    return struct.pack(f"<{len(units) + 1}I", 4 * len(units), *units) + replacements
+
+
+PRECOMPILED = normalize.Precompiled(
+    charsmap({"\n": " ", "\r": " ", "\x1c": "", "½": "1⁄2", "e\u0301": "é", "４": "4"})
+)
+
+
+def word_piece(**options):
+    return {
+        "normalizer": normalize.BertNormalizer(**options),
+        "pre_tokenizer": split.BertPreTokenizer(),
+        "post_processor": process.BertProcessing(("</s>", 2), ("<s>", 1)),
+        "decoder": decode.WordPiece(cleanup=not options),
+    }
+
+
+def unigram(*normalizers, **rest):
+    return {
+        "normalizer": normalize.Sequence([PRECOMPILED, *normalizers]),
+        "pre_tokenizer": split.Metaspace(),
+        "post_processor": process.RobertaProcessing(("</s>", 2), ("<s>", 1)),
+        "decoder": decode.Metaspace(),
+        **rest,
+    }
+
+
+ENCODER_FAMILIES = {
+    "bert": word_piece(),
+    "bert_cased": word_piece(lowercase=False),
+    "bert_accented": word_piece(strip_accents=False, clean_text=False, handle_chinese_chars=False),
+    "xlm_roberta": unigram(
+        pre_tokenizer=split.Sequence([split.WhitespaceSplit(), split.Metaspace()])
+    ),
+    "bge_m3": unigram(normalize.Replace(Regex(" {2,}"), " ")),
+    "bge_reranker": unigram(normalize.Strip(left=False), normalize.Replace(Regex(" {2,}"), "▁")),
+    "stripped": unigram(
+        normalize.Strip(),
+        post_processor=process.TemplateProcessing(
+            "$A </s>", "$B <s> <s>:1 $A:1", special_tokens=[("<s>", 1), ("</s>", 2)]
+        ),
+    ),
+}
+
+
+def train_encoder(family, size=1200):
+    """Returns the contents of a tokenizer.json, with at most about `size` tokens."""
+    stages = ENCODER_FAMILIES[family]
+    options = {"vocab_size": 1200, "special_tokens": CONTROL, "show_progress": False}
+    if isinstance(stages["decoder"], decode.WordPiece):
+        tokenizer = Tokenizer(models.WordPiece(unk_token="<unk>"))
+        trainer = trainers.WordPieceTrainer(**options)
+    else:
+        tokenizer = Tokenizer(models.Unigram())
+        trainer = trainers.UnigramTrainer(unk_token="<unk>", **options)
+    for stage, value in stages.items():
+        setattr(tokenizer, stage, value)
+    tokenizer.train_from_iterator(PROSE * 3 + CODE + ["a" * 16] * 9, trainer)
+    description = json.loads(tokenizer.to_str())
+    model = description["model"]
+    if isinstance(model["vocab"], list):
+        # Scores that add up exactly give ties, and the same ones on both sides.
+        model["vocab"] = [[token, round(score * 4) / 4] for token, score in model["vocab"][:size]]
+    else:
+        model["vocab"] = {token: id for token, id in model["vocab"].items() if id < size}
     tokenizer = Tokenizer.from_str(json.dumps(description))
     tokenizer.add_tokens(ADDED)
     return json.loads(tokenizer.to_str())

@@ -149,6 +149,9 @@ def tokenizer(_):
         model["vocab"] = {token: id for id, token in enumerate(dict.fromkeys(kept))}
         yield join(description, NAMES, "", " ".join(texts[:20]))
         texts = texts[1:]
+    for family in tokenizer_families.ENCODER_FAMILIES:
+        description = tokenizer_families.train_encoder(family, size=60)
+        yield join(description, NAMES, "", " ".join(texts[:20]))
     named = {"added_tokens_decoder": {"4": {"content": "<s>", "special": True}}}
     yield join("", NAMES | named, "YQ== 0\nYg== 1\nYWI= 2\n5aGU 3\n", "<s>aab 塔")
 

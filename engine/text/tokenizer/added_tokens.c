@@ -9,15 +9,14 @@
 #include "config/base/words.h"
 #include "engine/text/tokenizer/characters.h"
 #include "engine/text/tokenizer/marks.h"
-#include "engine/text/tokenizer/normalizer.h"
 
 static int compare_spellings(const void *left, const void *right) {
     return slice_compare(((const AddedToken *)left)->spelling,
                          ((const AddedToken *)right)->spelling);
 }
 
-Status added_tokens_build(const TokenizerDescription *description, bool normalized,
-                          AddedTokenSet *set, Error *error) {
+Status added_tokens_build(const TokenizerDescription *description,
+                          const Normalization *normalization, AddedTokenSet *set, Error *error) {
     set->tokens = memory_allocate(description->added_count, sizeof *set->tokens);
     for (size_t i = 0; i < description->added_count; i++) {
         const AddedToken *token = &description->added[i];
@@ -26,13 +25,14 @@ Status added_tokens_build(const TokenizerDescription *description, bool normaliz
                              "added_tokens: the spelling of id %d must have 1 to %d bytes",
                              token->id, TOKENIZER_MAX_ADDED_BYTES);
         }
-        if (token->normalized != normalized) {
+        if (token->normalized != (normalization != NULL)) {
             continue;
         }
         MarkedText spelling = {0};
         marked_text_append(&spelling, token->spelling, false);
-        normalizer_run(description->normalizers, normalized ? description->normalizer_count : 0,
-                       &spelling);
+        if (normalization != NULL) {
+            normalization_run(normalization, &spelling);
+        }
         slice_list_append(&set->spellings, bytes_slice(&spelling.bytes));
         marked_text_free(&spelling);
         set->tokens[set->count++] = *token;
@@ -149,20 +149,6 @@ static bool touches_word(Slice text, size_t start, size_t end) {
            (end < text.length && character_is_word(character_at(text, end).code));
 }
 
-static size_t skip_space_back(Slice text, size_t offset, size_t limit) {
-    while (offset > limit && character_is_space(character_before(text, offset).code)) {
-        offset -= character_before(text, offset).length;
-    }
-    return offset;
-}
-
-static size_t skip_space(Slice text, size_t offset) {
-    while (offset < text.length && character_is_space(character_at(text, offset).code)) {
-        offset += character_at(text, offset).length;
-    }
-    return offset;
-}
-
 int32_t added_tokens_next(AddedTokenScan *scan, ByteRange *plain) {
     Slice text = bytes_slice(&scan->text->bytes);
     while (scan->searched < text.length) {
@@ -179,10 +165,10 @@ int32_t added_tokens_next(AddedTokenScan *scan, ByteRange *plain) {
             continue;
         }
         if (token->strip_left) {
-            start = skip_space_back(text, start, scan->consumed);
+            start = characters_skip_space_back(text, start, scan->consumed);
         }
         if (token->strip_right) {
-            scan->space_end = skip_space(text, MAX(end, scan->space_end));
+            scan->space_end = characters_skip_space(text, MAX(end, scan->space_end));
             end = scan->space_end;
         }
         // A token made of white space may lie in what the last one stripped.

@@ -1,7 +1,7 @@
 // Finds added tokens in text: the leftmost first, and of those the longest.
 #pragma once
 
-#include "engine/text/tokenizer/description.h"
+#include "engine/text/tokenizer/normalizer.h"
 #include "engine/text/tokenizer/slices.h"
 
 typedef struct {
@@ -11,10 +11,10 @@ typedef struct {
     bool first_bytes[256];
 } AddedTokenSet;
 
-// Fills the zeroed `set` with the tokens that are `normalized`, or with the others. It must be
-// freed even on failure.
-Status added_tokens_build(const TokenizerDescription *description, bool normalized,
-                          AddedTokenSet *set, Error *error);
+// Fills the zeroed `set` with the tokens that are `normalized`, as `normalization` spells them, or
+// with the others if that is NULL. It must be freed even on failure.
+Status added_tokens_build(const TokenizerDescription *description,
+                          const Normalization *normalization, AddedTokenSet *set, Error *error);
 void added_tokens_free(AddedTokenSet *set);
 
 // Whether it is a markup token, as tokenizer.h defines one.

@@ -110,19 +110,9 @@ static size_t add_ranked_rules(Bpe *bpe, const BpeDescription *description) {
     return count;
 }
 
-static Status check_lengths(const Vocabulary *vocabulary, Error *error) {
-    for (size_t id = 0; id < vocabulary->spellings.count; id++) {
-        if (slice_list_get(&vocabulary->spellings, id).length > TOKENIZER_MAX_RANKED_BYTES) {
-            return error_set(error, STATUS_TOO_LARGE, "tokens[%zu] is over %d bytes", id,
-                             TOKENIZER_MAX_RANKED_BYTES);
-        }
-    }
-    return STATUS_OK;
-}
-
 static Status add_rules(Bpe *bpe, const BpeDescription *description, Error *error) {
     if (description->ranks != NULL || description->ranks_by_id) {
-        TRY(check_lengths(bpe->vocabulary, error));
+        TRY(vocabulary_check_lengths(bpe->vocabulary, error));
         allocate_rules(bpe, add_ranked_rules(bpe, description));
         add_ranked_rules(bpe, description);
         return STATUS_OK;
@@ -214,8 +204,7 @@ static uint64_t queue_pop(BpeWork *work) {
 }
 
 static bool may_use(const Bpe *bpe, const BpeWork *work, int32_t id) {
-    int barred = TOKEN_ONLY_ADDED | (work->bars_special ? TOKEN_SPECIAL | TOKEN_MARKUP : 0);
-    return id != NONE && (bpe->vocabulary->flags[id] & barred) == 0;
+    return vocabulary_allows(bpe->vocabulary, id, work->barred);
 }
 
 static int32_t find_character(const Bpe *bpe, int32_t code, Slice spelling) {

@@ -8,7 +8,7 @@ typedef struct Bpe Bpe;
 
 // One thread's room to work in, kept from word to word. Empty when zeroed.
 typedef struct {
-    bool bars_special; // The caller sets it to keep control tokens from being spelt out.
+    int barred; // The caller sets it: the flags of tokens that may not be used.
     struct BpeSymbol *symbols;
     size_t symbol_count;
     size_t symbol_capacity;

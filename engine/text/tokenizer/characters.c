@@ -34,6 +34,20 @@ bool character_is_space(int32_t code) {
            within(utf8proc_category(code), UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
 }
 
+size_t characters_skip_space_back(Slice text, size_t offset, size_t limit) {
+    while (offset > limit && character_is_space(character_before(text, offset).code)) {
+        offset -= character_before(text, offset).length;
+    }
+    return offset;
+}
+
+size_t characters_skip_space(Slice text, size_t offset) {
+    while (offset < text.length && character_is_space(character_at(text, offset).code)) {
+        offset += character_at(text, offset).length;
+    }
+    return offset;
+}
+
 bool character_is_word(int32_t code) {
     utf8proc_category_t category = utf8proc_category(code);
     bool joiner = within(code, 0x200C, 0x200D);

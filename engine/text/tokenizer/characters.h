@@ -19,6 +19,10 @@ void character_append(Bytes *bytes, int32_t code);
 bool character_is_space(int32_t code);
 bool character_is_word(int32_t code);
 
+// Where the white space from `offset` ends, or where that before it begins, but not before `limit`.
+size_t characters_skip_space(Slice text, size_t offset);
+size_t characters_skip_space_back(Slice text, size_t offset, size_t limit);
+
 // GPT-2's alphabet gives each byte a visible letter, below this code.
 enum {
     BYTE_ALPHABET_END = 0x144

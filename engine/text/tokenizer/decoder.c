@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/base/memory.h"
 #include "engine/text/tokenizer/characters.h"
 
 // A spelling with a letter from outside the alphabet, as an added token may have, is plain text.
@@ -44,12 +45,27 @@ static void write_replacing_marks(Slice spelling, Slice replacement, Bytes *text
     bytes_append(text, spelling.data, spelling.length);
 }
 
+static void write_word_piece(Slice spelling, bool cleans_up, Bytes *text) {
+    static const char *const unspaced[] = {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"};
+    Slice prefix = slice_of(WORD_PIECE_PREFIX);
+    bool continues = slice_starts_with(spelling, prefix);
+    bool is_spaced = !continues && spelling.length > 0;
+    for (size_t i = 0; i < COUNT_OF(unspaced) && cleans_up; i++) {
+        is_spaced &= !slice_starts_with(spelling, slice_of(unspaced[i]));
+    }
+    size_t start = continues ? prefix.length : 0;
+    bytes_append(text, " ", is_spaced);
+    bytes_append(text, spelling.data + start, spelling.length - start);
+}
+
 static void write_token(const Decoder *decoder, Slice spelling, bool starts_text, Bytes *text) {
     if ((decoder->byte_alphabet && write_from_alphabet(spelling, text)) ||
         (decoder->byte_fallback && write_fallback_byte(spelling, text))) {
         return;
     }
-    if (decoder->space_marks) {
+    if (decoder->word_pieces && !starts_text) {
+        write_word_piece(spelling, decoder->cleans_up, text);
+    } else if (decoder->space_marks) {
         bool dropped = starts_text && decoder->drops_first_marks;
         write_replacing_marks(spelling, slice_of(dropped ? "" : " "), text);
     } else {

@@ -1,6 +1,6 @@
 // What a tokenizer is made of, whatever file it came from. Encoding goes through it in this order:
 //
-//     added tokens -> normalizers -> normalized added tokens -> pre-tokenizers -> merges
+//     added tokens -> normalizers -> normalized added tokens -> pre-tokenizers -> model
 //
 // A description borrows all that it points to, and may go once the tokenizer is built.
 #pragma once
@@ -17,14 +17,18 @@ struct json_t;
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
 // What the Punctuation pre-tokenizer splits off: Unicode's, and ASCII's symbols.
-#define PUNCTUATION_PATTERN "[\\p{P}$+<=>^`|~]"
+#define PUNCTUATION "\\p{P}$+<=>^`|~"
+#define PUNCTUATION_PATTERN "[" PUNCTUATION "]"
+
+// What WordPiece writes before a token that goes on with a word.
+#define WORD_PIECE_PREFIX "##"
 
 enum {
     TOKENIZER_MAX_FILE_BYTES = 128 << 20,
     TOKENIZER_MAX_TOKENS = 1 << 22,
     TOKENIZER_MAX_STEPS = 16,          // Normalizers, and pre-tokenizers likewise.
     TOKENIZER_MAX_ADDED_BYTES = 1024,  // In one added token's spelling.
-    TOKENIZER_MAX_RANKED_BYTES = 1024, // In a ranked token's: finding its merges takes the square.
+    TOKENIZER_MAX_RANKED_BYTES = 1024, // In that of a token with no listed merges.
 };
 
 typedef struct {
@@ -41,6 +45,16 @@ typedef enum {
     NORMALIZER_NFC,
     NORMALIZER_PREPEND_MARK, // Puts SPACE_MARK before the text.
     NORMALIZER_MARK_SPACES,  // Turns each space into SPACE_MARK.
+    NORMALIZER_JOIN_SPACES,  // Turns two or more spaces into one.
+    NORMALIZER_MARK_RUNS,    // Turns two or more spaces into one SPACE_MARK.
+    NORMALIZER_STRIP_LEFT,
+    NORMALIZER_STRIP_RIGHT,
+    NORMALIZER_PRECOMPILED, // By `charsmap`.
+    // BERT's four.
+    NORMALIZER_CLEAN, // Drops control characters, and turns any white space into a space.
+    NORMALIZER_SPACE_HAN,
+    NORMALIZER_STRIP_ACCENTS,
+    NORMALIZER_LOWERCASE,
 } Normalizer;
 
 // Each works on every word that the one before it left.
@@ -76,6 +90,38 @@ typedef struct {
     bool fuse_unknown;  // One `unknown` stands for a whole run of them.
 } BpeDescription;
 
+typedef struct {
+    int32_t unknown;
+    int32_t longest_word; // In characters.
+} WordPieceDescription;
+
+typedef struct {
+    const double *scores; // By id.
+    int32_t unknown;
+} UnigramDescription;
+
+typedef enum {
+    SUBWORDS_BPE,
+    SUBWORDS_WORD_PIECE,
+    SUBWORDS_UNIGRAM,
+} SubwordModel;
+
+enum {
+    PAIR_FIRST = -1,
+    PAIR_SECOND = -2
+};
+
+typedef struct {
+    int32_t id; // A token's, or one of the two texts.
+    bool type;  // It never goes back to 0.
+} PairItem;
+
+// How two texts become one input. It has no items if the tokenizer does not say.
+typedef struct {
+    PairItem items[TOKENIZER_MAX_STEPS];
+    size_t count;
+} PairFrame;
+
 // How a token's spelling becomes bytes.
 typedef struct {
     bool byte_alphabet;
@@ -83,6 +129,8 @@ typedef struct {
     bool byte_fallback;
     bool drops_first_space; // From the text's first token.
     bool drops_first_marks; // Every SPACE_MARK in the text's first token.
+    bool word_pieces;       // A token that begins a word has a space before it.
+    bool cleans_up;         // But not one that begins with a full stop, a comma or the like.
 } Decoder;
 
 typedef struct {
@@ -92,11 +140,16 @@ typedef struct {
     size_t added_count;
     Normalizer normalizers[TOKENIZER_MAX_STEPS];
     size_t normalizer_count;
+    Slice charsmap; // In base64.
     PreTokenizerStep pre_tokenizers[TOKENIZER_MAX_STEPS];
     size_t pre_tokenizer_count;
+    SubwordModel model;
     BpeDescription bpe;
+    WordPieceDescription word_piece;
+    UnigramDescription unigram;
     TokenList before; // What `add_special_tokens` puts around a prompt.
     TokenList after;
+    PairFrame pair;
     bool opens_chats; // A rendered chat begins with `before` too, unless its template wrote that.
     Decoder decoder;
     NamedTokens named;

@@ -3,11 +3,12 @@
 #include <unistd.h>
 
 #include "config/base/memory.h"
-#include "config/base/numbers.h"
+#include "config/base/words.h"
 #include "engine/load/model_json.h"
 #include "engine/text/tokenizer/fields.h"
 #include "engine/text/tokenizer/gguf_schemes.h"
 #include "engine/text/tokenizer/read_added.h"
+#include "engine/text/tokenizer/read_model.h"
 #include "engine/text/tokenizer/read_stages.h"
 #include "engine/text/tokenizer/tiktoken.h"
 
@@ -16,84 +17,41 @@ typedef struct {
     TokenizerDescription description;
     json_t *root;
     json_t *config;
-    json_t *vocabulary; // Within `root`.
-    Slice *spellings;
-    Merge *merges;
+    ModelTables tables;
     AddedList added;
 } Folder;
 
-// The id that the model's vocabulary gives to a spelling, or -1.
-static int32_t find_id(const Folder *folder, Slice spelling) {
-    const json_t *id = json_object_getn(folder->vocabulary, spelling.data, spelling.length);
-    return id != NULL ? (int32_t)json_integer_value(id) : -1;
-}
-
-static Status read_vocabulary(Folder *folder, Error *error) {
-    size_t count = 0;
-    FOR_EACH_MEMBER(key, value, folder->vocabulary) {
-        int32_t id = 0;
-        TRY(error_wrap(error, field_id(value, &id, error), "vocab: \"%s\"", key));
-        count = MAX(count, (size_t)id + 1);
+// transformers' classes for BERT's kind of tokenizer take these from the configuration.
+static void overrule_bert_normalizer(json_t *normalizer, const json_t *config) {
+    static const char *const keys[][2] = {{"do_lower_case", "lowercase"},
+                                          {"strip_accents", "strip_accents"},
+                                          {"tokenize_chinese_chars", "handle_chinese_chars"}};
+    if (!field_is_text(field_get(normalizer, "type"), "BertNormalizer") ||
+        words_have("PreTrainedTokenizerFast TokenizersBackend",
+                   field_slice(field_get(config, "tokenizer_class")))) {
+        return;
     }
-    if (count == 0) {
-        return error_set(error, STATUS_INVALID, "vocab is empty");
-    }
-    folder->spellings = memory_allocate(count, sizeof *folder->spellings);
-    FOR_EACH_MEMBER(key, value, folder->vocabulary) {
-        Slice *spelling = &folder->spellings[json_integer_value(value)];
-        if (spelling->data != NULL) {
-            return error_set(error, STATUS_INVALID, "vocab: \"%s\" and \"%s\" have the same id",
-                             spelling->data, key);
-        }
-        *spelling = slice_of(key);
-    }
-    folder->added.vocabulary = folder->vocabulary;
-    folder->description.spellings = folder->spellings;
-    folder->description.spelling_count = count;
-    return STATUS_OK;
-}
-
-static Status check_model_kind(const json_t *model, Error *error) {
-    // The oldest files, GPT-2's among them, give no type.
-    if (field_get(model, "type") != NULL) {
-        TRY(field_expect(model, "type", "BPE", error));
-    }
-    static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
-    for (size_t i = 0; i < COUNT_OF(affixes); i++) {
-        if (field_get(model, affixes[i]) != NULL) {
-            TRY(field_expect(model, affixes[i], "", error));
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        json_t *value = json_object_get(config, keys[i][0]);
+        if (value != NULL) {
+            json_object_set(normalizer, keys[i][1], value);
         }
     }
-    if (json_number_value(field_get(model, "dropout")) != 0) {
-        return error_set(error, STATUS_UNSUPPORTED, "dropout is not supported");
-    }
-    return STATUS_OK;
-}
-
-static Status read_model(Folder *folder, const json_t *model, Error *error) {
-    BpeDescription *bpe = &folder->description.bpe;
-    TRY(check_model_kind(model, error));
-    TRY(field_require(model, "vocab", JSON_OBJECT, &folder->vocabulary, error));
-    TRY(read_vocabulary(folder, error));
-    TRY(field_merges(model, "merges", &folder->merges, &bpe->merge_count, error));
-    bpe->merges = folder->merges;
-    TRY(field_boolean(model, "ignore_merges", &bpe->ignore_merges, error));
-    TRY(field_boolean(model, "byte_fallback", &bpe->byte_fallback, error));
-    TRY(field_boolean(model, "fuse_unk", &bpe->fuse_unknown, error));
-    const char *unknown = "";
-    TRY(field_string(model, "unk_token", &unknown, error));
-    bpe->unknown = find_id(folder, slice_of(unknown));
-    if (bpe->unknown < 0 && unknown[0] != '\0') {
-        return error_set(error, STATUS_INVALID, "unk_token \"%s\" is not in vocab", unknown);
-    }
-    return STATUS_OK;
 }
 
 // `truncation` and `padding` are left over from training, and transformers too sets them aside.
 static Status read_root(Folder *folder, Error *error) {
     json_t *model = NULL;
     TRY(field_require(folder->root, "model", JSON_OBJECT, &model, error));
-    TRY(error_wrap(error, read_model(folder, model, error), "model"));
+    Status status = tokenizer_read_model(model, &folder->tables, &folder->description, error);
+    TRY(error_wrap(error, status, "model"));
+    folder->added.vocabulary = folder->tables.ids;
+    if (folder->description.model == SUBWORDS_UNIGRAM) {
+        // Its list may hold a spelling twice, and each takes an id.
+        folder->added.new_ids =
+            (int32_t)(folder->description.spelling_count - json_object_size(folder->tables.ids));
+    }
+    overrule_bert_normalizer(field_get(folder->root, "normalizer"), folder->config);
     TRY(added_list_read_tokenizer(&folder->added, folder->root, error));
     folder->description.source = folder->root;
     return tokenizer_read_stages(folder->root, &folder->description, error);
@@ -107,10 +65,10 @@ static Status read_tiktoken(Folder *folder, const char *path, const char *config
         Status status = field_expect(folder->config, "tokenizer_class", "TikTokenTokenizer", error);
         TRY(error_wrap(error, status, "%s", config_path));
     }
-    folder->vocabulary = json_object();
-    folder->root = json_pack("{so}", "vocab", folder->vocabulary);
-    TRY(tiktoken_read(path, folder->vocabulary, error));
-    TRY(error_wrap(error, read_vocabulary(folder, error), "%s", path));
+    folder->added.vocabulary = folder->tables.ids = json_object();
+    TRY(tiktoken_read(path, folder->tables.ids, error));
+    Status status = tokenizer_read_spellings(&folder->tables, &folder->description, error);
+    TRY(error_wrap(error, status, "%s", path));
     gguf_scheme_describe(gguf_scheme_named(GGUF_SCHEME_KIMI), &folder->description);
     folder->description.bpe.unknown = -1;
     return error_wrap(error, added_list_read_reserved(&folder->added, folder->config, error), "%s",
@@ -165,8 +123,7 @@ Status tokenizer_describe_folder(const char *folder, DescriptionUser *use, void 
     token_list_free(&contents.description.after);
     json_decref(contents.root);
     json_decref(contents.config);
-    free(contents.spellings);
-    free(contents.merges);
+    model_tables_free(&contents.tables);
     added_list_free(&contents.added);
     free(config_path);
     free(tiktoken_path);

@@ -5,6 +5,7 @@
 #include "config/base/memory.h"
 #include "config/base/words.h"
 #include "engine/text/tokenizer/fields.h"
+#include "engine/text/tokenizer/read_frames.h"
 
 enum {
     MAX_SEQUENCE_DEPTH = 4
@@ -12,7 +13,7 @@ enum {
 
 typedef struct {
     TokenizerDescription *description;
-    bool has_template;
+    bool has_frames;
     bool decoder_fused; // The decoder has joined the tokens, so later steps see one text.
 } StageReader;
 
@@ -81,8 +82,47 @@ static Status read_prepend(StageReader *reader, const json_t *step, Error *error
 }
 
 static Status read_replace(StageReader *reader, const json_t *step, Error *error) {
-    TRY(expect_replacement(step, " ", SPACE_MARK, error));
-    return add_normalizer(reader, NORMALIZER_MARK_SPACES, error);
+    if (!field_is_text(field_get(field_get(step, "pattern"), "Regex"), " {2,}")) {
+        TRY(expect_replacement(step, " ", SPACE_MARK, error));
+        return add_normalizer(reader, NORMALIZER_MARK_SPACES, error);
+    }
+    if (field_is_text(field_get(step, "content"), " ")) {
+        return add_normalizer(reader, NORMALIZER_JOIN_SPACES, error);
+    }
+    TRY(field_expect(step, "content", SPACE_MARK, error));
+    return add_normalizer(reader, NORMALIZER_MARK_RUNS, error);
+}
+
+static Status add_option(StageReader *reader, const json_t *step, const char *key, bool is_on,
+                         Normalizer normalizer, Error *error) {
+    TRY(field_boolean(step, key, &is_on, error));
+    return is_on ? add_normalizer(reader, normalizer, error) : STATUS_OK;
+}
+
+static Status read_space_strip(StageReader *reader, const json_t *step, Error *error) {
+    TRY(add_option(reader, step, "strip_left", true, NORMALIZER_STRIP_LEFT, error));
+    return add_option(reader, step, "strip_right", true, NORMALIZER_STRIP_RIGHT, error);
+}
+
+static Status read_bert_normalizer(StageReader *reader, const json_t *step, Error *error) {
+    bool lowercase = !json_is_false(field_get(step, "lowercase"));
+    TRY(add_option(reader, step, "clean_text", true, NORMALIZER_CLEAN, error));
+    TRY(add_option(reader, step, "handle_chinese_chars", true, NORMALIZER_SPACE_HAN, error));
+    TRY(add_option(reader, step, "strip_accents", lowercase, NORMALIZER_STRIP_ACCENTS, error));
+    return add_option(reader, step, "lowercase", true, NORMALIZER_LOWERCASE, error);
+}
+
+static Status refuse_second(bool is_second, Error *error) {
+    return is_second ? error_set(error, STATUS_UNSUPPORTED, "a second one is not supported")
+                     : STATUS_OK;
+}
+
+static Status read_precompiled(StageReader *reader, const json_t *step, Error *error) {
+    json_t *charsmap = NULL;
+    TRY(refuse_second(reader->description->charsmap.data != NULL, error));
+    TRY(field_require(step, "precompiled_charsmap", JSON_STRING, &charsmap, error));
+    reader->description->charsmap = field_slice(charsmap);
+    return add_normalizer(reader, NORMALIZER_PRECOMPILED, error);
 }
 
 // Pre-tokenizers.
@@ -128,6 +168,17 @@ static Status read_punctuation(StageReader *reader, const json_t *step, Error *e
     return add_pre_tokenizer(reader, PRE_TOKENIZER_SPLIT, PUNCTUATION_PATTERN "+", error);
 }
 
+static Status read_whitespace_split(StageReader *reader, const json_t *step, Error *error) {
+    (void)step;
+    return add_pre_tokenizer(reader, PRE_TOKENIZER_KEEP_MATCHES, "\\S+", error);
+}
+
+static Status read_bert_split(StageReader *reader, const json_t *step, Error *error) {
+    (void)step;
+    return add_pre_tokenizer(reader, PRE_TOKENIZER_KEEP_MATCHES,
+                             "[^\\s" PUNCTUATION "]+|" PUNCTUATION_PATTERN, error);
+}
+
 static Status read_byte_level(StageReader *reader, const json_t *step, Error *error) {
     bool add_prefix_space = true;
     bool use_regex = true;
@@ -169,47 +220,25 @@ static Status read_offset_trimmer(StageReader *reader, const json_t *step, Error
     return STATUS_OK;
 }
 
-static Status read_template_token(const json_t *step, const json_t *item, TokenList *tokens,
-                                  Error *error) {
-    json_t *token = NULL;
-    json_t *name = NULL;
-    TRY(field_require(item, "SpecialToken", JSON_OBJECT, &token, error));
-    TRY(field_require(token, "id", JSON_STRING, &name, error));
-    json_t *entry = field_get(field_get(step, "special_tokens"), json_string_value(name));
-    json_t *ids = NULL;
-    Status status = field_require(entry, "ids", JSON_ARRAY, &ids, error);
-    for (size_t i = 0; status == STATUS_OK && i < json_array_size(ids); i++) {
-        int32_t id = 0;
-        status = field_id(json_array_get(ids, i), &id, error);
-        token_list_append(tokens, id);
-    }
-    return error_wrap(error, status, "special_tokens: \"%s\"", json_string_value(name));
+static Status begin_frames(StageReader *reader, Error *error) {
+    TRY(refuse_second(reader->has_frames, error));
+    reader->has_frames = true;
+    return STATUS_OK;
 }
 
 static Status read_template(StageReader *reader, const json_t *step, Error *error) {
-    if (reader->has_template) {
-        return error_set(error, STATUS_UNSUPPORTED, "a second one is not supported");
-    }
-    reader->has_template = true;
-    json_t *items = NULL;
-    TRY(field_require(step, "single", JSON_ARRAY, &items, error));
-    if (json_array_size(items) > TOKENIZER_MAX_STEPS) {
-        return error_set(error, STATUS_TOO_LARGE, "single has over %d items", TOKENIZER_MAX_STEPS);
-    }
-    size_t prompts = 0;
-    for (size_t i = 0; i < json_array_size(items); i++) {
-        const json_t *item = json_array_get(items, i);
-        if (field_get(item, "Sequence") != NULL) {
-            prompts++;
-            continue;
-        }
-        TokenList *side = prompts == 0 ? &reader->description->before : &reader->description->after;
-        TRY(error_wrap(error, read_template_token(step, item, side, error), "single[%zu]", i));
-    }
-    if (prompts != 1) {
-        return error_set(error, STATUS_INVALID, "single must hold one Sequence");
-    }
-    return STATUS_OK;
+    TRY(begin_frames(reader, error));
+    return frames_read_template(step, reader->description, error);
+}
+
+static Status read_bert_frames(StageReader *reader, const json_t *step, Error *error) {
+    TRY(begin_frames(reader, error));
+    return frames_read_bert(step, reader->description, error);
+}
+
+static Status read_roberta_frames(StageReader *reader, const json_t *step, Error *error) {
+    TRY(begin_frames(reader, error));
+    return frames_read_roberta(step, reader->description, error);
 }
 
 // Decoders. Each token is decoded by itself, which is right only for steps in their usual order.
@@ -247,6 +276,14 @@ static Status read_metaspace_decoder(StageReader *reader, const json_t *step, Er
     return STATUS_OK;
 }
 
+static Status read_word_piece_decoder(StageReader *reader, const json_t *step, Error *error) {
+    Decoder *decoder = &reader->description->decoder;
+    TRY(require_order(is_first_decoder(reader), error));
+    TRY(field_expect(step, "prefix", WORD_PIECE_PREFIX, error));
+    decoder->word_pieces = decoder->cleans_up = reader->decoder_fused = true;
+    return field_boolean(step, "cleanup", &decoder->cleans_up, error);
+}
+
 static Status read_byte_fallback(StageReader *reader, const json_t *step, Error *error) {
     (void)step;
     reader->description->decoder.byte_fallback = true;
@@ -279,28 +316,39 @@ typedef struct {
     struct {
         const char *type;
         ReadStep *read;
-    } steps[6];
+    } steps[7];
 } StageFormat;
 
 static const StageFormat stage_formats[] = {
     {"normalizer",
      "normalizers",
-     {{"NFC", read_nfc}, {"Prepend", read_prepend}, {"Replace", read_replace}}},
+     {{"NFC", read_nfc},
+      {"Prepend", read_prepend},
+      {"Replace", read_replace},
+      {"Strip", read_space_strip},
+      {"BertNormalizer", read_bert_normalizer},
+      {"Precompiled", read_precompiled}}},
     {"pre_tokenizer",
      "pretokenizers",
      {{"Split", read_split},
       {"Digits", read_digits},
       {"Punctuation", read_punctuation},
       {"ByteLevel", read_byte_level},
-      {"Metaspace", read_metaspace}}},
+      {"Metaspace", read_metaspace},
+      {"WhitespaceSplit", read_whitespace_split},
+      {"BertPreTokenizer", read_bert_split}}},
     {"post_processor",
      "processors",
-     {{"ByteLevel", read_offset_trimmer}, {"TemplateProcessing", read_template}}},
+     {{"ByteLevel", read_offset_trimmer},
+      {"TemplateProcessing", read_template},
+      {"BertProcessing", read_bert_frames},
+      {"RobertaProcessing", read_roberta_frames}}},
     {"decoder",
      "decoders",
      {{"ByteLevel", read_byte_level_decoder},
       {"Replace", read_replace_decoder},
       {"Metaspace", read_metaspace_decoder},
+      {"WordPiece", read_word_piece_decoder},
       {"ByteFallback", read_byte_fallback},
       {"Fuse", read_fuse},
       {"Strip", read_strip}}},
@@ -332,6 +380,7 @@ static Status read_step(StageReader *reader, const StageFormat *format, const js
 
 Status tokenizer_read_stages(const json_t *root, TokenizerDescription *description, Error *error) {
     StageReader reader = {.description = description};
+    description->pair = (PairFrame){{{PAIR_FIRST, 0}, {PAIR_SECOND, 1}}, 2};
     for (size_t i = 0; i < COUNT_OF(stage_formats); i++) {
         const StageFormat *format = &stage_formats[i];
         const json_t *step = field_get(root, format->key);

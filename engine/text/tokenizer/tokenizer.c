@@ -13,16 +13,21 @@
 #include "engine/text/tokenizer/marks.h"
 #include "engine/text/tokenizer/normalizer.h"
 #include "engine/text/tokenizer/pre_tokenizer.h"
+#include "engine/text/tokenizer/unigram.h"
+#include "engine/text/tokenizer/word_piece.h"
 
 struct Tokenizer {
     Vocabulary vocabulary;
     AddedTokenSet added;
-    Normalizer normalizers[TOKENIZER_MAX_STEPS];
-    size_t normalizer_count;
+    Normalization normalization;
     AddedTokenSet normalized_added;
     AddedTokenSet markup; // Of both sets, by their plain spellings.
     PreTokenizer pre_tokenizer;
+    SubwordModel model; // Which of the next three it has.
     Bpe *bpe;
+    WordPiece word_piece;
+    Unigram unigram;
+    PairFrame pair;
     TokenList before;
     TokenList after;
     bool opens_chats;      // With `before`.
@@ -49,6 +54,20 @@ static Status copy_known_ids(const Vocabulary *vocabulary, const TokenList *from
     return STATUS_OK;
 }
 
+static Status copy_frames(const TokenizerDescription *description, Tokenizer *tokenizer,
+                          Error *error) {
+    const Vocabulary *vocabulary = &tokenizer->vocabulary;
+    tokenizer->pair = description->pair;
+    for (size_t i = 0; i < description->pair.count; i++) {
+        int32_t id = description->pair.items[i].id;
+        if (id >= 0 && !vocabulary_has(vocabulary, id)) {
+            tokenizer->pair.count = 0;
+        }
+    }
+    TRY(copy_known_ids(vocabulary, &description->before, &tokenizer->before, error));
+    return copy_known_ids(vocabulary, &description->after, &tokenizer->after, error);
+}
+
 static const char *copy_name(const char *name) {
     return name != NULL ? memory_format("%s", name) : NULL;
 }
@@ -65,7 +84,7 @@ static void decode_tokens(const Decoder *decoder, Tokenizer *tokenizer) {
         spellings[token->id] = token->spelling;
     }
     decoder_run(decoder, spellings, count, false, &tokenizer->texts);
-    if (decoder->drops_first_space || decoder->drops_first_marks) {
+    if (decoder->drops_first_space || decoder->drops_first_marks || decoder->word_pieces) {
         decoder_run(decoder, spellings, count, true, &tokenizer->first_texts);
     }
     free(spellings);
@@ -83,22 +102,35 @@ static Status find_markup(const TokenizerDescription *description, Tokenizer *to
             tokenizer->vocabulary.flags[token->id] |= TOKEN_MARKUP;
         }
     }
-    return added_tokens_build(&markup, false, &tokenizer->markup, error);
+    return added_tokens_build(&markup, NULL, &tokenizer->markup, error);
+}
+
+static Status build_model(const TokenizerDescription *description, Tokenizer *tokenizer,
+                          Error *error) {
+    const Vocabulary *vocabulary = &tokenizer->vocabulary;
+    tokenizer->model = description->model;
+    switch (description->model) {
+    case SUBWORDS_WORD_PIECE:
+        return word_piece_build(&description->word_piece, vocabulary, &tokenizer->word_piece,
+                                error);
+    case SUBWORDS_UNIGRAM:
+        return unigram_build(description, vocabulary, &tokenizer->unigram, error);
+    default:
+        return bpe_build(&description->bpe, vocabulary, &tokenizer->bpe, error);
+    }
 }
 
 static Status build(const TokenizerDescription *description, void *context, Error *error) {
     Tokenizer *tokenizer = context;
-    const Vocabulary *vocabulary = &tokenizer->vocabulary;
     TRY(vocabulary_build(description, &tokenizer->vocabulary, error));
-    TRY(added_tokens_build(description, false, &tokenizer->added, error));
-    memcpy(tokenizer->normalizers, description->normalizers, sizeof tokenizer->normalizers);
-    tokenizer->normalizer_count = description->normalizer_count;
-    TRY(added_tokens_build(description, true, &tokenizer->normalized_added, error));
+    TRY(added_tokens_build(description, NULL, &tokenizer->added, error));
+    TRY(normalization_build(description, &tokenizer->normalization, error));
+    TRY(added_tokens_build(description, &tokenizer->normalization, &tokenizer->normalized_added,
+                           error));
     TRY(find_markup(description, tokenizer, error));
     TRY(pre_tokenizer_build(description, &tokenizer->pre_tokenizer, error));
-    TRY(bpe_build(&description->bpe, vocabulary, &tokenizer->bpe, error));
-    TRY(copy_known_ids(vocabulary, &description->before, &tokenizer->before, error));
-    TRY(copy_known_ids(vocabulary, &description->after, &tokenizer->after, error));
+    TRY(build_model(description, tokenizer, error));
+    TRY(copy_frames(description, tokenizer, error));
     tokenizer->opens_chats = description->opens_chats;
     decode_tokens(&description->decoder, tokenizer);
     const NamedTokens *named = &description->named;
@@ -128,7 +160,10 @@ void tokenizer_free(Tokenizer *tokenizer) {
     added_tokens_free(&tokenizer->normalized_added);
     added_tokens_free(&tokenizer->markup);
     pre_tokenizer_free(&tokenizer->pre_tokenizer);
+    normalization_free(&tokenizer->normalization);
     bpe_free(tokenizer->bpe);
+    trie_free(&tokenizer->word_piece.trie);
+    unigram_free(&tokenizer->unigram);
     token_list_free(&tokenizer->before);
     token_list_free(&tokenizer->after);
     slice_list_free(&tokenizer->texts);
@@ -173,7 +208,9 @@ typedef struct {
     double least_tokens; // That the words so far must take.
     SliceList words;
     SliceList spare_words;
+    int barred; // The flags of tokens that the words may not be spelt with.
     BpeWork bpe;
+    Lattice lattice;
 } Encoding;
 
 // Encodes a stretch of `text` that lies between added tokens, and is not empty.
@@ -197,14 +234,42 @@ static Status encode_around(Encoding *encoding, const AddedTokenSet *set, const 
     }
 }
 
-// Merges take most of the time and memory, so words that cannot fit are refused before them. By now
-// all that normalizers shrink, added tokens strip and pre-tokenizers drop is gone.
+// WordPiece needs no bound, since it takes no memory and little time.
+static double least_tokens(const Encoding *encoding, Slice words) {
+    const Tokenizer *tokenizer = encoding->tokenizer;
+    switch (tokenizer->model) {
+    case SUBWORDS_WORD_PIECE:
+        return 0;
+    case SUBWORDS_UNIGRAM:
+        return unigram_least_tokens(&tokenizer->unigram, words, encoding->barred);
+    default:
+        return bpe_least_tokens(tokenizer->bpe, words, &encoding->bpe);
+    }
+}
+
+static void encode_word(Encoding *encoding, Slice word) {
+    const Tokenizer *tokenizer = encoding->tokenizer;
+    switch (tokenizer->model) {
+    case SUBWORDS_WORD_PIECE:
+        word_piece_encode(&tokenizer->word_piece, word, encoding->barred, encoding->tokens);
+        break;
+    case SUBWORDS_UNIGRAM:
+        unigram_encode(&tokenizer->unigram, word, encoding->barred, &encoding->lattice,
+                       encoding->tokens);
+        break;
+    case SUBWORDS_BPE:
+        bpe_encode(tokenizer->bpe, word, &encoding->bpe, encoding->tokens);
+        break;
+    }
+}
+
+// The model takes most of the time and memory, so words that cannot fit are refused before it. By
+// now all that normalizers shrink, added tokens strip and pre-tokenizers drop is gone.
 static Status check_fit(Encoding *encoding, Error *error) {
     if (encoding->context == 0) {
         return STATUS_OK;
     }
-    encoding->least_tokens += bpe_least_tokens(encoding->tokenizer->bpe,
-                                               bytes_slice(&encoding->words.bytes), &encoding->bpe);
+    encoding->least_tokens += least_tokens(encoding, bytes_slice(&encoding->words.bytes));
     int64_t least = (int64_t)encoding->least_tokens; // Rounding down outweighs the sum's error.
     if (least > encoding->context) {
         return error_set(error, STATUS_TOO_LARGE,
@@ -221,12 +286,12 @@ static Status encode_words(Encoding *encoding, const MarkedText *text, ByteRange
     Slice plain = slice_between(bytes_slice(&text->bytes), range.start, range.end);
     TRY(pre_tokenizer_run(&tokenizer->pre_tokenizer, plain, starts_prompt, &encoding->words,
                           &encoding->spare_words, error));
-    // Merges or a whole-word look-up could otherwise spell the control token that was passed over.
-    encoding->bpe.bars_special = marks_touch(text, range);
+    // The model could otherwise spell the control token that was passed over.
+    encoding->bpe.barred = encoding->barred =
+        TOKEN_ONLY_ADDED | (marks_touch(text, range) ? TOKEN_SPECIAL | TOKEN_MARKUP : 0);
     TRY(check_fit(encoding, error));
     for (size_t i = 0; i < encoding->words.count; i++) {
-        bpe_encode(tokenizer->bpe, slice_list_get(&encoding->words, i), &encoding->bpe,
-                   encoding->tokens);
+        encode_word(encoding, slice_list_get(&encoding->words, i));
     }
     return STATUS_OK;
 }
@@ -236,7 +301,7 @@ static Status encode_normalized(Encoding *encoding, const MarkedText *text, Byte
     const Tokenizer *tokenizer = encoding->tokenizer;
     MarkedText normalized = {0};
     marks_copy(text, range, &normalized);
-    normalizer_run(tokenizer->normalizers, tokenizer->normalizer_count, &normalized);
+    normalization_run(&tokenizer->normalization, &normalized);
     Status status = encode_around(encoding, &tokenizer->normalized_added, &normalized,
                                   starts_prompt, encode_words, error);
     marked_text_free(&normalized);
@@ -271,6 +336,7 @@ static Status encode(const Tokenizer *tokenizer, const MarkedText *text, bool ad
     slice_list_free(&encoding.words);
     slice_list_free(&encoding.spare_words);
     bpe_work_free(&encoding.bpe);
+    free(encoding.lattice.items);
     if (status != STATUS_OK) {
         tokens->count = count_before;
     } else if (adds_after) {
@@ -305,6 +371,39 @@ static bool lacks_bos(const Tokenizer *tokenizer, const MarkedText *text) {
 Status tokenizer_encode_marked(const Tokenizer *tokenizer, const MarkedText *text,
                                TokenList *tokens, Error *error) {
     return encode(tokenizer, text, lacks_bos(tokenizer, text), false, tokens, error);
+}
+
+Status tokenizer_encode_text(const Tokenizer *tokenizer, Slice text, TokenList *tokens,
+                             Error *error) {
+    AUTO(marked_text_free) MarkedText untrusted = {0};
+    marked_text_append(&untrusted, text, true);
+    return encode(tokenizer, &untrusted, false, false, tokens, error);
+}
+
+void tokenizer_frame(const Tokenizer *tokenizer, const TokenList *text, TokenList *tokens) {
+    append_all(tokens, &tokenizer->before);
+    append_all(tokens, text);
+    append_all(tokens, &tokenizer->after);
+}
+
+bool tokenizer_has_pairs(const Tokenizer *tokenizer) {
+    return tokenizer->pair.count > 0;
+}
+
+size_t tokenizer_frame_pair(const Tokenizer *tokenizer, const TokenList *first,
+                            const TokenList *second, TokenList *tokens) {
+    size_t start = tokens->count;
+    size_t untyped = 0;
+    for (size_t i = 0; i < tokenizer->pair.count; i++) {
+        PairItem item = tokenizer->pair.items[i];
+        if (item.id >= 0) {
+            token_list_append(tokens, item.id);
+        } else {
+            append_all(tokens, item.id == PAIR_FIRST ? first : second);
+        }
+        untyped = item.type == 0 ? tokens->count - start : untyped;
+    }
+    return untyped;
 }
 
 void tokenizer_trust_markup(const Tokenizer *tokenizer, Slice text, Bytes *out) {

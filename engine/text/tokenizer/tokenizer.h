@@ -45,8 +45,19 @@ Status tokenizer_encode(const Tokenizer *tokenizer, Slice text, bool add_special
 // added, but for a BOS that a GGUF file asks for and its template did not write.
 Status tokenizer_encode_marked(const Tokenizer *tokenizer, const MarkedText *text,
                                TokenList *tokens, Error *error);
+// Appends the ids of a user's text: all of it is untrusted, and nothing is added.
+Status tokenizer_encode_text(const Tokenizer *tokenizer, Slice text, TokenList *tokens,
+                             Error *error);
 // Appends `text` to `out`, with each markup token's spelling between the marks of trust.
 void tokenizer_trust_markup(const Tokenizer *tokenizer, Slice text, Bytes *out);
+
+// Appends one text's ids with what the model puts around them, such as [CLS] and [SEP].
+void tokenizer_frame(const Tokenizer *tokenizer, const TokenList *text, TokenList *tokens);
+// Whether the tokenizer says how two texts make one input, as a cross-encoder takes them.
+bool tokenizer_has_pairs(const Tokenizer *tokenizer);
+// Appends that input. Returns how many of its tokens have the type 0. The rest follow, and have 1.
+size_t tokenizer_frame_pair(const Tokenizer *tokenizer, const TokenList *first,
+                            const TokenList *second, TokenList *tokens);
 
 // The bytes that a token stands for, which may be part of a character. An id that the tokenizer
 // lacks has none. `starts_text` drops the space that some tokenizers put before the first word.

@@ -82,6 +82,16 @@ void vocabulary_free(Vocabulary *vocabulary) {
     free(vocabulary->slots);
 }
 
+Status vocabulary_check_lengths(const Vocabulary *vocabulary, Error *error) {
+    for (size_t id = 0; id < vocabulary->spellings.count; id++) {
+        if (slice_list_get(&vocabulary->spellings, id).length > TOKENIZER_MAX_RANKED_BYTES) {
+            return error_set(error, STATUS_TOO_LARGE, "tokens[%zu] is over %d bytes", id,
+                             TOKENIZER_MAX_RANKED_BYTES);
+        }
+    }
+    return STATUS_OK;
+}
+
 bool vocabulary_has(const Vocabulary *vocabulary, int32_t id) {
     return id >= 0 && (size_t)id < vocabulary->spellings.count &&
            slice_list_get(&vocabulary->spellings, (size_t)id).length > 0;

@@ -3,6 +3,7 @@
 //
 //     {"text": "...", "add_special_tokens": true}   ids
 //     {"pieces": [["...", untrusted], ...]}         ids
+//     {"pair": ["...", "..."]}                      how many have type 0, and the ids
 //     {"ids": [...], "skip_special_tokens": true}   the decoded bytes, in hexadecimal
 //
 // A request for ids may also give a "context", in which they are to fit.
@@ -11,10 +12,24 @@
 #include <stdlib.h>
 
 #include "config/base/field.h"
+#include "config/base/memory.h"
 #include "engine/text/tokenizer/tokenizer.h"
+
+static Status encode_pair(const Tokenizer *tokenizer, const json_t *pair, TokenList *tokens,
+                          Error *error) {
+    AUTO(token_list_free) TokenList first = {0};
+    AUTO(token_list_free) TokenList second = {0};
+    TRY(tokenizer_encode_text(tokenizer, field_slice(json_array_get(pair, 0)), &first, error));
+    TRY(tokenizer_encode_text(tokenizer, field_slice(json_array_get(pair, 1)), &second, error));
+    printf("%zu ", tokenizer_frame_pair(tokenizer, &first, &second, tokens));
+    return STATUS_OK;
+}
 
 static Status encode(const Tokenizer *tokenizer, const json_t *request, TokenList *tokens,
                      Error *error) {
+    if (field_get(request, "pair") != NULL) {
+        return encode_pair(tokenizer, field_get(request, "pair"), tokens, error);
+    }
     const json_t *pieces = json_object_get(request, "pieces");
     if (pieces == NULL) {
         bool add = json_is_true(json_object_get(request, "add_special_tokens"));

@@ -221,9 +221,32 @@ Test(tokenizer, a_pattern_that_fails_is_an_error) {
     tokenizer_free(tokenizer);
 }
 
+#define UNIGRAM(fields) "{'model': {'type': 'Unigram', " fields "}}"
+#define PRECOMPILED(map) "{'normalizer': {'type': 'Precompiled', 'precompiled_charsmap': " map "}}"
+
+Test(tokenizer, a_damaged_encoders_tokenizer_is_refused_by_name) {
+    const char *const cases[][2] = {
+        {UNIGRAM("'unk_id': 0"), "vocab must be an array"},
+        {UNIGRAM("'unk_id': 0, 'vocab': [['a', 0], ['b']]"), "vocab[1] must be"},
+        {UNIGRAM("'vocab': [['a', 0]]"), "unk_id: an id must be"},
+        {UNIGRAM("'unk_id': 9, 'vocab': [['a', 0]]"), "unknown token is not"},
+        {"{'model': {'type': 'WordPiece', 'continuing_subword_prefix': '##'}}", "unk_token"},
+        {"{'post_processor': {'type': 'BertProcessing', 'cls': ['a', 5]}}", "sep: an id"},
+        {PRECOMPILED("null"), "precompiled_charsmap is missing"},
+        {PRECOMPILED("'?'"), "base64"},
+        {PRECOMPILED("'CAAAAAAAAAA='"), "cut short"},
+        {PRECOMPILED("'AAAAAP8A'"), "UTF-8"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        expect_refusal(cases[i][0], STATUS_INVALID, cases[i][1]);
+    }
+}
+
 Test(tokenizer, what_is_lacking_is_refused_by_name) {
     const char *const cases[][2] = {
-        {"{'model': {'type': 'Unigram'}}", "model: type \"Unigram\""},
+        {"{'model': {'type': 'WordLevel'}}", "model: type \"WordLevel\""},
+        {"{'model': {'type': 'Unigram', 'byte_fallback': true}}", "byte_fallback"},
+        {"{'model': {'type': 'WordPiece', 'continuing_subword_prefix': '@@'}}", "\"@@\""},
         {"{'model': {'dropout': 0.1}}", "dropout"},
         {"{'model': {'end_of_word_suffix': '</w>'}}", "end_of_word_suffix \"</w>\""},
         {"{'normalizer': {'type': 'Sequence', 'normalizers': [{'type': 'NFKC'}]}}",
@@ -242,8 +265,7 @@ Test(tokenizer, what_is_lacking_is_refused_by_name) {
         {SPLIT("a{1,3}+"), "}+"},
         {SPLIT("(*ACCEPT)a"), "(*ACCEPT)"},
         {SPLIT("a*"), "empty"},
-        {"{'post_processor': {'type': 'BertProcessing'}}", "\"BertProcessing\""},
-        {"{'decoder': {'type': 'WordPiece'}}", "decoder: type \"WordPiece\""},
+        {"{'decoder': {'type': 'CTC'}}", "decoder: type \"CTC\""},
         {"{'decoder': {'type': 'Strip', 'content': ' ', 'start': 1}}", "Strip: not supported at"},
         {"{'decoder': null}", "no decoder"},
     };
