@@ -47,6 +47,9 @@ struct InstanceOperations {
                           const LinearAttention *attention, View output);
     // As `gemm`, but the product is kept apart, for the attend_linear that finishes the next.
     void (*project_steps)(Instance *instance, View input, const Matrix *matrix);
+    // Before and after the `gemm` of a matrix that has a Clipping.
+    void (*clip_input)(Instance *instance, View input, const Matrix *matrix);
+    void (*clip_product)(Instance *instance, const Matrix *matrix);
     __typeof__(op_normalize) *normalize;
     __typeof__(op_add_given) *add_given;
     // No primitive is given an update with a `norm`, or with others.

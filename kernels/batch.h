@@ -79,10 +79,13 @@ typedef struct {
     int32_t time;
     int32_t row;
     int32_t column;
+    // The rows after it that it sees under Attention.sees_ahead: the rest of its picture. They are
+    // in its sequence, and no row sees further than a later one does.
+    int32_t ahead;
 } StepPlace;
 
 static inline StepPlace step_text_place(int32_t position) {
-    return (StepPlace){position, position, position};
+    return (StepPlace){position, position, position, .ahead = 0};
 }
 
 typedef struct {

@@ -6,7 +6,8 @@ static ResidualUpdate without_norm(const ResidualUpdate *update) {
     return (ResidualUpdate){.residual = update->residual,
                             .scale = update->scale,
                             .output_norm = update->output_norm,
-                            .gain = update->gain};
+                            .gain = update->gain,
+                            .pads_given = update->pads_given};
 }
 
 static void normalize_residual(Instance *instance, const ResidualUpdate *update, int32_t hidden) {
@@ -24,6 +25,20 @@ static Work product_work(const Instance *instance, const Matrix *matrix) {
     return matrix != NULL ? work_of_product(*matrix, profile_rows(instance)) : (Work){0};
 }
 
+static bool is_clipped(const Matrix *matrix) {
+    return matrix->clipping.parts > 0;
+}
+
+static void multiply(Instance *instance, View input, const Matrix *matrix) {
+    if (is_clipped(matrix)) {
+        instance->operations->clip_input(instance, input, matrix);
+    }
+    instance->operations->gemm(instance, input, matrix);
+    if (is_clipped(matrix)) {
+        instance->operations->clip_product(instance, matrix);
+    }
+}
+
 void op_embed(Instance *instance, const Matrix *table, const ResidualUpdate *update) {
     if (instance->fusions->embed != NULL) {
         instance->fusions->embed(instance, table, update);
@@ -39,7 +54,7 @@ void op_embed(Instance *instance, const Matrix *table, const ResidualUpdate *upd
 
 void op_project_qkv(Instance *instance, View input, const Matrix *matrix,
                     const Attention *attention) {
-    instance->operations->gemm(instance, input, matrix);
+    multiply(instance, input, matrix);
     instance->operations->rope_and_store(instance, attention);
     PROFILE(instance, ACTIVITY_QKV, product_work(instance, matrix));
 }
@@ -95,10 +110,10 @@ void op_project(Instance *instance, View input, const Matrix *matrix, Activation
 }
 
 void op_project_glu(Instance *instance, View input, const Matrix *matrix, Glu glu, View output) {
-    if (instance->fusions->project_glu != NULL) {
+    if (instance->fusions->project_glu != NULL && !is_clipped(matrix)) {
         instance->fusions->project_glu(instance, input, matrix, glu, output);
     } else {
-        instance->operations->gemm(instance, input, matrix);
+        multiply(instance, input, matrix);
         instance->operations->glu(instance, matrix, glu, output);
     }
     PROFILE(instance, ACTIVITY_GLU, product_work(instance, matrix));
@@ -113,11 +128,11 @@ void op_project_modulated(Instance *instance, View input, const Matrix *matrix,
 
 void op_project_residual(Instance *instance, View input, const Matrix *matrix,
                          const ResidualUpdate *update) {
-    if (instance->fusions->project_residual != NULL) {
+    if (instance->fusions->project_residual != NULL && !is_clipped(matrix)) {
         instance->fusions->project_residual(instance, input, matrix, update);
     } else {
         ResidualUpdate sum = without_norm(update);
-        instance->operations->gemm(instance, input, matrix);
+        multiply(instance, input, matrix);
         instance->operations->add_product(instance, matrix, &sum);
         normalize_residual(instance, update, matrix->outputs);
     }

@@ -200,6 +200,45 @@ const float *host_given_row(const Host *host, int32_t row) {
     return index >= 0 ? host->given + (size_t)index * host->base.limits.hidden : NULL;
 }
 
+int32_t host_row_token(const Host *host, int32_t row) {
+    return host->rows[row].token < STEP_FIRST_GIVEN ? host->rows[row].token : 0;
+}
+
+HostKeys host_visible(const Host *host, const Attention *attention, int32_t row) {
+    const HostRow *own = &host->rows[row];
+    int32_t window = host_spec(host, attention->layer)->window;
+    int32_t end = attention->is_bidirectional ? own->sequence->length : own->position + 1;
+    return (HostKeys){window > 0 ? MAX(end - window, 0) : 0,
+                      end + (attention->sees_ahead ? own->place.ahead : 0)};
+}
+
+static void clip(Bounds bounds, float *values, int32_t count) {
+    for (int32_t i = 0; i < count; i++) {
+        values[i] = BOUNDS_CLIP(bounds, values[i]);
+    }
+}
+
+void host_clip_input(Instance *instance, View input, const Matrix *matrix) {
+    Format format = instance->activation_format;
+    AUTO_FREE float *values = memory_allocate(matrix->inputs, sizeof *values);
+    char *stored = view_address(input);
+    for (int32_t row = 0; row < ((Host *)instance)->row_count; row++) {
+        format_unpack(format, stored, matrix->inputs, values);
+        clip(matrix->clipping.input, values, matrix->inputs);
+        format_pack(format, values, matrix->inputs, stored);
+        stored += format_bytes(format, matrix->inputs);
+    }
+}
+
+void host_clip_product(Instance *instance, const Matrix *matrix) {
+    const Host *host = (Host *)instance;
+    const Clipping *clipping = &matrix->clipping;
+    int32_t width = matrix->outputs / clipping->parts;
+    for (int32_t i = 0; i < host->row_count * clipping->parts; i++) {
+        clip(clipping->outputs[i % clipping->parts], host->product + (size_t)i * width, width);
+    }
+}
+
 void host_add_given(Instance *instance, int32_t offset, View residual) {
     const Host *host = (Host *)instance;
     size_t hidden = instance->limits.hidden;

@@ -64,6 +64,16 @@ void *host_dummy_weights(Host *host, MatrixPart *part);
 
 // The numbers of a row's embedding, or NULL if its token is an id.
 const float *host_given_row(const Host *host, int32_t row);
+// Its id, or 0 if it is given.
+int32_t host_row_token(const Host *host, int32_t row);
+
+typedef struct {
+    int32_t begin;
+    int32_t end;
+} HostKeys;
+
+// The positions that a row's queries see.
+HostKeys host_visible(const Host *host, const Attention *attention, int32_t row);
 
 static inline float *host_state(const Host *host, int32_t slot, int32_t offset) {
     return host->base.state_pool + (size_t)slot * host->base.limits.state_size + offset;
@@ -108,6 +118,8 @@ void host_close(Instance *instance);
 Status host_prepare(Instance *instance, Error *error);
 void host_read_clock(Instance *instance, uint64_t *nanoseconds);
 void host_project_steps(Instance *instance, View input, const Matrix *matrix);
+void host_clip_input(Instance *instance, View input, const Matrix *matrix);
+void host_clip_product(Instance *instance, const Matrix *matrix);
 __typeof__(instance_load_matrix_group) host_load_matrix_group;
 __typeof__(instance_plan) host_plan;
 __typeof__(instance_run) host_run;
@@ -124,4 +136,5 @@ __typeof__(op_add_given) host_add_given;
     .close = host_close, .load_matrix_group = host_load_matrix_group, .run = host_run,             \
     .fence = host_fence, .wait = host_wait, .set_history = host_set_history,                       \
     .set_masks = host_set_masks, .read_clock = host_read_clock,                                    \
-    .project_steps = host_project_steps, .add_given = host_add_given
+    .project_steps = host_project_steps, .add_given = host_add_given,                              \
+    .clip_input = host_clip_input, .clip_product = host_clip_product

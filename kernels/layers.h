@@ -63,6 +63,7 @@ typedef struct {
     OtherNorm others[LAYER_MAX_OTHER_NORMS]; // Only beside a `norm` that has no bias.
     Norm output_norm;                        // With no bias. An embedding has none.
     View gain;                               // One float32. An embedding has none.
+    bool pads_given; // Only in an embedding: a given row is taken for token 0, the padding.
 } ResidualUpdate;
 
 // Its `norm` for an index of 0, and then the others. Any may be absent.
@@ -115,6 +116,7 @@ typedef struct {
     View sinks;
     float scale;           // Of the scores. Positive.
     bool is_bidirectional; // A row sees all of its sequence, as in an image. It then has no window.
+    bool sees_ahead;       // By StepPlace.ahead. A window still begins as if it did not.
     // If not 0, a query is multiplied by 1 + growth * log(1 + floor(position / growth_period)).
     float query_growth;
     int32_t growth_period;

@@ -33,11 +33,33 @@ typedef enum {
     MATRIX_GATE_UP, // Two parts of one shape, gate then up, for project_glu.
 } MatrixKind;
 
+enum {
+    MATRIX_MAX_PARTS = 3,
+};
+
+typedef struct {
+    float low;
+    float high;
+} Bounds;
+
+// NaN stays NaN.
+#define BOUNDS_CLIP(bounds, value)                                                                 \
+    ((value) < (bounds).low ? (bounds).low : (value) > (bounds).high ? (bounds).high : (value))
+
+// A matrix's inputs are clipped, where they lie, and then each part's outputs. Only op_project_qkv,
+// op_project_glu and op_project_residual do that.
+typedef struct {
+    int32_t parts; // Of one shape. 0 if nothing is clipped.
+    Bounds input;
+    Bounds outputs[MATRIX_MAX_PARTS];
+} Clipping;
+
 // What every backend's matrix begins with. The weights and biases are in a layout of its own.
 typedef struct {
     int32_t inputs;
-    int32_t outputs; // Of all the parts.
-    size_t bytes;    // Of the weights, as they were given.
+    int32_t outputs;   // Of all the parts.
+    size_t bytes;      // Of the weights, as they were given.
+    Clipping clipping; // For whoever loaded it to set.
 } Matrix;
 
 // Likewise for matrices of one shape: one for each expert, or for each head.
@@ -47,7 +69,7 @@ typedef struct {
 } MatrixGroup;
 
 static inline Matrix matrix_of_parts(const MatrixPart *parts, int32_t part_count) {
-    Matrix matrix = {parts[0].weights.columns, 0, 0};
+    Matrix matrix = {parts[0].weights.columns, 0, 0, {0, {0, 0}, {{0, 0}}}};
     for (const MatrixPart *part = parts; part < parts + part_count; part++) {
         Format format = part->to_fp8 ? FORMAT_FP8 : part->weights.format;
         matrix.outputs += part->weights.rows;

@@ -86,7 +86,7 @@ void prompt_images_place(const PromptImages *images, const PlanItem *item, StepP
         int32_t within = next < count ? MAX(index - spans[next].first, 0) : 0;
         int32_t columns = within > 0 ? image_column_count(images->items[next]) : 1;
         int32_t time = index - within - lag;
-        *places++ = (StepPlace){time, time + within / columns, time + within % columns};
+        *places++ = (StepPlace){time, time + within / columns, time + within % columns, .ahead = 0};
     }
 }
 

@@ -54,6 +54,16 @@ static void project(Instance *instance, View input, const Matrix *matrix) {
     gpu->product_splits = run_gemm(gpu, gemm);
 }
 
+static void clip_input(Instance *instance, View input, const Matrix *matrix) {
+    launch_clip_input((Gpu *)instance, matrix, view_address(input));
+}
+
+static void clip_product(Instance *instance, const Matrix *matrix) {
+    Gpu *gpu = (Gpu *)instance;
+    launch_clip_product(gpu, matrix, gpu->product_splits);
+    gpu->product_splits = 1;
+}
+
 static void rope_and_store(Instance *instance, const Attention *attention) {
     Gpu *gpu = (Gpu *)instance;
     launch_rope_and_store_kv(gpu, gpu->product_splits, attention);
@@ -349,6 +359,8 @@ const InstanceOperations gpu_operations = {
     .store_latents = store_latents,
     .attend_mla = attend_mla,
     .convolve = convolve,
+    .clip_input = clip_input,
+    .clip_product = clip_product,
     .normalize = normalize,
     .add_given = add_given,
     .embed = embed,

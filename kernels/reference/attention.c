@@ -98,16 +98,14 @@ static void attend_head(const Host *host, const Attention *attention, int32_t ro
     int32_t value_size = spec->latent_size > 0 ? spec->latent_size : size;
     HostKvPart values = spec->latent_size > 0 ? HOST_KEYS : HOST_VALUES;
     int32_t kv_head = head / (spec->query_heads / spec->kv_heads);
-    int32_t end = attention->is_bidirectional ? host->rows[row].sequence->length
-                                              : host->rows[row].position + 1;
-    int32_t begin = spec->window > 0 ? MAX(end - spec->window, 0) : 0;
+    HostKeys seen = host_visible(host, attention, row);
     float stored[MAX_KEY_SIZE];
 
-    double *scores = memory_allocate(end, sizeof *scores);
+    double *scores = memory_allocate(seen.end, sizeof *scores);
     const float *sinks = view_address(attention->sinks);
     double sink = sinks != NULL ? sinks[head] : -INFINITY;
     double best = sink;
-    for (int32_t token = begin; token < end; token++) {
+    for (int32_t token = seen.begin; token < seen.end; token++) {
         const void *key = kv_address(host, spec, row, token, HOST_KEYS, kv_head);
         format_unpack(limits->kv_format, key, size, stored);
         scores[token] = attention->scale * row_dot(query, stored, size);
@@ -116,7 +114,7 @@ static void attend_head(const Host *host, const Attention *attention, int32_t ro
 
     double sums[MAX_KEY_SIZE] = {0};
     double total = exp(sink - best);
-    for (int32_t token = begin; token < end; token++) {
+    for (int32_t token = seen.begin; token < seen.end; token++) {
         const void *value = kv_address(host, spec, row, token, values, kv_head);
         format_unpack(limits->kv_format, value, value_size, stored);
         double weight = exp(scores[token] - best);

@@ -41,10 +41,10 @@ static void embed(Instance *instance, const Matrix *table, const ResidualUpdate 
     for (int32_t row = 0; row < host->row_count; row++) {
         const float *given = host_given_row(host, row);
         float *residual = row_of(update->residual, row, hidden);
-        if (given != NULL) {
+        if (given != NULL && !update->pads_given) {
             memcpy(residual, given, hidden * sizeof(float));
         } else {
-            const float *embedding = row_weights(table, host->rows[row].token);
+            const float *embedding = row_weights(table, host_row_token(host, row));
             for (int32_t i = 0; i < hidden; i++) {
                 residual[i] = update->scale * embedding[i];
             }

@@ -157,16 +157,15 @@ SIMD_INLINE void begin_group(QueryGroup *group, const Host *host, const Attentio
 SIMD_INLINE void add_query(QueryGroup *group, const Attention *attention, int32_t row,
                            int32_t head) {
     const AttentionSpec *spec = group->spec;
-    const HostRow *own = &group->host->rows[row];
-    int32_t end = attention->is_bidirectional ? own->sequence->length : own->position + 1;
+    HostKeys seen = host_visible(group->host, attention, row);
     size_t start = ((size_t)row * spec->query_heads + head) * spec->head_size;
     Query *query = &group->queries[group->count];
     const float *sinks = view_address(attention->sinks);
     *query = (Query){
         .total = {sinks != NULL ? 1.0f : 0},
         .best = sinks != NULL ? sinks[head] : -FLT_MAX,
-        .begin = spec->window > 0 ? MAX(end - spec->window, 0) : 0,
-        .end = end,
+        .begin = seen.begin,
+        .end = seen.end,
         .offset = bytes_of(SIMD_ACTIVATIONS, start),
     };
     const char *stored = (const char *)view_address(attention->queries) + query->offset;

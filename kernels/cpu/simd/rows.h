@@ -90,10 +90,10 @@ SIMD_FUNCTION void embed_task(void *context, int32_t item, int32_t thread) {
     for (int32_t row = item * CPU_ITEM_ROWS; row < cpu_item_end(job->host, item); row++) {
         float *residual = residual_of(job, row);
         const float *given = host_given_row(job->host, row);
-        if (given != NULL) {
+        if (given != NULL && !job->update->pads_given) {
             memcpy(residual, given, job->hidden * sizeof(float));
         } else {
-            cpu_matrix_read(job->table, job->host->rows[row].token, residual);
+            cpu_matrix_read(job->table, host_row_token(job->host, row), residual);
             convert(FORMAT_F32, residual, job->hidden, job->update->scale, FORMAT_F32, residual);
         }
     }

@@ -19,9 +19,10 @@ struct AttentionArguments {
     AttentionShape shape;
     const int32_t *blocks;
     const uint4 *queries;
-    const uint4 *gates; // Or null.
-    const float *sinks; // Or null.
-    uint32_t *output;   // Pairs of activations.
+    const uint4 *gates;       // Or null.
+    const float *sinks;       // Or null.
+    const GpuRow *rows_ahead; // The step's rows if any sees ahead in this layer, or else null.
+    uint32_t *output;         // Pairs of activations.
     float *partial_outputs;
     float *partial_weights;
     Format format;
@@ -43,9 +44,11 @@ struct AttentionArguments {
           shape(*gpu_attention_shape(gpu, attention->layer)), blocks(gpu->step.blocks[spec.group]),
           queries(static_cast<const uint4 *>(view_address(attention->queries))),
           gates(static_cast<const uint4 *>(view_address(attention->gates))),
-          sinks(floats_of(attention->sinks)), output(static_cast<uint32_t *>(output_rows)),
-          partial_outputs(gpu->partial_outputs), partial_weights(gpu->partial_weights),
-          format(gpu->base.activation_format), window(spec.window > 0 ? spec.window : INT32_MAX),
+          sinks(floats_of(attention->sinks)),
+          rows_ahead(attention->sees_ahead && gpu->step.has_rows_ahead ? gpu->step.rows : nullptr),
+          output(static_cast<uint32_t *>(output_rows)), partial_outputs(gpu->partial_outputs),
+          partial_weights(gpu->partial_weights), format(gpu->base.activation_format),
+          window(spec.window > 0 ? spec.window : INT32_MAX),
           lookahead(attention->is_bidirectional ? INT32_MAX / 2 : 0),
           row_stride(spec.query_heads << kv.halving), scale(attention->scale * float(M_LOG2E)) {
     }
@@ -54,7 +57,12 @@ struct AttentionArguments {
         return kv.heads * shape.group_size;
     }
 
-    // Of the last key that a sequence's query sees. A query past its last stands for the last.
+    __device__ int ahead(int row) const {
+        return rows_ahead != nullptr ? rows_ahead[row].place.ahead : 0;
+    }
+
+    // Of the last key that a sequence's query sees, but for those `ahead`. A query past its last
+    // stands for the last.
     __device__ int position(const AttentionSequence &sequence, int query) const {
         int row = min(query / shape.group_size + lookahead, sequence.row_count - 1);
         return sequence.length - sequence.row_count + row;
@@ -100,9 +108,14 @@ struct KeyRange {
     }
 };
 
-__device__ inline KeyRange visible_keys(const AttentionArguments &job, const PrefillTile &tile) {
-    return {job.first_visible(job.position(tile.sequence, tile.first_query)),
-            min(tile.visible_end + job.lookahead, tile.sequence.length)};
+template <bool MAY_SEE_AHEAD = false>
+__device__ KeyRange visible_keys(const AttentionArguments &job, const PrefillTile &tile) {
+    const AttentionSequence &sequence = tile.sequence;
+    int last_row =
+        sequence.first_row + sequence.row_count - 1 - (sequence.length - tile.visible_end);
+    int ahead = MAY_SEE_AHEAD ? job.ahead(last_row) : 0;
+    return {job.first_visible(job.position(sequence, tile.first_query)),
+            min(tile.visible_end + job.lookahead + ahead, sequence.length)};
 }
 
 // One KV head's keys or values, for a group of tokens.
@@ -332,20 +345,38 @@ struct WarpAttention {
         }
     }
 
+    // Each query sees the keys of its window, and those `ahead` of its own.
+    template <int COUNT>
+    __device__ void hide(const AttentionArguments &job, int first_key, int2 ahead,
+                         float (&scores)[COUNT]) const {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            int key = first_key + 2 * (threadIdx.x % 4) + 8 * (i / 4) + i % 2;
+            int more = i / 2 % 2 == 0 ? ahead.x : ahead.y;
+            bool is_visible =
+                unsigned(positions[i / 2 % 2] + more - key) < unsigned(job.window) + more;
+            scores[i] = is_visible ? scores[i] : -INFINITY;
+        }
+    }
+
+    // Read only where keys are hidden, so that it holds no registers in between.
+    __device__ int2 find_ahead(const AttentionArguments &job) const {
+        if (job.rows_ahead == nullptr) {
+            return {};
+        }
+        return {job.ahead(max(places[0], 0) / job.query_heads()),
+                job.ahead(max(places[1], 0) / job.query_heads())};
+    }
+
     // Turns the scores of the keys from `first_key` on into weights, and gives the factors by which
     // the outputs so far must shrink.
-    template <int COUNT>
+    template <bool MAY_SEE_AHEAD = false, int COUNT>
     __device__ float2 online_softmax(const AttentionArguments &job, int first_key,
                                      float (&scores)[COUNT]) {
         bool is_hidden =
             first_key + 2 * COUNT - 1 > positions[0] || first_key < job.first_visible(positions[1]);
         if (is_hidden) {
-#pragma unroll
-            for (int i = 0; i < COUNT; i++) {
-                int key = first_key + 2 * (threadIdx.x % 4) + 8 * (i / 4) + i % 2;
-                bool is_visible = unsigned(positions[i / 2 % 2] - key) < unsigned(job.window);
-                scores[i] = is_visible ? scores[i] : -INFINITY;
-            }
+            hide(job, first_key, MAY_SEE_AHEAD ? find_ahead(job) : int2{}, scores);
         }
         float shrink[2];
 #pragma unroll
@@ -383,7 +414,7 @@ struct WarpAttention {
 
     // Takes in the first TOKENS of a tile, by the warp-wide tensor-core instructions that every
     // supported GPU has. HALVED_WARPS are the block's if the heads may be halved, or else 0.
-    template <int TOKENS, int HALVED_WARPS, typename Tile>
+    template <int TOKENS, int HALVED_WARPS, bool MAY_SEE_AHEAD = false, typename Tile>
     __device__ void absorb(const AttentionArguments &job, int first_key, Tile keys, Tile values) {
         float scores[TOKENS / 2] = {};
 #pragma unroll
@@ -399,7 +430,7 @@ struct WarpAttention {
                 join_halves<HALVED_WARPS>(scores);
             }
         }
-        scale_outputs(online_softmax(job, first_key, scores));
+        scale_outputs(online_softmax<MAY_SEE_AHEAD>(job, first_key, scores));
 #pragma unroll
         for (int token = 0; token < TOKENS; token += 16) {
             uint32_t weights[4];

@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(WARPS *WARP)
     PrefillTile tile = job.plan.tiles[blockIdx.x / job.kv.heads];
     int kv_head = blockIdx.x % job.kv.heads / HALVES * HALVES + half;
     int first_warp = blockIdx.x % HALVES * (WARPS / HALVES); // Of the tile's.
-    KeyRange keys = visible_keys(job, tile);
+    KeyRange keys = visible_keys<true>(job, tile);
     int first_key = keys.first / TOKENS * TOKENS;
 
     // Each warp loads one group of the keys, or of the values.
@@ -64,13 +64,13 @@ __global__ void __launch_bounds__(WARPS *WARP)
         __syncthreads();
         load(key + TOKENS);
         if (!job.shape.is_ordered) {
-            warp.template absorb<TOKENS, HALVED_WARPS>(job, key, kv_tile(key, KEYS),
-                                                       kv_tile(key, VALUES));
+            warp.template absorb<TOKENS, HALVED_WARPS, true>(job, key, kv_tile(key, KEYS),
+                                                             kv_tile(key, VALUES));
             continue;
         }
 #pragma unroll
         for (int first = 0; first < TOKENS; first += ATTENTION_KEY_GROUP) {
-            warp.template absorb<ATTENTION_KEY_GROUP, HALVED_WARPS>(
+            warp.template absorb<ATTENTION_KEY_GROUP, HALVED_WARPS, true>(
                 job, key + first, kv_tile(key, KEYS).from_row(first),
                 kv_tile(key, VALUES).from_row(first));
         }

@@ -81,18 +81,19 @@ struct PrefillPipeline {
 
 // A block's work in one round. Tiles come costliest first, so dealing them out to and fro keeps the
 // blocks level. Past its last round, a block has the first tile of all, to load and never use.
-struct Task {
+template <bool SEES_AHEAD>
+struct PrefillTask {
     bool exists;
     PrefillTile tile;
     int kv_head;
     KeyRange range;
 
-    __device__ Task(const AttentionArguments &job, int round) {
+    __device__ PrefillTask(const AttentionArguments &job, int round) {
         int index = round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
         exists = index < job.plan.tile_count * job.kv.heads;
         tile = job.plan.tiles[exists ? index / job.kv.heads : 0];
         kv_head = index % job.kv.heads;
-        range = visible_keys(job, tile);
+        range = visible_keys<SEES_AHEAD>(job, tile);
     }
 };
 
@@ -125,7 +126,7 @@ __device__ void load_group(const PrefillJob &job, const PrefillPipeline<FORMAT, 
     }
 }
 
-template <Format FORMAT, int HEAD, bool IS_FP8>
+template <Format FORMAT, int HEAD, bool IS_FP8, typename Task>
 __device__ void produce(const PrefillJob &prefills, int warp) {
     const AttentionArguments &job = prefills.attention;
     constexpr PrefillShape SHAPE = {HEAD};
@@ -189,7 +190,7 @@ __device__ void produce(const PrefillJob &prefills, int warp) {
     }
 }
 
-template <Format FORMAT, int HEAD>
+template <Format FORMAT, int HEAD, bool SEES_AHEAD>
 struct Consumer {
     static constexpr PrefillShape SHAPE = {HEAD};
     static constexpr int TOKENS = SHAPE.tokens();
@@ -198,6 +199,7 @@ struct Consumer {
     using Tile = typename PrefillPipeline<FORMAT, HEAD>::Tile;
     using QueryTile = SharedTile<ATTENTION_TILE_QUERIES / CONSUMERS, warp_head(HEAD)>;
     using Warp = WarpAttention<FORMAT, warp_head(HEAD)>;
+    using Task = PrefillTask<SEES_AHEAD>;
     int index;
     PrefillPipeline<FORMAT, HEAD> keys;
     PrefillPipeline<FORMAT, HEAD> values;
@@ -278,7 +280,7 @@ struct Consumer {
         if constexpr (HALVES > 1) {
             join_halves<CONSUMERS * GROUP_WARPS, GROUP_WARPS>(scores);
         }
-        return warp.online_softmax(job, key, scores);
+        return warp.template online_softmax<SEES_AHEAD>(job, key, scores);
     }
 
     // This wait is a loop, which also keeps the assembler from lifting finish_outputs() above the
@@ -355,7 +357,8 @@ struct Consumer {
     }
 };
 
-template <Format FORMAT, int HEAD, bool IS_FP8>
+// A step with pictures has kernels of its own, since the others have no register to spare.
+template <Format FORMAT, int HEAD, bool IS_FP8, bool SEES_AHEAD>
 __global__ void __launch_bounds__(THREADS, 1)
     flash_attention_prefill(const __grid_constant__ PrefillJob prefills) {
     const AttentionArguments &job = prefills.attention;
@@ -372,10 +375,10 @@ __global__ void __launch_bounds__(THREADS, 1)
     int warp = uniform_warp_index();
     if (warp >= CONSUMERS * GROUP_WARPS) {
         give_up_registers();
-        produce<FORMAT, HEAD, IS_FP8>(prefills, warp % GROUP_WARPS);
+        produce<FORMAT, HEAD, IS_FP8, PrefillTask<SEES_AHEAD>>(prefills, warp % GROUP_WARPS);
     } else {
         take_registers();
-        Consumer<FORMAT, HEAD> consumer(warp / GROUP_WARPS);
+        Consumer<FORMAT, HEAD, SEES_AHEAD> consumer(warp / GROUP_WARPS);
         if (consumer.index == 1) {
             consumer.pass_turn();
         }
@@ -386,15 +389,22 @@ __global__ void __launch_bounds__(THREADS, 1)
     }
 }
 
+struct PrefillKernels {
+    void (*causal)(PrefillJob);
+    void (*seeing_ahead)(PrefillJob);
+};
+
 template <Format FORMAT, int HEAD, bool IS_FP8>
 struct HopperPrefillKernel {
-    static constexpr void (*function)(PrefillJob) = flash_attention_prefill<FORMAT, HEAD, IS_FP8>;
+    static constexpr PrefillKernels function = {
+        flash_attention_prefill<FORMAT, HEAD, IS_FP8, false>,
+        flash_attention_prefill<FORMAT, HEAD, IS_FP8, true>};
 };
 
 // Halved heads leave no room for the codes.
 template <>
 struct HopperPrefillKernel<FORMAT_F16, BACKEND_MAX_HEAD_SIZE, true> {
-    static constexpr void (*function)(PrefillJob) = nullptr;
+    static constexpr PrefillKernels function = {};
 };
 
 // A block is a layer of the array, and each head of each token a row.
@@ -413,6 +423,8 @@ void launch_flash_attention_prefill_hopper(Gpu *gpu, const Attention *attention,
     bool is_fp8 = job.kv.format == FORMAT_FP8;
     int shared_bytes = SWIZZLE_BYTES + shape.codes() + (is_fp8 ? shape.stage_bytes() : 0);
     int blocks = MIN(gpu->device->multiprocessors, job.plan.tile_count * job.kv.heads);
-    launch(gpu, choose_kernel<HopperPrefillKernel>(job), {dim3(blocks), THREADS, shared_bytes},
+    PrefillKernels kernels = choose_kernel<HopperPrefillKernel>(job);
+    launch(gpu, job.rows_ahead != nullptr ? kernels.seeing_ahead : kernels.causal,
+           {dim3(blocks), THREADS, shared_bytes},
            {is_fp8 ? CUtensorMap{} : map_kv(gpu, job.kv), job});
 }

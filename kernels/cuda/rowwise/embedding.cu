@@ -76,13 +76,13 @@ struct EmbeddedRows {
     SplitKOutput looked_up;
     float scale; // Which a given row does not take.
     const GpuRow *rows;
-    const float *given;
+    const float *given; // Null if such rows take what was looked up too.
 
     __device__ void prefetch(const ResidualArguments &) const {
     }
     template <UpdateKind KIND>
     __device__ auto output(const ResidualArguments &job) const {
-        int index = rows[blockIdx.x].token - STEP_FIRST_GIVEN;
+        int index = given != nullptr ? rows[blockIdx.x].token - STEP_FIRST_GIVEN : -1;
         return thread_row(job, [&, index](int column) {
             return index >= 0 ? Eight::load(given + size_t(index) * job.width + column)
                               : looked_up.unsplit().load_eight(job.row() + column) * scale;
@@ -131,7 +131,8 @@ void launch_embed(Gpu *gpu, const GpuMatrix *table, const ResidualUpdate *update
     int width = table != nullptr ? table->inputs : gpu->base.limits.hidden;
     ResidualUpdate unscaled = *update;
     unscaled.scale = 1;
-    launch_residual(
-        gpu, EmbeddedRows{SplitKOutput(gpu, width, 1), update->scale, gpu->step.rows, gpu->given},
-        width, &unscaled);
+    const float *given = update->pads_given ? nullptr : gpu->given;
+    launch_residual(gpu,
+                    EmbeddedRows{SplitKOutput(gpu, width, 1), update->scale, gpu->step.rows, given},
+                    width, &unscaled);
 }

@@ -36,6 +36,7 @@ typedef struct {
     const int32_t *live_rows;
     int32_t sample_count;
     bool has_decodes;
+    bool has_rows_ahead; // Some StepPlace.ahead is not 0.
     bool only_decodes;
     bool drops_rows;
     bool has_dropped_rows;       // Then sample i has row i.

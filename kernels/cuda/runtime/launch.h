@@ -93,6 +93,10 @@ void launch_update_residual(Gpu *gpu, int32_t width, int32_t splits, const Resid
 void launch_normalize(Gpu *gpu, const void *input, Format format, int32_t width, const Norm *norm,
                       void *output);
 
+// rowwise/clip.cu. The product is left in one split.
+void launch_clip_input(Gpu *gpu, const Matrix *matrix, void *input);
+void launch_clip_product(Gpu *gpu, const Matrix *matrix, int32_t splits);
+
 // rowwise/activation.cu. A width that is no multiple of 8 comes from GEMM_LOGITS.
 void launch_activation(Gpu *gpu, int32_t width, int32_t splits, Activation activation,
                        void *output);

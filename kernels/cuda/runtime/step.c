@@ -238,6 +238,9 @@ static void pack_plans(const Gpu *gpu, const StepBatch *batch, const StepLayout 
     for (int32_t i = 0; i < batch->sequence_count; i++) {
         step->has_decodes |= sequences[i].row_count == 1;
     }
+    for (int32_t row = 0; row < batch->row_count && batch->places != NULL; row++) {
+        step->has_rows_ahead |= batch->places[row].ahead > 0;
+    }
 }
 
 static void send(Gpu *gpu, void *device, const void *pinned, size_t bytes) {

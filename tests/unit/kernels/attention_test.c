@@ -40,6 +40,7 @@ typedef struct {
     bool is_bidirectional; // And has no rotation at all.
     bool has_sinks;
     bool has_gates;
+    int32_t picture; // If not 0, runs of so many rows, with text between, see one another.
 } AttentionShape;
 
 typedef struct {
@@ -84,12 +85,13 @@ static void store_context(const Stage *stage, const StepSequence *sequence, int3
     }
 }
 
-// `last` is the last token that it sees.
-static void write_query(const Stage *stage, int32_t sequence, int32_t last, int32_t head,
-                        float *query) {
+// `own` is the last token that it sees, but for those `ahead`.
+static void write_query(const Stage *stage, int32_t sequence, int32_t own, int32_t ahead,
+                        int32_t head, float *query) {
     const AttentionSpec *spec = &stage->rig->specs[stage->attention.layer];
     int32_t window = spec->window;
-    int32_t first = window > 0 ? MAX(last + 1 - window, 0) : 0;
+    int32_t first = window > 0 ? MAX(own + 1 - window, 0) : 0;
+    int32_t last = own + ahead;
     int32_t inside = first + (int32_t)rig_random(stage->rig, last + 1 - first);
     int32_t targets[] = {last, last + 1, first, first - 1, inside, inside & ~15, inside | 15};
     int32_t target = targets[rig_random(stage->rig, COUNT_OF(targets))];
@@ -112,12 +114,14 @@ static void upload_queries(const Stage *stage, const Batch *batch) {
     size_t count = (size_t)batch->step.row_count * spec->query_heads * spec->head_size;
     float *queries = memory_allocate(count, sizeof *queries);
     float *query = queries;
+    int32_t row = 0;
     for (int32_t i = 0; i < batch->step.sequence_count; i++) {
         const StepSequence *sequence = &batch->sequences[i];
         for (int32_t at = sequence->length - sequence->row_count; at < sequence->length; at++) {
+            int32_t own = stage->attention.is_bidirectional ? sequence->length - 1 : at;
+            int32_t ahead = step_place(&batch->step, row++, at).ahead;
             for (int32_t head = 0; head < spec->query_heads; head++) {
-                write_query(stage, i, stage->attention.is_bidirectional ? sequence->length - 1 : at,
-                            head, query);
+                write_query(stage, i, own, ahead, head, query);
                 query += spec->head_size;
             }
         }
@@ -164,6 +168,18 @@ static void prepare(Rig *rig, const AttentionShape *shape, Batch *batch) {
     }
 }
 
+static void place_pictures(Batch *batch, int32_t picture, StepPlace *places) {
+    for (int32_t i = 0; i < batch->step.sequence_count; i++) {
+        const StepSequence *sequence = &batch->sequences[i];
+        for (int32_t row = 0; row < sequence->row_count; row++) {
+            int32_t left = picture - 1 - (row + 9 * i) % (picture + 5);
+            places[sequence->first_row + row] =
+                (StepPlace){.ahead = MAX(MIN(left, sequence->row_count - 1 - row), 0)};
+        }
+    }
+    batch->step.places = places;
+}
+
 static void attend(Rig *rig, const void *argument) {
     const AttentionShape *shape = argument;
     const Heads *heads = shape->heads;
@@ -183,7 +199,12 @@ static void attend(Rig *rig, const void *argument) {
         .queries = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width),
         .scale = 9.0f / (float)heads->head_size, // A query's own key scores about 10.
         .is_bidirectional = shape->is_bidirectional,
+        .sees_ahead = shape->picture > 0,
     };
+    StepPlace places[RIG_MAX_ROWS];
+    if (shape->picture > 0) {
+        place_pictures(&batch, shape->picture, places);
+    }
     View output = rig_allocate(rig, format, (size_t)RIG_MAX_ROWS * width);
 
     for (int32_t i = 0; i < batch.step.sequence_count; i++) {
@@ -341,6 +362,25 @@ Test(attention, seeing_ahead) {
     run_image((Heads){4, 2, 64, 32, FORMAT_BF16, 0, 0}, images);
     run_image((Heads){1, 1, 128, 64, FORMAT_BF16, 0, 0},
               (Workload){"chunks", {{1, 130, 0, 0}, {2, 20, 30, 70}}});
+}
+
+// Pictures shorter than a window and longer, within a tile of queries and over several.
+Test(attention, pictures_among_text) {
+    static const Heads heads[] = {
+        {2, 1, 256, 16, FORMAT_BF16, 100, 0}, {4, 2, 128, 64, FORMAT_BF16, 0, 0},
+        {3, 1, 64, 32, FORMAT_FP8, 20, 20},   {2, 1, 512, 16, FORMAT_F16, 0, 0},
+        {1, 1, 24, 16, FORMAT_F32, 33, 0},
+    };
+    const Workload workloads[] = {small_workloads[1], {"a long chunk", {{1, 300, 21, 0}}}};
+    for (size_t i = 0; i < COUNT_OF(heads) * COUNT_OF(workloads); i++) {
+        size_t kind = i % COUNT_OF(workloads);
+        AttentionShape shape = {&heads[i / COUNT_OF(workloads)], &workloads[kind],
+                                .picture = kind == 0 ? 12 : 140};
+        rig_run(attend, &shape, "%s with pictures of %d, %d/%d heads of %d in %s, window %d",
+                shape.workload->name, shape.picture, shape.heads->query_heads,
+                shape.heads->kv_heads, shape.heads->head_size, format_name(shape.heads->kv_format),
+                shape.heads->window);
+    }
 }
 
 // SigLIP's two sizes.

@@ -15,6 +15,7 @@ typedef struct {
     NormKind norm;
     Activation activation;
     bool has_table;
+    bool is_clipped;
     bool in_place;
     bool norms_heads;
     int32_t heads;
@@ -35,6 +36,15 @@ typedef struct {
 
 static int32_t outputs_of(const MatrixShape *shape) {
     return shape->outputs[0] + shape->outputs[1] + shape->outputs[2];
+}
+
+// Its bounds are of other sizes on each side and in each part, and cut off many numbers.
+static Matrix *matrix_of(Rig *rig, const EncoderShape *shape) {
+    Matrix *matrix = rig_random_matrix(rig, &shape->matrix);
+    int32_t parts = shape->is_clipped ? outputs_of(&shape->matrix) / shape->matrix.outputs[0] : 0;
+    matrix->clipping =
+        (Clipping){parts, {-0.5f, 0.75f}, {{-0.25f, 0.5f}, {-0.75f, 0.125f}, {0, 0.375f}}};
+    return matrix;
 }
 
 static Replay *replay_of(Layer *layer, ForwardPass *pass, StepLimits limits) {
@@ -125,7 +135,7 @@ static void project_residual_pass(void *context) {
 static void project_residual(Rig *rig, const void *argument) {
     const EncoderShape *shape = argument;
     int32_t hidden = outputs_of(&shape->matrix);
-    Layer layer = {rig, shape, .matrix = rig_random_matrix(rig, &shape->matrix)};
+    Layer layer = {rig, shape, .matrix = matrix_of(rig, shape)};
     Replay *replay = replay_of(&layer, project_residual_pass, (StepLimits){0});
     layer.input = replay_add_inputs_of(replay, &shape->matrix);
     add_update(replay, &layer, hidden, 2 * rig_product_roundoff(rig, &shape->matrix));
@@ -148,6 +158,22 @@ static void project(Rig *rig, const void *argument) {
     layer.input = replay_add_inputs_of(replay, &shape->matrix);
     layer.output = replay_allocate(replay, width);
     // A product's tolerance, and the rounding after the activation.
+    add_output(replay, layer.output, width, 3 * rig_product_roundoff(rig, &shape->matrix));
+    replay_perform(replay);
+}
+
+static void glu_pass(void *context) {
+    const Layer *layer = context;
+    op_project_glu(layer->rig->instance, layer->input, layer->matrix, GLU_GEGLU, layer->output);
+}
+
+static void project_glu(Rig *rig, const void *argument) {
+    const EncoderShape *shape = argument;
+    int32_t width = shape->matrix.outputs[0];
+    Layer layer = {rig, shape, .matrix = matrix_of(rig, shape)};
+    Replay *replay = replay_of(&layer, glu_pass, (StepLimits){0});
+    layer.input = replay_add_inputs_of(replay, &shape->matrix);
+    layer.output = replay_allocate(replay, width);
     add_output(replay, layer.output, width, 3 * rig_product_roundoff(rig, &shape->matrix));
     replay_perform(replay);
 }
@@ -182,7 +208,7 @@ static void attend_pass(void *context) {
 static void attend(Rig *rig, const void *argument) {
     const EncoderShape *shape = argument;
     int32_t width = shape->matrix.outputs[0];
-    Layer layer = {rig, shape, .matrix = rig_random_matrix(rig, &shape->matrix)};
+    Layer layer = {rig, shape, .matrix = matrix_of(rig, shape)};
     AttentionSpec spec = {shape->heads, shape->heads, .head_size = width / shape->heads};
     StepLimits limits = {
         .attention = &spec, .block_size = 32, .kv_format = rig->instance->activation_format};
@@ -255,6 +281,22 @@ Test(encoder, norms) {
         {PLAIN(FORMAT_F32, 0, 200), .norm = NORM_LAYER, .in_place = true},
     };
     RUN_SHAPES(rig_run, normalize, alone);
+}
+
+Test(encoder, clipping) {
+    static const EncoderShape updates[] = {
+        {PLAIN(FORMAT_BF16, 72, 2048), .norm = NORM_RMS, .is_clipped = true},
+    };
+    RUN_SHAPES(rig_run, project_residual, updates);
+    static const EncoderShape gated[] = {
+        {{.kind = MATRIX_GATE_UP, .formats = {FORMAT_BF16}, .inputs = 48, .outputs = {104, 104}},
+         .is_clipped = true},
+    };
+    RUN_SHAPES(rig_run, project_glu, gated);
+    static const EncoderShape attending[] = {
+        {QKV(48, 40), .is_clipped = true, .norms_heads = true, .heads = 2, .length = 21},
+    };
+    RUN_SHAPES(rig_run, attend, attending);
 }
 
 Test(encoder, activations) {

@@ -69,7 +69,7 @@ static void check_batch(Rig *rig, const QkvCase *test, Matrix *const *matrices,
     rig->blocks_left = blocks_left; // The next batch overwrites these.
     StepPlace places[RIG_MAX_ROWS];
     for (int32_t i = 0; i < rows; i++) {
-        places[i] = (StepPlace){i % 3, 40 + i % 7, 90 - i % 5};
+        places[i] = (StepPlace){i % 3, 40 + i % 7, 90 - i % 5, .ahead = 0};
     }
     batch.step.places = test->has_places ? places : NULL;
     rig_plan(rig, &batch);
