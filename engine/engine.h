@@ -1,5 +1,5 @@
 // The engine turns prompts into tokens, on a thread of its own. It is all that the server sees of
-// the scheduler and the device.
+// the scheduler and the device. Any number of models share its device, its KV pool and its time.
 //
 // One client thread submits and cancels generations, and takes their events. Neither thread ever
 // waits for the other. Every submitted generation gets exactly one final event.
@@ -13,9 +13,11 @@
 #include "engine/text/grammar/cache.h"
 #include "engine/text/tokenizer/tokenizer.h"
 #include "kernels/sampling.h"
+#include "scheduler/share.h"
 #include "scheduler/stats.h"
 
 typedef struct Engine Engine;
+typedef struct EngineModel EngineModel;
 typedef struct Generation Generation;
 
 enum {
@@ -23,7 +25,7 @@ enum {
     ENGINE_PHRASE_END = -1,
 };
 
-// Fixed once the engine is open, so any thread may read it.
+// Fixed once the model is loaded, so any thread may read it.
 typedef struct {
     const Tokenizer *tokenizer;
     const ChatTemplate *chat_template; // NULL if the model has none.
@@ -41,16 +43,8 @@ typedef struct {
     const char *kv_format;
 } EngineInfo;
 
-// A tenant's share of the engine. Until it is set, a tenant has weight 1 and no limits.
-typedef struct {
-    int32_t id; // Small, from 0, and never reused for another tenant.
-    double weight;
-    int32_t max_running; // 0 is no limit.
-    double max_kv_share; // Of the pool; 1 is no limit.
-} TenantShare;
-
 // Once the reasoning has had its tokens, its closing marker is made to follow. The markers must
-// outlive the engine.
+// outlive the generation.
 typedef struct {
     int32_t tokens;
     const char *opening; // NULL if the prompt has opened it.
@@ -75,6 +69,7 @@ typedef struct {
 } PoolingRequest;
 
 typedef struct {
+    EngineModel *model;
     void *owner; // Comes back in each event.
     int32_t tenant;
     Slice cache_salt;
@@ -148,13 +143,21 @@ typedef struct {
 // Called on the engine's thread, about once a step, when there are events to take.
 typedef void EngineWake(void *context);
 
-// Fetches and loads the model, and starts the thread. `settings` must outlive the engine.
+// Opens the device and starts the thread, with no model. `settings` must outlive the engine.
 Status engine_open(const Settings *settings, EngineWake *wake, void *context, Engine **engine,
                    Error *error);
-// Every submitted generation must have had its final event.
+// Every submitted generation must have had its final event, and every load have ended. It unloads
+// the models that are left.
 void engine_close(Engine *engine);
 
-const EngineInfo *engine_info(const Engine *engine);
+// Fetches and loads a model, on the caller's thread, while the others go on serving. A failure
+// leaves them as they were. `settings` must have the engine's devices, and last until the model is
+// unloaded. No two loads share a block of the prefix cache.
+Status engine_load(Engine *engine, const Settings *settings, EngineModel **model, Error *error);
+// Every generation of the model must have been freed. It does not wait for the memory to be.
+void engine_unload(EngineModel *model);
+
+const EngineInfo *engine_info(const EngineModel *model);
 
 // Copies the request and hashes its prompt, on any thread. STATUS_TOO_LARGE if the tenant's share
 // of the pool can never hold the prompt.
@@ -178,9 +181,12 @@ void engine_cancel(Engine *engine, Generation *generation);
 // Returns how many events there are. They last until the next call.
 size_t engine_take_events(Engine *engine, const EngineEvent **events);
 
-// Both are as of the last step.
+// These three are as of the last step. The first counts all models, and those unloaded too.
 SchedulerStats engine_stats(Engine *engine);
+ModelStats engine_model_stats(const EngineModel *model);
 SchedulerLoad engine_tenant_load(Engine *engine, int32_t tenant);
+// Whether its thread is waiting for a message or for weights, and so is not stuck in a step.
+bool engine_is_idle(Engine *engine);
 // Why the device failed, or NULL while it has not. From then on every generation fails.
 const char *engine_failure(Engine *engine);
 

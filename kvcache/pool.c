@@ -60,6 +60,14 @@ int32_t pool_available(const Pool *pool) {
     return pool->free_count + pool->idle_count;
 }
 
+int32_t pool_held(const Pool *pool) {
+    return pool->block_count - pool_available(pool);
+}
+
+double pool_fraction(const Pool *pool, int32_t blocks) {
+    return (double)blocks / pool->block_count;
+}
+
 int32_t pool_account_held(const PoolAccount *account) {
     return account->held_count;
 }

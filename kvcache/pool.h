@@ -41,6 +41,9 @@ void pool_set_weight(Pool *pool, PoolAccount *account, double weight);
 
 // Free and idle blocks: as many as can be reserved.
 int32_t pool_available(const Pool *pool);
+int32_t pool_held(const Pool *pool);
+// What so many blocks are of the memory that the pool draws on.
+double pool_fraction(const Pool *pool, int32_t blocks);
 int32_t pool_account_held(const PoolAccount *account);
 // The blocks that releasing all these tables would make available. It leaves the pool as it was.
 int32_t pool_count_releasable(Pool *pool, const BlockTable *const *tables, int32_t table_count);

@@ -14,17 +14,16 @@ enum {
     OUTPUT_TOKEN_COST = 2,
     // A light tenant has sequences for no more than a quarter of the slots.
     LIGHT_SLOTS_DIVISOR = 4,
-    // Steps stay short for this long after it leaves: its next request would wait behind two.
-    LIGHT_MEMORY_SECONDS = 5,
 };
 
-static int32_t sequence_count(const SchedulerTenant *tenant) {
+int32_t fair_share_sequence_count(const SchedulerTenant *tenant) {
     return (int32_t)tenant->waiting.count + tenant->parked + tenant->running +
            tenant->leaving.sequences;
 }
 
 bool fair_share_is_light(const Scheduler *scheduler, const SchedulerTenant *tenant) {
-    return sequence_count(tenant) <= DIVIDE_UP(scheduler->limits.slots, LIGHT_SLOTS_DIVISOR);
+    return fair_share_sequence_count(tenant) <=
+           DIVIDE_UP(scheduler->limits.slots, LIGHT_SLOTS_DIVISOR);
 }
 
 bool fair_share_is_modest(const Scheduler *scheduler, const SchedulerTenant *tenant) {
@@ -56,20 +55,21 @@ void fair_share_notice(Scheduler *scheduler, SchedulerTenant *tenant) {
 }
 
 static int32_t most_slots(const SchedulerLimits *limits, const SchedulerPolicy *policy) {
-    int32_t most = policy->max_running > 0 ? policy->max_running : INT32_MAX;
     if (!limits->has_state || policy->max_blocks == limits->block_count) {
-        return most;
+        return INT32_MAX;
     }
     // A share of the pool is that share of the slots of state too.
     int64_t share = DIVIDE_UP((int64_t)limits->slots * policy->max_blocks, limits->block_count);
-    return MIN(most, MAX((int32_t)share, 1));
+    return MAX((int32_t)share, 1);
 }
 
 // Whether the tenant's own limits let it start its first waiting sequence.
 static bool is_within_limits(const Scheduler *scheduler, const SchedulerTenant *tenant) {
     const SchedulerLimits *limits = &scheduler->limits;
     const SchedulerPolicy *policy = &tenant->policy;
-    if (tenant->running + tenant->leaving.sequences >= most_slots(limits, policy)) {
+    int32_t running = tenant->running + tenant->leaving.sequences;
+    if (running >= most_slots(limits, policy) ||
+        (policy->max_running > 0 && running + tenant->running_elsewhere >= policy->max_running)) {
         return false;
     }
     if (policy->max_blocks == limits->block_count) {
@@ -78,7 +78,8 @@ static bool is_within_limits(const Scheduler *scheduler, const SchedulerTenant *
     // A limit that was lowered after a sequence was accepted must not strand it.
     int32_t held = pool_account_held(tenant->account);
     const Sequence *first = scheduler_first(&tenant->waiting);
-    return held == 0 || held + scheduler_blocks_wanted(scheduler, first) <= policy->max_blocks;
+    return (held == 0 && !tenant->holds_elsewhere) ||
+           held + scheduler_blocks_wanted(scheduler, first) <= tenant->max_held;
 }
 
 // What fits passes what does not. Only a tenant that has much running and is ahead holds back, so
@@ -107,7 +108,7 @@ static void line_up(Scheduler *scheduler, SchedulerTenant *tenant) {
             next->claim > 0 ? -1 / (double)next->claim : fair_share_standing(scheduler, tenant);
         tenant->in_line.tie = fair_share_is_modest(scheduler, tenant)
                                   ? next->rank.tie - (double)scheduler->arrivals
-                                  : sequence_count(tenant);
+                                  : fair_share_sequence_count(tenant);
         heap_insert(&scheduler->line, &tenant->in_line);
     }
 }
@@ -136,7 +137,7 @@ bool fair_share_begin_step(Scheduler *scheduler, double now) {
     for (SchedulerTenant *tenant = TAILQ_FIRST(&scheduler->present); tenant; tenant = next) {
         next = TAILQ_NEXT(tenant, in_present);
         tenant->lead = MAX(tenant->lead - scheduler->baseline, 0);
-        if (sequence_count(tenant) == 0) {
+        if (fair_share_sequence_count(tenant) == 0) {
             set_aside(scheduler, tenant);
             continue;
         }

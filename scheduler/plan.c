@@ -13,6 +13,11 @@ enum {
     SHARED_STEP_MAX_ROWS = 2560,
 };
 
+// About what those two take in a model of 8 billion parameters. A model that is quicker need not
+// cut its steps any shorter for the sake of other models.
+#define SHORT_STEP_SECONDS 0.03
+#define SHARED_STEP_SECONDS 0.06
+
 static void append_item(Plan *plan, const PlanItem *item) {
     int32_t place = plan->item_count++;
     if (item->end - item->start == 1) {
@@ -151,11 +156,36 @@ static void plan_prompts(Scheduler *scheduler, Plan *plan, int32_t budget) {
     }
 }
 
-static int32_t step_rows(const SchedulerLimits *limits, bool is_short, int32_t decodes) {
+static int32_t short_rows(const SchedulerLimits *limits) {
+    return MIN(DIVIDE_UP(limits->rows, SHORT_STEP_DIVISOR), SHORT_STEP_MAX_ROWS);
+}
+
+void plan_time_step(Scheduler *scheduler, const Plan *plan, double seconds) {
+    if (2 * plan->row_count >= short_rows(&scheduler->limits) &&
+        plan->row_count > plan->item_count) {
+        scheduler->row_seconds = seconds / plan->row_count;
+    }
+}
+
+// The most rows that other models should have to wait for.
+static int32_t rows_in_company(const Scheduler *scheduler) {
+    if (scheduler->company == COMPANY_NONE) {
+        return INT32_MAX;
+    }
+    bool is_short = scheduler->company == COMPANY_LIGHT;
+    double seconds = is_short ? SHORT_STEP_SECONDS : SHARED_STEP_SECONDS;
+    double rows = scheduler->row_seconds > 0 ? seconds / scheduler->row_seconds : 0;
+    return MAX(is_short ? short_rows(&scheduler->limits) : SHARED_STEP_MAX_ROWS,
+               (int32_t)MIN(rows, scheduler->limits.rows));
+}
+
+static int32_t step_rows(const Scheduler *scheduler, bool is_short, int32_t decodes) {
+    const SchedulerLimits *limits = &scheduler->limits;
     int32_t rows = limits->is_shared ? SHARED_STEP_MAX_ROWS : limits->rows;
     if (is_short) {
-        rows = MIN(DIVIDE_UP(limits->rows, SHORT_STEP_DIVISOR), SHORT_STEP_MAX_ROWS);
+        rows = short_rows(limits);
     }
+    rows = MIN(rows, rows_in_company(scheduler));
     // However many sequences are decoding, prompts keep moving.
     int32_t least = decodes + DIVIDE_UP(rows, 2);
     return MIN(MAX(rows, least), limits->rows);
@@ -181,12 +211,12 @@ const Plan *scheduler_plan(Scheduler *scheduler, double now) {
 
     plan_decodes(scheduler, plan);
     int32_t decodes = plan->row_count;
-    int32_t budget = step_rows(&scheduler->limits, is_short, decodes);
+    int32_t budget = step_rows(scheduler, is_short, decodes);
     plan_prompts(scheduler, plan, budget);
     resume_paused(scheduler);
     if (encoding->sequence != NULL && decodes > 0) {
         // Unlike a prompt, an image takes no longer in small pieces, so streams need not wait.
-        int32_t rows = step_rows(&scheduler->limits, true, decodes) - decodes;
+        int32_t rows = step_rows(scheduler, true, decodes) - decodes;
         encoding->rows = MIN(encoding->rows, rows);
     }
 

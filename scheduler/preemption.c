@@ -80,8 +80,8 @@ static void preempt_to_grow(Scheduler *scheduler, const SchedulerTenant *taker, 
 // through: the plan ends that one at the limit.
 static bool is_at_limit(const Scheduler *scheduler, const SchedulerTenant *tenant, int32_t blocks) {
     return tenant->policy.max_blocks < scheduler->limits.block_count &&
-           pool_account_held(tenant->account) + blocks > tenant->policy.max_blocks &&
-           tenant->running + tenant->leaving.sequences > 1;
+           pool_account_held(tenant->account) + blocks > tenant->max_held &&
+           (tenant->running + tenant->leaving.sequences > 1 || tenant->holds_elsewhere);
 }
 
 // `awaited` counts the leaving blocks that other sequences are already waiting for.

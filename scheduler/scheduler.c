@@ -68,6 +68,7 @@ void scheduler_free(Scheduler *scheduler) {
 static void set_policy(Scheduler *scheduler, SchedulerTenant *tenant,
                        const SchedulerPolicy *policy) {
     tenant->policy = *policy;
+    tenant->max_held = policy->max_blocks;
     tenant->max_extent = groups_tokens_for(&scheduler->groups, policy->max_blocks, INT32_MAX);
     pool_set_weight(scheduler->pool, tenant->account, policy->weight);
 }
@@ -256,7 +257,9 @@ static int step_size_class(int32_t rows) {
 void scheduler_commit(Scheduler *scheduler, const ItemOutcome *outcomes, double now) {
     INVARIANT(scheduler->plans_committed < scheduler->plans_made);
     const Plan *plan = &scheduler->plans[scheduler->plans_committed++ % COUNT_OF(scheduler->plans)];
-    speculation_time_step(scheduler, plan, now - MAX(plan->made_at, scheduler->committed_at));
+    double seconds = now - MAX(plan->made_at, scheduler->committed_at);
+    plan_time_step(scheduler, plan, seconds);
+    speculation_time_step(scheduler, plan, seconds);
     scheduler->committed_at = now;
     scheduler->stats.steps++;
     scheduler->stats.rows += (uint64_t)plan->row_count;
@@ -297,8 +300,8 @@ SchedulerStats scheduler_stats(const Scheduler *scheduler) {
     stats.load = (SchedulerLoad){
         .running = scheduler->limits.slots - scheduler->free_slot_count,
         .waiting = scheduler->waiting + scheduler->parked,
-        .blocks_held = DIVIDE_UP(scheduler->limits.block_count - pool_available(scheduler->pool),
-                                 scheduler->groups.count),
+        .blocks_held = DIVIDE_UP(pool_held(scheduler->pool), scheduler->groups.count),
+        .kv_usage = pool_fraction(scheduler->pool, pool_held(scheduler->pool)),
     };
     return stats;
 }
@@ -313,6 +316,7 @@ SchedulerLoad scheduler_tenant_load(const Scheduler *scheduler, int32_t tenant_i
         .running = tenant->running + tenant->leaving.sequences,
         .waiting = (int32_t)tenant->waiting.count + tenant->parked,
         .blocks_held = DIVIDE_UP(pool_account_held(tenant->account), scheduler->groups.count),
+        .kv_usage = pool_fraction(scheduler->pool, pool_account_held(tenant->account)),
     };
 }
 

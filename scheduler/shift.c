@@ -14,7 +14,7 @@ static bool move_blocks(Scheduler *scheduler, Sequence *sequence) {
     int32_t distance = sequence_shift_distance(sequence);
     int32_t kept = sequence->keep / sequence->block_size;
     int32_t dropped = distance / sequence->block_size;
-    int32_t room = MAX(tenant->policy.max_blocks - pool_account_held(tenant->account), 0);
+    int32_t room = MAX(tenant->max_held - pool_account_held(tenant->account), 0);
     BlockTable *table = &sequence->tables.of[0];
     int32_t count = table->count - kept - dropped;
     BlockPair *pairs = memory_allocate(count, sizeof *pairs);

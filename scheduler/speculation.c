@@ -27,8 +27,7 @@ static int32_t longest_allowed(const Scheduler *scheduler, const Sequence *seque
     int32_t pool_spare =
         scheduler->waiting > 0 ? 0 : pool_available(scheduler->pool) / groups->count - running;
     int32_t tenant_spare =
-        (tenant->policy.max_blocks - pool_account_held(tenant->account)) / groups->count -
-        tenant->running;
+        (tenant->max_held - pool_account_held(tenant->account)) / groups->count - tenant->running;
     int32_t covered = groups_covered(groups, &sequence->tables) +
                       MAX(MIN(pool_spare, tenant_spare), 0) * sequence->block_size;
     int32_t extent = groups_reach(groups, &sequence->tables,

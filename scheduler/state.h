@@ -31,10 +31,27 @@ enum {
     CLAIM_COMBINATIONS = 1 << 4,
 };
 
+enum {
+    // Steps stay short for this long after a light tenant leaves: its next request would wait
+    // behind two.
+    LIGHT_MEMORY_SECONDS = 5,
+};
+
+// Who else may be waiting for a step to end.
+typedef enum {
+    COMPANY_NONE,
+    COMPANY_OTHER_MODELS,
+    COMPANY_LIGHT, // Another model has a light tenant.
+} Company;
+
 struct SchedulerTenant {
     int32_t id;
     SchedulerPolicy policy;
     int32_t max_extent; // Of a sequence that has all of `policy.max_blocks`.
+    // The dispatcher sets these three from what the tenant has in other models.
+    int32_t max_held; // What that leaves of `policy.max_blocks`.
+    int32_t running_elsewhere;
+    bool holds_elsewhere;
     PoolAccount *account;
     Heap waiting;
     Heap prefilling; // Running sequences that have not yet chosen a token since their admission.
@@ -74,6 +91,7 @@ struct Scheduler {
     double baseline;                       // What the next step takes off every lead.
 
     // Of the step that is being planned.
+    Company company;
     Heap line;          // The tenants that want rows for a prompt.
     double busy_weight; // Of the tenants with sequences.
     bool has_refused;   // Some tenant has found no room.
@@ -90,6 +108,7 @@ struct Scheduler {
     uint64_t plans_made;
     uint64_t plans_committed;
     double committed_at;
+    double row_seconds;   // In the last step that had many rows, or 0.
     double unit_seconds;  // A decode step's time, over `weight_rows` and its own rows.
     double stall;         // What speculation has lately cost beyond its rows, in decode steps.
     SchedulerStats stats; // Less the load.
@@ -112,6 +131,11 @@ void scheduler_admit(Scheduler *scheduler, Sequence *sequence);
 // Takes a running sequence out of future steps. If it has not ended, it will wait again.
 void scheduler_retire(Scheduler *scheduler, Sequence *sequence);
 
+// plan.c
+
+// Learns what a row costs from the time that the device spent on a plan.
+void plan_time_step(Scheduler *scheduler, const Plan *plan, double seconds);
+
 // prefix.c
 
 // What the prefix cache can supply of a waiting sequence.
@@ -129,6 +153,7 @@ void prefix_publish(Scheduler *scheduler, const PlanItem *item, int32_t accepted
 
 // fair_share.c
 
+int32_t fair_share_sequence_count(const SchedulerTenant *tenant);
 // The tenant has a new sequence.
 void fair_share_notice(Scheduler *scheduler, SchedulerTenant *tenant);
 // Lines the tenants up for a step. Returns whether the step must be short.

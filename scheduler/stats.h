@@ -1,6 +1,8 @@
 // What the scheduler reports of itself, as the metrics show it.
 #pragma once
 
+#include <stdbool.h>
+
 #include "scheduler/ngram_proposer.h"
 
 enum {
@@ -12,6 +14,7 @@ typedef struct {
     int32_t waiting;
     // By sequences, and not only by the prefix cache. One of each cache group counts as one.
     int32_t blocks_held;
+    double kv_usage; // The same, as a fraction of the pool that all models share.
 } SchedulerLoad;
 
 typedef struct {
@@ -27,3 +30,18 @@ typedef struct {
     uint64_t draft_tokens;
     uint64_t accepted_at[NGRAM_MAX_DRAFT_TOKENS]; // By a draft token's place in its draft.
 } SchedulerStats;
+
+// One of several models on a device.
+typedef struct {
+    SchedulerStats scheduler;
+    double device_seconds;
+    bool is_on_device; // Or else its weights are waiting in host memory.
+    uint64_t fetches;  // Of its weights from there.
+} ModelStats;
+
+static inline void scheduler_add_load(SchedulerLoad *sum, SchedulerLoad load) {
+    sum->running += load.running;
+    sum->waiting += load.waiting;
+    sum->blocks_held += load.blocks_held;
+    sum->kv_usage += load.kv_usage;
+}

@@ -172,6 +172,13 @@ static void open_engine(uv_work_t *work) {
     Server *server = loading->server;
     loading->status = engine_open(server->service.settings, wake_loop, &server->wake,
                                   &loading->engine, loading->error);
+    if (loading->status == STATUS_OK) {
+        loading->status = engine_load(loading->engine, server->service.settings,
+                                      &server->service.engine_model, loading->error);
+        if (loading->status != STATUS_OK) {
+            engine_close(loading->engine);
+        }
+    }
 }
 
 static void on_engine_opened(uv_work_t *work, int cancelled) {
@@ -190,7 +197,7 @@ static Status load(Server *server, Error *error) {
         turn(service);
     }
     TRY(loading.status);
-    service->model = served_model_describe(service->settings, engine_info(loading.engine));
+    service->model = served_model_describe(service->settings, engine_info(service->engine_model));
     Status status = parser_flags_confirm(&server->parsers, &service->model.dialect, error);
     if (status != STATUS_OK) {
         engine_close(loading.engine);

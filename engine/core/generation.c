@@ -5,6 +5,7 @@
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/core/constraint.h"
+#include "engine/core/model.h"
 #include "kernels/sampling.h"
 
 static Status check_request(const EngineInfo *info, const GenerationRequest *request,
@@ -49,14 +50,14 @@ static bool can_verify_drafts(const Generation *generation) {
     return !sampling_has_penalties(&generation->sampling) && !constraint_applies(generation);
 }
 
-static BlockKey choose_cache_root(const Engine *engine, const GenerationRequest *request) {
+static BlockKey choose_cache_root(const GenerationRequest *request) {
     if (request->leader != NULL) {
         return request->leader->sequence->keys[0];
     }
-    if (request->has_followers && !engine_generation_rules(engine)->enable_prefix_caching) {
+    if (request->has_followers && !request->model->rules.enable_prefix_caching) {
         return block_key_random(); // No other request can find its blocks.
     }
-    BlockKey model = engine_cache_key(engine);
+    BlockKey model = engine_cache_key(request->model);
     return block_key_root(&model, request->tenant, request->cache_salt);
 }
 
@@ -71,10 +72,9 @@ static int32_t kept_tokens(const EngineInfo *info, int32_t keep, int32_t prompt_
     return MIN(DIVIDE_UP(prompt_count, info->block_size), most) * info->block_size;
 }
 
-static Sequence *create_sequence(const Engine *engine, const GenerationRequest *request,
-                                 Generation *generation) {
-    const GenerationRules *rules = engine_generation_rules(engine);
-    BlockKey root = choose_cache_root(engine, request);
+static Sequence *create_sequence(const GenerationRequest *request, Generation *generation) {
+    const GenerationRules *rules = &request->model->rules;
+    BlockKey root = choose_cache_root(request);
     bool shares_prompt = request->has_followers || request->leader != NULL;
     ImageSpan *images = prompt_images_locate(request);
     SequenceRequest sequence = {
@@ -102,13 +102,16 @@ static Sequence *create_sequence(const Engine *engine, const GenerationRequest *
 
 Status generation_create(Engine *engine, const GenerationRequest *request, Generation **generation,
                          Error *error) {
-    const GenerationRules *rules = engine_generation_rules(engine);
+    EngineModel *model = request->model;
+    INVARIANT(model->engine == engine);
+    const GenerationRules *rules = &model->rules;
     const EngineInfo *info = &rules->info;
-    TRY(check_request(info, request, engine_tenant_max_tokens(engine, request->tenant), error));
+    TRY(check_request(info, request, engine_tenant_max_tokens(model, request->tenant), error));
 
     Generation *created = memory_allocate(1, sizeof *created);
     *created = (Generation){
         .references = 1,
+        .model = model,
         .owner = request->owner,
         .tenant = request->tenant,
         .images = prompt_images_retain(request),
@@ -123,9 +126,9 @@ Status generation_create(Engine *engine, const GenerationRequest *request, Gener
         .pooling = request->pooling,
     };
     if (request->needs_seed) {
-        created->sampling.seed = engine_draw_seed(engine);
+        created->sampling.seed = engine_model_draw_seed(model);
     }
-    created->sequence = create_sequence(engine, request, created);
+    created->sequence = create_sequence(request, created);
     if (created->leader != NULL) {
         generation_retain(created->leader);
     }

@@ -15,7 +15,7 @@ typedef struct {
     int32_t count;
 } EndTokens;
 
-// What every generation of an engine is made with.
+// What every generation of a model is made with.
 typedef struct {
     EngineInfo info;
     EndTokens end_tokens;
@@ -41,6 +41,7 @@ struct Generation {
     // cross the final event.
     atomic_int references;
 
+    EngineModel *model;
     void *owner;
     int32_t tenant;
     PromptImages images;
@@ -74,13 +75,6 @@ struct Generation {
     bool awaits_leader;
     LIST_ENTRY(Generation) in_followers;
 };
-
-const GenerationRules *engine_generation_rules(const Engine *engine);
-// What the roots of the prefix cache are made from, until it is reset.
-BlockKey engine_cache_key(const Engine *engine);
-uint64_t engine_draw_seed(Engine *engine);
-// The longest sequence that the tenant's share of the pool holds.
-int32_t engine_tenant_max_tokens(Engine *engine, int32_t tenant);
 
 void generation_retain(Generation *generation);
 bool generation_stops_at(const Generation *generation, int32_t token);

@@ -20,23 +20,23 @@ void mailbox_destroy(Mailbox *mailbox) {
 static MailboxTenant *find_tenant(Mailbox *mailbox, size_t id) {
     while (mailbox->tenant_count <= id) {
         MEMORY_APPEND(mailbox->tenants, mailbox->tenant_count, mailbox->tenant_capacity,
-                      (MailboxTenant){.max_blocks = INT32_MAX});
+                      (MailboxTenant){.max_kv_share = 1});
     }
     return &mailbox->tenants[id];
 }
 
-int32_t mailbox_max_blocks(Mailbox *mailbox, int32_t tenant) {
+double mailbox_max_kv_share(Mailbox *mailbox, int32_t tenant) {
     pthread_mutex_lock(&mailbox->lock);
-    int32_t max_blocks = find_tenant(mailbox, tenant)->max_blocks;
+    double share = find_tenant(mailbox, tenant)->max_kv_share;
     pthread_mutex_unlock(&mailbox->lock);
-    return max_blocks;
+    return share;
 }
 
 void mailbox_send(Mailbox *mailbox, Message message) {
     pthread_mutex_lock(&mailbox->lock);
     ARRAY_APPEND(&mailbox->messages, message);
-    if (message.kind == MESSAGE_POLICY) {
-        find_tenant(mailbox, message.tenant)->max_blocks = message.policy.max_blocks;
+    if (message.kind == MESSAGE_SHARE) {
+        find_tenant(mailbox, message.share.id)->max_kv_share = message.share.max_kv_share;
     }
     pthread_mutex_unlock(&mailbox->lock);
     pthread_cond_signal(&mailbox->has_messages);
@@ -55,28 +55,39 @@ void mailbox_receive(Mailbox *mailbox, bool wait, MessageList *messages) {
     MessageList empty = {.items = messages->items, .capacity = messages->capacity};
     pthread_mutex_lock(&mailbox->lock);
     while (wait && mailbox->messages.count == 0) {
+        mailbox->is_idle = true;
         pthread_cond_wait(&mailbox->has_messages, &mailbox->lock);
     }
+    mailbox->is_idle = false;
     *messages = mailbox->messages;
     mailbox->messages = empty;
     pthread_mutex_unlock(&mailbox->lock);
 }
 
-static void copy_figures(Mailbox *mailbox, const Scheduler *scheduler) {
-    mailbox->stats = scheduler_stats(scheduler);
-    mailbox->publications++;
+static void copy_figures(Mailbox *mailbox, EngineModel *model) {
+    const Scheduler *scheduler = model->tracker.scheduler;
+    model->stats = dispatcher_model_stats(model->queue);
     for (int32_t id = -1; (id = scheduler_next_tenant(scheduler, id)) >= 0;) {
         MailboxTenant *tenant = find_tenant(mailbox, id);
-        tenant->load = scheduler_tenant_load(scheduler, id);
-        tenant->published_in = mailbox->publications;
+        if (tenant->published_in != mailbox->publications) {
+            tenant->published_in = mailbox->publications;
+            tenant->load = (SchedulerLoad){0};
+        }
+        scheduler_add_load(&tenant->load, scheduler_tenant_load(scheduler, id));
     }
 }
 
-void mailbox_publish(Mailbox *mailbox, EventList *events, const Scheduler *scheduler) {
-    bool has_events = events->count > 0;
+void mailbox_publish(Mailbox *mailbox, const ModelList *models, const Dispatcher *dispatcher) {
+    bool has_events = false;
     pthread_mutex_lock(&mailbox->lock);
-    event_list_move(events, &mailbox->events);
-    copy_figures(mailbox, scheduler);
+    mailbox->stats = dispatcher_stats(dispatcher);
+    mailbox->publications++;
+    for (size_t i = 0; i < models->count; i++) {
+        EngineModel *model = models->items[i];
+        has_events |= model->tracker.events.count > 0;
+        event_list_move(&model->tracker.events, &mailbox->events);
+        copy_figures(mailbox, model);
+    }
     pthread_mutex_unlock(&mailbox->lock);
     if (has_events) {
         mailbox->wake(mailbox->context);
@@ -99,6 +110,20 @@ SchedulerStats mailbox_stats(Mailbox *mailbox) {
     SchedulerStats stats = mailbox->stats;
     pthread_mutex_unlock(&mailbox->lock);
     return stats;
+}
+
+ModelStats mailbox_model_stats(Mailbox *mailbox, const EngineModel *model) {
+    pthread_mutex_lock(&mailbox->lock);
+    ModelStats stats = model->stats;
+    pthread_mutex_unlock(&mailbox->lock);
+    return stats;
+}
+
+bool mailbox_is_idle(Mailbox *mailbox) {
+    pthread_mutex_lock(&mailbox->lock);
+    bool is_idle = mailbox->is_idle;
+    pthread_mutex_unlock(&mailbox->lock);
+    return is_idle;
 }
 
 SchedulerLoad mailbox_tenant_load(Mailbox *mailbox, int32_t tenant) {

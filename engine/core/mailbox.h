@@ -5,27 +5,30 @@
 #include <pthread.h>
 
 #include "config/base/memory.h"
-#include "engine/core/event_list.h"
-#include "scheduler/scheduler.h"
+#include "engine/core/model.h"
 
 typedef enum {
-    MESSAGE_SUBMIT,
-    MESSAGE_CANCEL,
-    MESSAGE_POLICY, // Has no generation.
-    MESSAGE_CLOSE,  // Has no generation.
+    MESSAGE_SUBMIT, // With a generation.
+    MESSAGE_CANCEL, // With a generation.
+    MESSAGE_SHARE,
+    MESSAGE_ADD,    // With a model.
+    MESSAGE_REMOVE, // With a model.
+    MESSAGE_CLOSE,
 } MessageKind;
 
 typedef struct {
     MessageKind kind;
-    Generation *generation;
-    int32_t tenant; // With `policy`, for MESSAGE_POLICY.
-    SchedulerPolicy policy;
+    union {
+        Generation *generation;
+        EngineModel *model;
+        TenantShare share;
+    };
 } Message;
 
 typedef ARRAY_OF(Message) MessageList;
 
 typedef struct {
-    int32_t max_blocks; // As last sent.
+    double max_kv_share; // As last sent.
     SchedulerLoad load;
     uint64_t published_in; // Its load is zero unless this is the latest publication.
 } MailboxTenant;
@@ -44,6 +47,7 @@ typedef struct {
     MailboxTenant *tenants; // By id.
     size_t tenant_count;
     size_t tenant_capacity;
+    bool is_idle; // The engine is waiting for a message.
     bool has_failed;
     Error failure;
 } Mailbox;
@@ -55,15 +59,17 @@ void mailbox_destroy(Mailbox *mailbox);
 void mailbox_send(Mailbox *mailbox, Message message);
 // A MESSAGE_SUBMIT for each. One mailbox_receive gets them all.
 void mailbox_submit(Mailbox *mailbox, Generation *const *generations, size_t count);
-// Of the tenant's last policy, or INT32_MAX. For any thread.
-int32_t mailbox_max_blocks(Mailbox *mailbox, int32_t tenant);
+// Of the tenant's last share. For any thread.
+double mailbox_max_kv_share(Mailbox *mailbox, int32_t tenant);
 size_t mailbox_take_events(Mailbox *mailbox, const EngineEvent **events);
 SchedulerStats mailbox_stats(Mailbox *mailbox);
+ModelStats mailbox_model_stats(Mailbox *mailbox, const EngineModel *model);
+bool mailbox_is_idle(Mailbox *mailbox);
 SchedulerLoad mailbox_tenant_load(Mailbox *mailbox, int32_t tenant);
 const char *mailbox_failure(Mailbox *mailbox);
 
 // For the engine. Replaces `messages` with the new ones; with `wait`, there is at least one.
 void mailbox_receive(Mailbox *mailbox, bool wait, MessageList *messages);
-// Empties `events`. They arrive together with figures that already reflect them.
-void mailbox_publish(Mailbox *mailbox, EventList *events, const Scheduler *scheduler);
+// Empties the models' events. They arrive together with figures that already reflect them.
+void mailbox_publish(Mailbox *mailbox, const ModelList *models, const Dispatcher *dispatcher);
 void mailbox_report_failure(Mailbox *mailbox, const Error *failure);

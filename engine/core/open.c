@@ -1,4 +1,4 @@
-// From a model's name to a running engine.
+// From a model's name to a model that the engine serves.
 #include "engine/core/open.h"
 
 #include <pthread.h>
@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "config/base/clock.h"
-#include "engine/core/start.h"
+#include "engine/core/parts.h"
 #include "engine/models/config.h"
 #include "engine/models/registry.h"
 #include "kernels/profile.h"
@@ -131,8 +131,7 @@ static void log_ready(const Log *log, const Runner *runner, double seconds) {
              runner->limits.sequences, runner->max_model_len, runner->step_rows, seconds);
 }
 
-Status engine_open(const Settings *settings, EngineWake *wake, void *context, Engine **engine,
-                   Error *error) {
+Status engine_load(Engine *engine, const Settings *settings, EngineModel **model, Error *error) {
     char *path;
     TRY(hub_resolve(settings, settings->load_format, &engine_hub_check, &path, error));
     double started = clock_seconds();
@@ -144,6 +143,6 @@ Status engine_open(const Settings *settings, EngineWake *wake, void *context, En
         return status;
     }
     log_ready(&settings->log, &parts.runner, clock_seconds() - started);
-    *engine = engine_start(&parts, settings, wake, context);
+    *model = engine_adopt(engine, &parts, settings);
     return STATUS_OK;
 }

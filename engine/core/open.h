@@ -1,7 +1,7 @@
-// engine.h has engine_open itself.
+// engine.h has engine_load itself.
 #pragma once
 
 #include "engine/load/hub/hub.h"
 
-// Refuses what engine_open would, as far as a model's small files or first bytes can show it.
+// Refuses what engine_load would, as far as a model's small files or first bytes can show it.
 extern const HubCheck engine_hub_check;

@@ -5,36 +5,18 @@
 #include <string.h>
 
 #include "config/base/clock.h"
-#include "config/base/memory.h"
-#include "config/base/numbers.h"
-#include "engine/core/batch.h"
-#include "engine/core/mask_finder.h"
-#include "engine/core/tracker.h"
-#include "engine/image/vision.h"
-#include "kernels/sampling.h"
+#include "engine/core/model_step.h"
 
 static_assert((int)BACKEND_MAX_STEPS_IN_FLIGHT <= SCHEDULER_MAX_STEPS_IN_FLIGHT, "a plan a step");
-static_assert((int)GROUPS_MAX <= STEP_MAX_GROUPS, "a table a group");
-static_assert((int)GENERATION_MAX_STOP_TOKENS <= RUNNER_BANS_PER_SEQUENCE, "each may be banned");
-
-enum {
-    // A snapshot of state may cost a prompt one more step, in which a GPU could have computed about
-    // this many rows.
-    SNAPSHOT_SPACING = 64,
-};
 
 typedef struct {
-    Runner *runner;
     Mailbox *mailbox;
     const Log *log;
-    Scheduler *scheduler;
-    GenerationTracker tracker;
-    MaskFinder mask_finder;
-    BatchBuffers buffers;
-    ItemOutcome *outcomes; // [slots], by item of the plan that is being committed.
+    Dispatcher *dispatcher;
+    ModelList models;
     MessageList messages;
 
-    const Plan *plans[BACKEND_MAX_STEPS_IN_FLIGHT]; // A ring of those in flight.
+    Dispatch steps[BACKEND_MAX_STEPS_IN_FLIGHT]; // A ring of those in flight.
     uint64_t steps_launched;
     uint64_t steps_finished;
     bool has_failed;
@@ -45,37 +27,68 @@ static int32_t steps_in_flight(const StepLoop *loop) {
     return (int32_t)(loop->steps_launched - loop->steps_finished);
 }
 
-static void handle_message(StepLoop *loop, const Message *message) {
-    Generation *generation = message->generation;
-    switch (message->kind) {
-    case MESSAGE_SUBMIT:
-        tracker_add(&loop->tracker, generation);
-        break;
-    case MESSAGE_CANCEL:
-        generation->is_cancelled = true;
-        break;
-    case MESSAGE_POLICY:
-        scheduler_set_policy(loop->scheduler, message->tenant, &message->policy);
-        return;
-    case MESSAGE_CLOSE:
-        INVARIANT(LIST_EMPTY(&loop->tracker.live));
-        loop->is_closing = true;
-        return;
+static const Dispatch *oldest_step(const StepLoop *loop) {
+    return &loop->steps[loop->steps_finished % COUNT_OF(loop->steps)];
+}
+
+static void publish(StepLoop *loop) {
+    mailbox_publish(loop->mailbox, &loop->models, loop->dispatcher);
+}
+
+static void add_model(StepLoop *loop, EngineModel *model) {
+    model->queue = dispatcher_add(loop->dispatcher, model, &model->limits);
+    model->tracker.scheduler = dispatcher_scheduler(model->queue);
+    ARRAY_APPEND(&loop->models, model);
+}
+
+static void remove_unloaded(StepLoop *loop) {
+    for (size_t i = loop->models.count; i-- > 0;) {
+        EngineModel *model = loop->models.items[i];
+        if ((model->is_unloaded || loop->is_closing) && dispatcher_is_drained(model->queue)) {
+            loop->models.items[i] = loop->models.items[--loop->models.count];
+            dispatcher_remove(loop->dispatcher, model->queue);
+            engine_model_free(model);
+        }
     }
+}
+
+static void end_if_unwanted(const StepLoop *loop, Generation *generation) {
     if (generation->is_live && (loop->has_failed || generation->is_cancelled)) {
         Finish finish = loop->has_failed ? FINISH_FAILED : FINISH_CANCELLED;
-        tracker_end(&loop->tracker, generation, finish);
+        tracker_end(&generation->model->tracker, generation, finish);
     }
     generation_free(generation); // The message's reference.
 }
 
-// The sequence has a new slot, which knows nothing of it.
-static void welcome(StepLoop *loop, const Sequence *sequence, double now) {
-    Generation *generation = sequence->owner;
-    tracker_end_wait(generation, now);
-    if (sampling_has_penalties(&generation->sampling)) {
-        runner_set_history(loop->runner, sequence->slot, sequence->tokens, sequence->prompt_count,
-                           sequence->known);
+static void handle_message(StepLoop *loop, const Message *message) {
+    switch (message->kind) {
+    case MESSAGE_SUBMIT:
+        tracker_add(&message->generation->model->tracker, message->generation);
+        end_if_unwanted(loop, message->generation);
+        break;
+    case MESSAGE_CANCEL:
+        message->generation->is_cancelled = true;
+        end_if_unwanted(loop, message->generation);
+        break;
+    case MESSAGE_SHARE:
+        dispatcher_set_share(loop->dispatcher, message->share);
+        break;
+    case MESSAGE_ADD:
+        add_model(loop, message->model);
+        break;
+    case MESSAGE_REMOVE:
+        INVARIANT(LIST_EMPTY(&message->model->tracker.live));
+        message->model->is_unloaded = true;
+        break;
+    case MESSAGE_CLOSE:
+        loop->is_closing = true;
+        break;
+    }
+}
+
+static void fail_generations(EngineModel *model) {
+    while (!LIST_EMPTY(&model->tracker.live)) {
+        tracker_end(&model->tracker, LIST_FIRST(&model->tracker.live), FINISH_FAILED);
     }
 }
 
@@ -83,168 +96,101 @@ static void fail(StepLoop *loop, const Error *error) {
     log_error(loop->log, "the device failed: %s", error->message);
     mailbox_report_failure(loop->mailbox, error);
     loop->has_failed = true;
-    while (!LIST_EMPTY(&loop->tracker.live)) {
-        tracker_end(&loop->tracker, LIST_FIRST(&loop->tracker.live), FINISH_FAILED);
+    for (size_t i = 0; i < loop->models.count; i++) {
+        fail_generations(loop->models.items[i]);
     }
     // Nothing will run again, so these commits serve only to release the sequences.
-    memset(loop->outcomes, 0, loop->runner->limits.sequences * sizeof *loop->outcomes);
     for (; steps_in_flight(loop) > 0; loop->steps_finished++) {
-        scheduler_commit(loop->scheduler, loop->outcomes, clock_seconds());
+        EngineModel *model = oldest_step(loop)->owner;
+        memset(model->outcomes, 0, model->limits.slots * sizeof *model->outcomes);
+        dispatcher_commit(loop->dispatcher, model->outcomes, clock_seconds());
     }
-}
-
-static void publish(StepLoop *loop) {
-    mailbox_publish(loop->mailbox, &loop->tracker.events, loop->scheduler);
 }
 
 static void finish_step(StepLoop *loop) {
-    const StepResult *results;
+    EngineModel *model = oldest_step(loop)->owner;
     Error error;
-    if (runner_wait(loop->runner, &results, &error) != STATUS_OK) {
+    if (model_step_report(model, oldest_step(loop)->plan, &error) != STATUS_OK) {
         fail(loop, &error);
         return;
     }
-    const Plan *plan = loop->plans[loop->steps_finished++ % COUNT_OF(loop->plans)];
-    tracker_report(&loop->tracker, plan, results, loop->outcomes);
-    scheduler_commit(loop->scheduler, loop->outcomes, clock_seconds());
+    loop->steps_finished++;
+    dispatcher_commit(loop->dispatcher, model->outcomes, clock_seconds());
 }
 
-static void move_blocks(Runner *runner, const Shift *shift) {
-    BlockMove *moves = memory_allocate(shift->count, sizeof *moves);
-    for (int32_t i = 0; i < shift->count; i++) {
-        moves[i] = (BlockMove){shift->pairs[i].from, shift->pairs[i].to, shift->distance};
-    }
-    runner_move_blocks(runner, moves, shift->count);
-    free(moves);
-}
-
-// Right behind its step, a copy has the state that was planned, whatever becomes of the sequence.
-static void save_states(Runner *runner, const Plan *plan) {
-    for (const PlanItem *item = plan->items; item < plan->items + plan->item_count; item++) {
-        if (item->save_slot > 0) {
-            runner_copy_state(runner, item->state_slot, item->save_slot);
-        }
-    }
-}
-
-static void launch_step(StepLoop *loop, const Plan *plan, double now) {
-    BatchBuffers *buffers = &loop->buffers;
-    StepBatch batch = batch_build(buffers, plan);
-    for (int32_t i = 0; i < plan->restore_count; i++) {
-        runner_copy_state(loop->runner, plan->restores[i].from, plan->restores[i].to);
-    }
-    runner_plan(loop->runner, &batch);
-    for (int32_t i = 0; i < plan->item_count; i++) {
-        if (plan->items[i].admitted) {
-            welcome(loop, plan->items[i].sequence, now);
-        }
-    }
-    runner_forward(loop->runner);
-    loop->plans[loop->steps_launched++ % COUNT_OF(loop->plans)] = plan;
+static void launch_step(StepLoop *loop, Dispatch step, double now) {
+    EngineModel *model = step.owner;
+    int32_t sample_count = model_step_forward(model, step.plan, now);
+    loop->steps[loop->steps_launched++ % COUNT_OF(loop->steps)] = step;
     // A mask depends on the token before it. The device is busy with this step's forward pass while
     // the host waits for that token and finds the mask, so no sequence is held up.
-    while (buffers->mask_count > 0 && steps_in_flight(loop) > 1) {
+    while (model->buffers.mask_count > 0 && steps_in_flight(loop) > 1) {
         finish_step(loop);
         publish(loop);
     }
     if (!loop->has_failed) {
-        mask_finder_fill(&loop->mask_finder, buffers->masked, buffers->mask_count);
-        runner_sample(loop->runner, batch.sample_count, loop->mask_finder.masks,
-                      buffers->mask_count);
-        save_states(loop->runner, plan);
+        model_step_sample(model, step.plan, sample_count);
     }
 }
 
-// Gives the encoder its turn, while the device may be running a step.
-static void encode(StepLoop *loop, const EncoderWork *encoding, double now) {
-    Generation *generation = encoding->sequence->owner;
-    Image *image = generation->images.items[encoding->image];
-    tracker_end_wait(generation, now);
-    if (image_rows(image) == NULL) { // Or else another choice of its request has seen to it.
-        int32_t spent = 0;
-        Error error;
-        if (vision_advance(loop->runner->vision, image, encoding->rows, &spent, &error) !=
-            STATUS_OK) {
-            fail(loop, &error);
-            return;
-        }
-        scheduler_charge(encoding->sequence, spent);
+static void encode(StepLoop *loop, Dispatch next, double now) {
+    EngineModel *model = next.owner;
+    Error error;
+    if (model_step_encode(model, &next.auxiliary->encoding, now, &error) != STATUS_OK) {
+        fail(loop, &error);
+    } else if (next.plan == NULL) { // Or else the time counts as that step's.
+        dispatcher_charge(loop->dispatcher, model->queue, now, clock_seconds());
     }
-    prompt_images_report(&generation->images, generation->sequence);
+}
+
+// Returns whether any are still held.
+static bool serve_held(StepLoop *loop) {
+    bool are_held = false;
+    for (size_t i = 0; i < loop->models.count; i++) {
+        EngineModel *model = loop->models.items[i];
+        if (!LIST_EMPTY(&model->tracker.awaiting)) {
+            publish(loop); // The last step's tokens need not wait for these masks.
+            mask_finder_serve_held(&model->mask_finder);
+            are_held |= !LIST_EMPTY(&model->tracker.awaiting);
+        }
+    }
+    return are_held;
 }
 
 // Launches a step if it can, and waits for the oldest only when it cannot launch another. So a
 // device that takes two always has the next one queued. Returns false if there was nothing to do.
 static bool advance(StepLoop *loop) {
-    if (!LIST_EMPTY(&loop->tracker.awaiting)) {
-        publish(loop); // The last step's tokens need not wait for these masks.
-        mask_finder_serve_held(&loop->mask_finder);
-    }
+    bool are_held = serve_held(loop);
     double now = clock_seconds();
-    const Plan *plan = scheduler_plan(loop->scheduler, now);
+    Dispatch next = dispatcher_plan(loop->dispatcher, now);
     publish(loop);
-    const AuxiliaryWork *auxiliary = scheduler_auxiliary_work(loop->scheduler);
-    bool encodes = auxiliary->encoding.sequence != NULL;
-    bool is_busy = plan != NULL || encodes || steps_in_flight(loop) > 0 ||
-                   !LIST_EMPTY(&loop->tracker.awaiting);
-    for (int32_t i = 0; i < auxiliary->shift_count; i++) {
-        move_blocks(loop->runner, &auxiliary->shifts[i]);
+    EngineModel *model = next.owner;
+    bool is_busy = model != NULL || steps_in_flight(loop) > 0 || are_held;
+    if (model != NULL) {
+        model_step_shift(model, next.auxiliary);
     }
-    if (plan != NULL) {
-        launch_step(loop, plan, now);
+    if (next.plan != NULL) {
+        launch_step(loop, next, now);
     }
-    if (encodes && !loop->has_failed) {
-        encode(loop, &auxiliary->encoding, now);
+    if (model != NULL && next.auxiliary->encoding.sequence != NULL && !loop->has_failed) {
+        encode(loop, next, now);
     }
-    if (steps_in_flight(loop) >= (plan != NULL ? loop->runner->steps_in_flight : 1)) {
+    if (steps_in_flight(loop) >= (next.plan != NULL ? model->parts.runner.steps_in_flight : 1)) {
         finish_step(loop);
     }
+    remove_unloaded(loop);
     return is_busy;
 }
 
-static SchedulerLimits choose_limits(const Runner *runner, const Settings *settings) {
-    SchedulerLimits limits = {
-        .rows = runner->step_rows,
-        .slots = runner->limits.sequences,
-        .block_size = runner->limits.block_size,
-        .block_count = runner_pool_blocks(runner),
-        .more_groups = runner->groups.count - 1,
-        .is_shared = runner->is_shared,
-        .weight_rows = runner->weight_rows,
-        .is_pipelined = runner->steps_in_flight > 1,
-        .recomputes_shifts = settings->deterministic,
-        .given_rows = runner->limits.given_rows / (1 + runner->stages[0].inner_rows),
-        .has_state = runner->state_slots > 0,
-        .snapshot_count = MAX(runner->state_slots - runner->limits.sequences, 0),
-        .snapshot_spacing = SNAPSHOT_SPACING,
-    };
-    memcpy(limits.windows, runner->groups.windows, sizeof limits.windows);
-    return limits;
-}
-
-void step_loop_run(Runner *runner, Mailbox *mailbox, const Settings *settings) {
-    SchedulerLimits limits = choose_limits(runner, settings);
-    Scheduler *scheduler = scheduler_create(&limits);
-    StepLoop loop = {
-        .runner = runner,
-        .mailbox = mailbox,
-        .log = &settings->log,
-        .scheduler = scheduler,
-        .tracker = {.scheduler = scheduler},
-        .buffers = batch_buffers_create(&runner->limits),
-        .outcomes = memory_allocate(limits.slots, sizeof *loop.outcomes),
-    };
-    loop.mask_finder = mask_finder_create(&loop.tracker, &runner->limits);
+void step_loop_run(Mailbox *mailbox, const Log *log) {
+    StepLoop loop = {.mailbox = mailbox, .log = log, .dispatcher = dispatcher_create()};
     for (bool is_busy = false; is_busy || !loop.is_closing; is_busy = advance(&loop)) {
         mailbox_receive(mailbox, !is_busy, &loop.messages);
         for (size_t i = 0; i < loop.messages.count; i++) {
             handle_message(&loop, &loop.messages.items[i]);
         }
     }
-    event_list_free(&loop.tracker.events);
     free(loop.messages.items);
-    free(loop.outcomes);
-    mask_finder_free(&loop.mask_finder);
-    batch_buffers_free(&loop.buffers);
-    scheduler_free(scheduler);
+    free(loop.models.items);
+    dispatcher_free(loop.dispatcher);
 }

@@ -32,6 +32,7 @@ Status job_prepare(Job *job, int32_t tenant, ApiError *error) {
     for (size_t i = 0; i < job->request.choice_count; i++) {
         Subrequest *subrequest = &job->subrequests[i];
         GenerationRequest request = request_generation(&job->request, i);
+        request.model = service->engine_model;
         request.owner = subrequest;
         request.tenant = tenant;
         Subrequest *leader = subrequest - i % (size_t)job->request.choices_a_prompt;

@@ -29,6 +29,7 @@ typedef struct {
 
     // Set when loading ends.
     Engine *engine;
+    EngineModel *engine_model;
     ServedModel model;
     Metrics *metrics;
 

@@ -28,8 +28,7 @@
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "config/base/text_pool.h"
-#include "engine/core/start.h"
-#include "engine/core/tracker.h"
+#include "engine/core/model.h"
 #include "scheduler/state.h"
 #include "server/chat/scan.h"
 #include "server/server.h"
@@ -39,7 +38,7 @@
     __typeof__(name) real_##name __asm__("__real_" #name), scripted_##name __asm__("__"            \
                                                                                    "wrap_" #name)
 
-WRAP(engine_open);
+WRAP(engine_load);
 WRAP(generation_create);
 WRAP(tracker_add);
 WRAP(scheduler_cancel);
@@ -102,15 +101,23 @@ static Status load_runner(Runner *runner, int32_t vocabulary, const Settings *as
     return status == STATUS_OK ? runner_load(runner, &settings, error) : status;
 }
 
-Status scripted_engine_open(const Settings *settings, EngineWake *wake, void *context,
-                            Engine **engine, Error *error) {
-    EngineParts parts = {0};
-    TRY(tokenizer_load(settings->model, &parts.tokenizer, error));
+static Status load_parts(const Settings *settings, EngineParts *parts, Error *error) {
+    TRY(tokenizer_load(settings->model, &parts->tokenizer, error));
     TRY(chat_template_load(settings->model, settings->chat_template,
-                           tokenizer_named_tokens(parts.tokenizer), &parts.chat_template, error));
-    TRY(load_runner(&parts.runner, tokenizer_size(parts.tokenizer), settings, error));
+                           tokenizer_named_tokens(parts->tokenizer), &parts->chat_template, error));
+    return load_runner(&parts->runner, tokenizer_size(parts->tokenizer), settings, error);
+}
+
+Status scripted_engine_load(Engine *engine, const Settings *settings, EngineModel **model,
+                            Error *error) {
+    EngineParts parts = {0};
+    Status status = load_parts(settings, &parts, error);
+    if (status != STATUS_OK) {
+        engine_parts_free(&parts);
+        return status;
+    }
     INVARIANT(parts.runner.steps_in_flight == 1);
-    *engine = engine_start(&parts, settings, wake, context);
+    *model = engine_adopt(engine, &parts, settings);
     return STATUS_OK;
 }
 
@@ -191,7 +198,7 @@ Status scripted_generation_create(Engine *engine, const GenerationRequest *reque
     act_in_work_pool(script->act, request->priority);
     Slice salt = pass_queue(request->cache_salt);
     if (scan_skip(&salt, "say:")) {
-        const Tokenizer *tokenizer = engine_info(engine)->tokenizer;
+        const Tokenizer *tokenizer = engine_info(request->model)->tokenizer;
         TRY(tokenizer_encode(tokenizer, salt, false, &script->words, error));
         Slice end = slice_of(tokenizer_named_tokens(tokenizer)->eos);
         token_list_append(&script->words, tokenizer_find(tokenizer, end));
@@ -208,6 +215,7 @@ Status scripted_generation_create(Engine *engine, const GenerationRequest *reque
 
 typedef struct {
     Script *script;
+    Scheduler *scheduler;
     uint64_t due_step;
     double due_time;
 } Hold;
@@ -215,7 +223,6 @@ typedef struct {
 static Hold *holds;
 static size_t hold_count;
 static size_t hold_capacity;
-static GenerationTracker *tracker;
 static const Plan *plan;
 static const Plan empty_plan;
 static StepBatch batch;
@@ -227,17 +234,18 @@ static void hold(Generation *generation, uint64_t step_count, double seconds) {
     Script *script = script_of(generation);
     script->held = generation->sequence;
     holds = memory_grow(holds, &hold_capacity, hold_count + 1, sizeof *holds);
-    holds[hold_count++] = (Hold){script, steps + step_count, clock_seconds() + seconds};
+    holds[hold_count++] = (Hold){script, generation->model->tracker.scheduler, steps + step_count,
+                                 clock_seconds() + seconds};
     scheduler_hold(script->held);
 }
 
-static void release_due(Scheduler *scheduler, double now) {
+static void release_due(double now) {
     size_t kept = 0;
     for (size_t i = 0; i < hold_count; i++) {
         if (steps < holds[i].due_step || now < holds[i].due_time) {
             holds[kept++] = holds[i];
         } else if (holds[i].script->held != NULL) {
-            scheduler_release(scheduler, holds[i].script->held);
+            scheduler_release(holds[i].scheduler, holds[i].script->held);
         }
     }
     hold_count = kept;
@@ -248,8 +256,7 @@ void scripted_scheduler_cancel(Scheduler *scheduler, Sequence *sequence) {
     real_scheduler_cancel(scheduler, sequence);
 }
 
-void scripted_tracker_add(GenerationTracker *added_to, Generation *generation) {
-    tracker = added_to;
+void scripted_tracker_add(GenerationTracker *tracker, Generation *generation) {
     int32_t step_count = (generation->sequence->prompt_count - 1) / PROMPT_TOKENS_A_STEP;
     bool stays = script_of(generation)->act == ACT_HOLD;
     if (generation->leader == NULL && (stays || step_count > 0)) {
@@ -260,10 +267,11 @@ void scripted_tracker_add(GenerationTracker *added_to, Generation *generation) {
 
 // While all generations are held, the engine takes empty steps, or it would seem to be stuck.
 const Plan *scripted_scheduler_plan(Scheduler *scheduler, double now) {
-    if (tracker == NULL || LIST_EMPTY(&tracker->live)) {
+    SchedulerLoad load = scheduler_stats(scheduler).load;
+    if (load.running + load.waiting == 0) {
         return real_scheduler_plan(scheduler, now);
     }
-    release_due(scheduler, now);
+    release_due(now);
     plan = real_scheduler_plan(scheduler, now);
     plan = plan != NULL ? plan : &empty_plan;
     steps++;
@@ -325,6 +333,7 @@ void scripted_runner_sample(Runner *runner, int32_t sample_count, const uint32_t
 
 static Status act_on_device(Generation *generation, Error *error) {
     Script *script = script_of(generation);
+    GenerationTracker *tracker = &generation->model->tracker;
     if (script->act == ACT_FAIL) {
         return error_set(error, STATUS_SYSTEM, "as the test asked");
     }

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "config/base/memory.h"
-#include "engine/core/start.h"
+#include "engine/core/parts.h"
 #include "tests/unit/engine/pipeline.h"
 #include "tests/unit/engine/tiny_model.h"
 #include "tests/unit/scratch.h"
@@ -39,6 +39,7 @@ static bool is_deterministic;
 static bool is_uncached;
 static int32_t ended_count;
 static Engine *engine;
+static EngineModel *model;
 static sem_t woken;
 static int32_t prompt[TINY_CONTEXT];
 
@@ -80,7 +81,8 @@ static void start(int32_t depth, int32_t rows, int32_t pool_tokens) {
     parts.runner.weight_rows = is_speculating ? GPU_LIKE_WEIGHT_ROWS : 0;
     pipeline_wrap(parts.runner.instance, depth);
     parts.runner.steps_in_flight = depth;
-    engine = engine_start(&parts, &settings, wake, &woken);
+    cr_assert_eq(engine_open(&settings, wake, &woken, &engine, &error), STATUS_OK);
+    model = engine_adopt(engine, &parts, &settings);
 }
 
 static void set_up(void) {
@@ -100,6 +102,7 @@ TestSuite(generations, .timeout = 60, .init = set_up, .fini = clean_up);
 
 static GenerationRequest request_of(int32_t prompt_count, int32_t max_tokens) {
     return (GenerationRequest){
+        .model = model,
         .prompt = prompt,
         .prompt_count = prompt_count,
         .max_tokens = max_tokens,
@@ -113,6 +116,7 @@ static Generation *create(GenerationRequest request, Reply *reply) {
     *reply = (Reply){.has_top = request.top_logprobs > 0};
     request.owner = reply;
     Error error;
+    request.model = model;
     cr_assert_eq(generation_create(engine, &request, &reply->generation, &error), STATUS_OK);
     grammar_release(request.grammar);
     return reply->generation;
@@ -175,7 +179,7 @@ static void expect_same(const TokenLogprob *got, const TokenLogprob *wanted, int
 static Grammar *compile(Rule *rule) {
     Grammar *grammar = NULL;
     Error error;
-    cr_assert_eq(grammar_cache_get(engine_info(engine)->grammars, 0, rule, &grammar, &error),
+    cr_assert_eq(grammar_cache_get(engine_info(model)->grammars, 0, rule, &grammar, &error),
                  STATUS_OK);
     json_decref(rule);
     return grammar;

@@ -115,6 +115,8 @@ Test(sizing, opening_names_a_missing_tokenizer) {
     settings.model = folder.text;
     remove(scratch_path("tokenizer.json").text);
     Engine *engine;
-    cr_assert_neq(engine_open(&settings, NULL, NULL, &engine, &error), STATUS_OK);
+    cr_assert_eq(engine_open(&settings, NULL, NULL, &engine, &error), STATUS_OK);
+    cr_assert_neq(engine_load(engine, &settings, &(EngineModel *){NULL}, &error), STATUS_OK);
     cr_assert(strstr(error.message, "tokenizer.json"), "%s", error.message);
+    engine_close(engine);
 }

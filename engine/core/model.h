@@ -1,0 +1,39 @@
+// A loaded model inside the engine.
+#pragma once
+
+#include "engine/core/batch.h"
+#include "engine/core/mask_finder.h"
+#include "engine/core/parts.h"
+#include "scheduler/dispatcher.h"
+
+struct EngineModel {
+    Engine *engine;
+    EngineParts parts;
+    GenerationRules rules;
+    SchedulerLimits limits;
+    BlockKey key; // Random, so that no other model or version has its blocks' keys.
+    int64_t seed; // As in the settings.
+    atomic_uint_least64_t seeds_drawn;
+    ModelStats stats; // Under the mailbox's lock.
+
+    // The rest belongs to the engine's thread.
+    ModelQueue *queue;
+    GenerationTracker tracker;
+    MaskFinder mask_finder;
+    BatchBuffers buffers;
+    ItemOutcome *outcomes; // [slots], by item of the plan that is being committed.
+    bool is_unloaded;      // It goes once no step names it.
+};
+
+typedef ARRAY_OF(EngineModel *) ModelList;
+
+// Takes over the parts.
+EngineModel *engine_model_create(Engine *engine, const EngineParts *parts,
+                                 const Settings *settings);
+void engine_model_free(EngineModel *model);
+
+uint64_t engine_model_draw_seed(EngineModel *model);
+// What the roots of the prefix cache are made from, until it is reset.
+BlockKey engine_cache_key(const EngineModel *model);
+// The longest sequence that the tenant's share of the pool holds.
+int32_t engine_tenant_max_tokens(const EngineModel *model, int32_t tenant);

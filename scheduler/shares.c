@@ -1,0 +1,103 @@
+// A tenant's weight is divided equally among the models in which it has sequences, and a model's
+// weight is the sum of what its tenants bring. Device time is shared by the models' weights, and a
+// model's steps by those parts, so a tenant gains nothing by spreading its requests.
+//
+// Its limits are on the sum over all models.
+#include "config/base/numbers.h"
+#include "scheduler/queues.h"
+
+static TenantTally *find_tally(Dispatcher *dispatcher, int32_t id) {
+    while (dispatcher->tenants.count <= (size_t)id) {
+        ARRAY_APPEND(&dispatcher->tenants,
+                     (TenantTally){.share = {.weight = 1, .max_kv_share = 1}});
+    }
+    TenantTally *tally = &dispatcher->tenants.items[id];
+    if (tally->round != dispatcher->round) {
+        *tally = (TenantTally){tally->share, .round = dispatcher->round};
+    }
+    return tally;
+}
+
+static SchedulerPolicy policy_in(const Scheduler *scheduler, const TenantTally *tally) {
+    return (SchedulerPolicy){
+        .weight = tally->share.weight / MAX(tally->models, 1),
+        .max_running = tally->share.max_running,
+        .max_blocks = (int32_t)(MIN(tally->share.max_kv_share, 1) * scheduler->limits.block_count),
+    };
+}
+
+void dispatcher_set_share(Dispatcher *dispatcher, TenantShare share) {
+    TenantTally *tally = find_tally(dispatcher, share.id);
+    tally->share = share;
+    for (size_t i = 0; i < dispatcher->queues.count; i++) {
+        Scheduler *scheduler = dispatcher->queues.items[i]->scheduler;
+        SchedulerPolicy policy = policy_in(scheduler, tally);
+        scheduler_set_policy(scheduler, share.id, &policy);
+    }
+}
+
+static double kv_share(const Scheduler *scheduler, const SchedulerTenant *tenant) {
+    return pool_fraction(scheduler->pool, pool_account_held(tenant->account));
+}
+
+static void count_tenants(Dispatcher *dispatcher, const Scheduler *scheduler) {
+    const SchedulerTenant *tenant;
+    TAILQ_FOREACH(tenant, &scheduler->present, in_present) {
+        TenantTally *tally = find_tally(dispatcher, tenant->id);
+        tally->models += fair_share_sequence_count(tenant) > 0;
+        tally->running += tenant->running + tenant->leaving.sequences;
+        tally->kv_share += kv_share(scheduler, tenant);
+    }
+}
+
+static void set_policy(Scheduler *scheduler, SchedulerTenant *tenant, const TenantTally *tally) {
+    SchedulerPolicy policy = policy_in(scheduler, tally);
+    if (policy.weight != tenant->policy.weight || policy.max_blocks != tenant->policy.max_blocks ||
+        policy.max_running != tenant->policy.max_running) {
+        scheduler_set_policy(scheduler, tenant->id, &policy);
+    }
+    double elsewhere = tally->kv_share - kv_share(scheduler, tenant);
+    double block = pool_fraction(scheduler->pool, 1);
+    tenant->running_elsewhere = tally->running - tenant->running - tenant->leaving.sequences;
+    tenant->holds_elsewhere = elsewhere > 0 && block > 0;
+    tenant->max_held = policy.max_blocks;
+    if (tally->share.max_kv_share < 1 && block > 0) {
+        double room = (tally->share.max_kv_share - elsewhere) / block * (1 + 1e-9);
+        tenant->max_held = (int32_t)MIN(MAX(room, 0), policy.max_blocks);
+    }
+}
+
+static void weigh(Dispatcher *dispatcher, ModelQueue *queue, double now) {
+    Scheduler *scheduler = queue->scheduler;
+    queue->weight = 0;
+    SchedulerTenant *tenant;
+    TAILQ_FOREACH(tenant, &scheduler->present, in_present) {
+        set_policy(scheduler, tenant, find_tally(dispatcher, tenant->id));
+        if (fair_share_sequence_count(tenant) > 0) {
+            queue->weight += tenant->policy.weight;
+            if (fair_share_is_light(scheduler, tenant)) {
+                queue->light_until = now + LIGHT_MEMORY_SECONDS;
+            }
+        }
+    }
+}
+
+void shares_spread(Dispatcher *dispatcher, double now) {
+    ModelQueue **queues = dispatcher->queues.items;
+    size_t count = dispatcher->queues.count;
+    dispatcher->round++;
+    for (size_t i = 0; i < count; i++) {
+        count_tenants(dispatcher, queues[i]->scheduler);
+    }
+    int32_t light_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        weigh(dispatcher, queues[i], now);
+        light_count += queues[i]->light_until > now;
+    }
+    for (size_t i = 0; i < count; i++) {
+        bool is_light = light_count > (queues[i]->light_until > now);
+        queues[i]->scheduler->company = is_light    ? COMPANY_LIGHT
+                                        : count > 1 ? COMPANY_OTHER_MODELS
+                                                    : COMPANY_NONE;
+    }
+}
