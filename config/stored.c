@@ -15,6 +15,7 @@
 
 #include "config/base/file.h"
 #include "config/base/memory.h"
+#include "config/base/numbers.h"
 #include "config/yaml_file.h"
 
 enum {
@@ -64,9 +65,13 @@ Status stored_read_settings(const char *path, int newest, json_t **object, Error
     return status == STATUS_OK ? admit(path, root, newest, object, error) : status;
 }
 
-Status stored_lock(const char *path, StoredLock *lock, Error *error) {
+static char *follow_links(const char *path) {
     char *real = realpath(path, NULL);
-    lock->path = real != NULL ? real : memory_format("%s", path);
+    return real != NULL ? real : memory_format("%s", path);
+}
+
+Status stored_lock(const char *path, StoredLock *lock, Error *error) {
+    lock->path = follow_links(path);
     AUTO_FREE char *copy = memory_format("%s", lock->path);
     lock->folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (lock->folder < 0 || flock(lock->folder, LOCK_EX) != 0) {
@@ -151,4 +156,88 @@ Status stored_replace(const StoredLock *lock, const json_t *object, Error *error
                         : error_set(error, STATUS_TOO_LARGE, "it would be larger than %d bytes",
                                     STORED_MAX_BYTES);
     return error_wrap(error, status, "%s", lock->path);
+}
+
+// The mode is asked too, since root may write to any file, and a rename would pass it by.
+Status stored_check_writable(const StoredLock *lock, Error *error) {
+    struct stat details;
+    if (stat(lock->path, &details) == 0 && (details.st_mode & (S_IWUSR | S_IWGRP | S_IWOTH)) == 0) {
+        return error_set(error, STATUS_UNSUPPORTED, "it is read-only: its mode is %04o",
+                         details.st_mode & ALLPERMS);
+    }
+    if (access(lock->path, W_OK) != 0 && errno != ENOENT) {
+        return error_set(error, STATUS_UNSUPPORTED, "it is read-only: %s", strerror(errno));
+    }
+    if (faccessat(lock->folder, ".", W_OK, 0) != 0) {
+        return error_set(error, STATUS_UNSUPPORTED, "its folder is read-only: %s", strerror(errno));
+    }
+    return STATUS_OK;
+}
+
+static char *records_path(const char *path) {
+    return memory_format("%s.changes", path);
+}
+
+// As far as the caller can, gives a new file of records to all who may change the original.
+static void share_like(const char *original, int file) {
+    struct stat details;
+    if (stat(original, &details) == 0) {
+        bool has_group = fchown(file, details.st_uid, details.st_gid) == 0 ||
+                         fchown(file, (uid_t)-1, details.st_gid) == 0;
+        copy_attributes(original, file);
+        fchmod(file, details.st_mode & (has_group ? DEFFILEMODE : S_IRUSR | S_IWUSR));
+    }
+}
+
+// A line that a crash cut short is ended first, so that it spoils no other.
+static bool append_line(int file, off_t size, const json_t *record) {
+    char last = '\n';
+    AUTO_FREE char *text = json_dumps(record, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    return (size == 0 || pread(file, &last, 1, size - 1) == 1) &&
+           dprintf(file, "%s%s\n", last == '\n' ? "" : "\n", text) >= 0 && fsync(file) == 0;
+}
+
+Status stored_replace_with_record(const StoredLock *lock, const json_t *object,
+                                  const json_t *record, Error *error) {
+    AUTO_FREE char *path = records_path(lock->path);
+    int file = open(path, O_RDWR | O_APPEND | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (file < 0) {
+        return error_set(error, STATUS_SYSTEM, "%s: %s", path, strerror(errno));
+    }
+    off_t size = lseek(file, 0, SEEK_END);
+    if (size == 0) {
+        share_like(lock->path, file);
+    }
+    Status status = append_line(file, size, record)
+                        ? stored_replace(lock, object, error)
+                        : error_set(error, STATUS_SYSTEM, "%s: %s", path, strerror(errno));
+    if (status != STATUS_OK && ftruncate(file, size) == 0 && size == 0) {
+        unlink(path);
+    }
+    close(file);
+    return status;
+}
+
+// A line that is no whole object was cut by a crash, or by where the reading began.
+Status stored_read_records(const char *path, size_t most, json_t **records, Error *error) {
+    AUTO_FREE char *real = follow_links(path);
+    AUTO_FREE char *name = records_path(real);
+    FILE *file = fopen(name, "re");
+    if (file == NULL && errno != ENOENT) {
+        return error_set(error, STATUS_SYSTEM, "%s: %s", name, strerror(errno));
+    }
+    *records = json_array();
+    if (file == NULL) {
+        return STATUS_OK;
+    }
+    fseeko(file, MAX(0, file_size(name) - STORED_MAX_BYTES), SEEK_SET);
+    AUTO_FREE char *line = NULL;
+    for (size_t room = 0; getline(&line, &room, file) > 0;) {
+        json_array_append_new(*records, json_loads(line, 0, NULL));
+        if (json_array_size(*records) > most) {
+            json_array_remove(*records, 0);
+        }
+    }
+    fclose(file);
+    return STATUS_OK;
 }

@@ -25,3 +25,14 @@ void stored_unlock(StoredLock *lock);
 // Replaces the file whole or not at all, with the owner, group, mode and ACL that it had; a new one
 // has mode 0600. Where a replacement could not keep those, or the hard links, it writes in place.
 Status stored_replace(const StoredLock *lock, const json_t *object, Error *error);
+
+// STATUS_UNSUPPORTED, with the reason, if the file or its folder is read-only.
+Status stored_check_writable(const StoredLock *lock, Error *error);
+
+// As stored_replace, but first adds `record` as a line of the file beside it whose name ends in
+// .changes. So no change lacks its line, and only a crash leaves a line with no change.
+Status stored_replace_with_record(const StoredLock *lock, const json_t *object,
+                                  const json_t *record, Error *error);
+// Gives a list of the last `most` records, oldest first, which the caller releases. Only the
+// last 16 MiB of them are read.
+Status stored_read_records(const char *path, size_t most, json_t **records, Error *error);

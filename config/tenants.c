@@ -6,6 +6,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "config/base/date.h"
 #include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/spelling.h"
@@ -18,21 +19,33 @@ static const char *const limit_names[LIMIT_COUNT + 1] = {
     [LIMIT_REQUESTS_PER_MINUTE] = "requests_per_minute",
     [LIMIT_TOKENS_PER_MINUTE] = "tokens_per_minute",
     [LIMIT_TOKENS_PER_DAY] = "tokens_per_day",
+    [LIMIT_COST_PER_MONTH] = "cost_per_month",
     [LIMIT_MAX_RUNNING] = "max_running",
     [LIMIT_MAX_QUEUED] = "max_queued",
     [LIMIT_MAX_KV_SHARE] = "max_kv_share",
 };
 
+typedef enum {
+    NUMBER_ANY,
+    NUMBER_WHOLE,
+    NUMBER_AMOUNT, // Of money.
+} NumberKind;
+
 typedef struct {
     double least, most;
-    bool whole;
+    NumberKind kind;
 } Range;
 
-static const Range weight_range = {0.001, 1e6, false};
+static const Range weight_range = {0.001, 1e6, NUMBER_ANY};
+static const Range price_range = {0, MONEY_MOST_AMOUNT, NUMBER_AMOUNT};
 static const Range limit_ranges[LIMIT_COUNT] = {
-    [LIMIT_REQUESTS_PER_MINUTE] = {0, 1e14, true}, [LIMIT_TOKENS_PER_MINUTE] = {0, 1e14, true},
-    [LIMIT_TOKENS_PER_DAY] = {0, 1e14, true},      [LIMIT_MAX_RUNNING] = {1, 1e9, true},
-    [LIMIT_MAX_QUEUED] = {0, 1e9, true},           [LIMIT_MAX_KV_SHARE] = {0.0001, 1, false},
+    [LIMIT_REQUESTS_PER_MINUTE] = {0, 1e14, NUMBER_WHOLE},
+    [LIMIT_TOKENS_PER_MINUTE] = {0, 1e14, NUMBER_WHOLE},
+    [LIMIT_TOKENS_PER_DAY] = {0, 1e14, NUMBER_WHOLE},
+    [LIMIT_COST_PER_MONTH] = {0, MONEY_MOST_AMOUNT, NUMBER_AMOUNT},
+    [LIMIT_MAX_RUNNING] = {1, 1e9, NUMBER_WHOLE},
+    [LIMIT_MAX_QUEUED] = {0, 1e9, NUMBER_WHOLE},
+    [LIMIT_MAX_KV_SHARE] = {0.0001, 1, NUMBER_ANY},
 };
 
 const char *tenants_limit_name(Limit limit) {
@@ -101,12 +114,14 @@ static Status read_number(const json_t *object, const char *field, Range range, 
     }
     *number = json_is_number(value) ? json_number_value(value) : NAN;
     bool in_range = *number >= range.least && *number <= range.most;
-    if (in_range && (!range.whole || *number == floor(*number))) {
+    if (in_range && (range.kind != NUMBER_WHOLE || *number == floor(*number)) &&
+        (range.kind != NUMBER_AMOUNT || money_is_amount(*number))) {
         return STATUS_OK;
     }
     AUTO_FREE char *given = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    return error_set(error, STATUS_INVALID, "%s: must be a %s from %.15g to %.15g, not %.40s",
-                     field, range.whole ? "whole number" : "number", range.least, range.most,
+    return error_set(error, STATUS_INVALID, "%s: must be a %s from %.15g to %.15g%s, not %.40s",
+                     field, range.kind == NUMBER_WHOLE ? "whole number" : "number", range.least,
+                     range.most, range.kind == NUMBER_AMOUNT ? " with at most 6 decimals" : "",
                      given);
 }
 
@@ -148,9 +163,47 @@ static bool is_first(json_t *seen, const char *kind, const char *scope, Slice va
     return json_object_size(seen) > before;
 }
 
+// The limits from `count` on are refused.
+static Status read_limits(json_t *object, Limit count, double *limits, Error *error) {
+    TRY(check_fields(object, limit_names, error));
+    for (Limit limit = 0; limit < LIMIT_COUNT; limit++) {
+        if (limit >= count && field_get(object, limit_names[limit]) != NULL) {
+            return error_set(error, STATUS_INVALID, "%s: is for a tenant, not for a key",
+                             limit_names[limit]);
+        }
+        TRY(read_number(object, limit_names[limit], limit_ranges[limit], &limits[limit], error));
+    }
+    return STATUS_OK;
+}
+
+static Status read_policy(const json_t *object, Limit count, TenantPolicy *policy, Error *error) {
+    *policy = tenants_default_policy();
+    TRY(read_number(object, "weight", weight_range, &policy->weight, error));
+    json_t *limits = field_get(object, "limits");
+    return limits == NULL
+               ? STATUS_OK
+               : error_wrap(error, read_limits(limits, count, policy->limits, error), "limits");
+}
+
+static Status read_expiry(const json_t *object, double *expires, Error *error) {
+    const json_t *value = field_get(object, "expires");
+    *expires = INFINITY;
+    if (value == NULL ||
+        (json_is_string(value) && date_parse_time(json_string_value(value), expires))) {
+        return STATUS_OK;
+    }
+    AUTO_FREE char *given = json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+    return error_set(error, STATUS_INVALID,
+                     "expires: must be a date as 2027-06-01, or a time with its zone as "
+                     "2027-06-01T09:30:00Z, not %.40s",
+                     given);
+}
+
 static Status read_key(json_t *object, const char *tenant, json_t *seen, KeyEntry *key,
                        Error *error) {
-    TRY(check_fields(object, (const char *[]){"id", "sha256", "role", NULL}, error));
+    static const char *const fields[] = {"id",      "sha256", "role", "label",
+                                         "expires", "limits", NULL};
+    TRY(check_fields(object, fields, error));
     TRY(read_name(object, "id", &key->id, error));
     if (!is_first(seen, "id", tenant, slice_of(key->id))) {
         return error_set(error, STATUS_INVALID, "duplicate id '%s'", key->id);
@@ -167,6 +220,11 @@ static Status read_key(json_t *object, const char *tenant, json_t *seen, KeyEntr
         return error_set(error, STATUS_INVALID, "duplicate sha256: '%s' repeats an earlier key",
                          key->id);
     }
+    if (field_get(object, "label") != NULL && !field_is_text(field_get(object, "label"), "")) {
+        TRY(read_name(object, "label", &key->label, error));
+    }
+    TRY(read_expiry(object, &key->expires, error));
+    TRY(read_policy(object, LIMIT_QUOTA_COUNT, &key->policy, error));
     if (field_get(object, "role") == NULL) {
         return STATUS_OK;
     }
@@ -175,10 +233,19 @@ static Status read_key(json_t *object, const char *tenant, json_t *seen, KeyEntr
     return error_wrap(error, option_parse_enum(&roles, text, &key->role, error), "role");
 }
 
-static Status read_limits(json_t *object, double *limits, Error *error) {
-    TRY(check_fields(object, limit_names, error));
-    for (Limit limit = 0; limit < LIMIT_COUNT; limit++) {
-        TRY(read_number(object, limit_names[limit], limit_ranges[limit], &limits[limit], error));
+static Status read_models(const json_t *object, json_t **models, Error *error) {
+    if (field_get(object, "models") == NULL) {
+        return STATUS_OK;
+    }
+    json_t *list = NULL;
+    TRY(read_list(object, "models", &list, error));
+    *models = json_object();
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *name = json_string_value(json_array_get(list, i));
+        if (name == NULL || *name == '\0') {
+            return error_set(error, STATUS_INVALID, "models[%zu]: must be a model's name", i);
+        }
+        json_object_set_new(*models, name, json_true());
     }
     return STATUS_OK;
 }
@@ -186,17 +253,14 @@ static Status read_limits(json_t *object, double *limits, Error *error) {
 static Status read_tenant(json_t *object, json_t *seen, TenantEntry *tenant, Error *error) {
     // The name comes first so that messages can use it, but a misspelt field explains more.
     Status named = read_name(object, "name", &tenant->name, error);
-    TRY(check_fields(object, (const char *[]){"name", "weight", "keys", "limits", NULL}, error));
+    static const char *const fields[] = {"name", "weight", "keys", "limits", "models", NULL};
+    TRY(check_fields(object, fields, error));
     TRY(named);
     if (!is_first(seen, "name", "", slice_of(tenant->name))) {
         return error_set(error, STATUS_INVALID, "duplicate name");
     }
-    tenant->policy = tenants_default_policy();
-    TRY(read_number(object, "weight", weight_range, &tenant->policy.weight, error));
-    json_t *limits = field_get(object, "limits");
-    if (limits != NULL) {
-        TRY(error_wrap(error, read_limits(limits, tenant->policy.limits, error), "limits"));
-    }
+    TRY(read_policy(object, LIMIT_COUNT, &tenant->policy, error));
+    TRY(read_models(object, &tenant->models, error));
     json_t *keys = NULL;
     TRY(read_list(object, "keys", &keys, error));
     tenant->key_count = json_array_size(keys);
@@ -209,8 +273,42 @@ static Status read_tenant(json_t *object, json_t *seen, TenantEntry *tenant, Err
     return STATUS_OK;
 }
 
+static Status read_price(json_t *object, Price *price, Error *error) {
+    TRY(check_fields(object, (const char *[]){"input", "cached", "output", NULL}, error));
+    if (field_get(object, "input") == NULL) {
+        return error_set(error, STATUS_INVALID, "input: is missing");
+    }
+    double input = 0;
+    TRY(read_number(object, "input", price_range, &input, error));
+    double cached = input;
+    TRY(read_number(object, "cached", price_range, &cached, error));
+    double output = 0;
+    TRY(read_number(object, "output", price_range, &output, error));
+    *price = (Price){money_millionths(input), money_millionths(cached), money_millionths(output)};
+    return STATUS_OK;
+}
+
+bool tenants_find_price(const json_t *prices, const char *model, Price *price) {
+    json_t *object = field_get(prices, model);
+    return object != NULL && read_price(object, price, &(Error){0}) == STATUS_OK;
+}
+
+static Status check_prices(json_t *prices, Error *error) {
+    if (prices != NULL && !json_is_object(prices)) {
+        return error_set(error, STATUS_INVALID, "must be an object, with a member for each model");
+    }
+    FOR_EACH_MEMBER(model, object, prices) {
+        Status status = json_is_null(object) ? STATUS_OK : read_price(object, &(Price){0}, error);
+        TRY(error_wrap(error, status, "'%s'", model));
+    }
+    return STATUS_OK;
+}
+
 static Status read_tenants(TenantsFile *file, Error *error) {
-    TRY(check_fields(file->document, (const char *[]){"version", "tenants", NULL}, error));
+    static const char *const fields[] = {"version", "prices", "tenants", NULL};
+    TRY(check_fields(file->document, fields, error));
+    file->prices = field_get(file->document, "prices");
+    TRY(error_wrap(error, check_prices(file->prices, error), "prices"));
     json_t *list = NULL;
     TRY(read_list(file->document, "tenants", &list, error));
     json_auto_t *seen = json_object();
@@ -225,19 +323,35 @@ static Status read_tenants(TenantsFile *file, Error *error) {
     return STATUS_OK;
 }
 
-Status tenants_read(const char *path, TenantsFile *file, Error *error) {
-    *file = (TenantsFile){0};
-    TRY(stored_read(path, TENANTS_VERSION, &file->document, error));
+Status tenants_parse(json_t *document, TenantsFile *file, Error *error) {
+    *file = (TenantsFile){.document = document};
     Status status = read_tenants(file, error);
     if (status != STATUS_OK) {
         tenants_free(file);
     }
-    return error_wrap(error, status, "%s", path);
+    return status;
+}
+
+Status tenants_read(const char *path, TenantsFile *file, Error *error) {
+    *file = (TenantsFile){0};
+    json_t *document = NULL;
+    TRY(stored_read(path, TENANTS_VERSION, &document, error));
+    return error_wrap(error, tenants_parse(document, file, error), "%s", path);
+}
+
+const TenantEntry *tenants_find(const TenantsFile *file, const char *name) {
+    for (size_t i = 0; i < file->count; i++) {
+        if (strcmp(file->tenants[i].name, name) == 0) {
+            return &file->tenants[i];
+        }
+    }
+    return NULL;
 }
 
 void tenants_free(TenantsFile *file) {
     for (size_t i = 0; i < file->count; i++) {
         free(file->tenants[i].keys);
+        json_decref(file->tenants[i].models);
     }
     free(file->tenants);
     json_decref(file->document);

@@ -1,117 +1,333 @@
 #include "config/tenants_edit.h"
 
-#include <errno.h>
 #include <gnutls/gnutls.h>
 #include <string.h>
-#include <sys/stat.h>
 
+#include "config/base/calendar.h"
+#include "config/base/date.h"
+#include "config/base/field.h"
+#include "config/base/memory.h"
 #include "config/base/random.h"
 #include "config/spelling.h"
-#include "config/stored.h"
 
 enum {
     ID_DIGITS = 12,
     SECRET_DIGITS = 48,
 };
 
-static json_t *keys_of(const TenantsFile *file, size_t tenant) {
-    json_t *tenants = json_object_get(file->document, "tenants");
-    return json_object_get(json_array_get(tenants, tenant), "keys");
+typedef struct {
+    TenantsEdit *edit;
+    const TenantsFile *file; // As it was. Its places are those of the draft, until that changes.
+    json_t *document;        // A copy of its own.
+    json_t *tenants;         // That copy's.
+    json_t *record;
+} TenantsDraft;
+
+json_t *tenants_without_digests(const json_t *object) {
+    json_t *copy = json_deep_copy(object);
+    json_object_del(copy, "sha256");
+    const json_t *keys = json_object_get(copy, "keys");
+    for (size_t i = 0; i < json_array_size(keys); i++) {
+        json_object_del(json_array_get(keys, i), "sha256");
+    }
+    return copy;
 }
 
-static Status read_or_begin(const char *path, TenantsFile *file, Error *error) {
-    struct stat details;
-    bool blank = stat(path, &details) == 0 ? S_ISREG(details.st_mode) && details.st_size == 0
-                                           : errno == ENOENT;
-    if (!blank) {
-        return tenants_read(path, file, error);
+static void note(TenantsDraft *draft, const char *field, const char *text) {
+    json_object_set_new(draft->record, field, json_string(text));
+}
+
+// Either may be NULL. Keys that a tenant's change leaves alone are left out.
+static void note_change(TenantsDraft *draft, const json_t *before, const json_t *after) {
+    bool keeps_keys = json_equal(json_object_get(before, "keys"), json_object_get(after, "keys"));
+    const json_t *objects[] = {before, after};
+    for (size_t i = 0; i < COUNT_OF(objects); i++) {
+        json_t *shown = objects[i] != NULL ? tenants_without_digests(objects[i]) : json_null();
+        if (keeps_keys) {
+            json_object_del(shown, "keys");
+        }
+        json_object_set_new(draft->record, i == 0 ? "before" : "after", shown);
     }
-    *file = (TenantsFile){.document = json_pack("{sis[]}", "version", TENANTS_VERSION, "tenants")};
+}
+
+// As in RFC 7396.
+static void merge(json_t *target, const json_t *patch) {
+    FOR_EACH_MEMBER(name, value, patch) {
+        if (json_is_null(value)) {
+            json_object_del(target, name);
+        } else if (json_is_object(value)) {
+            if (!json_is_object(json_object_get(target, name))) {
+                json_object_set_new(target, name, json_object());
+            }
+            merge(json_object_get(target, name), value);
+        } else {
+            json_object_set_new(target, name, json_deep_copy(value));
+        }
+    }
+}
+
+// What takes the place of `old`, which may be NULL. It starts from `kept`, which it takes over.
+static json_t *changed(const TenantsEdit *edit, const json_t *old, json_t *kept) {
+    if (edit->merges && old != NULL) {
+        json_decref(kept);
+        kept = json_deep_copy(old);
+    }
+    merge(kept, edit->fields);
+    return kept;
+}
+
+// Tenants.
+
+static Status find_tenant(const TenantsDraft *draft, size_t *place, Error *error) {
+    const TenantEntry *entry = tenants_find(draft->file, draft->edit->tenant);
+    if (entry == NULL) {
+        return error_set(error, STATUS_NOT_FOUND, "there is no tenant '%s'", draft->edit->tenant);
+    }
+    *place = (size_t)(entry - draft->file->tenants);
     return STATUS_OK;
 }
 
-static void note_new_tenant(const TenantsFile *file, const char *name, NewKey *key) {
-    SpellingHint spelling = {.typed = name};
-    for (size_t i = 0; i < file->count; i++) {
-        spelling_offer(&spelling, file->tenants[i].name);
+static size_t find_or_make_tenant(TenantsDraft *draft) {
+    TenantsEdit *edit = draft->edit;
+    size_t place = draft->file->count;
+    if (find_tenant(draft, &place, &(Error){0}) == STATUS_OK) {
+        return place;
     }
-    key->has_new_tenant = true;
+    SpellingHint spelling = {.typed = edit->tenant};
+    for (size_t i = 0; i < draft->file->count; i++) {
+        spelling_offer(&spelling, draft->file->tenants[i].name);
+    }
+    edit->has_new_tenant = true;
     if (spelling.nearest != NULL) {
-        snprintf(key->nearest_tenant, sizeof key->nearest_tenant, "%s", spelling.nearest);
+        snprintf(edit->nearest_tenant, sizeof edit->nearest_tenant, "%s", spelling.nearest);
+    }
+    json_array_append_new(draft->tenants, json_pack("{sss[]}", "name", edit->tenant, "keys"));
+    return place;
+}
+
+// So that what was shown of a tenant, which has no digests, can be changed and sent back.
+static void restore_digests(const json_t *keys, const json_t *old_keys) {
+    json_auto_t *digests = json_object();
+    for (size_t i = 0; i < json_array_size(old_keys); i++) {
+        const json_t *key = json_array_get(old_keys, i);
+        json_object_set(digests, json_string_value(json_object_get(key, "id")),
+                        json_object_get(key, "sha256"));
+    }
+    for (size_t i = 0; i < json_array_size(keys); i++) {
+        json_t *key = json_array_get(keys, i);
+        if (field_get(key, "sha256") == NULL) {
+            const char *id = json_string_value(json_object_get(key, "id"));
+            json_object_set(key, "sha256", json_object_get(digests, id));
+        }
     }
 }
 
-static void add_key(const TenantsFile *file, const char *name, Role role, NewKey *key) {
-    size_t tenant = 0;
-    while (tenant < file->count && strcmp(file->tenants[tenant].name, name) != 0) {
-        tenant++;
+static Status set_tenant(TenantsDraft *draft, Error *error) {
+    const TenantsEdit *edit = draft->edit;
+    const json_t *name = field_get(edit->fields, "name");
+    if (name != NULL && !field_is_text(name, edit->tenant)) {
+        return error_set(error, STATUS_INVALID, "name: must be '%s', since usage is kept under it",
+                         edit->tenant);
     }
-    if (tenant == file->count) {
-        note_new_tenant(file, name, key);
-        json_array_append_new(json_object_get(file->document, "tenants"),
-                              json_pack("{sss[]}", "name", name, "keys"));
+    size_t place = find_or_make_tenant(draft);
+    const json_t *old = json_array_get(draft->tenants, place);
+    json_t *tenant = changed(edit, old, json_pack("{ss}", "name", edit->tenant));
+    json_object_set(tenant, "name", json_object_get(old, "name"));
+    if (field_get(tenant, "keys") == NULL) {
+        json_object_set(tenant, "keys", json_object_get(old, "keys"));
     }
-    KeyDigest digest = tenants_digest(slice_of(key->secret));
+    restore_digests(json_object_get(tenant, "keys"), json_object_get(old, "keys"));
+    note_change(draft, edit->has_new_tenant ? NULL : old, tenant);
+    json_array_set_new(draft->tenants, place, tenant);
+    return STATUS_OK;
+}
+
+static Status remove_tenant(TenantsDraft *draft, Error *error) {
+    size_t place = 0;
+    TRY(find_tenant(draft, &place, error));
+    note_change(draft, json_array_get(draft->tenants, place), NULL);
+    json_array_remove(draft->tenants, place);
+    return STATUS_OK;
+}
+
+// Keys.
+
+static json_t *keys_of(const TenantsDraft *draft, size_t tenant) {
+    return json_object_get(json_array_get(draft->tenants, tenant), "keys");
+}
+
+static json_t *make_key(TenantsEdit *edit) {
+    char id[sizeof "key-" + ID_DIGITS];
+    random_word(RANDOM_HEX_DIGITS, stpcpy(id, "key-"), ID_DIGITS + 1);
+    random_word(RANDOM_HEX_DIGITS, stpcpy(edit->secret, "pagoda-"), SECRET_DIGITS + 1);
+    KeyDigest digest = tenants_digest(slice_of(edit->secret));
     char digits[2 * sizeof digest + 1];
     gnutls_datum_t bytes = {digest.bytes, sizeof digest};
     INVARIANT(gnutls_hex_encode(&bytes, digits, &(size_t){sizeof digits}) == 0);
-    json_array_append_new(
-        keys_of(file, tenant),
-        json_pack("{ssssss}", "id", key->id, "sha256", digits, "role", tenants_roles[role].word));
+    return json_pack("{ssssss}", "id", id, "sha256", digits, "role", tenants_roles[ROLE_USER].word);
 }
 
-Status tenants_add_key(const char *path, const char *tenant, Role role, NewKey *key, Error *error) {
-    TRY(error_wrap(error, tenants_check_name(tenant, error), "the tenant's name"));
-    *key = (NewKey){0};
-    random_word(RANDOM_HEX_DIGITS, stpcpy(key->id, "key-"), ID_DIGITS + 1);
-    random_word(RANDOM_HEX_DIGITS, stpcpy(key->secret, "pagoda-"), SECRET_DIGITS + 1);
-    AUTO(stored_unlock) StoredLock lock = {0};
-    TRY(stored_lock(path, &lock, error));
-    AUTO(tenants_free) TenantsFile file = {0};
-    TRY(read_or_begin(lock.path, &file, error));
-    add_key(&file, tenant, role, key);
-    return stored_replace(&lock, file.document, error);
+static Status add_key(TenantsDraft *draft, Error *error) {
+    TenantsEdit *edit = draft->edit;
+    size_t tenant = 0;
+    if (edit->makes_tenant) {
+        tenant = find_or_make_tenant(draft);
+    } else {
+        TRY(find_tenant(draft, &tenant, error));
+    }
+    json_t *key = make_key(edit);
+    json_auto_t *made = json_copy(key);
+    merge(key, edit->fields);
+    json_object_update_missing(key, made);
+    if (field_get(edit->fields, "sha256") != NULL) {
+        edit->secret[0] = '\0'; // The key was made elsewhere.
+    }
+    json_object_set(draft->record, "key", json_object_get(key, "id"));
+    note_change(draft, NULL, key);
+    json_array_append_new(keys_of(draft, tenant), key);
+    return STATUS_OK;
 }
 
-static bool is_named(const KeyEntry *key, const char *name) {
-    KeyDigest digest = tenants_digest(slice_of(name));
-    return strcmp(key->id, name) == 0 || memcmp(&key->digest, &digest, sizeof digest) == 0;
+typedef struct {
+    size_t tenant;
+    size_t key;
+} KeyPlace;
+
+// The tenant's count of keys if it has none of that id or digest.
+static size_t find_own_key(const TenantEntry *tenant, const char *id, const KeyDigest *digest) {
+    size_t place = 0;
+    while (place < tenant->key_count && strcmp(tenant->keys[place].id, id) != 0 &&
+           memcmp(&tenant->keys[place].digest, digest, sizeof *digest) != 0) {
+        place++;
+    }
+    return place;
 }
 
-static Status revoke_key(const TenantsFile *file, const char *name, const char *id, Error *error) {
-    const char *holder = NULL;
-    for (size_t i = 0; i < file->count; i++) {
-        const TenantEntry *tenant = &file->tenants[i];
-        if (name != NULL && strcmp(tenant->name, name) != 0) {
-            continue;
-        }
-        size_t key = 0;
-        while (key < tenant->key_count && !is_named(&tenant->keys[key], id)) {
-            key++;
-        }
-        if (key == tenant->key_count) {
+static Status find_key(TenantsDraft *draft, KeyPlace *place, Error *error) {
+    const TenantsEdit *edit = draft->edit;
+    KeyDigest digest = tenants_digest(slice_of(edit->key));
+    const TenantEntry *holder = NULL;
+    for (size_t i = 0; i < draft->file->count; i++) {
+        const TenantEntry *tenant = &draft->file->tenants[i];
+        size_t key = find_own_key(tenant, edit->key, &digest);
+        if (key == tenant->key_count ||
+            (edit->tenant != NULL && strcmp(tenant->name, edit->tenant) != 0)) {
             continue;
         }
         if (holder != NULL) {
             return error_set(error, STATUS_INVALID,
-                             "'%s' and '%s' both have a key '%s': choose with --tenant", holder,
-                             tenant->name, id);
+                             "'%s' and '%s' both have a key '%s': choose with --tenant",
+                             holder->name, tenant->name, holder->keys[place->key].id);
         }
-        holder = tenant->name;
-        json_array_remove(keys_of(file, i), key);
+        holder = tenant;
+        *place = (KeyPlace){i, key};
     }
     if (holder == NULL) {
         return error_set(error, STATUS_NOT_FOUND,
-                         "no key has the id '%.24s'; `pagoda key list` shows the ids", id);
+                         "no key has the id '%.24s'; `pagoda key list` shows the ids", edit->key);
+    }
+    note(draft, "tenant", holder->name);
+    note(draft, "key", holder->keys[place->key].id);
+    return STATUS_OK;
+}
+
+static Status set_key(TenantsDraft *draft, Error *error) {
+    KeyPlace place = {0};
+    TRY(find_key(draft, &place, error));
+    json_t *key = json_array_get(keys_of(draft, place.tenant), place.key);
+    json_auto_t *old = json_deep_copy(key);
+    merge(key, draft->edit->fields);
+    note_change(draft, old, key);
+    return STATUS_OK;
+}
+
+static Status revoke_key(TenantsDraft *draft, Error *error) {
+    KeyPlace place = {0};
+    TRY(find_key(draft, &place, error));
+    json_t *keys = keys_of(draft, place.tenant);
+    note_change(draft, json_array_get(keys, place.key), NULL);
+    json_array_remove(keys, place.key);
+    return STATUS_OK;
+}
+
+// Prices.
+
+static Status set_price(TenantsDraft *draft, Error *error) {
+    (void)error;
+    if (field_get(draft->document, "prices") == NULL) {
+        json_object_set_new(draft->document, "prices", json_object());
+    }
+    json_t *prices = json_object_get(draft->document, "prices");
+    const json_t *old = field_get(prices, draft->edit->model);
+    json_t *price = changed(draft->edit, old, json_object());
+    note_change(draft, old, price);
+    json_object_set_new(prices, draft->edit->model, price);
+    return STATUS_OK;
+}
+
+static Status remove_price(TenantsDraft *draft, Error *error) {
+    json_t *prices = json_object_get(draft->document, "prices");
+    const json_t *old = field_get(prices, draft->edit->model);
+    if (old == NULL) {
+        return error_set(error, STATUS_NOT_FOUND, "'%s' has no price", draft->edit->model);
+    }
+    note_change(draft, old, NULL);
+    json_object_del(prices, draft->edit->model);
+    return STATUS_OK;
+}
+
+static const struct {
+    const char *action;
+    Status (*apply)(TenantsDraft *draft, Error *error);
+    bool may_begin;
+} kinds[] = {
+    [EDIT_SET_TENANT] = {"set_tenant", set_tenant, true},
+    [EDIT_REMOVE_TENANT] = {"remove_tenant", remove_tenant, false},
+    [EDIT_ADD_KEY] = {"add_key", add_key, true},
+    [EDIT_SET_KEY] = {"set_key", set_key, false},
+    [EDIT_REVOKE_KEY] = {"revoke_key", revoke_key, false},
+    [EDIT_SET_PRICE] = {"set_price", set_price, true},
+    [EDIT_REMOVE_PRICE] = {"remove_price", remove_price, false},
+};
+
+bool tenants_edit_may_begin(const TenantsEdit *edit) {
+    return kinds[edit->kind].may_begin;
+}
+
+static Status check_subject(const TenantsEdit *edit, Error *error) {
+    if (edit->tenant != NULL) {
+        TRY(error_wrap(error, tenants_check_name(edit->tenant, error), "the tenant's name"));
+    }
+    json_auto_t *model = edit->model != NULL ? json_string(edit->model) : NULL;
+    if (edit->model != NULL && json_string_length(model) == 0) {
+        return error_set(error, STATUS_INVALID, "the model's name: must be UTF-8, and not empty");
     }
     return STATUS_OK;
 }
 
-Status tenants_revoke_key(const char *path, const char *tenant, const char *id, Error *error) {
-    AUTO(stored_unlock) StoredLock lock = {0};
-    TRY(stored_lock(path, &lock, error));
-    AUTO(tenants_free) TenantsFile file = {0};
-    TRY(tenants_read(lock.path, &file, error));
-    TRY(error_wrap(error, revoke_key(&file, tenant, id, error), "%s", path));
-    return stored_replace(&lock, file.document, error);
+Status tenants_edit_apply(TenantsEdit *edit, TenantsFile *file, Error *error) {
+    edit->is_refused = true;
+    TRY(check_subject(edit, error));
+    json_auto_t *document = file->document != NULL
+                                ? json_deep_copy(file->document)
+                                : json_pack("{sis[]}", "version", TENANTS_VERSION, "tenants");
+    json_auto_t *record = json_pack(
+        "{ssssssss*ss*}", "time", date_format_time(calendar_seconds()).text, "by", edit->by,
+        "action", kinds[edit->kind].action, "tenant", edit->tenant, "model", edit->model);
+    INVARIANT(record != NULL);
+    TenantsDraft draft = {edit, file, document, json_object_get(document, "tenants"), record};
+    TRY(kinds[edit->kind].apply(&draft, error));
+    TenantsFile result;
+    TRY(tenants_parse(json_incref(document), &result, error));
+    edit->is_refused = false;
+    json_decref(edit->record);
+    edit->record = json_equal(document, file->document) ? NULL : json_incref(record);
+    tenants_free(file);
+    *file = result;
+    return STATUS_OK;
+}
+
+void tenants_edit_free(TenantsEdit *edit) {
+    json_decref(edit->fields);
+    json_decref(edit->record);
 }

@@ -24,7 +24,15 @@ extern const Command command_inspect;
 extern const Command command_quantize;
 extern const Command command_key_add;
 extern const Command command_key_list;
+extern const Command command_key_set;
 extern const Command command_key_revoke;
+extern const Command command_tenant_list;
+extern const Command command_tenant_set;
+extern const Command command_tenant_remove;
+extern const Command command_tenant_changes;
+extern const Command command_price_list;
+extern const Command command_price_set;
+extern const Command command_price_remove;
 extern const Command command_usage;
 
 // For a command that works on one of the server's files, which its first option names. That one is

@@ -12,9 +12,11 @@
 #include "engine/load/hub/client.h"
 #include "server/commands/command.h"
 
-static const Command *const commands[] = {&command_serve,      &command_pull,    &command_inspect,
-                                          &command_quantize,   &command_key_add, &command_key_list,
-                                          &command_key_revoke, &command_usage};
+static const Command *const commands[] = {
+    &command_serve,       &command_pull,       &command_inspect,       &command_quantize,
+    &command_key_add,     &command_key_list,   &command_key_set,       &command_key_revoke,
+    &command_tenant_list, &command_tenant_set, &command_tenant_remove, &command_tenant_changes,
+    &command_price_list,  &command_price_set,  &command_price_remove,  &command_usage};
 
 static bool asks_for_help(char *const *arguments) {
     for (; *arguments != NULL; arguments++) {
@@ -29,7 +31,7 @@ static void print_overview(FILE *stream) {
     fputs("Pagoda serves a language model to many tenants.\n\nUsage: pagoda COMMAND ...\n\n",
           stream);
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        fprintf(stream, "  %-12s%s\n", commands[i]->name, commands[i]->summary);
+        fprintf(stream, "  %-16s%s\n", commands[i]->name, commands[i]->summary);
     }
     fputs("\n`pagoda COMMAND --help` lists a command's flags; `pagoda --version` gives the "
           "version.\n",
@@ -58,8 +60,18 @@ static char *const *after_name(const Command *command, char *const *arguments) {
 
 static Status refuse_command(const char *name, Error *error) {
     print_overview(stderr);
-    if (strcmp(name, "key") == 0) {
-        return error_set(error, STATUS_INVALID, "key must be followed by add, list or revoke");
+    AUTO_FREE Bytes verbs = {0};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        const char *verb = strchr(commands[i]->name, ' ');
+        if (verb != NULL &&
+            slice_equal(slice_of(name),
+                        (Slice){commands[i]->name, (size_t)(verb - commands[i]->name)})) {
+            bytes_format(&verbs, "%s%s", verbs.length > 0 ? "," : "", verb);
+        }
+    }
+    if (verbs.length > 0) {
+        return error_set(error, STATUS_INVALID, "%s must be followed by one of%s", name,
+                         verbs.data);
     }
     SpellingHint spelling = {.typed = name};
     for (size_t i = 0; i < COUNT_OF(commands); i++) {

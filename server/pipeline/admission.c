@@ -68,89 +68,112 @@ static void add_header(HttpExchange *exchange, const char *measure, const char *
     http_add_header(exchange, name, value);
 }
 
-static QuotaLevel level_of(Tenant *tenant, Limit limit, Moment now) {
-    if (isinf(tenant->policy.limits[limit])) {
-        return (QuotaLevel){.remaining = INFINITY};
+typedef struct {
+    double most;
+    QuotaLevel level;
+} Gauge;
+
+static Gauge gauge_of(const Account *account, Limit limit, Moment now) {
+    double most = account->policy->limits[limit];
+    if (isinf(most)) {
+        return (Gauge){most, {.remaining = INFINITY}};
     }
-    return limit == LIMIT_MAX_QUEUED ? (QuotaLevel){.reset_seconds = 1}
-                                     : quota_level(&tenant->quota, &tenant->policy, limit, now);
+    return (Gauge){most, limit == LIMIT_MAX_QUEUED
+                             ? (QuotaLevel){.reset_seconds = 1}
+                             : quota_level(account->quota, account->policy, limit, now)};
 }
 
-static void describe_limit(Tenant *tenant, Limit limit, const char *unit, Moment now,
-                           HttpExchange *exchange) {
-    QuotaLevel level = level_of(tenant, limit, now);
-    if (isfinite(level.remaining)) {
-        add_header(exchange, "limit", unit, tenant->policy.limits[limit], "");
-        add_header(exchange, "remaining", unit, level.remaining, "");
-        add_header(exchange, "reset", unit, ceil(1000 * level.reset_seconds) / 1000, "s");
+// Of the limits from `first` to `last`, in all of the payer's accounts.
+static Gauge least_remaining(const Payer *payer, Limit first, Limit last, Moment now) {
+    Gauge least = {INFINITY, {.remaining = INFINITY}};
+    for (const Account *account = payer->accounts; account->quota != NULL; account++) {
+        for (Limit limit = first; limit <= last; limit++) {
+            Gauge gauge = gauge_of(account, limit, now);
+            least = gauge.level.remaining < least.level.remaining ? gauge : least;
+        }
+    }
+    return least;
+}
+
+static void describe_gauge(Gauge gauge, const char *unit, HttpExchange *exchange) {
+    if (isfinite(gauge.most)) {
+        add_header(exchange, "limit", unit, gauge.most, "");
+        add_header(exchange, "remaining", unit, gauge.level.remaining, "");
+        add_header(exchange, "reset", unit, ceil(1000 * gauge.level.reset_seconds) / 1000, "s");
     }
 }
 
 // OpenAI has one set of headers for requests and one for tokens. Each describes the limit that
 // `refused`, if it is of that kind, or else the one with least remaining.
-static void describe_limits(Tenant *tenant, Limit refused, Moment now, HttpExchange *exchange) {
-    describe_limit(tenant, refused == LIMIT_MAX_QUEUED ? refused : LIMIT_REQUESTS_PER_MINUTE,
-                   "requests", now, exchange);
-    bool daily = refused == LIMIT_TOKENS_PER_DAY ||
-                 (refused != LIMIT_TOKENS_PER_MINUTE &&
-                  level_of(tenant, LIMIT_TOKENS_PER_DAY, now).remaining <
-                      level_of(tenant, LIMIT_TOKENS_PER_MINUTE, now).remaining);
-    describe_limit(tenant, daily ? LIMIT_TOKENS_PER_DAY : LIMIT_TOKENS_PER_MINUTE, "tokens", now,
-                   exchange);
+static void describe_limits(const Payer *payer, Limit refused, Moment now, HttpExchange *exchange) {
+    Limit requests = refused == LIMIT_MAX_QUEUED ? refused : LIMIT_REQUESTS_PER_MINUTE;
+    describe_gauge(least_remaining(payer, requests, requests, now), "requests", exchange);
+    Limit first = refused == LIMIT_TOKENS_PER_DAY ? refused : LIMIT_TOKENS_PER_MINUTE;
+    Limit last = refused == LIMIT_TOKENS_PER_MINUTE ? refused : LIMIT_TOKENS_PER_DAY;
+    describe_gauge(least_remaining(payer, first, last, now), "tokens", exchange);
 }
 
-static Status refuse(Tenant *tenant, QuotaRefusal refusal, const char *cause, Moment now,
-                     HttpExchange *exchange, ApiError *error) {
+static Status refuse(const Payer *payer, const Account *account, QuotaRefusal refusal,
+                     const char *cause, Moment now, HttpExchange *exchange, ApiError *error) {
     const char *name = tenants_limit_name(refusal.limit);
-    bool is_spent = refusal.limit == LIMIT_TOKENS_PER_DAY && refusal.hopeless;
-    Status status =
-        api_error_set(error, 429, is_spent ? "insufficient_quota" : "rate_limit_exceeded",
-                      "tenant '%s' %s its %s of %.15g", tenant->name, cause, name,
-                      tenant->policy.limits[refusal.limit]);
+    bool is_budget = refusal.limit == LIMIT_TOKENS_PER_DAY || refusal.limit == LIMIT_COST_PER_MONTH;
+    const char *code = is_budget && refusal.hopeless ? "insufficient_quota" : "rate_limit_exceeded";
+    Status status = api_error_set(error, 429, code, "%s %s its %s of %.15g",
+                                  account_describe(account->name).text, cause, name,
+                                  account->policy->limits[refusal.limit]);
     error->param = name;
     error->retry_seconds = (int64_t)ceil(refusal.retry_seconds);
-    describe_limits(tenant, refusal.limit, now, exchange);
+    describe_limits(payer, refusal.limit, now, exchange);
     if (refusal.hopeless) {
         http_add_header(exchange, "x-should-retry", "false");
     }
     return status;
 }
 
-static Status check_job(Service *service, Tenant *tenant, int32_t count, Charge demand, Moment now,
-                        HttpExchange *exchange, ApiError *error) {
+static Status check_job(Service *service, const Caller *caller, int32_t count, Charge demand,
+                        Moment now, HttpExchange *exchange, ApiError *error) {
     TRY(admission_check_ledger(service, error));
-    if (!has_room(service, tenant, count)) {
+    if (!has_room(service, caller->tenant, count)) {
         return admission_refuse_full(service, "max_queued_requests", "the queue is full", error);
     }
+    const Payer *payer = &caller->payer;
     QuotaRefusal refusal;
-    if (fits_own_queue(service, tenant, count, &refusal) &&
-        quota_fits(&tenant->quota, &tenant->policy, demand, now, &refusal)) {
-        return STATUS_OK;
-    }
-    return refuse(tenant, refusal, "has no room for the request in", now, exchange, error);
+    const Account *full = fits_own_queue(service, caller->tenant, count, &refusal)
+                              ? payer_find_full(payer, demand, now, &refusal)
+                              : &payer->accounts[0];
+    return full == NULL ? STATUS_OK
+                        : refuse(payer, full, refusal, "has no room for the request in", now,
+                                 exchange, error);
 }
 
-Status admission_screen(Service *service, Tenant *tenant, size_t bytes, HttpExchange *exchange,
-                        ApiError *error) {
+Status admission_screen(Service *service, const Caller *caller, size_t bytes,
+                        HttpExchange *exchange, ApiError *error) {
     Moment now = quota_now();
-    Status status = check_job(service, tenant, 1, (Charge){.tokens = 1}, now, exchange, error);
-    // Retry-After must last until the prompt fits, which may have a token for each byte.
-    Charge most = {(int64_t)fmin((double)bytes, tenant->policy.limits[LIMIT_TOKENS_PER_MINUTE]), 0};
-    QuotaRefusal refusal;
-    if (status != STATUS_OK && !quota_fits(&tenant->quota, &tenant->policy, most, now, &refusal) &&
-        error->param == tenants_limit_name(refusal.limit)) {
-        error->retry_seconds = MAX(error->retry_seconds, (int64_t)ceil(refusal.retry_seconds));
+    Status status = check_job(service, caller, 1, (Charge){.tokens = 1}, now, exchange, error);
+    for (const Account *account = caller->payer.accounts;
+         status != STATUS_OK && account->quota != NULL; account++) {
+        // Retry-After must last until the prompt fits, which may have a token for each byte.
+        double most = fmin((double)bytes, account->policy->limits[LIMIT_TOKENS_PER_MINUTE]);
+        QuotaRefusal refusal;
+        if (!quota_fits(account->quota, account->policy, (Charge){.tokens = (int64_t)most}, now,
+                        &refusal) &&
+            error->param == tenants_limit_name(refusal.limit)) {
+            error->retry_seconds = MAX(error->retry_seconds, (int64_t)ceil(refusal.retry_seconds));
+        }
     }
     return status;
 }
 
-Status admission_check_budget(Tenant *tenant, HttpExchange *exchange, ApiError *error) {
+Status admission_check_budget(const Caller *caller, HttpExchange *exchange, ApiError *error) {
     Moment now = quota_now();
-    QuotaRefusal refusal;
-    if (quota_fits_day(&tenant->quota, &tenant->policy, (Charge){.tokens = 1}, now, &refusal)) {
-        return STATUS_OK;
+    for (const Account *account = caller->payer.accounts; account->quota != NULL; account++) {
+        QuotaRefusal refusal;
+        if (!quota_fits_budgets(account->quota, account->policy, (Charge){.tokens = 1}, now,
+                                &refusal)) {
+            return refuse(&caller->payer, account, refusal, "has spent", now, exchange, error);
+        }
     }
-    return refuse(tenant, refusal, "has spent", now, exchange, error);
+    return STATUS_OK;
 }
 
 Status admission_check_allowance(Tenant *tenant, const Allowance *allowance, HttpExchange *exchange,
@@ -163,15 +186,16 @@ Status admission_check_allowance(Tenant *tenant, const Allowance *allowance, Htt
     const char *cause = allowance == &tenant->wasted
                             ? "has had more requests prepared in vain than is allowed by"
                             : "has made more calls that generate nothing than is allowed by";
-    return refuse(tenant, (QuotaRefusal){allowance->limit, wait, false}, cause, now, exchange,
-                  error);
+    Payer payer = {{tenant_account(tenant)}};
+    return refuse(&payer, payer.accounts, (QuotaRefusal){allowance->limit, wait, false}, cause, now,
+                  exchange, error);
 }
 
-Status admission_request(Service *service, Tenant *tenant, int32_t count, Charge demand,
+Status admission_request(Service *service, const Caller *caller, int32_t count, Charge demand,
                          HttpExchange *exchange, ApiError *error) {
     Moment now = quota_now();
-    TRY(check_job(service, tenant, count, demand, now, exchange, error));
-    quota_admit(&tenant->quota, demand);
-    describe_limits(tenant, LIMIT_COUNT, now, exchange);
+    TRY(check_job(service, caller, count, demand, now, exchange, error));
+    payer_admit(&caller->payer, demand);
+    describe_limits(&caller->payer, LIMIT_COUNT, now, exchange);
     return STATUS_OK;
 }

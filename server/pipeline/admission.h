@@ -1,7 +1,7 @@
-// Whether a job may join the queue: the server's room for it, and then its tenant's limits.
+// Whether a job may join the queue: the server's room for it, and then its caller's limits.
 #pragma once
 
-#include "server/pipeline/service.h"
+#include "server/pipeline/caller.h"
 
 // Fails with a 503 while the ledger cannot be written.
 Status admission_check_ledger(const Service *service, ApiError *error);
@@ -14,19 +14,19 @@ Status admission_refuse_full(Service *service, const char *limit, const char *me
 Status admission_check_images(Service *service, const Tenant *tenant, int64_t bytes,
                               ApiError *error);
 
-// A refusal by one of the tenant's own limits, below, gives the response its x-ratelimit headers.
+// A refusal by a tenant's or a key's limit, below, gives the response its x-ratelimit headers.
 
 // Before a body of so many bytes is prepared: fails with a 429 or a 503 if no completion at all
 // could be admitted.
-Status admission_screen(Service *service, Tenant *tenant, size_t bytes, HttpExchange *exchange,
-                        ApiError *error);
-// Fails with a 429 if the tenant has spent the day's budget.
-Status admission_check_budget(Tenant *tenant, HttpExchange *exchange, ApiError *error);
+Status admission_screen(Service *service, const Caller *caller, size_t bytes,
+                        HttpExchange *exchange, ApiError *error);
+// Fails with a 429 if the tenant or the key has spent the day's budget.
+Status admission_check_budget(const Caller *caller, HttpExchange *exchange, ApiError *error);
 // Fails with a 429 if the allowance is in debt for longer than a call may wait.
 Status admission_check_allowance(Tenant *tenant, const Allowance *allowance, HttpExchange *exchange,
                                  ApiError *error);
 
-// Charges the tenant for a job of `count` generations, and gives the response those headers, or
+// Charges the caller for a job of `count` generations, and gives the response those headers, or
 // fails with a 429 or a 503.
-Status admission_request(Service *service, Tenant *tenant, int32_t count, Charge demand,
+Status admission_request(Service *service, const Caller *caller, int32_t count, Charge demand,
                          HttpExchange *exchange, ApiError *error);

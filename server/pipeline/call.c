@@ -44,7 +44,7 @@ typedef struct {
 
     // While the call is in the pool, these are the pool's.
     Bytes body;
-    UsageQuery query;
+    UsageRequest query;
     TextPool query_strings;
     Status status;
     ApiError error;
@@ -170,10 +170,10 @@ static Status screen(Call *call) {
     Tenant *tenant = call->caller.tenant;
     TRY(caller_confirm(call->service, &call->caller, &call->error));
     if (call->protocol != NULL) {
-        TRY(admission_screen(call->service, tenant, call->body_bytes, call->exchange,
+        TRY(admission_screen(call->service, &call->caller, call->body_bytes, call->exchange,
                              &call->error));
     } else if (call->kind != CALL_USAGE) {
-        TRY(admission_check_budget(tenant, call->exchange, &call->error));
+        TRY(admission_check_budget(&call->caller, call->exchange, &call->error));
     }
     return admission_check_allowance(tenant, allowance_of(call), call->exchange, &call->error);
 }
@@ -197,7 +197,8 @@ static Status deliver(Call *call) {
         call->job = NULL;
         return STATUS_OK;
     }
-    return respond_if_room(call->exchange, RESPOND_JSON, &call->answer, &call->error);
+    return respond_if_room(call->exchange, usage_route_content_type(&call->query), &call->answer,
+                           &call->error);
 }
 
 static void conclude(Call *call) {

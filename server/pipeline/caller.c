@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#include "config/base/calendar.h"
+#include "config/base/date.h"
+
 static const char tenant_header[] = "X-Pagoda-Tenant";
 static const char key_header[] = "X-Api-Key"; // Anthropic's.
 
@@ -48,6 +51,12 @@ static Status find_key(const Service *service, const HttpExchange *exchange, Key
     if (found == NULL) {
         return api_error_set(error, 401, "invalid_api_key", "the API key is not valid");
     }
+    double now = calendar_seconds();
+    if (now >= found->expires) {
+        return api_error_set(error, 401, "invalid_api_key", "the API key expired at %s",
+                             date_format_time(found->expires).text);
+    }
+    key_uses_note(service->tenancy.key_uses, found->state->name.text, now);
     *key = *found;
     return STATUS_OK;
 }
@@ -79,7 +88,10 @@ Status caller_identify(const Service *service, const HttpExchange *exchange, Cal
     Tenant *tenant = NULL;
     TRY(find_key(service, exchange, &key, error));
     TRY(find_tenant(service, exchange, &key, &tenant, error));
-    *caller = (Caller){key, .tenant = tenant};
+    *caller = (Caller){key, tenant, {{tenant_account(tenant)}}};
+    if (key.state != NULL) {
+        caller->payer.accounts[1] = key_account(key.state);
+    }
     return STATUS_OK;
 }
 

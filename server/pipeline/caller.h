@@ -7,10 +7,11 @@ typedef struct {
     Key key; // Where the server has no keys, a user's with an empty id.
     // The key's own, or the one that a gateway named. The work pool may read its id.
     Tenant *tenant;
+    Payer payer; // That tenant, and the key.
 } Caller;
 
-// Fails with a 401 if the server has keys and the request carries none of them, or with a 403 if it
-// names a tenant that it may not.
+// Fails with a 401 if the server has keys and the request carries none that is in force, or with a
+// 403 if it names a tenant that it may not.
 Status caller_identify(const Service *service, const HttpExchange *exchange, Caller *caller,
                        ApiError *error);
 // Fails with a 401 if the tenants file no longer lets the caller's key act for its tenant.

@@ -33,6 +33,7 @@ struct Job {
     size_t finished_count;   // Subrequests whose part of the reply is complete.
     double last_served;
     double last_sent; // Of a stream.
+    Price price;      // As it was when the job was admitted.
     Charge charge;
     TokenCounts usage; // Of the subrequests that have ended.
     Outcome outcome;

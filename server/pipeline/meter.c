@@ -1,7 +1,7 @@
-// Charges a job's tokens to its tenant's limits as they come.
+// Charges a job's tokens to its tenant's and its key's limits as they come.
 #include "server/pipeline/job.h"
 
-// Ends an unfinished subrequest with `length`, since a limit of its tenant's leaves it no room.
+// Ends an unfinished subrequest with `length`, since a limit leaves it no room.
 static void cut_subrequest(Subrequest *subrequest, Limit limit) {
     subrequest->job->entry->limit = tenants_limit_name(limit);
     subrequest->finish = FINISH_LENGTH;
@@ -11,13 +11,14 @@ static void cut_subrequest(Subrequest *subrequest, Limit limit) {
 
 void subrequest_charge_repeat(Subrequest *subrequest, int32_t tokens, Moment now) {
     Job *job = subrequest->job;
-    Tenant *tenant = job->caller.tenant;
     job->usage.prompt += tokens;
+    Charge more = {tokens, .cost = account_most_cost(job->price, tokens, 0)};
     Limit limit;
-    if (quota_take(&tenant->quota, &tenant->policy, &job->charge, tokens, now, &limit)) {
+    bool fits = payer_fits_more(&job->caller.payer, more, now, &limit);
+    payer_add(&job->caller.payer, &job->charge, more, now);
+    if (fits) {
         return;
     }
-    quota_add(&tenant->quota, &tenant->policy, &job->charge, (Charge){.tokens = tokens}, now);
     Subrequest *leader = subrequest->leader;
     for (Subrequest *one = leader + 1; one < leader + job->request.choices_a_prompt; one++) {
         if (one->finish == FINISH_NONE && one->progress.output_tokens == 0) {
@@ -28,15 +29,15 @@ void subrequest_charge_repeat(Subrequest *subrequest, int32_t tokens, Moment now
 
 bool subrequest_charge_token(Subrequest *subrequest, Moment now) {
     Job *job = subrequest->job;
-    Tenant *tenant = job->caller.tenant;
+    Charge more = {1, .cost = job->price.output};
     Limit limit;
     if (subrequest->is_promised) {
         subrequest->is_promised = false;
-        Charge kept = {.tokens = 1, .promised = -1};
-        quota_add(&tenant->quota, &tenant->policy, &job->charge, kept, now);
-    } else if (!quota_take(&tenant->quota, &tenant->policy, &job->charge, 1, now, &limit)) {
+        more = (Charge){1, .promised = -1};
+    } else if (!payer_fits_more(&job->caller.payer, more, now, &limit)) {
         cut_subrequest(subrequest, limit);
         return false;
     }
+    payer_add(&job->caller.payer, &job->charge, more, now);
     return true;
 }

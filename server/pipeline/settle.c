@@ -16,8 +16,9 @@ static void log_job(Job *job) {
 
 static void bill_job(Job *job) {
     TokenCounts billed = job->outcome != OUTCOME_FAILED ? job->usage : (TokenCounts){0};
-    tenancy_settle(&job->service->tenancy, job->caller.tenant, job->charge,
-                   billed.prompt + billed.completion);
+    Money cost = money_for_tokens(job->price, billed.prompt, billed.cached, billed.completion);
+    tenancy_settle(&job->service->tenancy, &job->caller.payer, job->charge,
+                   (Charge){billed.prompt + billed.completion, .cost = cost});
 }
 
 // Every admitted job ends here, once, with its usage final and its reply's last piece unsent.
@@ -53,6 +54,9 @@ static void record_job(Job *job) {
         .model = service->model.name,
         .tokens = job->usage,
         .outcome = job->outcome,
+        .adapter = "",
+        .key_tenant = job->caller.key.tenant != tenant ? job->caller.key.tenant->name : "",
+        .price = job->price,
     };
     ledger_append(service->tenancy.ledger, &row, job);
 }

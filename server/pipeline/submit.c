@@ -31,7 +31,9 @@ Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *err
     int64_t image_bytes = images_bytes(&job->request.images);
     TRY(admission_check_images(service, tenant, image_bytes, error));
     TRY(respond_reserve(exchange, job->protocol->size(job->reply.renderer), error));
-    TRY(admission_request(service, tenant, count, job->charge, exchange, error));
+    job->price = tenancy_price(&service->tenancy, service->model.name, NULL);
+    job->charge.cost = account_most_cost(job->price, job->charge.tokens, job->charge.promised);
+    TRY(admission_request(service, &job->caller, count, job->charge, exchange, error));
     LIST_INSERT_HEAD(&service->jobs, job, link);
     job->exchange = exchange;
     job->entry = request_log_retain(request_log_of(exchange));

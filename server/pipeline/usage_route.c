@@ -4,7 +4,12 @@
 #include <string.h>
 
 #include "config/base/memory.h"
-#include "server/base/json_text.h"
+#include "server/pipeline/respond.h"
+#include "server/tenants/usage_formats.h"
+
+enum {
+    MOST_ROWS = 200000,
+};
 
 // A query may hold any bytes, and an error's `param` only UTF-8.
 static char *printable_copy(const char *name) {
@@ -16,10 +21,12 @@ static char *printable_copy(const char *name) {
 }
 
 // One that was ignored would leave sums that look filtered and are not.
-static Status read_parameters(const HttpExchange *exchange, UsageQuery *query, TextPool *strings,
-                              ApiError *error) {
-    static const char *const known[] = {"tenant", "since", "until"};
-    const char **values[] = {&query->tenant, &query->since, &query->until};
+static Status read_parameters(const HttpExchange *exchange, UsageRequest *request,
+                              TextPool *strings, ApiError *error) {
+    static const char *const known[] = {"tenant", "since", "until", "group_by", "format"};
+    UsageQuery *query = &request->query;
+    const char **values[] = {&query->tenant, &query->since, &query->until, &query->group_by,
+                             &request->format};
     const char *name;
     for (int index = 0; (name = http_parameter_name(exchange, index)) != NULL; index++) {
         if (name[0] == '\0') {
@@ -30,9 +37,9 @@ static Status read_parameters(const HttpExchange *exchange, UsageQuery *query, T
             which++;
         }
         if (which == COUNT_OF(known)) {
-            return api_error_invalid(
-                error, text_pool_keep(strings, printable_copy(name)),
-                "is no parameter of this route, which takes tenant, since and until");
+            return api_error_invalid(error, text_pool_keep(strings, printable_copy(name)),
+                                     "is no parameter of this route, which takes tenant, since, "
+                                     "until, group_by and format");
         }
         const char *value = http_parameter(exchange, name);
         if (*values[which] != NULL || value == NULL) {
@@ -43,12 +50,24 @@ static Status read_parameters(const HttpExchange *exchange, UsageQuery *query, T
     return STATUS_OK;
 }
 
+static bool is_csv(const UsageRequest *request) {
+    return request->format != NULL && strcmp(request->format, "csv") == 0;
+}
+
+const char *usage_route_content_type(const UsageRequest *request) {
+    return is_csv(request) ? "text/csv; charset=utf-8" : RESPOND_JSON;
+}
+
 Status usage_route_read(const Service *service, const HttpExchange *exchange, const Caller *caller,
-                        UsageQuery *query, TextPool *strings, ApiError *error) {
+                        UsageRequest *request, TextPool *strings, ApiError *error) {
     if (service->tenancy.ledger == NULL) {
         return api_error_set(error, 404, "no_ledger", "the server was started without --usage-db");
     }
-    TRY(read_parameters(exchange, query, strings, error));
+    TRY(read_parameters(exchange, request, strings, error));
+    if (request->format != NULL && !is_csv(request) && strcmp(request->format, "json") != 0) {
+        return api_error_invalid(error, "format", "must be json or csv");
+    }
+    UsageQuery *query = &request->query;
     if (caller->key.role == ROLE_ADMIN) {
         return STATUS_OK;
     }
@@ -60,18 +79,23 @@ Status usage_route_read(const Service *service, const HttpExchange *exchange, co
     return STATUS_OK;
 }
 
-Status usage_route_answer(const Settings *settings, int32_t tenant, const UsageQuery *query,
+Status usage_route_answer(const Settings *settings, int32_t tenant, const UsageRequest *request,
                           Bytes *answer, ApiError *error) {
+    AUTO(usage_free) UsageReport report = {0};
     const char *field = NULL;
-    Status status = usage_check_dates(query, &field, &error->cause);
+    Status status = usage_begin(&request->query, MOST_ROWS, &report, &field, &error->cause);
     TRY(api_error_blame(error, field, status));
-    json_t *report = NULL;
     Error cause;
-    if (usage_report(settings->usage_db, query, &report, &cause) != STATUS_OK) {
+    status = usage_add_ledger(&report, settings->usage_db, &cause);
+    if (status == STATUS_TOO_LARGE) {
+        return api_error_invalid(
+            error, "group_by", "would give over %d rows: ask for fewer days or groups", MOST_ROWS);
+    }
+    if (status != STATUS_OK) {
         Log log = log_queue_charge(&settings->log, tenant);
         log_error(&log, "cannot report usage: %s", cause.message);
         return api_error_set(error, 503, "ledger_failed", "the usage ledger cannot be read");
     }
-    json_text_value(answer, report);
+    (is_csv(request) ? usage_write_csv : usage_write_json)(&report, answer);
     return STATUS_OK;
 }

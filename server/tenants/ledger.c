@@ -16,8 +16,9 @@ enum {
 // A commit that reported failure may still have reached the disk, so a second try must be harmless.
 static const char insert_row[] =
     "INSERT INTO requests (id, time, tenant, key_id, model, prompt_tokens, cached_tokens, "
-    "completion_tokens, outcome) "
-    "VALUES (?, strftime('%Y-%m-%dT%H:%M:%fZ', ?, 'unixepoch'), ?, ?, ?, ?, ?, ?, ?) "
+    "completion_tokens, outcome, adapter, key_tenant, input_price, cached_price, output_price) "
+    "VALUES (?, strftime('%Y-%m-%dT%H:%M:%fZ', ?, 'unixepoch'), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+    "?) "
     "ON CONFLICT (id) DO UPDATE SET outcome = excluded.outcome";
 
 typedef struct {
@@ -59,6 +60,11 @@ const char *ledger_outcome_name(Outcome outcome) {
     return names[outcome];
 }
 
+Money ledger_row_cost(const LedgerRow *row) {
+    TokenCounts billed = row->outcome != OUTCOME_FAILED ? row->tokens : (TokenCounts){0};
+    return money_for_tokens(row->price, billed.prompt, billed.cached, billed.completion);
+}
+
 static void discard_entries(LedgerEntries *entries) {
     for (size_t i = 0; i < entries->count; i++) {
         const LedgerRow *row = &entries->items[i].row;
@@ -66,6 +72,8 @@ static void discard_entries(LedgerEntries *entries) {
         free((char *)row->tenant);
         free((char *)row->key_id);
         free((char *)row->model);
+        free((char *)row->adapter);
+        free((char *)row->key_tenant);
     }
     entries->count = 0;
 }
@@ -81,6 +89,11 @@ static Status insert(Ledger *ledger, const LedgerRow *row) {
     sqlite3_bind_int64(statement, 7, row->tokens.cached);
     sqlite3_bind_int64(statement, 8, row->tokens.completion);
     sqlite3_bind_text(statement, 9, ledger_outcome_name(row->outcome), -1, SQLITE_STATIC);
+    sqlite3_bind_text(statement, 10, row->adapter, -1, SQLITE_STATIC);
+    sqlite3_bind_text(statement, 11, row->key_tenant, -1, SQLITE_STATIC);
+    sqlite3_bind_int64(statement, 12, row->price.input);
+    sqlite3_bind_int64(statement, 13, row->price.cached);
+    sqlite3_bind_int64(statement, 14, row->price.output);
     Status status = ledger_file_check(ledger->database, sqlite3_step(statement), &ledger->failure);
     sqlite3_reset(statement);
     return status;
@@ -246,6 +259,8 @@ void ledger_append(Ledger *ledger, const LedgerRow *row, void *owner) {
     entry.row.tenant = memory_format("%s", row->tenant);
     entry.row.key_id = memory_format("%s", row->key_id);
     entry.row.model = memory_format("%s", row->model);
+    entry.row.adapter = memory_format("%s", row->adapter);
+    entry.row.key_tenant = memory_format("%s", row->key_tenant);
     pthread_mutex_lock(&ledger->lock);
     ARRAY_APPEND(&ledger->arrived, entry);
     pthread_cond_signal(&ledger->changed);

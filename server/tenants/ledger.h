@@ -11,6 +11,7 @@
 
 #include "config/base/log.h"
 #include "config/base/status.h"
+#include "config/money.h"
 #include "server/base/token_counts.h"
 
 typedef struct Ledger Ledger;
@@ -33,7 +34,13 @@ typedef struct {
     const char *model;
     TokenCounts tokens;
     Outcome outcome;
+    const char *adapter;    // Or empty.
+    const char *key_tenant; // Whose key it is, if that is a gateway and not `tenant`. Or empty.
+    Price price;
 } LedgerRow;
+
+// What it is billed.
+Money ledger_row_cost(const LedgerRow *row);
 
 // A row that could not be committed is tried again until it is. Its reply cannot wait that long and
 // must end in an error, so a completed row is recorded as failed.

@@ -124,13 +124,17 @@ static Status prepare_to_write(sqlite3 *database, Error *error) {
     TRY(ledger_file_run(database, "BEGIN IMMEDIATE", error));
     int version = 0;
     TRY(read_version(database, &version, error));
-    for (; version < LEDGER_VERSION; version++) {
-        TRY(ledger_file_run(database, ledger_schema_upgrades[version], error));
+    if (version == 0) {
+        TRY(ledger_file_run(database, ledger_schema_first, error));
     }
-    // Written every time, so that a file that cannot be written is found out at the start.
+    for (size_t i = 0; version < LEDGER_VERSION && i < COUNT_OF(ledger_schema_upgrade); i++) {
+        TRY(ledger_file_run(database, ledger_schema_upgrade[i], error));
+    }
+    // Written every time, so that a file that cannot be written is found out at the start. The
+    // last read opens the write-ahead log, or the next connection to close would delete it.
     AUTO_FREE char *finish =
         memory_format("PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT;"
-                      "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL",
+                      "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA user_version",
                       APPLICATION_ID, LEDGER_VERSION);
     return ledger_file_run(database, finish, error);
 }
@@ -142,7 +146,9 @@ static Status prepare_to_read(sqlite3 *database, Error *error) {
     if (version == 0) {
         return error_set(error, STATUS_INVALID, "it is empty, and holds no ledger");
     }
-    return version == 1 ? ledger_file_run(database, ledger_schema_view_of_first, error) : STATUS_OK;
+    return version < LEDGER_VERSION
+               ? ledger_file_run(database, ledger_schema_views_of_earlier, error)
+               : STATUS_OK;
 }
 
 // A ledger with no write-ahead log beside it is open nowhere. SQLite would make one even to read
@@ -162,7 +168,12 @@ static char *uri_of(const char *absolute, const char *query) {
     return uri.data;
 }
 
-static Status open_file(const char *path, bool writing, sqlite3 **database, Error *error) {
+typedef Status LedgerPreparation(sqlite3 *database, Error *error);
+
+// `prepare` may be NULL.
+static Status open_file(const char *path, LedgerPreparation *prepare, sqlite3 **database,
+                        Error *error) {
+    bool writing = prepare != prepare_to_read;
     AUTO_FREE char *absolute = realpath(path, NULL);
     if (absolute == NULL) {
         return error_set(error, STATUS_SYSTEM, "%s: %s", path, strerror(errno));
@@ -173,7 +184,7 @@ static Status open_file(const char *path, bool writing, sqlite3 **database, Erro
     Status status = ledger_file_check(*database, result, error);
     if (status == STATUS_OK) {
         sqlite3_busy_timeout(*database, LOCK_PATIENCE_MILLISECONDS);
-        status = writing ? prepare_to_write(*database, error) : prepare_to_read(*database, error);
+        status = prepare != NULL ? prepare(*database, error) : STATUS_OK;
     }
     if (status != STATUS_OK) {
         sqlite3_close(*database);
@@ -191,13 +202,17 @@ Status ledger_file_open_to_write(const char *path, const Log *log, sqlite3 **dat
         return error_set(error, STATUS_SYSTEM, "%s: %s", path, strerror(errno));
     }
     bool was_emptied = file < 0 && file_size(path) == 0;
-    TRY(open_file(path, true, database, error));
+    TRY(open_file(path, prepare_to_write, database, error));
     if (was_emptied) {
         log_warning(log, "the ledger %s was empty: any usage that it once held is lost", path);
     }
     return STATUS_OK;
 }
 
+Status ledger_file_join(const char *path, sqlite3 **database, Error *error) {
+    return open_file(path, NULL, database, error);
+}
+
 Status ledger_file_open_to_read(const char *path, sqlite3 **database, Error *error) {
-    return open_file(path, false, database, error);
+    return open_file(path, prepare_to_read, database, error);
 }

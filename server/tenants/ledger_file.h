@@ -11,7 +11,9 @@
 // one that is damaged. Messages begin with the path.
 Status ledger_file_open_to_write(const char *path, const Log *log, sqlite3 **database,
                                  Error *error);
-// Safe beside a running server. Whatever the file's version, `days` has the newest's columns.
+// Another connection that writes, to a file that is open to write already.
+Status ledger_file_join(const char *path, sqlite3 **database, Error *error);
+// Safe beside a running server. Whatever the file's version, it has the tables of ledger_tables.h.
 Status ledger_file_open_to_read(const char *path, sqlite3 **database, Error *error);
 // Copies the write-ahead log into the file, and waits for no reader. Returns whether that was all.
 bool ledger_file_checkpoint(sqlite3 *database);
@@ -29,11 +31,12 @@ void ledger_file_finalize(sqlite3_stmt **statement);
 // ledger_schema.c: the ledger's tables, as SQL.
 
 enum {
-    LEDGER_VERSION = 2,
+    LEDGER_VERSION = 3,
 };
 
-// Entry N takes a file from version N to N + 1. A released entry never changes.
-extern const char *const ledger_schema_upgrades[LEDGER_VERSION];
-
-// Shows a reader, who cannot upgrade a file of version 1, the `days` that an upgrade would give.
-extern const char ledger_schema_view_of_first[];
+// Makes a file of version 1, as the first release did. It never changes.
+extern const char ledger_schema_first[];
+// Takes a file of any earlier version to the newest.
+extern const char *const ledger_schema_upgrade[2];
+// Shows a reader, who cannot upgrade a file, the tables that an upgrade would give.
+extern const char ledger_schema_views_of_earlier[];

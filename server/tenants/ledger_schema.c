@@ -1,35 +1,8 @@
 #include "server/tenants/ledger_file.h"
-
-// Version 1 summed no outcomes, so they are counted from such rows of `requests` as remain.
-#define OUTCOMES_OF_FIRST                                                                          \
-    "(SELECT substr(time, 1, 10) AS day, tenant, sum(outcome = 'completed') AS completed, "        \
-    "sum(outcome = 'cancelled') AS cancelled, sum(outcome = 'revoked') AS revoked, "               \
-    "sum(outcome = 'failed') AS failed FROM requests GROUP BY 1, 2)"
-
-// Adds the trigger's `row` to the sums, or takes it away. A budget starts afresh only on a day
-// later than any that its tenant has had, so setting the clock back renews nothing.
-#define COUNT_ROW(row, sign)                                                                       \
-    "    INSERT INTO days SELECT substr(" row ".time, 1, 10), " row ".tenant, one,\n"              \
-    "        billed * " row ".prompt_tokens, billed * " row ".cached_tokens,\n"                    \
-    "        billed * " row ".completion_tokens, one * (outcome = 'completed'),\n"                 \
-    "        one * (outcome = 'cancelled'), one * (outcome = 'revoked'), one - billed\n"           \
-    "    FROM (SELECT " row ".outcome AS outcome, " sign "1 AS one,\n"                             \
-    "        " sign "(" row ".outcome != 'failed') AS billed) WHERE true\n"                        \
-    "    ON CONFLICT (day, tenant) DO UPDATE SET requests = requests + excluded.requests,\n"       \
-    "        prompt_tokens = prompt_tokens + excluded.prompt_tokens,\n"                            \
-    "        cached_tokens = cached_tokens + excluded.cached_tokens,\n"                            \
-    "        completion_tokens = completion_tokens + excluded.completion_tokens,\n"                \
-    "        completed = completed + excluded.completed,\n"                                        \
-    "        cancelled = cancelled + excluded.cancelled,\n"                                        \
-    "        revoked = revoked + excluded.revoked, failed = failed + excluded.failed;\n"           \
-    "    INSERT INTO budgets VALUES (" row ".tenant, substr(" row ".time, 1, 10),\n"               \
-    "        " sign "(" row ".outcome != 'failed') *\n"                                            \
-    "        (" row ".prompt_tokens + " row ".completion_tokens))\n"                               \
-    "    ON CONFLICT (tenant) DO UPDATE SET day = max(day, excluded.day),\n"                       \
-    "        tokens = excluded.tokens + tokens * (excluded.day <= day);\n"
+#include "server/tenants/ledger_tables.h"
 
 // clang-format off
-const char *const ledger_schema_upgrades[LEDGER_VERSION] = {
+const char ledger_schema_first[] =
     "CREATE TABLE requests (\n"
     "    id TEXT NOT NULL UNIQUE,\n"
     "    time TEXT NOT NULL, -- When it ended, in UTC: 2026-01-31T23:59:59.999Z\n"
@@ -41,7 +14,6 @@ const char *const ledger_schema_upgrades[LEDGER_VERSION] = {
     "    completion_tokens INTEGER NOT NULL,\n"
     "    outcome TEXT NOT NULL\n"
     ");\n"
-    // Reports and budgets read these sums, so their cost does not grow with the requests.
     "CREATE TABLE days (\n"
     "    day TEXT NOT NULL,\n"
     "    tenant TEXT NOT NULL,\n"
@@ -59,25 +31,85 @@ const char *const ledger_schema_upgrades[LEDGER_VERSION] = {
     "        prompt_tokens = prompt_tokens + new.prompt_tokens,\n"
     "        cached_tokens = cached_tokens + new.cached_tokens,\n"
     "        completion_tokens = completion_tokens + new.completion_tokens;\n"
-    "END;\n",
+    "END;\n";
 
-    // Failed requests leave the sums of tokens from here on. What is already summed stays.
-    "ALTER TABLE days ADD COLUMN completed INTEGER NOT NULL DEFAULT 0;\n"
-    "ALTER TABLE days ADD COLUMN cancelled INTEGER NOT NULL DEFAULT 0;\n"
-    "ALTER TABLE days ADD COLUMN revoked INTEGER NOT NULL DEFAULT 0;\n"
-    "ALTER TABLE days ADD COLUMN failed INTEGER NOT NULL DEFAULT 0;\n"
-    "UPDATE days SET completed = counts.completed, cancelled = counts.cancelled,\n"
-    "    revoked = counts.revoked, failed = counts.failed\n"
-    "FROM " OUTCOMES_OF_FIRST " AS counts\n"
-    "WHERE counts.day = days.day AND counts.tenant = days.tenant;\n"
-    "CREATE TABLE budgets (\n"
+// Earlier versions summed only by day and tenant, and let rows of `requests` be deleted. The rows
+// that remain divide each sum, and the rest of it is unknown. Version 1 billed failed requests, and
+// version 2 did not: their tokens count where the day's sum has room for them.
+#define USAGE_OF_EARLIER                                                                           \
+    "WITH parts AS MATERIALIZED (\n"                                                               \
+    "    SELECT day, tenant, key_id, model, outcome, count, billed * prompt AS prompt,\n"          \
+    "        billed * cached AS cached, billed * completion AS completion\n"                       \
+    "    FROM (SELECT *, outcome != 'failed' OR (sum(prompt) OVER whole <= prompt_tokens AND\n"    \
+    "            sum(completion) OVER whole <= completion_tokens) AS billed\n"                     \
+    "        FROM (SELECT substr(time, 1, 10) AS day, tenant, key_id, model, outcome,\n"           \
+    "                count(*) AS count, sum(prompt_tokens) AS prompt,\n"                           \
+    "                sum(cached_tokens) AS cached, sum(completion_tokens) AS completion\n"         \
+    "            FROM requests GROUP BY 1, 2, 3, 4, 5)\n"                                          \
+    "        JOIN main.days USING (day, tenant) WINDOW whole AS (PARTITION BY day, tenant)))\n"    \
+    "SELECT day, tenant, '', key_id, model, '', outcome, 0, 0, 0,\n"                               \
+    "    count, prompt, cached, completion FROM parts\n"                                           \
+    "UNION ALL SELECT day, tenant, '', '" LEDGER_UNKNOWN "', '" LEDGER_UNKNOWN "', '',\n"          \
+    "    '" LEDGER_UNKNOWN "', 0, 0, 0, sum(count), sum(prompt), sum(cached), sum(completion)\n"   \
+    "FROM (SELECT day, tenant, requests AS count, prompt_tokens AS prompt,\n"                      \
+    "        cached_tokens AS cached, completion_tokens AS completion FROM main.days\n"            \
+    "    UNION ALL SELECT day, tenant, -count, -prompt, -cached, -completion FROM parts)\n"        \
+    "GROUP BY day, tenant HAVING sum(count) OR sum(prompt) OR sum(cached) OR sum(completion);\n"
+
+// Earlier versions kept only the uses that made a row.
+#define KEY_USES_OF_EARLIER                                                                        \
+    "SELECT tenant, key_id, substr(max(time), 1, 19) || 'Z' FROM requests GROUP BY 1, 2;\n"
+
+// Adds the trigger's `row` to the sums, or takes it away. A budget starts afresh only on a day
+// later than any that its tenant has had, so setting the clock back renews nothing.
+#define COUNT_ROW(row, sign)                                                                       \
+    "    INSERT INTO daily_usage SELECT substr(" row ".time, 1, 10), " row ".tenant,\n"            \
+    "        " row ".key_tenant, " row ".key_id, " row ".model, " row ".adapter,\n"                \
+    "        " row ".outcome, " row ".input_price, " row ".cached_price, " row ".output_price,\n"  \
+    "        " sign "1, billed * " row ".prompt_tokens, billed * " row ".cached_tokens,\n"         \
+    "        billed * " row ".completion_tokens\n"                                                 \
+    "    FROM (SELECT " sign "(" row ".outcome != 'failed') AS billed) WHERE true\n"               \
+    "    ON CONFLICT DO UPDATE SET requests = requests + excluded.requests,\n"                     \
+    "        prompt_tokens = prompt_tokens + excluded.prompt_tokens,\n"                            \
+    "        cached_tokens = cached_tokens + excluded.cached_tokens,\n"                            \
+    "        completion_tokens = completion_tokens + excluded.completion_tokens;\n"                \
+    "    INSERT INTO budgets VALUES (" row ".tenant, substr(" row ".time, 1, 10),\n"               \
+    "        " sign "(" row ".outcome != 'failed') *\n"                                            \
+    "        (" row ".prompt_tokens + " row ".completion_tokens))\n"                               \
+    "    ON CONFLICT (tenant) DO UPDATE SET day = max(day, excluded.day),\n"                       \
+    "        tokens = excluded.tokens + tokens * (excluded.day <= day);\n"
+
+// In two parts, since C promises no longer string.
+const char *const ledger_schema_upgrade[2] = {
+    "DROP TRIGGER count_request;\n"
+    "DROP TRIGGER IF EXISTS recount_request;\n"
+    "CREATE TABLE daily_usage (\n" LEDGER_USAGE_COLUMNS("TEXT") ") WITHOUT ROWID;\n"
+    "INSERT INTO daily_usage " USAGE_OF_EARLIER
+    "CREATE INDEX daily_usage_by_tenant ON daily_usage (tenant, day);\n"
+    "CREATE TABLE IF NOT EXISTS budgets (\n"
     "    tenant TEXT NOT NULL PRIMARY KEY,\n"
     "    day TEXT NOT NULL, -- The latest that it has had.\n"
     "    tokens INTEGER NOT NULL -- Billed since that day began.\n"
     ") WITHOUT ROWID;\n"
-    "INSERT INTO budgets\n"
+    "INSERT OR IGNORE INTO budgets\n"
     "SELECT tenant, max(day), prompt_tokens + completion_tokens FROM days GROUP BY tenant;\n"
-    "DROP TRIGGER count_request;\n"
+    "CREATE TABLE key_uses (\n" LEDGER_KEY_USE_COLUMNS("TEXT") ") WITHOUT ROWID;\n"
+    "INSERT INTO key_uses " KEY_USES_OF_EARLIER
+    "DROP TABLE days;\n",
+
+    "CREATE VIEW days AS SELECT day, tenant, sum(requests) AS requests,\n"
+    "    sum(prompt_tokens) AS prompt_tokens, sum(cached_tokens) AS cached_tokens,\n"
+    "    sum(completion_tokens) AS completion_tokens,\n"
+    "    sum(requests * (outcome = 'completed')) AS completed,\n"
+    "    sum(requests * (outcome = 'cancelled')) AS cancelled,\n"
+    "    sum(requests * (outcome = 'revoked')) AS revoked,\n"
+    "    sum(requests * (outcome = 'failed')) AS failed\n"
+    "FROM daily_usage GROUP BY day, tenant;\n"
+    "ALTER TABLE requests ADD COLUMN adapter TEXT NOT NULL DEFAULT '';\n"
+    "ALTER TABLE requests ADD COLUMN key_tenant TEXT NOT NULL DEFAULT '';\n"
+    "ALTER TABLE requests ADD COLUMN input_price INTEGER NOT NULL DEFAULT 0;\n"
+    "ALTER TABLE requests ADD COLUMN cached_price INTEGER NOT NULL DEFAULT 0;\n"
+    "ALTER TABLE requests ADD COLUMN output_price INTEGER NOT NULL DEFAULT 0;\n"
     "CREATE TRIGGER count_request AFTER INSERT ON requests BEGIN\n"
     COUNT_ROW("new", "+")
     "END;\n"
@@ -88,7 +120,8 @@ const char *const ledger_schema_upgrades[LEDGER_VERSION] = {
     "END;\n",
 };
 
-const char ledger_schema_view_of_first[] =
-    "CREATE TEMP VIEW days AS SELECT * FROM main.days\n"
-    "LEFT JOIN " OUTCOMES_OF_FIRST " USING (day, tenant)";
+const char ledger_schema_views_of_earlier[] =
+    "CREATE TEMP VIEW daily_usage (" LEDGER_USAGE_KEY ",\n"
+    "    requests, prompt_tokens, cached_tokens, completion_tokens) AS " USAGE_OF_EARLIER
+    "CREATE TEMP VIEW key_uses (tenant, key_id, time) AS " KEY_USES_OF_EARLIER;
 // clang-format on

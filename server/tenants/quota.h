@@ -1,5 +1,5 @@
-// One tenant's use of its limits by the minute and by the day. The time is passed in, as is the
-// policy, which may change between calls.
+// One tenant's or key's use of its limits by the minute, the day and the month. The time is passed
+// in, as is the policy, which may change between calls.
 //
 // A prompt counts on admission, and output token by token. Nothing is held for output that a
 // request only might make. Each prompt's first token is sure to come, so admission promises it.
@@ -7,8 +7,8 @@
 // A minute's limit is a bucket that holds a minute's worth and refills evenly. Output may take it
 // into debt by half as much again, so a burst of up to half a minute stays within twice the limit.
 //
-// A day runs from midnight UTC, and output never passes its budget. As in the ledger, a request
-// belongs to the day on which it ends.
+// Days and months run from midnight UTC, and output never passes their budgets. As in the ledger, a
+// request belongs to the day on which it ends.
 #pragma once
 
 #include "config/tenants.h"
@@ -22,22 +22,27 @@ Moment quota_now(void);
 // Since 1970.
 int64_t quota_day(Moment moment);
 
-// The tokens of the latest day that has been seen, even if the clock has since been set back.
+// The tokens of the latest day that has been seen, even if the clock has since been set back, and
+// the cost of that day's month.
 typedef struct {
     int64_t day;
     int64_t tokens;
+    Money cost;
 } DayTotal;
 
-typedef void DayTotalVisit(void *context, const char *tenant, DayTotal total);
+typedef void DayTotalVisit(void *context, const char *account, DayTotal total);
 
-// Starts afresh only if `more` is of a later day.
+// Starts afresh only if `more` is of a later day, or for the cost, of a later month.
 void quota_add_to_day(DayTotal *total, DayTotal more);
 
 // What requests in flight have counted against a quota.
 typedef struct {
     int64_t tokens;
     int64_t promised; // First tokens that are still to come.
+    Money cost;       // Of both.
 } Charge;
+
+void quota_add_to_charge(Charge *charge, Charge more);
 
 // `(Quota){0}` has used nothing.
 typedef struct {
@@ -51,30 +56,32 @@ typedef struct {
 typedef struct {
     Limit limit;
     double retry_seconds;
-    bool hopeless; // A client should not retry: the day's budget is spent, or it can never fit.
+    bool hopeless; // A client should not retry: a budget is spent, or it can never fit.
 } QuotaRefusal;
 
 // Whether there is room for a request with this demand. If not, describes the refusal.
 bool quota_fits(Quota *quota, const TenantPolicy *policy, Charge demand, Moment now,
                 QuotaRefusal *refusal);
-// As quota_fits, of the day's budget alone.
-bool quota_fits_day(Quota *quota, const TenantPolicy *policy, Charge demand, Moment now,
-                    QuotaRefusal *refusal);
+// As quota_fits, of the day's and the month's budgets alone. What is free always fits the month's.
+bool quota_fits_budgets(Quota *quota, const TenantPolicy *policy, Charge demand, Moment now,
+                        QuotaRefusal *refusal);
 // Counts a request that has just been found to fit. Its demand becomes its charge.
 void quota_admit(Quota *quota, Charge demand);
 
-// Adds to a request's charge, whatever the limits: a promised token, or work that is already done.
-void quota_add(Quota *quota, const TenantPolicy *policy, Charge *charge, Charge more, Moment now);
-// Adds tokens to it, or else names the limit that they would pass.
-bool quota_take(Quota *quota, const TenantPolicy *policy, Charge *charge, int64_t tokens,
-                Moment now, Limit *limit);
-// Replaces the charge of a request that has ended with the tokens that it is billed.
-void quota_settle(Quota *quota, Charge charge, int64_t billed_tokens, Moment now);
+// Whether a request in flight has room for more. If not, names the limit that it would pass.
+bool quota_fits_more(Quota *quota, const TenantPolicy *policy, Charge more, Moment now,
+                     Limit *limit);
+// Counts more for a request in flight, whatever the limits.
+void quota_add(Quota *quota, const TenantPolicy *policy, Charge more, Moment now);
+// Replaces the charge of a request that has ended with what it is billed.
+void quota_settle(Quota *quota, Charge charge, Charge billed, Moment now);
 
 typedef struct {
     double remaining;
     double reset_seconds; // Until the whole limit is free again.
 } QuotaLevel;
 
-// `limit` is one of the three that a quota counts, and is set.
+// `limit` is one of those that a quota counts, and is set.
 QuotaLevel quota_level(Quota *quota, const TenantPolicy *policy, Limit limit, Moment now);
+// This month's so far, with that of requests in flight.
+Money quota_cost(Quota *quota, Moment now);

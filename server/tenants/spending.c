@@ -1,4 +1,5 @@
-// The file is {"version": 1, "tenants": {NAME: {"day": DAYS_SINCE_1970, "tokens": COUNT}}}.
+// The file is {"version": 1, "tenants": {ACCOUNT: TOTAL}}, where a total is
+// {"day": DAYS_SINCE_1970, "tokens": COUNT, "cost": "DECIMAL"}.
 #include "server/tenants/spending.h"
 
 #include <errno.h>
@@ -39,15 +40,16 @@ struct Spending {
 
 static DayTotal total_of(const json_t *entry) {
     return (DayTotal){json_integer_value(json_object_get(entry, "day")),
-                      json_integer_value(json_object_get(entry, "tokens"))};
+                      json_integer_value(json_object_get(entry, "tokens")),
+                      money_parse(json_string_value(json_object_get(entry, "cost")))};
 }
 
 static void add_total(void *totals, const char *tenant, DayTotal more) {
     DayTotal total = total_of(json_object_get(totals, tenant));
     quota_add_to_day(&total, more);
-    json_object_set_new(
-        totals, tenant,
-        json_pack("{sIsI}", "day", (json_int_t)total.day, "tokens", (json_int_t)total.tokens));
+    json_object_set_new(totals, tenant,
+                        json_pack("{sIsIss}", "day", (json_int_t)total.day, "tokens",
+                                  (json_int_t)total.tokens, "cost", money_format(total.cost).text));
 }
 
 static void visit_totals(json_t *totals, DayTotalVisit *visit, void *context) {
@@ -138,7 +140,7 @@ static void save(Spending *spending) {
         log_info(spending->log, "%s can be written again", spending->path);
     } else if (!saved && !spending->failing) {
         log_error(spending->log,
-                  "a restart will renew every tokens_per_day, since the spending cannot be saved; "
+                  "a restart will renew every budget, since the spending cannot be saved; "
                   "name a folder with --state-dir: %s",
                   error.message);
     }
@@ -216,9 +218,9 @@ void spending_close(Spending *spending) {
     free(spending);
 }
 
-void spending_add(Spending *spending, const char *tenant, DayTotal more) {
+void spending_add(Spending *spending, const char *account, DayTotal more) {
     pthread_mutex_lock(&spending->lock);
-    add_total(spending->arrived, tenant, more);
+    add_total(spending->arrived, account, more);
     pthread_cond_signal(&spending->changed);
     pthread_mutex_unlock(&spending->lock);
 }

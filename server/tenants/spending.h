@@ -1,4 +1,4 @@
-// Keeps each tenant's spending of the day in a file, for a server that has no ledger. A thread of
+// Keeps each account's spending in a file, for a server that has no ledger. A thread of
 // its own adds to the file at once, and then at most four times a second. Servers may share the
 // file: each adds its part under a lock.
 #pragma once
@@ -16,6 +16,6 @@ void spending_begin_saving(Spending *spending);
 void spending_close(Spending *spending);
 
 // Never waits for the disk.
-void spending_add(Spending *spending, const char *tenant, DayTotal more);
+void spending_add(Spending *spending, const char *account, DayTotal more);
 // Whether the last attempt to save failed. What it lacks is kept for the next.
 bool spending_is_failing(const Spending *spending);

@@ -5,7 +5,8 @@
 #include <sys/stat.h>
 
 #include "config/base/memory.h"
-#include "server/tenants/usage.h"
+#include "server/tenants/budgets.h"
+#include "server/tenants/tenants_store.h"
 
 static FileStamp stamp_of(const char *path) {
     struct stat details;
@@ -28,11 +29,12 @@ static void enforce(Tenancy *tenancy, const TenantsFile *file) {
         snprintf(ids[key_count], sizeof *ids, key_count == 0 ? "api-key" : "api-key-%zu",
                  key_count + 1);
         keys[key_count] = (KeyEntry){
-            ids[key_count], .digest = tenants_digest(slice_of(settings->api_keys[key_count]))};
+            ids[key_count], .digest = tenants_digest(slice_of(settings->api_keys[key_count])),
+            .expires = INFINITY, .policy = tenants_default_policy()};
     }
     if (key_count > 0 || settings->tenants == NULL) {
         entries[count++] =
-            (TenantEntry){TENANCY_DEFAULT_TENANT, tenants_default_policy(), keys, key_count};
+            (TenantEntry){TENANCY_DEFAULT_TENANT, tenants_default_policy(), keys, key_count, NULL};
     }
     for (size_t i = 0; i < file->count; i++) {
         entries[count++] = file->tenants[i];
@@ -41,17 +43,20 @@ static void enforce(Tenancy *tenancy, const TenantsFile *file) {
         if (directory_is_former(tenancy->directory, entries[i].name)) {
             log_warning(&settings->log,
                         "the name '%s' has a history: the new tenant takes over the old one's "
-                        "usage, and its spending of today",
+                        "usage, and what it has spent of its budgets",
                         entries[i].name);
         }
     }
     directory_load(tenancy->directory, entries, count);
+    json_decref(tenancy->prices);
+    tenancy->prices = json_incref(file->prices);
+    json_object_clear(tenancy->unpriced);
 }
 
 static Status read_tenants(Tenancy *tenancy, Error *error) {
     const Settings *settings = tenancy->settings;
     AUTO(tenants_free) TenantsFile file = {0};
-    TRY(tenants_read(settings->tenants, &file, error));
+    TRY(tenants_store_read(settings->tenants, &file, error));
     enforce(tenancy, &file);
     size_t keys = 0;
     for (size_t i = 0; i < file.count; i++) {
@@ -62,12 +67,13 @@ static Status read_tenants(Tenancy *tenancy, Error *error) {
     return STATUS_OK;
 }
 
-// A server with no daily budget has no need to write anything.
+// A server with no budget has no need to write anything.
 static void save_if_budgeted(Tenancy *tenancy) {
-    Tenant *const *tenants;
-    size_t count = directory_tenants(tenancy->directory, &tenants);
+    const Account *accounts;
+    size_t count = directory_accounts(tenancy->directory, &accounts);
     for (size_t i = 0; tenancy->spending != NULL && i < count; i++) {
-        if (tenants[i]->listed && isfinite(tenants[i]->policy.limits[LIMIT_TOKENS_PER_DAY])) {
+        const double *limits = accounts[i].policy->limits;
+        if (isfinite(limits[LIMIT_TOKENS_PER_DAY]) || isfinite(limits[LIMIT_COST_PER_MONTH])) {
             spending_begin_saving(tenancy->spending);
         }
     }
@@ -109,7 +115,7 @@ bool tenancy_reload(Tenancy *tenancy, bool forced) {
 }
 
 static void restore_budget(void *directory, const char *name, DayTotal total) {
-    directory_remember(directory, name)->quota.spent = total;
+    quota_add_to_day(&directory_account(directory, name).quota->spent, total);
 }
 
 static Status open_files(Tenancy *tenancy, LedgerWake *wake, void *context, Error *error) {
@@ -123,7 +129,7 @@ static Status open_files(Tenancy *tenancy, LedgerWake *wake, void *context, Erro
     if (settings->usage_db != NULL) {
         TRY(ledger_open(settings->usage_db, &settings->log, wake, context, &tenancy->ledger,
                         error));
-        return usage_visit_budgets(settings->usage_db, restore_budget, tenancy->directory, error);
+        return budgets_visit(settings->usage_db, restore_budget, tenancy->directory, error);
     }
     if (settings->tenants != NULL) {
         tenancy->spending = spending_open(settings, restore_budget, tenancy->directory);
@@ -134,7 +140,9 @@ static Status open_files(Tenancy *tenancy, LedgerWake *wake, void *context, Erro
 
 Status tenancy_open(const Settings *settings, LedgerWake *wake, void *context, Tenancy *tenancy,
                     Error *error) {
-    *tenancy = (Tenancy){.settings = settings, .directory = directory_create()};
+    *tenancy =
+        (Tenancy){.settings = settings, .directory = directory_create(), .unpriced = json_object()};
+    tenancy->key_uses = key_uses_open(settings->usage_db, &settings->log);
     work_queue_init(&tenancy->work, settings->tenants != NULL);
     Status status = open_files(tenancy, wake, context, error);
     if (status != STATUS_OK) {
@@ -144,7 +152,10 @@ Status tenancy_open(const Settings *settings, LedgerWake *wake, void *context, T
 }
 
 Status tenancy_close(Tenancy *tenancy, Error *error) {
+    key_uses_close(tenancy->key_uses);
     directory_free(tenancy->directory);
+    json_decref(tenancy->prices);
+    json_decref(tenancy->unpriced);
     work_queue_free(&tenancy->work);
     if (tenancy->spending != NULL) {
         spending_close(tenancy->spending);
@@ -152,11 +163,27 @@ Status tenancy_close(Tenancy *tenancy, Error *error) {
     return tenancy->ledger != NULL ? ledger_close(tenancy->ledger, error) : STATUS_OK;
 }
 
-void tenancy_settle(Tenancy *tenancy, Tenant *tenant, Charge charge, int64_t billed_tokens) {
-    quota_settle(&tenant->quota, charge, billed_tokens, quota_now());
-    if (tenancy->spending != NULL) {
-        spending_add(tenancy->spending, tenant->name,
-                     (DayTotal){tenant->quota.spent.day, billed_tokens});
+Price tenancy_price(Tenancy *tenancy, const char *model, const char *adapter) {
+    Price price = {0};
+    bool is_priced = (adapter != NULL && tenants_find_price(tenancy->prices, adapter, &price)) ||
+                     tenants_find_price(tenancy->prices, model, &price);
+    // Where some have prices, one that has none is likely to be misspelt there.
+    if (!is_priced && json_object_size(tenancy->prices) > 0 &&
+        json_object_get(tenancy->unpriced, model) == NULL) {
+        json_object_set_new_nocheck(tenancy->unpriced, model, json_true());
+        log_warning(&tenancy->settings->log, "the model '%s' has no price, so it is free", model);
+    }
+    return price;
+}
+
+void tenancy_settle(Tenancy *tenancy, const Payer *payer, Charge charge, Charge billed) {
+    Moment now = quota_now();
+    for (const Account *account = payer->accounts; account->quota != NULL; account++) {
+        quota_settle(account->quota, charge, billed, now);
+        if (tenancy->spending != NULL) {
+            spending_add(tenancy->spending, account->name,
+                         (DayTotal){account->quota->spent.day, billed.tokens, billed.cost});
+        }
     }
 }
 

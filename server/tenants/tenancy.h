@@ -1,8 +1,9 @@
-// Ties the directory to the tenants file, and the daily budgets to the disk.
+// Ties the directory to the tenants file, and the budgets to the disk.
 #pragma once
 
 #include "config/settings.h"
 #include "server/tenants/directory.h"
+#include "server/tenants/key_uses.h"
 #include "server/tenants/ledger.h"
 #include "server/tenants/spending.h"
 
@@ -20,7 +21,10 @@ typedef struct {
 typedef struct {
     const Settings *settings;
     Directory *directory;
+    json_t *prices;   // The tenants file's, or NULL.
+    json_t *unpriced; // The set of models that have been warned of since it was read.
     WorkQueue work;
+    KeyUses *key_uses;
     Ledger *ledger;     // NULL without --usage-db.
     Spending *spending; // In its place, where there is a tenants file.
     FileStamp stamp;    // Of the tenants file just before it was last read, well or not.
@@ -38,7 +42,9 @@ Status tenancy_close(Tenancy *tenancy, Error *error);
 // whether a new one is in force; a broken one is only logged.
 bool tenancy_reload(Tenancy *tenancy, bool forced);
 
-// Replaces the charge of a request that has ended with the tokens that it is billed.
-void tenancy_settle(Tenancy *tenancy, Tenant *tenant, Charge charge, int64_t billed_tokens);
-// Whether a restart would renew the daily budgets, because their spending cannot be saved.
+// The adapter's own, or else its model's. `adapter` may be NULL. What has no price is free.
+Price tenancy_price(Tenancy *tenancy, const char *model, const char *adapter);
+// Replaces the charge of a request that has ended with what it is billed.
+void tenancy_settle(Tenancy *tenancy, const Payer *payer, Charge charge, Charge billed);
+// Whether a restart would renew the budgets, because their spending cannot be saved.
 bool tenancy_is_losing_spending(const Tenancy *tenancy);

@@ -16,6 +16,7 @@ typedef struct {
     bool listed; // It is in the tenants file now. One that was removed keeps its counts.
     bool has_called;
     TenantPolicy policy;
+    json_t *models; // As in its entry. A load replaces it, and nothing edits it.
     Quota quota;
     Allowance lookups; // For calls that ask for no completion.
     Allowance wasted;  // For those that ask for one, and are prepared but not admitted.

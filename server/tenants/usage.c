@@ -1,33 +1,74 @@
 #include "server/tenants/usage.h"
 
+#include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
-#include "config/base/memory.h"
-#include "server/tenants/ledger_file.h"
+#include "config/base/date.h"
+#include "server/tenants/database.h"
 
-const char *const usage_fields[USAGE_FIELD_COUNT] = {
-    "tenant",    "requests",  "prompt_tokens", "cached_tokens", "completion_tokens",
-    "completed", "cancelled", "revoked",       "failed"};
+static const struct {
+    const char *name;
+    const char *column; // Of daily_usage.
+} groups[USAGE_GROUP_COUNT] = {
+    [USAGE_TENANT] = {"tenant", "tenant"},
+    [USAGE_KEY] = {"key", "key_id"},
+    [USAGE_MODEL] = {"model", "model"},
+    [USAGE_ADAPTER] = {"adapter", "adapter"},
+    [USAGE_MONTH] = {"month", "substr(day, 1, 7)"},
+    [USAGE_DAY] = {"day", "day"},
+    [USAGE_OUTCOME] = {"outcome", "outcome"},
+};
+
+const char *usage_group_name(UsageGroup group) {
+    return groups[group].name;
+}
+
+const char *usage_sum_name(UsageSum sum) {
+    static const char *const names[USAGE_OUTCOMES] = {"requests", "prompt_tokens", "cached_tokens",
+                                                      "completion_tokens"};
+    return sum < USAGE_OUTCOMES ? names[sum] : ledger_outcome_name((Outcome)(sum - USAGE_OUTCOMES));
+}
+
+// The query.
 
 // Dates are compared as text, so one must be real and spelt in full.
 static Status check_date(const char *date, Error *error) {
-    if (date == NULL) {
-        return STATUS_OK;
-    }
-    struct tm day = {0};
-    char spelt[16] = "";
-    if (strptime(date, "%F", &day) != NULL) {
-        timegm(&day);
-        strftime(spelt, sizeof spelt, "%F", &day);
-    }
-    if (strlen(spelt) != strlen("YYYY-MM-DD") || strcmp(spelt, date) != 0) {
+    if (date != NULL && !date_parse_day(date, &(int64_t){0})) {
         return error_set(error, STATUS_INVALID, "must be a date as YYYY-MM-DD, not '%.40s'", date);
     }
     return STATUS_OK;
 }
 
-Status usage_check_dates(const UsageQuery *query, const char **field, Error *error) {
+static Status read_group(Slice name, bool *chosen, Error *error) {
+    for (UsageGroup group = 0; group < USAGE_GROUP_COUNT; group++) {
+        if (slice_equal(name, slice_of(groups[group].name))) {
+            chosen[group] = true;
+            return STATUS_OK;
+        }
+    }
+    return error_set(error, STATUS_INVALID,
+                     "takes tenant, key, model, adapter, month, day and outcome, with commas "
+                     "between, not '%.*s'",
+                     name.length < 40 ? (int)name.length : 40, name.data);
+}
+
+static Status read_groups(const char *text, bool *chosen, Error *error) {
+    static const char between[] = ", ";
+    do {
+        text += strspn(text, between);
+        size_t length = strcspn(text, between);
+        TRY(read_group((Slice){text, length}, chosen, error));
+        text += length;
+    } while (text[strspn(text, between)] != '\0');
+    chosen[USAGE_TENANT] |= chosen[USAGE_KEY]; // Tenants may give their keys the same ids.
+    return STATUS_OK;
+}
+
+Status usage_begin(const UsageQuery *query, size_t most_rows, UsageReport *report,
+                   const char **field, Error *error) {
+    *report = (UsageReport){*query, .most_rows = most_rows};
+    *field = "group_by";
+    TRY(read_groups(query->group_by != NULL ? query->group_by : "tenant", report->groups, error));
     *field = "until";
     TRY(check_date(query->until, error));
     *field = "since";
@@ -38,91 +79,110 @@ Status usage_check_dates(const UsageQuery *query, const char **field, Error *err
     return STATUS_OK;
 }
 
-static json_t *object_of(sqlite3_stmt *row) {
-    json_t *object = json_pack("{ss}", usage_fields[0], (const char *)sqlite3_column_text(row, 0));
-    for (int column = 1; column < USAGE_FIELD_COUNT; column++) {
-        json_object_set_new(object, usage_fields[column],
-                            json_integer(sqlite3_column_int64(row, column)));
-    }
-    return object;
+// The rows.
+
+static int compare_rows(const void *left, const void *right) {
+    const UsageRow *one = left;
+    const UsageRow *other = right;
+    return slice_compare((Slice){one->values, one->length}, (Slice){other->values, other->length});
 }
 
-static Status read_sums(sqlite3 *database, const UsageQuery *query, json_t *data, Error *error) {
-    AUTO_FREE char *text =
-        memory_format("SELECT tenant, sum(requests), sum(prompt_tokens), "
-                      "sum(cached_tokens), sum(completion_tokens), sum(completed), "
-                      "sum(cancelled), sum(revoked), sum(failed) FROM days "
-                      "WHERE day BETWEEN ifnull(?, '0000-01-01') AND ifnull(?, '9999-12-31') "
-                      "AND %s GROUP BY tenant ORDER BY tenant",
-                      query->tenant != NULL ? "tenant = ?" : "? IS NULL");
-    AUTO(ledger_file_finalize) sqlite3_stmt *row = NULL;
-    int result = sqlite3_prepare_v2(database, text, -1, &row, NULL);
-    TRY(ledger_file_check(database, result, error));
-    sqlite3_bind_text(row, 1, query->since, -1, SQLITE_STATIC);
-    sqlite3_bind_text(row, 2, query->until, -1, SQLITE_STATIC);
-    sqlite3_bind_text(row, 3, query->tenant, -1, SQLITE_STATIC);
-    while ((result = sqlite3_step(row)) == SQLITE_ROW) {
-        json_array_append_new(data, object_of(row));
+// Sorts the rows, and makes one of those that have the same values.
+static Status merge_rows(UsageReport *report, Error *error) {
+    UsageRow *rows = report->rows.items;
+    if (report->rows.count == 0) {
+        return STATUS_OK;
     }
-    return ledger_file_check(database, result, error);
-}
-
-Status usage_report(const char *path, const UsageQuery *query, json_t **report, Error *error) {
-    const char *field = NULL;
-    Status status = usage_check_dates(query, &field, error);
-    TRY(error_wrap(error, status, "%s", field));
-    sqlite3 *database = NULL;
-    TRY(ledger_file_open_to_read(path, &database, error));
-    json_auto_t *data = json_array();
-    status = read_sums(database, query, data, error);
-    sqlite3_close(database);
-    TRY(error_wrap(error, status, "%s", path));
-    *report = json_pack("{sO}", "data", data);
+    qsort(rows, report->rows.count, sizeof *rows, compare_rows);
+    UsageRow *last = rows;
+    for (UsageRow *row = rows + 1; row < rows + report->rows.count; row++) {
+        if (compare_rows(last, row) != 0) {
+            *++last = *row;
+            continue;
+        }
+        for (UsageSum sum = 0; sum < USAGE_SUM_COUNT; sum++) {
+            last->sums[sum] += row->sums[sum];
+        }
+        last->cost += row->cost;
+        free(row->values);
+    }
+    report->rows.count = (size_t)(last + 1 - rows);
+    if (report->rows.count > report->most_rows) {
+        return error_set(error, STATUS_TOO_LARGE,
+                         "the report would have over %zu rows: ask for fewer days or groups",
+                         report->most_rows);
+    }
     return STATUS_OK;
 }
 
-Status usage_visit_budgets(const char *path, DayTotalVisit *visit, void *context, Error *error) {
-    static const char text[] = "SELECT tenant, strftime('%s', day) / 86400, tokens FROM budgets";
-    sqlite3 *database = NULL;
-    TRY(ledger_file_open_to_read(path, &database, error));
-    sqlite3_stmt *row = NULL;
-    int result = sqlite3_prepare_v2(database, text, -1, &row, NULL);
-    while (row != NULL && (result = sqlite3_step(row)) == SQLITE_ROW) {
-        visit(context, (const char *)sqlite3_column_text(row, 0),
-              (DayTotal){sqlite3_column_int64(row, 1), sqlite3_column_int64(row, 2)});
-    }
-    Status status = ledger_file_check(database, result, error);
-    sqlite3_finalize(row);
-    sqlite3_close(database);
-    return error_wrap(error, status, "%s", path);
-}
+// The cells of a statement's row. The values of the report's groups follow them.
+enum {
+    CELL_OUTCOME = USAGE_OUTCOMES, // The sums come before it.
+    CELL_INPUT_PRICE,
+    CELL_CACHED_PRICE,
+    CELL_OUTPUT_PRICE,
+    CELL_COUNT,
+};
 
-static int compare_tenants(const json_t *left, const json_t *right) {
-    if (left == NULL || right == NULL) {
-        return left == NULL ? 1 : -1;
-    }
-    return strcmp(json_string_value(json_object_get(left, usage_fields[0])),
-                  json_string_value(json_object_get(right, usage_fields[0])));
-}
-
-// Both are in the order of their names, which SQLite compares as strcmp does.
-void usage_add(json_t *report, json_t *more) {
-    const json_t *ours = json_object_get(report, "data");
-    const json_t *theirs = json_object_get(more, "data");
-    json_t *merged = json_array();
-    for (size_t i = 0, j = 0; i < json_array_size(ours) || j < json_array_size(theirs);) {
-        json_t *our = json_array_get(ours, i);
-        json_t *their = json_array_get(theirs, j);
-        int order = compare_tenants(our, their);
-        for (int field = 1; order == 0 && field < USAGE_FIELD_COUNT; field++) {
-            json_t *sum = json_object_get(our, usage_fields[field]);
-            json_int_t count = json_integer_value(json_object_get(their, usage_fields[field]));
-            json_integer_set(sum, json_integer_value(sum) + count);
+static char *statement_of(const UsageReport *report) {
+    AUTO_FREE Bytes parts = {0};
+    bytes_format(&parts, "outcome, input_price, cached_price, output_price");
+    for (UsageGroup group = 0; group < USAGE_GROUP_COUNT; group++) {
+        if (report->groups[group]) {
+            bytes_format(&parts, ", %s", groups[group].column);
         }
-        json_array_append(merged, order <= 0 ? our : their);
-        i += order <= 0;
-        j += order >= 0;
     }
-    json_object_set_new(report, "data", merged);
-    json_decref(more);
+    // A row that was counted again under another outcome leaves sums of nothing behind.
+    return memory_format(
+        "SELECT sum(requests), sum(prompt_tokens), sum(cached_tokens), sum(completion_tokens), %s "
+        "FROM daily_usage WHERE day BETWEEN $1 AND $2 %s "
+        "AND (requests <> 0 OR prompt_tokens <> 0 OR completion_tokens <> 0) GROUP BY %s",
+        parts.data, report->query.tenant != NULL ? "AND tenant = $3" : "", parts.data);
+}
+
+static Status add_row(void *context, const char *const *cells, Error *error) {
+    UsageReport *report = context;
+    UsageRow row = {0};
+    for (UsageSum sum = 0; sum < USAGE_SUM_COUNT; sum++) {
+        row.sums[sum] = sum < USAGE_OUTCOMES ? database_integer(cells[sum])
+                        : strcmp(cells[CELL_OUTCOME], usage_sum_name(sum)) == 0
+                            ? row.sums[USAGE_REQUESTS]
+                            : 0;
+    }
+    Price price = {database_integer(cells[CELL_INPUT_PRICE]),
+                   database_integer(cells[CELL_CACHED_PRICE]),
+                   database_integer(cells[CELL_OUTPUT_PRICE])};
+    row.cost = money_for_tokens(price, row.sums[USAGE_PROMPT_TOKENS], row.sums[USAGE_CACHED_TOKENS],
+                                row.sums[USAGE_COMPLETION_TOKENS]);
+    Bytes values = {0};
+    const char *const *cell = cells + CELL_COUNT;
+    for (UsageGroup group = 0; group < USAGE_GROUP_COUNT; group++) {
+        if (report->groups[group]) {
+            bytes_append(&values, *cell, strlen(*cell) + 1);
+            cell++;
+        }
+    }
+    row.values = values.data;
+    row.length = values.length;
+    ARRAY_APPEND(&report->rows, row);
+    return report->rows.count > 2 * report->most_rows ? merge_rows(report, error) : STATUS_OK;
+}
+
+Status usage_add_ledger(UsageReport *report, const char *location, Error *error) {
+    const UsageQuery *query = &report->query;
+    AUTO(database_close) Database *database = NULL;
+    TRY(database_open(location, false, &database, error));
+    AUTO_FREE char *statement = statement_of(report);
+    const char *parameters[] = {query->since != NULL ? query->since : "0000-01-01",
+                                query->until != NULL ? query->until : "9999-12-31", query->tenant,
+                                NULL};
+    TRY(database_query(database, statement, parameters, add_row, report, error));
+    return merge_rows(report, error);
+}
+
+void usage_free(UsageReport *report) {
+    for (size_t i = 0; i < report->rows.count; i++) {
+        free(report->rows.items[i].values);
+    }
+    free(report->rows.items);
 }

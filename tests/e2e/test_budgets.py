@@ -100,7 +100,7 @@ def test_the_servers_failure_is_not_billed(real_model, tmp_path, has_ledger):
     if has_ledger:
         [(output,)] = files.query("SELECT completion_tokens FROM requests WHERE outcome = 'failed'")
         report = run("usage", "--usage-db", files.ledger, "--format=csv")
-        assert output > 0 and report.splitlines()[1] == '"ann",2,10,0,20,1,0,0,1'
+        assert output > 0 and report.splitlines()[1] == '"ann",2,10,0,20,1,0,0,1,0'
 
 
 def test_a_stream_that_its_client_lets_time_out_is_billed(real_model, tmp_path):

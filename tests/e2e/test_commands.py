@@ -16,7 +16,7 @@ def listed_keys(file):
 def test_every_command_has_help():
     assert re.fullmatch(r"pagoda \d+\.\d+\.\d+\n", run("--version"))
     commands = re.findall(r"^  ([a-z]+(?: [a-z]+)?)  ", run("--help"), re.MULTILINE)
-    assert len(commands) == 8
+    assert len(commands) == 16
     for command in commands:
         text = run(*command.split(), "--help")
         assert text.startswith(f"Usage: pagoda {command} ") and "\n  --" in text
@@ -30,7 +30,7 @@ def test_every_command_has_help():
         ("quantize m", "expected: pagoda quantize MODEL OUT.gguf TYPE"),
         ("serve m --prot 1", "did you mean '--port'?"),
         ("serve m --ssl-keyfile key.pem", "needs --ssl-certfile"),
-        ("key", "add, list or revoke"),
+        ("key", "one of add, list, set, revoke"),
         ("key add team", "--tenants is missing"),
         ("key add --tenants t.json", "an argument is missing"),
         ("key add team --tenants t.json --role boss", "one of user, admin, gateway"),
@@ -64,7 +64,10 @@ def test_keys_that_are_added_and_revoked_at_once_are_all_accounted_for(tmp_path)
     remaining = listed_keys(file)
     assert len(remaining) == 12 and first_ids.isdisjoint(id for id, _, _ in remaining)
     assert not any(key.strip() in file.read_text() for key in keys)
-    assert file.stat().st_mode & 0o777 == 0o600 and list(tmp_path.iterdir()) == [file]
+    assert file.stat().st_mode & 0o777 == 0o600
+    record = tmp_path / "tenants.json.changes"
+    assert sorted(tmp_path.iterdir()) == [file, record] and record.stat().st_mode & 0o777 == 0o600
+    assert len(record.read_text().splitlines()) == 36
 
 
 def test_a_broken_tenants_file_is_neither_replaced_nor_served(tmp_path, random_model):

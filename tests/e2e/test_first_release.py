@@ -35,12 +35,12 @@ def released_files(tmp_path, monkeypatch):
 
 def report(day):
     flags = ["--usage-db", "usage.db", "--since", day, "--until", day, "--format=json"]
-    return [tuple(row.values()) for row in json.loads(run("usage", *flags))["data"]]
+    return [tuple(row.values())[:-1] for row in json.loads(run("usage", *flags))["data"]]
 
 
 def rows():
     with closing(sqlite3.connect("usage.db")) as ledger:
-        return ledger.execute("SELECT * FROM requests ORDER BY rowid").fetchall()
+        return [row[:9] for row in ledger.execute("SELECT * FROM requests ORDER BY rowid")]
 
 
 def test_the_ledger_keeps_its_rows_its_sums_and_its_budgets(real_model):

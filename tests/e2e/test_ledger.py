@@ -173,18 +173,18 @@ def test_reports_agree_and_no_name_becomes_a_formula(real_model, tmp_path):
         return run("usage", "--usage-db", files.ledger, *flags)
 
     row = {"requests": 1, "prompt_tokens": 3, "cached_tokens": 0, "completion_tokens": 5}
-    row |= {"completed": 1, "cancelled": 0, "revoked": 0, "failed": 0}
+    row |= {"completed": 1, "cancelled": 0, "revoked": 0, "failed": 0, "cost": "0"}
     assert json.loads(report("--format=json")) == served
     assert served == {"data": [{"tenant": name} | row for name in names]}
     assert list(csv.reader(report("--format=csv").splitlines())) == [
         ["tenant", *row],
-        *([f"'{name}" if name in formulas else name, *"13051000"] for name in names),
+        *([f"'{name}" if name in formulas else name, *"130510000"] for name in names),
     ]
     assert report("--tenant", "研究") == (
         "tenant  requests  prompt_tokens  cached_tokens  completion_tokens"
-        "  completed  cancelled  revoked  failed\n"
+        "  completed  cancelled  revoked  failed  cost\n"
         "研究           1              3              0                  5"
-        "          1          0        0       0\n"
+        "          1          0        0       0  0\n"
     )
 
 
@@ -197,7 +197,7 @@ def test_the_ledgers_of_several_replicas_add_up_and_none_counts_twice(real_model
         with Parrot(real_model, *files.flags) as server:
             for key in keys:
                 server.post(COMPLETIONS, HELLO, key=key)
-    once, twice = "1,3,0,5,1,0,0,0", "2,6,0,10,2,0,0,0"
+    once, twice = "1,3,0,5,1,0,0,0,0", "2,6,0,10,2,0,0,0,0"
     rows = [f'"ann",{once}', f'"bob",{twice}', f'"cat",{once}', f'"dan",{once}']
     overridden = {"PAGODA_USAGE_DB": str(ledgers[0])}
     for named in ledgers, [ledgers[1], "--usage-db", ledgers[0]]:
@@ -216,7 +216,9 @@ def test_a_ledger_is_read_from_a_folder_that_cannot_be_written(real_model, tmp_p
     folder.chmod(0o500)
     launcher = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
     command = [*launcher, PAGODA, "usage", "--usage-db", files.ledger, "--format=csv"]
-    assert subprocess.check_output(command, text=True).splitlines()[1:] == ['"ann",1,3,0,5,1,0,0,0']
+    assert subprocess.check_output(command, text=True).splitlines()[1:] == [
+        '"ann",1,3,0,5,1,0,0,0,0'
+    ]
 
 
 def requests_in(ledger):

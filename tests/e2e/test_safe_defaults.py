@@ -177,7 +177,9 @@ def test_a_key_is_revoked_under_every_name_of_the_file(tmp_path):
     (tmp_path / "other.json").hardlink_to(file)
     run("key", "revoke", "ann", "--tenants", file)
     ann, bob, _ = json.loads((tmp_path / "other.json").read_bytes())["tenants"]
-    assert not ann["keys"] and bob["keys"] and len(list(tmp_path.iterdir())) == 2
+    assert not ann["keys"] and bob["keys"]
+    names = {path.name for path in tmp_path.iterdir()}
+    assert names == {"tenants.json", "other.json", "tenants.json.changes"}
 
 
 def test_a_tenants_file_that_cannot_be_read_shows_in_a_metric_until_it_can(real_model, tmp_path):

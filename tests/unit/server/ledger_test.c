@@ -9,7 +9,7 @@
 
 #include "config/base/memory.h"
 #include "server/tenants/ledger_file.h"
-#include "server/tenants/usage.h"
+#include "server/tenants/usage_formats.h"
 #include "tests/unit/scratch.h"
 
 enum {
@@ -42,7 +42,9 @@ static void append(const char *tenant, double time, void *owner) {
     char id[16];
     snprintf(id, sizeof id, "cmpl-%d", serial++);
     ledger_append(
-        ledger, &(LedgerRow){id, time, tenant, "k", "m", {10, 4, 2, 0}, OUTCOME_COMPLETED}, owner);
+        ledger,
+        &(LedgerRow){id, time, tenant, "k", "m", {10, 4, 2, 0}, OUTCOME_COMPLETED, "", "", {0}},
+        owner);
 }
 
 static size_t await_receipts(const LedgerReceipt **receipts) {
@@ -77,21 +79,25 @@ static int64_t ask(const char *statements) {
     return answer;
 }
 
-// `expected` has the values of each tenant's fields, each followed by a space.
-static void expect_report(UsageQuery query, const char *expected) {
-    json_t *report = NULL;
-    cr_assert_eq(usage_report(path.text, &query, &report, &error), STATUS_OK, "%s", error.message);
-    char values[256] = "";
-    const json_t *data = json_object_get(report, "data");
-    for (size_t i = 0; i < json_array_size(data) * USAGE_FIELD_COUNT; i++) {
-        const json_t *row = json_array_get(data, i / USAGE_FIELD_COUNT);
-        char *end = values + strlen(values);
-        end += json_dumpb(json_object_get(row, usage_fields[i % USAGE_FIELD_COUNT]), end, 32,
-                          JSON_ENCODE_ANY);
+// Gives the lines of its CSV that follow the headings, each ended by a space.
+static Status report(UsageQuery query, size_t most_rows, Bytes *lines) {
+    AUTO(usage_free) UsageReport sums = {0};
+    const char *field = NULL;
+    Status status = usage_begin(&query, most_rows, &sums, &field, &error);
+    TRY(error_wrap(&error, status, "%s", field));
+    TRY(usage_add_ledger(&sums, path.text, &error));
+    usage_write_csv(&sums, lines);
+    bytes_consume(lines, strcspn(lines->data, "\n") + 1);
+    for (char *end; (end = strchr(lines->data, '\n')) != NULL;) {
         *end = ' ';
     }
-    cr_expect_str_eq(values, expected);
-    json_decref(report);
+    return STATUS_OK;
+}
+
+static void expect_report(UsageQuery query, const char *expected) {
+    AUTO_FREE Bytes lines = {0};
+    cr_assert_eq(report(query, 100, &lines), STATUS_OK, "%s", error.message);
+    cr_expect_str_eq(lines.data, expected);
 }
 
 Test(ledger, a_receipt_means_that_the_row_can_be_read) {
@@ -124,21 +130,48 @@ Test(ledger, reports_sum_by_tenant_over_whole_days) {
     cr_assert_eq(open_ledger(), STATUS_OK);
     commit("b", NEW_YEAR + 86399);
     commit("a' OR 1", NEW_YEAR + 86400);
-    expect_report((UsageQuery){0}, "\"a' OR 1\" 1 10 4 2 1 0 0 0 \"b\" 3 30 12 6 3 0 0 0 ");
-    expect_report((UsageQuery){.tenant = "a' OR 1"}, "\"a' OR 1\" 1 10 4 2 1 0 0 0 ");
-    expect_report((UsageQuery){.until = "2025-12-31"}, "\"b\" 1 10 4 2 1 0 0 0 ");
-    expect_report((UsageQuery){NULL, "2026-01-01", "2026-01-01"}, "\"b\" 2 20 8 4 2 0 0 0 ");
-    expect_report((UsageQuery){"b", "2026-01-02", NULL}, "");
+    expect_report((UsageQuery){0}, "\"a' OR 1\",1,10,4,2,1,0,0,0,0 \"b\",3,30,12,6,3,0,0,0,0 ");
+    expect_report((UsageQuery){.tenant = "a' OR 1"}, "\"a' OR 1\",1,10,4,2,1,0,0,0,0 ");
+    expect_report((UsageQuery){.until = "2025-12-31"}, "\"b\",1,10,4,2,1,0,0,0,0 ");
+    expect_report((UsageQuery){NULL, "2026-01-01", "2026-01-01", NULL},
+                  "\"b\",2,20,8,4,2,0,0,0,0 ");
+    expect_report((UsageQuery){"b", "2026-01-02", NULL, NULL}, "");
     cr_expect(ask("SELECT min(time) = '2025-12-31T23:59:59.999Z' FROM requests"));
     ledger_close(ledger, &error);
 
     static const char *const dates[] = {"2026-02-30",    "2026-1-2", "01/02/2026",
                                         "2026-01-01T00", "",         "2027-01-01"};
     for (size_t i = 0; i < COUNT_OF(dates); i++) {
-        UsageQuery query = {NULL, dates[i], "2026-12-31"};
-        cr_expect_eq(usage_report(path.text, &query, NULL, &error), STATUS_INVALID);
+        UsageQuery query = {NULL, dates[i], "2026-12-31", NULL};
+        cr_expect_eq(report(query, 100, NULL), STATUS_INVALID);
         cr_expect(strstr(error.message, "since: "), "%s", error.message);
     }
+}
+
+Test(ledger, a_report_has_a_most_rows_however_many_prices_each_row_sums) {
+    cr_assert_eq(open_ledger(), STATUS_OK);
+    for (int i = 0; i < 30; i++) {
+        char id[16];
+        snprintf(id, sizeof id, "%d", i);
+        // A hundred million million tokens at the greatest price pass 64 bits many times over.
+        LedgerRow row = {id,
+                         NEW_YEAR + i % 3 * 86400,
+                         "a",
+                         "k",
+                         "m",
+                         {100000000000000, 0, 0, 0},
+                         OUTCOME_COMPLETED,
+                         "",
+                         "",
+                         {1000000000000000 - i, 0, 0}};
+        ledger_append(ledger, &row, NULL);
+    }
+    cr_assert_eq(ledger_close(ledger, &error), STATUS_OK);
+    AUTO_FREE Bytes lines = {0};
+    cr_expect_eq(report((UsageQuery){.group_by = "day"}, 2, &lines), STATUS_TOO_LARGE);
+    cr_assert_eq(report((UsageQuery){.group_by = "month"}, 1, &lines), STATUS_OK);
+    cr_expect_str_eq(lines.data,
+                     "30,3000000000000000,0,0,30,0,0,0,\"2026-01\",2999999999999956500 ");
 }
 
 static void limit_file_size(rlim_t size) {
@@ -177,12 +210,13 @@ Test(ledger, a_full_disk_loses_nothing_and_heals) {
 Test(ledger, a_row_that_is_written_again_as_failed_leaves_the_sums) {
     cr_assert_eq(open_ledger(), STATUS_OK);
     commit("a", NEW_YEAR);
-    LedgerRow row = {"twice", NEW_YEAR, "a", "k", "m", {100, 50, 7, 0}, OUTCOME_COMPLETED};
+    LedgerRow row = {"twice",         NEW_YEAR,          "a", "k", "m",
+                     {100, 50, 7, 0}, OUTCOME_COMPLETED, "",  "",  {5, 5, 5}};
     ledger_append(ledger, &row, NULL);
     row.outcome = OUTCOME_FAILED;
     ledger_append(ledger, &row, NULL);
     cr_assert_eq(ledger_close(ledger, &error), STATUS_OK);
-    expect_report((UsageQuery){0}, "\"a\" 2 10 4 2 1 0 0 1 ");
+    expect_report((UsageQuery){0}, "\"a\",2,10,4,2,1,0,0,1,0 ");
     cr_expect_eq(ask("SELECT tokens FROM budgets"), 12);
 }
 
@@ -194,7 +228,7 @@ static void write_first_version(void) {
         "WITH n(i) AS (SELECT 0 UNION SELECT i + 1 FROM n WHERE i < 399) INSERT INTO requests "
         "SELECT i, date('2025-01-01', i || ' days'), 'a', 'k', 'm', 10, 4, 2, "
         "iif(i < 100, 'failed', 'completed') FROM n; PRAGMA journal_mode = WAL",
-        ledger_schema_upgrades[0]);
+        ledger_schema_first);
     cr_assert_eq(ledger_file_run(database, statements, &error), STATUS_OK, "%s", error.message);
     free(statements);
     sqlite3_close(database);
@@ -217,7 +251,7 @@ static bool survives_upgrade(rlim_t size) {
 }
 
 Test(ledger, an_upgrade_that_is_killed_at_any_write_loses_nothing) {
-    static const char sums[] = "\"a\" 400 4000 1600 800 300 0 0 100 ";
+    static const char sums[] = "\"a\",400,4000,1600,800,300,0,0,100,0 ";
     write_first_version();
     int kills = 0;
     for (rlim_t size = 32768; !survives_upgrade(size); size += 4096) {
@@ -233,7 +267,7 @@ Test(ledger, an_upgrade_that_is_killed_at_any_write_loses_nothing) {
 static void expect_refusal(Status status, const char *words) {
     cr_expect_eq(open_ledger(), status);
     cr_expect(strstr(error.message, words), "%s", error.message);
-    cr_expect_eq(usage_report(path.text, &(UsageQuery){0}, NULL, &error), status);
+    cr_expect_eq(report((UsageQuery){0}, 100, NULL), status);
     cr_expect(strstr(error.message, words), "%s", error.message);
 }
 

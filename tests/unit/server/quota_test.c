@@ -14,6 +14,7 @@ static TenantPolicy policy;
 static Quota quota;
 static QuotaRefusal refusal;
 static Moment now;
+static Price price;
 
 static void set_up(void) {
     policy = tenants_default_policy();
@@ -27,7 +28,7 @@ static void pass(double seconds) {
 }
 
 static bool admit(int64_t prompt, Charge *charge) {
-    *charge = (Charge){prompt, .promised = 1};
+    *charge = (Charge){prompt, 1, money_for_tokens(price, prompt, 0, 1)};
     bool fits = quota_fits(&quota, &policy, *charge, now, &refusal);
     if (fits) {
         quota_admit(&quota, *charge);
@@ -35,14 +36,20 @@ static bool admit(int64_t prompt, Charge *charge) {
     return fits;
 }
 
+static void add(Charge *charge, Charge more) {
+    quota_add(&quota, &policy, more, now);
+    quota_add_to_charge(charge, more);
+}
+
 // Returns how many of the tokens are allowed.
 static int64_t generate(Charge *charge, int64_t wanted) {
     int64_t made = charge->promised;
     if (made > 0) {
-        quota_add(&quota, &policy, charge, (Charge){1, -1}, now);
+        add(charge, (Charge){1, -1, 0});
     }
-    while (made < wanted && quota_take(&quota, &policy, charge, 1, now, &refusal.limit)) {
-        made++;
+    Charge token = {1, 0, price.output};
+    for (; made < wanted && quota_fits_more(&quota, &policy, token, now, &refusal.limit); made++) {
+        add(charge, token);
     }
     return made;
 }
@@ -54,7 +61,7 @@ static int64_t serve(int64_t prompt, int64_t wanted) {
         return 0;
     }
     int64_t made = generate(&charge, wanted);
-    quota_settle(&quota, charge, prompt + made, now);
+    quota_settle(&quota, charge, charge, now);
     return made;
 }
 
@@ -143,7 +150,7 @@ Test(quota, a_crowd_spends_the_day_exactly_and_each_has_its_first_token) {
     }
     for (int i = 0; i < 50; i++) {
         cr_expect_eq(generate(&charges[i], 300), i == 0 ? 300 : i == 1 ? 152 : 1);
-        quota_settle(&quota, charges[i], charges[i].tokens, now);
+        quota_settle(&quota, charges[i], charges[i], now);
     }
     cr_expect_eq(quota.spent.tokens, 1000);
     expect_refusal(serve(1, 1), LIMIT_TOKENS_PER_DAY, DAY / 2.0, true);
@@ -157,7 +164,7 @@ Test(quota, what_is_not_billed_is_free_again_and_a_request_belongs_to_its_last_d
     policy.limits[LIMIT_TOKENS_PER_DAY] = 100;
     Charge charge;
     cr_assert(admit(90, &charge));
-    quota_settle(&quota, charge, 0, now);
+    quota_settle(&quota, charge, (Charge){0}, now);
     cr_assert(admit(30, &charge));
     cr_assert_eq(generate(&charge, 20), 20);
     cr_assert_eq(serve(40, 99), 10);
@@ -178,6 +185,28 @@ Test(quota, setting_the_calendar_renews_no_minute_and_no_day_twice) {
     expect_refusal(serve(1, 1), LIMIT_TOKENS_PER_DAY, 0.5 * DAY - 60, true);
     now.calendar += DAY;
     expect_refusal(serve(1, 1), LIMIT_REQUESTS_PER_MINUTE, 60, false);
+}
+
+// NOON is on 4 October 2024.
+Test(quota, a_month_of_money_is_spent_exactly_and_renewed_on_the_first) {
+    policy.limits[LIMIT_COST_PER_MONTH] = 0.0003;
+    price = (Price){.input = 100000, .output = 700000};
+    cr_expect_eq(serve(1000, 100), 100);
+    pass(DAY);
+    cr_expect_eq(serve(600, 1000), 100);
+    cr_expect_eq(refusal.limit, LIMIT_COST_PER_MONTH);
+    cr_expect_str_eq(money_format(quota_cost(&quota, now)).text, "0.0003");
+    expect_refusal(serve(1, 1), LIMIT_COST_PER_MONTH, 26.5 * DAY, true);
+    now.calendar -= 40 * DAY;
+    cr_expect_not(serve(1, 1), "an earlier month renews nothing");
+    pass(66.5 * DAY - 1);
+    cr_expect_not(serve(1, 1));
+    pass(1);
+    cr_expect_eq(serve(200, 1000), 400);
+
+    policy.limits[LIMIT_COST_PER_MONTH] = 0;
+    price = (Price){0};
+    cr_expect_eq(serve(5, 5), 5, "a model with no price needs no budget");
 }
 
 static int calls_until_debt(Allowance *allowance, double bytes) {

@@ -1,4 +1,4 @@
-#include "config/tenants_edit.h"
+#include "server/tenants/tenants_store.h"
 
 #include <math.h>
 #include <signal.h>
@@ -15,10 +15,12 @@
 #define OTHER "'sha256': '0000000000000000000000000000000000000000000000000000000000000000'"
 
 static TenantsFile file;
+static TenantsEdit edit;
 static Error error;
 
 static void clean_up(void) {
     tenants_free(&file);
+    tenants_edit_free(&edit);
     scratch_remove();
 }
 
@@ -39,6 +41,23 @@ static void read_tenants(const char *path) {
     cr_assert_eq(tenants_read(path, &file, &error), STATUS_OK, "%s", error.message);
 }
 
+static Status apply(const char *path, TenantsEdit wanted) {
+    tenants_edit_free(&edit);
+    edit = wanted;
+    edit.by = "a test";
+    AUTO(tenants_free) TenantsFile result = {0};
+    return tenants_store_edit(path, &edit, &result, &error);
+}
+
+static Status add_key(const char *path, const char *tenant) {
+    return apply(path, (TenantsEdit){EDIT_ADD_KEY, .tenant = tenant,
+                                     .fields = json_pack("{ss}", "role", "admin")});
+}
+
+static Status revoke_key(const char *path, const char *tenant, const char *key) {
+    return apply(path, (TenantsEdit){EDIT_REVOKE_KEY, .tenant = tenant, .key = key});
+}
+
 Test(tenants, every_field_is_read) {
     read_tenants(write_tenants("{'name': 'r&d é', 'weight': 2.5, 'keys': [{'id': 'k1', " ABC
                                ", 'role': 'gateway'}], 'limits': {'requests_per_minute': 0,"
@@ -49,7 +68,7 @@ Test(tenants, every_field_is_read) {
     cr_assert_eq(file.count, 2);
     const TenantEntry *full = &file.tenants[0];
     cr_expect_str_eq(full->name, "r&d é");
-    TenantPolicy policy = {2.5, {0, 2e5, 5e10, 4, 5, 0.5}};
+    TenantPolicy policy = {2.5, {0, 2e5, 5e10, INFINITY, 4, 5, 0.5}};
     cr_expect_arr_eq(&full->policy, &policy, sizeof policy);
     cr_expect_arr_eq(full->keys[0].digest.bytes, tenants_digest(slice_of("abc")).bytes, 32);
     cr_expect_eq(full->keys[0].role, ROLE_GATEWAY);
@@ -92,6 +111,18 @@ Test(tenants, a_mistake_is_named) {
         {"{'name': 'a', 'keys': [{'id': 'k', " ABC "}]}, {'name': 'b', 'keys': [{'id': 'l', " ABC
          "}]}",
          "tenant 'b': keys[0]: duplicate sha256"},
+        {"{'name': 'a', 'keys': [], 'limits': {'cost_per_month': 0.0000001}}",
+         "at most 6 decimals, not 1e-7"},
+        {"{'name': 'a', 'keys': [], 'models': 'chat'}", "models: must be a list"},
+        {"{'name': 'a', 'keys': [], 'models': ['chat', 5]}", "models[1]: must be a model's name"},
+        {"{'name': 'a', 'keys': [{'id': 'k', " ABC ", 'limits': {'max_running': 1}}]}",
+         "keys[0]: limits: max_running: is for a tenant"},
+        {"{'name': 'a', 'keys': [{'id': 'k', " ABC ", 'expires': '01/02/2027'}]}",
+         "expires: must be a date"},
+        {"{'name': 'a', 'keys': [{'id': 'k', " ABC ", 'expires': '2027-02-30'}]}",
+         "expires: must be a date"},
+        {"{'name': 'a', 'keys': [{'id': 'k', " ABC ", 'expires': '2027-02-03T10:00:00'}]}",
+         "a time with its zone"},
         {"\n{'name': 'a', 'keys': [],}", "t.json: line 3:"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -105,8 +136,7 @@ Test(tenants, a_newer_version_is_neither_read_nor_changed) {
     ScratchPath path = scratch_write("t.json", newer);
     cr_expect_eq(tenants_read(path.text, &file, &error), STATUS_UNSUPPORTED);
     cr_expect(strstr(error.message, "version 2 needs a newer Pagoda"));
-    cr_expect_eq(tenants_add_key(path.text, "a", ROLE_USER, &(NewKey){0}, &error),
-                 STATUS_UNSUPPORTED);
+    cr_expect_eq(add_key(path.text, "a"), STATUS_UNSUPPORTED);
     Bytes text = {0};
     cr_assert_eq(file_read_text(path.text, 1 << 10, &text, &error), STATUS_OK);
     cr_expect_str_eq(bytes_slice(&text).data, newer);
@@ -120,16 +150,16 @@ Test(tenants, adding_and_revoking_a_key_leaves_the_rest_as_it_was) {
     ScratchPath link = scratch_path("link.json");
     cr_assert_eq(symlink("t.json", link.text), 0);
 
-    NewKey key;
-    cr_assert_eq(tenants_add_key(link.text, "support", ROLE_ADMIN, &key, &error), STATUS_OK);
+    cr_assert_eq(add_key(link.text, "support"), STATUS_OK);
     read_tenants(path.text);
     cr_assert_eq(file.tenants[1].key_count, 1);
     cr_expect_eq(file.tenants[1].keys[0].role, ROLE_ADMIN);
     cr_expect_arr_eq(file.tenants[1].keys[0].digest.bytes,
-                     tenants_digest(slice_of(key.secret)).bytes, 32);
+                     tenants_digest(slice_of(edit.secret)).bytes, 32);
 
-    cr_expect_eq(tenants_revoke_key(link.text, "search", key.id, &error), STATUS_NOT_FOUND);
-    cr_expect_eq(tenants_revoke_key(link.text, NULL, key.id, &error), STATUS_OK);
+    AUTO_FREE char *id = memory_format("%s", file.tenants[1].keys[0].id);
+    cr_expect_eq(revoke_key(link.text, "search", id), STATUS_NOT_FOUND);
+    cr_expect_eq(revoke_key(link.text, NULL, id), STATUS_OK);
     read_tenants(path.text);
     cr_expect(json_equal(before, file.document));
     json_decref(before);
@@ -138,21 +168,21 @@ Test(tenants, adding_and_revoking_a_key_leaves_the_rest_as_it_was) {
 Test(tenants, a_leaked_key_is_revoked_without_its_id) {
     ScratchPath path = write_tenants("{'name': 'a', 'keys': [{'id': 'k', " OTHER "}]},"
                                      "{'name': 'b', 'keys': [{'id': 'k', " ABC "}]}");
-    cr_expect_eq(tenants_revoke_key(path.text, NULL, "abc", &error), STATUS_OK);
+    cr_expect_eq(revoke_key(path.text, NULL, "abc"), STATUS_OK);
     read_tenants(path.text);
     cr_expect(file.tenants[0].key_count == 1 && file.tenants[1].key_count == 0);
 }
 
 Test(tenants, revoking_from_a_missing_file_says_that_it_is_missing) {
-    cr_expect_neq(tenants_revoke_key(scratch_path("lost.json").text, NULL, "k", &error), STATUS_OK);
+    cr_expect_neq(revoke_key(scratch_path("lost.json").text, NULL, "k"), STATUS_OK);
     cr_expect(strstr(error.message, "lost.json: No such file"), "%s", error.message);
 }
 
 Test(tenants, an_id_that_two_tenants_use_needs_the_tenant) {
     ScratchPath path = write_tenants("{'name': 'a', 'keys': [{'id': 'k', " ABC "}]},"
                                      "{'name': 'b', 'keys': [{'id': 'k', " OTHER "}]}");
-    cr_expect_eq(tenants_revoke_key(path.text, NULL, "k", &error), STATUS_INVALID);
-    cr_expect_eq(tenants_revoke_key(path.text, "b", "k", &error), STATUS_OK);
+    cr_expect_eq(revoke_key(path.text, NULL, "k"), STATUS_INVALID);
+    cr_expect_eq(revoke_key(path.text, "b", "k"), STATUS_OK);
     read_tenants(path.text);
     cr_expect(file.tenants[0].key_count == 1 && file.tenants[1].key_count == 0);
 }
@@ -161,7 +191,7 @@ Test(tenants, a_failed_write_leaves_the_file_whole) {
     ScratchPath path = write_tenants("{'name': 'a', 'keys': []}");
     signal(SIGXFSZ, SIG_IGN);
     cr_assert_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){100, 100}), 0);
-    cr_expect_eq(tenants_add_key(path.text, "a", ROLE_USER, &(NewKey){0}, &error), STATUS_SYSTEM);
+    cr_expect_eq(add_key(path.text, "a"), STATUS_SYSTEM);
     read_tenants(path.text);
     cr_expect_eq(file.tenants[0].key_count, 0);
     cr_assert_eq(remove(path.text), 0);
