@@ -31,6 +31,7 @@ struct InstanceOperations {
 
     // The primitives. `gemm` leaves matrix * input + bias in scratch memory, in a form of the
     // backend's own, for the next call to finish. That is one of the eight after it.
+    // The product has each row's adapter in it, as lora.h says.
     void (*gemm)(Instance *instance, View input, const Matrix *matrix);
     void (*activate)(Instance *instance, const Matrix *matrix, Activation activation, View output);
     void (*glu)(Instance *instance, const Matrix *matrix, Glu glu, View output);

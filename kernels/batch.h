@@ -10,6 +10,7 @@ enum {
     STEP_MAX_BIASES = 1024, // Of one sample.
     STEP_MAX_GROUPS = 16,   // Cache groups, of one model.
     STEP_NO_TOKEN = -1,
+    STEP_NO_ADAPTER = 0,
     STEP_FIRST_GIVEN = 1 << 24, // Above every token id.
 };
 
@@ -36,6 +37,7 @@ typedef struct {
     // before the window of the first row, in all of its group's layers, may be the null block.
     const int32_t *blocks[STEP_MAX_GROUPS];
     int32_t state_slot; // If the model has state. No two share one, but for the null slot.
+    int32_t adapter;    // The slot of its adapter, from 1, or STEP_NO_ADAPTER.
 } StepSequence;
 
 // How a token is chosen, in this order: biases, penalties, bans and mask, temperature, min-p,

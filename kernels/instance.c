@@ -106,6 +106,9 @@ Status instance_load_matrix(Instance *instance, MatrixKind kind, const MatrixPar
                             int32_t part_count, Matrix **matrix, Error *error) {
     Status status =
         instance->operations->load_matrix(instance, kind, parts, part_count, matrix, error);
+    if (status == STATUS_OK) {
+        (*matrix)->index = instance->matrix_count++;
+    }
     return error_wrap(error, status, "%s", parts[0].weights.name);
 }
 
@@ -125,6 +128,11 @@ Status instance_prepare(Instance *instance, const StepLimits *limits, Error *err
         instance->group_count = MAX(instance->group_count, limits->attention[i].group + 1);
     }
     instance->page_bytes = format_bytes(limits->kv_format, step_page_numbers(limits));
+    if (limits->adapters > 0) {
+        Status status = instance_reserve(instance, limits->adapters * limits->adapter_bytes,
+                                         &instance->adapter_pool, error);
+        TRY(error_wrap(error, status, "the slots of %d adapters", limits->adapters));
+    }
     return instance->operations->prepare(instance, error);
 }
 
@@ -149,8 +157,11 @@ void instance_plan(Instance *instance, const StepBatch *batch) {
     INVARIANT(batch->row_count <= limits->rows && batch->sample_count <= batch->row_count);
     INVARIANT(batch->sequence_count <= limits->sequences && batch->ban_count <= limits->bans);
     INVARIANT(batch->given_count <= limits->given_rows);
+    instance->adapts = limits->adapters > 0 && instance->device->options.deterministic;
     for (int32_t i = 0; i < batch->sequence_count; i++) {
         INVARIANT(batch->sequences[i].length <= limits->length);
+        INVARIANT(batch->sequences[i].adapter <= limits->adapters);
+        instance->adapts |= batch->sequences[i].adapter != STEP_NO_ADAPTER;
     }
     profile_begin_step(instance, batch);
     instance->operations->plan(instance, batch);

@@ -30,6 +30,11 @@ typedef struct {
     int32_t kv_blocks;
     size_t page_bytes;
     float *state_pool; // [slot][state_size]
+    int32_t matrix_count;
+    char *adapter_pool; // [limits.adapters][adapter_bytes]
+    // Whether the batch last planned goes through the adapters' kernels. In deterministic mode all
+    // do, so that a row with no adapter does not depend on whether its neighbours have one.
+    bool adapts;
 
     void **allocations;
     size_t allocation_count;

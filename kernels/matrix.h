@@ -60,6 +60,9 @@ typedef struct {
     int32_t outputs;   // Of all the parts.
     size_t bytes;      // Of the weights, as they were given.
     Clipping clipping; // For whoever loaded it to set.
+    int32_t part_count;
+    int32_t part_outputs[MATRIX_MAX_PARTS];
+    int32_t index; // Among its instance's matrices, unless it is in a group.
 } Matrix;
 
 // Likewise for matrices of one shape: one for each expert, or for each head.
@@ -68,12 +71,4 @@ typedef struct {
     int32_t count;
 } MatrixGroup;
 
-static inline Matrix matrix_of_parts(const MatrixPart *parts, int32_t part_count) {
-    Matrix matrix = {parts[0].weights.columns, 0, 0, {0, {0, 0}, {{0, 0}}}};
-    for (const MatrixPart *part = parts; part < parts + part_count; part++) {
-        Format format = part->to_fp8 ? FORMAT_FP8 : part->weights.format;
-        matrix.outputs += part->weights.rows;
-        matrix.bytes += format_bytes(format, (size_t)part->weights.rows * matrix.inputs);
-    }
-    return matrix;
-}
+Matrix matrix_of_parts(const MatrixPart *parts, int32_t part_count);

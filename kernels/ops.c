@@ -1,6 +1,15 @@
 // The operations that are one call to the backend.
 #include "kernels/backend.h"
+#include "kernels/lora.h"
 #include "kernels/profile.h"
+
+void op_load_adapter(Instance *instance, int32_t slot, const void *adapter, size_t bytes) {
+    INVARIANT(bytes <= instance->limits.adapter_bytes);
+    PROFILE(instance, ACTIVITY_IDLE, (Work){0});
+    instance->device->operations->copy(instance->device, lora_slot(instance, slot), adapter, bytes,
+                                       true);
+    PROFILE(instance, ACTIVITY_LOAD_ADAPTER, work_of_bytes(bytes));
+}
 
 void op_copy_state(Instance *instance, int32_t from_slot, int32_t to_slot) {
     size_t size = instance->limits.state_size;

@@ -10,7 +10,9 @@ typedef struct {
     size_t row_bytes;
 } ViewRows;
 
-// copy_state and move_blocks come between a fence and the next plan, and take effect in order.
+// The first three come between a fence and the next plan, and take effect in order.
+// Copies an adapter, as lora.h lays it out, to a slot. The caller may free it at once.
+void op_load_adapter(Instance *instance, int32_t slot, const void *adapter, size_t bytes);
 void op_copy_state(Instance *instance, int32_t from_slot, int32_t to_slot);
 // In every row of the pool. No move's `to` is another's `from` or `to`. Only a model with one
 // cache group may give a distance, by which each layer's own RoPE then turns its keys. RoPE's

@@ -7,6 +7,7 @@
 
 // X(constant, name). The mixers lie together, from ACTIVITY_ATTEND to ACTIVITY_CONVOLVED.
 #define FOR_EACH_ACTIVITY(X)                                                                       \
+    X(ACTIVITY_LOAD_ADAPTER, "copy an adapter")                                                    \
     X(ACTIVITY_COPY_STATE, "copy a state")                                                         \
     X(ACTIVITY_MOVE_BLOCKS, "move blocks")                                                         \
     X(ACTIVITY_UPLOAD_BATCH, "copy the batch")                                                     \

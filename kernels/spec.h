@@ -58,6 +58,9 @@ typedef struct {
     int32_t hidden;            // The residual's width.
     int32_t given_rows;        // In a StepBatch.
     float logit_cap;           // If not 0, project_logits ends with cap * tanh(logit / cap).
+    int32_t adapters;          // Slots for them, or 0. See lora.h.
+    int32_t adapter_rank;      // Of one part of a matrix.
+    size_t adapter_bytes;      // Of a slot; a multiple of BACKEND_ALIGNMENT.
     // FP8 keys, after RoPE, and values are rounded from float32 with no scale. A GPU
     // multiplies them as float16, by 16-bit queries and probabilities.
     Format kv_format;

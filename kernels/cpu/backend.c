@@ -125,6 +125,11 @@ static void add_product(Instance *instance, const Matrix *matrix, const Residual
 static void project(Instance *instance, View input, const Matrix *matrix, Activation activation,
                     View output) {
     const Cpu *cpu = (Cpu *)instance;
+    if (instance->adapts) {
+        cpu_gemm(instance, input, matrix);
+        activate(instance, matrix, activation, output);
+        return;
+    }
     cpu_project(cpu, (CpuProjection){matrix, view_address(input), cpu->host.row_count,
                                      CPU_EPILOGUE_ACTIVATE, .activation = activation,
                                      .output = view_address(output)});
@@ -140,6 +145,11 @@ static void normalize(Instance *instance, View input, Format format, int32_t wid
 static void project_glu(Instance *instance, View input, const Matrix *matrix, Glu glu,
                         View output) {
     const Cpu *cpu = (Cpu *)instance;
+    if (instance->adapts) {
+        cpu_gemm(instance, input, matrix);
+        apply_glu(instance, matrix, glu, output);
+        return;
+    }
     cpu_project(cpu, (CpuProjection){matrix, view_address(input), cpu->host.row_count,
                                      CPU_EPILOGUE_GLU, .glu = glu, .output = view_address(output)});
 }
@@ -147,7 +157,8 @@ static void project_glu(Instance *instance, View input, const Matrix *matrix, Gl
 static void project_residual(Instance *instance, View input, const Matrix *matrix,
                              const ResidualUpdate *update) {
     const Cpu *cpu = (Cpu *)instance;
-    if (update->output_norm.weight.buffer != NULL || update->gain.buffer != NULL) {
+    if (instance->adapts || update->output_norm.weight.buffer != NULL ||
+        update->gain.buffer != NULL) {
         cpu_gemm(instance, input, matrix);
         add_product(instance, matrix, update);
         return;
@@ -172,6 +183,7 @@ static void keep_sampled_rows(Instance *instance, const ViewRows *views, int32_t
             memmove(first + row * rows->row_bytes, first + sample->row * rows->row_bytes,
                     rows->row_bytes);
         }
+        cpu->host.rows[row] = cpu->host.rows[sample->row];
         sample->row = row;
     }
     cpu->host.row_count = cpu->sample_count;
@@ -188,9 +200,14 @@ static void project_logits(Instance *instance, View input, const Matrix *matrix,
         int32_t row = cpu->host.samples[first + i].row;
         memcpy(cpu->sampled_rows + i * bytes, rows + row * bytes, bytes);
     }
-    cpu_project(cpu,
-                (CpuProjection){matrix, cpu->sampled_rows, count, CPU_EPILOGUE_STORE, scale,
-                                .cap = instance->limits.logit_cap, .output = view_address(logits)});
+    CpuProjection job = {matrix,
+                         cpu->sampled_rows,
+                         count,
+                         CPU_EPILOGUE_STORE,
+                         scale,
+                         .cap = instance->limits.logit_cap,
+                         .output = view_address(logits)};
+    cpu_project_adapted(cpu, job, cpu->host.samples + first);
 }
 
 static void sample(Instance *instance, int32_t first, int32_t count, View logits) {

@@ -15,6 +15,7 @@ typedef struct {
     CpuRun *runs;
     float *sampling;
     CpuQuantizedSlice *quantized;
+    float *shrunk;
     char *sampled_rows; // [sequences][width] activations
     // For a grouped GEMM, which has a row for each expert or head of each of the batch's.
     void *grouped_rows[2]; // The products' inputs and outputs, by turns.
@@ -40,6 +41,8 @@ static inline void cpu_run_by_rows(const Cpu *cpu, ThreadTask *task, void *job) 
 // projection.c. It fills in a job's fields from `pieces` on.
 Status cpu_take_scratch(Cpu *cpu, Error *error);
 void cpu_project(const Cpu *cpu, CpuProjection job);
+// With CPU_EPILOGUE_STORE, and each row's adapter. `samples` is as in CpuAdapting.
+void cpu_project_adapted(const Cpu *cpu, CpuProjection job, const StepSample *samples);
 void cpu_gemm(Instance *instance, View input, const Matrix *matrix);
 // Each matrix takes the rows that `group_ends` gives it. The job need only have its input, its
 // epilogue and its output.

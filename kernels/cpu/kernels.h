@@ -74,6 +74,21 @@ static inline int32_t cpu_item_panels(const CpuProjection *job) {
     return cpu_matrix(job->matrix)->panels / (job->epilogue == CPU_EPILOGUE_GLU ? 2 : 1);
 }
 
+// Each row's adapter, added to a product. An item is one of the `shares` of the ranks, or of the
+// outputs, of CPU_ITEM_ROWS rows.
+typedef struct {
+    const Host *host;
+    const Matrix *matrix;
+    const char *input; // [rows][inputs] activations
+    int32_t rows;
+    const StepSample *samples; // If not NULL, the rows are those of these.
+    float scale;
+    float cap; // Of the sum, or 0.
+    float *output;
+    int32_t shares;
+    float *shrunk; // [rows][lora_stacked_rank]
+} CpuAdapting;
+
 // An activation or a GLU that is not fused, on the host's product.
 typedef struct {
     const Host *host;
@@ -189,6 +204,8 @@ typedef struct {
     Format activation_format;
     ThreadTask *quantize;
     ThreadTask *project;
+    ThreadTask *shrink;
+    ThreadTask *expand;
     ThreadTask *finish;
     ThreadTask *modulate;
     ThreadTask *embed;

@@ -2,6 +2,7 @@
 // theirs.
 #include "config/base/memory.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/lora.h"
 
 // Odd, so that a few rows' slices do not all fall in the same sets of the cache.
 static int32_t quantized_stride(int32_t rows) {
@@ -45,6 +46,7 @@ Status cpu_take_scratch(Cpu *cpu, Error *error) {
         {&cpu->cos_sin, rows * BACKEND_MAX_HEAD_SIZE * sizeof(float)},
         {&cpu->runs, rows * sizeof(CpuRun)},
         {&cpu->sampling, threads * 2 * cpu_padded_vocabulary(limits) * sizeof(float)},
+        {&cpu->shrunk, rows * lora_stacked_rank(limits) * sizeof(float)},
         {&cpu->sampled_rows, (size_t)limits->sequences * limits->width * sizeof(float)},
     };
     return instance_take_scratch(&host->base, parts, COUNT_OF(parts), error);
@@ -66,11 +68,28 @@ void cpu_project(const Cpu *cpu, CpuProjection job) {
     project_pieces(cpu, &job, DIVIDE_UP(job.rows, CPU_PROJECTION_ROWS));
 }
 
+void cpu_project_adapted(const Cpu *cpu, CpuProjection job, const StepSample *samples) {
+    if (!cpu->host.base.adapts) {
+        cpu_project(cpu, job);
+        return;
+    }
+    int32_t items = DIVIDE_UP(job.rows, CPU_ITEM_ROWS);
+    int32_t shares = DIVIDE_UP(cpu->host.base.device->options.threads, MAX(items, 1));
+    CpuAdapting adapting = {&cpu->host, job.matrix, job.input,  job.rows, samples,
+                            job.scale,  job.cap,    job.output, shares,   cpu->shrunk};
+    job.cap = 0;
+    cpu_project(cpu, job);
+    thread_pool_run(cpu->threads, items * shares, cpu->kernels->shrink, &adapting);
+    thread_pool_run(cpu->threads, items * shares, cpu->kernels->expand, &adapting);
+}
+
 void cpu_gemm(Instance *instance, View input, const Matrix *matrix) {
     const Cpu *cpu = (Cpu *)instance;
     INVARIANT(matrix->outputs <= projected_width(&cpu->host.base.limits));
-    cpu_project(cpu, (CpuProjection){matrix, view_address(input), cpu->host.row_count,
-                                     CPU_EPILOGUE_STORE, .scale = 1, .output = cpu->host.product});
+    CpuProjection job = {
+        matrix,     view_address(input),        cpu->host.row_count, CPU_EPILOGUE_STORE,
+        .scale = 1, .output = cpu->host.product};
+    cpu_project_adapted(cpu, job, NULL);
 }
 
 void cpu_grouped_gemm(const Cpu *cpu, const MatrixGroup *group, CpuProjection job) {

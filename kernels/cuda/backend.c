@@ -8,6 +8,7 @@
 #include "kernels/cuda/gemm/tiling.h"
 #include "kernels/cuda/load/uploader.h"
 #include "kernels/cuda/load/weights.h"
+#include "kernels/cuda/lora/lora.h"
 #include "kernels/cuda/operations.h"
 #include "kernels/cuda/runtime/step.h"
 
@@ -21,6 +22,7 @@ void gpu_close(Instance *instance) {
     Gpu *gpu = gpu_enter(instance);
     cudaStreamSynchronize(gpu->device->stream);
     gpu_steps_destroy(gpu);
+    gpu_lora_destroy(gpu);
     gpu_free_matrices(gpu);
     free(gpu->layer_plans);
     free(gpu);
@@ -141,6 +143,7 @@ Status gpu_prepare(Instance *instance, Error *error) {
     TRY(allocate_zeroed(gpu, slots, sizeof(int32_t), &gpu->last_tokens, error));
     TRY(allocate_zeroed(gpu, slots * limits->vocabulary, sizeof(uint32_t), &gpu->histories, error));
     TRY(prepare_recurrences(gpu, error));
+    TRY(gpu_lora_create(gpu, error));
     return gpu_steps_create(gpu, error);
 }
 

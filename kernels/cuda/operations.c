@@ -4,6 +4,7 @@
 #include "kernels/cuda/gemm/cublas.h"
 #include "kernels/cuda/gemm/tiling.h"
 #include "kernels/cuda/load/weights.h"
+#include "kernels/cuda/lora/lora.h"
 #include "kernels/cuda/runtime/step.h"
 
 // Returns the number of splits in the output.
@@ -15,6 +16,15 @@ static int32_t run_gemm(Gpu *gpu, Gemm gemm) {
     }
     cublas_gemm(gpu, &gemm);
     return 1;
+}
+
+// The same, with each row's adapter.
+static int32_t run_adapted(Gpu *gpu, LoraProduct product) {
+    product.product_splits = run_gemm(gpu, product.gemm);
+    if (gpu->base.adapts) {
+        gpu_lora_add(gpu, &product);
+    }
+    return product.product_splits;
 }
 
 // Of the step's rows, into gpu->products.
@@ -51,7 +61,7 @@ static void project(Instance *instance, View input, const Matrix *matrix) {
     Gpu *gpu = (Gpu *)instance;
     Gemm gemm = plain_gemm(gpu, input, matrix);
     gemm.kind = matrix->outputs % BACKEND_WIDTH_UNIT == 0 ? GEMM_PLAIN : GEMM_LOGITS;
-    gpu->product_splits = run_gemm(gpu, gemm);
+    gpu->product_splits = run_adapted(gpu, (LoraProduct){matrix, .gemm = gemm});
 }
 
 static void clip_input(Instance *instance, View input, const Matrix *matrix) {
@@ -122,10 +132,11 @@ static void project_steps(Instance *instance, View input, const Matrix *matrix) 
     const GpuMatrix *own = gemm.matrix;
     bool is_plain = !own->is_packed && own->fp8_scales == NULL && own->bias == NULL;
     bool is_small = gemm.rows == BACKEND_WIDTH_UNIT && own->inputs <= LINEAR_MOST_STEP_INPUTS;
-    bool is_left = is_plain && is_small && gpu->step.only_decodes && !gpu->device->deterministic;
+    bool is_left = is_plain && is_small && gpu->step.only_decodes && !gpu->device->deterministic &&
+                   !instance->adapts;
     gpu->step_input = is_left ? gemm.input : NULL;
     gemm.output = gpu->steps;
-    gpu->step_splits = is_left ? 0 : run_gemm(gpu, gemm);
+    gpu->step_splits = is_left ? 0 : run_adapted(gpu, (LoraProduct){matrix, .gemm = gemm});
 }
 
 static void attend_linear(Instance *instance, const Matrix *matrix,
@@ -190,7 +201,10 @@ static void project_glu(Instance *instance, View input, const Matrix *matrix, Gl
                         View output) {
     Gpu *gpu = (Gpu *)instance;
     Gemm gemm = plain_gemm(gpu, input, matrix);
-    if (gemm.matrix->is_interleaved && (gpu->device->hopper || gemm.matrix->is_packed)) {
+    if (instance->adapts) {
+        gemm.glu = glu;
+        run_adapted(gpu, (LoraProduct){matrix, gemm, .gated = view_address(output)});
+    } else if (gemm.matrix->is_interleaved && (gpu->device->hopper || gemm.matrix->is_packed)) {
         gemm.kind = GEMM_GLU;
         gemm.glu = glu;
         gemm.output = view_address(output);
@@ -212,13 +226,13 @@ static void project_residual(Instance *instance, View input, const Matrix *matri
 static void route(Gpu *gpu, View input, const Moe *experts, int32_t tile_rows) {
     Gemm routing = plain_gemm(gpu, moe_router_input(experts, input), experts->router);
     if (routing.rows == BACKEND_WIDTH_UNIT && !routing.matrix->is_packed &&
-        !gpu->device->deterministic) {
+        !gpu->device->deterministic && !gpu->base.adapts) {
         launch_route_few_rows(gpu, experts, input, tile_rows);
         return;
     }
     routing.kind = GEMM_LOGITS;
     routing.output = gpu->router_logits;
-    run_gemm(gpu, routing);
+    run_adapted(gpu, (LoraProduct){experts->router, .gemm = routing});
     launch_route(gpu, experts, view_address(input), tile_rows);
 }
 
@@ -226,8 +240,8 @@ static void run_moe(Instance *instance, View input, const Moe *experts,
                     const ResidualUpdate *update) {
     Gpu *gpu = (Gpu *)instance;
     const SharedExpert *shared = &experts->shared;
-    int32_t shared_splits =
-        shared->down != NULL ? run_gemm(gpu, plain_gemm(gpu, shared->input, shared->down)) : 0;
+    LoraProduct apart = {shared->down, .gemm = plain_gemm(gpu, shared->input, shared->down)};
+    int32_t shared_splits = shared->down != NULL ? run_adapted(gpu, apart) : 0;
     int32_t count = instance->limits.experts;
     int32_t choices = gpu->step.row_count * instance->limits.experts_per_token;
     int32_t tile_rows = tiling_grouped_rows(gpu, experts->gate_up, experts->down,
@@ -284,8 +298,9 @@ static void project_logits(Instance *instance, View input, const Matrix *matrix,
     Gpu *gpu = (Gpu *)instance;
     size_t row_bytes = format_bytes(instance->activation_format, gpu_matrix(matrix)->inputs);
     launch_gather_samples(gpu, view_address(input), row_bytes, first, count);
-    run_gemm(gpu, (Gemm){GEMM_LOGITS, gpu_matrix(matrix), gpu->products, view_address(logits),
-                         count, .scale = scale});
+    Gemm gemm = {GEMM_LOGITS, gpu_matrix(matrix), gpu->products, view_address(logits),
+                 count,       .scale = scale};
+    run_adapted(gpu, (LoraProduct){matrix, gemm, .has_samples = true, .first_sample = first});
     if (instance->limits.logit_cap != 0) {
         launch_cap_logits(gpu, view_address(logits), (size_t)count * matrix->outputs);
     }

@@ -56,8 +56,8 @@ static void gemm(Instance *instance, View input, const Matrix *matrix) {
     const Host *host = (Host *)instance;
     INVARIANT(matrix->outputs <= instance->limits.width);
     for (int32_t row = 0; row < host->row_count; row++) {
-        row_project_all(matrix, row_of(input, row, matrix->inputs),
-                        host->product + (size_t)row * matrix->outputs);
+        row_project_adapted(host, row, matrix, row_of(input, row, matrix->inputs),
+                            host->product + (size_t)row * matrix->outputs);
     }
 }
 
@@ -116,11 +116,12 @@ static void project_logits(Instance *instance, View input, const Matrix *matrix,
     const Host *host = (Host *)instance;
     double cap = instance->limits.logit_cap;
     for (int32_t i = 0; i < count; i++) {
-        const float *row = row_of(input, host->samples[first + i].row, matrix->inputs);
+        int32_t row = host->samples[first + i].row;
+        float *own = row_of(logits, i, matrix->outputs);
+        row_project_adapted(host, row, matrix, row_of(input, row, matrix->inputs), own);
         for (int32_t token = 0; token < matrix->outputs; token++) {
-            double logit = scale * row_project(matrix, token, row);
-            row_of(logits, i, matrix->outputs)[token] =
-                (float)(cap != 0 ? cap * tanh(logit / cap) : logit);
+            double logit = (double)scale * own[token];
+            own[token] = (float)(cap != 0 ? cap * tanh(logit / cap) : logit);
         }
     }
 }

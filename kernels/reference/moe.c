@@ -8,11 +8,11 @@ static int32_t routed_count(const Moe *experts) {
     return experts->down->count - experts->shared.is_member;
 }
 
-static void score(const Moe *experts, const float *input, double *scores) {
+static void score(const Moe *experts, const float *logits, double *scores) {
     int32_t count = routed_count(experts);
     double best = -INFINITY;
     for (int32_t i = 0; i < count; i++) {
-        scores[i] = (float)row_project(experts->router, i, input);
+        scores[i] = logits[i];
         best = fmax(best, scores[i]);
     }
     double total = 0;
@@ -69,12 +69,12 @@ static void run_member(const Moe *experts, int32_t member, const float *input, f
     free(gated);
 }
 
-static void sum_experts(const StepLimits *limits, const Moe *experts, const float *router_input,
+static void sum_experts(const StepLimits *limits, const Moe *experts, const float *logits,
                         const float *input, float *output) {
     const float *own_scales = view_address(experts->expert_scales);
     double scores[LAYER_MAX_EXPERTS];
     double ranks[LAYER_MAX_EXPERTS];
-    score(experts, router_input, scores);
+    score(experts, logits, scores);
     rank(experts, scores, ranks);
     double *sums = memory_allocate(limits->hidden, sizeof *sums);
     double total = experts->epsilon;
@@ -95,7 +95,7 @@ static void sum_experts(const StepLimits *limits, const Moe *experts, const floa
     free(sums);
 }
 
-static void add_shared(const Moe *experts, int32_t row, const float *router_input,
+static void add_shared(const Host *host, const Moe *experts, int32_t row, const float *logits,
                        const float *input, float *output) {
     const SharedExpert *shared = &experts->shared;
     int32_t hidden = experts->router->inputs;
@@ -104,11 +104,11 @@ static void add_shared(const Moe *experts, int32_t row, const float *router_inpu
     if (shared->is_member) {
         run_member(experts, last, input, own);
     } else {
-        row_project_all(shared->down, row_of(shared->input, row, shared->down->inputs), own);
+        row_project_adapted(host, row, shared->down,
+                            row_of(shared->input, row, shared->down->inputs), own);
         row_normalize(&shared->norm, own, hidden, own);
     }
-    double weight =
-        shared->is_gated ? sigmoid(row_project(experts->router, last, router_input)) : 1;
+    double weight = shared->is_gated ? sigmoid(logits[last]) : 1;
     for (int32_t i = 0; i < hidden; i++) {
         output[i] += (float)(weight * own[i]);
     }
@@ -122,10 +122,12 @@ void reference_run_moe(Instance *instance, View input, const Moe *experts,
     float *output = memory_allocate(hidden, sizeof *output);
     for (int32_t row = 0; row < host->row_count; row++) {
         const float *router_input = row_of(moe_router_input(experts, input), row, hidden);
-        sum_experts(&instance->limits, experts, router_input, row_of(input, row, hidden), output);
+        float logits[LAYER_MAX_EXPERTS + 1] = {0};
+        row_project_adapted(host, row, experts->router, router_input, logits);
+        sum_experts(&instance->limits, experts, logits, row_of(input, row, hidden), output);
         row_normalize(&experts->norm, output, hidden, output);
         if (experts->shared.down != NULL || experts->shared.is_member) {
-            add_shared(experts, row, router_input, row_of(input, row, hidden), output);
+            add_shared(host, experts, row, logits, row_of(input, row, hidden), output);
         }
         row_update(update, row, output, hidden);
     }

@@ -184,7 +184,7 @@ static void make_batch(Bench *bench, Load load) {
                                              load.rows,
                                              load.length,
                                              {&bench->blocks[(size_t)i * blocks]},
-                                             BACKEND_NULL_STATE};
+                                             .state_slot = BACKEND_NULL_STATE};
         bench->samples[i] = (StepSample){
             .row = (i + 1) * load.rows - 1,
             .scored_token = STEP_NO_TOKEN,

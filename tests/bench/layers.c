@@ -174,8 +174,11 @@ static void run_pass(void *context, int32_t index) {
 static void make_batch(Bench *bench, Load load) {
     int32_t blocks = DIVIDE_UP(load.length, bench->limits.block_size);
     for (int32_t i = 0; i < load.sequences; i++) {
-        bench->sequences[i] = (StepSequence){
-            i * load.rows, load.rows, load.length, {&bench->blocks[(size_t)i * blocks]}, i + 1};
+        bench->sequences[i] = (StepSequence){i * load.rows,
+                                             load.rows,
+                                             load.length,
+                                             {&bench->blocks[(size_t)i * blocks]},
+                                             .state_slot = i + 1};
     }
     bench->batch = (StepBatch){
         .tokens = bench->tokens,

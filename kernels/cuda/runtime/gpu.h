@@ -14,6 +14,7 @@ extern "C" {
 #include "kernels/plan/delta_plan.h"
 
 typedef struct Cublas Cublas;
+typedef struct GpuLora GpuLora;
 typedef struct Uploader Uploader;
 
 typedef struct {
@@ -119,6 +120,7 @@ typedef struct {
     const void *step_input; // If not NULL, that product is left to its kernel, from these rows.
     // [sequence][group][query, key]: the heads that have read its state. Zero between layers.
     unsigned *group_readers;
+    GpuLora *lora; // NULL unless it has slots for adapters.
 
     GpuStep step;
     char *step_memory;
@@ -129,7 +131,7 @@ typedef struct {
     StepStaging staging[BACKEND_MAX_STEPS_IN_FLIGHT];
     uint64_t steps_fenced;
     uint64_t steps_waited;
-    cudaGraphExec_t *graphs; // By padded rows, in units.
+    cudaGraphExec_t *graphs; // [padded rows, in units][without adapters, with them]
 } Gpu;
 
 static inline const AttentionShape *gpu_attention_shape(const Gpu *gpu, int32_t layer) {

@@ -5,6 +5,7 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "kernels/cuda/lora/lora.h"
 
 enum {
     SECTION_ALIGNMENT = 16,
@@ -87,7 +88,7 @@ static size_t table_offset(const Gpu *gpu, const StepLayout *layout, int32_t gro
 }
 
 static size_t graph_count(const Gpu *gpu) {
-    return DIVIDE_UP(gpu->base.limits.sequences, BACKEND_WIDTH_UNIT) + 1;
+    return (size_t)2 * (DIVIDE_UP(gpu->base.limits.sequences, BACKEND_WIDTH_UNIT) + 1);
 }
 
 static void pin(Gpu *gpu, void *pointer, size_t bytes) {
@@ -297,6 +298,9 @@ void gpu_plan(Instance *instance, const StepBatch *batch) {
         }
     }
     place_plans(gpu, device, &layout, &gpu->step);
+    if (instance->adapts) {
+        gpu_lora_plan(gpu, batch);
+    }
 }
 
 static void record(Gpu *gpu, ForwardPass *pass, void *context, cudaGraphExec_t *executable) {
@@ -320,7 +324,8 @@ void gpu_run(Instance *instance, ForwardPass *pass, void *context) {
         pass(context);
         return;
     }
-    cudaGraphExec_t *graph = &gpu->graphs[gpu->step.row_count / BACKEND_WIDTH_UNIT];
+    cudaGraphExec_t *graph =
+        &gpu->graphs[gpu->step.row_count / BACKEND_WIDTH_UNIT * 2 + instance->adapts];
     if (*graph == NULL) {
         record(gpu, pass, context, graph);
     }

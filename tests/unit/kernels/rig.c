@@ -305,8 +305,8 @@ RotaryEmbedding rig_rope(Rig *rig, int32_t rotated, float scale) {
 }
 
 void batch_add_sequence(Batch *batch, int32_t row_count, int32_t length, const int32_t *blocks) {
-    batch->sequences[batch->step.sequence_count++] =
-        (StepSequence){batch->step.row_count, row_count, length, {blocks}, BACKEND_NULL_STATE};
+    batch->sequences[batch->step.sequence_count++] = (StepSequence){
+        batch->step.row_count, row_count, length, {blocks}, .state_slot = BACKEND_NULL_STATE};
     batch->step.row_count += row_count;
 }
 

@@ -9,7 +9,7 @@ static Matrix size_of(Format format, int32_t outputs, int32_t inputs) {
 }
 
 // A decode, and a prompt's first three tokens.
-static const StepSequence sequences[] = {{0, 1, 100, {NULL}, 1}, {1, 3, 3, {NULL}, 2}};
+static const StepSequence sequences[] = {{0, 1, 100, .state_slot = 1}, {1, 3, 3, .state_slot = 2}};
 static const StepBatch batch = {.sequences = sequences, .row_count = 4, .sequence_count = 2};
 
 Test(work, rows_reach_from_their_own_experts_to_all_of_them) {

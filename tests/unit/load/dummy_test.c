@@ -70,7 +70,7 @@ static void run_step(Runner *runner, int32_t *tokens, int32_t rows, int32_t leng
     int32_t blocks[STREAMS];
     for (int32_t i = 0; i < STREAMS; i++) {
         blocks[i] = i + 1;
-        sequences[i] = (StepSequence){i * rows, rows, length, {&blocks[i]}, i + 1};
+        sequences[i] = (StepSequence){i * rows, rows, length, {&blocks[i]}, .state_slot = i + 1};
         samples[i] = (StepSample){
             .row = (i + 1) * rows - 1,
             .scored_token = STEP_NO_TOKEN,

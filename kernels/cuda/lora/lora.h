@@ -1,0 +1,58 @@
+// Adapters on the GPU: their tiles for each step, and the two kernels that follow a GEMM.
+#pragma once
+
+#include "kernels/cuda/runtime/launch.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "kernels/lora.h"
+#include "kernels/plan/lora_plan.h"
+
+enum {
+    LORA_MOST_SPLITS = 4,
+    LORA_STEP_INPUTS = 1024, // That a block of the shrink takes at once.
+};
+
+Status gpu_lora_create(Gpu *gpu, Error *error);
+void gpu_lora_destroy(Gpu *gpu);
+// After the rest of gpu->step is planned.
+void gpu_lora_plan(Gpu *gpu, const StepBatch *batch);
+
+// The adapters' part of a GEMM that has been queued.
+typedef struct {
+    const Matrix *matrix;
+    Gemm gemm; // It is not GEMM_GLU.
+    int32_t product_splits;
+    bool has_samples;     // Its rows are samples, as a head's are, from `first_sample` on.
+    int32_t first_sample; // Otherwise 0.
+    // If not NULL, the product is gates and ups. It is left as it is, and this gets gemm.glu of the
+    // sum, in every row.
+    void *gated;
+} LoraProduct;
+
+// Adds each row's B * (A * input) to the product's first split.
+void gpu_lora_add(Gpu *gpu, const LoraProduct *product);
+
+// What both kernels are given.
+typedef struct {
+    const LoraTile *tiles;
+    int32_t tile_count;
+    int32_t height; // Of a tile.
+    const char *pool;
+    size_t slot_bytes;
+    int32_t entry;
+    int32_t first_row; // A tile's rows count from here, and only `rows` of them are wanted.
+    int32_t rows;
+    float *shrunk; // [splits][rows][stacked_rank]
+    int32_t splits;
+    int32_t stacked_rank;
+} LoraPass;
+
+void launch_lora_shrink(Gpu *gpu, const LoraPass *pass, const LoraProduct *product);
+void launch_lora_expand(Gpu *gpu, const LoraPass *pass, const LoraProduct *product);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,55 @@
+// What a thread of either LoRA kernel knows of its tile. All of it may be read before pdl_wait().
+#pragma once
+
+#include "kernels/cuda/arch/mma.cuh"
+#include "kernels/cuda/lora/lora.h"
+
+constexpr int GROUP_ROWS = 8;   // Of one MMA.
+constexpr int BLOCK_RANKS = 16; // Likewise.
+
+// In an MMA's operands, four neighbouring lanes share a row or a column.
+__device__ inline int quad_index() {
+    return threadIdx.x % WARP / 4;
+}
+
+__device__ inline int quad_lane() {
+    return threadIdx.x % 4;
+}
+
+// Negative if the tile has none there that is wanted.
+__device__ inline int tile_row(const LoraPass &pass, const LoraTile &tile, int index) {
+    int row = __ldg(&tile.rows[index]) - pass.first_row;
+    return row < pass.rows ? row : LORA_NO_ROW;
+}
+
+template <int GROUPS>
+struct ThreadTile {
+    int rows[GROUPS]; // Its quad's, in each group.
+    const char *adapter = nullptr;
+    bool is_empty;
+
+    __device__ ThreadTile(const LoraPass &pass, const LoraTile &tile, int first_group) {
+        int slot = __ldg(&tile.slot);
+        bool has_row = false;
+#pragma unroll
+        for (int group = 0; group < GROUPS; group++) {
+            rows[group] = tile_row(pass, tile, (first_group + group) * GROUP_ROWS + quad_index());
+            has_row |= rows[group] >= 0;
+        }
+        is_empty = !__any_sync(ALL_LANES, has_row);
+        if (slot != STEP_NO_ADAPTER && !is_empty) {
+            adapter = pass.pool + (slot - 1) * pass.slot_bytes;
+        }
+    }
+
+    __device__ const LoraEntry &entry(const LoraPass &pass) const {
+        return reinterpret_cast<const LoraEntry *>(adapter)[pass.entry];
+    }
+};
+
+// For a thread that has no work. The kernel must not end before the one that it follows.
+__device__ inline void leave_idle() {
+    if (blockIdx.x + blockIdx.y + blockIdx.z == 0) {
+        pdl_wait();
+    }
+}
