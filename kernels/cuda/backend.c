@@ -8,8 +8,8 @@
 #include "kernels/cuda/gemm/tiling.h"
 #include "kernels/cuda/load/uploader.h"
 #include "kernels/cuda/load/weights.h"
-#include "kernels/cuda/lora/lora.h"
 #include "kernels/cuda/operations.h"
+#include "kernels/cuda/runtime/lora.h"
 #include "kernels/cuda/runtime/step.h"
 
 enum {

@@ -4,7 +4,7 @@
 #include "kernels/cuda/gemm/cublas.h"
 #include "kernels/cuda/gemm/tiling.h"
 #include "kernels/cuda/load/weights.h"
-#include "kernels/cuda/lora/lora.h"
+#include "kernels/cuda/runtime/lora.h"
 #include "kernels/cuda/runtime/step.h"
 
 // Returns the number of splits in the output.

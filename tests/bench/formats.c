@@ -56,7 +56,7 @@ static double load_matrices(Instance *instance, Format format, Matrix **matrices
 // Returns the seconds that one matrix takes, at best.
 static double multiply(Instance *instance, Matrix **matrices, int32_t rows) {
     static const int32_t zeros[MOST_ROWS] = {0};
-    StepSequence sequence = {0, rows, rows, {zeros}, BACKEND_NULL_STATE};
+    StepSequence sequence = {0, rows, rows, {zeros}, .state_slot = BACKEND_NULL_STATE};
     StepBatch batch = {zeros, .sequences = &sequence, .row_count = rows, .sequence_count = 1};
     instance_plan(instance, &batch);
     View input = make_rows(instance);

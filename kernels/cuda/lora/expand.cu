@@ -150,7 +150,7 @@ __device__ void add_floats(Eight eight, int count, float *target) {
 
 // What a warp keeps from turn to turn. A turn's two strips are its sides.
 template <Format FORMAT, GemmKind KIND>
-struct Expansion {
+struct ExpandingWarp {
     static constexpr bool IS_GATED = KIND == GEMM_GLU;
     const ExpandArguments &job;
     const int (&rows)[GROUPS];
@@ -253,7 +253,7 @@ __global__ void __launch_bounds__(WARPS *WARP, RESIDENT_BLOCKS)
     int first = (warp - job.first_warps[part]) * job.run;
     int end = min(first + job.run, job.outputs[part]);
     ThreadTile<GROUPS> tile(job.pass, job.pass.tiles[blockIdx.z], blockIdx.y * GROUPS);
-    Expansion<FORMAT, KIND> own = {
+    ExpandingWarp<FORMAT, KIND> own = {
         job, tile.rows, part, {{job, tile, part}, {job, tile, IS_GATED ? 1 : part}}, {}};
     if (first >= end || (IS_GATED ? tile.is_empty : own.sides[0].ranks == 0)) {
         leave_idle();

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/arch/mma.cuh"
-#include "kernels/cuda/lora/lora.h"
+#include "kernels/cuda/runtime/lora.h"
 
 constexpr int GROUP_ROWS = 8;   // Of one MMA.
 constexpr int BLOCK_RANKS = 16; // Likewise.

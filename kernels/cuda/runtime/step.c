@@ -5,7 +5,7 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-#include "kernels/cuda/lora/lora.h"
+#include "kernels/cuda/runtime/lora.h"
 
 enum {
     SECTION_ALIGNMENT = 16,

@@ -1,4 +1,4 @@
-#include "kernels/cuda/lora/lora.h"
+#include "kernels/cuda/runtime/lora.h"
 
 #include <stdlib.h>
 
