@@ -11,12 +11,13 @@
 #include "server/base/json_text.h"
 #include "server/http/cors.h"
 #include "server/page/page.h"
+#include "server/pipeline/adapter_routes.h"
 #include "server/pipeline/admission.h"
 #include "server/pipeline/call.h"
 #include "server/pipeline/job.h"
+#include "server/pipeline/metrics_route.h"
 #include "server/pipeline/request_log.h"
 #include "server/pipeline/respond.h"
-#include "server/pipeline/tenant_metrics.h"
 #include "server/protocols/responses/history.h"
 #include "server/protocols/table.h"
 
@@ -39,10 +40,14 @@ typedef struct {
 } Lookup;
 
 typedef Status Answer(Lookup *lookup);
+// Takes over an exchange whose body is still to come, unless it fails.
+typedef Status Taker(Service *service, HttpExchange *exchange, const Caller *caller,
+                     ApiError *error);
 
 typedef struct {
     const char *path;
     Answer *get, *post, *remove;
+    Taker *take;
     CallKind call; // For a route with none of those.
     bool open; // Probes and routers poll it, so it needs no key, and is logged only for debugging.
     Availability availability;
@@ -62,14 +67,24 @@ static Status get_version(Lookup *lookup) {
 }
 
 static Status get_models(Lookup *lookup) {
-    served_model_write_list(&lookup->service->model, &lookup->body);
+    listing_write(lookup->service->catalog.listing, caller_viewer(lookup->caller), &lookup->body);
     return STATUS_OK;
 }
 
+// `name` may be NULL, for the caller's first. With no body to keep, a lookup does not wait.
+static Status find_offer(const Lookup *lookup, const char *name, const Offer **offer) {
+    TRY(listing_find(lookup->service->catalog.listing, caller_viewer(lookup->caller),
+                     name != NULL ? slice_of(name) : (Slice){0}, NULL, offer, lookup->error));
+    return (*offer)->is_ready
+               ? STATUS_OK
+               : api_error_set(lookup->error, 503, "loading", "the model is still loading");
+}
+
 static Status get_model(Lookup *lookup) {
-    return served_model_write_named(&lookup->service->model,
-                                    http_path(lookup->exchange) + strlen(model_prefix),
-                                    &lookup->body, lookup->error);
+    const Offer *offer = NULL;
+    TRY(find_offer(lookup, http_path(lookup->exchange) + strlen(model_prefix), &offer));
+    offer_write(offer, &lookup->body);
+    return STATUS_OK;
 }
 
 static Status get_response(Lookup *lookup) {
@@ -93,25 +108,15 @@ static Status delete_response(Lookup *lookup) {
 }
 
 static Status get_tokenizer_info(Lookup *lookup) {
-    served_model_write_tokenizer_info(&lookup->service->model, &lookup->body);
+    const Offer *offer = NULL;
+    TRY(find_offer(lookup, http_parameter(lookup->exchange, "model"), &offer));
+    served_model_write_tokenizer_info(&offer->deployment->served, &lookup->body);
     return STATUS_OK;
 }
 
 static Status get_metrics(Lookup *lookup) {
-    const Service *service = lookup->service;
-    MetricsSnapshot snapshot = {
-        .engine = engine_stats(service->engine),
-        .http = http_load(service->http),
-        .generations = service->generation_count,
-        .dropped_log_lines = log_queue_dropped(service->log_queue),
-        .keys_reload_failing = service->tenancy.reload_failed,
-        .spending_save_failing = tenancy_is_losing_spending(&service->tenancy),
-    };
     lookup->content_type = "text/plain; version=0.0.4; charset=utf-8";
-    metrics_write(service->metrics, &snapshot, &lookup->body);
-    if (lookup->caller->key.role == ROLE_ADMIN) {
-        tenant_metrics_write(service, &lookup->body);
-    }
+    metrics_route_write(lookup->service, lookup->caller, &lookup->body);
     return STATUS_OK;
 }
 
@@ -153,6 +158,8 @@ static const Route routes[] = {
     {"/get_load", .get = get_load, .open = true},
     {"/v1/loads", .get = get_loads, .open = true},
     {"/reset_prefix_cache", .post = reset_prefix_cache},
+    {"/v1/load_lora_adapter", .take = adapter_routes_load},
+    {"/v1/unload_lora_adapter", .take = adapter_routes_unload},
     {"/version", .get = get_version, .availability = ALWAYS},
 };
 
@@ -264,6 +271,9 @@ static Status dispatch(Service *service, HttpExchange *exchange, ApiError *error
         Lookup lookup = {service, &caller, exchange, RESPOND_JSON, .error = error};
         TRY(answer(&lookup));
         return respond_if_room(exchange, lookup.content_type, &lookup.body, error);
+    }
+    if (route->take != NULL) {
+        return route->take(service, exchange, &caller, error);
     }
     if (route == &page_route) {
         page_respond(exchange);

@@ -10,10 +10,9 @@
 
 #include "config/base/clock.h"
 #include "config/base/memory.h"
-#include "server/parser_flags.h"
+#include "server/pipeline/adapter_routes.h"
 #include "server/pipeline/call.h"
 #include "server/pipeline/job.h"
-#include "server/request/served_model.h"
 #include "server/routes.h"
 
 enum {
@@ -26,7 +25,6 @@ static const int stop_signals[] = {SIGTERM, SIGINT};
 typedef struct {
     Service service;
     Settings settings; // A copy, whose log goes to the queue.
-    ParserFlags parsers;
     uv_async_t wake;
     uv_timer_t tick;
     uv_signal_t signals[COUNT_OF(stop_signals)];
@@ -42,14 +40,26 @@ typedef struct {
     Status status;
     Error *error;
     bool ended;
-} Loading;
+} Opening;
 
 static void wake_loop(void *wake) {
     uv_async_send(wake);
 }
 
+static void resume_waiting(Service *service) {
+    calls_resume(service);
+    adapter_routes_resume(service);
+}
+
 static void on_wake(uv_async_t *wake) {
-    jobs_advance(wake->data);
+    Service *service = wake->data;
+    if (service->engine == NULL) {
+        return;
+    }
+    jobs_advance(service);
+    if (catalog_advance(&service->catalog)) {
+        resume_waiting(service);
+    }
 }
 
 static void send_shares(const Service *service) {
@@ -70,18 +80,23 @@ static void send_shares(const Service *service) {
     }
 }
 
-static void reload_tenants(Service *service, bool forced) {
+static void reload_files(Service *service, bool forced) {
     if (tenancy_reload(&service->tenancy, forced)) {
         send_shares(service);
         jobs_follow_tenants(service);
+        catalog_follow_tenants(&service->catalog);
+    }
+    if (service->phase == PHASE_SERVING) {
+        catalog_poll(&service->catalog, forced);
     }
 }
 
-// An engine that has any generation takes steps.
+// An engine that has any generation takes steps, unless it waits for weights.
 static void watch_engine(Server *server) {
     Service *service = &server->service;
     uint64_t steps = service->generation_count > 0 ? engine_stats(service->engine).steps : 0;
-    bool stalled = service->generation_count > 0 && steps == server->steps_seen;
+    bool stalled = service->generation_count > 0 && steps == server->steps_seen &&
+                   !engine_is_idle(service->engine);
     server->steps_seen = steps;
     server->stalled_ticks = stalled ? server->stalled_ticks + 1 : 0;
     double seconds = 1e-3 * TICK_MILLISECONDS * (double)server->stalled_ticks;
@@ -101,14 +116,14 @@ static void on_tick(uv_timer_t *tick) {
     watch_engine(server);
     jobs_expire(&server->service);
     jobs_keep_alive(&server->service);
-    calls_resume(&server->service);
     response_store_expire(server->service.store);
-    reload_tenants(&server->service, false);
+    reload_files(&server->service, false);
+    resume_waiting(&server->service);
 }
 
 static void on_hang_up(uv_signal_t *handle, int number) {
     (void)number;
-    reload_tenants(handle->data, true);
+    reload_files(handle->data, true);
 }
 
 static void on_signal(uv_signal_t *handle, int number) {
@@ -144,7 +159,7 @@ static void open_loop(Server *server) {
     uv_signal_init(loop, &server->hang_up);
     server->hang_up.data = &server->service;
     // SIGHUP asks for a reload, unless there is no file to read and it may mean a closed terminal.
-    if (server->service.settings->tenants != NULL || !has_terminal()) {
+    if (server->settings.tenants != NULL || server->settings.models != NULL || !has_terminal()) {
         uv_signal_start(&server->hang_up, on_hang_up, SIGHUP);
     }
     // Either comes with a failed write, which the writer deals with.
@@ -168,44 +183,35 @@ static void turn(Service *service) {
 }
 
 static void open_engine(uv_work_t *work) {
-    Loading *loading = work->data;
-    Server *server = loading->server;
-    loading->status = engine_open(server->service.settings, wake_loop, &server->wake,
-                                  &loading->engine, loading->error);
-    if (loading->status == STATUS_OK) {
-        loading->status = engine_load(loading->engine, server->service.settings,
-                                      &server->service.engine_model, loading->error);
-        if (loading->status != STATUS_OK) {
-            engine_close(loading->engine);
-        }
-    }
+    Opening *opening = work->data;
+    Server *server = opening->server;
+    opening->status = engine_open(server->service.settings, wake_loop, &server->wake,
+                                  &opening->engine, opening->error);
 }
 
 static void on_engine_opened(uv_work_t *work, int cancelled) {
     (void)cancelled;
-    Loading *loading = work->data;
-    loading->ended = true;
+    Opening *opening = work->data;
+    opening->ended = true;
 }
 
-// In the work pool, so that probes are answered meanwhile.
+// On other threads, so that probes are answered meanwhile.
 static Status load(Server *server, Error *error) {
     Service *service = &server->service;
-    Loading loading = {.server = server, .error = error};
-    uv_work_t work = {.data = &loading};
+    Opening opening = {.server = server, .error = error};
+    uv_work_t work = {.data = &opening};
     uv_queue_work(&service->loop, &work, open_engine, on_engine_opened);
-    while (!loading.ended) {
+    while (!opening.ended) {
         turn(service);
     }
-    TRY(loading.status);
-    service->model = served_model_describe(service->settings, engine_info(service->engine_model));
-    Status status = parser_flags_confirm(&server->parsers, &service->model.dialect, error);
-    if (status != STATUS_OK) {
-        engine_close(loading.engine);
-        return status;
+    TRY(opening.status);
+    service->engine = opening.engine;
+    catalog_start(&service->catalog, service->engine);
+    while (service->catalog.is_starting) {
+        TRY(catalog_check(&service->catalog, error));
+        turn(service);
     }
-    service->engine = loading.engine;
     send_shares(service);
-    service->metrics = metrics_create(service->settings, service->model.info);
     return STATUS_OK;
 }
 
@@ -215,9 +221,9 @@ static void serve(Server *server, double started) {
     const Settings *settings = service->settings;
     bool is_ipv6 = strchr(settings->host, ':') != NULL;
     log_info(&settings->log, "serving %s at %s://%s%s%s:%d, ready in %.1f s",
-             settings->served_model_names[0], settings->ssl_certfile != NULL ? "https" : "http",
-             is_ipv6 ? "[" : "", settings->host, is_ipv6 ? "]" : "", http_port(service->http),
-             clock_seconds() - started);
+             settings->models != NULL ? settings->models : settings->served_model_names[0],
+             settings->ssl_certfile != NULL ? "https" : "http", is_ipv6 ? "[" : "", settings->host,
+             is_ipv6 ? "]" : "", http_port(service->http), clock_seconds() - started);
     service->phase = PHASE_SERVING;
     while (server->signal_count == 0 && engine_failure(service->engine) == NULL) {
         turn(service);
@@ -241,56 +247,74 @@ static void drain(Server *server) {
     }
     service->phase = PHASE_STOPPING;
     jobs_abort(service);
+    resume_waiting(service);
     deadline = clock_seconds() + FAREWELL_SECONDS;
     while (has_clients_until(service, deadline)) {
         turn(service);
     }
 }
 
-// The engine's thread cannot be joined, and the device's library might wait for it in exit().
-static _Noreturn void abandon_engine(Service *service) {
-    jobs_record_stuck(service);
+// For a thread that cannot be joined, which the device's library might wait for in exit().
+static _Noreturn void exit_at_once(Service *service, bool has_failed) {
     Error error;
     if (tenancy_close(&service->tenancy, &error) != STATUS_OK) {
         log_error(&service->settings->log, "%s", error.message);
+        has_failed = true;
     }
-    log_error(&service->settings->log, "stopped with a step still stuck");
     log_queue_flush(service->log_queue);
-    _exit(EXIT_FAILURE);
+    _exit(has_failed ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
-static Status unload(Service *service, Error *error) {
+static Status finish(Service *service, Error *error) {
+    const Log *log = &service->settings->log;
     while (service->preparing_count > 0 || (!LIST_EMPTY(&service->jobs) && !service->is_stuck)) {
         turn(service);
     }
     if (!LIST_EMPTY(&service->jobs)) {
-        abandon_engine(service);
+        jobs_record_stuck(service);
+        log_error(log, "stopped with a step still stuck");
+        exit_at_once(service, true);
     }
     const char *failure = engine_failure(service->engine);
-    Status status = STATUS_OK;
-    if (failure != NULL) {
-        status = error_set(error, STATUS_SYSTEM, "the device failed: %s", failure);
+    Status status = failure != NULL
+                        ? error_set(error, STATUS_SYSTEM, "the device failed: %s", failure)
+                        : STATUS_OK;
+    if (catalog_is_busy(&service->catalog)) {
+        log_write(log, failure != NULL ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO, "%s",
+                  failure != NULL ? error->message : "stopped while loading");
+        exit_at_once(service, failure != NULL);
     }
-    metrics_free(service->metrics);
-    engine_close(service->engine);
     return status;
 }
 
-static Status run(Server *server, Error *error) {
+static Status listen_and_serve(Server *server, Error *error) {
     Service *service = &server->service;
-    const Settings *settings = service->settings;
     double started = clock_seconds();
-    TRY(parser_flags_defer(&server->settings, &server->parsers, error));
-    TRY(served_model_check_settings(settings, error));
     // First, so that a port in use is reported before a long download and not after it.
-    TRY(http_open(&service->loop, settings, routes_handler(service), &service->http, error));
+    TRY(http_open(&service->loop, service->settings, routes_handler(service), &service->http,
+                  error));
     Status status = load(server, error);
     if (status == STATUS_OK) {
         serve(server, started);
         drain(server);
     }
     http_close(service->http);
-    return status == STATUS_OK ? unload(service, error) : status;
+    return status == STATUS_OK ? finish(service, error) : status;
+}
+
+static Status run(Server *server, Error *error) {
+    Service *service = &server->service;
+    Status status = catalog_open(&service->catalog, service->settings, service->tenancy.directory,
+                                 wake_loop, &server->wake, error);
+    if (status == STATUS_OK) {
+        status = listen_and_serve(server, error);
+    }
+    catalog_close(&service->catalog);
+    if (service->engine != NULL) {
+        engine_close(service->engine);
+        service->engine = NULL;
+    }
+    return status;
 }
 
 static Status run_with_tenants(Server *server, Error *error) {
@@ -305,6 +329,7 @@ Status server_run(const Settings *settings, Error *error) {
     Server server = {.service.settings = &server.settings, .settings = *settings};
     server.service.log_queue = log_queue_open(&server.settings.log);
     server.service.store = response_store_create(settings->limits.stored_bytes);
+    TAILQ_INIT(&server.service.parked_calls);
     open_loop(&server);
     Status status = run_with_tenants(&server, error);
     close_loop(&server);

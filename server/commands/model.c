@@ -27,9 +27,6 @@ static Status with_settings(Invocation *invocation, SettingsAction *action, Erro
 
 static Status serve(const Settings *settings, Error *error) {
     TRY(settings_check_serving(settings, error));
-    if (settings->models != NULL || json_object_size(settings->adapters) > 0) {
-        return error_set(error, STATUS_UNSUPPORTED, "the server takes one model, and no adapter");
-    }
     return server_run(settings, error);
 }
 

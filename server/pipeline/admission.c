@@ -19,7 +19,7 @@ Status admission_check_ledger(const Service *service, ApiError *error) {
 
 Status admission_refuse_full(Service *service, const char *limit, const char *message,
                              ApiError *error) {
-    metrics_count_queue_refusal(service->metrics);
+    service->queue_refusals++;
     Status status = api_error_set(error, 429, "queue_full", "%s: %s", limit, message);
     error->param = limit;
     return status;
@@ -40,7 +40,7 @@ Status admission_check_images(Service *service, const Tenant *tenant, int64_t by
 
 static bool has_room(const Service *service, const Tenant *tenant, int32_t count) {
     int32_t capacity = service->settings->max_queued_requests;
-    int32_t queued = service->generation_count - service->model.info->max_num_seqs;
+    int32_t queued = service->generation_count - service->catalog.sequence_count;
     if (service->settings->tenants == NULL) {
         return queued < capacity;
     }
@@ -53,8 +53,8 @@ static bool has_room(const Service *service, const Tenant *tenant, int32_t count
 static bool fits_own_queue(const Service *service, const Tenant *tenant, int32_t count,
                            QuotaRefusal *refusal) {
     const double *limits = tenant->policy.limits;
-    double most = fmin(limits[LIMIT_MAX_RUNNING], service->model.info->max_num_seqs) +
-                  limits[LIMIT_MAX_QUEUED];
+    double most =
+        fmin(limits[LIMIT_MAX_RUNNING], service->catalog.sequence_count) + limits[LIMIT_MAX_QUEUED];
     *refusal = (QuotaRefusal){LIMIT_MAX_QUEUED, .retry_seconds = 1, .hopeless = count > most};
     return tenant->generation_count + count <= most;
 }

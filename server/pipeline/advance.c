@@ -33,7 +33,7 @@ static void advance_subrequest(Subrequest *subrequest, const EngineEvent *event,
         if (!subrequest_charge_token(subrequest, now)) {
             return;
         }
-        metrics_count_token(service->metrics, &subrequest->progress, now.clock);
+        metrics_count_token(subrequest->job->metrics, &subrequest->progress, now.clock);
     }
     subrequest->finish = event->finish;
     if (event->finish == FINISH_FAILED) {

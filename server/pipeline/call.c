@@ -27,9 +27,10 @@ typedef enum {
     STAGE_RECEIVING,
     STAGE_WAITING, // For its turn, or for its tenant's allowance.
     STAGE_IN_POOL,
+    STAGE_PARKED, // Until its model has loaded.
 } CallStage;
 
-typedef struct {
+typedef struct Call {
     Service *service;
     HttpExchange *exchange; // NULL once it is lost.
     Caller caller;
@@ -40,12 +41,22 @@ typedef struct {
     size_t body_bytes;
     WorkItem item;
     uv_work_t work;
-    int32_t tenant_id; // As it was when the call entered the pool.
+    // The name that it waits for, or last did, and that name's `next_load` then.
+    char *awaited;
+    uint64_t awaited_load;
+    TAILQ_ENTRY(Call) link;
+
+    // As they were when the call entered the pool. It holds them until its turn is over.
+    int32_t tenant_id;
+    Viewer viewer;
+    Listing *listing;
 
     // While the call is in the pool, these are the pool's.
     Bytes body;
     UsageRequest query;
     TextPool query_strings;
+    const Offer *offer; // Of its model, in that listing.
+    bool must_wait;     // It was left undone, since that is loading.
     Status status;
     ApiError error;
     Bytes answer;
@@ -55,11 +66,21 @@ typedef struct {
     double seconds; // Of the thread's time.
 } Call;
 
+static void release_listing(Call *call) {
+    listing_release(call->listing);
+    json_decref(call->viewer.models);
+    call->listing = NULL;
+    call->viewer = (Viewer){0};
+    call->offer = NULL;
+}
+
 static void call_free(Call *call) {
     bytes_free(&call->body);
     text_pool_free(&call->query_strings);
     bytes_free(&call->answer);
     job_free(call->job);
+    release_listing(call);
+    free(call->awaited);
     free(call);
 }
 
@@ -71,7 +92,7 @@ static bool is_taken_for_small(const Call *call) {
 
 // A large text waits until it has its room among the unsent replies.
 static Status detokenize(Call *call, const json_t *body) {
-    const ServedModel *model = &call->service->model;
+    const ServedModel *model = &call->offer->deployment->served;
     if (call->text_bytes == 0) {
         call->text_bytes = served_model_measure_text(model, body);
         call->must_grow = call->text_bytes > MEDIUM_BODY_BYTES;
@@ -91,7 +112,7 @@ static int32_t stored_bytes_for(const Call *call) {
 
 static Status create_job(Call *call, const json_t *body) {
     Service *service = call->service;
-    ParseContext context = {&service->model, service->store, call->tenant_id,
+    ParseContext context = {&call->offer->deployment->served, service->store, call->tenant_id,
                             stored_bytes_for(call)};
     ApiError error = {0};
     Status status =
@@ -110,9 +131,24 @@ static Status create_job(Call *call, const json_t *body) {
     return STATUS_OK;
 }
 
+static bool generates(const ServedModel *model) {
+    return model->info->pooler == NULL;
+}
+
+// A call waits for one replacement at most, or a run of them could starve it.
+static Status find_model(Call *call, const json_t *body) {
+    Slice name = {0};
+    TRY(body_string(body, "model", &name, &call->error));
+    bool chats = call->protocol != NULL || call->kind == CALL_COUNT_TOKENS;
+    TRY(listing_find(call->listing, call->viewer, name, chats ? generates : NULL, &call->offer,
+                     &call->error));
+    call->must_wait =
+        !call->offer->is_ready || (call->offer->next_load != 0 && call->awaited == NULL);
+    return STATUS_OK;
+}
+
 static Status interpret(Call *call, const json_t *body) {
-    const ServedModel *model = &call->service->model;
-    TRY(served_model_check_name(model, body, &call->error));
+    const ServedModel *model = &call->offer->deployment->served;
     if (call->kind == CALL_TOKENIZE) {
         return served_model_tokenize(model, body, &call->answer, &call->error);
     }
@@ -128,14 +164,16 @@ static Status prepare(Call *call) {
         return usage_route_answer(settings, call->tenant_id, &call->query, &call->answer,
                                   &call->error);
     }
-    json_t *body;
+    json_auto_t *body = NULL;
     TRY(body_parse(bytes_slice(&call->body), &settings->limits.json, &body, &call->error));
+    TRY(find_model(call, body));
+    if (call->must_wait) {
+        return STATUS_OK;
+    }
     if (call->body_bytes > MEDIUM_BODY_BYTES && call->kind != CALL_DETOKENIZE) {
         bytes_free(&call->body);
     }
-    Status status = interpret(call, body);
-    json_decref(body);
-    return status;
+    return interpret(call, body);
 }
 
 static double thread_seconds(void) {
@@ -193,7 +231,8 @@ static Status deliver(Call *call) {
     TRY(call->status);
     TRY(caller_confirm(call->service, &call->caller, &call->error));
     if (call->job != NULL) {
-        TRY(job_start(call->job, call->exchange, call->arrived, &call->error));
+        TRY(job_start(call->job, call->offer->deployment, call->exchange, call->arrived,
+                      &call->error));
         call->job = NULL;
         return STATUS_OK;
     }
@@ -203,6 +242,9 @@ static Status deliver(Call *call) {
 
 static void conclude(Call *call) {
     size_t bytes = MAX(call->body_bytes, call->answer.length);
+    if (call->exchange != NULL && call->offer != NULL && call->offer->is_ready) {
+        request_log_name_model(request_log_of(call->exchange), &call->offer->deployment->served);
+    }
     bool is_delivered = call->exchange != NULL && deliver(call) == STATUS_OK;
     if (!is_delivered && call->exchange != NULL) {
         respond_with_error(call->exchange, &call->error);
@@ -241,6 +283,9 @@ static void take_turn(Call *call) {
     } else {
         call->stage = STAGE_IN_POOL;
         call->tenant_id = tenant->id;
+        call->viewer = caller_viewer(&call->caller);
+        json_incref(call->viewer.models);
+        call->listing = listing_hold(call->service->catalog.listing);
         call->work.data = call;
         uv_queue_work(&call->service->loop, &call->work, run_in_pool, on_prepared);
     }
@@ -252,6 +297,43 @@ static void fill_pool(Service *service) {
     }
 }
 
+static Status check_patience(Call *call) {
+    double most = call->service->settings->limits.queue_seconds;
+    if (call->service->phase == PHASE_STOPPING) {
+        return jobs_describe_stop(call->service, &call->error);
+    }
+    return clock_seconds() - call->arrived <= most
+               ? STATUS_OK
+               : api_error_set(&call->error, 503, "queue_timeout",
+                               "the request waited %g seconds for its model to load", most);
+}
+
+// If the name has gone, its next turn says so.
+static void unpark_if_due(Call *call) {
+    Service *service = call->service;
+    const Offer *offer = listing_get(service->catalog.listing, call->awaited);
+    if (offer == NULL ||
+        (offer->is_ready && (offer->next_load == 0 || offer->next_load != call->awaited_load))) {
+        TAILQ_REMOVE(&service->parked_calls, call, link);
+        await_turn(call, call->item.size);
+    } else if (check_patience(call) != STATUS_OK) {
+        TAILQ_REMOVE(&service->parked_calls, call, link);
+        count_preparing(call, -1);
+        refuse(call);
+    }
+}
+
+static void park(Call *call) {
+    free(call->awaited);
+    call->awaited = memory_format("%s", call->offer->name);
+    call->awaited_load = call->offer->next_load;
+    call->must_wait = false;
+    call->stage = STAGE_PARKED;
+    release_listing(call);
+    TAILQ_INSERT_TAIL(&call->service->parked_calls, call, link);
+    unpark_if_due(call);
+}
+
 static void on_prepared(uv_work_t *work, int cancelled) {
     (void)cancelled;
     Call *call = work->data;
@@ -261,8 +343,11 @@ static void on_prepared(uv_work_t *work, int cancelled) {
     if (goes_on && call->text_bytes > 0) {
         call->status = respond_reserve(call->exchange, call->text_bytes, &call->error);
     }
-    if (goes_on && call->status == STATUS_OK) {
+    if (call->must_wait && call->exchange != NULL) {
+        park(call);
+    } else if (goes_on && call->status == STATUS_OK) {
         call->must_grow = false;
+        release_listing(call);
         await_turn(call, call->text_bytes > 0 ? WORK_LARGE : call->item.size + 1);
     } else {
         count_preparing(call, -1);
@@ -273,6 +358,10 @@ static void on_prepared(uv_work_t *work, int cancelled) {
 }
 
 void calls_resume(Service *service) {
+    for (Call *call = TAILQ_FIRST(&service->parked_calls), *next; call != NULL; call = next) {
+        next = TAILQ_NEXT(call, link);
+        unpark_if_due(call);
+    }
     work_queue_resume(&service->tenancy.work);
     fill_pool(service);
 }
@@ -327,6 +416,9 @@ static void on_lost(void *context) {
     }
     if (call->stage == STAGE_WAITING) {
         work_queue_remove(&call->service->tenancy.work, &call->item);
+        count_preparing(call, -1);
+    } else if (call->stage == STAGE_PARKED) {
+        TAILQ_REMOVE(&call->service->parked_calls, call, link);
         count_preparing(call, -1);
     }
     call_free(call);

@@ -14,5 +14,6 @@ typedef enum {
 
 // Takes over an exchange whose headers have just arrived.
 void call_begin(Service *service, HttpExchange *exchange, const Caller *caller, CallKind kind);
-// Several times a second: tries again the calls that wait for their tenants' allowances.
+// Several times a second, and when the catalog has changed: tries again the calls that wait for
+// their tenants' allowances, or for their models.
 void calls_resume(Service *service);

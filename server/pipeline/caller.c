@@ -95,6 +95,11 @@ Status caller_identify(const Service *service, const HttpExchange *exchange, Cal
     return STATUS_OK;
 }
 
+Viewer caller_viewer(const Caller *caller) {
+    const Tenant *tenant = caller->tenant;
+    return tenant != NULL ? (Viewer){tenant->name, tenant->models} : (Viewer){0};
+}
+
 Status caller_confirm(const Service *service, const Caller *caller, ApiError *error) {
     if (!settings_have_keys(service->settings)) {
         return STATUS_OK;

@@ -14,5 +14,7 @@ typedef struct {
 // 403 if it names a tenant that it may not.
 Status caller_identify(const Service *service, const HttpExchange *exchange, Caller *caller,
                        ApiError *error);
+// With no tenant, it is someone with no key. It lasts until the tenants change.
+Viewer caller_viewer(const Caller *caller);
 // Fails with a 401 if the tenants file no longer lets the caller's key act for its tenant.
 Status caller_confirm(const Service *service, const Caller *caller, ApiError *error);

@@ -22,6 +22,9 @@ typedef struct Subrequest {
 struct Job {
     Service *service;
     Caller caller;
+    const ServedModel *model;
+    Deployment *deployment; // That model's, which the job holds once it has started.
+    ModelMetrics *metrics;  // The model's, and not its adapter's.
     const Protocol *protocol;
     HttpExchange *exchange; // NULL once the client has left, or has been sent an error.
     RequestLog *entry;
@@ -54,7 +57,8 @@ void job_free(Job *job);
 // submit.c
 
 // Admits the job, or refuses it. Once admitted, it owns the exchange, and frees itself at its end.
-Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *error);
+Status job_start(Job *job, Deployment *deployment, HttpExchange *exchange, double arrived,
+                 ApiError *error);
 
 // advance.c
 

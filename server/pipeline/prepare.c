@@ -14,6 +14,7 @@ Status job_create(Service *service, const Caller *caller, ParseContext context,
     Job *job = *created = memory_allocate(1, sizeof *job);
     job->service = service;
     job->caller = *caller;
+    job->model = context.model;
     job->protocol = protocol;
     return protocol->parse(context, body, &job->request, error);
 }
@@ -26,14 +27,14 @@ bool job_is_costly(const Job *job) {
 
 Status job_prepare(Job *job, int32_t tenant, ApiError *error) {
     Service *service = job->service;
-    TRY(structured_compile(service->model.info, tenant, &job->request, error));
-    reply_open(&job->reply, job->protocol, &service->model, &job->request);
+    TRY(structured_compile(job->model->info, tenant, &job->request, error));
+    reply_open(&job->reply, job->protocol, job->model, &job->request);
     job->subrequests = memory_allocate(job->request.choice_count, sizeof *job->subrequests);
     for (size_t i = 0; i < job->request.choice_count; i++) {
         Subrequest *subrequest = &job->subrequests[i];
         GenerationRequest request = request_generation(&job->request, i);
-        request.model = service->engine_model;
         request.owner = subrequest;
+        request.model = job->model->engine_model;
         request.tenant = tenant;
         Subrequest *leader = subrequest - i % (size_t)job->request.choices_a_prompt;
         bool follows = subrequest != leader;

@@ -46,6 +46,12 @@ RequestLog *request_log_of(const HttpExchange *exchange) {
     return http_tag(exchange);
 }
 
+// The names are copied, since the line may outlast the model.
+void request_log_name_model(RequestLog *entry, const ServedModel *model) {
+    entry->model = memory_format("%s", model->base_name);
+    entry->adapter = memory_format("%s", model->adapter_name != NULL ? model->adapter_name : "");
+}
+
 RequestLog *request_log_retain(RequestLog *entry) {
     entry->holders++;
     return entry;
@@ -66,6 +72,8 @@ static void write_line(const RequestLog *entry) {
         {"limit", .text = entry->limit},
         {"tenant", .text = entry->tenant != NULL ? entry->tenant->name : NULL},
         {"key_id", .text = entry->key_id},
+        {"model", .text = entry->model},
+        {"adapter", .text = entry->adapter},
         {"reply_id", .text = entry->reply_id},
         {"outcome", .text = entry->outcome},
         {"prompt_tokens", .number = entry->tokens.prompt, .is_number = ran},
@@ -83,6 +91,8 @@ static void write_line(const RequestLog *entry) {
 void request_log_release(RequestLog *entry) {
     if (--entry->holders == 0) {
         write_line(entry);
+        free(entry->model);
+        free(entry->adapter);
         free(entry);
     }
 }

@@ -2,6 +2,7 @@
 // a request whose client has left is still logged with what it used.
 #pragma once
 
+#include "server/chat/model.h"
 #include "server/tenants/ledger.h"
 #include "server/tenants/tenant.h"
 
@@ -22,6 +23,8 @@ typedef struct {
     // What does not apply stays zero, and is left out.
     Tenant *tenant; // A tenant lasts as long as the server.
     char key_id[TENANTS_NAME_SIZE];
+    char *model;
+    char *adapter;
     const char *error; // An ApiError's code.
     const char *limit; // The one that refused the request, or ended its reply.
     const char *outcome;
@@ -34,5 +37,6 @@ typedef struct {
 RequestLog *request_log_open(const Settings *settings, HttpExchange *exchange);
 // The one that was opened for the exchange, which holds it until the response has been sent.
 RequestLog *request_log_of(const HttpExchange *exchange);
+void request_log_name_model(RequestLog *entry, const ServedModel *model);
 RequestLog *request_log_retain(RequestLog *entry);
 void request_log_release(RequestLog *entry);

@@ -4,10 +4,9 @@
 #include <sys/queue.h>
 
 #include "server/base/log_queue.h"
+#include "server/catalog/catalog.h"
 #include "server/http/http.h"
-#include "server/metrics/metrics.h"
 #include "server/protocols/responses/store.h"
-#include "server/request/served_model.h"
 #include "server/tenants/tenancy.h"
 
 typedef enum {
@@ -27,13 +26,13 @@ typedef struct {
     Phase phase;
     bool is_stuck; // The engine has work, and its step has outlasted --step-timeout.
 
-    // Set when loading ends.
-    Engine *engine;
-    EngineModel *engine_model;
-    ServedModel model;
-    Metrics *metrics;
+    Engine *engine; // NULL until it is open.
+    Catalog catalog;
+    uint64_t queue_refusals;
 
-    int32_t preparing_count; // Calls in the work pool, or waiting for it.
+    int32_t preparing_count; // Calls in the work pool, or waiting for it or for their model.
+    TAILQ_HEAD(, Call) parked_calls;        // Those that wait for their model.
+    LIST_HEAD(, AdapterCall) adapter_calls; // That wait for an adapter to load.
     LIST_HEAD(, Job) jobs;
     int32_t generation_count; // Of those jobs, waiting or running.
     int64_t image_bytes;      // That they hold.

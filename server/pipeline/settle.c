@@ -36,7 +36,12 @@ static void end_job(Job *job, bool recorded) {
     job->service->image_bytes -= image_bytes;
     job->caller.tenant->image_bytes -= image_bytes;
     LIST_REMOVE(job, link);
+    Deployment *deployment = job->deployment;
+    if (deployment->base != NULL) {
+        metrics_count_adapter(deployment->metrics, job->usage);
+    }
     job_free(job);
+    deployment_release(deployment);
 }
 
 static void record_job(Job *job) {
@@ -51,10 +56,10 @@ static void record_job(Job *job) {
         .time = calendar_seconds(),
         .tenant = tenant->name,
         .key_id = job->caller.key.id,
-        .model = service->model.name,
+        .model = job->model->base_name,
         .tokens = job->usage,
         .outcome = job->outcome,
-        .adapter = "",
+        .adapter = job->model->adapter_name != NULL ? job->model->adapter_name : "",
         .key_tenant = job->caller.key.tenant != tenant ? job->caller.key.tenant->name : "",
         .price = job->price,
     };
@@ -68,7 +73,7 @@ static void count_choices(const Job *job) {
         for (size_t i = first; i < first + (size_t)choices; i++) {
             most = MAX(most, job->subrequests[i].progress.output_tokens);
         }
-        metrics_count_choices(job->service->metrics, choices, most);
+        metrics_count_choices(job->metrics, choices, most);
     }
 }
 
@@ -84,7 +89,7 @@ void subrequest_settle(Subrequest *subrequest, double now) {
     job->usage.cached += usage.cached_tokens;
     job->usage.completion += subrequest->progress.output_tokens;
     job->usage.reasoning += job->reply.choices[subrequest - job->subrequests].turn.reasoning_tokens;
-    metrics_count_end(job->service->metrics, &subrequest->progress, subrequest->finish, usage, now);
+    metrics_count_end(job->metrics, &subrequest->progress, subrequest->finish, usage, now);
     job->service->generation_count--;
     job->caller.tenant->generation_count--;
     if (--job->running_count == 0) {

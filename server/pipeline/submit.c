@@ -21,7 +21,8 @@ static void submit(Job *job, double arrived) {
     free(generations);
 }
 
-Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *error) {
+Status job_start(Job *job, Deployment *deployment, HttpExchange *exchange, double arrived,
+                 ApiError *error) {
     Service *service = job->service;
     Tenant *tenant = job->caller.tenant;
     int32_t count = (int32_t)job->request.choice_count;
@@ -31,10 +32,13 @@ Status job_start(Job *job, HttpExchange *exchange, double arrived, ApiError *err
     int64_t image_bytes = images_bytes(&job->request.images);
     TRY(admission_check_images(service, tenant, image_bytes, error));
     TRY(respond_reserve(exchange, job->protocol->size(job->reply.renderer), error));
-    job->price = tenancy_price(&service->tenancy, service->model.name, NULL);
+    job->price = tenancy_price(&service->tenancy, job->model->base_name, job->model->adapter_name);
     job->charge.cost = account_most_cost(job->price, job->charge.tokens, job->charge.promised);
     TRY(admission_request(service, &job->caller, count, job->charge, exchange, error));
     LIST_INSERT_HEAD(&service->jobs, job, link);
+    job->deployment = deployment_hold(deployment);
+    job->metrics = deployment_model(deployment)->metrics;
+    metrics_count_start(job->metrics, count);
     job->exchange = exchange;
     job->entry = request_log_retain(request_log_of(exchange));
     http_set_owner(exchange, (HttpOwner){.context = job, .on_lost = job_on_lost});

@@ -42,7 +42,7 @@ typedef struct {
     double values[PLAIN_COUNT];
 } Row;
 
-static Row row_of(const Service *service, const Tenant *tenant) {
+static Row row_of(const Service *service, const Bytes *shared, const Tenant *tenant) {
     const TenantCounts *counts = &tenant->counts;
     SchedulerLoad load = engine_tenant_load(service->engine, tenant->id);
     Row row = {.tenant = tenant,
@@ -56,7 +56,6 @@ static Row row_of(const Service *service, const Tenant *tenant) {
                    [WAITING] = load.waiting,
                    [BLOCKS] = load.blocks_held,
                }};
-    const Bytes *shared = metrics_labels(service->metrics);
     bytes_append(&row.labels, shared->data, shared->length);
     prometheus_add_label(&row.labels, "tenant", tenant->name);
     return row;
@@ -91,14 +90,14 @@ static void write_histograms(const Row *rows, size_t count, Bytes *page) {
     }
 }
 
-void tenant_metrics_write(const Service *service, Bytes *page) {
+void tenant_metrics_write(const Service *service, const Bytes *labels, Bytes *page) {
     Tenant *const *tenants = NULL;
     size_t known = directory_tenants(service->tenancy.directory, &tenants);
     Row *rows = memory_allocate(known, sizeof *rows);
     size_t count = 0;
     for (size_t i = 0; i < known; i++) {
         if (tenants[i]->listed && tenants[i]->has_called) {
-            rows[count++] = row_of(service, tenants[i]);
+            rows[count++] = row_of(service, labels, tenants[i]);
         }
     }
     for (PlainName family = 0; family < PLAIN_COUNT; family++) {

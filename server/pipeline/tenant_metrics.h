@@ -4,4 +4,4 @@
 
 #include "server/pipeline/service.h"
 
-void tenant_metrics_write(const Service *service, Bytes *page);
+void tenant_metrics_write(const Service *service, const Bytes *labels, Bytes *page);

@@ -1,6 +1,5 @@
 #include "server/request/served_model.h"
 
-#include <inttypes.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -53,6 +52,7 @@ ServedModel served_model_describe(const Settings *settings, const EngineInfo *in
     bool is_path = access(settings->model, F_OK) == 0;
     ServedModel model = {
         .name = settings->served_model_names[0],
+        .base_name = settings->served_model_names[0],
         .root = is_path ? settings->served_model_names[0] : settings->model,
         .loaded = time(NULL),
         .info = info,
@@ -70,52 +70,6 @@ ServedModel served_model_describe(const Settings *settings, const EngineInfo *in
              (double)sampling->temperature, (double)sampling->top_p, sampling->top_k,
              (double)sampling->min_p, (double)sampling->repetition_penalty);
     return model;
-}
-
-static Status check_name(const ServedModel *model, Slice name, ApiError *error) {
-    const char *const *names = model->settings->served_model_names;
-    for (size_t i = 0; names[i] != NULL; i++) {
-        if (slice_equal(name, slice_of(names[i]))) {
-            return STATUS_OK;
-        }
-    }
-    Status status =
-        api_error_set(error, 404, "model_not_found", "model: this server has only \"%s\"%s",
-                      model->name, names[1] != NULL ? ", by the names in /v1/models" : "");
-    error->param = "model";
-    return status;
-}
-
-Status served_model_check_name(const ServedModel *model, const json_t *body, ApiError *error) {
-    Slice name = slice_of(model->name);
-    TRY(body_string(body, "model", &name, error));
-    return check_name(model, name, error);
-}
-
-static void write_model(const ServedModel *model, const char *name, Bytes *out) {
-    json_text_literal(out, "{\"object\":\"model\",\"id\":");
-    json_text_string(out, slice_of(name));
-    json_text_literal(out, ",\"root\":");
-    json_text_string(out, slice_of(model->root));
-    bytes_format(out, ",\"created\":%" PRId64 ",\"owned_by\":\"pagoda\",\"max_model_len\":%d}",
-                 model->loaded, model->info->max_model_len);
-}
-
-void served_model_write_list(const ServedModel *model, Bytes *out) {
-    json_text_literal(out, "{\"object\":\"list\",\"data\":[");
-    const char *const *names = model->settings->served_model_names;
-    for (size_t i = 0; names[i] != NULL; i++) {
-        bytes_append(out, ",", i > 0);
-        write_model(model, names[i], out);
-    }
-    json_text_literal(out, "]}");
-}
-
-Status served_model_write_named(const ServedModel *model, const char *name, Bytes *out,
-                                ApiError *error) {
-    TRY(check_name(model, slice_of(name), error));
-    write_model(model, name, out);
-    return STATUS_OK;
 }
 
 void served_model_write_tokenizer_info(const ServedModel *model, Bytes *out) {

@@ -8,16 +8,10 @@ Status served_model_check_settings(const Settings *settings, Error *error);
 // For settings that have passed that. Logs what it finds. Both arguments must outlive the result.
 ServedModel served_model_describe(const Settings *settings, const EngineInfo *info);
 
-// A request may leave out `model`, but may not name another.
-Status served_model_check_name(const ServedModel *model, const json_t *body, ApiError *error);
-
 // The tokens of the `messages` of `body`, or else of its `prompt`, however many there are.
 Status served_model_encode(const ServedModel *model, const json_t *body, TokenList *tokens,
                            ApiError *error);
 
-void served_model_write_list(const ServedModel *model, Bytes *out);
-Status served_model_write_named(const ServedModel *model, const char *name, Bytes *out,
-                                ApiError *error);
 void served_model_write_tokenizer_info(const ServedModel *model, Bytes *out);
 Status served_model_tokenize(const ServedModel *model, const json_t *body, Bytes *out,
                              ApiError *error);

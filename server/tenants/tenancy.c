@@ -2,20 +2,10 @@
 
 #include <math.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "config/base/memory.h"
 #include "server/tenants/budgets.h"
 #include "server/tenants/tenants_store.h"
-
-static FileStamp stamp_of(const char *path) {
-    struct stat details;
-    if (stat(path, &details) != 0) {
-        return (FileStamp){0};
-    }
-    return (FileStamp){details.st_ino, details.st_size, details.st_ctim.tv_sec,
-                       details.st_ctim.tv_nsec};
-}
 
 // The default tenant goes first, so that the file can give it a weight and limits.
 static void enforce(Tenancy *tenancy, const TenantsFile *file) {
@@ -53,7 +43,8 @@ static void enforce(Tenancy *tenancy, const TenantsFile *file) {
     json_object_clear(tenancy->unpriced);
 }
 
-static Status read_tenants(Tenancy *tenancy, Error *error) {
+static Status read_tenants(void *context, Error *error) {
+    Tenancy *tenancy = context;
     const Settings *settings = tenancy->settings;
     AUTO(tenants_free) TenantsFile file = {0};
     TRY(tenants_store_read(settings->tenants, &file, error));
@@ -79,39 +70,12 @@ static void save_if_budgeted(Tenancy *tenancy) {
     }
 }
 
-// A file that is mounted by itself stays in view after another has taken its name on the host.
-static Status check_linked(const char *path, Error *error) {
-    struct stat details;
-    if (stat(path, &details) == 0 && details.st_nlink == 0) {
-        return error_set(error, STATUS_INVALID,
-                         "%s has been replaced outside this mount; mount its folder instead", path);
-    }
-    return STATUS_OK;
-}
-
 bool tenancy_reload(Tenancy *tenancy, bool forced) {
-    const Settings *settings = tenancy->settings;
-    if (settings->tenants == NULL) {
+    if (!watch_poll(&tenancy->watch, forced, read_tenants, tenancy)) {
         return false;
-    }
-    FileStamp stamp = stamp_of(settings->tenants);
-    bool is_news = forced || memcmp(&stamp, &tenancy->stamp, sizeof stamp) != 0;
-    if (!is_news && !tenancy->is_unreadable) {
-        return false;
-    }
-    tenancy->stamp = stamp;
-    Error error;
-    Status status = check_linked(settings->tenants, &error);
-    if (status == STATUS_OK) {
-        status = read_tenants(tenancy, &error);
-    }
-    tenancy->reload_failed = status != STATUS_OK;
-    tenancy->is_unreadable = status == STATUS_SYSTEM;
-    if (tenancy->reload_failed && is_news) {
-        log_error(&settings->log, "the last good tenants file stays in force: %s", error.message);
     }
     save_if_budgeted(tenancy);
-    return !tenancy->reload_failed;
+    return true;
 }
 
 static void restore_budget(void *directory, const char *name, DayTotal total) {
@@ -121,7 +85,7 @@ static void restore_budget(void *directory, const char *name, DayTotal total) {
 static Status open_files(Tenancy *tenancy, LedgerWake *wake, void *context, Error *error) {
     const Settings *settings = tenancy->settings;
     if (settings->tenants != NULL) {
-        tenancy->stamp = stamp_of(settings->tenants);
+        tenancy->watch = watch_begin(settings->tenants, "tenants file", &settings->log);
         TRY(read_tenants(tenancy, error));
     } else {
         enforce(tenancy, &(TenantsFile){0});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/settings.h"
+#include "config/watch.h"
 #include "server/tenants/directory.h"
 #include "server/tenants/key_uses.h"
 #include "server/tenants/ledger.h"
@@ -9,14 +10,6 @@
 
 // The tenant of --api-key, and of everyone where there are no keys.
 #define TENANCY_DEFAULT_TENANT "default"
-
-// Differs after any write to a file, or any replacement of it. All zero if it is missing.
-typedef struct {
-    uint64_t inode;
-    int64_t size;
-    int64_t changed_seconds;
-    int64_t changed_nanoseconds;
-} FileStamp;
 
 typedef struct {
     const Settings *settings;
@@ -27,9 +20,7 @@ typedef struct {
     KeyUses *key_uses;
     Ledger *ledger;     // NULL without --usage-db.
     Spending *spending; // In its place, where there is a tenants file.
-    FileStamp stamp;    // Of the tenants file just before it was last read, well or not.
-    bool reload_failed; // It is broken or cannot be read, so an older one is in force.
-    bool is_unreadable; // That may pass with no change to the file, as a lack of descriptors does.
+    FileWatch watch;    // Of the tenants file.
 } Tenancy;
 
 // `wake` and `context` are the ledger's.

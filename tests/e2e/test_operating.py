@@ -48,6 +48,7 @@ def test_a_request_has_one_line_with_its_own_id_and_its_usage(server):
         "status": 200,
         "tenant": ODD_NAME,
         "key_id": f"id of {ODD_NAME}",
+        "model": reply.json()["model"],
         "reply_id": reply.json()["id"],
         "outcome": "completed",
         "prompt_tokens": 2,

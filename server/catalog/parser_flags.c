@@ -1,4 +1,4 @@
-#include "server/parser_flags.h"
+#include "server/catalog/parser_flags.h"
 
 #include "config/vllm.h"
 
