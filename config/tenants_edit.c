@@ -33,8 +33,11 @@ json_t *tenants_without_digests(const json_t *object) {
     return copy;
 }
 
-static void note(TenantsDraft *draft, const char *field, const char *text) {
-    json_object_set_new(draft->record, field, json_string(text));
+static void note_key(TenantsDraft *draft, const json_t *key) {
+    json_t *id = json_object_get(key, "id");
+    json_object_set(draft->record, "key", id);
+    snprintf(draft->edit->key_id, sizeof draft->edit->key_id, "%s",
+             json_is_string(id) ? json_string_value(id) : "");
 }
 
 // Either may be NULL. Keys that a tenant's change leaves alone are left out.
@@ -87,11 +90,11 @@ static Status find_tenant(const TenantsDraft *draft, size_t *place, Error *error
     return STATUS_OK;
 }
 
-static size_t find_or_make_tenant(TenantsDraft *draft) {
+static Status find_or_make_tenant(TenantsDraft *draft, size_t *place, Error *error) {
     TenantsEdit *edit = draft->edit;
-    size_t place = draft->file->count;
-    if (find_tenant(draft, &place, &(Error){0}) == STATUS_OK) {
-        return place;
+    Status status = find_tenant(draft, place, error);
+    if (status == STATUS_OK || !edit->makes_tenant) {
+        return status;
     }
     SpellingHint spelling = {.typed = edit->tenant};
     for (size_t i = 0; i < draft->file->count; i++) {
@@ -102,7 +105,8 @@ static size_t find_or_make_tenant(TenantsDraft *draft) {
         snprintf(edit->nearest_tenant, sizeof edit->nearest_tenant, "%s", spelling.nearest);
     }
     json_array_append_new(draft->tenants, json_pack("{sss[]}", "name", edit->tenant, "keys"));
-    return place;
+    *place = draft->file->count;
+    return STATUS_OK;
 }
 
 // So that what was shown of a tenant, which has no digests, can be changed and sent back.
@@ -129,7 +133,8 @@ static Status set_tenant(TenantsDraft *draft, Error *error) {
         return error_set(error, STATUS_INVALID, "name: must be '%s', since usage is kept under it",
                          edit->tenant);
     }
-    size_t place = find_or_make_tenant(draft);
+    size_t place = 0;
+    TRY(find_or_make_tenant(draft, &place, error));
     const json_t *old = json_array_get(draft->tenants, place);
     json_t *tenant = changed(edit, old, json_pack("{ss}", "name", edit->tenant));
     json_object_set(tenant, "name", json_object_get(old, "name"));
@@ -170,11 +175,7 @@ static json_t *make_key(TenantsEdit *edit) {
 static Status add_key(TenantsDraft *draft, Error *error) {
     TenantsEdit *edit = draft->edit;
     size_t tenant = 0;
-    if (edit->makes_tenant) {
-        tenant = find_or_make_tenant(draft);
-    } else {
-        TRY(find_tenant(draft, &tenant, error));
-    }
+    TRY(find_or_make_tenant(draft, &tenant, error));
     json_t *key = make_key(edit);
     json_auto_t *made = json_copy(key);
     merge(key, edit->fields);
@@ -182,7 +183,7 @@ static Status add_key(TenantsDraft *draft, Error *error) {
     if (field_get(edit->fields, "sha256") != NULL) {
         edit->secret[0] = '\0'; // The key was made elsewhere.
     }
-    json_object_set(draft->record, "key", json_object_get(key, "id"));
+    note_key(draft, key);
     note_change(draft, NULL, key);
     json_array_append_new(keys_of(draft, tenant), key);
     return STATUS_OK;
@@ -226,8 +227,8 @@ static Status find_key(TenantsDraft *draft, KeyPlace *place, Error *error) {
         return error_set(error, STATUS_NOT_FOUND,
                          "no key has the id '%.24s'; `pagoda key list` shows the ids", edit->key);
     }
-    note(draft, "tenant", holder->name);
-    note(draft, "key", holder->keys[place->key].id);
+    json_object_set_new(draft->record, "tenant", json_string(holder->name));
+    note_key(draft, json_array_get(keys_of(draft, place->tenant), place->key));
     return STATUS_OK;
 }
 
@@ -237,6 +238,9 @@ static Status set_key(TenantsDraft *draft, Error *error) {
     json_t *key = json_array_get(keys_of(draft, place.tenant), place.key);
     json_auto_t *old = json_deep_copy(key);
     merge(key, draft->edit->fields);
+    if (!json_equal(json_object_get(key, "id"), json_object_get(old, "id"))) {
+        return error_set(error, STATUS_INVALID, "id: cannot change, since usage is kept under it");
+    }
     note_change(draft, old, key);
     return STATUS_OK;
 }
@@ -279,19 +283,18 @@ static Status remove_price(TenantsDraft *draft, Error *error) {
 static const struct {
     const char *action;
     Status (*apply)(TenantsDraft *draft, Error *error);
-    bool may_begin;
 } kinds[] = {
-    [EDIT_SET_TENANT] = {"set_tenant", set_tenant, true},
-    [EDIT_REMOVE_TENANT] = {"remove_tenant", remove_tenant, false},
-    [EDIT_ADD_KEY] = {"add_key", add_key, true},
-    [EDIT_SET_KEY] = {"set_key", set_key, false},
-    [EDIT_REVOKE_KEY] = {"revoke_key", revoke_key, false},
-    [EDIT_SET_PRICE] = {"set_price", set_price, true},
-    [EDIT_REMOVE_PRICE] = {"remove_price", remove_price, false},
+    [EDIT_SET_TENANT] = {"set_tenant", set_tenant},
+    [EDIT_REMOVE_TENANT] = {"remove_tenant", remove_tenant},
+    [EDIT_ADD_KEY] = {"add_key", add_key},
+    [EDIT_SET_KEY] = {"set_key", set_key},
+    [EDIT_REVOKE_KEY] = {"revoke_key", revoke_key},
+    [EDIT_SET_PRICE] = {"set_price", set_price},
+    [EDIT_REMOVE_PRICE] = {"remove_price", remove_price},
 };
 
 bool tenants_edit_may_begin(const TenantsEdit *edit) {
-    return kinds[edit->kind].may_begin;
+    return edit->begins;
 }
 
 static Status check_subject(const TenantsEdit *edit, Error *error) {

@@ -4,7 +4,7 @@
 #include "config/tenants.h"
 
 typedef enum {
-    EDIT_SET_TENANT, // Makes the tenant if need be.
+    EDIT_SET_TENANT,
     EDIT_REMOVE_TENANT,
     EDIT_ADD_KEY,
     EDIT_SET_KEY,
@@ -24,13 +24,15 @@ typedef struct {
     // Of the tenant, key or price, as the file has them, or NULL. Those of a tenant may leave out
     // its keys, or the digest of a key that it has, and then it keeps them.
     json_t *fields;
+    bool begins;       // It may begin the document, where there is none.
     bool merges;       // Fields that are not given stay as they are, and null removes one.
-    bool makes_tenant; // For a new key, if there is none of that name.
+    bool makes_tenant; // To set one or to add a key, if there is none of that name.
 
     // What came of it.
     bool is_refused; // It failed through a fault of its own, and not of the store's.
     bool has_new_tenant;
     char nearest_tenant[TENANTS_NAME_SIZE]; // That a new one's name may be a slip for, or empty.
+    char key_id[TENANTS_NAME_SIZE];         // Of the key that was added or set.
     char secret[64];                        // Of a new key. The document keeps only its digest.
     // When, by whom, and what: all but the digests. NULL if it changed nothing.
     json_t *record;

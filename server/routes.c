@@ -12,9 +12,11 @@
 #include "server/http/cors.h"
 #include "server/page/page.h"
 #include "server/pipeline/adapter_routes.h"
+#include "server/pipeline/admin_routes.h"
 #include "server/pipeline/admission.h"
 #include "server/pipeline/call.h"
 #include "server/pipeline/job.h"
+#include "server/pipeline/limits_route.h"
 #include "server/pipeline/metrics_route.h"
 #include "server/pipeline/request_log.h"
 #include "server/pipeline/respond.h"
@@ -54,6 +56,7 @@ typedef struct {
 } Route;
 
 static const char model_prefix[] = "/v1/models/";
+static const char admin_prefix[] = "/admin/";
 static const char response_prefix[] = "/v1/responses/";
 
 static Status get_status(Lookup *lookup) {
@@ -120,6 +123,11 @@ static Status get_metrics(Lookup *lookup) {
     return STATUS_OK;
 }
 
+static Status get_limits(Lookup *lookup) {
+    limits_route_write(lookup->service, lookup->caller, &lookup->body);
+    return STATUS_OK;
+}
+
 // For vllm-router.
 static Status get_load(Lookup *lookup) {
     bytes_format(&lookup->body, "{\"load\":%d}", lookup->service->generation_count);
@@ -149,6 +157,7 @@ static const Route routes[] = {
     {"/detokenize", .call = CALL_DETOKENIZE},
     {"/v1/messages/count_tokens", .call = CALL_COUNT_TOKENS},
     {"/v1/usage", .call = CALL_USAGE, .availability = WHEN_LOADED},
+    {"/v1/limits", .get = get_limits, .availability = WHEN_LOADED},
     {"/tokenizer_info", .get = get_tokenizer_info},
     {"/v1/models", .get = get_models, .open = true},
     {"/health", .get = get_status, .open = true},
@@ -167,6 +176,8 @@ static const Route protocol_route = {.call = CALL_GENERATE};
 static const Route model_route = {"/v1/models/NAME", .get = get_model, .open = true};
 static const Route response_route = {"/v1/responses/ID", .get = get_response,
                                      .remove = delete_response};
+// It has a table of its own, of paths and methods.
+static const Route admin_route = {.take = admin_routes_take, .availability = WHEN_LOADED};
 static const Route page_route = {"the page", .open = true, .availability = ALWAYS};
 
 static const Route *find_route(const char *path) {
@@ -183,6 +194,9 @@ static const Route *find_route(const char *path) {
     }
     if (strncmp(path, response_prefix, strlen(response_prefix)) == 0) {
         return history_is_id(path + strlen(response_prefix)) ? &response_route : NULL;
+    }
+    if (strncmp(path, admin_prefix, strlen(admin_prefix)) == 0) {
+        return &admin_route;
     }
     return page_has(path) ? &page_route : NULL;
 }
@@ -264,7 +278,9 @@ static Status dispatch(Service *service, HttpExchange *exchange, ApiError *error
     if (route == NULL) {
         return api_error_set(error, 404, NULL, "there is no route %s", http_path(exchange));
     }
-    TRY(check_method(route, exchange, error));
+    if (route != &admin_route) {
+        TRY(check_method(route, exchange, error));
+    }
     TRY(check_availability(route, service, error));
     Answer *answer = find_answer(route, http_method(exchange));
     if (answer != NULL) {

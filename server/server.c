@@ -2,7 +2,6 @@
 #include "server/server.h"
 
 #include <fcntl.h>
-#include <math.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +12,7 @@
 #include "server/pipeline/adapter_routes.h"
 #include "server/pipeline/call.h"
 #include "server/pipeline/job.h"
+#include "server/pipeline/reload.h"
 #include "server/routes.h"
 
 enum {
@@ -62,30 +62,8 @@ static void on_wake(uv_async_t *wake) {
     }
 }
 
-static void send_shares(const Service *service) {
-    Tenant *const *tenants;
-    size_t count = directory_tenants(service->tenancy.directory, &tenants);
-    for (size_t i = 0; service->engine != NULL && i < count; i++) {
-        const double *limits = tenants[i]->policy.limits;
-        if (tenants[i]->listed) {
-            TenantShare share = {
-                .id = tenants[i]->id,
-                .weight = tenants[i]->policy.weight,
-                .max_running =
-                    isinf(limits[LIMIT_MAX_RUNNING]) ? 0 : (int32_t)limits[LIMIT_MAX_RUNNING],
-                .max_kv_share = fmin(1, limits[LIMIT_MAX_KV_SHARE]),
-            };
-            engine_set_share(service->engine, share);
-        }
-    }
-}
-
 static void reload_files(Service *service, bool forced) {
-    if (tenancy_reload(&service->tenancy, forced)) {
-        send_shares(service);
-        jobs_follow_tenants(service);
-        catalog_follow_tenants(&service->catalog);
-    }
+    reload_tenants(service, forced);
     if (service->phase == PHASE_SERVING) {
         catalog_poll(&service->catalog, forced);
     }
@@ -211,7 +189,7 @@ static Status load(Server *server, Error *error) {
         TRY(catalog_check(&service->catalog, error));
         turn(service);
     }
-    send_shares(service);
+    reload_shares(service);
     return STATUS_OK;
 }
 
@@ -330,6 +308,7 @@ Status server_run(const Settings *settings, Error *error) {
     server.service.log_queue = log_queue_open(&server.settings.log);
     server.service.store = response_store_create(settings->limits.stored_bytes);
     TAILQ_INIT(&server.service.parked_calls);
+    TAILQ_INIT(&server.service.admin_calls);
     open_loop(&server);
     Status status = run_with_tenants(&server, error);
     close_loop(&server);

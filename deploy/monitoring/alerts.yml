@@ -28,8 +28,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            {{ $labels.instance }} cannot write to its --state-dir, so a restart will lose the
-            day's spending and renew every tokens_per_day.
+            {{ $labels.instance }} cannot write to its --state-dir, so a restart will lose what
+            has been spent, and renew every budget.
+      - alert: PagodaBudgetNearlySpent
+        expr: >
+          pagoda_tenant_month_cost / pagoda_tenant_month_budget >= 0.8
+            or pagoda_key_month_cost / pagoda_key_month_budget >= 0.8
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.tenant }} {{ $labels.key }} has spent {{ $value | humanizePercentage }} of
+            its cost_per_month. At 100% its requests are refused.
       - alert: PagodaLogLinesDropped
         expr: increase(pagoda_log_lines_dropped_total[5m]) > 0
         labels: {severity: warning}

@@ -6,7 +6,8 @@
 #include "server/commands/editing.h"
 
 static Status run_add(Invocation *invocation, Error *error) {
-    AUTO(editing_free) EditArguments given = {.edit = {EDIT_ADD_KEY, .makes_tenant = true}};
+    AUTO(editing_free)
+    EditArguments given = {.edit = {EDIT_ADD_KEY, .begins = true, .makes_tenant = true}};
     TRY(editing_run(&command_key_add, invocation, &given, &given.edit.tenant, error));
     editing_mention_new_tenant(&given.edit, "with no limits");
     puts(given.edit.secret);

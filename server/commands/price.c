@@ -16,7 +16,7 @@ static Status run_list(Invocation *invocation, Error *error) {
 }
 
 static Status run_set(Invocation *invocation, Error *error) {
-    AUTO(editing_free) EditArguments given = {.edit.kind = EDIT_SET_PRICE};
+    AUTO(editing_free) EditArguments given = {.edit = {EDIT_SET_PRICE, .begins = true}};
     return editing_run(&command_price_set, invocation, &given, &given.edit.model, error);
 }
 

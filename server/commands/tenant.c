@@ -20,7 +20,8 @@ static Status run_list(Invocation *invocation, Error *error) {
 }
 
 static Status run_set(Invocation *invocation, Error *error) {
-    AUTO(editing_free) EditArguments given = {.edit.kind = EDIT_SET_TENANT};
+    AUTO(editing_free)
+    EditArguments given = {.edit = {EDIT_SET_TENANT, .begins = true, .makes_tenant = true}};
     TRY(editing_run(&command_tenant_set, invocation, &given, &given.edit.tenant, error));
     editing_mention_new_tenant(&given.edit, "with no keys");
     return STATUS_OK;

@@ -40,7 +40,7 @@ Status cors_answer_preflight(const Settings *settings, HttpExchange *exchange, A
     if (headers != NULL) {
         http_add_header(exchange, "Access-Control-Allow-Headers", headers);
     }
-    http_add_header(exchange, "Access-Control-Allow-Methods", "GET, POST, DELETE");
+    http_add_header(exchange, "Access-Control-Allow-Methods", "GET, POST, PUT, PATCH, DELETE");
     http_add_header(exchange, "Access-Control-Max-Age", "600");
     http_respond(exchange, 200, "text/plain", (Bytes){0});
     return STATUS_OK;

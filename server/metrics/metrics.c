@@ -44,7 +44,7 @@ static void write_plain(const MetricsSnapshot *snapshot, const Bytes *labels, By
         {"pagoda_keys_reload_failing", "gauge", snapshot->keys_reload_failing,
          "1 while the file of keys and limits cannot be read, so that an older one is in force."},
         {"pagoda_spending_save_failing", "gauge", snapshot->spending_save_failing,
-         "1 while the day's spending cannot be saved, so that a restart would lose it."},
+         "1 while the spending cannot be saved, so that a restart would lose it."},
         {"pagoda_models_reload_failing", "gauge", snapshot->models_reload_failing,
          "1 while the models file cannot be read, or something that it names has failed to load."},
         {"pagoda_models_loading", "gauge", snapshot->pending_loads,

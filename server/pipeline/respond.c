@@ -33,12 +33,18 @@ Status respond_if_room(HttpExchange *exchange, const char *content_type, Bytes *
     return status;
 }
 
+static void count_refusal(Tenant *tenant, const char *limit) {
+    json_int_t count = json_integer_value(json_object_get(tenant->refusals, limit));
+    json_object_set_new(tenant->refusals, limit, json_integer(count + 1));
+    tenant->counts.refusals++;
+}
+
 void respond_with_error(HttpExchange *exchange, const ApiError *error) {
     RequestLog *entry = request_log_of(exchange);
     entry->error = error->code;
     if (error->status == 429 && entry->tenant != NULL) {
         entry->limit = error->param;
-        entry->tenant->counts.refusals++;
+        count_refusal(entry->tenant, error->param != NULL ? error->param : "other");
     }
     if (error->status == 401) {
         http_add_header(exchange, "WWW-Authenticate", "Bearer");

@@ -33,6 +33,7 @@ typedef struct {
     int32_t preparing_count; // Calls in the work pool, or waiting for it or for their model.
     TAILQ_HEAD(, Call) parked_calls;        // Those that wait for their model.
     LIST_HEAD(, AdapterCall) adapter_calls; // That wait for an adapter to load.
+    TAILQ_HEAD(, AdminCall) admin_calls;    // In order. They count as preparing too.
     LIST_HEAD(, Job) jobs;
     int32_t generation_count; // Of those jobs, waiting or running.
     int64_t image_bytes;      // That they hold.

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "config/base/memory.h"
+#include "server/pipeline/budget_metrics.h"
 
 typedef enum {
     PROMPT_TOKENS,
@@ -109,6 +110,7 @@ void tenant_metrics_write(const Service *service, const Bytes *labels, Bytes *pa
     }
     write_outcomes(rows, count, page);
     write_histograms(rows, count, page);
+    budget_metrics_write(service->tenancy.directory, labels, page);
     for (size_t i = 0; i < count; i++) {
         bytes_free(&rows[i].labels);
     }

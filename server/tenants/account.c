@@ -10,6 +10,12 @@ AccountName account_name_of_key(const char *tenant, const char *id) {
     return name;
 }
 
+AccountName account_tenant(const char *name) {
+    AccountName tenant;
+    snprintf(tenant.text, sizeof tenant.text, "%.*s", (int)strcspn(name, "\n"), name);
+    return tenant;
+}
+
 const char *account_key_id(const char *name) {
     const char *line_feed = strchr(name, '\n');
     return line_feed != NULL ? line_feed + 1 : NULL;

@@ -9,6 +9,7 @@ typedef struct {
 } AccountName;
 
 AccountName account_name_of_key(const char *tenant, const char *id);
+AccountName account_tenant(const char *name);
 // Points into `name`. NULL for a tenant's.
 const char *account_key_id(const char *name);
 // For a message: "tenant 'search'", or "key 'k1' of tenant 'search'".

@@ -29,6 +29,7 @@ Directory *directory_create(void) {
 void directory_free(Directory *directory) {
     for (size_t i = 0; i < directory->tenants.count; i++) {
         json_decref(directory->tenants.items[i]->models);
+        json_decref(directory->tenants.items[i]->refusals);
         free(directory->tenants.items[i]);
     }
     for (size_t i = 0; i < directory->keys.count; i++) {
@@ -64,7 +65,9 @@ Tenant *directory_remember(Directory *directory, const char *name) {
         return tenant;
     }
     tenant = memory_allocate(1, sizeof *tenant);
-    *tenant = (Tenant){.policy = tenants_default_policy(), .counts = metrics_tenant_counts()};
+    *tenant = (Tenant){.policy = tenants_default_policy(),
+                       .counts = metrics_tenant_counts(),
+                       .refusals = json_object()};
     snprintf(tenant->name, sizeof tenant->name, "%s", name);
     work_account_init(&tenant->work);
     json_object_set_new(directory->places, name,

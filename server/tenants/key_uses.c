@@ -50,10 +50,9 @@ static Status save_changed(const KeyUses *uses, const json_t *latest, Error *err
     TRY(run(database, "BEGIN", error));
     FOR_EACH_MEMBER(account, seconds, latest) {
         if (!json_equal(seconds, json_object_get(uses->saved, account))) {
-            const char *id = account_key_id(account);
-            AUTO_FREE char *tenant = memory_format("%.*s", (int)(id - 1 - account), account);
+            AccountName tenant = account_tenant(account);
             DateText time = text_of(seconds);
-            const char *parameters[] = {tenant, id, time.text, NULL};
+            const char *parameters[] = {tenant.text, account_key_id(account), time.text, NULL};
             TRY(database_query(database, upsert, parameters, NULL, NULL, error));
         }
     }

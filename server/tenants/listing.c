@@ -32,21 +32,27 @@ static double amount_of(int64_t millionths) {
     return (double)millionths / 1e6;
 }
 
+json_t *listing_of_price(const TenantsFile *file, const char *model) {
+    Price price;
+    return tenants_find_price(file->prices, model, &price)
+               ? json_pack("{sssfsfsf}", "model", model, "input", amount_of(price.input), "cached",
+                           amount_of(price.cached), "output", amount_of(price.output))
+               : NULL;
+}
+
 json_t *listing_of_prices(const TenantsFile *file) {
     json_t *data = json_array();
     FOR_EACH_MEMBER(model, object, file->prices) {
-        Price price;
-        if (tenants_find_price(file->prices, model, &price)) {
-            json_array_append_new(data, json_pack("{sssfsfsf}", "model", model, "input",
-                                                  amount_of(price.input), "cached",
-                                                  amount_of(price.cached), "output",
-                                                  amount_of(price.output)));
-        }
+        json_array_append_new(data, listing_of_price(file, model));
     }
     return data;
 }
 
-void listing_forget_uses(json_t *fields) {
+void listing_forget(json_t *fields, const char *model) {
+    if (model != NULL && field_is_text(json_object_get(fields, "model"), model)) {
+        json_object_del(fields, "model");
+    }
+    json_object_del(fields, last_used);
     const json_t *keys = json_object_get(fields, "keys");
     for (size_t i = 0; i < json_array_size(keys); i++) {
         json_object_del(json_array_get(keys, i), last_used);

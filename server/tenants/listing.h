@@ -8,8 +8,11 @@
 json_t *listing_of_tenant(const TenantsFile *file, const TenantEntry *tenant, const json_t *uses);
 // A list, in the file's order.
 json_t *listing_of_tenants(const TenantsFile *file, const json_t *uses);
-// A list with each `model` that has a price, and its `input`, `cached` and `output`.
+// Its `model`, `input`, `cached` and `output`, or NULL if it has no price.
+json_t *listing_of_price(const TenantsFile *file, const char *model);
+// A list of those.
 json_t *listing_of_prices(const TenantsFile *file);
 
-// Removes from a tenant's fields what only a listing has, so that it can be sent back.
-void listing_forget_uses(json_t *fields);
+// Removes what only a listing has from the fields of a tenant, a key or the price of `model`, so
+// that they can be sent back. `model` may be NULL.
+void listing_forget(json_t *fields, const char *model);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "config/base/memory.h"
+#include "server/tenants/budget_warning.h"
 #include "server/tenants/budgets.h"
 #include "server/tenants/tenants_store.h"
 
@@ -104,8 +105,10 @@ static Status open_files(Tenancy *tenancy, LedgerWake *wake, void *context, Erro
 
 Status tenancy_open(const Settings *settings, LedgerWake *wake, void *context, Tenancy *tenancy,
                     Error *error) {
-    *tenancy =
-        (Tenancy){.settings = settings, .directory = directory_create(), .unpriced = json_object()};
+    *tenancy = (Tenancy){.settings = settings,
+                         .directory = directory_create(),
+                         .unpriced = json_object(),
+                         .warned = json_object()};
     tenancy->key_uses = key_uses_open(settings->usage_db, &settings->log);
     work_queue_init(&tenancy->work, settings->tenants != NULL);
     Status status = open_files(tenancy, wake, context, error);
@@ -120,6 +123,7 @@ Status tenancy_close(Tenancy *tenancy, Error *error) {
     directory_free(tenancy->directory);
     json_decref(tenancy->prices);
     json_decref(tenancy->unpriced);
+    json_decref(tenancy->warned);
     work_queue_free(&tenancy->work);
     if (tenancy->spending != NULL) {
         spending_close(tenancy->spending);
@@ -144,6 +148,7 @@ void tenancy_settle(Tenancy *tenancy, const Payer *payer, Charge charge, Charge 
     Moment now = quota_now();
     for (const Account *account = payer->accounts; account->quota != NULL; account++) {
         quota_settle(account->quota, charge, billed, now);
+        budget_warn(tenancy->warned, account, &tenancy->settings->log);
         if (tenancy->spending != NULL) {
             spending_add(tenancy->spending, account->name,
                          (DayTotal){account->quota->spent.day, billed.tokens, billed.cost});

@@ -16,6 +16,7 @@ typedef struct {
     Directory *directory;
     json_t *prices;   // The tenants file's, or NULL.
     json_t *unpriced; // The set of models that have been warned of since it was read.
+    json_t *warned;   // For budget_warn.
     WorkQueue work;
     KeyUses *key_uses;
     Ledger *ledger;     // NULL without --usage-db.

@@ -21,6 +21,7 @@ typedef struct {
     Allowance lookups; // For calls that ask for no completion.
     Allowance wasted;  // For those that ask for one, and are prepared but not admitted.
     TenantCounts counts;
+    json_t *refusals; // An object: how many 429s it has had, by the name of the limit.
     uint64_t outcomes[OUTCOME_COUNT];
 
     HttpAccount account;

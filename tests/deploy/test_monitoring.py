@@ -25,6 +25,10 @@ STORIES = {
     },
     "PagodaKeysReloadFailing": {"pagoda_keys_reload_failing": ("0x30", "1x30")},
     "PagodaSpendingNotSaved": {"pagoda_spending_save_failing": ("0x30", "1x30")},
+    "PagodaBudgetNearlySpent": {
+        "pagoda_tenant_month_cost": ("399x30", "400x30"),
+        "pagoda_tenant_month_budget": ("500x30", "500x30"),
+    },
     "PagodaLogLinesDropped": {"pagoda_log_lines_dropped_total": ("3x30", "0+1x30")},
     "PagodaRequestsFailing": {'pagoda_tenant_requests_total{outcome="failed"}': ("3x30", "0+1x30")},
     "PagodaQueueFull": {"pagoda_queue_refusals_total": ("3x30", "0+1x30")},
@@ -42,7 +46,9 @@ STORIES = {
 
 @pytest.fixture(scope="module")
 def server(random_model, tmp_path_factory):
-    files = Files(tmp_path_factory.mktemp("monitoring"), tenant('a "b"\\', key="user"))
+    files = Files(
+        tmp_path_factory.mktemp("monitoring"), tenant('a "b"\\', key="user", cost_per_month=9)
+    )
     with Server(random_model, *files.flags, "--kv-cache-tokens", 1024, key="user") as server:
         server.complete([1, 2, 3], max_tokens=4, ignore_eos=True)
         yield server

@@ -15,6 +15,11 @@ def run(*arguments, status=0, environment=None):
     return done.stderr if status else done.stdout
 
 
+def key(secret, **fields):
+    """An entry of a tenant's keys."""
+    return {"id": f"id of {secret}", "sha256": hashlib.sha256(secret.encode()).hexdigest()} | fields
+
+
 def tenant(name, role="user", weight=1, key=None, **limits):
     """An entry of the tenants file, whose one key is its name unless another is given."""
     digest = hashlib.sha256((key or name).encode()).hexdigest()
@@ -25,15 +30,15 @@ def tenant(name, role="user", weight=1, key=None, **limits):
 class Files:
     """A tenants file, which always has the admin `root`, and a ledger."""
 
-    def __init__(self, folder, *tenants):
+    def __init__(self, folder, *tenants, **fields):
         self.tenants = folder / "tenants.json"
         self.ledger = folder / "usage.db"
         self.flags = ["--tenants", self.tenants, "--usage-db", self.ledger]
-        self.write(*tenants)
+        self.write(*tenants, **fields)
 
-    def write(self, *tenants):
+    def write(self, *tenants, **fields):
         """Saves the file as Notepad would."""
-        text = json.dumps({"tenants": [*tenants, tenant("root", "admin")]}, indent=1)
+        text = json.dumps({"tenants": [*tenants, tenant("root", "admin")], **fields}, indent=1)
         draft = self.tenants.with_suffix(".draft")
         draft.write_text(text, encoding="utf-8-sig", newline="\r\n")
         draft.replace(self.tenants)
