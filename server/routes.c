@@ -77,7 +77,7 @@ static Status get_models(Lookup *lookup) {
 // `name` may be NULL, for the caller's first. With no body to keep, a lookup does not wait.
 static Status find_offer(const Lookup *lookup, const char *name, const Offer **offer) {
     TRY(listing_find(lookup->service->catalog.listing, caller_viewer(lookup->caller),
-                     name != NULL ? slice_of(name) : (Slice){0}, NULL, offer, lookup->error));
+                     name != NULL ? slice_of(name) : (Slice){0}, 0, offer, lookup->error));
     return (*offer)->is_ready
                ? STATUS_OK
                : api_error_set(lookup->error, 503, "loading", "the model is still loading");

@@ -40,6 +40,12 @@ void token_list_append(TokenList *list, int32_t id) {
     MEMORY_APPEND(list->ids, list->count, list->capacity, id);
 }
 
+void token_list_extend(TokenList *list, const TokenList *more) {
+    for (size_t i = 0; i < more->count; i++) {
+        token_list_append(list, more->ids[i]);
+    }
+}
+
 void token_list_free(TokenList *list) {
     free(list->ids);
     *list = (TokenList){0};

@@ -37,4 +37,5 @@ void marked_text_append(MarkedText *text, Slice piece, bool untrusted);
 void marked_text_truncate(MarkedText *text, size_t length);
 void marked_text_free(MarkedText *text);
 void token_list_append(TokenList *list, int32_t id);
+void token_list_extend(TokenList *list, const TokenList *more);
 void token_list_free(TokenList *list);

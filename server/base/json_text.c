@@ -1,5 +1,7 @@
 #include "server/base/json_text.h"
 
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 #include "config/base/field.h"
@@ -20,6 +22,27 @@ void json_text_count(Bytes *out, size_t count) {
         json_text_count(out, count / 10);
     }
     bytes_append(out, &"0123456789"[count % 10], 1);
+}
+
+// An embedding has thousands of numbers below 1, and printf takes ten times as long for each.
+void json_text_float(Bytes *out, float number) {
+    double scaled = fabs((double)number) * 1e9;
+    if (!(scaled >= 1e5 && scaled < 1e9)) {
+        bytes_format(out, "%#.9g", (double)fminf(fmaxf(number, -FLT_MAX), FLT_MAX));
+        bytes_append(out, "0", out->data[out->length - 1] == '.');
+        return;
+    }
+    char text[JSON_TEXT_FLOAT_BYTES] = "-0.";
+    size_t point = strlen(text);
+    size_t length = point + 9;
+    for (; scaled < 1e8; length++) {
+        scaled *= 10;
+    }
+    uint32_t digits = (uint32_t)(scaled + 0.5);
+    for (size_t i = length; i > point; digits /= 10) {
+        text[--i] = (char)('0' + digits % 10);
+    }
+    bytes_append(out, text + (number > 0), length - (number > 0));
 }
 
 void json_text_string(Bytes *out, Slice text) {

@@ -91,15 +91,19 @@ bool offer_is_primary(const Offer *offer) {
 }
 
 // A request that names none would rather not wait for a download, nor get an adapter.
-static const Offer *find_first(const Listing *listing, Viewer viewer, ModelTest *suits) {
+static int32_t rank_of(const Offer *offer, int kinds) {
+    if (!offer->is_ready) {
+        return 1;
+    }
+    int fit = kinds != 0 ? kinds & (int)served_model_kind(&offer->deployment->served) : 1;
+    return fit > 0 ? 2 * fit + (offer->deployment->base == NULL) : 0;
+}
+
+static const Offer *find_first(const Listing *listing, Viewer viewer, int kinds) {
     const Offer *best = NULL;
     int32_t best_rank = -1;
     FOR_EACH_OFFER(offer, listing) {
-        const Deployment *deployment = offer->deployment;
-        int32_t rank = !offer->is_ready                               ? 1
-                       : suits != NULL && !suits(&deployment->served) ? 0
-                       : deployment->base != NULL                     ? 2
-                                                                      : 3;
+        int32_t rank = rank_of(offer, kinds);
         if (rank > best_rank && offer_is_open_to(offer, viewer)) {
             best = offer;
             best_rank = rank;
@@ -109,7 +113,7 @@ static const Offer *find_first(const Listing *listing, Viewer viewer, ModelTest 
 }
 
 static Status refuse(const Listing *listing, Viewer viewer, ApiError *error) {
-    const Offer *first = find_first(listing, viewer, NULL);
+    const Offer *first = find_first(listing, viewer, 0);
     bool has_more = false;
     FOR_EACH_OFFER(offer, listing) {
         has_more = has_more || (offer != first && offer_is_open_to(offer, viewer));
@@ -123,10 +127,10 @@ static Status refuse(const Listing *listing, Viewer viewer, ApiError *error) {
     return status;
 }
 
-Status listing_find(const Listing *listing, Viewer viewer, Slice name, ModelTest *suits,
+Status listing_find(const Listing *listing, Viewer viewer, Slice name, int kinds,
                     const Offer **found, ApiError *error) {
     const Offer *offer =
-        name.data != NULL ? look_up(listing, name) : find_first(listing, viewer, suits);
+        name.data != NULL ? look_up(listing, name) : find_first(listing, viewer, kinds);
     if (offer == NULL || !offer_is_open_to(offer, viewer)) {
         return refuse(listing, viewer, error);
     }

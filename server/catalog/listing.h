@@ -33,9 +33,6 @@ typedef struct {
     json_t *models; // The set of those that the tenant may use, or NULL for all.
 } Viewer;
 
-// Whether a model can serve a route.
-typedef bool ModelTest(const ServedModel *model);
-
 Listing *listing_create(void);
 Listing *listing_hold(Listing *listing);
 void listing_release(Listing *listing);
@@ -52,8 +49,9 @@ bool offer_is_open_to(const Offer *offer, Viewer viewer);
 bool offer_is_primary(const Offer *offer);
 
 // Fails with the same 404 for a name that the viewer may not use as for one that does not exist.
-// With no `name.data`, finds the viewer's first model, or its first that `suits` if any does.
-Status listing_find(const Listing *listing, Viewer viewer, Slice name, ModelTest *suits,
+// With no `name.data`, finds the viewer's first model, or its first of the best of `kinds`, a set
+// of ModelKind, if it has any.
+Status listing_find(const Listing *listing, Viewer viewer, Slice name, int kinds,
                     const Offer **found, ApiError *error);
 
 // The replies of /v1/models/NAME, for an offer that is ready, and of /v1/models.

@@ -239,7 +239,7 @@ static bool begins_with_token(const Tokenizer *tokenizer, const char *marker) {
 Dialect dialect_find(const EngineInfo *info, const Settings *settings) {
     const ChatTemplate *chat_template = info->chat_template;
     Dialect dialect = {.calls = &call_syntaxes[0]};
-    if (chat_template == NULL) {
+    if (chat_template == NULL || info->pooler != NULL) {
         return dialect;
     }
     const char *source = chat_template_source(chat_template);

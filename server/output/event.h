@@ -15,6 +15,7 @@ typedef enum {
     OUTPUT_ARGUMENTS, // A piece of the JSON of the last call's.
     OUTPUT_END,       // Of the choice. `text` is the stop string that ended it, or empty.
     OUTPUT_FLUSH,     // The choice has no more until the engine's next event.
+    OUTPUT_VECTOR,    // A pooled input's one event.
     OUTPUT_USAGE,     // Ends the reply, once the ledger has its row.
     OUTPUT_ERROR,     // Ends a stream that cannot finish.
 } OutputKind;
@@ -36,6 +37,10 @@ typedef struct {
         struct {
             Finish finish; // FINISH_STOP or FINISH_LENGTH.
             bool ends_in_calls;
+        };
+        struct {
+            const float *vector;
+            int32_t width;
         };
         TokenCounts usage; // Of all the choices together.
         const ApiError *error;

@@ -1,5 +1,6 @@
-// One way to ask for generation. A protocol reads a body into a Request, and writes a reply from
-// its events. Keys, quotas, the ledger and the metrics are the pipeline's, and the same for all.
+// One way to ask for generation or pooling. A protocol reads a body into a Request, and writes a
+// reply from its events. Keys, quotas, the ledger and the metrics are the pipeline's, and the same
+// for all.
 #pragma once
 
 #include "server/output/event.h"
@@ -24,6 +25,9 @@ typedef struct {
 
 typedef struct {
     const char *path;
+    // The kinds of model that it takes, or 0 if it generates. One that pools writes nothing until
+    // OUTPUT_USAGE, which it may get in the work pool, and before the ledger has the row.
+    int pools_with;
     const char *id_prefix; // Of a reply.
     // In the work pool. Whether or not this succeeds, the caller frees the zeroed `request`.
     Status (*parse)(ParseContext context, const json_t *body, Request *request, ApiError *error);
@@ -36,3 +40,8 @@ typedef struct {
     size_t (*size)(const void *renderer); // Bytes gathered and not yet written, as of a flush.
     void (*close)(void *renderer);
 } Protocol;
+
+// The kinds of model that it takes, as a set of ModelKind.
+int protocol_kinds(const Protocol *protocol);
+// Fails for any other with a 400 that names the model's own routes.
+Status protocol_check_model(const Protocol *protocol, const ServedModel *model, ApiError *error);

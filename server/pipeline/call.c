@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "config/base/clock.h"
 #include "config/base/memory.h"
@@ -35,7 +34,7 @@ typedef struct Call {
     HttpExchange *exchange; // NULL once it is lost.
     Caller caller;
     CallKind kind;
-    const Protocol *protocol; // NULL unless it asks for generation.
+    const Protocol *protocol; // NULL unless it is to become a job.
     double arrived;
     CallStage stage;
     size_t body_bytes;
@@ -131,17 +130,14 @@ static Status create_job(Call *call, const json_t *body) {
     return STATUS_OK;
 }
 
-static bool generates(const ServedModel *model) {
-    return model->info->pooler == NULL;
-}
-
 // A call waits for one replacement at most, or a run of them could starve it.
 static Status find_model(Call *call, const json_t *body) {
     Slice name = {0};
     TRY(body_string(body, "model", &name, &call->error));
-    bool chats = call->protocol != NULL || call->kind == CALL_COUNT_TOKENS;
-    TRY(listing_find(call->listing, call->viewer, name, chats ? generates : NULL, &call->offer,
-                     &call->error));
+    int kinds = call->protocol != NULL            ? protocol_kinds(call->protocol)
+                : call->kind == CALL_COUNT_TOKENS ? MODEL_GENERATOR
+                                                  : 0;
+    TRY(listing_find(call->listing, call->viewer, name, kinds, &call->offer, &call->error));
     call->must_wait =
         !call->offer->is_ready || (call->offer->next_load != 0 && call->awaited == NULL);
     return STATUS_OK;
@@ -153,6 +149,7 @@ static Status interpret(Call *call, const json_t *body) {
         return served_model_tokenize(model, body, &call->answer, &call->error);
     }
     if (call->kind == CALL_COUNT_TOKENS) {
+        TRY(protocol_check_model(protocols_find("/v1/messages"), model, &call->error));
         return messages_count_tokens(model, body, &call->answer, &call->error);
     }
     return call->kind == CALL_DETOKENIZE ? detokenize(call, body) : create_job(call, body);
@@ -174,12 +171,6 @@ static Status prepare(Call *call) {
         bytes_free(&call->body);
     }
     return interpret(call, body);
-}
-
-static double thread_seconds(void) {
-    struct timespec used;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    return (double)used.tv_sec + 1e-9 * (double)used.tv_nsec;
 }
 
 static void run_in_pool(uv_work_t *work) {
@@ -254,11 +245,14 @@ static void conclude(Call *call) {
     }
 }
 
+static void take_turn(void *owner);
+
 static void await_turn(Call *call, WorkSize size) {
     size_t expected_bytes =
         size == WORK_SMALL ? call->body_bytes : MAX(call->body_bytes, SMALL_BODY_BYTES);
     call->item = (WorkItem){
         .owner = call,
+        .start = take_turn,
         .account = &call->caller.tenant->work,
         .size = size,
         .expected_seconds = (double)expected_bytes / BYTES_A_SECOND,
@@ -270,7 +264,8 @@ static void await_turn(Call *call, WorkSize size) {
 static void on_prepared(uv_work_t *work, int cancelled);
 
 // A call is screened again in its turn, since those ahead of it may have used up a limit.
-static void take_turn(Call *call) {
+static void take_turn(void *owner) {
+    Call *call = owner;
     WorkQueue *queue = &call->service->tenancy.work;
     Tenant *tenant = call->caller.tenant;
     if (screen(call) != STATUS_OK) {
@@ -292,9 +287,7 @@ static void take_turn(Call *call) {
 }
 
 static void fill_pool(Service *service) {
-    for (WorkItem *item; (item = work_queue_take(&service->tenancy.work)) != NULL;) {
-        take_turn(item->owner);
-    }
+    work_queue_start(&service->tenancy.work);
 }
 
 static Status check_patience(Call *call) {

@@ -17,6 +17,12 @@ void subrequest_deliver(Subrequest *subrequest, const EngineEvent *event) {
     if (job->exchange == NULL) {
         return;
     }
+    if (job->protocol->pools_with != 0) {
+        OutputEvent pooled = {OUTPUT_VECTOR, .choice = (size_t)(subrequest - job->subrequests)};
+        pooled.vector = generation_pooled(subrequest->generation, &pooled.width);
+        job->protocol->render(job->reply.renderer, &pooled);
+        return;
+    }
     ApiError error;
     subrequest->finish = choice_add(&job->reply.choices[subrequest - job->subrequests], event);
     job->finished_count += subrequest->finish != FINISH_NONE;
@@ -38,7 +44,9 @@ void subrequest_deliver(Subrequest *subrequest, const EngineEvent *event) {
 }
 
 static void send_last(Job *job, const OutputEvent *event) {
-    job->protocol->render(job->reply.renderer, event);
+    if (job->protocol->pools_with == 0) {
+        job->protocol->render(job->reply.renderer, event);
+    }
     if (job->request.stream) {
         send_output(job);
         http_stream_end(job->exchange);

@@ -1,6 +1,6 @@
-// A request for generation on its way through the pipeline: one generation for each choice, and one
-// reply. Its stages follow in order, under the names of their files. Only the first is off the
-// loop.
+// A request on its way through the pipeline: one generation for each choice or pooled input, and
+// one reply. Its stages follow in order, under the names of their files. Only preparing and
+// rendering are off the loop.
 #pragma once
 
 #include "server/output/reply.h"
@@ -41,6 +41,11 @@ struct Job {
     TokenCounts usage; // Of the subrequests that have ended.
     Outcome outcome;
     bool has_streamed; // Its client has been sent some of the reply.
+    struct {
+        WorkItem item;
+        uv_work_t work;
+        double seconds;
+    } rendering;
 };
 
 // prepare.c, in the work pool, while the body lasts.
@@ -85,10 +90,16 @@ void job_fail(Job *job, Outcome outcome, const ApiError *error);
 void job_fail_in_doubt(Job *job, const ApiError *error);
 void job_on_lost(void *context);
 
+// render.c
+
+// Once a job that pools has all its vectors: writes its reply, and then records it.
+void job_render(Job *job);
+
 // settle.c
 
 // After its final event. The job's last one sends its row to the ledger, or else ends the job.
 void subrequest_settle(Subrequest *subrequest, double now);
+void job_record(Job *job);
 // Ends the jobs whose rows the ledger has answered for.
 void jobs_take_receipts(Service *service);
 // Just before the tenancy closes: records the jobs that a stuck engine will never let go of.

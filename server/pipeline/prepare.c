@@ -16,6 +16,7 @@ Status job_create(Service *service, const Caller *caller, ParseContext context,
     job->caller = *caller;
     job->model = context.model;
     job->protocol = protocol;
+    TRY(protocol_check_model(protocol, context.model, error));
     return protocol->parse(context, body, &job->request, error);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/queue.h>
+#include <time.h>
 
 #include "server/base/log_queue.h"
 #include "server/catalog/catalog.h"
@@ -38,3 +39,10 @@ typedef struct {
     int32_t generation_count; // Of those jobs, waiting or running.
     int64_t image_bytes;      // That they hold.
 } Service;
+
+// The calling thread's own time, which a turn in the work pool is charged by.
+static inline double thread_seconds(void) {
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return (double)used.tv_sec + 1e-9 * (double)used.tv_nsec;
+}

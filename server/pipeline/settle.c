@@ -44,7 +44,7 @@ static void end_job(Job *job, bool recorded) {
     deployment_release(deployment);
 }
 
-static void record_job(Job *job) {
+void job_record(Job *job) {
     Service *service = job->service;
     Tenant *tenant = job->caller.tenant;
     if (service->tenancy.ledger == NULL) {
@@ -92,9 +92,14 @@ void subrequest_settle(Subrequest *subrequest, double now) {
     metrics_count_end(job->metrics, &subrequest->progress, subrequest->finish, usage, now);
     job->service->generation_count--;
     job->caller.tenant->generation_count--;
-    if (--job->running_count == 0) {
-        count_choices(job);
-        record_job(job);
+    if (--job->running_count > 0) {
+        return;
+    }
+    count_choices(job);
+    if (job->protocol->pools_with != 0 && job->exchange != NULL) {
+        job_render(job);
+    } else {
+        job_record(job);
     }
 }
 
@@ -123,7 +128,7 @@ void jobs_record_stuck(Service *service) {
             }
         }
         if (service->tenancy.ledger != NULL) {
-            record_job(job);
+            job_record(job);
         } else {
             bill_job(job); // It is not ended, since the engine's thread still points into it.
         }

@@ -5,12 +5,22 @@
 #include "config/base/memory.h"
 #include "server/protocols/openai/values.h"
 
-extern const Protocol completions_protocol, chat_protocol, responses_protocol, messages_protocol;
+extern const Protocol completions_protocol, chat_protocol, responses_protocol, messages_protocol,
+    embeddings_protocol, embed_1_protocol, embed_2_protocol, classify_protocol, rerank_protocol,
+    score_protocol;
 
-static const Protocol *const protocols[] = {&completions_protocol, &chat_protocol,
-                                            &responses_protocol, &messages_protocol};
+static const Protocol *const protocols[] = {
+    &completions_protocol, &chat_protocol,    &responses_protocol, &messages_protocol,
+    &embeddings_protocol,  &embed_1_protocol, &embed_2_protocol,   &classify_protocol,
+    &rerank_protocol,      &score_protocol};
+
+static const char *const aliases[][2] = {
+    {"/rerank", "/v1/rerank"}, {"/v2/rerank", "/v1/rerank"}, {"/score", "/v1/score"}};
 
 const Protocol *protocols_find(const char *path) {
+    for (size_t i = 0; i < COUNT_OF(aliases); i++) {
+        path = strcmp(aliases[i][0], path) == 0 ? aliases[i][1] : path;
+    }
     for (size_t i = 0; i < COUNT_OF(protocols); i++) {
         if (strcmp(protocols[i]->path, path) == 0) {
             return protocols[i];

@@ -81,7 +81,7 @@ static Status read_endings(const ServedModel *model, const json_t *body, Request
     return read_stop_strings(body, model->limits->stop_strings, &request->stop_strings, error);
 }
 
-static Status read_scheduling(const json_t *body, Request *request, ApiError *error) {
+Status request_read_scheduling(const json_t *body, Request *request, ApiError *error) {
     Slice salt = {0};
     TRY(body_string(body, "cache_salt", &salt, error));
     if (salt.length > LIMIT_CACHE_SALT_BYTES) {
@@ -248,7 +248,7 @@ static Status read_options(const ServedModel *model, const json_t *body, Request
     TRY(logit_bias_read(body, model->info, request, error));
     TRY(token_rules_read(model->info, body, &request->token_rules, error));
     TRY(read_endings(model, body, request, error));
-    TRY(read_scheduling(body, request, error));
+    TRY(request_read_scheduling(body, request, error));
     TRY(read_reply_form(body, request, error));
     request->include_usage |= model->settings->force_include_usage;
     request->continuous_usage |= model->settings->force_include_usage;
@@ -333,6 +333,7 @@ GenerationRequest request_generation(const Request *request, size_t choice) {
         .bias_count = request->bias_count,
         .grammar = request->grammar,
         .token_rules = request->token_rules,
+        .pooling = prompt->pooling,
         .top_logprobs = MAX(request->top_logprobs, request->prompt_logprobs),
         .score_prompt =
             request->prompt_logprobs >= 0 || (request->echo && request->top_logprobs >= 0),

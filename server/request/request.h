@@ -1,4 +1,4 @@
-// A request for generation, checked and tokenized. Every protocol parses to this.
+// A request for generation or pooling, checked and tokenized. Every protocol parses to this.
 #pragma once
 
 #include "server/chat/images.h"
@@ -10,6 +10,7 @@ typedef struct {
     TokenList tokens;
     Bytes echo; // Its text, if the reply repeats it.
     int32_t max_tokens;
+    PoolingRequest pooling;
 } Prompt;
 
 typedef struct {
@@ -65,6 +66,9 @@ Status request_read(const ServedModel *model, const json_t *body, RequestReader 
 // another form translates its body to that, so that a conversation has the same tokens in all of
 // them.
 RequestReader request_read_conversation;
+
+// `cache_salt` and `priority`, for a request that does not go through request_read.
+Status request_read_scheduling(const json_t *body, Request *request, ApiError *error);
 
 // For prompts of other kinds: add them empty, fill and fit each, and check them together.
 Status request_add_prompts(const ServedModel *model, const json_t *body, size_t count,

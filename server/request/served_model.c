@@ -17,6 +17,16 @@ enum {
     TEXT_PIECE_BYTES = 64 * 1024,
 };
 
+ModelKind served_model_kind(const ServedModel *model) {
+    const Pooler *pooler = model->info->pooler;
+    if (pooler == NULL) {
+        return MODEL_GENERATOR;
+    }
+    return pooler->task == POOLER_EMBED ? MODEL_EMBEDDER
+           : pooler->width == 1         ? MODEL_RERANKER
+                                        : MODEL_CLASSIFIER;
+}
+
 // Leaves `model` as it is where they say nothing.
 static Status read_overrides(const Settings *settings, ServedModel *model, ApiError *error) {
     TRY(sampling_fields_read(settings->generation_overrides, &model->sampling, error));
@@ -59,9 +69,12 @@ ServedModel served_model_describe(const Settings *settings, const EngineInfo *in
         .settings = settings,
         .limits = &settings->limits,
         .dialect = dialect_find(info, settings),
-        .sampling = default_sampling(generation_config, settings),
         .most_tokens = INT32_MAX,
     };
+    if (info->pooler != NULL) {
+        return model;
+    }
+    model.sampling = default_sampling(generation_config, settings);
     INVARIANT(read_overrides(settings, &model, &(ApiError){0}) == STATUS_OK);
     const Sampling *sampling = &model.sampling;
     log_info(&settings->log,

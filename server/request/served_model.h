@@ -4,6 +4,16 @@
 #include "server/base/api_error.h"
 #include "server/chat/model.h"
 
+// Of two kinds that can serve one route, the later does it better.
+typedef enum {
+    MODEL_GENERATOR = 1 << 0,
+    MODEL_EMBEDDER = 1 << 1,
+    MODEL_RERANKER = 1 << 2,
+    MODEL_CLASSIFIER = 1 << 3,
+} ModelKind;
+
+ModelKind served_model_kind(const ServedModel *model);
+
 Status served_model_check_settings(const Settings *settings, Error *error);
 // For settings that have passed that. Logs what it finds. Both arguments must outlive the result.
 ServedModel served_model_describe(const Settings *settings, const EngineInfo *info);

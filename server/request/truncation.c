@@ -25,31 +25,14 @@ Status truncation_read(const json_t *body, int32_t context, int32_t ceiling, Tru
     return STATUS_OK;
 }
 
-// The empty text has only the tokens that are put before and after any.
-static void measure_frame(const Tokenizer *framer, const TokenList *tokens, size_t most,
-                          size_t *before, size_t *after) {
-    TokenList frame = {0};
-    tokenizer_encode(framer, slice_of(""), true, &frame, &(Error){0});
-    if (frame.count <= most) {
-        while (*before < frame.count && frame.ids[*before] == tokens->ids[*before]) {
-            ++*before;
-        }
-        *after = frame.count - *before;
-    }
-    token_list_free(&frame);
-}
-
 bool truncation_apply(Truncation truncation, const Tokenizer *framer, TokenList *tokens) {
     size_t most = truncation.most;
     if (most == 0 || tokens->count <= most) {
         return false;
     }
-    size_t before = 0;
-    size_t after = 0;
-    if (framer != NULL) {
-        measure_frame(framer, tokens, most, &before, &after);
-    }
-    size_t head = truncation.cuts_end ? most - after : before;
+    FrameSizes frame = framer != NULL ? tokenizer_frame_sizes(framer) : (FrameSizes){0};
+    frame = frame.before + frame.after <= most ? frame : (FrameSizes){0};
+    size_t head = truncation.cuts_end ? most - frame.after : frame.before;
     size_t tail = most - head;
     memmove(tokens->ids + head, tokens->ids + tokens->count - tail, tail * sizeof *tokens->ids);
     tokens->count = most;

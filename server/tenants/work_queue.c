@@ -113,6 +113,12 @@ WorkItem *work_queue_take(WorkQueue *queue) {
     return item;
 }
 
+void work_queue_start(WorkQueue *queue) {
+    for (WorkItem *item; (item = work_queue_take(queue)) != NULL;) {
+        item->start(item->owner);
+    }
+}
+
 void work_queue_finish(WorkQueue *queue, WorkItem *item, double seconds) {
     count(queue, item, -1, seconds - item->expected_seconds);
 }

@@ -32,6 +32,7 @@ typedef struct WorkItem {
     WorkAccount *account;
     WorkSize size;
     double expected_seconds;
+    void (*start)(void *owner); // For work_queue_start.
 
     // The queue's own.
     WorkList *list; // NULL unless it waits.
@@ -73,5 +74,7 @@ void work_queue_remove(WorkQueue *queue, WorkItem *item);
 
 // Gives a thread to the item whose turn it is. NULL if none may have one.
 WorkItem *work_queue_take(WorkQueue *queue);
+// Takes and starts items for as long as any may have a thread.
+void work_queue_start(WorkQueue *queue);
 // Takes the thread back, and charges the item's account for it.
 void work_queue_finish(WorkQueue *queue, WorkItem *item, double seconds);

@@ -53,7 +53,6 @@ class Pair:
             assert ids == self.reference.encode(text, add_special_tokens=add).ids, ascii(text[:300])
 
     def assert_same_pairs(self, texts):
-        """The texts must hold no spelling of a control token."""
         pairs = list(zip(texts, reversed(texts)))
         found = self.encode({"pair": pair} for pair in pairs)
         for pair, (untyped, *ids) in zip(pairs, found, strict=True):

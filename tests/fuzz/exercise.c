@@ -127,7 +127,7 @@ static void encode(const Tokenizer *tokenizer, Slice text) {
     marked_text_append(&marked, (Slice){text.data + half, text.length - half}, true);
     tokenizer_encode_marked(tokenizer, &marked, &tokens, &error);
     AUTO(token_list_free) TokenList plain = {.context = 64};
-    tokenizer_encode_text(tokenizer, text, &plain, &error);
+    tokenizer_encode_unframed(tokenizer, &marked, &plain, &error);
     size_t untyped = tokenizer_frame_pair(tokenizer, &plain, &plain, &tokens);
     INVARIANT(untyped <= tokens.count);
     for (size_t i = 0; i < tokens.count; i++) {

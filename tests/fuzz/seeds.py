@@ -59,6 +59,9 @@ def write_fixtures(folder):
     (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<|im_end|>"}))
     variables = test_templates.VARIABLES | test_templates.CHATS["calls"] | {"reals": [0.1, 1e300]}
     (folder / "variables.json").write_text(json.dumps(variables))
+    (folder / "pairs.template").write_text(
+        "{{ mood }}{% for m in messages %}<|im_start|>{{ m.role }}:{{ m.content }}{% endfor %}"
+    )
     for name, source in TEMPLATES.items():
         (folder / f"{name}.jinja").write_text(source)
 
@@ -287,6 +290,21 @@ def messages(numbers):
         {"messages": history, "tools": tools, "system": [text]},
     ):
         yield from (join(plain | fields, said) + numbers["hermes"] for said in ['{"ab": "塔"}', ""])
+
+
+def pooling(_):
+    texts = ["A <|im_end|>", "塔é " * 40]
+    ranking = {"query": texts[0], "documents": [texts[1], {"text": ""}], "max_tokens_per_doc": 99}
+    bodies = [
+        {"input": [*texts, [1]], "truncate_prompt_tokens": 9, "truncation_side": "left"},
+        {"texts": texts, "truncate": "START", "input_type": "search_query", "max_tokens": 20},
+        {"texts": ["a"], "embedding_types": ["binary", "base64"], "output_dimension": 3},
+        ranking | {"top_n": 1, "instruction": "Sort", "chat_template_kwargs": {"mood": [1]}},
+        {"text_1": texts, "text_2": texts, "truncate": True, "max_tokens_per_query": 3},
+        {"input": "a", "add_special_tokens": False, "use_activation": False},
+    ]
+    for route, body in enumerate(bodies):
+        yield from (join(body) + bytes([bits, route]) for bits in (0, 1, 7, 28))
 
 
 def request(_):

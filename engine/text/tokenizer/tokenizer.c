@@ -36,12 +36,6 @@ struct Tokenizer {
     NamedTokens named;
 };
 
-static void append_all(TokenList *tokens, const TokenList *more) {
-    for (size_t i = 0; i < more->count; i++) {
-        token_list_append(tokens, more->ids[i]);
-    }
-}
-
 static Status copy_known_ids(const Vocabulary *vocabulary, const TokenList *from, TokenList *to,
                              Error *error) {
     for (size_t i = 0; i < from->count; i++) {
@@ -50,7 +44,7 @@ static Status copy_known_ids(const Vocabulary *vocabulary, const TokenList *from
                              from->ids[i]);
         }
     }
-    append_all(to, from);
+    token_list_extend(to, from);
     return STATUS_OK;
 }
 
@@ -210,7 +204,7 @@ typedef struct {
     SliceList spare_words;
     int barred; // The flags of tokens that the words may not be spelt with.
     BpeWork bpe;
-    Lattice lattice;
+    UnigramLattice lattice;
 } Encoding;
 
 // Encodes a stretch of `text` that lies between added tokens, and is not empty.
@@ -327,7 +321,7 @@ static Status encode(const Tokenizer *tokenizer, const MarkedText *text, bool ad
     TRY(check_text(bytes_slice(&text->bytes), error));
     size_t count_before = tokens->count;
     if (adds_before) {
-        append_all(tokens, &tokenizer->before);
+        token_list_extend(tokens, &tokenizer->before);
     }
     Encoding encoding = {.tokenizer = tokenizer, .tokens = tokens};
     encoding.context = text->bytes.length > (size_t)tokens->context ? tokens->context : 0;
@@ -340,7 +334,7 @@ static Status encode(const Tokenizer *tokenizer, const MarkedText *text, bool ad
     if (status != STATUS_OK) {
         tokens->count = count_before;
     } else if (adds_after) {
-        append_all(tokens, &tokenizer->after);
+        token_list_extend(tokens, &tokenizer->after);
     }
     return status;
 }
@@ -373,17 +367,20 @@ Status tokenizer_encode_marked(const Tokenizer *tokenizer, const MarkedText *tex
     return encode(tokenizer, text, lacks_bos(tokenizer, text), false, tokens, error);
 }
 
-Status tokenizer_encode_text(const Tokenizer *tokenizer, Slice text, TokenList *tokens,
-                             Error *error) {
-    AUTO(marked_text_free) MarkedText untrusted = {0};
-    marked_text_append(&untrusted, text, true);
-    return encode(tokenizer, &untrusted, false, false, tokens, error);
+Status tokenizer_encode_unframed(const Tokenizer *tokenizer, const MarkedText *text,
+                                 TokenList *tokens, Error *error) {
+    return encode(tokenizer, text, false, false, tokens, error);
+}
+
+FrameSizes tokenizer_frame_sizes(const Tokenizer *tokenizer) {
+    return (FrameSizes){tokenizer->before.count, tokenizer->after.count,
+                        tokenizer_has_pairs(tokenizer) ? tokenizer->pair.count - 2 : 0};
 }
 
 void tokenizer_frame(const Tokenizer *tokenizer, const TokenList *text, TokenList *tokens) {
-    append_all(tokens, &tokenizer->before);
-    append_all(tokens, text);
-    append_all(tokens, &tokenizer->after);
+    token_list_extend(tokens, &tokenizer->before);
+    token_list_extend(tokens, text);
+    token_list_extend(tokens, &tokenizer->after);
 }
 
 bool tokenizer_has_pairs(const Tokenizer *tokenizer) {
@@ -399,7 +396,7 @@ size_t tokenizer_frame_pair(const Tokenizer *tokenizer, const TokenList *first,
         if (item.id >= 0) {
             token_list_append(tokens, item.id);
         } else {
-            append_all(tokens, item.id == PAIR_FIRST ? first : second);
+            token_list_extend(tokens, item.id == PAIR_FIRST ? first : second);
         }
         untyped = item.type == 0 ? tokens->count - start : untyped;
     }

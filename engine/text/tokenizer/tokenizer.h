@@ -45,12 +45,20 @@ Status tokenizer_encode(const Tokenizer *tokenizer, Slice text, bool add_special
 // added, but for a BOS that a GGUF file asks for and its template did not write.
 Status tokenizer_encode_marked(const Tokenizer *tokenizer, const MarkedText *text,
                                TokenList *tokens, Error *error);
-// Appends the ids of a user's text: all of it is untrusted, and nothing is added.
-Status tokenizer_encode_text(const Tokenizer *tokenizer, Slice text, TokenList *tokens,
-                             Error *error);
+// The same, with nothing added in any case.
+Status tokenizer_encode_unframed(const Tokenizer *tokenizer, const MarkedText *text,
+                                 TokenList *tokens, Error *error);
 // Appends `text` to `out`, with each markup token's spelling between the marks of trust.
 void tokenizer_trust_markup(const Tokenizer *tokenizer, Slice text, Bytes *out);
 
+// How many tokens the model puts before one text, after it, and around and between a pair.
+typedef struct {
+    size_t before;
+    size_t after;
+    size_t pair;
+} FrameSizes;
+
+FrameSizes tokenizer_frame_sizes(const Tokenizer *tokenizer);
 // Appends one text's ids with what the model puts around them, such as [CLS] and [SEP].
 void tokenizer_frame(const Tokenizer *tokenizer, const TokenList *text, TokenList *tokens);
 // Whether the tokenizer says how two texts make one input, as a cross-encoder takes them.

@@ -81,7 +81,7 @@ static void reverse(int32_t *ids, size_t count) {
     }
 }
 
-void unigram_encode(const Unigram *model, Slice word, int barred, Lattice *lattice,
+void unigram_encode(const Unigram *model, Slice word, int barred, UnigramLattice *lattice,
                     TokenList *tokens) {
     LatticeNode *nodes = lattice->items =
         memory_grow(lattice->items, &lattice->capacity, word.length + 1, sizeof *nodes);

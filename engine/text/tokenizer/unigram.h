@@ -22,7 +22,7 @@ typedef struct {
 } LatticeNode;
 
 // One thread's room to work in, kept from word to word.
-typedef ARRAY_OF(LatticeNode) Lattice;
+typedef ARRAY_OF(LatticeNode) UnigramLattice;
 
 // Fills the zeroed `model`, which must be freed even on failure. `vocabulary` must outlive it.
 Status unigram_build(const TokenizerDescription *description, const Vocabulary *vocabulary,
@@ -32,5 +32,5 @@ void unigram_free(Unigram *model);
 // Each takes a word of valid UTF-8, and uses no token that has one of the flags in `barred`.
 // The word has at least so many tokens. This is quick, and takes no memory.
 double unigram_least_tokens(const Unigram *model, Slice word, int barred);
-void unigram_encode(const Unigram *model, Slice word, int barred, Lattice *lattice,
+void unigram_encode(const Unigram *model, Slice word, int barred, UnigramLattice *lattice,
                     TokenList *tokens);

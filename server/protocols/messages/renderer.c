@@ -284,6 +284,7 @@ void message_renderer_render(void *state, const OutputEvent *event) {
         json_text_literal(renderer->context.out, "\n\n");
         break;
     case OUTPUT_PROMPT_TOKEN:
+    case OUTPUT_VECTOR:
     case OUTPUT_FLUSH:
         break;
     }

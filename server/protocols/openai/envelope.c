@@ -280,5 +280,7 @@ void envelope_render(void *renderer, const OutputEvent *event) {
         openai_write_error(event->error, envelope->out);
         json_text_literal(envelope->out, "\n\ndata: [DONE]\n\n");
         break;
+    case OUTPUT_VECTOR:
+        break;
     }
 }

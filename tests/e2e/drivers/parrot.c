@@ -15,6 +15,9 @@
 //   "stall" it logs "stalled", and keeps its thread of the work pool until the clock has jumped.
 // Prefix caching is off, so that a request's usage depends on no other, unless PARROT_CACHES is
 // set.
+//
+// If the model's folder has parrot.json, it pools: that file has the members of a Pooler. An
+// input's vector is made from all that the engine was asked, so it shows which tokens those were.
 #include <math.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -25,6 +28,7 @@
 
 #include "config/base/calendar.h"
 #include "config/base/clock.h"
+#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "config/base/text_pool.h"
@@ -39,7 +43,9 @@
                                                                                    "wrap_" #name)
 
 WRAP(engine_load);
+WRAP(engine_info);
 WRAP(generation_create);
+WRAP(generation_pooled);
 WRAP(tracker_add);
 WRAP(scheduler_cancel);
 WRAP(scheduler_plan);
@@ -108,6 +114,45 @@ static Status load_parts(const Settings *settings, EngineParts *parts, Error *er
     return load_runner(&parts->runner, tokenizer_size(parts->tokenizer), settings, error);
 }
 
+// What the server is told of a model. It lasts as long as the program.
+typedef struct Disguise {
+    struct Disguise *earlier;
+    const EngineModel *model;
+    EngineInfo info;
+    Pooler pooler;
+    json_t *file;
+} Disguise;
+
+static _Atomic(Disguise *) latest_disguise;
+
+static void disguise(const EngineModel *model, const char *folder) {
+    AUTO_FREE char *path = memory_format("%s/parrot.json", folder);
+    json_t *file = json_load_file(path, 0, NULL);
+    Disguise *made = memory_allocate(1, sizeof *made);
+    *made = (Disguise){latest_disguise, model, *real_engine_info(model), .file = file};
+    made->pooler = (Pooler){
+        .task = field_get(file, "labels") != NULL ? POOLER_CLASSIFY : POOLER_EMBED,
+        .width = (int32_t)json_integer_value(field_get(file, "width")),
+        .uses_activation = true,
+        .labels = field_get(file, "labels"),
+        .matryoshka_dimensions = field_get(file, "matryoshka_dimensions"),
+        .prompts = field_get(file, "prompts"),
+        .default_prompt = json_string_value(field_get(file, "default_prompt")),
+        .lowers_case = json_is_true(field_get(file, "lowers_case")),
+        .excludes_prompt = json_is_true(field_get(file, "excludes_prompt")),
+    };
+    made->info.pooler = file != NULL ? &made->pooler : NULL;
+    latest_disguise = made;
+}
+
+const EngineInfo *scripted_engine_info(const EngineModel *model) {
+    const Disguise *found = latest_disguise;
+    while (found->model != model) {
+        found = found->earlier;
+    }
+    return &found->info;
+}
+
 Status scripted_engine_load(Engine *engine, const Settings *settings, EngineModel **model,
                             Error *error) {
     EngineParts parts = {0};
@@ -118,6 +163,7 @@ Status scripted_engine_load(Engine *engine, const Settings *settings, EngineMode
     }
     INVARIANT(parts.runner.steps_in_flight == 1);
     *model = engine_adopt(engine, &parts, settings);
+    disguise(*model, settings->model);
     return STATUS_OK;
 }
 
@@ -144,6 +190,8 @@ typedef struct Script {
     TokenList words;   // If empty, the prompt is repeated.
     Sequence *held;    // From the first time that this file holds it, until it ends.
     bool is_forbidden; // Its mask rules out its next word.
+    float *vector;
+    int32_t width;
 } Script;
 
 static _Atomic(Script *) latest_script;
@@ -190,6 +238,24 @@ static Slice pass_queue(Slice salt) {
     return salt;
 }
 
+static void make_vector(const GenerationRequest *request, const Pooler *pooler, Script *script) {
+    PoolingRequest asked = request->pooling;
+    double sum = asked.second_text / 2.0 + asked.unpooled / 4.0 + asked.uses_activation / 8.0;
+    for (int32_t i = 0; i < request->prompt_count; i++) {
+        sum += (i + 1.0) * (request->prompt[i] + 1);
+    }
+    script->width = asked.dimensions > 0 ? asked.dimensions : pooler->width;
+    script->vector = memory_allocate((size_t)script->width, sizeof(float));
+    for (int32_t i = 0; i < script->width; i++) {
+        script->vector[i] = (float)sin(sum + i);
+    }
+}
+
+const float *scripted_generation_pooled(const Generation *generation, int32_t *count) {
+    *count = script_of(generation)->width;
+    return script_of(generation)->vector;
+}
+
 Status scripted_generation_create(Engine *engine, const GenerationRequest *request,
                                   Generation **generation, Error *error) {
     Script *script = memory_allocate(1, sizeof *script);
@@ -203,7 +269,12 @@ Status scripted_generation_create(Engine *engine, const GenerationRequest *reque
         Slice end = slice_of(tokenizer_named_tokens(tokenizer)->eos);
         token_list_append(&script->words, tokenizer_find(tokenizer, end));
     }
+    const Pooler *pooler = scripted_engine_info(request->model)->pooler;
+    if (pooler != NULL) {
+        make_vector(request, pooler, script);
+    }
     GenerationRequest scripted = *request;
+    scripted.pooling = (PoolingRequest){0};
     scripted.sampling.seed = (uintptr_t)script;
     scripted.needs_seed = false;
     scripted.priority = 0;

@@ -19,8 +19,8 @@ static Status encode_pair(const Tokenizer *tokenizer, const json_t *pair, TokenL
                           Error *error) {
     AUTO(token_list_free) TokenList first = {0};
     AUTO(token_list_free) TokenList second = {0};
-    TRY(tokenizer_encode_text(tokenizer, field_slice(json_array_get(pair, 0)), &first, error));
-    TRY(tokenizer_encode_text(tokenizer, field_slice(json_array_get(pair, 1)), &second, error));
+    TRY(tokenizer_encode(tokenizer, field_slice(json_array_get(pair, 0)), false, &first, error));
+    TRY(tokenizer_encode(tokenizer, field_slice(json_array_get(pair, 1)), false, &second, error));
     printf("%zu ", tokenizer_frame_pair(tokenizer, &first, &second, tokens));
     return STATUS_OK;
 }

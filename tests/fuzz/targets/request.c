@@ -167,7 +167,6 @@ static const char *path_of(const json_t *body) {
 
 static Status serve(const ServedModel *model, const json_t *body, Slice said, Bytes *out,
                     ApiError *error) {
-    TRY(served_model_check_name(model, body, error));
     if (field_get(body, "tokens") != NULL) {
         return served_model_detokenize(model, body, out, error);
     }
