@@ -28,7 +28,8 @@ void json_text_count(Bytes *out, size_t count) {
 void json_text_float(Bytes *out, float number) {
     double scaled = fabs((double)number) * 1e9;
     if (!(scaled >= 1e5 && scaled < 1e9)) {
-        bytes_format(out, "%#.9g", (double)fminf(fmaxf(number, -FLT_MAX), FLT_MAX));
+        float finite = isfinite(number) ? number : number > 0 ? FLT_MAX : -FLT_MAX;
+        bytes_format(out, "%#.9g", (double)finite);
         bytes_append(out, "0", out->data[out->length - 1] == '.');
         return;
     }
