@@ -31,7 +31,7 @@ static Deployment *obtain_adapter(Catalog *catalog, Deployment *base, const char
     return same != NULL ? same : keep(catalog, deployment_of_adapter(base, recipe));
 }
 
-static void want_entry(Catalog *catalog, ModelEntry *entry, Listing *wanted) {
+static void want_entry(Catalog *catalog, ModelEntry *entry, ModelListing *wanted) {
     const Settings *settings = &entry->settings;
     deployment_complete_recipe(entry);
     Deployment *model = find_same(catalog, settings->served_model_names[0], NULL, entry->recipe);
@@ -52,7 +52,7 @@ static void want_entry(Catalog *catalog, ModelEntry *entry, Listing *wanted) {
 
 // An adapter that came by the route follows its model to each new version, unless the file takes
 // its name.
-static void want_added(Catalog *catalog, Offer offer, Listing *wanted) {
+static void want_added(Catalog *catalog, Offer offer, ModelListing *wanted) {
     const Offer *model = listing_get(wanted, offer.deployment->base->name);
     if (model != NULL && model->deployment->base == NULL &&
         model->deployment->settings.enable_lora && listing_get(wanted, offer.name) == NULL) {
@@ -66,7 +66,7 @@ static Status read_wanted(void *context, Error *error) {
     Catalog *catalog = context;
     AUTO(models_free) ModelEntries entries = {0};
     TRY(models_read(catalog->settings, &entries, error));
-    Listing *wanted = listing_create();
+    ModelListing *wanted = listing_create();
     for (size_t i = 0; i < entries.count; i++) {
         want_entry(catalog, &entries.items[i], wanted);
     }
@@ -123,7 +123,7 @@ static void survey_wanted(Catalog *catalog) {
 
 // Requests wait while a model's weights load, so that the old ones can finish. They do not wait for
 // a download if there is an older version to serve them.
-static void put_wanted(const Catalog *catalog, Listing *listing, Offer offer) {
+static void put_wanted(const Catalog *catalog, ModelListing *listing, Offer offer) {
     const Deployment *next = offer.deployment;
     const Offer *older = listing_get(listing, offer.name);
     offer.is_ready = next->state == DEPLOYMENT_READY;
@@ -140,7 +140,7 @@ static void put_wanted(const Catalog *catalog, Listing *listing, Offer offer) {
 static void publish(Catalog *catalog) {
     survey_wanted(catalog);
     bool is_whole = catalog->pending_count == 0 && catalog->failed == NULL;
-    Listing *listing = listing_create();
+    ModelListing *listing = listing_create();
     FOR_EACH_OFFER(offer, catalog->listing) {
         Offer kept = *offer;
         kept.next_load = 0;

@@ -15,8 +15,8 @@ typedef struct {
     const Directory *directory;
     Engine *engine; // NULL until loading starts.
     FileWatch watch;
-    Listing *wanted;
-    Listing *listing;
+    ModelListing *wanted;
+    ModelListing *listing;
     TAILQ_HEAD(Deployments, Deployment) deployments; // The oldest first.
     Worker fetcher;                                  // So that a download holds up no other change.
     Worker loader;

@@ -6,13 +6,13 @@
 
 #include "server/base/json_text.h"
 
-Listing *listing_create(void) {
-    Listing *listing = memory_allocate(1, sizeof *listing);
+ModelListing *listing_create(void) {
+    ModelListing *listing = memory_allocate(1, sizeof *listing);
     listing->places = json_object();
     return listing_hold(listing);
 }
 
-Listing *listing_hold(Listing *listing) {
+ModelListing *listing_hold(ModelListing *listing) {
     listing->holders++;
     return listing;
 }
@@ -23,7 +23,7 @@ static void free_offer(const Offer *offer) {
     deployment_release(offer->deployment);
 }
 
-void listing_release(Listing *listing) {
+void listing_release(ModelListing *listing) {
     if (listing == NULL || --listing->holders > 0) {
         return;
     }
@@ -35,12 +35,12 @@ void listing_release(Listing *listing) {
     free(listing);
 }
 
-static Offer *look_up(const Listing *listing, Slice name) {
+static Offer *look_up(const ModelListing *listing, Slice name) {
     const json_t *place = json_object_getn(listing->places, name.data, name.length);
     return place != NULL ? &listing->offers.items[json_integer_value(place)] : NULL;
 }
 
-const Offer *listing_get(const Listing *listing, const char *name) {
+const Offer *listing_get(const ModelListing *listing, const char *name) {
     return look_up(listing, slice_of(name));
 }
 
@@ -48,7 +48,7 @@ static const char *copy_text(const char *text) {
     return text != NULL ? memory_format("%s", text) : NULL;
 }
 
-void listing_put(Listing *listing, Offer offer) {
+void listing_put(ModelListing *listing, Offer offer) {
     offer.name = copy_text(offer.name);
     offer.tenant = copy_text(offer.tenant);
     deployment_hold(offer.deployment);
@@ -63,8 +63,8 @@ void listing_put(Listing *listing, Offer offer) {
     ARRAY_APPEND(&listing->offers, offer);
 }
 
-Listing *listing_without(Listing *listing, const char *name) {
-    Listing *rest = listing_create();
+ModelListing *listing_without(ModelListing *listing, const char *name) {
+    ModelListing *rest = listing_create();
     FOR_EACH_OFFER(offer, listing) {
         if (strcmp(offer->name, name) != 0) {
             listing_put(rest, *offer);
@@ -99,7 +99,7 @@ static int32_t rank_of(const Offer *offer, int kinds) {
     return fit > 0 ? 2 * fit + (offer->deployment->base == NULL) : 0;
 }
 
-static const Offer *find_first(const Listing *listing, Viewer viewer, int kinds) {
+static const Offer *find_first(const ModelListing *listing, Viewer viewer, int kinds) {
     const Offer *best = NULL;
     int32_t best_rank = -1;
     FOR_EACH_OFFER(offer, listing) {
@@ -112,7 +112,7 @@ static const Offer *find_first(const Listing *listing, Viewer viewer, int kinds)
     return best;
 }
 
-static Status refuse(const Listing *listing, Viewer viewer, ApiError *error) {
+static Status refuse(const ModelListing *listing, Viewer viewer, ApiError *error) {
     const Offer *first = find_first(listing, viewer, 0);
     bool has_more = false;
     FOR_EACH_OFFER(offer, listing) {
@@ -127,7 +127,7 @@ static Status refuse(const Listing *listing, Viewer viewer, ApiError *error) {
     return status;
 }
 
-Status listing_find(const Listing *listing, Viewer viewer, Slice name, int kinds,
+Status listing_find(const ModelListing *listing, Viewer viewer, Slice name, int kinds,
                     const Offer **found, ApiError *error) {
     const Offer *offer =
         name.data != NULL ? look_up(listing, name) : find_first(listing, viewer, kinds);
@@ -152,7 +152,7 @@ void offer_write(const Offer *offer, Bytes *out) {
                  model->loaded, model->info->max_model_len);
 }
 
-void listing_write(const Listing *listing, Viewer viewer, Bytes *out) {
+void listing_write(const ModelListing *listing, Viewer viewer, Bytes *out) {
     json_text_literal(out, "{\"object\":\"list\",\"data\":[");
     size_t start = out->length;
     FOR_EACH_OFFER(offer, listing) {

@@ -21,7 +21,7 @@ typedef struct {
     int32_t holders;
     ARRAY_OF(Offer) offers;
     json_t *places; // Among them, by name.
-} Listing;
+} ModelListing;
 
 #define FOR_EACH_OFFER(offer, listing)                                                             \
     for (Offer *offer = (listing)->offers.items;                                                   \
@@ -33,16 +33,16 @@ typedef struct {
     json_t *models; // The set of those that the tenant may use, or NULL for all.
 } Viewer;
 
-Listing *listing_create(void);
-Listing *listing_hold(Listing *listing);
-void listing_release(Listing *listing);
+ModelListing *listing_create(void);
+ModelListing *listing_hold(ModelListing *listing);
+void listing_release(ModelListing *listing);
 
 // Copies the offer over any of its name, or else to the end, and holds its deployment.
-void listing_put(Listing *listing, Offer offer);
+void listing_put(ModelListing *listing, Offer offer);
 // Releases `listing`, and returns another that lacks the name.
-Listing *listing_without(Listing *listing, const char *name);
+ModelListing *listing_without(ModelListing *listing, const char *name);
 // NULL if there is none of that name.
-const Offer *listing_get(const Listing *listing, const char *name);
+const Offer *listing_get(const ModelListing *listing, const char *name);
 
 bool offer_is_open_to(const Offer *offer, Viewer viewer);
 // Whether it is ready, and under its deployment's own name.
@@ -51,9 +51,9 @@ bool offer_is_primary(const Offer *offer);
 // Fails with the same 404 for a name that the viewer may not use as for one that does not exist.
 // With no `name.data`, finds the viewer's first model, or its first of the best of `kinds`, a set
 // of ModelKind, if it has any.
-Status listing_find(const Listing *listing, Viewer viewer, Slice name, int kinds,
+Status listing_find(const ModelListing *listing, Viewer viewer, Slice name, int kinds,
                     const Offer **found, ApiError *error);
 
 // The replies of /v1/models/NAME, for an offer that is ready, and of /v1/models.
 void offer_write(const Offer *offer, Bytes *out);
-void listing_write(const Listing *listing, Viewer viewer, Bytes *out);
+void listing_write(const ModelListing *listing, Viewer viewer, Bytes *out);

@@ -48,7 +48,7 @@ typedef struct Call {
     // As they were when the call entered the pool. It holds them until its turn is over.
     int32_t tenant_id;
     Viewer viewer;
-    Listing *listing;
+    ModelListing *listing;
 
     // While the call is in the pool, these are the pool's.
     Bytes body;

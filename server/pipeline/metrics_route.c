@@ -14,7 +14,7 @@ static bool is_shown(const Offer *offer, const Caller *caller) {
 }
 
 // It labels the server's own series, which are the same for every reader.
-static const char *first_public_name(const Listing *listing) {
+static const char *first_public_name(const ModelListing *listing) {
     FOR_EACH_OFFER(offer, listing) {
         if (offer_is_primary(offer) && offer->is_public && offer->deployment->base == NULL) {
             return offer->name;
@@ -51,7 +51,7 @@ static MetricsSnapshot take_snapshot(const Service *service) {
 }
 
 // Routers take the pool's shape from one series, so it is as the first model that generates has it.
-static void write_cache_config(const Listing *listing, Bytes *page) {
+static void write_cache_config(const ModelListing *listing, Bytes *page) {
     const Offer *chosen = NULL;
     FOR_EACH_OFFER(offer, listing) {
         if (offer->is_ready &&
