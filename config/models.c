@@ -115,8 +115,9 @@ static Status read_entries(const Settings *server, const json_t *file, ModelEntr
         const char *name = json_string_value(field_get(object, "name"));
         ARRAY_APPEND(entries, (ModelEntry){0});
         Status status = read_entry(server, object, &entries->items[i], error);
-        TRY(name != NULL ? error_wrap(error, status, "model '%s'", name)
-                         : error_wrap(error, status, "models[%zu]", i));
+        bool is_named = name != NULL && tenants_check_name(name, &(Error){0}) == STATUS_OK;
+        TRY(is_named ? error_wrap(error, status, "model '%s'", name)
+                     : error_wrap(error, status, "models[%zu]", i));
     }
     return STATUS_OK;
 }

@@ -22,6 +22,14 @@ groups:
           summary: >-
             {{ $labels.instance }} cannot reload its tenants file, so revoked keys still work. Its
             log says why.
+      - alert: PagodaModelsReloadFailing
+        expr: pagoda_models_reload_failing > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} cannot put its models file in force, and would not start with it.
+            Its log says why.
       - alert: PagodaSpendingNotSaved
         expr: pagoda_spending_save_failing > 0
         for: 1m
@@ -56,7 +64,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refuses requests, because a queue is full."
       - alert: PagodaPreempting
-        expr: rate(vllm:num_preemptions_total[5m]) > 0.5 and vllm:kv_cache_usage_perc > 0.9
+        expr: rate(vllm:num_preemptions_total[5m]) > 0.5 and on (instance) vllm:kv_cache_usage_perc > 0.9
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -32,7 +32,7 @@ export class Chat {
   #messages = [];
   #stopper = null;
 
-  // `session` has the `key` to send, and whether the model `chats` or only continues text.
+  // `session` has the `key` and `model` to send, and whether that `chats` or only continues text.
   constructor(session, onReply) {
     this.session = session;
     find("composer").onsubmit = (event) => {
@@ -55,8 +55,9 @@ export class Chat {
   }
 
   #ask(messages) {
-    const { key, chats } = this.session;
+    const { key, model, chats } = this.session;
     const body = JSON.stringify({
+      model,
       ...(chats ? { messages } : { prompt: messages.at(-1).content }),
       // An empty box is NaN, which goes as null, and leaves the choice to the server.
       temperature: find("temperature").valueAsNumber,

@@ -46,18 +46,31 @@ function showAccess(words, isAccepted) {
   find("access").className = isAccepted || !session.key ? "note" : "error";
 }
 
+// Keeps the model that was chosen, if the key may still use it. A key may have none.
+function showModels(models) {
+  const model = models.find(({ id }) => id === session.model) ?? models[0];
+  session.model = model?.id;
+  find("model").textContent = models.length === 1 ? model.id : "";
+  find("models").hidden = models.length < 2;
+  find("models").replaceChildren(...models.map(({ id }) => new Option(id, id, false, id === model.id)));
+  if (model) find("max-tokens").defaultValue = Math.min(512, model.max_model_len >> 1);
+}
+
 async function introduce() {
-  const [models, tokenizer] = await Promise.all([read("v1/models"), read("tokenizer_info")]);
-  if (!models?.text || !tokenizer) return;
-  const [model] = JSON.parse(models.text).data;
-  find("model").textContent = model.id;
-  find("max-tokens").defaultValue = Math.min(512, model.max_model_len >> 1);
+  const models = await read("v1/models");
+  if (!models?.text) return;
+  showModels(JSON.parse(models.text).data);
+  const query = session.model === undefined ? "" : `?model=${encodeURIComponent(session.model)}`;
+  const tokenizer = await read(`tokenizer_info${query}`);
+  if (!tokenizer) return;
   if (tokenizer.text) {
     session.chats = Boolean(JSON.parse(tokenizer.text).chat_template);
     showAccess(session.isAdmin ? "Admin key" : "Key accepted", true);
     await showOwnUsage();
   } else if (tokenizer.error.status === 401) {
     showAccess(session.key ? "Key not valid" : "Key needed", false);
+  } else if (tokenizer.error.status === 404) {
+    showAccess("Key has no model", false);
   } else {
     return;
   }
@@ -92,6 +105,12 @@ find("key-form").onsubmit = (event) => {
   samples.forgetTenants();
   find("own-usage").textContent = "";
   live.draw();
+  wake();
+};
+
+find("models").onchange = () => {
+  session.model = find("models").value;
+  session.isKnown = false;
   wake();
 };
 

@@ -5,7 +5,8 @@ const SMOOTHING_SECONDS = 4;
 const SERIES = /^(?:vllm:|pagoda_tenant_)(\w+)\{(.*)\} (\S+)$/s;
 const LABEL = /(\w+)="((?:[^"\\]|\\.)*)"/gs;
 
-// Both the server's series and a tenant's go by their names less the prefix.
+// Both the server's series and a tenant's go by their names less the prefix. Those of several
+// models are summed.
 function parse(text) {
   const scrape = { server: {}, tenants: new Map() };
   for (const line of text.split("\n")) {
@@ -20,7 +21,7 @@ function parse(text) {
       scrape.blocks = Number(labels.num_gpu_blocks);
       scrape.poolTokens = scrape.blocks * labels.block_size;
     } else {
-      scrape.server[name] = Number(value);
+      scrape.server[name] = (scrape.server[name] ?? 0) + Number(value);
     }
   }
   return scrape;

@@ -24,6 +24,7 @@ STORIES = {
         "pagoda_engine_steps_total": ("7x30", "7x30"),
     },
     "PagodaKeysReloadFailing": {"pagoda_keys_reload_failing": ("0x30", "1x30")},
+    "PagodaModelsReloadFailing": {"pagoda_models_reload_failing": ("0x30", "1x30")},
     "PagodaSpendingNotSaved": {"pagoda_spending_save_failing": ("0x30", "1x30")},
     "PagodaBudgetNearlySpent": {
         "pagoda_tenant_month_cost": ("399x30", "400x30"),

@@ -100,6 +100,21 @@ def test_a_reply_streams_can_be_stopped_and_joins_the_conversation(page, server)
     assert len(ask(page, "Three")["messages"]) == 1
 
 
+def test_a_key_chooses_among_its_models(page, real_model, tmp_path):
+    entries = [{"name": name, "model": str(real_model)} for name in ("open", f"a&b {MARKUP}")]
+    (tmp_path / "models.json").write_text(json.dumps({"models": entries}))
+    files = Files(tmp_path, tenant("few") | {"models": ["open"]})
+    with Parrot(f"--models={tmp_path}/models.json", *files.flags) as server:
+        page.goto(server.url)
+        use_key(page, "root", "Admin key")
+        page.get_by_label("Model").select_option(entries[1]["name"])
+        assert ask(page, "Hi", cache_salt="say:Done")["model"] == entries[1]["name"]
+        expect(page.locator(".answer")).to_have_text("Done")
+        use_key(page, "few", "Key accepted")
+        expect(page.locator("#model")).to_have_text("open")
+        expect(page.get_by_label("Model")).to_be_hidden()
+
+
 def test_the_shares_are_those_of_the_traffic(page, server):
     page.goto(server.url)
     use_key(page, "root", "Admin key")

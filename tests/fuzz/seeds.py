@@ -116,6 +116,8 @@ def settings(_):
     yield join(yaml, "--api-key", "a", "b", "--hf-overrides.a.b+=c,d", "-O3", "-tp", "1")
     yield join('{"limit-mm-per-prompt.image": 1}', "m", "-sc", '{"method": "mtp"}', "--no-grpc")
     yield join("port: 1", "m", "--limit-mm-per-prompt=image=1,video=0", "--device", "cpu,cuda:1")
+    entry = "{name: a, model: m, aliases: [b], seed: 1, adapters: {c: p, d: {path: q, tenant: t}}}"
+    yield join(f"models:\n- {entry}\n- {{model: n, lora_modules: [e=r, {{name: f, path: s}}]}}")
 
 
 def safetensors(scratch):
