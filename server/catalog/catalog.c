@@ -163,6 +163,14 @@ static const char *noun_of(const Deployment *deployment) {
     return deployment->base != NULL ? "adapter" : "model";
 }
 
+// The engine's own lines do not say which model they are about.
+static void announce(const Catalog *catalog, const Deployment *deployment, const char *news) {
+    if (catalog->settings->models != NULL || deployment->base != NULL) {
+        log_info(&catalog->settings->log, "%s '%s' %s", noun_of(deployment), deployment->name,
+                 news);
+    }
+}
+
 // An adapter that the route could not load is no longer wanted, and any that it was to replace is.
 static void end_trial(Catalog *catalog, const Deployment *deployment) {
     const Offer *offer = listing_get(catalog->wanted, deployment->name);
@@ -203,10 +211,7 @@ static ModelMetrics *metrics_for(const Catalog *catalog, const Deployment *deplo
 static void succeed(Catalog *catalog, Deployment *deployment) {
     deployment->state = DEPLOYMENT_READY;
     deployment->metrics = metrics_for(catalog, deployment);
-    if (catalog->settings->models != NULL || deployment->base != NULL) {
-        log_info(&catalog->settings->log, "%s '%s' is ready", noun_of(deployment),
-                 deployment->name);
-    }
+    announce(catalog, deployment, "is ready");
     end_trial(catalog, deployment);
 }
 
@@ -250,6 +255,7 @@ static void start_next(Catalog *catalog, Deployment *one) {
     } else if (is_queued && is_due && catalog->loader.deployment == NULL) {
         one->state = DEPLOYMENT_LOADING;
         catalog->load_count++;
+        announce(catalog, one, "is loading");
         worker_start(&catalog->loader, deployment_load, one, catalog->engine);
     } else if (!is_queued && one->state == DEPLOYMENT_REMOTE &&
                catalog->fetcher.deployment == NULL) {
