@@ -38,6 +38,27 @@ void images_fit_item(Scheduler *scheduler, PlanItem *item) {
     scheduler->given_rows += item->end - first;
 }
 
+bool images_have_room(const Scheduler *scheduler, const Sequence *sequence, int32_t room) {
+    if (sequence->image_count == 0 || !sequence->images->is_whole) {
+        return true;
+    }
+    int32_t start = sequence->state == SEQUENCE_WAITING
+                        ? sequence_skip_dropped(sequence, prefix_match(scheduler, sequence).tokens)
+                        : sequence->planned;
+    return sequence_rows_ahead(sequence, start, INT32_MAX) < room;
+}
+
+int32_t images_round_rows(const Sequence *sequence, int32_t rows, int32_t most) {
+    int32_t start = sequence->planned;
+    const ImageSpan *image = rows > 0 ? sequence_whole_image(sequence, start + rows - 1) : NULL;
+    if (image == NULL) {
+        return rows;
+    }
+    bool meets_gap = sequence->dropped > 0 && start < sequence->keep;
+    int32_t end = meets_gap ? MIN(image->end, sequence->keep) : image->end;
+    return end - start <= most ? end - start : MAX(image->first - start, 0);
+}
+
 void scheduler_mark_encoded(Sequence *sequence, int32_t image) {
     sequence->unencoded_count -= !sequence->images[image].is_encoded;
     sequence->images[image].is_encoded = true;

@@ -1,5 +1,6 @@
 // A step spends one budget of rows: first a row for each sequence that is decoding, then the rest
-// on prompts, a tenant at a time. With no prompt to compute, some may go to draft tokens.
+// on prompts, a tenant at a time. With no prompt to compute, some may go to draft tokens. An
+// image that is whole may overrun the budget, though not the limit.
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "scheduler/state.h"
@@ -98,7 +99,8 @@ static void plan_decodes(Scheduler *scheduler, Plan *plan) {
 static void plan_chunk(Scheduler *scheduler, Plan *plan, Sequence *sequence, int32_t budget,
                        bool admitted) {
     int32_t rows = MIN(sequence->length - sequence->planned, budget - plan->row_count);
-    int32_t ready = MIN(rows, rows_ready(scheduler, sequence));
+    int32_t most = MIN(rows_ready(scheduler, sequence), scheduler->limits.rows - plan->row_count);
+    int32_t ready = images_round_rows(sequence, MIN(rows, most), most);
     PlanItem item = ready > 0 ? make_item(scheduler, sequence, ready, admitted) : (PlanItem){0};
     bool stops_short = item.end - item.start < rows;
     if (stops_short) {
@@ -123,7 +125,7 @@ static void resume_paused(Scheduler *scheduler) {
 
 // The encoder takes all the rows that are left, so nothing follows it.
 static bool is_spent(const Scheduler *scheduler, const Plan *plan, int32_t budget) {
-    return plan->row_count == budget || scheduler->auxiliary.encoding.sequence != NULL ||
+    return plan->row_count >= budget || scheduler->auxiliary.encoding.sequence != NULL ||
            (scheduler->given_rows > 0 && scheduler->given_rows == scheduler->limits.given_rows);
 }
 
@@ -141,6 +143,11 @@ static void plan_prompts(Scheduler *scheduler, Plan *plan, int32_t budget) {
             scheduler->auxiliary.encoding =
                 (EncoderWork){sequence, image, budget - plan->row_count};
             continue;
+        }
+        if (sequence != NULL &&
+            !images_have_room(scheduler, sequence, scheduler->limits.rows - plan->row_count)) {
+            fair_share_keep_waiting(scheduler, tenant);
+            return;
         }
         if (is_waiting && !claims_find_room(scheduler, sequence)) {
             fair_share_refuse(scheduler, tenant);

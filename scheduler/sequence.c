@@ -101,7 +101,12 @@ int32_t sequence_cacheable(const Sequence *sequence) {
     if (sequence->keys == NULL) {
         return 0;
     }
-    return sequence->dropped > 0 ? sequence->keep : INT32_MAX;
+    if (sequence->dropped == 0) {
+        return INT32_MAX;
+    }
+    // What a shift leaves of a whole image is computed without the rest, so it is not that image.
+    const ImageSpan *cut = sequence_whole_image(sequence, sequence->keep);
+    return cut != NULL ? cut->first : sequence->keep;
 }
 
 int32_t sequence_reusable_tokens(const Sequence *sequence) {
@@ -125,4 +130,15 @@ int32_t sequence_next_image(const Sequence *sequence, int32_t index) {
         }
     }
     return low;
+}
+
+const ImageSpan *sequence_whole_image(const Sequence *sequence, int32_t index) {
+    int32_t next = sequence_next_image(sequence, index);
+    const ImageSpan *image = next < sequence->image_count ? &sequence->images[next] : NULL;
+    return image != NULL && image->is_whole && image->first <= index ? image : NULL;
+}
+
+int32_t sequence_rows_ahead(const Sequence *sequence, int32_t index, int32_t end) {
+    const ImageSpan *image = sequence_whole_image(sequence, index);
+    return image != NULL ? MIN(image->end, end) - 1 - index : 0;
 }

@@ -24,6 +24,10 @@ typedef struct {
     int32_t end;
     BlockKey digest;
     bool is_encoded;
+    // Its rows see one another, so no step ends among them. It may still start there: the keys of
+    // their blocks have its digest. A step must have given rows for all of its rows, and room for
+    // this image beside a row in each slot.
+    bool is_whole;
 } ImageSpan;
 
 typedef struct {
@@ -145,3 +149,7 @@ int32_t sequence_reusable_blocks(const Sequence *sequence);
 
 // The first image that has a token at `index` or later, or else their count.
 int32_t sequence_next_image(const Sequence *sequence, int32_t index);
+// The image that is whole and has the token at `index`, or NULL.
+const ImageSpan *sequence_whole_image(const Sequence *sequence, int32_t index);
+// How many later tokens of that image come before `end`. 0 if there is none.
+int32_t sequence_rows_ahead(const Sequence *sequence, int32_t index, int32_t end);

@@ -233,6 +233,11 @@ void recurrence_release(Scheduler *scheduler, Sequence *sequence);
 int32_t images_next(const Scheduler *scheduler, const Sequence *sequence);
 // Brings the item's end forward to fit the given rows that the step has left, and takes them.
 void images_fit_item(Scheduler *scheduler, PlanItem *item);
+// False if the sequence's next row is in a whole image, whose rest needs over `room` rows.
+bool images_have_room(const Scheduler *scheduler, const Sequence *sequence, int32_t room);
+// If its next `rows` would end inside a whole image: those up to the image's end if they are no
+// more than `most`, and else those before it.
+int32_t images_round_rows(const Sequence *sequence, int32_t rows, int32_t most);
 
 // shift.c
 

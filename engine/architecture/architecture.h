@@ -40,6 +40,7 @@ typedef struct {
     bool gates_output;
     bool has_sinks;
     bool is_bidirectional;
+    bool sees_ahead;  // A picture's rows see one another.
     bool input_bias;  // On the mixer's first matrix.
     bool output_bias; // On its last.
 

@@ -105,7 +105,12 @@ typedef enum {
     // An image encoder.
     ROLE_PATCHES,
     ROLE_LATER_PATCHES, // If a patch has two frames, GGUF keeps the second's weights apart.
+    ROLE_PATCH_NORM,
     ROLE_POSITIONS,
+    ROLE_AXIS_POSITIONS, // A table for a patch's column, and one for its row.
+    ROLE_POOLED_BIAS,    // These two standardise the means of patches.
+    ROLE_POOLED_SCALE,
+    ROLE_POOLED_NORM,
     ROLE_PROJECTOR_NORM,
     ROLE_PROJECTOR_UP,
     ROLE_PROJECTOR,
@@ -168,6 +173,12 @@ typedef enum {
     // A stack of experts whose matrices safetensors may hold transposed, as its shape then shows.
     // It counts as woven, though all of an expert's gates come before its ups.
     TENSOR_MAY_BE_TRANSPOSED = 1 << 12,
+    TENSOR_TRANSPOSED = 1 << 13, // A projector that every file holds as [inputs][outputs].
+    TENSOR_OFFSET = 1 << 14,     // A norm whose weights safetensors hold less 1.
+    // Each half of a head turns by itself under RoPE: the first with a patch's column, and the
+    // second with its row.
+    TENSOR_AXIAL = 1 << 15,
+    TENSOR_CLIPPED = 1 << 16, // The file may give bounds for its inputs and outputs.
 } TensorFlag;
 
 // A name is less the model's prefix and the layer. One that ends in a dot is followed by "weight"

@@ -42,6 +42,7 @@ ImageSpan *prompt_images_locate(const GenerationRequest *request) {
             rows -= request->prompt[index] == request->image_token;
         }
         spans[i].end = index;
+        spans[i].is_whole = image_is_whole(request->images[i]);
         memcpy(&spans[i].digest, image_digest(request->images[i]), IMAGE_DIGEST_BYTES);
     }
     return spans;
@@ -86,7 +87,8 @@ void prompt_images_place(const PromptImages *images, const PlanItem *item, StepP
         int32_t within = next < count ? MAX(index - spans[next].first, 0) : 0;
         int32_t columns = within > 0 ? image_column_count(images->items[next]) : 1;
         int32_t time = index - within - lag;
-        *places++ = (StepPlace){time, time + within / columns, time + within % columns, .ahead = 0};
+        *places++ = (StepPlace){time, time + within / columns, time + within % columns,
+                                sequence_rows_ahead(item->sequence, index, item->end)};
     }
 }
 

@@ -22,7 +22,7 @@ void prompt_images_release(PromptImages *images);
 // Tells the scheduler which of them have their rows, which may be another generation's doing.
 void prompt_images_report(const PromptImages *images, Sequence *sequence);
 
-// Where RoPE takes each of the item's rows to be, its drafts' too.
+// Where RoPE takes each of the item's rows to be, its drafts' too, and how far ahead each sees.
 void prompt_images_place(const PromptImages *images, const PlanItem *item, StepPlace *places);
 
 // Turns the places among the item's `tokens` into further given rows of `batch`, and copies those

@@ -37,6 +37,14 @@ static int32_t choose_number(int32_t setting, int32_t automatic) {
     return setting > 0 ? setting : automatic;
 }
 
+static bool sees_ahead(const Architecture *architecture) {
+    bool sees = false;
+    for (int32_t i = 0; i < architecture->shape.layers; i++) {
+        sees |= architecture->layers[i].sees_ahead;
+    }
+    return sees;
+}
+
 static Status open_model(Runner *runner, const char *path, const Settings *settings, Error *error) {
     bool is_dummy = settings->load_format == LOAD_FORMAT_DUMMY;
     const char *type = settings->weight_type != NULL ? settings->weight_type : "BF16";
@@ -48,7 +56,11 @@ static Status open_model(Runner *runner, const char *path, const Settings *setti
     const ModelShape *shape = model_shape(runner->model);
     rope_fit(&runner->model->architecture.rope,
              choose_number(settings->max_model_len, shape->context));
-    VisionReader reader = {path, settings->mmproj, shape->hidden, shape->active_parameters,
+    VisionReader reader = {path,
+                           settings->mmproj,
+                           shape->hidden,
+                           shape->active_parameters,
+                           sees_ahead(&runner->model->architecture),
                            FAMILIES};
     return is_dummy || settings->language_model_only
                ? STATUS_OK
@@ -164,6 +176,20 @@ static int32_t weight_rows(const Runner *runner) {
     return is_quantized ? rows / QUANTIZED_WEIGHT_ROWS_DIVISOR : rows;
 }
 
+// A picture that is computed in one step must find room however many sequences are decoding.
+static void make_room_for_pictures(Runner *runner, const Settings *settings, int32_t sequences) {
+    const Processor *processor = runner->vision != NULL ? vision_processor(runner->vision) : NULL;
+    if (processor == NULL || !processor->is_whole) {
+        return;
+    }
+    int32_t least = processor_most_tile_rows(processor) + sequences - 1;
+    if (runner->step_rows < least && settings->max_num_batched_tokens > 0) {
+        log_info(&settings->log, "a step may have %d tokens, since a picture must fit in one",
+                 least);
+    }
+    runner->step_rows = MAX(runner->step_rows, least);
+}
+
 static void choose_limits(Runner *runner, const Settings *settings) {
     const Device *device = slowest_device(runner);
     int32_t sequences = choose_number(settings->max_num_seqs, device->default_sequences);
@@ -173,6 +199,7 @@ static void choose_limits(Runner *runner, const Settings *settings) {
     runner->is_shared = settings->tenants != NULL;
     runner->weight_rows = settings->speculation == SPECULATION_NGRAM ? weight_rows(runner) : 0;
     sequences = MIN(sequences, runner->step_rows); // Each one that is decoding needs a row.
+    make_room_for_pictures(runner, settings, sequences);
     runner->limits = (StepLimits){
         .rows = ROUND_UP(runner->step_rows, BACKEND_WIDTH_UNIT),
         .sequences = sequences,

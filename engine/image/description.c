@@ -21,7 +21,7 @@ typedef struct {
     const char *in_config;
     const char *in_gguf;
     int32_t most;
-    int32_t *value;
+    int32_t *value; // NULL if the family has no such size.
 } SizeField;
 
 const VisionFamily *description_find(const Family *const *families, const json_t *config) {
@@ -35,25 +35,28 @@ const VisionFamily *description_find(const Family *const *families, const json_t
 static Status read_sizes(const json_t *object, bool is_gguf, EncoderDescription *description,
                          Error *error) {
     Processor *processor = &description->processor;
-    int32_t unused = 0;
+    bool has_layers = description->layers > 0;
     const SizeField fields[] = {
         {field_either(object, "depth", "num_hidden_layers"), KEY("block_count"), ENCODER_MAX_LAYERS,
-         &description->layers},
-        {"hidden_size", KEY("embedding_length"), ENCODER_MAX_WIDTH, &description->hidden},
+         has_layers ? &description->layers : NULL},
+        {field_either(object, "mm_embed_dim", "hidden_size"), KEY("embedding_length"),
+         ENCODER_MAX_WIDTH, &description->hidden},
         {"intermediate_size", KEY("feed_forward_length"), ENCODER_MAX_WIDTH,
-         &description->feed_forward},
+         has_layers ? &description->feed_forward : NULL},
         {field_either(object, "num_heads", "num_attention_heads"), KEY("attention.head_count"),
-         ENCODER_MAX_WIDTH, &description->heads},
+         ENCODER_MAX_WIDTH, has_layers ? &description->heads : NULL},
         {"patch_size", KEY("patch_size"), MAX_PATCH, &processor->patch},
         {"image_size", KEY("image_size"), ENCODER_MAX_SIDE,
-         processor->has_only_squares ? &processor->tile : &unused},
+         processor->has_only_squares ? &processor->tile : NULL},
     };
     for (const SizeField *field = fields; field < fields + COUNT_OF(fields); field++) {
-        TRY(field_integer(object, is_gguf ? field->in_gguf : field->in_config, 1, field->most,
-                          field->value, error));
+        const char *key = is_gguf ? field->in_gguf : field->in_config;
+        TRY(field->value != NULL ? field_integer(object, key, 1, field->most, field->value, error)
+                                 : STATUS_OK);
     }
     processor->longest_side = MIN(TILES_A_SIDE * processor->tile, ENCODER_MAX_SIDE);
-    return field_positive(object, is_gguf ? KEY("attention.layer_norm_epsilon") : "layer_norm_eps",
+    const char *epsilon = field_either(object, "rms_norm_eps", "layer_norm_eps");
+    return field_positive(object, is_gguf ? KEY("attention.layer_norm_epsilon") : epsilon,
                           &description->norm_epsilon, error);
 }
 
@@ -81,24 +84,29 @@ static Status read_channel(const json_t *object, const char *key, int channel, d
     if (field != NULL && !json_is_number(number)) {
         return error_set(error, STATUS_INVALID, "%s must be a number, or a list of three", key);
     }
-    *value = field != NULL ? json_number_value(number) : 0.5;
+    *value = field != NULL ? json_number_value(number) : *value;
     return STATUS_OK;
 }
 
 static Status read_levels(const json_t *object, const char *mean_key, const char *deviation_key,
-                          Processor *processor, Error *error) {
+                          EncoderDescription *description, Error *error) {
+    const VisionFamily *family = description->family;
+    bool normalizes = !family->keeps_levels;
     double scale = 1.0 / UINT8_MAX;
+    TRY(field_boolean(object, "do_normalize", &normalizes, error));
     TRY(field_positive(object, "rescale_factor", &scale, error));
     for (int channel = 0; channel < BITMAP_CHANNELS; channel++) {
-        double mean = 0;
-        double deviation = 1;
+        double mean = family->keeps_levels ? 0 : 0.5;
+        double deviation = family->keeps_levels ? 1 : 0.5;
         TRY(read_channel(object, mean_key, channel, &mean, error));
         TRY(read_channel(object, deviation_key, channel, &deviation, error));
         if (deviation <= 0) {
             return error_set(error, STATUS_INVALID, "%s must be positive", deviation_key);
         }
         for (int byte = 0; byte <= UINT8_MAX; byte++) {
-            processor->levels[channel][byte] = (float)((byte * scale - mean) / deviation);
+            double level = normalizes ? (byte * scale - mean) / deviation : byte * scale;
+            description->processor.levels[channel][byte] =
+                (float)(family->centers_levels ? 2 * level - 1 : level);
         }
     }
     return STATUS_OK;
@@ -112,8 +120,9 @@ Status description_expect(const json_t *object, const char *key, int32_t expecte
     return STATUS_OK;
 }
 
-static Status read_settings(const json_t *settings, Processor *processor, Error *error) {
-    static const char *const stages[] = {"do_resize", "do_rescale", "do_normalize"};
+static Status read_settings(const json_t *settings, EncoderDescription *description, Error *error) {
+    static const char *const stages[] = {"do_resize", "do_rescale"};
+    Processor *processor = &description->processor;
     for (size_t i = 0; i < COUNT_OF(stages); i++) {
         if (json_is_false(field_get(settings, stages[i]))) {
             return error_set(error, STATUS_UNSUPPORTED, "%s must be true", stages[i]);
@@ -123,11 +132,11 @@ static Status read_settings(const json_t *settings, Processor *processor, Error 
     TRY(field_integer(settings, "resample", FILTER_LANCZOS, FILTER_BICUBIC, &filter, error));
     processor->filter = (Filter)filter;
     TRY(field_boolean(settings, "do_image_splitting", &processor->splits, error));
-    return read_levels(settings, "image_mean", "image_std", processor, error);
+    TRY(read_levels(settings, "image_mean", "image_std", description, error));
+    return description->family->read_settings(settings, processor, error);
 }
 
-static Status check_sizes(const EncoderDescription *description, Error *error) {
-    const Processor *processor = &description->processor;
+static Status check_layers(const EncoderDescription *description, Error *error) {
     int32_t head_size = description->hidden / description->heads;
     if (description->hidden % description->heads != 0 || head_size % BACKEND_WIDTH_UNIT != 0 ||
         head_size > BACKEND_MAX_HEAD_SIZE || description->feed_forward % BACKEND_WIDTH_UNIT != 0) {
@@ -136,15 +145,21 @@ static Status check_sizes(const EncoderDescription *description, Error *error) {
                          "its heads at most %d",
                          BACKEND_WIDTH_UNIT, BACKEND_MAX_HEAD_SIZE);
     }
+    return STATUS_OK;
+}
+
+static Status check_sizes(const EncoderDescription *description, Error *error) {
+    const Processor *processor = &description->processor;
+    TRY(description->layers > 0 ? check_layers(description, error) : STATUS_OK);
     int32_t side = processor->tile / processor->patch;
     int32_t square = processor->merge * processor->merge;
-    if (!processor->has_places && (side == 0 || side % processor->merge != 0)) {
+    if (processor->tile > 0 && (side == 0 || side % processor->merge != 0)) {
         return error_set(error, STATUS_INVALID,
                          "a tile has %d patches a side, which cannot be merged %d at a time", side,
                          processor->merge);
     }
     if (processor_most_tile_rows(processor) > ENCODER_MAX_PATCHES / square ||
-        description->hidden > ENCODER_MAX_WIDTH / square) {
+        description_merged_width(description) > ENCODER_MAX_WIDTH) {
         return error_set(error, STATUS_TOO_LARGE,
                          "a tile may have %d patches, and merged patches %d numbers",
                          ENCODER_MAX_PATCHES, ENCODER_MAX_WIDTH);
@@ -176,6 +191,11 @@ static Status read_inner_layers(const json_t *object, const char *key,
     return STATUS_OK;
 }
 
+static Status complete(const json_t *config, EncoderDescription *description, Error *error) {
+    const VisionFamily *family = description->family;
+    return family->complete != NULL ? family->complete(config, description, error) : STATUS_OK;
+}
+
 static Status read_config(const json_t *config, EncoderDescription *description, Error *error) {
     Processor *processor = &description->processor;
     const json_t *vision = field_get(config, "vision_config");
@@ -185,21 +205,21 @@ static Status read_config(const json_t *config, EncoderDescription *description,
     TRY(read_activation(config, "projector_hidden_act", &description->projector_activation, error));
     TRY(read_inner_layers(vision, "deepstack_visual_indexes", description, error));
     const char *key = description->family->merge_key;
-    return field_integer(field_get(vision, key) != NULL ? vision : config, key, 1, MAX_MERGE,
-                         &processor->merge, error);
+    if (key != NULL) {
+        TRY(field_integer(field_get(vision, key) != NULL ? vision : config, key, 1, MAX_MERGE,
+                          &processor->merge, error));
+    }
+    return complete(config, description, error);
 }
 
 Status description_read_folder(const VisionFamily *family, const json_t *config,
                                const json_t *settings, int32_t row_width,
                                EncoderDescription *description, Error *error) {
-    Processor *processor = &description->processor;
     *description = family->defaults;
     description->family = family;
-    processor->row_width = row_width;
+    description->processor.row_width = row_width;
     TRY(error_wrap(error, read_config(config, description, error), "config.json"));
-    Status status = read_settings(settings, processor, error);
-    status = status == STATUS_OK ? family->read_settings(settings, processor, error) : status;
-    TRY(error_wrap(error, status, "the image processor"));
+    TRY(error_wrap(error, read_settings(settings, description, error), "the image processor"));
     return check_sizes(description, error);
 }
 
@@ -225,7 +245,9 @@ Status description_read_gguf(const Family *const *families, const json_t *metada
                              int32_t row_width, EncoderDescription *description, Error *error) {
     const char *projector = "";
     const VisionFamily *family = NULL;
-    TRY(field_string(metadata, "clip.projector_type", &projector, error));
+    // A file that holds an encoder for sound too has the first.
+    TRY(field_string(metadata, field_either(metadata, KEY("projector_type"), "clip.projector_type"),
+                     &projector, error));
     TRY(find_projector(families, projector, &family, error));
     *description = family->defaults;
     description->family = family;
@@ -239,6 +261,7 @@ Status description_read_gguf(const Family *const *families, const json_t *metada
         1, MAX_MERGE, &processor->merge, error));
     TRY(field_integer(metadata, KEY("preproc_image_size"), 1, ENCODER_MAX_SIDE,
                       &processor->longest_side, error));
-    TRY(read_levels(metadata, KEY("image_mean"), KEY("image_std"), processor, error));
+    TRY(read_levels(metadata, KEY("image_mean"), KEY("image_std"), description, error));
+    TRY(complete(NULL, description, error));
     return check_sizes(description, error);
 }

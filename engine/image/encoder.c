@@ -3,7 +3,6 @@
 // is then no work at all: the same numbers are read as fewer, wider rows.
 #include "engine/image/encoder.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,7 +23,7 @@ struct Encoder {
     int32_t *tokens;       // Each row takes its position's embedding, as a given row.
     int32_t *blank_tokens; // Zeros, for the steps that embed nothing.
     int32_t *blocks;
-    char *staged;                                          // Patches or output, as activations.
+    char *staged;                                          // Patches or output, on the host.
     char levels[BITMAP_CHANNELS * 256 * sizeof(uint32_t)]; // The processor's, as activations.
 
     Size shape;        // Of the tile, in patches.
@@ -37,15 +36,20 @@ static int32_t patches_a_row(const Encoder *encoder) {
     return encoder->description->processor.merge * encoder->description->processor.merge;
 }
 
+// With the gates, if it has any.
+static int32_t up_width(const EncoderDescription *description) {
+    return (description->activation == ACTIVATION_NONE ? 2 : 1) * description->feed_forward;
+}
+
 static Status prepare_backend(Encoder *encoder, int32_t rows, Error *error) {
     const EncoderDescription *description = encoder->description;
     const EncoderWeights *weights = &encoder->weights;
     Instance *instance = encoder->instance;
-    int32_t layer_width = MAX(3 * description->hidden, description->feed_forward);
-    int32_t merged_width = description->hidden * patches_a_row(encoder);
+    int32_t layer_width = MAX(3 * description->hidden, up_width(description));
+    int32_t merged_width = description_merged_width(description);
     int32_t outer_width = MAX(weights->patch_width, description->processor.row_width);
     AttentionSpec spec = {description->heads, description->heads,
-                          .head_size = description->hidden / description->heads,
+                          .head_size = description->hidden / MAX(description->heads, 1),
                           .rope = weights->rope};
     StepLimits limits = {
         .rows = rows,
@@ -54,14 +58,16 @@ static Status prepare_backend(Encoder *encoder, int32_t rows, Error *error) {
         .vocabulary = BACKEND_WIDTH_UNIT, // Nothing is sampled.
         .width = MAX(MAX(layer_width, merged_width), MAX(outer_width, weights->projector_width)),
         .attention = &spec,
-        .attention_count = 1,
+        .attention_count = description->layers > 0,
         .block_size = instance->device->default_block_size,
         .hidden = description->hidden,
         .given_rows = rows,
         .kv_format = instance->default_kv_format,
     };
     TRY(instance_prepare(instance, &limits, error));
-
+    if (description->layers == 0) {
+        return STATUS_OK;
+    }
     int32_t block_count = DIVIDE_UP(rows, limits.block_size);
     encoder->blocks = memory_allocate(block_count, sizeof *encoder->blocks);
     for (int32_t i = 0; i < block_count; i++) {
@@ -98,7 +104,9 @@ static Status allocate_rows(Encoder *encoder, size_t rows, Error *error) {
     for (int32_t i = 0; i <= description->processor.inner_rows; i++) {
         TRY(instance_allocate(instance, output_bytes, &encoder->outputs[i], error));
     }
-    encoder->staged = memory_allocate(MAX(patch_bytes, output_bytes), 1);
+    size_t pooled_bytes =
+        description->family->pools ? format_bytes(FORMAT_F32, rows * description->hidden) : 0;
+    encoder->staged = memory_allocate(MAX(MAX(patch_bytes, output_bytes), pooled_bytes), 1);
     encoder->positions = memory_allocate(rows * description->hidden, sizeof(float));
     encoder->places = memory_allocate(rows, sizeof *encoder->places);
     encoder->tokens = memory_allocate(rows, sizeof *encoder->tokens);
@@ -128,6 +136,7 @@ Status encoder_create(const Checkpoint *checkpoint, const EncoderDescription *de
 void encoder_free(Encoder *encoder) {
     if (encoder != NULL) {
         free(encoder->weights.positions);
+        free(encoder->weights.standards);
         free(encoder->places);
         free(encoder->tokens);
         free(encoder->blank_tokens);
@@ -146,36 +155,11 @@ static size_t row_of_patch(const Encoder *encoder, int32_t x, int32_t y) {
     return (merged_row * merge + y % merge) * merge + x % merge;
 }
 
-// Each point lies between four of the square's, and its corners are the square's.
-static void stretch(const float *square, int32_t side, int32_t depth, Size to, float *stretched) {
-    for (int64_t point = 0; point < size_area(to); point++, stretched += depth) {
-        lldiv_t place = lldiv(point, to.width);
-        double x = (double)place.rem * (side - 1) / MAX(to.width - 1, 1);
-        double y = (double)place.quot * (side - 1) / MAX(to.height - 1, 1);
-        for (int32_t row = (int32_t)y; row < y + 1; row++) {
-            for (int32_t column = (int32_t)x; column < x + 1; column++) {
-                float weight = (float)((1 - fabs(x - column)) * (1 - fabs(y - row)));
-                const float *source = square + ((size_t)row * side + column) * depth;
-                for (int32_t i = 0; i < depth; i++) {
-                    stretched[i] += weight * source[i];
-                }
-            }
-        }
-    }
-}
-
 static void arrange_positions(Encoder *encoder) {
-    const EncoderWeights *weights = &encoder->weights;
     int32_t hidden = encoder->description->hidden;
     Size shape = encoder->shape;
     AUTO_FREE float *resized = memory_allocate(size_area(shape) * hidden, sizeof *resized);
-    int32_t side = weights->position_side;
-    if (encoder->description->family->aligns_corners) {
-        stretch(weights->positions, side, hidden, shape, resized);
-    } else {
-        grid_resize(weights->positions, (Size){side, side}, hidden, shape, FILTER_BILINEAR,
-                    resized);
-    }
+    encoder_find_positions(encoder->description, &encoder->weights, shape, resized);
     const float *next = resized;
     for (int32_t y = 0; y < shape.height; y++) {
         for (int32_t x = 0; x < shape.width; x++, next += hidden) {
@@ -243,7 +227,8 @@ int32_t encoder_layers_left(const Encoder *encoder) {
 double encoder_layer_cost(const Encoder *encoder) {
     double rows = (double)size_area(encoder->shape);
     double hidden = encoder->description->hidden;
-    return rows * hidden * (4 * hidden + 2.0 * encoder->description->feed_forward + 2 * rows);
+    double widths = up_width(encoder->description) + encoder->description->feed_forward;
+    return rows * hidden * (4 * hidden + widths + 2 * rows);
 }
 
 // Steps.
@@ -281,9 +266,11 @@ static void run_layer(Encoder *encoder, int32_t index) {
     }
     attention_mixer.run(instance, layer, activations);
     update.norm = layer->feed_forward_norm;
+    update.output_norm = layer->mixer_output_norm;
     op_project_residual(instance, activations->mixed, layer->output, &update);
     bool is_last = index + 1 == encoder->description->layers;
     update.norm = is_last ? encoder->weights.final_norm : layer[1].mixer_norm;
+    update.output_norm = layer->feed_forward_output_norm;
     mlp_feed_forward.run(instance, layer, activations, &update);
 }
 
@@ -297,10 +284,14 @@ static Status project(Encoder *encoder, int32_t index, View input, Format format
     const Projector *projector = &encoder->weights.projectors[index];
     Instance *instance = encoder->instance;
     plan_step(encoder, output_rows(encoder), false);
-    if (projector->norm.weight.buffer != NULL) {
-        op_normalize(instance, input, format, description->hidden * patches_a_row(encoder),
-                     &projector->norm, encoder->activations.mixed);
-        input = encoder->activations.mixed;
+    const Norm *norms[] = {&projector->norm, &projector->pooled_norm};
+    for (size_t i = 0; i < COUNT_OF(norms); i++) {
+        if (norms[i]->weight.buffer != NULL) {
+            op_normalize(instance, input, format, description_merged_width(description), norms[i],
+                         encoder->activations.mixed);
+            input = encoder->activations.mixed;
+            format = instance->activation_format;
+        }
     }
     if (projector->up != NULL) {
         op_project(instance, input, projector->up, description->projector_activation,
@@ -335,11 +326,69 @@ Status encoder_run(Encoder *encoder, int32_t layer_count, Error *error) {
     return STATUS_OK;
 }
 
+// What an encoder with no layers has in their place.
+static Status embed_patches(Encoder *encoder, Error *error) {
+    const EncoderWeights *weights = &encoder->weights;
+    Instance *instance = encoder->instance;
+    Format format = instance->activation_format;
+    View normed = encoder->activations.normed;
+    plan_step(encoder, (int32_t)size_area(encoder->shape), false);
+    op_normalize(instance, encoder->patches, format, weights->patch_width, &weights->patch_norm,
+                 encoder->patches);
+    op_project(instance, encoder->patches, weights->patches, ACTIVATION_NONE, normed);
+    op_normalize(instance, normed, format, encoder->description->hidden, &weights->final_norm,
+                 normed);
+    return end_step(encoder, error);
+}
+
+// Leaves each row's mean of patches in the residual, with their positions if no layer has had
+// those. It is too little work to be worth a kernel in each backend.
+static void pool(Encoder *encoder) {
+    Instance *instance = encoder->instance;
+    const Activations *activations = &encoder->activations;
+    const float *standards = encoder->weights.standards;
+    bool is_normed = encoder->weights.final_norm.weight.buffer != NULL;
+    Format format = is_normed ? instance->activation_format : FORMAT_F32;
+    size_t hidden = encoder->description->hidden;
+    size_t count = output_rows(encoder) * hidden;
+    int32_t square = patches_a_row(encoder);
+    instance_download(instance, is_normed ? activations->normed : activations->residual,
+                      encoder->staged, format_bytes(format, count * square));
+    AUTO_FREE float *means = encoder->description->layers > 0
+                                 ? memory_allocate(count, sizeof *means)
+                                 : memory_copy(encoder->positions, count, sizeof *means);
+    AUTO_FREE float *patch = memory_allocate(hidden, sizeof *patch);
+    const char *next = encoder->staged;
+    for (float *mean = means; mean < means + count; mean += hidden) {
+        for (int32_t i = 0; i < square; i++, next += format_bytes(format, hidden)) {
+            format_unpack(format, next, hidden, patch);
+            for (size_t j = 0; j < hidden; j++) {
+                mean[j] += patch[j] * (1 / (float)square);
+            }
+        }
+        for (size_t j = 0; j < hidden && standards != NULL; j++) {
+            mean[j] = (mean[j] - standards[j]) * standards[hidden + j];
+        }
+    }
+    instance_upload(instance, activations->residual, means, count * sizeof *means);
+}
+
+static Status project_last(Encoder *encoder, Error *error) {
+    const Activations *activations = &encoder->activations;
+    TRY(encoder->description->layers == 0 ? embed_patches(encoder, error) : STATUS_OK);
+    if (!encoder->description->family->pools) {
+        return project(encoder, 0, activations->normed, encoder->instance->activation_format,
+                       error);
+    }
+    pool(encoder);
+    return project(encoder, 0, activations->residual, FORMAT_F32, error);
+}
+
 Status encoder_finish(Encoder *encoder, float *rows, Error *error) {
     const Processor *processor = &encoder->description->processor;
     Format format = encoder->instance->activation_format;
     size_t row_bytes = format_bytes(format, processor->row_width);
-    TRY(project(encoder, 0, encoder->activations.normed, format, error));
+    TRY(project_last(encoder, error));
     for (int32_t i = 0; i <= processor->inner_rows; i++, rows += processor->row_width) {
         instance_download(encoder->instance, encoder->outputs[i], encoder->staged,
                           output_rows(encoder) * row_bytes);

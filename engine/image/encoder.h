@@ -9,20 +9,28 @@
 
 typedef struct {
     Norm norm;        // May be absent.
+    Norm pooled_norm; // After it, if the family pools.
     const Matrix *up; // May be absent.
     const Matrix *down;
 } Projector;
 
 // The backend owns the matrices and norms.
 typedef struct {
+    Norm patch_norm; // Only where there are no layers.
     const Matrix *patches;
     int32_t patch_width;    // Its inputs: a patch's numbers, and then padding.
     bool has_channel_first; // They are [channel][y][x], and not [y][x][channel].
-    float *positions;       // [position_side][position_side][hidden]. The caller frees them.
+    // [position_side][position_side][hidden], or [column, row][position_side][hidden], whose two
+    // are added. The caller frees them.
+    float *positions;
+    bool has_axes; // They are the second.
     int32_t position_side;
     RotaryEmbedding rope; // May be absent.
     Layer layers[ENCODER_MAX_LAYERS];
-    Norm final_norm;
+    Norm final_norm; // May be absent.
+    // [bias, scale][hidden], or NULL: a mean of patches loses the first, and is multiplied by the
+    // second. The caller frees them.
+    float *standards;
 
     Projector projectors[1 + ENCODER_MAX_INNER]; // The last layer's, and then the inner layers'.
     int32_t projector_width;                     // The most that any has between its matrices.
@@ -34,6 +42,11 @@ typedef struct {
 // Fills the zeroed `weights`. With no backend it only checks the tensors, and gives their sizes.
 Status encoder_weights_load(const Checkpoint *checkpoint, const EncoderDescription *description,
                             Instance *instance, EncoderWeights *weights, Error *error);
+
+// positions.c: the embeddings of the places in a tile of `shape` patches, as [y][x][hidden]. `grid`
+// starts as zeros.
+void encoder_find_positions(const EncoderDescription *description, const EncoderWeights *weights,
+                            Size shape, float *grid);
 
 // stored_encoder.c: its files, found, opened and checked against one another.
 

@@ -99,6 +99,10 @@ int32_t image_column_count(const Image *image) {
     return processor->has_places ? image->tiling.overview.width / unit : 0;
 }
 
+bool image_is_whole(const Image *image) {
+    return image->processor->is_whole;
+}
+
 size_t image_row_floats(const Image *image) {
     return processor_row_floats(image->processor);
 }

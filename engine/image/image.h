@@ -32,6 +32,8 @@ int64_t image_pixel_count(const Image *image);
 int32_t image_row_count(const Image *image);
 // How many of those lie side by side for RoPE, or 0 if they follow one another as text does.
 int32_t image_column_count(const Image *image);
+// Whether they must be computed in one step.
+bool image_is_whole(const Image *image);
 // The floats in each of those.
 size_t image_row_floats(const Image *image);
 // What it holds once decoded: its tiles or the rows that replace them, whichever is larger.

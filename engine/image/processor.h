@@ -16,11 +16,11 @@ struct Processor {
     // Works in doubles, in the order that transformers uses, since another rounding would now and
     // then give another number of tokens.
     ImageTiling (*plan)(const Processor *processor, Size size);
-    // Appends what takes the place of the template's token.
+    // Appends what takes the place of the template's marker.
     void (*spell)(const Processor *processor, const ImageTiling *tiling, Bytes *text);
     Filter filter;
-    // A template writes this once for each image. In a prompt, it stands once for each row.
-    const char *token;
+    const char *token;  // In a prompt, it stands once for each row.
+    const char *marker; // A template writes this once for each image. If NULL, it writes `token`.
     float levels[BITMAP_CHANNELS][256]; // What the encoder takes for each byte.
     int32_t patch;                      // Pixels on the side of a patch.
     int32_t merge;                      // Patches on the side of the square that becomes a row.
@@ -29,6 +29,7 @@ struct Processor {
     int32_t
         inner_rows; // That follow each row, to be added after as many of the text model's layers.
     bool splits;
+    bool is_whole;   // An image is one tile, whose rows see one another in the text model.
     bool has_places; // An image is one tile, whose rows and columns the text model's RoPE follows.
     bool has_only_squares;  // Even the overview is a whole tile, of the encoder's image_size.
     bool resizes_as_pillow; // And in stages: to `scaled`, from that to the grid, and so on.

@@ -57,8 +57,9 @@ static Status open_described(const VisionReader *reader, const json_t *config, c
     TRY(safetensors_open(reader->path, &stored->checkpoint, error));
     const char *prefix = family->prefixes[family->prefixes[1] != NULL];
     for (size_t i = 0; i < stored->checkpoint.tensor_count; i++) {
-        if (strncmp(stored->checkpoint.tensors[i].host.name, prefix, strlen(prefix)) == 0) {
-            return check_tensors(stored, error);
+        if (strstr(stored->checkpoint.tensors[i].host.name, prefix) != NULL) {
+            return error_wrap(error, check_tensors(stored, error),
+                              "the picture encoder, which --language-model-only leaves out");
         }
     }
     log_warning(log, "the model will take no pictures: its files hold no %s*", prefix);

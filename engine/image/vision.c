@@ -30,6 +30,7 @@ Status vision_open(const VisionReader *reader, const Log *log, Vision **vision, 
              "%s, %d layers of %d, %.1f M parameters in %s", description->family->title,
              description->layers, description->hidden, (double)stored->sizes.parameters / 1e6,
              format_name(stored->sizes.format));
+    opened->stored.description.processor.is_whole = reader->sees_ahead;
     opened->row_cost = fmax((double)reader->parameters, 1);
     *vision = opened;
     return STATUS_OK;

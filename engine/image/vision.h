@@ -13,6 +13,7 @@ typedef struct {
     const char *mmproj; // A GGUF file that holds the encoder. If NULL, it is looked for.
     int32_t hidden;
     int64_t parameters; // That one row of a prompt is multiplied by: the unit of a budget.
+    bool sees_ahead;    // In some layer, as in Attention.
     const Family *const *families; // All that there are, and then NULL.
 } VisionReader;
 

@@ -41,6 +41,7 @@ static Status load_attention(WeightLoader *loader, Layer *layer) {
         .kv_source = shape->kv_source,
         .scale = (float)shape->scale,
         .is_bidirectional = shape->is_bidirectional,
+        .sees_ahead = shape->sees_ahead,
         .query_growth = (float)loader->architecture->shape.query_growth,
         .growth_period = loader->architecture->rope.recipe.trained_context,
     };

@@ -38,7 +38,8 @@ void per_layer_embed(Instance *instance, const PerLayerEmbeddings *shared,
     op_project(instance, activations->normed, shared->projection, ACTIVATION_NONE,
                activations->mapped);
     op_embed(instance, shared->table,
-             &(ResidualUpdate){activations->embedded, .scale = sqrtf((float)size / 2)});
+             &(ResidualUpdate){activations->embedded, .scale = sqrtf((float)size / 2),
+                               .pads_given = true});
 }
 
 void per_layer_run(Instance *instance, const PerLayerEmbeddings *shared, const Layer *layer,

@@ -165,8 +165,8 @@ bool loader_has(const WeightLoader *loader, TensorRole role) {
 }
 
 static bool is_offset(const WeightLoader *loader, const TensorSpec *spec) {
-    return loader->architecture->shape.offset_norms && role_may_be_offset(spec->role) &&
-           !is_gguf(loader);
+    bool by_role = loader->architecture->shape.offset_norms && role_may_be_offset(spec->role);
+    return (by_role || (spec->flags & TENSOR_OFFSET)) && !is_gguf(loader);
 }
 
 static bool has_bias(const WeightLoader *loader, const TensorSpec *spec) {
@@ -345,6 +345,29 @@ int32_t loader_take_state(WeightLoader *loader, int64_t size) {
     return (int32_t)offset;
 }
 
+// Where a file of TENSOR_AXIAL has the output that RotaryEmbedding wants at `output`.
+static int32_t axial_row(int32_t output, int32_t head_size) {
+    static const int32_t quarters[] = {2, 0, 3, 1};
+    int32_t size = head_size / 4;
+    int32_t quarter = output % head_size / size;
+    return output + (quarters[quarter] - quarter) * size;
+}
+
+// Points `tensor` at a copy whose outputs are in the order that RoPE wants.
+static void reorder(HostTensor *tensor, int32_t outputs, int32_t head_size,
+                    __typeof__(axial_row) *stored_row, Bytes *copy) {
+    if (tensor->data == NULL) {
+        return;
+    }
+    size_t bytes = format_bytes(tensor->format, (size_t)tensor->rows * tensor->columns / outputs);
+    const char *source = tensor->data;
+    bytes_clear(copy);
+    for (int32_t output = 0; output < outputs; output++) {
+        bytes_append(copy, source + stored_row(output, head_size) * bytes, bytes);
+    }
+    tensor->data = copy->data;
+}
+
 static Status read_numbers(WeightLoader *loader, const TensorSpec *spec, const char *suffix,
                            float **values, size_t *count) {
     HostTensor tensor = shape_of(loader, spec);
@@ -355,6 +378,9 @@ static Status read_numbers(WeightLoader *loader, const TensorSpec *spec, const c
         dummy_fill(loader->architecture, with_suffix(spec->name, suffix).text, loader->layer,
                    (int32_t)*count, *values);
     } else if (loader->instance != NULL) {
+        if (spec->flags & TENSOR_AXIAL) {
+            reorder(&tensor, tensor.columns, tensor.columns, axial_row, &loader->reordered[0][0]);
+        }
         format_unpack(tensor.format, tensor.data, *count, *values);
         for (size_t i = 0; i < *count && is_offset(loader, spec); i++) {
             (*values)[i] += 1;
@@ -506,20 +532,6 @@ bool loader_is_like(const WeightLoader *loader, TensorRole role, const MatrixPar
     return is_like;
 }
 
-// Points `tensor` at a copy in which the two halves of each head are apart.
-static void separate_pairs(HostTensor *tensor, int32_t outputs, int32_t head_size, Bytes *copy) {
-    if (tensor->data == NULL) {
-        return;
-    }
-    size_t bytes = format_bytes(tensor->format, (size_t)tensor->rows * tensor->columns / outputs);
-    const char *source = tensor->data;
-    bytes_clear(copy);
-    for (int32_t output = 0; output < outputs; output++) {
-        bytes_append(copy, source + gguf_interleaved_row(output, head_size) * bytes, bytes);
-    }
-    tensor->data = copy->data;
-}
-
 static void note_width(WeightLoader *loader, const MatrixPart *parts, int32_t count) {
     int32_t outputs = 0;
     for (int32_t i = 0; i < count && loader->layer != LOADER_NO_LAYER; i++) {
@@ -571,34 +583,75 @@ static const MatrixPart *complete_orders(WeightLoader *loader, const MatrixPart 
     return copy;
 }
 
-Status loader_matrix(WeightLoader *loader, MatrixKind kind, TensorRole first, int32_t count,
-                     const Matrix **matrix) {
-    int32_t head_size = loader->sizes[DIM_HEAD];
-    MatrixPart parts[LOADER_MAX_PARTS] = {0};
-    for (int32_t i = 0; i < count; i++) {
-        TRY(loader_part(loader, first + i, &parts[i]));
-        if (loader->instance != NULL && is_gguf(loader) &&
-            (spec_of(loader, first + i)->flags & TENSOR_PAIRED) &&
-            loader->architecture->family->gguf.interleaves_pairs) {
-            int32_t outputs = parts[i].weights.rows;
-            separate_pairs(&parts[i].weights, outputs, head_size, &loader->reordered[i][0]);
-            separate_pairs(&parts[i].bias, outputs, head_size, &loader->reordered[i][1]);
-        }
+static Status read_bounds(WeightLoader *loader, const TensorSpec *spec, bool of_input,
+                          Bounds *bounds) {
+    const char *suffixes[][2] = {{"output_min", "output_max"}, {"input_min", "input_max"}};
+    float *ends[] = {&bounds->low, &bounds->high};
+    for (size_t i = 0; i < COUNT_OF(ends); i++) {
+        HostTensor tensor = {.rows = 1, .columns = 1};
+        TRY(take(loader, spec, suffixes[of_input][i], false, &tensor));
+        format_unpack(tensor.format, tensor.data, 1, ends[i]);
     }
-    return loader_join(loader, kind, parts, count, matrix);
+    return STATUS_OK;
 }
 
-Status loader_join(WeightLoader *loader, MatrixKind kind, const MatrixPart *parts, int32_t count,
-                   const Matrix **matrix) {
+static Status read_clipping(WeightLoader *loader, TensorRole first, int32_t count,
+                            Clipping *clipping) {
+    const TensorSpec *spec = spec_of(loader, first);
+    clipping->parts = (spec->flags & TENSOR_CLIPPED) && has(loader, spec, "input_min") ? count : 0;
+    for (int32_t i = 0; i < clipping->parts; i++) {
+        Bounds input;
+        TRY(read_bounds(loader, spec_of(loader, first + i), true, &input));
+        TRY(read_bounds(loader, spec_of(loader, first + i), false, &clipping->outputs[i]));
+        if (i > 0 && (input.low != clipping->input.low || input.high != clipping->input.high)) {
+            return error_set(loader->error, STATUS_UNSUPPORTED,
+                             "tensors %s and %s take one input, so they must have the same bounds",
+                             spell(loader, spec, "weight").text,
+                             spell(loader, spec_of(loader, first + i), "weight").text);
+        }
+        clipping->input = input;
+    }
+    return STATUS_OK;
+}
+
+static Status join(WeightLoader *loader, MatrixKind kind, const MatrixPart *parts, int32_t count,
+                   Clipping clipping, const Matrix **matrix) {
     Instance *instance = loader->instance;
     TRY(check_orders(loader, parts, count));
     note_width(loader, parts, count);
     Matrix *loaded = NULL;
     if (instance != NULL) {
         TRY(instance_load_matrix(instance, kind, parts, count, &loaded, loader->error));
+        loaded->clipping = clipping;
     }
     *matrix = loaded;
     return STATUS_OK;
+}
+
+Status loader_matrix(WeightLoader *loader, MatrixKind kind, TensorRole first, int32_t count,
+                     const Matrix **matrix) {
+    int32_t head_size = loader->sizes[DIM_HEAD];
+    MatrixPart parts[LOADER_MAX_PARTS] = {0};
+    for (int32_t i = 0; i < count; i++) {
+        TRY(loader_part(loader, first + i, &parts[i]));
+        unsigned flags = spec_of(loader, first + i)->flags;
+        bool is_interleaved = is_gguf(loader) && (flags & TENSOR_PAIRED) &&
+                              loader->architecture->family->gguf.interleaves_pairs;
+        if (loader->instance != NULL && (is_interleaved || (flags & TENSOR_AXIAL))) {
+            int32_t outputs = parts[i].weights.rows;
+            __typeof__(axial_row) *stored_row = is_interleaved ? gguf_interleaved_row : axial_row;
+            reorder(&parts[i].weights, outputs, head_size, stored_row, &loader->reordered[i][0]);
+            reorder(&parts[i].bias, outputs, head_size, stored_row, &loader->reordered[i][1]);
+        }
+    }
+    Clipping clipping = {0};
+    TRY(read_clipping(loader, first, count, &clipping));
+    return join(loader, kind, parts, count, clipping, matrix);
+}
+
+Status loader_join(WeightLoader *loader, MatrixKind kind, const MatrixPart *parts, int32_t count,
+                   const Matrix **matrix) {
+    return join(loader, kind, parts, count, (Clipping){0}, matrix);
 }
 
 Status loader_linear(WeightLoader *loader, TensorRole role, const Matrix **matrix) {

@@ -89,7 +89,7 @@ static Status list_layers(const json_t *config, Architecture *architecture, Erro
     }
     TRY(field_positive(config, "query_pre_attn_scalar", &scalar, error));
     architecture->shape.attention_scale = 1 / sqrt(scalar);
-    TRY(gemma_repeat(config, (LayerShape){0}, architecture, error));
+    TRY(gemma_repeat(config, (LayerShape){.sees_ahead = true}, architecture, error));
     return gemma_read_full_rope(config, architecture->shape.head_size, architecture, error);
 }
 

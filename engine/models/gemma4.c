@@ -11,6 +11,8 @@
 
 #define WINDOW_HEAD_SIZE "sliding_head_dim" // Only GGUF has it apart from head_dim.
 
+extern const Family gemma4_unified_text_family;
+
 static const ConfigKey KEYS[] = {
     {WINDOW_HEAD_SIZE, "attention.key_length_swa", NAMED_ONLY(KEY_INTEGER), KEY_REQUIRED},
     {"num_kv_shared_layers", "attention.shared_kv_layers",
@@ -189,6 +191,16 @@ static Status add_experts(const json_t *config, Architecture *architecture, Erro
                        error);
 }
 
+// Only the layers with a window let a picture's rows see one another.
+static void see_pictures(const json_t *config, Architecture *architecture) {
+    const json_t *given = json_object_get(config, "use_bidirectional_attention");
+    bool sees = given != NULL ? field_is_text(given, "vision")
+                              : architecture->family == &gemma4_unified_text_family;
+    for (int32_t i = 0; i < architecture->shape.layers; i++) {
+        architecture->layers[i].sees_ahead = sees && architecture->layers[i].window > 0;
+    }
+}
+
 static Status list_layers(const json_t *config, Architecture *architecture, Error *error) {
     ModelShape *shape = &architecture->shape;
     if (field_is_text(field_get(config, "use_bidirectional_attention"), "all")) {
@@ -202,6 +214,7 @@ static Status list_layers(const json_t *config, Architecture *architecture, Erro
                      error));
     TRY(add_full_layers(config, architecture, error));
     TRY(share_kv(config, architecture, error));
+    see_pictures(config, architecture);
     return add_experts(config, architecture, error);
 }
 
@@ -236,6 +249,10 @@ static Status read_gguf(const Checkpoint *checkpoint, Error *error) {
         free(layer);
         bool has_values = gguf_config_layer_has(checkpoint, i, "attn_v.weight");
         json_object_set_new(own, "attention_k_eq_v", json_boolean(!has_values));
+    }
+    // No key says so, but the published models that have per-layer embeddings are causal.
+    if (json_number_value(field_get(config, "hidden_size_per_layer_input")) == 0) {
+        json_object_set_new(own, "use_bidirectional_attention", json_string("vision"));
     }
     json_object_update_new(config, own);
     gemma_read_gguf(config);

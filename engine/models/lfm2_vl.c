@@ -98,7 +98,7 @@ static const VisionFamily VISION = {
     // Since version 5, transformers may write the shorter.
     .prefixes = {"model.vision_tower.vision_model.", "model.vision_tower."},
     .layer_prefix = "encoder.layers",
-    .tensors = PROJECTOR,
+    .tensors = {PROJECTOR, SIGLIP_TENSORS},
     .defaults = {{plan, spell, FILTER_BILINEAR, .token = "<image>", .patch = 16, .merge = 2,
                   .tile = 512, .splits = true, .least_tiles = 2, .most_tiles = 10, .least_rows = 64,
                   .most_rows = 256, .tolerance = 2, .adds_overview = true},

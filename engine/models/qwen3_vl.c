@@ -82,11 +82,10 @@ const VisionFamily qwen3_vl_vision = {
     .merge_key = "spatial_merge_size",
     .prefixes = {"model.visual."},
     .layer_prefix = "blocks",
-    .tensors = TENSORS,
+    .tensors = {TENSORS},
     .inner_tensors = INNER_TENSORS,
     .has_patch_convolution = true,
     .aligns_corners = true,
-    .rope_theta = 1e4,
     .defaults = {{plan, spell, FILTER_BICUBIC, .token = "<|image_pad|>", .patch = 16, .merge = 2,
                   .has_places = true, .most_rows = 4096, .least_pixels = 256 * 256,
                   .most_pixels = 2048 * 2048},
@@ -96,7 +95,8 @@ const VisionFamily qwen3_vl_vision = {
                  .heads = 16,
                  .norm_epsilon = 1e-6,
                  .activation = ACTIVATION_GELU_TANH,
-                 .projector_activation = ACTIVATION_GELU},
+                 .projector_activation = ACTIVATION_GELU,
+                 .rope_theta = 1e4},
     .read_settings = read_settings,
 };
 

@@ -41,7 +41,10 @@
     FAMILY(gpt_oss) \
     FAMILY(idefics3) \
     FAMILY(smolvlm) \
-    FAMILY(lfm2_vl)
+    FAMILY(lfm2_vl) \
+    FAMILY(gemma3) \
+    FAMILY(gemma4) \
+    FAMILY(gemma4_unified)
 // clang-format on
 
 #define DECLARATION(name) extern const Family name##_family;

@@ -61,7 +61,7 @@ static const VisionFamily VISION = {
     .merge_key = "scale_factor",
     .prefixes = {"model.vision_model."},
     .layer_prefix = "encoder.layers",
-    .tensors = PROJECTOR,
+    .tensors = {PROJECTOR, SIGLIP_TENSORS},
     .has_patch_convolution = true,
     .defaults = {{plan, spell, FILTER_LANCZOS, .token = "<image>", .patch = 32, .merge = 2,
                   .tile = 224, .splits = true, .has_only_squares = true, .resizes_as_pillow = true},

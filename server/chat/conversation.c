@@ -215,8 +215,8 @@ static Status encode(Rendering *rendering, TokenList *tokens, ImageList *images,
     // A model that takes no images says so more clearly than its template does.
     TRY(images_open(rendering->model, rendering->urls, images, error));
     TRY(status);
-    TRY(tokenizer_encode_marked(info->tokenizer, &rendering->text, tokens, error));
-    return images_place(info->tokenizer, images, tokens, error);
+    TRY(images_place(info->processor, images, &rendering->text, error));
+    return tokenizer_encode_marked(info->tokenizer, &rendering->text, tokens, error);
 }
 
 static Status read_and_encode(const ServedModel *model, const json_t *body, json_t *variables,

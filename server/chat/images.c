@@ -11,6 +11,7 @@
 #include "config/base/memory.h"
 #include "engine/image/bitmap/bitmap.h"
 #include "engine/image/processor.h"
+#include "engine/text/tokenizer/marks.h"
 
 #define SCHEME "data:"
 #define ENCODING "base64"
@@ -113,38 +114,31 @@ Status images_open(const ServedModel *model, const json_t *urls, ImageList *imag
     return STATUS_OK;
 }
 
-// An image's spelling begins and ends with a control token, so what stands around it cannot
-// change its ids.
-static Status append_spelling(const Tokenizer *tokenizer, const Image *image, TokenList *tokens,
-                              Error *error) {
-    AUTO_FREE Bytes text = {0};
-    image_spell(image, &text);
-    return tokenizer_encode(tokenizer, bytes_slice(&text), false, tokens, error);
-}
-
-Status images_place(const Tokenizer *tokenizer, const ImageList *images, TokenList *tokens,
+// A spelling may begin or end with text, which then shares tokens with what stands around it.
+Status images_place(const Processor *processor, const ImageList *images, MarkedText *text,
                     Error *error) {
     if (images->count == 0) {
         return STATUS_OK;
     }
-    TokenList rendered = *tokens;
-    *tokens = (TokenList){0};
+    const char *marker = processor->marker != NULL ? processor->marker : processor->token;
+    AUTO(marked_text_free) MarkedText rendered = *text;
+    *text = (MarkedText){0};
+    size_t copied = 0;
     int32_t places = 0;
-    Status status = STATUS_OK;
-    for (size_t i = 0; i < rendered.count && status == STATUS_OK; i++) {
-        if (rendered.ids[i] != images->token) {
-            token_list_append(tokens, rendered.ids[i]);
-        } else if (places++ < images->count) {
-            status = append_spelling(tokenizer, images->items[places - 1], tokens, error);
+    for (ByteRange found = {0}; marks_find_trusted(&rendered, slice_of(marker), &found); places++) {
+        if (places < images->count) {
+            marks_copy(&rendered, (ByteRange){copied, found.start}, text);
+            image_spell(images->items[places], &text->bytes);
+            copied = found.end;
         }
     }
-    token_list_free(&rendered);
-    if (status == STATUS_OK && places != images->count) {
+    marks_copy(&rendered, (ByteRange){copied, rendered.bytes.length}, text);
+    if (places != images->count) {
         return error_set(error, STATUS_INVALID,
                          "there are %d pictures, but the chat template made a place for %d",
                          images->count, places);
     }
-    return status;
+    return STATUS_OK;
 }
 
 Status images_decode(const ImageList *images, Error *error) {

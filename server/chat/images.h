@@ -17,8 +17,8 @@ Status images_read_url(Slice url, Bytes *file, Error *error);
 // Fills the empty `images` from a list of URLs, within the limits, and decodes none. Whether or
 // not this succeeds, the caller frees them.
 Status images_open(const ServedModel *model, const json_t *urls, ImageList *images, Error *error);
-// Puts each image's tokens in place of the one that the template wrote for it.
-Status images_place(const Tokenizer *tokenizer, const ImageList *images, TokenList *tokens,
+// Puts each image's spelling in place of the marker that the template wrote for it.
+Status images_place(const Processor *processor, const ImageList *images, MarkedText *text,
                     Error *error);
 // The costly part, which is left until the rest of the request is known to be good.
 Status images_decode(const ImageList *images, Error *error);

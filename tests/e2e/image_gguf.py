@@ -6,10 +6,17 @@ import shutil
 import gguf
 import gguf_files
 import hybrid_gguf
+import numpy as np
+import safetensors.torch
 import transformers
 from gguf import TokenType
 from gguf_files import Format
 from image_models import as_published
+
+# The gguf package is older than these.
+UNIFIED_NAMES = {f"model.vision_embedder.patch_ln{i}": f"v.patch_norm.{i}" for i in (1, 2, 3)}
+UNIFIED_NAMES["model.vision_embedder.patch_dense"] = "v.patch_embd"
+UNIFIED_NAMES["model.vision_embedder.pos_embedding"] = "v.position_embd"
 
 
 def format_of(name, values, kind):
@@ -85,6 +92,52 @@ def convert_qwen_encoder(family, model):
     return gguf_files.metadata_of(writer), tensors
 
 
+def as_converted(name, values, family):
+    """Gemma's tensor as llama.cpp's converter has it, before it looks the name up."""
+    if family.name == "gemma3":
+        values = values + 1 if "soft_emb_norm" in name else values
+        return as_published(name).replace("_weight", ".weight"), values
+    name = name.replace("model.vision_tower.encoder.", "vision_model.model.")
+    name = name.replace(".linear.", ".").replace(".pos_norm.", ".patch_ln3.")
+    if any(part in name for part in ["input_proj.", "patch_dense.weight", "patch_ln1."]):
+        by_pixel = values.reshape(*values.shape[:-1], -1, 3)
+        values = by_pixel.swapaxes(-1, -2).reshape(values.shape)
+    if "input_proj." in name:
+        values = values.reshape(len(values), 3, family.settings["patch_size"], -1)
+    if name.endswith(("embedding_table", "pos_embedding")):
+        values = values.swapaxes(0, 1) if name.endswith("pos_embedding") else values
+        name += ".weight"
+    return name, np.atleast_1d(values)
+
+
+def convert_gemma_encoder(family, folder):
+    vision = family.config["vision_config"]
+    writer = gguf.GGUFWriter(None, "clip")
+    if family.name == "gemma3":
+        writer.add_clip_projector_type("gemma3")
+        writer.add_vision_projector_scale_factor(2)
+    else:
+        writer.add_clip_vision_projector_type("gemma4v" if family.name == "gemma4" else "gemma4uv")
+    writer.add_vision_image_size(vision.get("image_size", 224))
+    writer.add_vision_patch_size(vision["patch_size"])
+    writer.add_vision_embedding_length(vision.get("hidden_size") or vision["mm_embed_dim"])
+    writer.add_vision_feed_forward_length(vision.get("intermediate_size", 0))
+    writer.add_vision_block_count(vision.get("num_hidden_layers", 0))
+    writer.add_vision_head_count(vision.get("num_attention_heads", 0))
+    writer.add_vision_image_mean(family.settings.get("image_mean", [0.0] * 3))
+    writer.add_vision_image_std(family.settings.get("image_std", [1.0] * 3))
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, 4)
+    suffixes = [".weight", ".bias", ".input_min", ".input_max", ".output_min", ".output_max"]
+    tensors = {}
+    for name, values in safetensors.torch.load_file(folder / "model.safetensors").items():
+        if "language_model" not in name:
+            name, values = as_converted(name, values.float().numpy(), family)
+            stem, suffix = name.rsplit(".", 1)
+            own = f"{UNIFIED_NAMES[stem]}.{suffix}" if stem in UNIFIED_NAMES else None
+            tensors[own or names.get_name(name, suffixes)] = Format.F32, values.copy()
+    return gguf_files.metadata_of(writer), tensors
+
+
 def convert_lfm2(model, folder, scratch):
     """The metadata and tensors of LFM2-VL's text model."""
     text_model = transformers.AutoModelForCausalLM.from_config(model.config.text_config)
@@ -105,7 +158,8 @@ def convert_lfm2(model, folder, scratch):
 def write(family, model, folder, target):
     """The text model as `tiny-BF16.gguf`, and its encoder beside it."""
     convert = convert_qwen_encoder if family.is_qwen else convert_encoder
-    gguf_files.write(target / "mmproj-tiny-BF16.gguf", *convert(family, model))
+    encoder = convert_gemma_encoder(family, folder) if family.is_gemma else convert(family, model)
+    gguf_files.write(target / "mmproj-tiny-BF16.gguf", *encoder)
     path = target / "tiny-BF16.gguf"
     if family.name == "lfm2_vl":
         return gguf_files.write(path, *convert_lfm2(model, folder, target / "text"))

@@ -1,6 +1,7 @@
 """Tiny random models that take images, and transformers' way with them."""
 
 import json
+import re
 from dataclasses import dataclass, replace
 
 import accuracy
@@ -62,10 +63,20 @@ class Family:
     needs_parts: bool = False
     has_new_names: bool = False  # As transformers 5 writes LFM2-VL's, and not as it was published.
     token: str = "<image>"
+    marks: tuple[str, ...] = ()  # Further tokens, in place of the first of CONTROL after that one.
 
     @property
     def is_qwen(self):
         return self.name.startswith("qwen")
+
+    @property
+    def is_gemma(self):
+        return self.name.startswith("gemma")
+
+    @property
+    def marker(self):
+        """What its template writes."""
+        return self.marks[0] if self.name == "gemma3" else self.token
 
     def whole_config(self):
         return {"model_type": self.name, "image_token_id": IMAGE_TOKEN, **self.config}
@@ -117,6 +128,41 @@ def qwen3_vl_moe(least, most):
     return family
 
 
+def gemma_text(**fields):
+    """Its window is shorter than a picture."""
+    layers = {"layer_types": ["sliding_attention", "full_attention"] * 2, "num_hidden_layers": 4}
+    return TEXT | layers | {"sliding_window": 24, "query_pre_attn_scalar": 16} | fields
+
+
+def gemma3(patch=8, tile=100, rows=36):
+    vision = VISION | {"patch_size": patch, "image_size": tile, "vision_use_head": False}
+    config = {"text_config": gemma_text(), "vision_config": vision, "mm_tokens_per_image": rows}
+    settings = COLOURS | {"size": {"height": tile, "width": tile}}
+    marks = ("<start_of_image>", "<end_of_image>")
+    return Family("gemma3", config, settings, token="<image_soft_token>", marks=marks)
+
+
+def gemma4_of(name, text, vision, rows, patch):
+    settings = {"max_soft_tokens": rows, "patch_size": patch}
+    text = gemma_text(global_head_dim=32, vocab_size_per_layer_input=TEXT["vocab_size"], **text)
+    config = {"text_config": text, "vision_config": vision | {"patch_size": patch}}
+    return Family(name, config, settings, token="<|image|>", marks=("<|image>", "<image|>"))
+
+
+def gemma4(rows=70, patch=4, is_small=False):
+    """The small ones clip, have per-layer embeddings, and see a picture's rows only in order."""
+    vision = VISION | {"num_key_value_heads": 2, "head_dim": 24, "position_embedding_size": 850}
+    vision |= {"use_clipped_linears": is_small, "standardize": not is_small}
+    text = {"hidden_size_per_layer_input": 16 if is_small else 0}
+    text["use_bidirectional_attention"] = None if is_small else "vision"
+    return gemma4_of("gemma4", text, vision, rows, patch)
+
+
+def gemma4_unified(rows=70, patch=4):
+    vision = {"mm_embed_dim": 48, "output_proj_dims": 48, "mm_posemb_size": 290}
+    return gemma4_of("gemma4_unified", {}, vision, rows, patch)
+
+
 def template(needs_parts):
     return TEMPLATE.replace("%s", PARTS if needs_parts else TEXT_OR_PARTS.replace("%s", PARTS))
 
@@ -124,18 +170,33 @@ def template(needs_parts):
 def write_tokenizer(family, folder):
     tokenizer = make_model.tokenizer(WORDS)
     vocabulary = tokenizer["model"]["vocab"]
-    for spelling in [family.token, *CONTROL[1:]]:
+    for spelling in [family.token, *family.marks, *CONTROL[1 + len(family.marks) :]]:
         vocabulary[spelling] = len(vocabulary)
-        added = {"id": vocabulary[spelling], "content": spelling}
+        added = {"id": vocabulary[spelling], "content": spelling, "special": "<" in spelling}
         tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | added)
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    marked = "<image>" if not family.is_qwen else f"<|image_start|>{family.token}<|image_end|>"
+    marked = family.marker
+    marked = f"<|image_start|>{marked}<|image_end|>" if family.is_qwen else marked
     text = template(family.needs_parts).replace("<image>", marked)
     (folder / "chat_template.jinja").write_text(text)
 
 
 def as_published(name):
-    return name.replace("vision_tower.", "vision_tower.vision_model.")
+    return re.sub(r"vision_tower\.(vision_model\.)?", "vision_tower.vision_model.", name)
+
+
+def adjust_gemma(model):
+    for name, tensor in model.state_dict().items():
+        if name.endswith("q_norm.weight") and model.config.model_type != "gemma3":
+            tensor *= 1.5 * len(tensor) ** -0.5  # Nothing else scales the scores.
+        elif name.endswith(("input_min", "input_max")):  # Those of one input are the same.
+            tensor.fill_(-0.5 if name.endswith("_min") else 1.25 if "attn" in name else 0.75)
+        elif name.endswith(("_min", "_max")):
+            tensor.uniform_(0.4, 1.2).mul_(-1 if name.endswith("_min") else 1)
+        elif name.endswith("std_bias"):
+            tensor.normal_(0, 8)
+        elif name.endswith("std_scale"):
+            tensor.uniform_(0.02, 0.2)
 
 
 def write(family, folder):
@@ -154,10 +215,12 @@ def write(family, folder):
             inputs = parameter.shape[-1] if "experts" in name else parameter[0].numel()
             parameter.data.normal_(0, inputs**-0.5)
     for module in model.modules():
-        if type(module).__name__ == "Qwen3_5RMSNorm":  # Its weights are offsets from 1.
+        if type(module).__name__ in ("Qwen3_5RMSNorm", "Gemma3RMSNorm"):  # Offsets from 1.
             module.weight.data -= 1
+    if family.is_gemma:
+        adjust_gemma(model)
     model.to(torch.bfloat16).save_pretrained(folder)
-    if not family.has_new_names:
+    if not family.has_new_names and not family.name.startswith("gemma4"):
         file = folder / "model.safetensors"
         stored = safetensors.torch.load(file.read_bytes())
         renamed = {as_published(name): values for name, values in stored.items()}
@@ -175,8 +238,23 @@ def write(family, folder):
     return folder
 
 
+def gemma4_inputs(family, tiles):
+    side = family.settings["patch_size"] * (3 if family.name == "gemma4_unified" else 1)
+    most = family.settings["max_soft_tokens"] * (1 if family.name == "gemma4_unified" else 9)
+    values = torch.zeros(len(tiles), most, 3 * side * side)
+    places = torch.full((len(tiles), most, 2), -1)
+    for i, tile in enumerate(tiles):
+        grid = torch.tensor(tile / np.float32(255)).unfold(0, side, side).unfold(1, side, side)
+        count = grid.shape[0] * grid.shape[1]
+        values[i, :count] = grid.permute(0, 1, 3, 4, 2).reshape(count, -1)
+        places[i, :count] = torch.ones(grid.shape[:2]).nonzero().flip(1)
+    return {"pixel_values": values, "image_position_ids": places}
+
+
 def inputs_of(family, tiles):
     """What the family's processor would give the model, if it made these tiles."""
+    if family.name.startswith("gemma4"):
+        return gemma4_inputs(family, tiles)
     mean, deviation = (np.float32(family.settings[key]) for key in ("image_mean", "image_std"))
     values = [torch.tensor((tile / np.float32(255) - mean) / deviation) for tile in tiles]
     if family.is_qwen:
@@ -187,6 +265,8 @@ def inputs_of(family, tiles):
             "pixel_values": torch.cat(rows).repeat(1, 1, 2, 1).flatten(1),
             "image_grid_thw": torch.tensor([[1, len(v) // 16, v.shape[1] // 16] for v in values]),
         }
+    if family.name == "gemma3":
+        return {"pixel_values": torch.stack(values).permute(0, 3, 1, 2)}
     if family.name != "lfm2_vl":
         return {"pixel_values": torch.stack(values).permute(0, 3, 1, 2)[None]}
     grids = [tile.unfold(0, 16, 16).unfold(1, 16, 16).permute(0, 1, 3, 4, 2) for tile in values]
@@ -213,8 +293,16 @@ class Reference:
         for name, value in self.inputs[tuple(ids[0].tolist())].items():
             dtype = self.model.dtype if value.is_floating_point() else None
             options[name] = value.to(self.device, dtype)
+        kind, types = self.model.config.model_type, (ids == IMAGE_TOKEN).int()
         if "image_grid_thw" in options:
-            options["mm_token_type_ids"] = (ids == IMAGE_TOKEN).int()
+            options["mm_token_type_ids"] = types
+        elif kind.startswith("gemma"):
+            # As `generate` has them. The unified model's own `forward` makes others.
+            types = types * getattr(self.model, "sees_ahead", 1)
+            rows = torch.empty(*ids.shape, 1, dtype=self.model.dtype, device=self.device)
+            options["attention_mask"] = self.model.create_masks_for_generate(
+                self.model.config, rows, None, None, None, types, is_first_iteration=True
+            )
         self.model.model.rope_deltas = None  # Qwen keeps those of its last run.
         return self.model(ids, **options)
 

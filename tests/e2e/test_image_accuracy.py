@@ -15,7 +15,16 @@ import image_models
 import pytest
 import safetensors.torch
 import torch
-from image_models import Reference, lfm2_vl, qwen3_5, qwen3_vl, smolvlm
+from image_models import (
+    Reference,
+    gemma3,
+    gemma4,
+    gemma4_unified,
+    lfm2_vl,
+    qwen3_5,
+    qwen3_vl,
+    smolvlm,
+)
 from images import draw, question, save
 
 SMALL_TILES = {"tile_size": 128, "min_image_tokens": 4, "max_image_tokens": 12, "max_tiles": 4}
@@ -30,6 +39,10 @@ FAMILIES = {
     ),
     "qwen3_5": qwen3_5(44, 70),
     "qwen3_vl": qwen3_vl(44, 70),
+    "gemma3": gemma3(),
+    "gemma4": gemma4(),
+    "gemma4-small": gemma4(is_small=True),
+    "gemma4_unified": gemma4_unified(),
 }
 WIDE, TALL, SQUARE = (save(draw(*size)) for size in [(290, 140), (30, 110), (75, 75)])
 QUESTIONS = [(WIDE, "What is it?"), ("Here", TALL, "and", SQUARE), ("Only text",)]
@@ -107,7 +120,37 @@ QWEN_FEATURES = {
     "the second frame": without_second_frame,
     "rows and columns in the text model": without_mrope,
 }
+
+
+def without_clipping(side):
+    def change(model):
+        for name, bound in model.named_buffers():
+            if name.endswith((f"{side}_min", f"{side}_max")):
+                bound *= 1000
+
+    return change
+
+
+def without_padding(model):
+    model.model.language_model.embed_tokens_per_layer.weight.data[0] = 0
+
+
+SEEING_AHEAD = {"attention both ways": lambda model: setattr(model, "sees_ahead", 0)}
+GEMMA4_FEATURES = {
+    "positions": zeroed("position_embedding"),
+    "the encoder's RoPE": on_each("rotary_emb", lambda rope: rope.inv_freq.zero_()),
+    "the values' norm": on_each("v_norm", lambda norm: setattr(norm, "forward", lambda x: x)),
+}
 OWN_FEATURES = {
+    "gemma3": {"the projector's norm": zeroed("mm_soft_emb_norm")} | SEEING_AHEAD,
+    "gemma4": GEMMA4_FEATURES
+    | {"standardising": lambda model: model.model.vision_tower.std_bias.zero_()}
+    | SEEING_AHEAD,
+    "gemma4-small": GEMMA4_FEATURES
+    | {f"clipped {side}s": without_clipping(side) for side in ["input", "output"]}
+    | {"the padding's per-layer embeddings": without_padding},
+    "gemma4_unified": {"positions": zeroed("pos_embedding"), "a bias": zeroed("patch_ln1.bias")}
+    | SEEING_AHEAD,
     "qwen3_5": QWEN_FEATURES,
     "qwen3_vl": QWEN_FEATURES
     | {f"inner projector {i}": zeroed(f"merger_list.{i}.linear_fc2") for i in range(2)},
@@ -115,13 +158,14 @@ OWN_FEATURES = {
 
 
 class Model:
-    def __init__(self, family, folder):
+    def __init__(self, family, folder, kind=None):
+        self.kind = kind
         self.family, self.folder, self.inputs = family, image_models.write(family, folder), {}
         self.vocabulary = json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]
         self.exact = Reference(folder, torch.float32, self.inputs)
         self.rounded = Reference(folder, torch.bfloat16, self.inputs)
         self.lacking = {}
-        for name, switch_off in OWN_FEATURES.get(family.name, FEATURES).items():
+        for name, switch_off in OWN_FEATURES.get(kind or family.name, FEATURES).items():
             self.lacking[name] = copy.deepcopy(self.exact, {id(self.inputs): self.inputs})
             switch_off(self.lacking[name].model)
 
@@ -142,7 +186,7 @@ class Model:
 
 @pytest.fixture(scope="module", params=FAMILIES)
 def model(request, tmp_path_factory):
-    return Model(FAMILIES[request.param], tmp_path_factory.mktemp(request.param))
+    return Model(FAMILIES[request.param], tmp_path_factory.mktemp(request.param), request.param)
 
 
 def test_whole_and_after_a_prefix_hit(model):
@@ -180,6 +224,12 @@ def test_gguf(model, tmp_path):
         model = Model(lfm2_vl({}), tmp_path / "folder")
     if model.family.is_qwen:
         model = Model(getattr(image_models, model.family.name)(64, 4096), tmp_path / "folder")
+    if model.family.is_gemma:
+        # A GGUF has the usual number of rows, and Gemma 3's has its own token for them.
+        settings = model.family.settings | {"max_soft_tokens": 280}
+        token = "<pad>" if model.kind == "gemma3" else model.family.token
+        family = dataclasses.replace(model.family, settings=settings, token=token)
+        model = Model(family, tmp_path / "folder", model.kind)
     path = image_gguf.write(model.family, model.exact.model, model.folder, tmp_path)
     with model.serve(path=path) as server:
         model.check(server.ask(*QUESTIONS))

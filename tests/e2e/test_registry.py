@@ -80,10 +80,11 @@ MODELS = {
     "qwen3_vl": (Multimodal, image_models.qwen3_vl(4, 16)),
     "qwen3_vl_moe": (Multimodal, image_models.qwen3_vl_moe(4, 16)),
 }
-# Those that are served as the text model inside them.
+# Their text models are above, and test_image_accuracy.py shows them pictures.
 WRAPPERS = {"qwen3_5": "qwen3_5_text", "qwen3_5_moe": "qwen3_5_moe_text"}
-# Likewise, though the registry does not list them.
-OTHER_WRAPPERS = {"gemma3": "gemma3_text", "gemma4": "gemma4_text"}
+WRAPPERS |= {name: f"{name}_text" for name in ["gemma3", "gemma4", "gemma4_unified"]}
+# The registry does not list it, so it is served as the text model inside it.
+OTHER_WRAPPERS = {"mistral3": "ministral3"}
 # For a family whose model above is not one that llama.cpp's converter takes.
 CONVERTIBLE = {"qwen3_moe": (Hybrid, test_hybrid_files.CASES["qwen3-moe"])}
 

@@ -1,5 +1,7 @@
 #include "engine/text/tokenizer/marks.h"
 
+#include <string.h>
+
 #include "config/base/numbers.h"
 #include "engine/text/tokenizer/slices.h"
 
@@ -21,6 +23,17 @@ static size_t first_mark_past(const MarkedText *text, size_t offset) {
 bool marks_touch(const MarkedText *text, ByteRange range) {
     size_t index = first_mark_past(text, range.start);
     return index < text->untrusted_count && text->untrusted[index].start < range.end;
+}
+
+bool marks_find_trusted(const MarkedText *text, Slice word, ByteRange *range) {
+    Slice all = bytes_slice(&text->bytes);
+    const char *found;
+    do {
+        found = memmem(all.data + range->end, all.length - range->end, word.data, word.length);
+        range->start = found != NULL ? (size_t)(found - all.data) : all.length;
+        range->end = MIN(range->start + word.length, all.length);
+    } while (found != NULL && marks_touch(text, *range));
+    return found != NULL;
 }
 
 void marks_copy(const MarkedText *from, ByteRange range, MarkedText *to) {

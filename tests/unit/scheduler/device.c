@@ -51,7 +51,8 @@ static void place_images(Request *request) {
         int32_t end = (i + 1) * (IMAGE_GAP + order->image_rows);
         if (end <= order->prompt_count) {
             request->images[request->image_count++] = (ImageSpan){
-                end - order->image_rows, end, .digest = {{order->images[i], order->image_rows}}};
+                end - order->image_rows, end, .digest = {{order->images[i], order->image_rows}},
+                .is_whole = order->has_whole_images};
         }
     }
 }

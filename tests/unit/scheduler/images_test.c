@@ -76,6 +76,39 @@ Test(images, encoding_is_charged_to_its_tenant) {
     cr_assert_float_eq((double)simulation->service[0] / simulation->service[1], 1, 0.02);
 }
 
+static void restart_for_whole_images(void) {
+    stop();
+    SchedulerLimits limits = {
+        .rows = 64, .slots = 4, .block_size = 16, .block_count = 256, .given_rows = 64};
+    simulation = simulation_create(limits, 1);
+}
+
+Test(images, a_step_ends_before_a_whole_one_that_does_not_fit) {
+    restart_for_whole_images();
+    Order order = order_of('a', 'b');
+    order.has_whole_images = true;
+    Request *request = simulation_submit(simulation, order);
+    while (request->computed == 0) {
+        simulation_run(simulation, 1);
+    }
+    cr_assert_eq(request->computed, 46);
+}
+
+Test(images, what_a_shift_leaves_of_a_whole_one_is_not_cached) {
+    restart_for_whole_images();
+    Order order = order_of('a', 0);
+    order.has_whole_images = true;
+    order.context = 112;
+    order.keep = 16;
+    order.max_tokens = 40;
+    Request *request = simulation_submit(simulation, order);
+    while (request->sequence->dropped == 0) {
+        simulation_run(simulation, 1);
+    }
+    cr_assert_eq(sequence_cacheable(request->sequence), 3);
+    simulation_cancel(simulation, request);
+}
+
 Test(images, a_cancel_ends_the_encoding) {
     Request *request = simulation_submit(simulation, order_of('a', 'b'));
     simulation_run(simulation, 1);

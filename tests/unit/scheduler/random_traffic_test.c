@@ -13,6 +13,7 @@ static bool one_in(Simulation *simulation, int32_t count) {
 
 static void add_images(Simulation *simulation, Order *order) {
     order->image_rows = one_in(simulation, 2) ? 2 : 9;
+    order->has_whole_images = simulation->limits.given_rows >= MAX(simulation->limits.rows, 16);
     for (int32_t i = simulation_random(simulation, 0, SIMULATION_IMAGES) - 1; i >= 0; i--) {
         order->images[i] = one_in(simulation, 5) ? 'b' : 'a';
     }
@@ -75,7 +76,7 @@ static Order random_order(Simulation *simulation) {
         if (one_in(simulation, 3)) {
             add_images(simulation, &order);
         }
-        if (one_in(simulation, 2)) {
+        if (limits->more_groups == 0 && one_in(simulation, 2)) {
             add_context(simulation, &order);
         }
     }
@@ -183,6 +184,23 @@ Test(random_traffic, images_and_shifts_with_drafts_or_state) {
         cr_assert(stats.preemptions > 200 && stats.prefix_hit_tokens > 1000);
         cr_assert(simulation->copied_blocks > 500 && simulation->turned_blocks > 500);
         cr_assert_gt(limits.has_state ? simulation->restores : (int64_t)stats.drafts, 100);
+        simulation_free(simulation);
+    }
+}
+
+// A step has just room for the longest image beside the decodes.
+Test(random_traffic, whole_images_with_windows_or_shifts) {
+    for (int32_t i = 0; i < 4; i++) {
+        SchedulerLimits limits = {
+            .rows = 16, .slots = 8, .block_size = 4, .block_count = 60, .given_rows = 16};
+        if (i >= 2) {
+            limits.more_groups = 2;
+            limits.windows[1] = limits.windows[2] = 6;
+            limits.block_count = 120;
+        }
+        Simulation *simulation = simulate(limits, 1 + i % 2, 5, 15000);
+        SchedulerStats stats = scheduler_stats(simulation->scheduler);
+        cr_assert(stats.preemptions > 20 && stats.prefix_hit_tokens > 200);
         simulation_free(simulation);
     }
 }

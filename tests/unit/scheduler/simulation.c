@@ -122,6 +122,9 @@ static DeviceItem queue_item(Simulation *simulation, const PlanItem *item) {
     if (request->order.context > 0) {
         check_shifts(simulation, &request->order, item);
     }
+    int32_t cut = request->order.has_whole_images ? device_image_at(request, item->end) : -1;
+    CHECK(cut < 0 || request->images[cut].first == item->end ||
+          (sequence->dropped > 0 && item->end == sequence->keep));
     CHECK(item->end <= sequence->known + 1);
     int32_t known_rows = MIN(item->end, sequence->known) - item->start;
     CHECK(memcmp(&sequence->tokens[item->start], &request->tokens[item->start],

@@ -32,6 +32,7 @@ typedef struct {
     // Equal letters are the same image. They open the prompt, as many of them as fit.
     char images[SIMULATION_IMAGES];
     uint8_t image_rows;
+    bool has_whole_images;
     int32_t context; // As in SequenceRequest, with the next.
     int32_t keep;
 } Order;
