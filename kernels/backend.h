@@ -30,7 +30,7 @@ struct InstanceOperations {
     void (*read_clock)(Instance *instance, uint64_t *nanoseconds);
 
     // The primitives. `gemm` leaves matrix * input + bias in scratch memory, in a form of the
-    // backend's own, for the next call to finish. That is one of the eight after it.
+    // backend's own, for the next call to finish. That is one of the nine after it.
     // The product has each row's adapter in it, as lora.h says.
     void (*gemm)(Instance *instance, View input, const Matrix *matrix);
     void (*activate)(Instance *instance, const Matrix *matrix, Activation activation, View output);
@@ -39,6 +39,7 @@ struct InstanceOperations {
                      View output);
     void (*add_product)(Instance *instance, const Matrix *matrix, const ResidualUpdate *update);
     void (*rope_and_store)(Instance *instance, const Attention *attention);
+    void (*attend_encoder)(Instance *instance, const EncoderAttention *attention, View output);
     // Where MLA has a query_map, this stores the token's key and leaves the normed query_latents.
     // attend_mla then gets that map's product, which holds no key.
     void (*store_latents)(Instance *instance, const Matrix *matrix, const Mla *attention);
@@ -53,7 +54,11 @@ struct InstanceOperations {
     void (*clip_product)(Instance *instance, const Matrix *matrix);
     __typeof__(op_normalize) *normalize;
     __typeof__(op_add_given) *add_given;
-    // No primitive is given an update with a `norm`, or with others.
+    void (*add_positions)(Instance *instance, View positions, View residual);
+    // Applies the update's norm, which is a post norm, and does nothing else of it.
+    void (*post_norm)(Instance *instance, int32_t width, const ResidualUpdate *update);
+    __typeof__(op_pool) *pool;
+    // No other primitive is given an update with a `norm`, or with others.
     __typeof__(op_embed) *embed;
     __typeof__(op_run_moe) *run_moe;
     __typeof__(op_attend) *attend;

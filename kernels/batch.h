@@ -90,6 +90,15 @@ static inline StepPlace step_text_place(int32_t position) {
     return (StepPlace){position, position, position, .ahead = 0};
 }
 
+// Rows of one sequence that op_pool takes in. Those of its earlier steps are remembered by slot.
+typedef struct {
+    int32_t first_row;
+    int32_t row_count;
+    int32_t slot;
+    int32_t earlier_rows;
+    bool finishes; // It then has had a row, in this step or before.
+} StepPool;
+
 typedef struct {
     const int32_t *tokens;         // [row_count]
     const StepPlace *places;       // [row_count], or NULL if they are the rows' positions.
@@ -104,6 +113,8 @@ typedef struct {
     int32_t ban_count;
     int32_t bias_count;
     int32_t given_count;
+    const StepPool *pools; // [pool_count], one at most for each sequence.
+    int32_t pool_count;
 } StepBatch;
 
 static inline StepPlace step_place(const StepBatch *batch, int32_t row, int32_t position) {

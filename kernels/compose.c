@@ -11,6 +11,10 @@ static ResidualUpdate without_norm(const ResidualUpdate *update) {
 }
 
 static void normalize_residual(Instance *instance, const ResidualUpdate *update, int32_t hidden) {
+    if (update->norm.is_post) {
+        instance->operations->post_norm(instance, hidden, update);
+        return;
+    }
     for (int32_t i = 0; i <= LAYER_MAX_OTHER_NORMS; i++) {
         View normed;
         Norm norm = update_norm(update, i, &normed);
@@ -52,11 +56,29 @@ void op_embed(Instance *instance, const Matrix *table, const ResidualUpdate *upd
             work_of_embedding(&instance->limits, profile_batch(instance), table));
 }
 
+void op_embed_placed(Instance *instance, const Matrix *table, View positions,
+                     const ResidualUpdate *update) {
+    ResidualUpdate sum = without_norm(update);
+    op_embed(instance, table, &sum);
+    instance->operations->add_positions(instance, positions, update->residual);
+    normalize_residual(instance, update, table->inputs);
+    PROFILE(instance, ACTIVITY_EMBED, (Work){0});
+}
+
 void op_project_qkv(Instance *instance, View input, const Matrix *matrix,
                     const Attention *attention) {
     multiply(instance, input, matrix);
     instance->operations->rope_and_store(instance, attention);
     PROFILE(instance, ACTIVITY_QKV, product_work(instance, matrix));
+}
+
+void op_attend_encoder(Instance *instance, View input, const Matrix *matrix,
+                       const EncoderAttention *attention, View output) {
+    instance->operations->gemm(instance, input, matrix);
+    PROFILE(instance, ACTIVITY_QKV, product_work(instance, matrix));
+    instance->operations->attend_encoder(instance, attention, output);
+    PROFILE(instance, ACTIVITY_ATTEND,
+            work_of_encoder_attention(profile_batch(instance), attention));
 }
 
 void op_attend_mla(Instance *instance, View input, const Matrix *matrix, const Mla *attention,

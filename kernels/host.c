@@ -55,6 +55,8 @@ void host_close(Instance *instance) {
     free(host->bans);
     free(host->biases);
     free(host->masks);
+    free(host->pools);
+    free(host->pooled);
     free(host->last_tokens);
     free(host->histories);
     free(host);
@@ -117,6 +119,7 @@ Status host_prepare(Instance *instance, Error *error) {
     host->rows = memory_allocate(rows, sizeof *host->rows);
     host->steps = memory_allocate(rows * 2 * limits->linear.heads, sizeof *host->steps);
     host->results = memory_allocate(rows, sizeof *host->results);
+    instance->pooled = host->pooled = memory_allocate(slots * limits->pooled_width, sizeof(float));
     host->last_tokens = memory_allocate(slots, sizeof *host->last_tokens);
     host->histories = calloc(slots * (size_t)limits->vocabulary, sizeof *host->histories);
     if (host->histories == NULL) {
@@ -251,6 +254,18 @@ void host_add_given(Instance *instance, int32_t offset, View residual) {
     }
 }
 
+void host_add_positions(Instance *instance, View positions, View residual) {
+    const Host *host = (Host *)instance;
+    size_t hidden = instance->limits.hidden;
+    float *sums = view_address(residual);
+    for (int32_t row = 0; row < host->row_count; row++, sums += hidden) {
+        const float *added = (float *)view_address(positions) + host->rows[row].place.time * hidden;
+        for (size_t i = 0; i < hidden; i++) {
+            sums[i] += added[i];
+        }
+    }
+}
+
 void host_plan(Instance *instance, const StepBatch *batch) {
     Host *host = (Host *)instance;
     plan_rows(host, batch);
@@ -261,6 +276,8 @@ void host_plan(Instance *instance, const StepBatch *batch) {
     host->samples = replace(host->samples, batch->samples, batch->sample_count, sizeof(StepSample));
     host->bans = replace(host->bans, batch->bans, batch->ban_count, sizeof(int32_t));
     host->biases = replace(host->biases, batch->biases, batch->bias_count, sizeof(TokenBias));
+    host->pools = replace(host->pools, batch->pools, batch->pool_count, sizeof(StepPool));
+    host->pool_count = batch->pool_count;
 }
 
 void host_run(Instance *instance, ForwardPass *pass, void *context) {

@@ -1,5 +1,5 @@
 // The bookkeeping of a backend that works in host memory and runs each operation as it is called.
-// The reference and the CPU backend share it. It does no arithmetic.
+// The reference and the CPU backend share it. It does hardly any arithmetic.
 #pragma once
 
 #include "kernels/backend.h"
@@ -48,6 +48,9 @@ typedef struct {
     int32_t *bans;
     TokenBias *biases;
     uint32_t *masks;
+    StepPool *pools;
+    int32_t pool_count;
+    float *pooled; // [sequences][pooled_width]
 
     int32_t *last_tokens; // [slot]
     uint32_t *histories;  // [slot][vocabulary], as sampling.h describes.
@@ -128,6 +131,8 @@ __typeof__(instance_wait) host_wait;
 __typeof__(op_set_history) host_set_history;
 __typeof__(op_set_masks) host_set_masks;
 __typeof__(op_add_given) host_add_given;
+void host_add_positions(Instance *instance, View positions, View residual);
+__typeof__(op_pool) host_pool;
 
 // Those that no backend has to add to.
 #define HOST_DEVICE_OPERATIONS                                                                     \
@@ -137,4 +142,5 @@ __typeof__(op_add_given) host_add_given;
     .fence = host_fence, .wait = host_wait, .set_history = host_set_history,                       \
     .set_masks = host_set_masks, .read_clock = host_read_clock,                                    \
     .project_steps = host_project_steps, .add_given = host_add_given,                              \
-    .clip_input = host_clip_input, .clip_product = host_clip_product
+    .clip_input = host_clip_input, .clip_product = host_clip_product,                              \
+    .add_positions = host_add_positions, .pool = host_pool

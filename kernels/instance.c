@@ -157,6 +157,7 @@ void instance_plan(Instance *instance, const StepBatch *batch) {
     INVARIANT(batch->row_count <= limits->rows && batch->sample_count <= batch->row_count);
     INVARIANT(batch->sequence_count <= limits->sequences && batch->ban_count <= limits->bans);
     INVARIANT(batch->given_count <= limits->given_rows);
+    INVARIANT(batch->pool_count <= (limits->pooled_width > 0 ? batch->sequence_count : 0));
     instance->adapts = limits->adapters > 0 && instance->device->options.deterministic;
     for (int32_t i = 0; i < batch->sequence_count; i++) {
         INVARIANT(batch->sequences[i].length <= limits->length);

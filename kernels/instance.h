@@ -35,6 +35,8 @@ typedef struct {
     // Whether the batch last planned goes through the adapters' kernels. In deterministic mode all
     // do, so that a row with no adapter does not depend on whether its neighbours have one.
     bool adapts;
+    // [pool][pooled_width], on the host: of the step last waited for, until the next plan.
+    const float *pooled;
 
     void **allocations;
     size_t allocation_count;
@@ -77,7 +79,7 @@ Status instance_create_kv_pool(Instance *instance, int32_t rows, int32_t blocks,
 void instance_plan(Instance *instance, const StepBatch *batch);
 // Queues what `pass` queues. The backend may record that, and replay it for later batches
 // without calling `pass`, so `pass` must make the same calls every time. It never calls
-// project_logits, sample, set_history or set_masks.
+// project_logits, sample, pool, set_history or set_masks.
 void instance_run(Instance *instance, ForwardPass *pass, void *context);
 // Ends the step. At most `steps_in_flight` may be fenced and not yet waited for.
 void instance_fence(Instance *instance);

@@ -15,6 +15,8 @@ enum {
     LAYER_MAX_EXPERTS_PER_TOKEN = 16,
     LAYER_MAX_EXPERT_GROUPS = 32,
     LAYER_MAX_OTHER_NORMS = 2,
+    ENCODER_MAX_HEAD_SIZE = 128,
+    ENCODER_MAX_HIDDEN = 8192,
 };
 
 #define LAYER_DELTA_EPSILON 1e-6f
@@ -35,6 +37,8 @@ typedef enum {
     // gate * sigmoid(LAYER_GLU_SLOPE * gate) * (up + 1), once the gate has been cut to at most
     // LAYER_GLU_LIMIT, and the up to that on either side of 0.
     GLU_CLAMPED,
+    // ACTIVATION_GELU(gate) * up. A GPU takes GLU_GEGLU for it, whose GELU is within 0.0005.
+    GLU_GEGLU_ERF,
 } Glu;
 
 // RMSNorm: x * weight / sqrt(mean(x * x) + epsilon). With a bias it is LayerNorm: x first loses its
@@ -43,6 +47,9 @@ typedef struct {
     View weight; // float32
     float epsilon;
     View bias; // float32
+    // As the `norm` of a ResidualUpdate, its result replaces the residual too. It is then a
+    // LayerNorm, of at most ENCODER_MAX_HIDDEN numbers, and the update's only norm, with no gain.
+    bool is_post;
 } Norm;
 
 // An RMSNorm of the same rows as another and with its epsilon, but with other weights.
@@ -125,6 +132,21 @@ typedef struct {
 static inline float attention_query_gain(const Attention *attention, int32_t position) {
     int32_t periods = attention->query_growth != 0 ? position / attention->growth_period : 0;
     return periods > 0 ? 1 + attention->query_growth * log1pf((float)periods) : 1;
+}
+
+// A text encoder's attention, in which a row sees both ways. Every sequence is whole in its step,
+// so no KV is kept. A row of the product has the queries, the keys and then the values.
+typedef struct {
+    int32_t heads;
+    int32_t head_size;    // At most ENCODER_MAX_HEAD_SIZE.
+    int32_t window;       // A row sees the tokens that are fewer than this away; 0 for all.
+    float scale;          // Of the scores. Positive.
+    RotaryEmbedding rope; // May be absent. It is not M-RoPE.
+} EncoderAttention;
+
+// The furthest that a row sees, which can be added to any position.
+static inline int32_t encoder_reach(const EncoderAttention *attention) {
+    return attention->window > 0 ? attention->window - 1 : INT32_MAX / 2;
 }
 
 // Multi-head latent attention (MLA): causal, and every head has the same key: a token's normed

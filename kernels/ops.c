@@ -58,6 +58,11 @@ void op_sample(Instance *instance, int32_t first, int32_t count, View logits) {
             work_of_bytes(sizeof(float) * instance->limits.vocabulary * count));
 }
 
+void op_pool(Instance *instance, View input, const PoolingHead *head) {
+    instance->operations->pool(instance, input, head);
+    PROFILE(instance, ACTIVITY_POOL, (Work){0});
+}
+
 void op_set_history(Instance *instance, int32_t slot, const int32_t *tokens, int32_t prompt_count,
                     int32_t count) {
     instance->operations->set_history(instance, slot, tokens, prompt_count, count);

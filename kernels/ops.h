@@ -4,6 +4,7 @@
 #pragma once
 
 #include "kernels/instance.h"
+#include "kernels/pooling.h"
 
 typedef struct {
     View view;
@@ -22,12 +23,19 @@ void op_move_blocks(Instance *instance, const BlockMove *moves, int32_t count);
 // residual = scale * table[token], or the given row as it is; then the norm. The table may be
 // NULL if every row is given, and may be of any width if none is.
 void op_embed(Instance *instance, const Matrix *table, const ResidualUpdate *update);
+// As op_embed with a post norm, before which a row gains the row of `positions` that the time of
+// its StepPlace names. Those are float32, and as wide as the residual.
+void op_embed_placed(Instance *instance, const Matrix *table, View positions,
+                     const ResidualUpdate *update);
 // Projects to queries, keys and values; gives them their norms, and queries and keys their RoPE;
 // stores keys and values.
 void op_project_qkv(Instance *instance, View input, const Matrix *matrix,
                     const Attention *attention);
 // Paged attention of each row over its sequence's blocks. `output` is shaped as the queries.
 void op_attend(Instance *instance, const Attention *attention, View output);
+// On the queries, keys and values that `matrix` gives. `output` is [rows][heads][head_size].
+void op_attend_encoder(Instance *instance, View input, const Matrix *matrix,
+                       const EncoderAttention *attention, View output);
 // MLA. `matrix` gives each head's query, own part then shared part, or else the queries' latent,
 // and lastly the token's latent and shared key. Stores those two, and attends. `output` is
 // [rows][query_heads][a value's size].
@@ -72,6 +80,9 @@ void op_project_logits(Instance *instance, View input, const Matrix *matrix, flo
 // Gives those samples their results, and may overwrite the logits. A chosen token becomes its
 // slot's last, and under penalties joins its history. It is in range even if logits are NaN.
 void op_sample(Instance *instance, int32_t first, int32_t count, View logits);
+// For each of the batch's pools, of rows that are [hidden] activations. One that finishes gives its
+// row of Instance.pooled.
+void op_pool(Instance *instance, View input, const PoolingHead *head);
 // Replaces a slot's history, which only penalties read. Call it between plan and sample.
 void op_set_history(Instance *instance, int32_t slot, const int32_t *tokens, int32_t prompt_count,
                     int32_t count);

@@ -27,6 +27,7 @@
     X(ACTIVITY_UPLOAD_MASKS, "copy masks")                                                         \
     X(ACTIVITY_LOGITS, "project logits")                                                           \
     X(ACTIVITY_SAMPLE, "sample")                                                                   \
+    X(ACTIVITY_POOL, "pool")                                                                       \
     X(ACTIVITY_IDLE, "idle")
 
 typedef enum {

@@ -57,6 +57,8 @@ typedef struct {
     int32_t expert_width;      // Between an expert's two matrices, or 0.
     int32_t hidden;            // The residual's width.
     int32_t given_rows;        // In a StepBatch.
+    int32_t encoder_head_size; // The largest of any EncoderAttention, or 0.
+    int32_t pooled_width;      // Of op_pool's vectors, or 0.
     float logit_cap;           // If not 0, project_logits ends with cap * tanh(logit / cap).
     int32_t adapters;          // Slots for them, or 0. See lora.h.
     int32_t adapter_rank;      // Of one part of a matrix.

@@ -65,6 +65,16 @@ Work work_of_attention(const StepLimits *limits, const StepBatch *batch, int32_t
     return work;
 }
 
+Work work_of_encoder_attention(const StepBatch *batch, const EncoderAttention *attention) {
+    Work work = {0};
+    for (int32_t i = 0; i < batch->sequence_count; i++) {
+        double length = batch->sequences[i].length;
+        double seen = 2 * keys_seen(length, encoder_reach(attention) + 1) - length;
+        work.operations += 4.0 * attention->heads * attention->head_size * seen;
+    }
+    return work;
+}
+
 Work work_of_mla(const StepLimits *limits, const StepBatch *batch, int32_t layer, Matrix matrix,
                  Matrix key_map, Matrix value_map) {
     int32_t heads = limits->attention[layer].query_heads;

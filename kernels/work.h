@@ -31,6 +31,7 @@ Work work_of_moe(const StepLimits *limits, Matrix router, Matrix gate_up, Matrix
 // Latent or not, without its projections.
 Work work_of_attention(const StepLimits *limits, const StepBatch *batch, int32_t layer,
                        bool is_bidirectional);
+Work work_of_encoder_attention(const StepBatch *batch, const EncoderAttention *attention);
 // MLA, with its projections.
 Work work_of_mla(const StepLimits *limits, const StepBatch *batch, int32_t layer, Matrix matrix,
                  Matrix key_map, Matrix value_map);

@@ -70,6 +70,16 @@ static void attend(Instance *instance, const Attention *attention, View output) 
     thread_pool_run(cpu->threads, job.run_count * spec->kv_heads, cpu->kernels->attend, &job);
 }
 
+static void attend_encoder(Instance *instance, const EncoderAttention *attention, View output) {
+    const Cpu *cpu = (Cpu *)instance;
+    CpuEncoding job = {&cpu->host, attention, cpu->encoder_heads, view_address(output)};
+    if (attention->rope.pairs > 0) {
+        cpu_run_by_rows(cpu, cpu->kernels->rope_encoder, &job);
+    }
+    thread_pool_run(cpu->threads, cpu->host.sequence_count * attention->heads,
+                    cpu->kernels->attend_encoder, &job);
+}
+
 static void attend_linear(Instance *instance, const Matrix *matrix,
                           const LinearAttention *attention, View output) {
     const Cpu *cpu = (Cpu *)instance;
@@ -154,6 +164,12 @@ static void project_glu(Instance *instance, View input, const Matrix *matrix, Gl
                                      CPU_EPILOGUE_GLU, .glu = glu, .output = view_address(output)});
 }
 
+static void norm_residual(Instance *instance, int32_t width, const ResidualUpdate *update) {
+    const Cpu *cpu = (Cpu *)instance;
+    CpuUpdating job = {&cpu->host, update, .hidden = width};
+    cpu_run_by_rows(cpu, cpu->kernels->norm_residual, &job);
+}
+
 static void project_residual(Instance *instance, View input, const Matrix *matrix,
                              const ResidualUpdate *update) {
     const Cpu *cpu = (Cpu *)instance;
@@ -166,8 +182,7 @@ static void project_residual(Instance *instance, View input, const Matrix *matri
     cpu_project(cpu,
                 (CpuProjection){matrix, view_address(input), cpu->host.row_count, CPU_EPILOGUE_ADD,
                                 update->scale, .output = view_address(update->residual)});
-    CpuUpdating job = {&cpu->host, update, .hidden = matrix->outputs};
-    cpu_run_by_rows(cpu, cpu->kernels->norm_residual, &job);
+    norm_residual(instance, matrix->outputs, update);
 }
 
 static void keep_sampled_rows(Instance *instance, const ViewRows *views, int32_t count) {
@@ -257,6 +272,8 @@ static const InstanceOperations OPERATIONS = {
     .modulate = modulate,
     .add_product = add_product,
     .rope_and_store = rope_and_store,
+    .attend_encoder = attend_encoder,
+    .post_norm = norm_residual,
     .store_latents = cpu_store_latents,
     .attend_mla = cpu_attend_mla,
     .convolve = convolve,

@@ -13,6 +13,7 @@ typedef struct {
     // Scratch memory. The jobs in kernels.h give the shapes.
     float *cos_sin;
     CpuRun *runs;
+    float *encoder_heads;
     float *sampling;
     CpuQuantizedSlice *quantized;
     float *shrunk;

@@ -153,6 +153,26 @@ typedef struct {
     char *output;
 } CpuAttending;
 
+// On the host's product. For RoPE an item is CPU_ITEM_ROWS rows, and to attend it is one head of
+// one sequence.
+typedef struct {
+    const Host *host;
+    const EncoderAttention *attention;
+    float *scratch; // [thread][cpu_encoder_floats]
+    char *output;
+} CpuEncoding;
+
+// An odd number of cache lines, so that the rows of a column do not all fall in the same sets.
+static inline size_t cpu_encoder_stride(int32_t length) {
+    return (size_t)(DIVIDE_UP(length, 16) | 1) * 16;
+}
+
+// For one head's keys and values, and the scores of some of its queries.
+static inline size_t cpu_encoder_floats(const StepLimits *limits) {
+    int32_t size = limits->encoder_head_size;
+    return size > 0 ? (2 * size + CPU_ATTENTION_QUERIES) * cpu_encoder_stride(limits->length) : 0;
+}
+
 // To split, an item is CPU_ITEM_ROWS rows, whose latents go to the pool and whose queries' own
 // parts go to `activations`. To attend, it is CPU_LATENT_QUERIES heads of one row, whose means go
 // there.
@@ -215,6 +235,8 @@ typedef struct {
     ThreadTask *norm;
     ThreadTask *rope_and_store;
     ThreadTask *attend;
+    ThreadTask *rope_encoder;
+    ThreadTask *attend_encoder;
     ThreadTask *store_latents;
     ThreadTask *split_latents;
     ThreadTask *attend_mla;

@@ -45,6 +45,7 @@ Status cpu_take_scratch(Cpu *cpu, Error *error) {
         {&cpu->shared_weights, rows * sizeof(float)},
         {&cpu->cos_sin, rows * BACKEND_MAX_HEAD_SIZE * sizeof(float)},
         {&cpu->runs, rows * sizeof(CpuRun)},
+        {&cpu->encoder_heads, threads * cpu_encoder_floats(limits) * sizeof(float)},
         {&cpu->sampling, threads * 2 * cpu_padded_vocabulary(limits) * sizeof(float)},
         {&cpu->shrunk, rows * lora_stacked_rank(limits) * sizeof(float)},
         {&cpu->sampled_rows, (size_t)limits->sequences * limits->width * sizeof(float)},

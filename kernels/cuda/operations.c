@@ -74,6 +74,14 @@ static void clip_product(Instance *instance, const Matrix *matrix) {
     gpu->product_splits = 1;
 }
 
+// For a kernel that takes a product with one split.
+static void join_splits(Gpu *gpu, int32_t width) {
+    if (gpu->product_splits > 1) {
+        launch_activation(gpu, width, gpu->product_splits, ACTIVATION_NONE, gpu->products);
+        gpu->product_splits = 1;
+    }
+}
+
 static void rope_and_store(Instance *instance, const Attention *attention) {
     Gpu *gpu = (Gpu *)instance;
     launch_rope_and_store_kv(gpu, gpu->product_splits, attention);
@@ -95,6 +103,20 @@ static void attend(Instance *instance, const Attention *attention, View output) 
         launch_flash_attention_prefill_hopper(gpu, attention, view_address(output));
     } else {
         launch_flash_attention_prefill(gpu, attention, view_address(output));
+    }
+}
+
+static void attend_encoder(Instance *instance, const EncoderAttention *attention, View output) {
+    Gpu *gpu = (Gpu *)instance;
+    int32_t size = attention->head_size;
+    join_splits(gpu, 3 * attention->heads * size);
+    if (attention->rope.pairs > 0) {
+        launch_encoder_rope(gpu, attention);
+    }
+    if (gpu->device->hopper && size <= ENCODER_HOPPER_HEAD_SIZE) {
+        launch_encoder_attention_hopper(gpu, attention, view_address(output));
+    } else {
+        launch_encoder_attention(gpu, attention, view_address(output));
     }
 }
 
@@ -145,9 +167,8 @@ static void attend_linear(Instance *instance, const Matrix *matrix,
     LinearPass pass = {attention, matrix->outputs, view_address(output)};
     bool has_chunks = gpu->step.delta.chunk_count > 0;
     bool finishes = !has_chunks && attention->rule != LINEAR_MAMBA2;
-    if (has_chunks && gpu->product_splits > 1) {
-        launch_activation(gpu, pass.width, gpu->product_splits, ACTIVATION_NONE, gpu->products);
-        gpu->product_splits = 1;
+    if (has_chunks) {
+        join_splits(gpu, pass.width);
     }
     if (gpu->step.has_decodes || !has_chunks) {
         launch_linear_recurrent(gpu, &pass, finishes);
@@ -174,6 +195,14 @@ static void add_given(Instance *instance, int32_t offset, View residual) {
     launch_add_given((Gpu *)instance, offset, view_address(residual));
 }
 
+static void add_positions(Instance *instance, View positions, View residual) {
+    launch_add_positions((Gpu *)instance, view_address(positions), view_address(residual));
+}
+
+static void post_norm(Instance *instance, int32_t width, const ResidualUpdate *update) {
+    launch_add_layer_norm((Gpu *)instance, width, 0, update);
+}
+
 static void normalize(Instance *instance, View input, Format format, int32_t width,
                       const Norm *norm, View output) {
     launch_normalize((Gpu *)instance, view_address(input), format, width, norm,
@@ -194,7 +223,27 @@ static void modulate(Instance *instance, const Matrix *matrix, const LayerEmbedd
 
 static void add_product(Instance *instance, const Matrix *matrix, const ResidualUpdate *update) {
     Gpu *gpu = (Gpu *)instance;
-    launch_update_residual(gpu, matrix->outputs, gpu->product_splits, update);
+    if (update->norm.bias.buffer != NULL && update->output_norm.weight.buffer == NULL &&
+        update->gain.buffer == NULL && matrix->outputs <= ENCODER_MAX_HIDDEN) {
+        launch_add_layer_norm(gpu, matrix->outputs, gpu->product_splits, update);
+    } else {
+        launch_update_residual(gpu, matrix->outputs, gpu->product_splits, update);
+    }
+}
+
+static void project_activated(Instance *instance, View input, const Matrix *matrix,
+                              Activation activation, View output) {
+    Gpu *gpu = (Gpu *)instance;
+    Gemm gemm = plain_gemm(gpu, input, matrix);
+    if (activation == ACTIVATION_GELU && gpu->device->hopper && !gemm.matrix->is_packed &&
+        gemm.matrix->fp8_scales == NULL && matrix->outputs % BACKEND_WIDTH_UNIT == 0) {
+        gemm.applies_gelu = true;
+        gemm.output = view_address(output);
+        run_gemm(gpu, gemm);
+    } else {
+        project(instance, input, matrix);
+        activate(instance, matrix, activation, output);
+    }
 }
 
 static void project_glu(Instance *instance, View input, const Matrix *matrix, Glu glu,
@@ -310,6 +359,13 @@ static void sample(Instance *instance, int32_t first, int32_t count, View logits
     launch_sample((Gpu *)instance, first, count, view_address(logits));
 }
 
+static void pool(Instance *instance, View input, const PoolingHead *head) {
+    Gpu *gpu = (Gpu *)instance;
+    if (gpu->step.pool_count > 0) {
+        launch_pool(gpu, view_address(input), head);
+    }
+}
+
 static void set_history(Instance *instance, int32_t slot, const int32_t *tokens,
                         int32_t prompt_count, int32_t count) {
     launch_set_history((Gpu *)instance, slot, tokens, prompt_count, count);
@@ -371,6 +427,7 @@ const InstanceOperations gpu_operations = {
     .modulate = modulate,
     .add_product = add_product,
     .rope_and_store = rope_and_store,
+    .attend_encoder = attend_encoder,
     .store_latents = store_latents,
     .attend_mla = attend_mla,
     .convolve = convolve,
@@ -378,6 +435,9 @@ const InstanceOperations gpu_operations = {
     .clip_product = clip_product,
     .normalize = normalize,
     .add_given = add_given,
+    .add_positions = add_positions,
+    .post_norm = post_norm,
+    .pool = pool,
     .embed = embed,
     .run_moe = run_moe,
     .attend = attend,
@@ -390,6 +450,7 @@ const InstanceOperations gpu_operations = {
 
 const Fusions gpu_fusions = {
     .embed = embed,
+    .project = project_activated,
     .project_glu = project_glu,
     .project_residual = project_residual,
     .run_moe = run_moe,

@@ -20,7 +20,7 @@ static void turn_pair(const RotaryEmbedding *rope, int32_t pair, StepPlace place
     *second = (float)((y * cos(angle) + x * sin(angle)) * rope->scale);
 }
 
-static void apply_rope(const RotaryEmbedding *rope, StepPlace place, float *head) {
+void reference_apply_rope(const RotaryEmbedding *rope, StepPlace place, float *head) {
     for (int32_t i = 0; i < rope->pairs; i++) {
         turn_pair(rope, i, place, &head[i], &head[rope->pairs + i]);
     }
@@ -50,7 +50,7 @@ static void rope_queries(const Host *host, const Attention *attention, int32_t r
         int32_t place = row * spec->query_heads + head;
         float *query = row_of(attention->queries, place, size);
         row_normalize(&attention->query_norm, given, size, query);
-        apply_rope(&spec->rope, host->rows[row].place, query);
+        reference_apply_rope(&spec->rope, host->rows[row].place, query);
         for (int32_t i = 0; i < size; i++) {
             query[i] *= attention_query_gain(attention, host->rows[row].position);
         }
@@ -69,7 +69,7 @@ static void store_kv(const Host *host, const Attention *attention, int32_t row, 
     for (int32_t head = 0; head < spec->kv_heads; head++) {
         float stored[BACKEND_MAX_HEAD_SIZE];
         row_normalize(&attention->key_norm, keys + head * size, size, stored);
-        apply_rope(&spec->rope, host->rows[row].place, stored);
+        reference_apply_rope(&spec->rope, host->rows[row].place, stored);
         format_pack(format, stored, size, kv_address(host, spec, row, position, HOST_KEYS, head));
         row_normalize(&attention->value_norm, values + head * size, size, stored);
         format_pack(format, stored, size, kv_address(host, spec, row, position, HOST_VALUES, head));
@@ -210,7 +210,7 @@ static void rope_keys(const Host *host, const AttentionSpec *spec, const BlockMo
             char *stored = tile + format_bytes(limits->kv_format, token * spec->head_size);
             float key[MAX_KEY_SIZE];
             format_unpack(limits->kv_format, stored, spec->head_size, key);
-            (spec->latent_size > 0 ? turn_shared : apply_rope)(
+            (spec->latent_size > 0 ? turn_shared : reference_apply_rope)(
                 &unscaled, step_text_place(-move->distance), key + spec->latent_size);
             format_pack(limits->kv_format, key, spec->head_size, stored);
         }

@@ -145,6 +145,8 @@ static Instance *open_instance(Device *device, Format format) {
         .modulate = modulate,
         .add_product = add_product,
         .rope_and_store = reference_rope_and_store,
+        .attend_encoder = reference_attend_encoder,
+        .post_norm = reference_post_norm,
         .store_latents = reference_store_latents,
         .attend_mla = reference_attend_mla,
         .convolve = reference_convolve,

@@ -4,12 +4,17 @@
 #include "kernels/reference/rows.h"
 
 // attention.c
+void reference_apply_rope(const RotaryEmbedding *rope, StepPlace place, float *head);
 void reference_rope_and_store(Instance *instance, const Attention *attention);
 void reference_attend(Instance *instance, const Attention *attention, View output);
 void reference_store_latents(Instance *instance, const Matrix *matrix, const Mla *attention);
 void reference_attend_mla(Instance *instance, const Matrix *matrix, const Mla *attention,
                           View output);
 void reference_move_blocks(Instance *instance, const BlockMove *moves, int32_t count);
+
+// encoder.c
+void reference_attend_encoder(Instance *instance, const EncoderAttention *attention, View output);
+void reference_post_norm(Instance *instance, int32_t width, const ResidualUpdate *update);
 
 // recurrence.c
 void reference_convolve(Instance *instance, const Convolution *convolution, View output);

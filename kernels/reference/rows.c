@@ -66,6 +66,8 @@ static double glu_of(Glu glu, double gate, double up) {
     switch (glu) {
     case GLU_GEGLU:
         return row_activation(ACTIVATION_GELU_TANH, gate) * up;
+    case GLU_GEGLU_ERF:
+        return row_activation(ACTIVATION_GELU, gate) * up;
     case GLU_CLAMPED:
         gate = clamp(gate, -INFINITY, LAYER_GLU_LIMIT);
         return gate * sigmoid(LAYER_GLU_SLOPE * gate) *

@@ -66,6 +66,9 @@ SIMD_INLINE Vector vector_glu(Glu glu, Vector gate, Vector up) {
         up = vector_min(vector_of(LAYER_GLU_LIMIT), vector_max(vector_of(-LAYER_GLU_LIMIT), up));
         return gate * vector_sigmoid(LAYER_GLU_SLOPE * gate) * (up + 1);
     }
+    if (glu == GLU_GEGLU_ERF) {
+        return vector_gelu(gate) * up;
+    }
     return (glu == GLU_GEGLU ? vector_activate(ACTIVATION_GELU_TANH, gate) : vector_silu(gate)) *
            up;
 }

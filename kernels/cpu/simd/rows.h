@@ -74,6 +74,12 @@ SIMD_FUNCTION void norm_residual_task(void *context, int32_t item, int32_t threa
     (void)thread;
     for (int32_t row = item * CPU_ITEM_ROWS; row < cpu_item_end(job->host, item); row++) {
         size_t start = bytes_of(SIMD_ACTIVATIONS, (size_t)row * job->hidden);
+        if (job->update->norm.is_post) {
+            normalize_in_place(&job->update->norm, residual_of(job, row), job->hidden);
+            convert(FORMAT_F32, residual_of(job, row), job->hidden, 1, SIMD_ACTIVATIONS,
+                    (char *)view_address(job->update->normed) + start);
+            continue;
+        }
         for (int32_t i = 0; i <= LAYER_MAX_OTHER_NORMS; i++) {
             View normed;
             Norm norm = update_norm(job->update, i, &normed);

@@ -201,12 +201,6 @@ struct KvTile : SharedTile<TOKENS, HEAD> {
     }
 };
 
-__device__ inline float fast_exp2(float exponent) {
-    float power;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-    return power;
-}
-
 // The dimensions that a warp has of a head that is padded to `head`.
 __host__ __device__ constexpr int warp_head(int head) {
     return MIN(head, int(ATTENTION_WARP_HEAD));

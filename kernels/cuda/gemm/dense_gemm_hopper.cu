@@ -143,7 +143,30 @@ struct Fp8BlockWeights : DenseWeights<true, GROUPED> {
     }
 };
 
+struct GeluWeights : DenseWeights<false> {};
+
+// The tensor cores wait for this, so it has one exponential and no division. GELU is max(x, 0) less
+// |x| times the normal distribution's tail, whose logarithm a polynomial gives. It is within 1e-6.
+template <int ROWS>
+__device__ __forceinline__ void finish_sums(GeluWeights, Sums<ROWS> &sums) {
+    constexpr float TERMS[] = {-0.00047689342f, 0.0071126763f, -0.051907718f,
+                               -0.45988971f,    -1.1508453f,   -1.0000268f};
+#pragma unroll
+    for (int i = 0; i < ROWS / 2; i++) {
+        float size = fabsf(sums[i]);
+        float logarithm = TERMS[0];
+#pragma unroll
+        for (int term = 1; term < 6; term++) {
+            logarithm = fmaf(logarithm, size, TERMS[term]);
+        }
+        sums[i] = fmaf(-size, fast_exp2(logarithm), fmaxf(sums[i], 0));
+    }
+}
+
 HopperKernel choose_dense_kernel(const Gemm *gemm, Format format, int rows) {
+    if (gemm->applies_gelu) {
+        return choose_among<GeluWeights FOR_EACH_GELU_TILE_ROWS(AND_ROWS)>(format, rows);
+    }
     if (gemm->matrix->has_fp8_blocks) {
         return gemm->tiles != nullptr
                    ? choose_among<Fp8BlockWeights<true> FOR_EACH_GROUPED_TILE_ROWS(AND_ROWS)>(

@@ -268,6 +268,11 @@ struct SumStore {
     }
 };
 
+// A kind of `Weights` may overload this, to do more to the sums.
+template <int ROWS, typename Weights>
+__device__ void finish_sums(Weights, Sums<ROWS> &) {
+}
+
 // A call between here and the products would take the sums out of registers, so all is inlined.
 template <typename Weights, Format FORMAT, int ROWS>
 __device__ __forceinline__ void consume(const HopperGemmJob &job, StagesOf<Weights, ROWS> stages,
@@ -281,6 +286,7 @@ __device__ __forceinline__ void consume(const HopperGemmJob &job, StagesOf<Weigh
             pin(sums);
             Weights::template accumulate<FORMAT, ROWS>(gemm, tile, consumer, stages, sums);
             add_bias<ROWS>(gemm, tile, sums);
+            finish_sums<ROWS>(Weights{}, sums);
             SumStore<FORMAT, ROWS> store = {job.output_maps[tile.segment], finished, consumer,
                                             barrier};
             if (gemm.kind == GEMM_LOGITS) {

@@ -54,12 +54,17 @@ static double estimate(const Gpu *gpu, const Gemm *gemm, GemmTiling tiling) {
 #define ITEM(rows) rows,
 static const int32_t PORTABLE_ROWS[] = {FOR_EACH_PORTABLE_TILE_ROWS(ITEM) 0};
 
-static const int32_t *tile_rows(const Gpu *gpu, const GpuMatrix *matrix) {
+static const int32_t *tile_rows(const Gpu *gpu, const Gemm *gemm) {
     static const int32_t dense[] = {FOR_EACH_TILE_ROWS(ITEM) 0};
     static const int32_t packed[] = {FOR_EACH_PACKED_TILE_ROWS(ITEM) 0};
     static const int32_t blocks[] = {FOR_EACH_FP8_BLOCK_TILE_ROWS(ITEM) 0};
+    static const int32_t gelu[] = {FOR_EACH_GELU_TILE_ROWS(ITEM) 0};
+    const GpuMatrix *matrix = gemm->matrix;
     if (!gpu->device->hopper) {
         return PORTABLE_ROWS;
+    }
+    if (gemm->applies_gelu) {
+        return gelu;
     }
     return matrix->is_packed ? packed : matrix->has_fp8_blocks ? blocks : dense;
 }
@@ -68,7 +73,7 @@ static GemmTiling cheapest(const Gpu *gpu, const Gemm *gemm, int32_t least_split
                            int32_t most_splits) {
     GemmTiling best = {0};
     double least = INFINITY;
-    for (const int32_t *rows = tile_rows(gpu, gemm->matrix); *rows > 0; rows++) {
+    for (const int32_t *rows = tile_rows(gpu, gemm); *rows > 0; rows++) {
         for (GemmTiling tiling = {*rows, least_splits}; tiling.splits <= most_splits;
              tiling.splits++) {
             double cycles = estimate(gpu, gemm, tiling);
@@ -83,7 +88,7 @@ static GemmTiling cheapest(const Gpu *gpu, const Gemm *gemm, int32_t least_split
 
 GemmTiling tiling_choose(const Gpu *gpu, const Gemm *gemm) {
     const GpuMatrix *matrix = gemm->matrix;
-    if (gemm->kind != GEMM_PLAIN) {
+    if (gemm->kind != GEMM_PLAIN || gemm->applies_gelu) {
         return cheapest(gpu, gemm, 1, 1);
     }
     int32_t most_splits =

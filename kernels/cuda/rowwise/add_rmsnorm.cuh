@@ -232,7 +232,9 @@ void launch_residual(Gpu *gpu, const Source &source, int width, const ResidualUp
                   : is_plain               ? add_rmsnorm<Source, UPDATE_PLAIN, PLAIN_REGISTERS>
                                            : add_rmsnorm<Source, UPDATE_NORMED, NARROW_REGISTERS>;
     launch(gpu, kernel, {dim3(gpu->step.row_count), threads}, {job, source});
-    if (is_centered) {
+    if (update->norm.is_post) {
+        launch_add_layer_norm(gpu, width, 0, update);
+    } else if (is_centered) {
         launch_normalize(gpu, job.residual, FORMAT_F32, width, &update->norm,
                          view_address(update->normed));
     } else if (job.norms[0].weight != nullptr) {

@@ -159,6 +159,12 @@ __device__ inline float sum_of_squares(float4 four) {
     return four.x * four.x + four.y * four.y + four.z * four.z + four.w * four.w;
 }
 
+__device__ inline float fast_exp2(float exponent) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+    return power;
+}
+
 __device__ inline float sigmoid(float value) {
     return __fdividef(1, 1 + __expf(-value));
 }
@@ -224,7 +230,7 @@ struct GluCurve {
     float offset = 0;
 
     __host__ __device__ explicit GluCurve(Glu glu) {
-        if (glu == GLU_GEGLU) {
+        if (glu == GLU_GEGLU || glu == GLU_GEGLU_ERF) {
             linear = M_2_SQRTPI * M_SQRT2;
             cubic = 0.044715f * linear;
         } else if (glu == GLU_CLAMPED) {

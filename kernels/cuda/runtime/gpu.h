@@ -51,6 +51,8 @@ typedef struct {
     const StepSample *samples;
     const int32_t *bans;
     const TokenBias *biases;
+    const StepPool *pools;
+    int32_t pool_count;
 } GpuStep;
 
 // Pinned host memory for one step in flight.
@@ -59,6 +61,7 @@ typedef struct {
     uint32_t *masks;
     float *given;
     StepResult *results; // The sampler writes these across the bus itself.
+    float *pooled;       // So does op_pool.
     cudaEvent_t done;
 } StepStaging;
 

@@ -24,6 +24,7 @@ typedef struct {
     const float *input_scales; // If the input is in FP8 already, as an FP8 matrix needs it.
     const GroupedTiles *tiles; // For a grouped GEMM. `rows` is then the most that they can have.
     Glu glu;
+    bool applies_gelu;    // On Hopper, to a GEMM_PLAIN of 16-bit weights, which is not split.
     bool follows_grouped; // An earlier grouped GEMM had the same tiles.
 } Gemm;
 
@@ -47,12 +48,13 @@ enum {
 #define TILE_TEAMS(is_packed, rows) ((is_packed) && (rows) <= 64 ? 2 : 1)
 
 // Each GemmTiling.rows that there is a kernel for: on Hopper, dense, packed, in blocks of
-// FP8 and grouped; and elsewhere.
+// FP8, grouped and with GELU; and elsewhere.
 #define FOR_EACH_TILE_ROWS(X) X(16) X(32) X(64) X(96) X(128) X(160) X(192) X(224) X(256)
 #define FOR_EACH_PACKED_TILE_ROWS(X)                                                               \
     X(TILE_FEWEST_PACKED_ROWS) X(16) X(32) X(64) X(128) X(192) X(256)
 #define FOR_EACH_FP8_BLOCK_TILE_ROWS(X) X(16) X(64) X(128) X(192) X(256)
 #define FOR_EACH_GROUPED_TILE_ROWS(X) X(16) X(64) X(TILE_MOST_GROUPED_ROWS)
+#define FOR_EACH_GELU_TILE_ROWS(X) X(16) X(128) X(256)
 #define FOR_EACH_PORTABLE_TILE_ROWS(X) X(16) X(64)
 
 // gemm/. The first calls one of the others, for each run of segments that share a launch.
@@ -96,6 +98,11 @@ void launch_normalize(Gpu *gpu, const void *input, Format format, int32_t width,
 // rowwise/clip.cu. The product is left in one split.
 void launch_clip_input(Gpu *gpu, const Matrix *matrix, void *input);
 void launch_clip_product(Gpu *gpu, const Matrix *matrix, int32_t splits);
+
+// rowwise/layer_norm.cu. For an update whose only norm is a LayerNorm, with no gain, of rows of at
+// most ENCODER_MAX_HIDDEN. With no splits, nothing is added.
+void launch_add_layer_norm(Gpu *gpu, int32_t width, int32_t splits, const ResidualUpdate *update);
+void launch_add_positions(Gpu *gpu, const float *table, float *residual);
 
 // rowwise/activation.cu. A width that is no multiple of 8 comes from GEMM_LOGITS.
 void launch_activation(Gpu *gpu, int32_t width, int32_t splits, Activation activation,
@@ -177,6 +184,18 @@ void launch_paged_attention_decode(Gpu *gpu, const Attention *attention, void *o
 void launch_flash_attention_prefill(Gpu *gpu, const Attention *attention, void *output);
 // For KV of 16 bits, or of 8 unless the heads are halved.
 void launch_flash_attention_prefill_hopper(Gpu *gpu, const Attention *attention, void *output);
+
+enum {
+    ENCODER_HOPPER_HEAD_SIZE = 64, // The most that Hopper's own kernel takes.
+};
+
+// attention/encoder_attention*.cu. From a product with one split, which RoPE turns where it lies.
+void launch_encoder_rope(Gpu *gpu, const EncoderAttention *attention);
+void launch_encoder_attention(Gpu *gpu, const EncoderAttention *attention, void *output);
+void launch_encoder_attention_hopper(Gpu *gpu, const EncoderAttention *attention, void *output);
+
+// sampling/pool.cu
+void launch_pool(Gpu *gpu, const void *input, const PoolingHead *head);
 
 // runtime/clock.cu
 void launch_read_clock(Gpu *gpu, uint64_t *nanoseconds);

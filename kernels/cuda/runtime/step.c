@@ -17,6 +17,7 @@ typedef struct {
     int32_t samples;
     int32_t bans;
     int32_t biases;
+    int32_t pools;
     size_t blocks; // In one cache group.
 } StepCounts;
 
@@ -36,6 +37,7 @@ typedef struct {
     size_t samples;
     size_t bans;
     size_t biases;
+    size_t pools;
     size_t bytes;
 } StepLayout;
 
@@ -73,6 +75,7 @@ static StepLayout lay_out(const Gpu *gpu, StepCounts counts) {
     layout.samples = add_section(&layout, counts.samples, sizeof(StepSample));
     layout.bans = add_section(&layout, counts.bans, sizeof(int32_t));
     layout.biases = add_section(&layout, counts.biases, sizeof(TokenBias));
+    layout.pools = add_section(&layout, counts.pools, sizeof(StepPool));
     return layout;
 }
 
@@ -103,6 +106,7 @@ Status gpu_steps_create(Gpu *gpu, Error *error) {
         .samples = limits->rows,
         .bans = limits->bans,
         .biases = limits->sequences * STEP_MAX_BIASES,
+        .pools = limits->sequences,
         .blocks = most_blocks(limits),
     };
     gpu->later_tables = lay_out(gpu, most).bytes;
@@ -116,6 +120,7 @@ Status gpu_steps_create(Gpu *gpu, Error *error) {
         StepStaging *staging = &gpu->staging[i];
         pin(gpu, &staging->upload, bytes);
         pin(gpu, &staging->results, result_bytes);
+        pin(gpu, &staging->pooled, (size_t)most.pools * limits->pooled_width * sizeof(float));
         pin(gpu, &staging->masks, mask_bytes);
         pin(gpu, &staging->given, given_bytes);
         unsigned flags = cudaEventBlockingSync | cudaEventDisableTiming;
@@ -139,6 +144,7 @@ void gpu_steps_destroy(Gpu *gpu) {
     for (size_t i = 0; i < COUNT_OF(gpu->staging); i++) {
         cudaFreeHost(gpu->staging[i].upload);
         cudaFreeHost(gpu->staging[i].results);
+        cudaFreeHost(gpu->staging[i].pooled);
         cudaFreeHost(gpu->staging[i].masks);
         cudaFreeHost(gpu->staging[i].given);
         if (gpu->staging[i].done != NULL) {
@@ -154,6 +160,7 @@ static StepCounts count_batch(const Gpu *gpu, const StepBatch *batch) {
         .samples = batch->sample_count,
         .bans = batch->ban_count,
         .biases = batch->bias_count,
+        .pools = batch->pool_count,
     };
     const StepLimits *limits = &gpu->base.limits;
     INVARIANT(counts.rows <= limits->rows);
@@ -269,6 +276,8 @@ void gpu_plan(Instance *instance, const StepBatch *batch) {
         .samples = (StepSample *)(device + layout.samples),
         .bans = (int32_t *)(device + layout.bans),
         .biases = (TokenBias *)(device + layout.biases),
+        .pools = (StepPool *)(device + layout.pools),
+        .pool_count = counts.pools,
     };
 
     char *host = gpu_staging(gpu)->upload;
@@ -283,6 +292,9 @@ void gpu_plan(Instance *instance, const StepBatch *batch) {
     }
     if (counts.biases > 0) {
         memcpy(host + layout.biases, batch->biases, counts.biases * sizeof *batch->biases);
+    }
+    if (counts.pools > 0) {
+        memcpy(host + layout.pools, batch->pools, counts.pools * sizeof *batch->pools);
     }
 
     send(gpu, device, host, layout.bytes);
@@ -353,5 +365,6 @@ Status gpu_wait(Instance *instance, const StepResult **results, Error *error) {
     const StepStaging *staging = &gpu->staging[gpu->steps_waited++ % BACKEND_MAX_STEPS_IN_FLIGHT];
     gpu_check(gpu->device, cudaEventSynchronize(staging->done), "run a step");
     *results = staging->results;
+    instance->pooled = staging->pooled;
     return gpu_status(gpu->device, error);
 }
