@@ -104,6 +104,16 @@ static const OptionChoice load_formats[] = {
     {"fastsafetensors", LOAD_FORMAT_AUTO}, {"instanttensor", LOAD_FORMAT_AUTO},
     {"runai_streamer", LOAD_FORMAT_AUTO}, {"pt", OPTION_UNBUILT}, {"tensorizer", OPTION_UNBUILT},
     {"sharded_state", OPTION_UNBUILT}, {"bitsandbytes", OPTION_UNBUILT}, {0}};
+static const OptionChoice runners[] = {
+    {"auto", RUNNER_AUTO}, {"generate", RUNNER_GENERATE}, {"pooling", RUNNER_POOLING},
+    {"draft", OPTION_UNBUILT}, {0}};
+static const OptionChoice conversions[] = {
+    {"auto", CONVERT_AUTO}, {"none", CONVERT_AUTO}, {"embed", CONVERT_EMBED},
+    {"classify", CONVERT_CLASSIFY}, {"reward", OPTION_UNBUILT}, {0}};
+static const OptionChoice tasks[] = {
+    {"auto", CONVERT_AUTO}, {"generate", CONVERT_AUTO}, {"embed", CONVERT_EMBED},
+    {"embedding", CONVERT_EMBED}, {"classify", CONVERT_CLASSIFY}, {"score", CONVERT_AUTO},
+    {"reward", OPTION_UNBUILT}, {"transcription", OPTION_UNBUILT}, {0}};
 static const OptionChoice dtypes[] = {
     {"auto", PRECISION_AUTO}, {"bfloat16", PRECISION_BFLOAT16}, {"float16", PRECISION_FLOAT16},
     {"half", PRECISION_FLOAT16}, {"float32", PRECISION_FLOAT32}, {"float", PRECISION_FLOAT32}, {0}};
@@ -148,6 +158,13 @@ static const Option options[] = {
     {"--load-format", .placeholder = "FORMAT", FIELD(option_parse_enum, load_format),
      .initial = "auto", .choices = load_formats,
      .help = "dummy makes up the weights on the device, to time a model from its config.json."},
+    {"--runner", .placeholder = "KIND", FIELD(option_parse_enum, runner), .initial = "auto",
+     .choices = runners, .help = "Whether the model generates or pools."},
+    {"--convert", .placeholder = "TASK", FIELD(option_parse_enum, convert), .initial = "auto",
+     .choices = conversions, .help = "Serves the model for embeddings, or for classes and scores."},
+    {"--task", .placeholder = "TASK", FIELD(option_parse_enum, convert), .choices = tasks},
+    {"--pooler-config", "--override-pooler-config", OBJECT(pooler_config),
+     .help = "Changes to a model's pooling, such as its pooling_type and use_activation."},
     {"--mmproj", .placeholder = "FILE", FIELD(option_parse_text, mmproj),
      .otherwise = "found beside the model", .help = "A GGUF model's picture encoder."},
     {"--language-model-only", FIELD(option_parse_bool, language_model_only),
@@ -369,11 +386,9 @@ static const char model_flags[] =
 
 // Each json_t * that the settings own.
 static const size_t held_objects[] = {
-    offsetof(Settings, hf_overrides),
-    offsetof(Settings, rope_overrides),
-    offsetof(Settings, generation_overrides),
-    offsetof(Settings, template_variables),
-    offsetof(Settings, adapters),
+    offsetof(Settings, hf_overrides),         offsetof(Settings, rope_overrides),
+    offsetof(Settings, generation_overrides), offsetof(Settings, pooler_config),
+    offsetof(Settings, template_variables),   offsetof(Settings, adapters),
     offsetof(Settings, passed_over),
 };
 

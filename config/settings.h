@@ -41,6 +41,18 @@ typedef enum {
 } LoadFormat;
 
 typedef enum {
+    RUNNER_AUTO,
+    RUNNER_GENERATE,
+    RUNNER_POOLING,
+} RunnerKind;
+
+typedef enum {
+    CONVERT_AUTO,
+    CONVERT_EMBED,
+    CONVERT_CLASSIFY,
+} ConvertKind;
+
+typedef enum {
     SPECULATION_NONE,
     SPECULATION_NGRAM,
 } Speculation;
@@ -96,11 +108,14 @@ typedef struct {
     const char *tokenizer;          // It can only repeat `model`.
     const char *tokenizer_revision; // It can only repeat the model's.
     bool language_model_only;
+    RunnerKind runner;
+    ConvertKind convert;
     int generation_config; // Whether the model's file gives the sampling defaults.
     // Each is an object, or NULL.
     json_t *hf_overrides;
     json_t *rope_overrides; // They end up among `hf_overrides`.
     json_t *generation_overrides;
+    json_t *pooler_config;
     json_t *template_variables;
     int64_t seed; // For requests that have none, or SETTINGS_NO_SEED.
     HubSettings hub;

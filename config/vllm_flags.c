@@ -114,9 +114,6 @@ const VllmFlags vllm_flags[] = {
      "--device-ids=0"},
     {true, "an adapter applies only to a language model, and when a request names it",
      "--default-mm-loras= --enable-tower-connector-lora --lora-target-modules="},
-    {true, "embeddings, scores and classes are not in this version of Pagoda",
-     "--runner=auto|generate --convert=auto|none --task=auto|generate --pooler-config= "
-     "--override-pooler-config="},
     {true, "Pagoda generates only text, a token at a time",
      "--omni --diffusion-config= -dc="},
     {true, "a Pagoda server does all of a request's work itself",

@@ -74,7 +74,7 @@ void op_project_qkv(Instance *instance, View input, const Matrix *matrix,
 
 void op_attend_encoder(Instance *instance, View input, const Matrix *matrix,
                        const EncoderAttention *attention, View output) {
-    instance->operations->gemm(instance, input, matrix);
+    multiply(instance, input, matrix);
     PROFILE(instance, ACTIVITY_QKV, product_work(instance, matrix));
     instance->operations->attend_encoder(instance, attention, output);
     PROFILE(instance, ACTIVITY_ATTEND,

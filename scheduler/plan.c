@@ -10,7 +10,8 @@ enum {
     // rows, so more would only lengthen the gaps between a stream's tokens.
     SHORT_STEP_DIVISOR = 4,
     SHORT_STEP_MAX_ROWS = 1536,
-    // A tenant that turns up unannounced waits behind the two steps in flight.
+    // A tenant that turns up unannounced waits behind the two steps in flight. An encoder's are
+    // brief.
     SHARED_STEP_MAX_ROWS = 2560,
 };
 
@@ -138,6 +139,14 @@ static void plan_prompts(Scheduler *scheduler, Plan *plan, int32_t budget) {
         }
         Sequence *sequence = fair_share_next_prompt(scheduler, tenant);
         bool is_waiting = sequence != NULL && sequence->state == SEQUENCE_WAITING;
+        if (is_waiting && scheduler->limits.is_encoder &&
+            sequence->length > budget - plan->row_count) {
+            if (plan->row_count > 0) {
+                fair_share_keep_waiting(scheduler, tenant);
+                return;
+            }
+            budget = sequence->length;
+        }
         int32_t image = is_waiting ? images_next(scheduler, sequence) : -1;
         if (image >= 0) {
             scheduler->auxiliary.encoding =
@@ -188,7 +197,7 @@ static int32_t rows_in_company(const Scheduler *scheduler) {
 
 static int32_t step_rows(const Scheduler *scheduler, bool is_short, int32_t decodes) {
     const SchedulerLimits *limits = &scheduler->limits;
-    int32_t rows = limits->is_shared ? SHARED_STEP_MAX_ROWS : limits->rows;
+    int32_t rows = limits->is_shared && !limits->is_encoder ? SHARED_STEP_MAX_ROWS : limits->rows;
     if (is_short) {
         rows = short_rows(limits);
     }

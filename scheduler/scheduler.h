@@ -30,6 +30,9 @@ typedef struct {
     bool recomputes_shifts; // No keys are moved, so a preemption changes no result.
     int32_t given_rows;     // Of images, in one step.
 
+    // An item is all of its prompt. One that is longer than `rows` has a step to itself.
+    bool is_encoder;
+
     // A recurrent model takes no draft tokens. Besides the null slot, it has `slots` and
     // `snapshot_count` slots of state. Snapshots may have any that no sequence has.
     bool has_state;

@@ -1,6 +1,7 @@
 // Everything that a configuration says about a model, checked, and free of its family's spelling.
 #pragma once
 
+#include "engine/architecture/head.h"
 #include "engine/architecture/quantization.h"
 #include "engine/architecture/rope.h"
 #include "engine/load/checkpoint.h"
@@ -55,8 +56,9 @@ typedef struct {
     // shared ones each have one after. Each expert has a scale too.
     bool norms_experts;
 
-    bool norms_outputs; // Of both halves, before they join the residual.
-    bool has_gain;      // By which the layer ends by multiplying the residual.
+    bool norms_outputs;  // Of both halves, before they join the residual.
+    bool has_post_norms; // Each half has its norm after it, on the residual itself.
+    bool has_gain;       // By which the layer ends by multiplying the residual.
 
     int32_t state_size;  // In floats. Set by weights_check.
     size_t weight_bytes; // Set by weights_check.
@@ -81,6 +83,9 @@ typedef struct {
     double residual_scale;
     double logits_divisor;
     double logit_cap; // As in StepLimits.
+
+    Pooler pooler; // Set by pooling_read, as is most of `head`.
+    HeadShape head;
 } Architecture;
 
 // Of its own.

@@ -36,9 +36,11 @@ struct Family {
     bool is_tied;             // The default of tie_word_embeddings.
     const char *activation;   // The one hidden_act that it takes, if that is not silu.
     bool reads_layer_configs; // list_layers judges per_layer_config.
+    bool is_encoder;          // It can only pool, and list_layers judges its activation.
     KeyTables keys;
     TensorTables tensors;
     const TensorAlias *aliases; // May be NULL.
+    const char *layer_prefix;   // Before a layer's number, if that is not "layers".
     // Fills in `layers`, once the keys have been read.
     Status (*list_layers)(const json_t *config, Architecture *architecture, Error *error);
     GgufFamily gguf;

@@ -5,6 +5,7 @@
 
 enum {
     MODEL_MAX_END_TOKENS = 16,
+    MODEL_MAX_VOCABULARY = 1 << 24,
     MODEL_MAX_CONTEXT = 1 << 24, // Up to here, float32 holds each position exactly.
 };
 
@@ -16,6 +17,7 @@ typedef enum {
     MIXER_KDA,
     MIXER_GATED_DELTA,
     MIXER_MAMBA2,
+    MIXER_ENCODER, // Attention that sees both ways, and keeps no KV.
     MIXER_NONE,
 } MixerKind;
 
@@ -71,6 +73,9 @@ typedef struct {
     RouterShape router;
     int32_t vocabulary;
     int32_t context;
+    int32_t positions;     // That have learned embeddings.
+    int32_t token_types;   // Likewise.
+    int32_t padding_token; // Those positions count from after it, and it has its own. May be -1.
     bool uses_window;
     int32_t window; // If sliding_window is absent.
     int32_t first_window_layer;
@@ -94,3 +99,8 @@ typedef struct {
     int32_t end_tokens[MODEL_MAX_END_TOKENS]; // From config.json and generation_config.json.
     int32_t end_token_count;
 } ModelShape;
+
+// Whether it takes each input whole, and so keeps no KV.
+static inline bool shape_is_encoder(const ModelShape *shape) {
+    return shape->mixer_layers[MIXER_ENCODER] > 0;
+}

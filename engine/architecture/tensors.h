@@ -102,6 +102,14 @@ typedef enum {
     ROLE_PLE_GATE,
     ROLE_PLE_OUTPUT,
     ROLE_PLE_OUTPUT_NORM,
+    // A text encoder, which may have ROLE_POSITIONS too.
+    ROLE_TOKEN_TYPES,
+    ROLE_EMBEDDING_NORM,
+    ROLE_POST_NORM, // After the feed-forward.
+    // A classifier, which may lack the first two.
+    ROLE_CLASSIFIER_DENSE,
+    ROLE_CLASSIFIER_NORM,
+    ROLE_CLASSIFIER,
     // An image encoder.
     ROLE_PATCHES,
     ROLE_LATER_PATCHES, // If a patch has two frames, GGUF keeps the second's weights apart.
@@ -147,6 +155,8 @@ typedef enum {
     DIM_ALL_PLE, // That of all the layers' together.
     DIM_PATCH,   // A patch's numbers.
     DIM_POSITIONS,
+    DIM_TOKEN_TYPES,
+    DIM_LABELS,
     DIM_MERGED, // The patches that become one row, side by side.
     DIM_PROJECTOR,
     DIM_TEXT, // To an image encoder, the text model's hidden size.
@@ -179,6 +189,7 @@ typedef enum {
     // second with its row.
     TENSOR_AXIAL = 1 << 15,
     TENSOR_CLIPPED = 1 << 16, // The file may give bounds for its inputs and outputs.
+    TENSOR_CENTERED = 1 << 17, // It is a LayerNorm, even with no bias.
 } TensorFlag;
 
 // A name is less the model's prefix and the layer. One that ends in a dot is followed by "weight"

@@ -73,7 +73,8 @@ static void advise_on_family(const json_t *config, const char *type, Bytes *repo
     const json_t *class = json_array_get(field_get(config, "architectures"), 0);
     if (fnmatch("*@(Classification|MaskedLM|Embedding*|[Bb]ertModel|RobertaModel)",
                 field_slice(class).data, FNM_EXTMATCH) == 0) {
-        bytes_format(report, "; embeddings, scores and classes\n");
+        bytes_format(report,
+                     "\nnearest           a model of the family bert, xlm-roberta or modernbert\n");
         return;
     }
     for (size_t i = 0; i < COUNT_OF(lacking_features); i++) {
@@ -88,13 +89,14 @@ static void advise_on_family(const json_t *config, const char *type, Bytes *repo
 
 // Of the weights as `type`, if the model opens so with no quantisation of its own. Or else 0.
 static size_t bytes_as(const char *path, const Settings *settings, const char *type) {
-    json_t *overrides = json_deep_copy(settings->hf_overrides);
-    json_object_set_new(overrides, "quantization_config", json_null());
+    Settings plain = *settings;
+    plain.hf_overrides = json_deep_copy(settings->hf_overrides);
+    json_object_set_new(plain.hf_overrides, "quantization_config", json_null());
     Model *model = NULL;
-    model_open_with(path, type, overrides, &model, &(Error){0});
+    model_open_with(path, type, &plain, &model, &(Error){0});
     size_t bytes = model != NULL ? model_shape(model)->weight_bytes : 0;
     model_free(model);
-    json_decref(overrides);
+    json_decref(plain.hf_overrides);
     return bytes;
 }
 
@@ -108,7 +110,7 @@ void advice_on_model(const char *path, const Settings *settings, Bytes *report) 
         field_slice(field_get(field_get(config, "text_config"), "model_type")).data;
     Model *model = NULL;
     if (config == NULL ||
-        model_open_with(path, "BF16", settings->hf_overrides, &model, &(Error){0}) == STATUS_OK) {
+        model_open_with(path, "BF16", settings, &model, &(Error){0}) == STATUS_OK) {
         model_free(model); // The fault is not the configuration's.
     } else if (bytes_as(path, settings, "BF16") > 0) {
         bytes_format(report, "lacks             the format of its weights\n"

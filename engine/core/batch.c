@@ -6,6 +6,7 @@
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/core/constraint.h"
+#include "engine/core/pooled.h"
 
 BatchBuffers batch_buffers_create(const StepLimits *limits) {
     return (BatchBuffers){
@@ -15,6 +16,7 @@ BatchBuffers batch_buffers_create(const StepLimits *limits) {
         .samples = memory_allocate(limits->rows, sizeof(StepSample)),
         .bans = memory_allocate(limits->bans, sizeof(int32_t)),
         .biases = memory_allocate(limits->sequences, STEP_MAX_BIASES * sizeof(TokenBias)),
+        .pools = memory_allocate(limits->sequences, sizeof(StepPool)),
         .given = memory_allocate(limits->given_rows, limits->hidden * sizeof(float)),
         .hidden = limits->hidden,
         .masked = memory_allocate(limits->sequences, sizeof(Sequence *)),
@@ -28,6 +30,7 @@ void batch_buffers_free(BatchBuffers *buffers) {
     free(buffers->samples);
     free(buffers->bans);
     free(buffers->biases);
+    free(buffers->pools);
     free(buffers->given);
     free(buffers->masked);
 }
@@ -106,6 +109,10 @@ static void add_rows(const BatchBuffers *buffers, StepBatch *batch, const PlanIt
     }
     const Generation *generation = sequence->owner;
     prompt_images_place(&generation->images, item, &buffers->places[step->first_row]);
+    if (pooled_applies(generation)) {
+        pooled_place(generation, &buffers->places[step->first_row]);
+        buffers->pools[batch->pool_count++] = pooled_rows(generation, item, step->first_row);
+    }
     if (sequence->image_count > 0) {
         prompt_images_give(&generation->images, item, tokens, buffers->given, buffers->hidden,
                            batch);
@@ -121,6 +128,7 @@ StepBatch batch_build(BatchBuffers *buffers, const Plan *plan) {
         .bans = buffers->bans,
         .biases = buffers->biases,
         .given = buffers->given,
+        .pools = buffers->pools,
     };
     buffers->mask_count = 0;
     for (int32_t i = 0; i < plan->item_count; i++) {

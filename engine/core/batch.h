@@ -12,6 +12,7 @@ typedef struct {
     StepSample *samples;
     int32_t *bans;
     TokenBias *biases;
+    StepPool *pools;
     float *given;
     int32_t hidden;
     Sequence **masked; // Whose each mask of the last batch is.

@@ -15,6 +15,10 @@ static Status check_request(const EngineInfo *info, const GenerationRequest *req
     INVARIANT(room >= 0 &&
               (request->max_tokens <= room || request->max_tokens <= info->max_shifted_tokens));
     INVARIANT(request->image_count == 0 || info->processor != NULL);
+    const PoolingRequest *pooling = &request->pooling;
+    INVARIANT(info->pooler == NULL || (request->max_tokens == 0 && !request->score_prompt &&
+                                       pooling->dimensions <= info->pooler->width &&
+                                       pooling->unpooled < request->prompt_count));
     INVARIANT(request->stop_token_count <= ENGINE_MAX_STOP_TOKENS);
     INVARIANT(request->top_logprobs <= STEP_MAX_TOP_LOGPROBS);
     INVARIANT(request->bias_count <= STEP_MAX_BIASES);

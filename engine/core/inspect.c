@@ -9,6 +9,7 @@
 #include "engine/executor/runner.h"
 #include "engine/load/hub/hub.h"
 #include "engine/models/config.h"
+#include "engine/models/pooling.h"
 
 static void describe_recipe(const ModelShape *shape, Bytes *report) {
     for (int format = 0; format < FORMAT_COUNT; format++) {
@@ -25,7 +26,7 @@ static void describe_layers(const ModelShape *shape, Bytes *report) {
         [MIXER_ATTENTION] = "attention",     [MIXER_MLA] = "latent",
         [MIXER_CONVOLUTION] = "convolution", [MIXER_KDA] = "delta",
         [MIXER_GATED_DELTA] = "gated delta", [MIXER_MAMBA2] = "Mamba-2",
-        [MIXER_NONE] = "no mixer",
+        [MIXER_ENCODER] = "encoder",         [MIXER_NONE] = "no mixer",
     };
     bytes_format(report, "layers            %d\n", shape->layers);
     for (int kind = 0; kind < MIXER_COUNT; kind++) {
@@ -79,6 +80,14 @@ static void describe_model(const ModelShape *shape, Bytes *report) {
     bytes_format(report, "context           %d tokens\n", shape->context);
 }
 
+static void describe_pooler(const Pooler *pooler, Bytes *report) {
+    if (pooler != NULL) {
+        bytes_format(report, "pooling           ");
+        pooling_describe(pooler, report);
+        bytes_format(report, "\n");
+    }
+}
+
 // Of the longest sequence, once its prompt is read.
 static int32_t blocks_to_decode(const Runner *runner) {
     CacheGroups groups = runner->groups;
@@ -102,8 +111,11 @@ static Status describe_fit(Runner *runner, const char *path, const Settings *set
         bytes_format(report, "activations       %s\n",
                      format_name(stage->instance->activation_format));
     }
-    bytes_format(report, "KV cache          %s, %zu bytes a token\n",
-                 format_name(runner->limits.kv_format), runner_token_bytes(runner));
+    bool has_kv = !shape_is_encoder(model_shape(runner->model));
+    if (has_kv) {
+        bytes_format(report, "KV cache          %s, %zu bytes a token\n",
+                     format_name(runner->limits.kv_format), runner_token_bytes(runner));
+    }
     if (runner->state_bytes > 0) {
         bytes_format(report, "state             %zu bytes a sequence\n", runner->state_bytes);
     }
@@ -115,8 +127,12 @@ static Status describe_fit(Runner *runner, const char *path, const Settings *set
         return STATUS_OK;
     }
     TRY(status);
-    bytes_format(report, "fits              yes, with a KV cache of %d tokens\n",
-                 runner->block_count * runner->limits.block_size);
+    if (has_kv) {
+        bytes_format(report, "fits              yes, with a KV cache of %d tokens\n",
+                     runner->block_count * runner->limits.block_size);
+    } else {
+        bytes_format(report, "fits              yes, and it needs no KV cache\n");
+    }
     if (runner->state_slots > 0) {
         bytes_format(report, "slots of state    %d for sequences, %d for snapshots\n",
                      runner->limits.sequences, runner->state_slots - runner->limits.sequences);
@@ -135,6 +151,7 @@ static Status describe(const char *path, const Settings *settings, Bytes *report
     if (status == STATUS_OK) {
         architecture_log_limits(&runner.model->architecture, &settings->log);
         describe_model(model_shape(runner.model), report);
+        describe_pooler(runner_pooler(&runner), report);
         status = describe_fit(&runner, path, settings, report, error);
     }
     runner_close(&runner);

@@ -43,6 +43,7 @@ static GenerationRules make_rules(const EngineParts *parts, const Settings *sett
         .generation_config = runner->model->generation_config,
         .grammars = grammar_cache_create(trie),
         .processor = runner->vision != NULL ? vision_processor(runner->vision) : NULL,
+        .pooler = runner_pooler(runner),
         .vocabulary = shape->vocabulary,
         .max_model_len = runner->max_model_len,
         .max_shifted_tokens =
@@ -52,10 +53,12 @@ static GenerationRules make_rules(const EngineParts *parts, const Settings *sett
         .block_count = runner->block_count,
         .kv_format = format_name(runner->limits.kv_format),
     };
+    bool needs_all_rows =
+        shape_is_encoder(shape) || (info.pooler != NULL && info.pooler->type != POOLING_LAST);
     return (GenerationRules){
         .info = info,
         .end_tokens = end_tokens,
-        .enable_prefix_caching = settings->enable_prefix_caching,
+        .enable_prefix_caching = settings->enable_prefix_caching && !needs_all_rows,
         .keep = settings->keep,
         .speculates = runner->weight_rows > 0,
     };
@@ -73,6 +76,7 @@ static SchedulerLimits choose_limits(const Runner *runner, const Settings *setti
         .is_pipelined = runner->steps_in_flight > 1,
         .recomputes_shifts = settings->deterministic,
         .given_rows = runner->limits.given_rows / (1 + runner->stages[0].inner_rows),
+        .is_encoder = shape_is_encoder(model_shape(runner->model)),
         .has_state = runner->state_slots > 0,
         .snapshot_count = MAX(runner->state_slots - runner->limits.sequences, 0),
         .snapshot_spacing = SNAPSHOT_SPACING,

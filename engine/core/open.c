@@ -6,8 +6,10 @@
 #include <stdlib.h>
 
 #include "config/base/clock.h"
+#include "config/base/memory.h"
 #include "engine/core/parts.h"
 #include "engine/models/config.h"
+#include "engine/models/pooling.h"
 #include "engine/models/registry.h"
 #include "kernels/profile.h"
 
@@ -26,26 +28,19 @@ static Status load_text(const char *path, const Settings *settings, EngineParts 
     Status status =
         chat_template_load(path, settings->chat_template, tokenizer_named_tokens(parts->tokenizer),
                            &parts->chat_template, error);
-    // A model with no template that we can use still completes text.
-    if (settings->chat_template == NULL &&
-        (status == STATUS_NOT_FOUND || status == STATUS_UNSUPPORTED)) {
-        log_warning(&settings->log, "chat needs --chat-template: %s", error->message);
-        return STATUS_OK;
-    }
-    return status;
+    // A model with no template that we can use still completes text. `error` then says why.
+    bool is_lacking = status == STATUS_NOT_FOUND || status == STATUS_UNSUPPORTED;
+    return settings->chat_template == NULL && is_lacking ? STATUS_OK : status;
 }
 
 static Status check_folder(const char *folder, const Settings *settings, Error *error) {
-    Settings quiet = *settings;
-    quiet.log.level = LOG_LEVEL_ERROR;
     EngineParts parts = {0};
-    Status status =
-        model_open_with(folder, "BF16", settings->hf_overrides, &parts.runner.model, error);
+    Status status = model_open_with(folder, "BF16", settings, &parts.runner.model, error);
     if (status == STATUS_OK) {
         status = runner_check_settings(model_shape(parts.runner.model), settings, error);
     }
     if (status == STATUS_OK) {
-        status = load_text(folder, &quiet, &parts, error);
+        status = load_text(folder, settings, &parts, error);
     }
     engine_parts_free(&parts);
     return status;
@@ -93,6 +88,10 @@ static Status load_parts(const char *path, const Settings *settings, EngineParts
         *error = text.error;
         return text.status;
     }
+    if (status == STATUS_OK && parts->chat_template == NULL &&
+        runner_pooler(&parts->runner) == NULL) {
+        log_warning(&settings->log, "chat needs --chat-template: %s", text.error.message);
+    }
     return status;
 }
 
@@ -124,9 +123,17 @@ static void log_ready(const Log *log, const Runner *runner, double seconds) {
                  runner->state_slots - runner->limits.sequences,
                  runner->state_slots * (double)runner->state_bytes / RUNNER_GIB);
     }
-    log_info(log, "KV cache: %d tokens in %s (%.2f GiB), in blocks of %d", tokens,
-             format_name(runner->limits.kv_format),
-             tokens * (double)runner_token_bytes(runner) / RUNNER_GIB, runner->limits.block_size);
+    if (runner_pooler(runner) != NULL) {
+        AUTO_FREE Bytes pooling = {0};
+        pooling_describe(runner_pooler(runner), &pooling);
+        log_info(log, "pooling: %s", pooling.data);
+    }
+    if (!shape_is_encoder(shape)) {
+        log_info(log, "KV cache: %d tokens in %s (%.2f GiB), in blocks of %d", tokens,
+                 format_name(runner->limits.kv_format),
+                 tokens * (double)runner_token_bytes(runner) / RUNNER_GIB,
+                 runner->limits.block_size);
+    }
     log_info(log, "up to %d sequences of %d tokens, and %d tokens a step; loaded in %.1f s",
              runner->limits.sequences, runner->max_model_len, runner->step_rows, seconds);
 }

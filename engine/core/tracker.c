@@ -4,6 +4,7 @@
 #include "config/base/numbers.h"
 #include "engine/core/batch.h"
 #include "engine/core/constraint.h"
+#include "engine/core/pooled.h"
 
 void tracker_add(GenerationTracker *tracker, Generation *generation) {
     generation->is_live = true;
@@ -131,7 +132,7 @@ static int32_t report_accepted(GenerationTracker *tracker, const PlanItem *item,
 }
 
 // `results` are the item's own: its prompt scores, then its choices.
-static void report_item(GenerationTracker *tracker, const PlanItem *item,
+static void report_item(GenerationTracker *tracker, const PlanItem *item, int32_t index,
                         const StepResult *results) {
     Generation *generation = item->sequence->owner;
     if (generation == NULL) {
@@ -150,6 +151,8 @@ static void report_item(GenerationTracker *tracker, const PlanItem *item,
     Finish finish = item->is_last ? FINISH_LENGTH : FINISH_NONE;
     if (item->chooses) {
         report_choice(tracker, generation, results, finish);
+    } else if (item->is_last && pooled_applies(generation) && !pooled_finish(generation, index)) {
+        emit(tracker, generation, EVENT_NAN, FINISH_FAILED, NULL);
     } else if (item->is_last) {
         tracker_end(tracker, generation, finish);
     }
@@ -159,7 +162,7 @@ void tracker_report(GenerationTracker *tracker, const Plan *plan, const StepResu
                     ItemOutcome *outcomes) {
     for (int32_t i = 0; i < plan->item_count; i++) {
         const PlanItem *item = &plan->items[i];
-        report_item(tracker, item, results);
+        report_item(tracker, item, i, results);
         results += batch_score_count(item);
         if (item->chooses) {
             int32_t accepted = report_accepted(tracker, item, results);

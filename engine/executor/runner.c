@@ -48,8 +48,7 @@ static bool sees_ahead(const Architecture *architecture) {
 static Status open_model(Runner *runner, const char *path, const Settings *settings, Error *error) {
     bool is_dummy = settings->load_format == LOAD_FORMAT_DUMMY;
     const char *type = settings->weight_type != NULL ? settings->weight_type : "BF16";
-    TRY(model_open_with(path, is_dummy ? type : NULL, settings->hf_overrides, &runner->model,
-                        error));
+    TRY(model_open_with(path, is_dummy ? type : NULL, settings, &runner->model, error));
     if (settings->quantization == PRECISION_FP8) {
         TRY(error_wrap(error, model_choose_fp8(runner->model, error), "--quantization fp8"));
     }
@@ -104,8 +103,13 @@ Status runner_check_settings(const ModelShape *shape, const Settings *settings, 
     return STATUS_OK;
 }
 
-static Format compute_format(const Runner *runner, const Settings *settings) {
+static Format compute_format(const Runner *runner, const Device *device, const Settings *settings) {
     const ModelShape *shape = model_shape(runner->model);
+    // Post norms keep activations within float16's range, and it is the more exact of the two.
+    if (runner->model->architecture.layers[0].has_post_norms && shape->format == FORMAT_F32 &&
+        device->is_accelerator) {
+        return choose_format(settings->dtype, FORMAT_F16);
+    }
     bool is_too_narrow = shape->outgrows_f16 && shape->plain_format == FORMAT_F16;
     return choose_format(settings->dtype, is_too_narrow ? FORMAT_BF16 : shape->plain_format);
 }
@@ -126,7 +130,8 @@ static Status open_stage(Runner *runner, const Settings *settings, int32_t stage
         TRY(device_open(choice->kind, &options, &settings->log, &device, error));
     }
     runner->stages[stage].architecture = &runner->model->architecture;
-    runner->stages[stage].instance = instance_open(device, compute_format(runner, settings));
+    runner->stages[stage].instance =
+        instance_open(device, compute_format(runner, device, settings));
     device_release(device);
     return STATUS_OK;
 }
@@ -206,6 +211,10 @@ static void choose_limits(Runner *runner, const Settings *settings) {
         .length = choose_number(settings->max_model_len, model_shape(runner->model)->context),
         .block_size = choose_number(settings->block_size, device->default_block_size),
     };
+    if (shape_is_encoder(model_shape(runner->model))) { // A step must hold the longest input.
+        runner->limits.rows =
+            MAX(runner->limits.rows, ROUND_UP(runner->limits.length, BACKEND_WIDTH_UNIT));
+    }
     runner->state_bytes = format_bytes(FORMAT_F32, model_shape(runner->model)->state_size);
     for (int32_t i = 0; i < runner->stage_count; i++) {
         Stage *stage = &runner->stages[i];
@@ -225,8 +234,8 @@ size_t runner_token_bytes(const Runner *runner) {
 
 static Status load_weights(Runner *runner, const Settings *settings, Error *error) {
     if (runner->vision != NULL) {
-        TRY(vision_load(runner->vision, runner->instance->device, compute_format(runner, settings),
-                        error));
+        TRY(vision_load(runner->vision, runner->instance->device,
+                        compute_format(runner, runner->instance->device, settings), error));
     }
     runner_place_layers(runner, settings);
     runner_choose_groups(runner, settings);

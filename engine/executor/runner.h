@@ -59,6 +59,12 @@ static inline int32_t runner_pool_blocks(const Runner *runner) {
     return runner->block_count * runner->groups.count;
 }
 
+// NULL unless the model pools.
+static inline const Pooler *runner_pooler(const Runner *runner) {
+    const Pooler *pooler = &runner->model->architecture.pooler;
+    return pooler->task != POOLER_NONE ? pooler : NULL;
+}
+
 // Of the pool, for one token in every layer.
 size_t runner_token_bytes(const Runner *runner);
 
@@ -72,6 +78,8 @@ void runner_forward(Runner *runner);
 // Queues the end of the step: its masks, its samples and its fence.
 void runner_sample(Runner *runner, int32_t sample_count, const uint32_t *masks, int32_t mask_count);
 Status runner_wait(Runner *runner, const StepResult **results, Error *error);
+// Once it has been waited for, the vector of one of its pools.
+const float *runner_pooled(const Runner *runner, int32_t pool);
 
 // Runs steps of several shapes, so that no request waits for a device to load or record a kernel.
 Status runner_warm_up(Runner *runner, Error *error);

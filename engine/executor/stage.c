@@ -75,7 +75,12 @@ static void complete_limits(Stage *stage) {
     const ModelShape *shape = &stage->architecture->shape;
     const LayerNeeds *needs = &stage->weights.needs;
     StepLimits *limits = &stage->limits;
-    limits->vocabulary = shape->vocabulary;
+    const Pooler *pooler = &stage->architecture->pooler;
+    bool ends = stage->weights.first_layer + stage->weights.layer_count == shape->layers;
+    // A model that pools samples nothing.
+    limits->vocabulary = pooler->task == POOLER_NONE ? shape->vocabulary : BACKEND_WIDTH_UNIT;
+    limits->pooled_width = pooler->task != POOLER_NONE && ends ? pooler->width : 0;
+    limits->encoder_head_size = needs->encoder_head_size;
     limits->hidden = shape->hidden;
     limits->logit_cap = (float)stage->architecture->logit_cap;
     limits->width = ROUND_UP(needs->width, BACKEND_WIDTH_UNIT);
@@ -128,6 +133,8 @@ static Status allocate_activations(Stage *stage, Error *error) {
         {&activations->betas, format, limits->rows, kda.heads},
         {&stage->logits, FORMAT_F32, stage->weights.head != NULL ? limits->sequences : 0,
          limits->vocabulary},
+        {&stage->weights.pooling.earlier, FORMAT_F32,
+         limits->pooled_width > 0 ? limits->sequences : 0, limits->hidden},
     };
     for (size_t i = 0; i < COUNT_OF(buffers); i++) {
         size_t bytes = format_bytes(buffers[i].format, buffers[i].rows * buffers[i].width);
@@ -223,7 +230,12 @@ static void run_feed_forward(const Stage *stage, int32_t index) {
 
 static void embed(const Stage *stage, Norm norm) {
     ResidualUpdate update = update_then(stage, stage->architecture->embedding_scale, norm);
-    op_embed(stage->instance, stage->weights.embedding, &update);
+    const Weights *weights = &stage->weights;
+    if (weights->positions.buffer != NULL) {
+        op_embed_placed(stage->instance, weights->embedding, weights->positions, &update);
+    } else {
+        op_embed(stage->instance, weights->embedding, &update);
+    }
 }
 
 static void run_layers(void *context) {
@@ -254,6 +266,10 @@ void stage_forward(Stage *stage) {
 
 void stage_sample(Stage *stage, int32_t sample_count) {
     Instance *instance = stage->instance;
+    if (stage->limits.pooled_width > 0) {
+        op_pool(instance, stage->activations.normed, &stage->weights.pooling);
+        return;
+    }
     float scale = (float)(1 / stage->architecture->logits_divisor);
     for (int32_t first = 0; first < sample_count; first += stage->limits.sequences) {
         int32_t count = MIN(stage->limits.sequences, sample_count - first);

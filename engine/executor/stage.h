@@ -40,5 +40,5 @@ Status stage_prepare(Stage *stage, Error *error);
 // Queues the forward pass of the batch last planned.
 void stage_forward(Stage *stage);
 
-// In the last stage, queues the batch's logits and sampling, a slice of rows at a time.
+// In the last stage, queues the batch's pooling, or its logits and sampling a slice at a time.
 void stage_sample(Stage *stage, int32_t sample_count);

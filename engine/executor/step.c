@@ -28,7 +28,7 @@ static void hand_over(Runner *runner, Stage *stage, StepBatch *batch) {
     Instance *instance = stage->instance;
     Handover *handover = &runner->handover;
     StepBatch unsampled = *batch;
-    unsampled.sample_count = unsampled.ban_count = unsampled.bias_count = 0;
+    unsampled.sample_count = unsampled.ban_count = unsampled.bias_count = unsampled.pool_count = 0;
     instance_plan(instance, &unsampled);
     stage_forward(stage);
     instance_fence(instance);
@@ -83,4 +83,9 @@ Status runner_wait(Runner *runner, const StepResult **results, Error *error) {
         return runner->handover.status;
     }
     return status;
+}
+
+const float *runner_pooled(const Runner *runner, int32_t pool) {
+    const Instance *instance = last_stage(runner)->instance;
+    return instance->pooled + (size_t)pool * instance->limits.pooled_width;
 }

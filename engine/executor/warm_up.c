@@ -10,7 +10,9 @@ static Status run_step(Runner *runner, int32_t count, int32_t rows, const StepSa
     int32_t *zeros = memory_allocate((size_t)count * rows, sizeof *zeros);
     StepSequence *sequences = memory_allocate(count, sizeof *sequences);
     StepSample *samples = memory_allocate(count, sizeof *samples);
+    AUTO_FREE StepPool *pools = memory_allocate(count, sizeof *pools);
     for (int32_t i = 0; i < count; i++) {
+        pools[i] = (StepPool){i * rows, rows, i, .finishes = true};
         sequences[i] = (StepSequence){.first_row = i * rows, .row_count = rows, .length = rows};
         for (int32_t group = 0; group < runner->groups.count; group++) {
             sequences[i].blocks[group] = zeros;
@@ -27,6 +29,8 @@ static Status run_step(Runner *runner, int32_t count, int32_t rows, const StepSa
         .row_count = count * rows,
         .sequence_count = count,
         .sample_count = count,
+        .pools = pools,
+        .pool_count = runner_pooler(runner) != NULL ? count : 0,
     };
     runner_plan(runner, &batch);
     runner_forward(runner);

@@ -18,10 +18,12 @@ static const struct {
     float mean;
     float spread; // Each number is this much above or below the mean.
 } SMALL_TENSORS[] = {
-    {"*norm.weight", 1, 0},
+    {"*[Nn]orm.weight", 1, 0},
     {"*norm_?.weight", 1, 0},
     {"*scal*", 1, 0},
     {"*conv*.weight", 0, 0.5f},
+    {"*_embeddings.weight", 0, 1},
+    {"*@(dense|classifier|out_proj|score).weight", 0, 0.03125f},
     // A head's state forgets in a few tokens, or in tens.
     {"*.dt_bias", -2, 1},
 };
@@ -47,7 +49,7 @@ void dummy_fill(const Architecture *architecture, const char *name, int32_t laye
                 float *values) {
     float mean = 0;
     float spread = 0;
-    if (layer < 0 && architecture->tied_embeddings) {
+    if (layer < 0 && architecture->tied_embeddings && architecture->pooler.task == POOLER_NONE) {
         // The last norm. Were its signs all alike, every token's likeliest successor would be
         // itself.
         spread = 1 / (embedding_deviation(architecture) * sqrtf((float)count));
@@ -56,7 +58,7 @@ void dummy_fill(const Architecture *architecture, const char *name, int32_t laye
         mean = SCORE_DEVIATION / (float)(architecture->layers[layer].scale * sqrt(count));
     }
     for (size_t i = 0; i < COUNT_OF(SMALL_TENSORS) && mean == 0 && spread == 0; i++) {
-        if (fnmatch(SMALL_TENSORS[i].pattern, name, 0) == 0) {
+        if (fnmatch(SMALL_TENSORS[i].pattern, name, FNM_EXTMATCH) == 0) {
             mean = SMALL_TENSORS[i].mean;
             spread = SMALL_TENSORS[i].spread;
         }

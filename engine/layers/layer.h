@@ -40,6 +40,7 @@ typedef struct {
     const Matrix *input;
     union { // With no activations.
         Attention attention;
+        EncoderAttention encoder;
         Mla latent;
         Convolution convolution;
         LinearAttention linear;
@@ -89,6 +90,7 @@ typedef struct {
 } FeedForward;
 
 extern const Mixer attention_mixer;
+extern const Mixer encoder_mixer;
 extern const Mixer mla_mixer;
 extern const Mixer convolution_mixer;
 extern const Mixer kda_mixer;
@@ -102,6 +104,8 @@ const FeedForward *feed_forward_of(const LayerShape *shape);
 
 // With its norms.
 Status layer_load(WeightLoader *loader, int32_t index, Layer *layer);
+// The post norm that ends layer `index`, or for LOADER_NO_LAYER the embedding.
+Status layer_load_post_norm(WeightLoader *loader, int32_t index, Norm *norm);
 // For a mixer: its last matrix, whose inputs are `mixed`.
 Status layer_load_output(WeightLoader *loader, TensorRole role, Layer *layer);
 // For a mixer whose state decays: each head's rate.

@@ -17,7 +17,7 @@ Status mlp_load(WeightLoader *loader, TensorRole gate, Mlp *mlp) {
     mlp->glu = loader_layer(loader)->glu;
     mlp->activation = loader_layer(loader)->activation;
     TRY(mlp->activation != ACTIVATION_NONE ? loader_linear(loader, gate + 1, &mlp->gate_up)
-        : loader_has(loader, joined)
+        : loader_has(loader, joined) || tensors_find(loader->tables, gate) == NULL
             ? load_joined(loader, joined, &mlp->gate_up)
             : loader_matrix(loader, MATRIX_GATE_UP, gate, 2, &mlp->gate_up));
     return loader_linear(loader, gate + 2, &mlp->down);

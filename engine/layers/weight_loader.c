@@ -371,6 +371,9 @@ static void reorder(HostTensor *tensor, int32_t outputs, int32_t head_size,
 static Status read_numbers(WeightLoader *loader, const TensorSpec *spec, const char *suffix,
                            float **values, size_t *count) {
     HostTensor tensor = shape_of(loader, spec);
+    if (strcmp(suffix, "bias") == 0) { // It has a number for each of the first dimension's.
+        tensor = (HostTensor){.format = FORMAT_F32, 1, loader->sizes[spec->shape[0]]};
+    }
     TRY(take(loader, spec, suffix, false, &tensor));
     *count = (size_t)tensor.rows * tensor.columns;
     *values = loader_allocate(loader, *count, sizeof **values);
@@ -414,11 +417,34 @@ Status loader_vector(WeightLoader *loader, TensorRole role, View *view) {
     return load_vector(loader, spec_of(loader, role), "weight", view);
 }
 
-Status loader_norm(WeightLoader *loader, TensorRole role, Norm *norm) {
+Status loader_vectors(WeightLoader *loader, TensorRole role, View *weight, View *bias) {
     const TensorSpec *spec = spec_of(loader, role);
+    TRY(load_vector(loader, spec, "weight", weight));
+    if (has_bias(loader, spec)) {
+        return load_vector(loader, spec, "bias", bias);
+    }
+    size_t width = shape_of(loader, spec).columns;
+    return spec->flags & TENSOR_CENTERED
+               ? loader_upload(loader, loader_allocate(loader, width, sizeof(float)), width, bias)
+               : STATUS_OK;
+}
+
+Status loader_rope(WeightLoader *loader, const Rope *rope, RotaryEmbedding *loaded) {
+    if (rope->pairs == 0) {
+        return STATUS_OK;
+    }
+    *loaded = (RotaryEmbedding){.scale = rope->scale, .pairs = rope->pairs};
+    for (int32_t pair = 0; pair < 64; pair++) {
+        uint64_t bit = (uint64_t)(pair / 3 < rope->sections[pair % 3]) << pair;
+        loaded->row_pairs |= pair % 3 == 1 ? bit : 0;
+        loaded->column_pairs |= pair % 3 == 2 ? bit : 0;
+    }
+    return loader_upload(loader, rope->frequencies, rope->pairs, &loaded->frequencies);
+}
+
+Status loader_norm(WeightLoader *loader, TensorRole role, Norm *norm) {
     norm->epsilon = (float)loader->architecture->shape.norm_epsilon;
-    TRY(load_vector(loader, spec, "weight", &norm->weight));
-    return has_bias(loader, spec) ? load_vector(loader, spec, "bias", &norm->bias) : STATUS_OK;
+    return loader_vectors(loader, role, &norm->weight, &norm->bias);
 }
 
 Status loader_even_norm(WeightLoader *loader, int32_t width, float weight, Norm *norm) {
@@ -666,6 +692,10 @@ Status loader_slice(WeightLoader *loader, const MatrixPart *whole, int32_t first
     slice->weights.rows = rows;
     if (weights->data != NULL) {
         slice->weights.data = tensor_address(weights, (size_t)first_row * weights->columns);
+    }
+    if (whole->bias.data != NULL) {
+        slice->bias.columns = rows;
+        slice->bias.data = tensor_address(&whole->bias, first_row);
     }
     if (scales->values == NULL || scales->outputs >= weights->rows) {
         return STATUS_OK;

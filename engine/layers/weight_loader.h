@@ -40,7 +40,8 @@ typedef struct {
     int32_t projected;  // The width of Activations.projected.
     int32_t mixed;      // The width of Activations.mixed.
     int32_t gated;      // The width of Activations.gated.
-    bool has_gates;     // In attention.
+    int32_t encoder_head_size;
+    bool has_gates; // In attention.
     bool has_other_norms;
     LinearShape linear;
     LinearRule linear_rule;
@@ -102,6 +103,10 @@ int32_t loader_take_state(WeightLoader *loader, int64_t size);
 Status loader_read(WeightLoader *loader, TensorRole role, float **values, size_t *count);
 Status loader_upload(WeightLoader *loader, const float *values, size_t count, View *view);
 Status loader_vector(WeightLoader *loader, TensorRole role, View *view);
+// With any bias that it has.
+Status loader_vectors(WeightLoader *loader, TensorRole role, View *weight, View *bias);
+// Leaves `loaded` absent if nothing is rotated.
+Status loader_rope(WeightLoader *loader, const Rope *rope, RotaryEmbedding *loaded);
 Status loader_norm(WeightLoader *loader, TensorRole role, Norm *norm);
 // A norm that no file has, whose `width` weights are all `weight`.
 Status loader_even_norm(WeightLoader *loader, int32_t width, float weight, Norm *norm);

@@ -20,6 +20,9 @@ static Status read_family(const json_t *config, Architecture *architecture, Erro
         return error_set(error, STATUS_UNSUPPORTED, "model_type \"%s\" is not a text model's",
                          model_type);
     }
+    if (architecture->family->is_encoder) {
+        return STATUS_OK;
+    }
     if (architecture->family->activation != NULL) {
         return field_only(config, "hidden_act", architecture->family->activation, error);
     }
@@ -39,7 +42,8 @@ static Status read_layers(const json_t *config, Architecture *architecture, Erro
     for (int32_t layer = 0; layer < shape->layers; layer++) {
         shape->mixer_layers[architecture->layers[layer].mixer]++;
     }
-    if (shape->mixer_layers[MIXER_ATTENTION] + shape->mixer_layers[MIXER_MLA] == 0) {
+    if (!family->is_encoder &&
+        shape->mixer_layers[MIXER_ATTENTION] + shape->mixer_layers[MIXER_MLA] == 0) {
         return error_set(error, STATUS_UNSUPPORTED,
                          "a model with no full_attention among its layer_types is not supported");
     }
@@ -97,7 +101,7 @@ static Status read_dual_chunks(const json_t *config, Architecture *architecture,
 
 // transformers obeys these in every family.
 static Status check_common_fields(const json_t *config, const Family *family, Error *error) {
-    if (json_is_false(field_get(config, "is_causal"))) {
+    if (!family->is_encoder && json_is_false(field_get(config, "is_causal"))) {
         return error_set(error, STATUS_UNSUPPORTED, "is_causal must be true");
     }
     if (!family->reads_layer_configs &&
@@ -154,7 +158,7 @@ static Status read_config(const json_t *config, Architecture *architecture, Erro
     TRY(find_wrapper(config, &architecture->wrapper, error));
     TRY(architecture->wrapper != NULL ? read_wrapped_model(config, architecture, error)
                                       : read_text_model(config, architecture, error));
-    TRY(read_tying(config, architecture, error));
+    TRY(architecture->family->is_encoder ? STATUS_OK : read_tying(config, architecture, error));
     const json_t *text = field_get(config, "text_config");
     bool is_inside =
         architecture->wrapper != NULL && field_get(text, "quantization_config") != NULL;

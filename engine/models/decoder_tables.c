@@ -2,10 +2,6 @@
 
 #include "engine/models/gguf_config.h"
 
-enum {
-    MAX_VOCABULARY = 1 << 24,
-};
-
 const ConfigKey DECODER_KEYS[] = {
     {"num_hidden_layers", "block_count", TO_INTEGER(shape.layers, 1, ARCHITECTURE_MAX_LAYERS),
      KEY_REQUIRED},
@@ -22,7 +18,7 @@ const ConfigKey DECODER_KEYS[] = {
     {"head_dim", "attention.key_length", NAMED_ONLY(KEY_INTEGER), 0},
     {"rms_norm_eps", "attention.layer_norm_rms_epsilon", TO_POSITIVE(shape.norm_epsilon),
      KEY_REQUIRED},
-    {"vocab_size", NULL, TO_INTEGER(shape.vocabulary, 1, MAX_VOCABULARY), 0},
+    {"vocab_size", NULL, TO_INTEGER(shape.vocabulary, 1, MODEL_MAX_VOCABULARY), 0},
     {0},
 };
 
@@ -82,6 +78,7 @@ const TensorSpec DECODER_TENSORS[] = {
     {ROLE_EMBEDDING, "embed_tokens.", "token_embd.",
      {DIM_VOCABULARY, DIM_HIDDEN}, DIM_VOCABULARY, 0},
     {ROLE_HEAD, "lm_head.", "output.", {DIM_VOCABULARY, DIM_HIDDEN}, DIM_VOCABULARY, TENSOR_AT_TOP},
+    {ROLE_CLASSIFIER, "score.", "cls.output.", {DIM_LABELS, DIM_HIDDEN}, DIM_NONE, TENSOR_AT_TOP},
     {ROLE_FINAL_NORM, "norm.", "output_norm.", {DIM_HIDDEN}, DIM_NONE, 0},
     {ROLE_MIXER_NORM, "input_layernorm.", "attn_norm.", {DIM_HIDDEN}, DIM_NONE, 0},
     {ROLE_QUERY, "self_attn.q_proj.", "attn_q.",

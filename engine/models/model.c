@@ -11,6 +11,7 @@
 #include "engine/models/config.h"
 #include "engine/models/gguf_config.h"
 #include "engine/models/overrides.h"
+#include "engine/models/pooling.h"
 
 // A layer that shares KV may have been saved with matrices and a norm for keys and values.
 static void pass_over_shared_kv(const Architecture *architecture, json_t *used) {
@@ -38,6 +39,9 @@ static Status check_all_used(const Model *model, Error *error) {
         json_object_update_new(
             used, json_pack("{s:b, s:b}", GGUF_SHORT_DIVISORS, true, GGUF_LONG_DIVISORS, true));
     }
+    if (model->architecture.pooler.task != POOLER_NONE) {
+        json_object_set_new(used, "output.weight", json_true());
+    }
     pass_over_shared_kv(&model->architecture, used);
     for (size_t i = 0; i < model->tensors.count; i++) {
         json_object_set_new(used, model->tensors.items[i].host.name, json_true());
@@ -61,8 +65,8 @@ static Status open_gguf(const char *path, Checkpoint *checkpoint, Error *error) 
     return error_wrap(error, gguf_config_read(checkpoint, error), "%s", path);
 }
 
-static Status open_files(const char *path, const QuantRecipe *dummy_recipe, const json_t *overrides,
-                         Model *model, Error *error) {
+static Status open_files(const char *path, const QuantRecipe *dummy_recipe,
+                         const Settings *settings, Model *model, Error *error) {
     Checkpoint *checkpoint = &model->checkpoint;
     Architecture *architecture = &model->architecture;
     bool is_gguf = gguf_is_file(path);
@@ -70,15 +74,16 @@ static Status open_files(const char *path, const QuantRecipe *dummy_recipe, cons
     TRY(is_gguf    ? open_gguf(path, checkpoint, error)
         : is_dummy ? safetensors_open_configuration(path, checkpoint, error)
                    : safetensors_open(path, checkpoint, error));
-    overrides_apply(checkpoint->config, overrides);
+    overrides_apply(checkpoint->config, settings->hf_overrides);
     model->generation_config = json_incref(checkpoint->generation_config);
     TRY(architecture_read(checkpoint, architecture, error));
     architecture->dummy_recipe = dummy_recipe;
+    TRY(pooling_read(path, checkpoint, settings, architecture, error));
     TRY(weights_check(checkpoint, architecture, &model->tensors, error));
     return is_gguf && !is_dummy ? check_all_used(model, error) : STATUS_OK;
 }
 
-Status model_open_with(const char *path, const char *dummy_type, const json_t *overrides,
+Status model_open_with(const char *path, const char *dummy_type, const Settings *settings,
                        Model **model, Error *error) {
     const QuantRecipe *dummy_recipe = NULL;
     if (dummy_type != NULL) {
@@ -86,7 +91,7 @@ Status model_open_with(const char *path, const char *dummy_type, const json_t *o
                        "--quantization"));
     }
     Model *opened = memory_allocate(1, sizeof *opened);
-    Status status = open_files(path, dummy_recipe, overrides, opened, error);
+    Status status = open_files(path, dummy_recipe, settings, opened, error);
     status = checkpoint_confirm(&opened->checkpoint, status, error);
     if (status != STATUS_OK) {
         model_free(opened);
@@ -97,7 +102,7 @@ Status model_open_with(const char *path, const char *dummy_type, const json_t *o
 }
 
 Status model_open(const char *path, Model **model, Error *error) {
-    return model_open_with(path, NULL, NULL, model, error);
+    return model_open_with(path, NULL, &(Settings){0}, model, error);
 }
 
 static void close_files(Model *model) {
@@ -109,6 +114,7 @@ static void close_files(Model *model) {
 void model_free(Model *model) {
     if (model != NULL) {
         close_files(model);
+        pooling_free(&model->architecture);
         json_decref(model->generation_config);
         free(model);
     }

@@ -13,9 +13,9 @@ typedef struct {
 // Reads the configuration in a folder or a GGUF file, and checks each tensor against it. Touches no
 // device.
 Status model_open(const char *path, Model **model, Error *error);
-// Likewise, with any `overrides` of the configuration. Unless `dummy_type` is NULL, the weights are
-// dummies in its formats, such as BF16 or Q4_K_M.
-Status model_open_with(const char *path, const char *dummy_type, const json_t *overrides,
+// Likewise, under the settings' overrides of the configuration, and those for pooling. Unless
+// `dummy_type` is NULL, the weights are dummies in its formats, such as BF16 or Q4_K_M.
+Status model_open_with(const char *path, const char *dummy_type, const Settings *settings,
                        Model **model, Error *error);
 void model_free(Model *model);
 

@@ -39,6 +39,10 @@
     FAMILY(gemma4_text) \
     FAMILY(gemma4_unified_text) \
     FAMILY(gpt_oss) \
+    FAMILY(bert) \
+    FAMILY(roberta) \
+    FAMILY(xlm_roberta) \
+    FAMILY(modernbert) \
     FAMILY(idefics3) \
     FAMILY(smolvlm) \
     FAMILY(lfm2_vl) \

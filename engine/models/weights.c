@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "config/base/memory.h"
+#include "engine/layers/pooling_head.h"
+#include "engine/layers/positions.h"
 
 enum {
     MAX_STATE_SIZE = 1 << 28, // Floats: 1 GiB a sequence.
@@ -13,18 +15,25 @@ static Status load_ends(WeightLoader *loader, Weights *weights) {
     bool begins = weights->first_layer == 0;
     if (begins) {
         TRY(loader_linear(loader, ROLE_EMBEDDING, &weights->embedding));
+        TRY(architecture->shape.positions > 0 ? positions_load(loader, &weights->positions)
+                                              : STATUS_OK);
     }
     if (weights->first_layer + weights->layer_count < architecture->shape.layers) {
         return STATUS_OK;
     }
-    if (begins && architecture->tied_embeddings) {
+    if (architecture->pooler.task != POOLER_NONE) {
+        TRY(pooling_head_load(loader, &weights->pooling));
+    } else if (begins && architecture->tied_embeddings) {
         weights->head = weights->embedding;
     } else {
         TRY(loader_linear(loader, architecture->tied_embeddings ? ROLE_EMBEDDING : ROLE_HEAD,
                           &weights->head));
     }
     TRY(loader->sizes[DIM_PLE] > 0 ? per_layer_load(loader, &weights->per_layer) : STATUS_OK);
-    return loader_norm(loader, ROLE_FINAL_NORM, &weights->final_norm);
+    int32_t last = architecture->shape.layers - 1;
+    return architecture->layers[last].has_post_norms
+               ? layer_load_post_norm(loader, last, &weights->final_norm)
+               : loader_norm(loader, ROLE_FINAL_NORM, &weights->final_norm);
 }
 
 // A fine-tuned model may have a head of its own under a configuration that still says "tied".
@@ -57,9 +66,10 @@ static size_t loaded_bytes(const Architecture *architecture, const UsedTensor *i
 // The embedding is the first tensor, and a head of its own is the second.
 static void count_uses(const UsedTensors *used, Architecture *architecture) {
     ModelShape *shape = &architecture->shape;
-    size_t head = architecture->tied_embeddings ? 0 : 1;
+    bool pools = architecture->pooler.task != POOLER_NONE;
+    size_t head = architecture->tied_embeddings && !pools ? 0 : 1;
     architecture->embedding_bytes = loaded_bytes(architecture, &used->items[0]);
-    architecture->head_bytes = loaded_bytes(architecture, &used->items[head]);
+    architecture->head_bytes = pools ? 0 : loaded_bytes(architecture, &used->items[head]);
     shape->active_parameters = 0;
     shape->active_bytes = 0;
     for (int32_t layer = 0; layer < shape->layers; layer++) {
@@ -68,7 +78,7 @@ static void count_uses(const UsedTensors *used, Architecture *architecture) {
     for (size_t i = head; i < used->count; i++) {
         const UsedTensor *item = &used->items[i];
         size_t bytes = loaded_bytes(architecture, item);
-        if (item->spec->role == ROLE_PLE_TABLE) {
+        if (item->spec->role == ROLE_PLE_TABLE || item->spec->role == ROLE_POSITIONS) {
             architecture->embedding_bytes += bytes;
             continue;
         }
@@ -148,11 +158,13 @@ static void find_prefix(WeightLoader *loader) {
         {"model.text_model.", NULL},
         {"language_model.model.", "language_model."},
         {"backbone.", NULL},
+        {"bert.", NULL},
+        {"roberta.", NULL},
     };
     const char *likeliest = "model.";
     for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
         loader->prefix = prefixes[i].body;
-        if (loader_has(loader, ROLE_FINAL_NORM)) {
+        if (loader_has(loader, ROLE_FINAL_NORM) || loader_has(loader, ROLE_EMBEDDING_NORM)) {
             loader->top_prefix = prefixes[i].top;
             return;
         }
@@ -175,7 +187,9 @@ static WeightLoader begin_loader(const Checkpoint *checkpoint, const Architectur
         .tables = family->tensors,
         .aliases = family->aliases,
         .prefix = "",
-        .layer_prefix = is_gguf ? "blk" : "layers",
+        .layer_prefix = is_gguf                        ? "blk"
+                        : family->layer_prefix != NULL ? family->layer_prefix
+                                                       : "layers",
     };
     loader_enter(&loader, LOADER_NO_LAYER);
     if (!is_gguf) {
@@ -208,22 +222,9 @@ Status weights_choose_fp8(const UsedTensors *used, Architecture *architecture, E
     return STATUS_OK;
 }
 
-static Status load_rope(WeightLoader *loader, const Rope *rope, RotaryEmbedding *loaded) {
-    if (rope->pairs == 0) {
-        return STATUS_OK;
-    }
-    *loaded = (RotaryEmbedding){.scale = rope->scale, .pairs = rope->pairs};
-    for (int32_t pair = 0; pair < 64; pair++) {
-        uint64_t bit = (uint64_t)(pair / 3 < rope->sections[pair % 3]) << pair;
-        loaded->row_pairs |= pair % 3 == 1 ? bit : 0;
-        loaded->column_pairs |= pair % 3 == 2 ? bit : 0;
-    }
-    return loader_upload(loader, rope->frequencies, rope->pairs, &loaded->frequencies);
-}
-
 static Status load_run(WeightLoader *loader, Weights *weights) {
-    TRY(load_rope(loader, &loader->architecture->rope, &weights->rope));
-    TRY(load_rope(loader, &loader->architecture->window_rope, &weights->window_rope));
+    TRY(loader_rope(loader, &loader->architecture->rope, &weights->rope));
+    TRY(loader_rope(loader, &loader->architecture->window_rope, &weights->window_rope));
     TRY(load_ends(loader, weights));
     for (int32_t i = 0; i < weights->layer_count; i++) {
         TRY(layer_load(loader, weights->first_layer + i, &weights->layers[i]));

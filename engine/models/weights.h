@@ -8,13 +8,16 @@ typedef struct {
     int32_t first_layer;
     int32_t layer_count;
     const Matrix *embedding;      // NULL unless the run begins the model.
+    View positions;               // Absent unless it does, and the model has learned them.
     RotaryEmbedding rope;         // May be absent.
     RotaryEmbedding window_rope;  // Absent unless the layers with a window have their own.
     PerLayerEmbeddings per_layer; // May be absent.
     Layer *layers;                // The caller frees them.
     Norm final_norm;              // Absent unless the run ends the model.
-    // NULL unless the run ends the model. The embedding itself, if the two are tied and in one run.
+    // NULL unless the run ends a model that generates. The embedding itself, if the two are tied
+    // and in one run.
     const Matrix *head;
+    PoolingHead pooling; // In its place, in a model that pools.
     LayerNeeds needs;
 } Weights;
 

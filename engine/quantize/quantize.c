@@ -178,7 +178,8 @@ static Status run(QuantizeJob *job, const char *output_path, const char *type, E
     TRY(quant_recipe_find(type, &job->recipe, error));
     TRY(hub_resolve(settings, LOAD_FORMAT_AUTO, &engine_hub_check, &job->source_path, error));
     TRY(check_distinct(job->source_path, output_path, error));
-    TRY(model_open_with(job->source_path, NULL, job->settings->hf_overrides, &job->source, error));
+    Settings generating = {.hf_overrides = settings->hf_overrides, .runner = RUNNER_GENERATE};
+    TRY(model_open_with(job->source_path, NULL, &generating, &job->source, error));
     TRY(checkpoint_confirm(&job->source->checkpoint, plan_file(job, error), error));
     return write_file(job, output_path, error);
 }

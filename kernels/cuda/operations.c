@@ -236,7 +236,8 @@ static void project_activated(Instance *instance, View input, const Matrix *matr
     Gpu *gpu = (Gpu *)instance;
     Gemm gemm = plain_gemm(gpu, input, matrix);
     if (activation == ACTIVATION_GELU && gpu->device->hopper && !gemm.matrix->is_packed &&
-        gemm.matrix->fp8_scales == NULL && matrix->outputs % BACKEND_WIDTH_UNIT == 0) {
+        gemm.matrix->fp8_scales == NULL && matrix->outputs % BACKEND_WIDTH_UNIT == 0 &&
+        !instance->adapts) {
         gemm.applies_gelu = true;
         gemm.output = view_address(output);
         run_gemm(gpu, gemm);

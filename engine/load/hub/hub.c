@@ -11,6 +11,7 @@
 #include "engine/load/hub/download.h"
 #include "engine/load/hub/tag.h"
 #include "engine/load/model_json.h"
+#include "engine/load/modules.h"
 #include "engine/load/safetensors.h"
 
 // Everything but the weights. They come first, so that a model of no use fails before those do.
@@ -31,6 +32,7 @@ static const struct {
     {"additional_chat_templates/tool_use.jinja", false, NULL},
     {"preprocessor_config.json", false, NULL},
     {"processor_config.json", false, NULL},
+    {MODULES_FILE, false, NULL},
     {SAFETENSORS_INDEX, false, NULL},
 };
 
@@ -100,6 +102,33 @@ static bool has_shards(const ModelSource *source) {
            json_array_size(lacking) == 0;
 }
 
+// Those that the cached list of modules may need. A fault in that list is for its reader to report.
+static json_t *list_module_files(const ModelSource *source) {
+    json_auto_t *modules = NULL;
+    modules_read(hub_cache_snapshot(&source->cache, source->commit).text, &modules, &(Error){0});
+    json_t *names =
+        modules != NULL ? json_pack("[ss]", MODULES_WHOLE_FILE, MODULES_TRANSFORMER_FILE) : NULL;
+    for (size_t i = 0; i < json_array_size(modules); i++) {
+        const char *folder = json_string_value(field_get(json_array_get(modules, i), "path"));
+        if (hub_is_file_name(folder)) {
+            json_array_append_new(names, json_sprintf("%s/config.json", folder));
+            json_array_append_new(names, json_sprintf("%s/" SAFETENSORS_FILE, folder));
+        }
+    }
+    return names;
+}
+
+static bool knows_module_files(const ModelSource *source) {
+    json_auto_t *names = list_module_files(source);
+    bool knows = true;
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        knows = knows &&
+                (has(source, name) || hub_cache_is_absent(&source->cache, source->commit, name));
+    }
+    return knows;
+}
+
 // Without the hub's list, a file that the cache lacks might suit the tag better than one that it
 // has.
 static Cached examine_parts(const ModelSource *source) {
@@ -124,7 +153,7 @@ static Cached examine_cache(ModelSource *source) {
     if (source->needs_weights && !has(source, SAFETENSORS_FILE) && !has_shards(source)) {
         return CACHED_UNUSABLE;
     }
-    Cached cached = CACHED_COMPLETE;
+    Cached cached = knows_module_files(source) ? CACHED_COMPLETE : CACHED_USABLE;
     for (size_t i = 0; i < COUNT_OF(small_files); i++) {
         const char *name = small_files[i].name;
         const char *substitute = small_files[i].substitute;
@@ -177,6 +206,20 @@ static Status fetch_small_files(const ModelSource *source, const json_t *files, 
     return fetch_wanted(source, wanted, error);
 }
 
+static Status fetch_module_files(const ModelSource *source, const json_t *files, json_t *wanted,
+                                 Error *error) {
+    json_auto_t *names = list_module_files(source);
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        if (is_listed(files, name)) {
+            want(source, name, wanted);
+        } else {
+            TRY(hub_cache_mark_absent(&source->cache, source->commit, name, error));
+        }
+    }
+    return fetch_wanted(source, wanted, error);
+}
+
 static Status fetch_safetensors(const ModelSource *source, const json_t *files, json_t *wanted,
                                 Error *error) {
     bool is_dummy = !source->needs_weights && source->settings->load_format == LOAD_FORMAT_DUMMY;
@@ -186,6 +229,7 @@ static Status fetch_safetensors(const ModelSource *source, const json_t *files, 
         return hub_tag_offer(files, STATUS_UNSUPPORTED, error);
     }
     TRY(fetch_small_files(source, files, wanted, error));
+    TRY(fetch_module_files(source, files, wanted, error));
     if (!source->needs_weights) {
         return STATUS_OK;
     }
