@@ -15,6 +15,7 @@ import image_gguf
 import image_models
 import latent_models
 import numpy as np
+import pooling_models
 import pytest
 import test_context_shift
 import test_families
@@ -102,7 +103,9 @@ def subject_of(tmp_path_factory):
 def test_every_family_has_a_model():
     listed = subprocess.check_output([harness.BUILD / "driver-families"], text=True).split()
     # transformers has no head for the last two outside their wrappers.
-    assert sorted(listed) == sorted([*MODELS, *WRAPPERS, "qwen3_vl_text", "qwen3_vl_moe_text"])
+    assert sorted(listed) == sorted(
+        [*MODELS, *pooling_models.ENCODERS, *WRAPPERS, "qwen3_vl_text", "qwen3_vl_moe_text"]
+    )
 
 
 @pytest.mark.parametrize("family", MODELS)

@@ -347,6 +347,7 @@ Test(large, encoder_rows) {
         {PLAIN(FORMAT_BF16, 32, 2304), .activation = ACTIVATION_NONE},
         {BIASED(FORMAT_BF16, 3072, 768), .activation = ACTIVATION_GELU_TANH},
         {BIASED(FORMAT_F16, 4304, 1152), .activation = ACTIVATION_GELU_TANH},
+        {BIASED(FORMAT_BF16, 3072, 768), .activation = ACTIVATION_GELU},
         {BIASED(FORMAT_Q8_0, 2048, 4608), .activation = ACTIVATION_GELU},
         {PLAIN(FORMAT_Q5_0, 4096, 128), .activation = ACTIVATION_NONE},
     };
