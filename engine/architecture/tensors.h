@@ -188,7 +188,7 @@ typedef enum {
     // Each half of a head turns by itself under RoPE: the first with a patch's column, and the
     // second with its row.
     TENSOR_AXIAL = 1 << 15,
-    TENSOR_CLIPPED = 1 << 16, // The file may give bounds for its inputs and outputs.
+    TENSOR_CLIPPED = 1 << 16,  // The file may give bounds for its inputs and outputs.
     TENSOR_CENTERED = 1 << 17, // It is a LayerNorm, even with no bias.
 } TensorFlag;
 

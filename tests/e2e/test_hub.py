@@ -108,6 +108,26 @@ def test_a_template_for_tools_is_fetched_from_its_folder(hub, user):
     assert (user.pull() / name).read_bytes() == hub.files[name]
 
 
+def test_the_files_of_sentence_transformers_modules_are_fetched(hub, user):
+    modules = [("", "Transformer"), ("1_Pooling", "Pooling"), ("2_Dense", "Dense")]
+    listed = [{"path": path, "type": f"sentence_transformers.models.{k}"} for path, k in modules]
+    needed = hub.files | {
+        "modules.json": json.dumps(listed).encode(),
+        "sentence_bert_config.json": b"{}",
+        "1_Pooling/config.json": b"{}",
+        "2_Dense/config.json": b'{"out_features": 8}',
+        "2_Dense/model.safetensors": b"weights",
+    }
+    hub.files = needed | {"2_Dense/pytorch_model.bin": b"unwanted"}
+    snapshot = user.pull()
+    assert sorted(hub.downloads()) == sorted(needed)
+    # As another program may have left the cache.
+    (snapshot / "1_Pooling/config.json").unlink()
+    flags = ["--device", "cpu", "--load-format", "dummy"]
+    report = user.run("inspect", MODEL, *flags, succeeds=True)[0]
+    assert "MEAN, to an embedding of 8 dimensions" in report
+
+
 def test_weights_are_not_fetched_for_dummy_ones_but_are_afterwards(hub, user):
     for _ in range(2):
         user.run("inspect", MODEL, "--device", "cpu", "--load-format", "dummy", succeeds=True)
@@ -137,7 +157,11 @@ def test_inspect_knows_a_repository_with_no_safetensors(hub, user):
     [
         ({"model_type": "llama9", "index_topk": 8}, '"llama9"', ["sparse", "family llama"]),
         ({"model_type": "other", "num_experts": 8}, '"other"', ["family qwen3_moe"]),
-        ({"model_type": "bert", "architectures": ["BertModel"]}, '"bert"', ["embeddings"]),
+        (
+            {"model_type": "mpnet", "architectures": ["MPNetForMaskedLM"]},
+            '"mpnet"',
+            ["family bert"],
+        ),
         ({"quantization_config": {"quant_method": "hqq"}}, '"hqq"', ["release in 16 bits"]),
         ({"is_causal": False}, "is_causal", ["family llama that does without"]),
     ],

@@ -1,4 +1,4 @@
-"""Real embedders and a real reranker against sentence-transformers, and tiny models that it saves."""
+"""Real embedders and a real reranker against sentence-transformers, and tiny ones that it saves."""
 
 import harness
 import numpy as np

@@ -52,7 +52,7 @@ Test(vllm, tuning_is_passed_over_with_one_line_each) {
 Test(vllm, what_would_change_a_reply_or_a_caller_is_refused_unless_it_asks_for_nothing) {
     static char *const pairs[][2] = {
         {"--pipeline-parallel-size=1", "--pipeline-parallel-size=2"},
-        {"--runner=generate", "--runner=pooling"},
+        {"--runner=generate", "--runner=draft"},
         {"--no-enable-tower-connector-lora", "--enable-tower-connector-lora"},
         {"--ssl-cert-reqs=0", "--ssl-cert-reqs=2"},
         {"--allowed-methods=[\"*\"]", "--allowed-methods=[\"GET\"]"},
