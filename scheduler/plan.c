@@ -100,9 +100,11 @@ static void plan_decodes(Scheduler *scheduler, Plan *plan) {
 static void plan_chunk(Scheduler *scheduler, Plan *plan, Sequence *sequence, int32_t budget,
                        bool admitted) {
     int32_t rows = MIN(sequence->length - sequence->planned, budget - plan->row_count);
-    int32_t most = MIN(rows_ready(scheduler, sequence), scheduler->limits.rows - plan->row_count);
+    int32_t most =
+        MIN(rows_ready(scheduler, sequence), MAX(scheduler->limits.rows, budget) - plan->row_count);
     int32_t ready = images_round_rows(sequence, MIN(rows, most), most);
     PlanItem item = ready > 0 ? make_item(scheduler, sequence, ready, admitted) : (PlanItem){0};
+    INVARIANT(!scheduler->limits.is_encoder || item.end - item.start == sequence->prompt_count);
     bool stops_short = item.end - item.start < rows;
     if (stops_short) {
         scheduler->paused[scheduler->paused_count++] = sequence; // It has one item a step.

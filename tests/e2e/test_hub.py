@@ -113,8 +113,8 @@ def test_the_files_of_sentence_transformers_modules_are_fetched(hub, user):
     listed = [{"path": path, "type": f"sentence_transformers.models.{k}"} for path, k in modules]
     needed = hub.files | {
         "modules.json": json.dumps(listed).encode(),
-        "sentence_bert_config.json": b"{}",
-        "1_Pooling/config.json": b"{}",
+        "sentence_bert_config.json": b'{"max_seq_length": 9}',
+        "1_Pooling/config.json": b'{"pooling_mode": "mean"}',
         "2_Dense/config.json": b'{"out_features": 8}',
         "2_Dense/model.safetensors": b"weights",
     }
