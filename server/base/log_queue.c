@@ -34,7 +34,7 @@ typedef struct Line {
 typedef struct {
     size_t queued_bytes;
     uint64_t dropped;
-} Account;
+} LogAccount;
 
 struct LogQueue {
     Log notices; // Writes past the queue.
@@ -46,7 +46,7 @@ struct LogQueue {
     pthread_cond_t changed;
     STAILQ_HEAD(, Line) lines; // The first stays while it is being written.
     size_t queued_bytes;       // Of every account but the server's, which has its own room.
-    Account *accounts;
+    LogAccount *accounts;
     size_t account_count;
     uint64_t dropped;
     bool is_closing;
@@ -102,11 +102,11 @@ static void say_losses(LogQueue *queue, uint64_t dropped, bool has_caught_up) {
 
 // The accounts. All of this needs the lock.
 
-static Account *account_at(LogQueue *queue, int32_t index) {
+static LogAccount *account_at(LogQueue *queue, int32_t index) {
     size_t before = queue->account_count;
     queue->accounts =
-        memory_grow(queue->accounts, &queue->account_count, (size_t)index + 1, sizeof(Account));
-    memset(queue->accounts + before, 0, (queue->account_count - before) * sizeof(Account));
+        memory_grow(queue->accounts, &queue->account_count, (size_t)index + 1, sizeof(LogAccount));
+    memset(queue->accounts + before, 0, (queue->account_count - before) * sizeof(LogAccount));
     return &queue->accounts[index];
 }
 

@@ -116,6 +116,17 @@ static Status check_pages(sqlite3 *database, Error *error) {
     return STATUS_OK;
 }
 
+static Status upgrade(sqlite3 *database, int version, Error *error) {
+    if (version == 0) {
+        TRY(ledger_file_run(database, ledger_schema_first, error));
+    }
+    TRY(ledger_file_run(database, ledger_schema_sum_earlier, error));
+    for (size_t i = 0; i < COUNT_OF(ledger_schema_upgrade); i++) {
+        TRY(ledger_file_run(database, ledger_schema_upgrade[i], error));
+    }
+    return STATUS_OK;
+}
+
 // An upgrade is one transaction, so a crash leaves the file at the old version or at the new.
 static Status prepare_to_write(sqlite3 *database, Error *error) {
     TRY(check_size(database, error));
@@ -124,11 +135,8 @@ static Status prepare_to_write(sqlite3 *database, Error *error) {
     TRY(ledger_file_run(database, "BEGIN IMMEDIATE", error));
     int version = 0;
     TRY(read_version(database, &version, error));
-    if (version == 0) {
-        TRY(ledger_file_run(database, ledger_schema_first, error));
-    }
-    for (size_t i = 0; version < LEDGER_VERSION && i < COUNT_OF(ledger_schema_upgrade); i++) {
-        TRY(ledger_file_run(database, ledger_schema_upgrade[i], error));
+    if (version < LEDGER_VERSION) {
+        TRY(upgrade(database, version, error));
     }
     // Written every time, so that a file that cannot be written is found out at the start. The
     // last read opens the write-ahead log, or the next connection to close would delete it.
@@ -139,16 +147,20 @@ static Status prepare_to_write(sqlite3 *database, Error *error) {
     return ledger_file_run(database, finish, error);
 }
 
+// The transaction lasts until the file is closed, so that all is read as of one moment.
 static Status prepare_to_read(sqlite3 *database, Error *error) {
     TRY(check_size(database, error));
+    TRY(ledger_file_run(database, "BEGIN", error));
     int version = 0;
     TRY(read_version(database, &version, error));
     if (version == 0) {
         return error_set(error, STATUS_INVALID, "it is empty, and holds no ledger");
     }
-    return version < LEDGER_VERSION
-               ? ledger_file_run(database, ledger_schema_views_of_earlier, error)
-               : STATUS_OK;
+    if (version == LEDGER_VERSION) {
+        return STATUS_OK;
+    }
+    TRY(ledger_file_run(database, ledger_schema_sum_earlier, error));
+    return ledger_file_run(database, ledger_schema_views_of_earlier, error);
 }
 
 // A ledger with no write-ahead log beside it is open nowhere. SQLite would make one even to read
@@ -184,7 +196,11 @@ static Status open_file(const char *path, LedgerPreparation *prepare, sqlite3 **
     Status status = ledger_file_check(*database, result, error);
     if (status == STATUS_OK) {
         sqlite3_busy_timeout(*database, LOCK_PATIENCE_MILLISECONDS);
-        status = prepare != NULL ? prepare(*database, error) : STATUS_OK;
+        // A container may have no folder for temporary files.
+        status = ledger_file_run(*database, "PRAGMA temp_store = MEMORY", error);
+    }
+    if (status == STATUS_OK && prepare != NULL) {
+        status = prepare(*database, error);
     }
     if (status != STATUS_OK) {
         sqlite3_close(*database);

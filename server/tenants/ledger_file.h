@@ -36,6 +36,8 @@ enum {
 
 // Makes a file of version 1, as the first release did. It never changes.
 extern const char ledger_schema_first[];
+// Comes before either of the next two.
+extern const char ledger_schema_sum_earlier[];
 // Takes a file of any earlier version to the newest.
 extern const char *const ledger_schema_upgrade[2];
 // Shows a reader, who cannot upgrade a file, the tables that an upgrade would give.

@@ -33,20 +33,28 @@ const char ledger_schema_first[] =
     "        completion_tokens = completion_tokens + new.completion_tokens;\n"
     "END;\n";
 
-// Earlier versions summed only by day and tenant, and let rows of `requests` be deleted. The rows
-// that remain divide each sum, and the rest of it is unknown. Version 1 billed failed requests, and
-// version 2 did not: their tokens count where the day's sum has room for them.
+// Earlier versions summed only by day and tenant, so their rows are summed again. GROUP BY would
+// sort them all in memory.
+const char ledger_schema_sum_earlier[] =
+    "CREATE TEMP TABLE remaining (day, tenant, key_id, model, outcome, count, prompt, cached,\n"
+    "    completion, latest, PRIMARY KEY (day, tenant, key_id, model, outcome)) WITHOUT ROWID;\n"
+    "INSERT INTO remaining SELECT substr(time, 1, 10), tenant, key_id, model, outcome, 1,\n"
+    "    prompt_tokens, cached_tokens, completion_tokens, time FROM requests WHERE true\n"
+    "ON CONFLICT DO UPDATE SET count = count + 1, prompt = prompt + excluded.prompt,\n"
+    "    cached = cached + excluded.cached, completion = completion + excluded.completion,\n"
+    "    latest = max(latest, excluded.latest);\n";
+
+// Rows may have been deleted. Those that remain divide each day's sum, and the rest of it is
+// unknown. Version 1 billed failed requests, and version 2 did not: their tokens count where the
+// day's sum has room for them.
 #define USAGE_OF_EARLIER                                                                           \
     "WITH parts AS MATERIALIZED (\n"                                                               \
     "    SELECT day, tenant, key_id, model, outcome, count, billed * prompt AS prompt,\n"          \
     "        billed * cached AS cached, billed * completion AS completion\n"                       \
     "    FROM (SELECT *, outcome != 'failed' OR (sum(prompt) OVER whole <= prompt_tokens AND\n"    \
     "            sum(completion) OVER whole <= completion_tokens) AS billed\n"                     \
-    "        FROM (SELECT substr(time, 1, 10) AS day, tenant, key_id, model, outcome,\n"           \
-    "                count(*) AS count, sum(prompt_tokens) AS prompt,\n"                           \
-    "                sum(cached_tokens) AS cached, sum(completion_tokens) AS completion\n"         \
-    "            FROM requests GROUP BY 1, 2, 3, 4, 5)\n"                                          \
-    "        JOIN main.days USING (day, tenant) WINDOW whole AS (PARTITION BY day, tenant)))\n"    \
+    "        FROM remaining JOIN main.days USING (day, tenant)\n"                                  \
+    "        WINDOW whole AS (PARTITION BY day, tenant)))\n"                                       \
     "SELECT day, tenant, '', key_id, model, '', outcome, 0, 0, 0,\n"                               \
     "    count, prompt, cached, completion FROM parts\n"                                           \
     "UNION ALL SELECT day, tenant, '', '" LEDGER_UNKNOWN "', '" LEDGER_UNKNOWN "', '',\n"          \
@@ -58,7 +66,7 @@ const char ledger_schema_first[] =
 
 // Earlier versions kept only the uses that made a row.
 #define KEY_USES_OF_EARLIER                                                                        \
-    "SELECT tenant, key_id, substr(max(time), 1, 19) || 'Z' FROM requests GROUP BY 1, 2;\n"
+    "SELECT tenant, key_id, substr(max(latest), 1, 19) || 'Z' FROM remaining GROUP BY 1, 2;\n"
 
 // Adds the trigger's `row` to the sums, or takes it away. A budget starts afresh only on a day
 // later than any that its tenant has had, so setting the clock back renews nothing.
@@ -95,6 +103,7 @@ const char *const ledger_schema_upgrade[2] = {
     "SELECT tenant, max(day), prompt_tokens + completion_tokens FROM days GROUP BY tenant;\n"
     "CREATE TABLE key_uses (\n" LEDGER_KEY_USE_COLUMNS("TEXT") ") WITHOUT ROWID;\n"
     "INSERT INTO key_uses " KEY_USES_OF_EARLIER
+    "DROP TABLE remaining;\n"
     "DROP TABLE days;\n",
 
     "CREATE VIEW days AS SELECT day, tenant, sum(requests) AS requests,\n"

@@ -4,7 +4,12 @@
 #include <string.h>
 
 #include "config/base/date.h"
+#include "config/location.h"
 #include "server/tenants/database.h"
+
+enum {
+    LEAST_UNMERGED_ROWS = 1024,
+};
 
 static const struct {
     const char *name;
@@ -106,7 +111,7 @@ static Status merge_rows(UsageReport *report, Error *error) {
         last->cost += row->cost;
         free(row->values);
     }
-    report->rows.count = (size_t)(last + 1 - rows);
+    report->merged_count = report->rows.count = (size_t)(last + 1 - rows);
     if (report->rows.count > report->most_rows) {
         return error_set(error, STATUS_TOO_LARGE,
                          "the report would have over %zu rows: ask for fewer days or groups",
@@ -124,7 +129,9 @@ enum {
     CELL_COUNT,
 };
 
-static char *statement_of(const UsageReport *report) {
+// A database that is elsewhere adds up first, to send less. SQLite would sort all its rows for
+// that.
+static char *statement_of(const UsageReport *report, bool adds_up) {
     AUTO_FREE Bytes parts = {0};
     bytes_format(&parts, "outcome, input_price, cached_price, output_price");
     for (UsageGroup group = 0; group < USAGE_GROUP_COUNT; group++) {
@@ -132,12 +139,20 @@ static char *statement_of(const UsageReport *report) {
             bytes_format(&parts, ", %s", groups[group].column);
         }
     }
+    Bytes text = {0};
+    bytes_format(&text, "SELECT ");
+    for (UsageSum sum = 0; sum < USAGE_OUTCOMES; sum++) {
+        bytes_format(&text, adds_up ? "sum(%s), " : "%s, ", usage_sum_name(sum));
+    }
     // A row that was counted again under another outcome leaves sums of nothing behind.
-    return memory_format(
-        "SELECT sum(requests), sum(prompt_tokens), sum(cached_tokens), sum(completion_tokens), %s "
-        "FROM daily_usage WHERE day BETWEEN $1 AND $2 %s "
-        "AND (requests <> 0 OR prompt_tokens <> 0 OR completion_tokens <> 0) GROUP BY %s",
-        parts.data, report->query.tenant != NULL ? "AND tenant = $3" : "", parts.data);
+    bytes_format(&text,
+                 "%s FROM daily_usage WHERE day BETWEEN $1 AND $2 %s AND (requests <> 0 OR "
+                 "prompt_tokens <> 0 OR completion_tokens <> 0)",
+                 parts.data, report->query.tenant != NULL ? "AND tenant = $3" : "");
+    if (adds_up) {
+        bytes_format(&text, " GROUP BY %s", parts.data);
+    }
+    return text.data;
 }
 
 static Status add_row(void *context, const char *const *cells, Error *error) {
@@ -165,14 +180,16 @@ static Status add_row(void *context, const char *const *cells, Error *error) {
     row.values = values.data;
     row.length = values.length;
     ARRAY_APPEND(&report->rows, row);
-    return report->rows.count > 2 * report->most_rows ? merge_rows(report, error) : STATUS_OK;
+    return report->rows.count > 2 * report->merged_count + LEAST_UNMERGED_ROWS
+               ? merge_rows(report, error)
+               : STATUS_OK;
 }
 
 Status usage_add_ledger(UsageReport *report, const char *location, Error *error) {
     const UsageQuery *query = &report->query;
     AUTO(database_close) Database *database = NULL;
     TRY(database_open(location, false, &database, error));
-    AUTO_FREE char *statement = statement_of(report);
+    AUTO_FREE char *statement = statement_of(report, location_is_url(location));
     const char *parameters[] = {query->since != NULL ? query->since : "0000-01-01",
                                 query->until != NULL ? query->until : "9999-12-31", query->tenant,
                                 NULL};

@@ -49,6 +49,7 @@ typedef struct {
     UsageQuery query;
     bool groups[USAGE_GROUP_COUNT];
     size_t most_rows;
+    size_t merged_count;     // Of the rows, when they were last put in order.
     ARRAY_OF(UsageRow) rows; // In the order of their values.
 } UsageReport;
 

@@ -173,7 +173,8 @@ def fill_ledger(path: Path, count: int) -> None:
     with closing(sqlite3.connect(path)) as database, database:
         database.execute(
             "WITH RECURSIVE rows(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM rows LIMIT :count) "
-            "INSERT INTO requests SELECT 'cmpl-' || lower(hex(randomblob(16))), "
+            "INSERT INTO requests (id, time, tenant, key_id, model, prompt_tokens, cached_tokens, "
+            "completion_tokens, outcome) SELECT 'cmpl-' || lower(hex(randomblob(16))), "
             "strftime('%Y-%m-%dT%H:%M:%fZ', 'now', (-n / :daily) || ' days'), n % :tenants, "
             "'k', 'model', 100, 0, 100, 'completed' FROM rows",
             {"count": count, "daily": LEDGER_ROWS_A_DAY, "tenants": LEDGER_TENANTS},

@@ -57,6 +57,27 @@ def test_the_ledger_keeps_its_rows_its_sums_and_its_budgets(real_model):
     assert report("2026-09-03")[1] == ("maps", 4, 89 + 8, 32, 433 + 2, 3, 0, 0, 1)
 
 
+def test_what_deleted_rows_used_is_unknown_and_nothing_old_has_a_cost(real_model):
+    def parts():
+        flags = ["--usage-db", "usage.db", "--tenant", "maps", "--until", "2026-09-02"]
+        return run("usage", *flags, "--group-by=key,model,day,outcome", "--format=csv").split()[1:]
+
+    expected = [
+        '"maps",1,40,32,6,1,0,0,0,"key-993da0eff957","house","2026-09-02","completed",0',
+        '"maps",1,9,0,68,0,0,0,1,"key-993da0eff957","house","2026-09-02","failed",0',
+        '"maps",3,89,32,159,0,0,0,0,"unknown","unknown","2026-09-01","unknown",0',
+        '"maps",1,40,0,6,0,0,0,0,"unknown","unknown","2026-09-02","unknown",0',
+    ]
+    with closing(sqlite3.connect("usage.db")) as ledger, ledger:
+        ledger.execute("DELETE FROM requests WHERE rowid = 1")
+    run("price", "set", "house", "--input", 5, "--tenants", "tenants.json")
+    assert parts() == expected
+    with Parrot(real_model, "--config", "pagoda.json") as server:
+        assert parts() == expected
+        keys = server.get("/admin/tenants/maps", key=ADMIN)["keys"]
+        assert keys[0]["last_used"] == "2026-09-03T10:07:03Z"
+
+
 def test_the_config_and_tenants_files_mean_the_same(random_model):
     hello = {"prompt": [1, 2], "max_tokens": 1}
     with Server(random_model, "--config", "pagoda.json") as server:

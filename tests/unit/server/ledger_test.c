@@ -227,7 +227,8 @@ static void write_first_version(void) {
         "PRAGMA synchronous = OFF; %s PRAGMA application_id = 0x50676461; PRAGMA user_version = 1;"
         "WITH n(i) AS (SELECT 0 UNION SELECT i + 1 FROM n WHERE i < 399) INSERT INTO requests "
         "SELECT i, date('2025-01-01', i || ' days'), 'a', 'k', 'm', 10, 4, 2, "
-        "iif(i < 100, 'failed', 'completed') FROM n; PRAGMA journal_mode = WAL",
+        "iif(i < 100, 'failed', 'completed') FROM n; DELETE FROM requests WHERE time < "
+        "'2025-01-11'; PRAGMA journal_mode = WAL",
         ledger_schema_first);
     cr_assert_eq(ledger_file_run(database, statements, &error), STATUS_OK, "%s", error.message);
     free(statements);
@@ -251,16 +252,19 @@ static bool survives_upgrade(rlim_t size) {
 }
 
 Test(ledger, an_upgrade_that_is_killed_at_any_write_loses_nothing) {
-    static const char sums[] = "\"a\",400,4000,1600,800,300,0,0,100,0 ";
+    static const UsageQuery query = {.group_by = "key,model,outcome"};
+    static const char sums[] = "\"a\",300,3000,1200,600,300,0,0,0,\"k\",\"m\",\"completed\",0 "
+                               "\"a\",90,900,360,180,0,0,0,90,\"k\",\"m\",\"failed\",0 "
+                               "\"a\",10,100,40,20,0,0,0,0,\"unknown\",\"unknown\",\"unknown\",0 ";
     write_first_version();
     int kills = 0;
     for (rlim_t size = 32768; !survives_upgrade(size); size += 4096) {
         kills++;
-        expect_report((UsageQuery){0}, sums);
+        expect_report(query, sums);
         cr_assert_eq(ask("PRAGMA user_version"), 1);
     }
     cr_expect_gt(kills, 0);
-    expect_report((UsageQuery){0}, sums);
+    expect_report(query, sums);
     cr_expect_eq(ask("PRAGMA user_version"), LEDGER_VERSION);
 }
 
