@@ -67,7 +67,7 @@ KeyDigest tenants_digest(Slice key) {
     return digest;
 }
 
-Status tenants_check_name(const char *name, Error *error) {
+static Status check_text(const char *name, bool is_trimmed, Error *error) {
     size_t length = strlen(name);
     if (length == 0 || length >= TENANTS_NAME_SIZE) {
         return error_set(error, STATUS_INVALID, "must be 1 to %d bytes long",
@@ -80,12 +80,16 @@ Status tenants_check_name(const char *name, Error *error) {
             return error_set(error, STATUS_INVALID, "must be UTF-8 with no control character");
         }
         bool outermost = cursor == name || cursor[size] == '\0';
-        if (outermost && utf8proc_category(character) == UTF8PROC_CATEGORY_ZS) {
+        if (is_trimmed && outermost && utf8proc_category(character) == UTF8PROC_CATEGORY_ZS) {
             return error_set(error, STATUS_INVALID, "must not begin or end with a space");
         }
         cursor += size;
     }
     return STATUS_OK;
+}
+
+Status tenants_check_name(const char *name, Error *error) {
+    return check_text(name, true, error);
 }
 
 // `fields` ends with NULL. An unknown field is refused, since a misspelt limit would be no limit.
@@ -185,6 +189,14 @@ static Status read_policy(const json_t *object, Limit count, TenantPolicy *polic
                : error_wrap(error, read_limits(limits, count, policy->limits, error), "limits");
 }
 
+static Status check_label(const json_t *object, Error *error) {
+    const char *label = "";
+    if (field_get(object, "label") != NULL) {
+        TRY(read_string(object, "label", &label, error));
+    }
+    return *label == '\0' ? STATUS_OK : error_wrap(error, check_text(label, false, error), "label");
+}
+
 static Status read_expiry(const json_t *object, double *expires, Error *error) {
     const json_t *value = field_get(object, "expires");
     *expires = INFINITY;
@@ -220,9 +232,7 @@ static Status read_key(json_t *object, const char *tenant, json_t *seen, KeyEntr
         return error_set(error, STATUS_INVALID, "duplicate sha256: '%s' repeats an earlier key",
                          key->id);
     }
-    if (field_get(object, "label") != NULL && !field_is_text(field_get(object, "label"), "")) {
-        TRY(read_name(object, "label", &key->label, error));
-    }
+    TRY(check_label(object, error));
     TRY(read_expiry(object, &key->expires, error));
     TRY(read_policy(object, LIMIT_QUOTA_COUNT, &key->policy, error));
     if (field_get(object, "role") == NULL) {

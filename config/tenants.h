@@ -57,8 +57,7 @@ typedef struct {
     const char *id;
     KeyDigest digest;
     Role role;
-    const char *label; // Or NULL.
-    double expires;    // The first moment at which it is refused, since 1970. May be infinite.
+    double expires; // The first moment at which it is refused, since 1970. May be infinite.
     TenantPolicy policy;
 } KeyEntry;
 

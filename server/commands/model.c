@@ -113,5 +113,5 @@ const Command command_inspect = {"inspect", "MODEL [flags]",
                                  &settings_options, run_inspect};
 const Command command_quantize = {
     "quantize", "MODEL OUT.gguf TYPE [flags]",
-    "Write a model as GGUF: Q2_K, Q3_K_M, Q4_0, Q4_K_M, Q5_K_M, Q6_K, Q8_0, BF16, F16 or F32",
+    "Write GGUF, as Q2_K, Q3_K_M, Q4_0, Q4_K_M, Q5_K_M, Q6_K, Q8_0, BF16, F16 or F32",
     &settings_options, run_quantize};

@@ -48,7 +48,7 @@ def test_each_change_is_in_force_when_it_is_answered_and_is_recorded(server, fil
     assert status(server, key["key"]) == 200
     shown = server.get(path)
     assert shown["weight"] == 0.1 and shown["keys"][0].keys() == key.keys() - {"key"}
-    shown["keys"][0]["label"] = "live"
+    shown["keys"][0]["label"] = " live "
     assert server.succeed("PUT", path, shown).json() == shown
     assert server.succeed("PUT", path, {}).json() == {"name": name, "keys": shown["keys"]}
     server.succeed("PUT", path, {})  # It changes nothing, and so leaves no record.
