@@ -139,7 +139,8 @@ char *host_kv_tile(const Host *host, const AttentionSpec *spec, const int32_t *b
     const StepLimits *limits = &host->base.limits;
     size_t tile = (size_t)part * spec->kv_heads + head;
     return page_of(host, spec->row, blocks[position / limits->block_size]) +
-           format_bytes(limits->kv_format, tile * limits->block_size * spec->head_size);
+           format_bytes(limits->kv_format,
+                        (spec->offset + tile * spec->head_size) * limits->block_size);
 }
 
 const AttentionSpec *host_copy_block(const Host *host, int32_t row, const BlockMove *move) {

@@ -5,7 +5,7 @@
 size_t step_page_numbers(const StepLimits *limits) {
     size_t most = 0;
     for (int32_t i = 0; i < limits->attention_count; i++) {
-        most = MAX(most, spec_token_numbers(&limits->attention[i]));
+        most = MAX(most, limits->attention[i].offset + spec_token_numbers(&limits->attention[i]));
     }
     return most * limits->block_size;
 }

@@ -6,8 +6,8 @@
 // What an attention layer is, and where its KV lies.
 //
 // The KV pool is [row][block], in pages of one size. A sequence has a block table for each cache
-// group. Layers of one group have different rows. Those of different groups may share one, since no
-// block is in two groups at once.
+// group. Layers of one group have different rows, or parts of one. Those of different groups may
+// share one, since no block is in two groups at once.
 typedef struct {
     int32_t query_heads;
     int32_t kv_heads; // Fewer than the query heads under GQA.
@@ -19,6 +19,7 @@ typedef struct {
     RotaryEmbedding rope; // May be absent.
     int32_t group;        // Below STEP_MAX_GROUPS.
     int32_t row;          // Of the KV pool.
+    int32_t offset;       // In a page, as numbers a token. 0 in a model whose keys are ever turned.
 } AttentionSpec;
 
 // What the KV pool keeps of one token in the layer.
@@ -70,7 +71,7 @@ typedef struct {
     int32_t attention_count;
 } StepLimits;
 
-// A page holds a block of any layer. A smaller layer leaves the rest unused.
+// A page holds a block of any layer. Smaller layers may share one.
 size_t step_page_numbers(const StepLimits *limits);
 // The most heads and the longest latent of any MLA layer, or zeros.
 AttentionSpec step_largest_mla(const StepLimits *limits);

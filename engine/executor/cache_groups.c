@@ -1,9 +1,9 @@
 // Sorts a model's attention layers into cache groups, by their windows.
 //
-// A block has the same number of layers' pages in every group, so that any group can use any block.
-// Layers with one window are therefore dealt among several groups if they outnumber the others:
-// five window layers to each full one make five window groups. A group that is left short wastes a
-// page.
+// A block has the same number of pages in every group, so that any group can use any block. Layers
+// with one window are therefore dealt among several groups if they outnumber the others: five
+// window layers to each full one make five window groups. A group that is left short wastes a page.
+// A page is as large as the largest layer's, so smaller layers of one group share pages.
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/executor/memory.h"
@@ -25,24 +25,49 @@ static int32_t window_of(const Runner *runner, int32_t index) {
     return layer->window + runner->step_rows < runner->limits.length ? layer->window : 0;
 }
 
+// What the layer keeps of a token, or 0.
+static size_t numbers_of(const Runner *runner, int32_t index) {
+    const LayerShape *layer = &runner->model->architecture.layers[index];
+    AttentionSpec spec = {.kv_heads = layer->kv_heads,
+                          .head_size = layer->head_size,
+                          .latent_size = layer->latent_size};
+    return layer_has_kv(layer) ? spec_token_numbers(&spec) : 0;
+}
+
+// The most of any of these layers.
+static size_t page_numbers(const Runner *runner, int32_t first, int32_t count) {
+    size_t most = 0;
+    for (int32_t i = first; i < first + count; i++) {
+        most = MAX(most, numbers_of(runner, i));
+    }
+    return most;
+}
+
 // The narrowest above `window`, or INT32_MAX.
-static int32_t next_window(const Runner *runner, int32_t window, int32_t *layers) {
+static int32_t next_window(const Runner *runner, int32_t window) {
     int32_t next = INT32_MAX;
     for (int32_t i = 0; i < layer_count(runner); i++) {
         int32_t own = window_of(runner, i);
-        *layers = own > window && own < next ? 1 : *layers + (own == next);
         next = own > window ? MIN(own, next) : next;
     }
     return next;
 }
 
-// Gives each layer a group of at most `size` layers. Returns false if that takes too many groups.
+// That the layers with this window would fill.
+static int32_t pages_of(const Runner *runner, int32_t window) {
+    size_t numbers = 0;
+    for (int32_t i = 0; i < layer_count(runner); i++) {
+        numbers += window_of(runner, i) == window ? numbers_of(runner, i) : 0;
+    }
+    return (int32_t)DIVIDE_UP(numbers, MAX(page_numbers(runner, 0, layer_count(runner)), 1));
+}
+
+// Gives each layer a group of at most `size` pages. Returns false if that takes too many groups.
 static bool deal(Runner *runner, int32_t size) {
     CacheGroups *groups = &runner->groups;
     groups->count = 0;
-    int32_t layers = 0;
-    for (int32_t window = -1; (window = next_window(runner, window, &layers)) < INT32_MAX;) {
-        int32_t count = DIVIDE_UP(layers, size);
+    for (int32_t window = -1; (window = next_window(runner, window)) < INT32_MAX;) {
+        int32_t count = DIVIDE_UP(pages_of(runner, window), size);
         if (groups->count + count > GROUPS_MAX) {
             return false;
         }
@@ -58,55 +83,93 @@ static bool deal(Runner *runner, int32_t size) {
     return true;
 }
 
-// Gives each layer a row of its stage's pool. Returns the pages that a token takes in all groups.
-static int32_t place_rows(Runner *runner) {
+// Gives each of the stage's layers a row of its pool. With `shares`, one that fits takes the rest
+// of its group's last page that was not filled.
+static void place_stage(const Runner *runner, Stage *stage, bool shares) {
+    int32_t first = stage->weights.first_layer;
+    size_t page = page_numbers(runner, first, stage->weights.layer_count);
+    int32_t rows[GROUPS_MAX] = {0};
+    KvPlace spare[GROUPS_MAX] = {0}; // There is none at an offset of 0.
+    stage->kv_places = runner->kv_places + first;
+    stage->kv_groups = runner->groups.count;
+    stage->kv_rows = 0;
+    for (int32_t i = first; i < first + stage->weights.layer_count; i++) {
+        size_t numbers = numbers_of(runner, i);
+        KvPlace *place = &runner->kv_places[i];
+        if (numbers == 0) {
+            continue;
+        }
+        KvPlace *rest = &spare[place->group];
+        bool fits = shares && rest->offset > 0 && rest->offset + numbers <= page;
+        *place = fits ? *rest : (KvPlace){place->group, rows[place->group]++, .offset = 0};
+        if (numbers < page) {
+            *rest = (KvPlace){place->group, place->row, place->offset + (int32_t)numbers};
+        }
+        stage->kv_rows = MAX(stage->kv_rows, place->row + 1);
+    }
+}
+
+// Returns the pages of a block, in all the stages.
+static int32_t place_rows(Runner *runner, bool shares) {
     int32_t pages = 0;
     for (Stage *stage = runner->stages; stage < runner->stages + runner->stage_count; stage++) {
-        int32_t rows[GROUPS_MAX] = {0};
-        KvPlace *places = runner->kv_places + stage->weights.first_layer;
-        stage->kv_places = places;
-        stage->kv_groups = runner->groups.count;
-        stage->kv_rows = 0;
-        for (int32_t i = 0; i < stage->weights.layer_count; i++) {
-            if (window_of(runner, stage->weights.first_layer + i) >= 0) {
-                places[i].row = rows[places[i].group]++;
-                stage->kv_rows = MAX(stage->kv_rows, places[i].row + 1);
-            }
-        }
-        pages += stage->kv_rows * stage->kv_groups;
+        place_stage(runner, stage, shares);
+        pages += stage->kv_rows;
     }
     return pages;
 }
 
 // Every layer keeps every block.
-static int32_t use_one_group(Runner *runner) {
+static int32_t use_one_group(Runner *runner, bool shares) {
     runner->groups.count = 1;
     runner->groups.windows[0] = 0;
     for (int32_t i = 0; i < layer_count(runner); i++) {
         runner->kv_places[i].group = 0;
     }
-    return place_rows(runner);
+    return place_rows(runner, shares);
+}
+
+static int32_t full_groups(const CacheGroups *groups) {
+    int32_t count = 0;
+    while (count < groups->count && groups->windows[count] == 0) {
+        count++;
+    }
+    return count;
+}
+
+// Of the sizes that waste little, the one in which a token behind the windows takes the fewest
+// pages, and then one within them. 0 if there is none.
+static int32_t choose_size(Runner *runner, int32_t needed) {
+    int32_t best = 0;
+    int32_t fewest_behind = INT32_MAX;
+    int32_t fewest = INT32_MAX;
+    for (int32_t size = needed; size > 0 && deal(runner, size); size--) {
+        int32_t block = place_rows(runner, true);
+        int32_t behind = block * full_groups(&runner->groups);
+        int32_t pages = block * runner->groups.count;
+        if (pages < needed * (1 + MOST_WASTE) + 0.5 &&
+            (behind < fewest_behind || (behind == fewest_behind && pages < fewest))) {
+            best = size;
+            fewest_behind = behind;
+            fewest = pages;
+        }
+    }
+    return best;
 }
 
 void runner_choose_groups(Runner *runner, const Settings *settings) {
     runner->groups =
         (CacheGroups){.block_size = runner->limits.block_size, .lookahead = runner->step_rows};
     runner->kv_places = memory_allocate(layer_count(runner), sizeof *runner->kv_places);
-    int32_t layers = use_one_group(runner);
-    // A shift can bring back into a window what it has passed.
+    // A shift can bring back into a window what it has passed, and turns one layer's keys a page.
+    int32_t needed = use_one_group(runner, !settings->context_shift);
     if (settings->context_shift || runner->state_bytes > 0) {
         return;
     }
-    int32_t best = 0;
-    double fewest = layers * (1 + MOST_WASTE) + 0.5;
-    for (int32_t size = layers; size > 0 && deal(runner, size); size--) {
-        int32_t pages = place_rows(runner);
-        best = pages < fewest ? size : best;
-        fewest = MIN(fewest, pages);
-    }
-    if (best > 0 && deal(runner, best)) {
-        place_rows(runner);
+    int32_t size = choose_size(runner, needed);
+    if (size > 0 && deal(runner, size)) {
+        place_rows(runner, true);
     } else {
-        use_one_group(runner);
+        use_one_group(runner, true);
     }
 }

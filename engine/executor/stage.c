@@ -64,6 +64,7 @@ static void list_attention(Stage *stage) {
         if (layer_has_kv(layer_shape(stage, i))) {
             stage->specs[count] = attention_spec(stage, layer_shape(stage, i));
             stage->specs[count].group = stage->kv_places[i].group;
+            stage->specs[count].offset = stage->kv_places[i].offset;
             stage->specs[count++].row = stage->kv_places[i].row;
         }
     }

@@ -9,6 +9,7 @@
 typedef struct {
     int32_t group;
     int32_t row;
+    int32_t offset;
 } KvPlace;
 
 typedef struct {

@@ -155,11 +155,15 @@ def convert_lfm2(model, folder, scratch):
     return metadata, tensors
 
 
+def encoder_of(family, model, folder):
+    if family.is_gemma:
+        return convert_gemma_encoder(family, folder)
+    return (convert_qwen_encoder if family.is_qwen else convert_encoder)(family, model)
+
+
 def write(family, model, folder, target):
     """The text model as `tiny-BF16.gguf`, and its encoder beside it."""
-    convert = convert_qwen_encoder if family.is_qwen else convert_encoder
-    encoder = convert_gemma_encoder(family, folder) if family.is_gemma else convert(family, model)
-    gguf_files.write(target / "mmproj-tiny-BF16.gguf", *encoder)
+    gguf_files.write(target / "mmproj-tiny-BF16.gguf", *encoder_of(family, model, folder))
     path = target / "tiny-BF16.gguf"
     if family.name == "lfm2_vl":
         return gguf_files.write(path, *convert_lfm2(model, folder, target / "text"))

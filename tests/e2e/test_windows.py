@@ -1,5 +1,6 @@
 """Layers with a sliding window let go of the blocks that it has passed, and no reply changes."""
 
+import json
 import re
 
 import pytest
@@ -62,3 +63,28 @@ def test_a_window_in_five_layers_of_six_holds_four_times_the_long_sequences(weig
     assert f"a KV cache of {8 * 32768} tokens" in report
     assert int(re.search(r"with its windows +(\d+) sequences", report)[1]) >= 4 * 8
     assert "windows" not in pagoda("inspect", weights, *flags).stdout
+
+
+def small_full_layers(folder, window):
+    """As in Gemma 4, a full layer keeps half as much of a token as a window layer does."""
+    config = {"model_type": "gemma4_text", "num_hidden_layers": 12, "sliding_window": window}
+    config |= {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 4}
+    config |= {"num_key_value_heads": 4, "head_dim": 16, "hidden_size_per_layer_input": 0}
+    config |= {"attention_k_eq_v": True, "num_global_key_value_heads": 1, "global_head_dim": 32}
+    (folder / "config.json").write_text(json.dumps(config | {"vocab_size": 512}))
+    return [folder, "--load-format", "dummy"]
+
+
+def test_two_small_layers_share_a_page(weights, tmp_path):
+    model = small_full_layers(model_variant(weights, tmp_path, config={}), 16)
+    flags = ["--kv-cache-tokens", 32768, "--max-model-len", 32768, "--device", DEVICE, *FLAGS]
+    report = pagoda("inspect", *model, *flags).stdout
+    # The pool has 11 pages a token, and behind the window a token takes one.
+    assert "with its windows  10 sequences" in report
+
+    prompts = [prompt(length, length) for length in (300, 30, 90)]
+    flags = [*FLAGS, "--max-model-len", 400, "--kv-cache-tokens", 1024]
+    with Server(*model, *flags, "--context-shift") as server:  # Each layer has its own pages.
+        expected = replies(server, prompts)[0], replies(server, prompts[2], n=3)[0]
+    with Server(*model, *flags) as server:
+        assert (replies(server, prompts)[0], replies(server, prompts[2], n=3)[0]) == expected

@@ -61,9 +61,15 @@ def with_encoders(scratch):
     """Yields a folder for each family, and that family."""
     settings = {"tile_size": 96, "min_tiles": 2, "max_tiles": 4, "use_thumbnail": True}
     settings |= {"min_image_tokens": 4, "max_image_tokens": 12, "max_pixels_tolerance": 2.0}
+    clipped = image_models.gemma4(is_small=True)
+    clipped.config["vision_config"]["num_hidden_layers"] = 1
+    clipped.config["text_config"] |= {"num_hidden_layers": 1, "layer_types": ["full_attention"]}
     for family in (
         image_models.smolvlm("idefics3", 4, 16, 2, 40),
         image_models.lfm2_vl(settings),
+        image_models.gemma3(4, 16, 4),
+        clipped,
+        image_models.gemma4_unified(),
     ):
         changed = dataclasses.replace(family, config=narrow(family.config))
         yield image_models.write(changed, scratch / family.name), changed

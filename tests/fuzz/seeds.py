@@ -101,7 +101,7 @@ def gguf(scratch):
         yield start_of_gguf(gguf_files.write(path, *contents))
     for folder, family in narrow_models.with_encoders(scratch):
         model = transformers.AutoModelForImageTextToText.from_pretrained(folder)
-        yield start_of_gguf(gguf_files.write(path, *image_gguf.convert_encoder(family, model)))
+        yield start_of_gguf(gguf_files.write(path, *image_gguf.encoder_of(family, model, folder)))
 
 
 def start_of_safetensors(folder):

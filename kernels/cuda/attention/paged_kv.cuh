@@ -24,9 +24,12 @@ struct KvLayer {
     unsigned page;   // Numbers from one block to the next.
 
     KvLayer(const Gpu *gpu, const AttentionSpec &spec)
-        : base(gpu->base.kv_pool + spec.row * row_bytes(gpu)), format(gpu->base.limits.kv_format),
-          parts(spec.latent_size > 0 ? 1 : 2), halving(attention_is_halved(&spec)),
-          heads(spec.kv_heads << halving), head_size(spec.head_size >> halving),
+        : base(gpu->base.kv_pool + spec.row * row_bytes(gpu) +
+               format_bytes(gpu->base.limits.kv_format,
+                            size_t(spec.offset) * gpu->base.limits.block_size)),
+          format(gpu->base.limits.kv_format), parts(spec.latent_size > 0 ? 1 : 2),
+          halving(attention_is_halved(&spec)), heads(spec.kv_heads << halving),
+          head_size(spec.head_size >> halving),
           block_shift(__builtin_ctz(gpu->base.limits.block_size)),
           page(gpu->base.page_bytes / format_bytes(format, 1)) {
     }
