@@ -70,8 +70,8 @@ def test_a_reranker():
 def write_tiny(folder, family, *kind, **changes):
     pooling_models.write(folder, family, *kind, **changes)
     file = str(folder / "tokenizer.json")
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=file, pad_token="<|turn|>")
-    tokenizer.save_pretrained(folder)
+    named = {"cls_token": "<s>", "sep_token": "</s>", "pad_token": "<|turn|>"}
+    transformers.PreTrainedTokenizerFast(tokenizer_file=file, **named).save_pretrained(folder)
     return str(folder)
 
 

@@ -14,17 +14,21 @@ struct WarpProducts {
     __device__ static void publish() {
     }
 
-    template <Format FORMAT, int DEPTH, typename Tile>
-    __device__ static void score(const uint32_t (&queries)[DEPTH][4], Tile keys,
-                                 float (&scores)[32]) {
+    template <Format FORMAT, int HEAD, typename Tile>
+    __device__ static void score(Tile queries, Tile keys, float (&scores)[32], bool adds) {
 #pragma unroll
         for (int i = 0; i < 32; i++) {
-            scores[i] = 0;
+            scores[i] = adds ? scores[i] : 0;
         }
+        int row = threadIdx.x / WARP % 4 * 16 + threadIdx.x % 16;
 #pragma unroll
-        for (int i = 0; i < 4 * DEPTH; i++) {
-            warp_mma<FORMAT, false>(scores + i % 4 * 8, queries[i / 4], keys, i % 4 * 16,
-                                    i / 4 * 16);
+        for (int column = 0; column < HEAD; column += 16) {
+            uint4 own = ldmatrix<false>(queries.address(row, column / 8 + threadIdx.x % WARP / 16));
+#pragma unroll
+            for (int key = 0; key < ENCODER_KEYS; key += 16) {
+                warp_mma<FORMAT, false>(scores + key / 2, {own.x, own.y, own.z, own.w}, keys, key,
+                                        column);
+            }
         }
     }
 

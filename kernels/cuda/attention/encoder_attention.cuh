@@ -16,7 +16,7 @@
 
 constexpr int ENCODER_THREADS = 256;
 constexpr int ENCODER_QUERIES = ENCODER_THREADS / WARP * 16;
-constexpr int ENCODER_KEYS = 64;
+constexpr int ENCODER_KEYS = ENCODER_QUERIES / 2;
 constexpr int ENCODER_STAGES = 3;
 constexpr int ENCODER_ALIGNMENT = 1024; // Of a swizzled tile.
 
@@ -64,36 +64,18 @@ __device__ inline EncoderPlace find_encoder_place(const EncoderArguments &job) {
 // A warp's queries. In the tensor cores' layout a thread has two of them, its `sides`.
 template <Format FORMAT, int HEAD>
 struct EncoderWarp {
-    uint32_t queries[HEAD / 16][4];
     float outputs[HEAD / 2] = {};
     float maxima[2] = {-FLT_MAX / 2, -FLT_MAX / 2}; // Once scaled.
     float totals[2] = {};
     int first_query; // Of side 0. That of side 1 is 8 later.
 
-    __device__ void load(const EncoderArguments &job, const uint4 *head, int length) {
-#pragma unroll
-        for (int side = 0; side < 2; side++) {
-            int query = first_query + 8 * side;
-#pragma unroll
-            for (int part = 0; part < HEAD / 32; part++) {
-                int eight = 4 * part + threadIdx.x % 4;
-                bool is_live = query < length && eight < job.head_eights;
-                uint4 pairs =
-                    transpose(is_live ? head[size_t(query) * 3 * job.eights + eight] : uint4{});
-                queries[2 * part][side] = pairs.x;
-                queries[2 * part][2 + side] = pairs.y;
-                queries[2 * part + 1][side] = pairs.z;
-                queries[2 * part + 1][2 + side] = pairs.w;
-            }
-        }
-    }
-
+    // What the scores are to be added to.
     __device__ void mask(float (&scores)[32], int first_key, int length, int reach) const {
 #pragma unroll
         for (int i = 0; i < 32; i++) {
             int key = first_key + i / 4 * 8 + 2 * (threadIdx.x % 4) + i % 2;
             bool is_seen = key < length && abs(key - first_query - i / 2 % 2 * 8) <= reach;
-            scores[i] = is_seen ? scores[i] : -INFINITY;
+            scores[i] = is_seen ? 0 : -INFINITY;
         }
     }
 
@@ -149,34 +131,49 @@ struct EncoderWarp {
     }
 };
 
-// The ring of keys and values in shared memory. What lies past `end` is loaded as zeros.
+// Shared memory holds two tiles of queries, and then a ring of keys and values.
 template <int HEAD>
-struct EncoderStages {
+struct EncoderMemory {
     using Tile = EncoderTile<HEAD>;
-    static constexpr int BYTES = ENCODER_STAGES * 2 * Tile::BYTES + ENCODER_ALIGNMENT;
+    static constexpr int BYTES = (1 + ENCODER_STAGES) * 2 * Tile::BYTES + ENCODER_ALIGNMENT;
+    static constexpr int ROWS_AT_ONCE = ENCODER_THREADS / (HEAD / 8);
     uint32_t start;
-    const uint4 *head; // Its queries, in the sequence's first row.
-    int end;
+    uint32_t own_offset; // In a tile, of the first eight numbers that the thread copies.
+    const uint4 *own;    // Those, for the tile that begins at the sequence's first query.
+    int own_end;         // A tile that begins here or later has no row for the thread.
 
+    __device__ EncoderMemory(const EncoderArguments &job, const EncoderPlace &place) {
+        extern __shared__ char dynamic_memory[];
+        int row = threadIdx.x / (HEAD / 8);
+        int eight = threadIdx.x % (HEAD / 8);
+        start = ROUND_UP(shared_address(dynamic_memory), ENCODER_ALIGNMENT);
+        own_offset = Tile{0}.address(row, eight);
+        own = job.product + size_t(place.first_row + row) * 3 * job.eights +
+              blockIdx.y * job.head_eights + eight;
+        own_end = eight < job.head_eights ? place.length - row : 0;
+        asm("" : "+r"(own_offset), "+l"(own), "+r"(own_end)); // Or each turn finds them anew.
+    }
+    __device__ Tile queries(int half) const {
+        return {start + half * Tile::BYTES};
+    }
     __device__ Tile keys(int stage) const {
-        return {start + 2 * stage * Tile::BYTES};
+        return queries(2 + 2 * stage);
     }
     __device__ Tile values(int stage) const {
-        return {start + (2 * stage + 1) * Tile::BYTES};
+        return queries(3 + 2 * stage);
     }
-    __device__ void load(const EncoderArguments &job, int stage, int first_key) const {
-        constexpr int ROWS_AT_ONCE = ENCODER_THREADS / (HEAD / 8);
-        int eight = threadIdx.x % (HEAD / 8);
-        if (first_key < end) {
+    // `part` counts queries, keys and values. What lies past the sequence or the head is zeros.
+    __device__ void load(const EncoderArguments &job, int part, int first, Tile tile) const {
 #pragma unroll
-            for (int pass = 0; pass < ENCODER_KEYS / ROWS_AT_ONCE; pass++) {
-                int row = pass * ROWS_AT_ONCE + threadIdx.x / (HEAD / 8);
-                bool is_live = first_key + row < end && eight < job.head_eights;
-                const uint4 *key =
-                    head + (is_live ? (3 * (first_key + row) + 1) * job.eights + eight : 0);
-                cp_async(keys(stage).address(row, eight), key, is_live);
-                cp_async(values(stage).address(row, eight), key + job.eights, is_live);
-            }
+        for (int row = 0; row < ENCODER_KEYS; row += ROWS_AT_ONCE) {
+            cp_async(tile.from_row(row).start + own_offset,
+                     own + unsigned(3 * (first + row) + part) * job.eights, first + row < own_end);
+        }
+    }
+    __device__ void load_stage(const EncoderArguments &job, int stage, int first, int end) const {
+        if (first < end) {
+            load(job, 1, first, keys(stage));
+            load(job, 2, first, values(stage));
         }
         cp_async_commit();
     }
@@ -185,50 +182,50 @@ struct EncoderStages {
 template <typename Products, Format FORMAT, int HEAD>
 __global__ void __launch_bounds__(ENCODER_THREADS, HEAD > 64 ? 1 : 2)
     encoder_attention(const __grid_constant__ EncoderArguments job) {
-    extern __shared__ char dynamic_memory[];
     pdl_launch_dependents();
     EncoderPlace place = find_encoder_place(job);
     if (place.length == 0) {
         return;
     }
     pdl_wait();
-    int column = blockIdx.y * job.head_eights;
     int begin = max(place.first_query - job.reach, 0);
-    EncoderStages<HEAD> stages = {
-        ROUND_UP(shared_address(dynamic_memory), ENCODER_ALIGNMENT),
-        job.product + size_t(place.first_row) * 3 * job.eights + column,
-        min(place.first_query + ENCODER_QUERIES + job.reach, place.length),
-    };
+    int end = min(place.first_query + ENCODER_QUERIES + job.reach, place.length);
+    EncoderMemory<HEAD> memory(job, place);
+    memory.load(job, 0, place.first_query, memory.queries(0));
+    memory.load(job, 0, place.first_query + ENCODER_KEYS, memory.queries(1));
 #pragma unroll
     for (int stage = 0; stage < ENCODER_STAGES - 1; stage++) {
-        stages.load(job, stage, begin + stage * ENCODER_KEYS);
+        memory.load_stage(job, stage, begin + stage * ENCODER_KEYS, end);
     }
-    int warp_index = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
+    // Hopper's products are those of four warps together, which are half of the block.
+    int half = __shfl_sync(ALL_LANES, threadIdx.x / (4 * WARP), 0);
+    bool has_queries = place.first_query + half * ENCODER_KEYS < place.length;
     EncoderWarp<FORMAT, HEAD> warp;
-    warp.first_query = place.first_query + 16 * warp_index + threadIdx.x % WARP / 4;
-    warp.load(job, stages.head, place.length);
-    // Hopper's products are those of four warps together.
-    bool has_queries = place.first_query + warp_index / 4 * 64 < place.length;
+    warp.first_query = place.first_query + threadIdx.x / WARP * 16 + threadIdx.x % WARP / 4;
 
-    for (int key = begin, stage = 0; key < stages.end; key += ENCODER_KEYS) {
+    for (int key = begin, stage = 0; key < end; key += ENCODER_KEYS) {
         cp_async_wait<ENCODER_STAGES - 2>();
         Products::publish();
         __syncthreads();
-        stages.load(job, (stage == 0 ? ENCODER_STAGES : stage) - 1,
-                    key + (ENCODER_STAGES - 1) * ENCODER_KEYS);
+        memory.load_stage(job, (stage == 0 ? ENCODER_STAGES : stage) - 1,
+                          key + (ENCODER_STAGES - 1) * ENCODER_KEYS, end);
         if (has_queries) {
             float scores[32];
             uint32_t weights[4][4];
-            Products::template score<FORMAT>(warp.queries, stages.keys(stage), scores);
-            if (key + ENCODER_KEYS > place.length || job.reach < place.length) {
+            bool is_masked = key + ENCODER_KEYS > place.length || job.reach < place.length;
+            if (is_masked) {
                 warp.mask(scores, key, place.length, job.reach);
             }
+            Products::template score<FORMAT, HEAD>(memory.queries(half), memory.keys(stage), scores,
+                                                   is_masked);
             warp.soften(scores, job.scale, weights);
-            Products::template gather<FORMAT>(weights, stages.values(stage), warp.outputs);
+            Products::template gather<FORMAT>(weights, memory.values(stage), warp.outputs);
         }
         stage = stage + 1 < ENCODER_STAGES ? stage + 1 : 0;
     }
-    warp.store(job, job.output + size_t(place.first_row) * job.eights + column, place.length);
+    warp.store(job,
+               job.output + size_t(place.first_row) * job.eights + blockIdx.y * job.head_eights,
+               place.length);
 }
 
 template <typename Products, int HEAD>
@@ -239,7 +236,7 @@ void launch_encoder_attention_as(Gpu *gpu, const EncoderAttention *attention, vo
                       : encoder_attention<Products, FORMAT_F16, HEAD>;
     int tiles = step.row_count / ENCODER_QUERIES + step.sequence_count;
     launch(
-        gpu, kernel, {dim3(tiles, attention->heads), ENCODER_THREADS, EncoderStages<HEAD>::BYTES},
+        gpu, kernel, {dim3(tiles, attention->heads), ENCODER_THREADS, EncoderMemory<HEAD>::BYTES},
         {step.sequences, static_cast<const uint4 *>(gpu->products), static_cast<uint4 *>(output),
          step.sequence_count, attention->head_size / 8, attention->heads * attention->head_size / 8,
          encoder_reach(attention), attention->scale * float(M_LOG2E)});

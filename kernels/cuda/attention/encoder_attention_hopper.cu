@@ -1,4 +1,4 @@
-// A text encoder's attention by WGMMA, which reads keys and values where they lie in shared memory.
+// A text encoder's attention by WGMMA, which reads its operands where they lie in shared memory.
 //
 // Shapes: [rows][queries, keys, values][heads][64 at most] -> [rows][heads][64 at most]
 // Source: FlashAttention-2 (Dao, 2023, arXiv:2307.08691).
@@ -14,14 +14,17 @@ struct WarpgroupProducts {
         fence_shared_memory();
     }
 
-    template <Format FORMAT>
-    __device__ __forceinline__ static void score(uint32_t (&queries)[4][4], Tile keys,
-                                                 float (&scores)[32]) {
-        uint64_t operand = wgmma_descriptor(keys.start);
+    // Were the queries in registers, CUDA 13.0 would give those to other numbers within the loop.
+    template <Format FORMAT, int HEAD>
+    __device__ __forceinline__ static void score(Tile queries, Tile keys, float (&scores)[32],
+                                                 bool adds) {
+        uint64_t left = wgmma_descriptor(queries.start);
+        uint64_t right = wgmma_descriptor(keys.start);
+        pin(scores);
         wgmma_fence();
 #pragma unroll
-        for (int depth = 0; depth < 4; depth++) {
-            wgmma<FORMAT, false>(scores, queries[depth], operand + 2 * depth, depth > 0);
+        for (int depth = 0; depth < HEAD / 16; depth++) {
+            wgmma<FORMAT>(scores, left + 2 * depth, right + 2 * depth, adds || depth > 0);
         }
         wgmma_commit();
         wgmma_wait<0>();
