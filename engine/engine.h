@@ -16,6 +16,7 @@
 #include "scheduler/share.h"
 #include "scheduler/stats.h"
 
+typedef struct Adapter Adapter;
 typedef struct Engine Engine;
 typedef struct EngineModel EngineModel;
 typedef struct Generation Generation;
@@ -38,6 +39,8 @@ typedef struct {
     // If not 0, the context shifts: the prompt alone must fit, and max_tokens may be up to this.
     int32_t max_shifted_tokens;
     int32_t max_num_seqs;
+    int32_t max_loras; // Adapters in one step. 0 if the model takes none.
+    int32_t max_lora_rank;
     int32_t block_size;
     int32_t block_count;
     const char *kv_format;
@@ -70,7 +73,8 @@ typedef struct {
 
 typedef struct {
     EngineModel *model;
-    void *owner; // Comes back in each event.
+    const Adapter *adapter; // Of that model, or NULL.
+    void *owner;            // Comes back in each event.
     int32_t tenant;
     Slice cache_salt;
     int32_t priority; // Within the tenant; the lowest goes first.
@@ -158,6 +162,15 @@ Status engine_load(Engine *engine, const Settings *settings, EngineModel **model
 void engine_unload(EngineModel *model);
 
 const EngineInfo *engine_info(const EngineModel *model);
+
+// Fetches a LoRA adapter of the model and reads it into host memory, on the caller's thread, while
+// the model serves. `source` is a folder, org/name or org/name@REVISION. No two loads share a block
+// of the prefix cache, with each other or with the model alone.
+Status adapter_load(EngineModel *model, const char *source, Adapter **adapter, Error *error);
+// On any thread, once its generations have had their final events. It may outlast its model.
+void adapter_free(Adapter *adapter);
+// Of host memory.
+size_t adapter_bytes(const Adapter *adapter);
 
 // Copies the request and hashes its prompt, on any thread. STATUS_TOO_LARGE if the tenant's share
 // of the pool can never hold the prompt.

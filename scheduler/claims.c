@@ -149,7 +149,7 @@ void claims_begin_step(Scheduler *scheduler) {
     const SchedulerTenant *tenant = fair_share_first(scheduler);
     Sequence *sequence = tenant != NULL ? fair_share_next_prompt(scheduler, tenant) : NULL;
     if (sequence != NULL && sequence->state == SEQUENCE_WAITING &&
-        images_next(scheduler, sequence) < 0) {
+        adapters_is_ready(scheduler, sequence) && images_next(scheduler, sequence) < 0) {
         press_claim(scheduler, sequence, scheduler_blocks_to_admit(scheduler, sequence));
     }
 }

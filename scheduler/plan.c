@@ -141,6 +141,10 @@ static void plan_prompts(Scheduler *scheduler, Plan *plan, int32_t budget) {
         }
         Sequence *sequence = fair_share_next_prompt(scheduler, tenant);
         bool is_waiting = sequence != NULL && sequence->state == SEQUENCE_WAITING;
+        if (is_waiting && !adapters_take_slot(scheduler, sequence)) {
+            fair_share_end_turn(scheduler, tenant);
+            continue;
+        }
         if (is_waiting && scheduler->limits.is_encoder &&
             sequence->length > budget - plan->row_count) {
             if (plan->row_count > 0) {
@@ -224,6 +228,7 @@ const Plan *scheduler_plan(Scheduler *scheduler, double now) {
 
     // These preempt before any row is planned, so that this step does not hold a victim back.
     preemption_grow_sequences(scheduler);
+    adapters_begin_step(scheduler);
     bool is_short = fair_share_begin_step(scheduler, now);
     claims_begin_step(scheduler);
 

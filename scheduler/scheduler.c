@@ -28,6 +28,7 @@ Scheduler *scheduler_create(const SchedulerLimits *limits) {
     // In one plan, a slot may see a shift, and then a new sequence that copies each group's tail.
     scheduler->auxiliary.shifts =
         memory_allocate(limits->slots, (1 + groups->count) * sizeof(Shift));
+    scheduler->adapters.slots = memory_allocate(1 + limits->adapters, sizeof(AdapterSlot));
     TAILQ_INIT(&scheduler->present);
     for (size_t i = 0; i < COUNT_OF(scheduler->plans); i++) {
         scheduler->plans[i].items = memory_allocate(limits->slots, sizeof(PlanItem));
@@ -44,6 +45,7 @@ void scheduler_free(Scheduler *scheduler) {
         if (tenant != NULL) {
             heap_free(&tenant->waiting);
             heap_free(&tenant->prefilling);
+            heap_free(&tenant->adapters.deferred);
             free(tenant);
         }
     }
@@ -53,6 +55,8 @@ void scheduler_free(Scheduler *scheduler) {
     }
     shift_clear(&scheduler->auxiliary);
     free(scheduler->auxiliary.shifts);
+    free(scheduler->adapters.slots);
+    free(scheduler->adapters.holders.items);
     free(scheduler->tables);
     free(scheduler->victims);
     free(scheduler->paused);
@@ -113,6 +117,12 @@ static void dequeue(Scheduler *scheduler, Sequence *sequence) {
     scheduler->waiting--;
 }
 
+void scheduler_park(Scheduler *scheduler, Sequence *sequence) {
+    dequeue(scheduler, sequence);
+    sequence->state = SEQUENCE_PARKED;
+    count_parked(scheduler, sequence, 1);
+}
+
 void scheduler_set_policy(Scheduler *scheduler, int32_t tenant_id, const SchedulerPolicy *policy) {
     set_policy(scheduler, find_tenant(scheduler, tenant_id), policy);
 }
@@ -121,6 +131,7 @@ void scheduler_add(Scheduler *scheduler, Sequence *sequence, int32_t tenant_id) 
     INVARIANT(groups_blocks_for(&scheduler->groups, sequence->length) <=
               scheduler->limits.block_count);
     INVARIANT(sequence->image_count == 0 || scheduler->limits.given_rows > 0);
+    INVARIANT(sequence->adapter == 0 || scheduler->limits.adapters > 0);
     sequence->tenant = find_tenant(scheduler, tenant_id);
     fair_share_notice(scheduler, sequence->tenant);
     sequence->rank.tie = (double)scheduler->arrivals++;
@@ -213,6 +224,7 @@ void scheduler_cancel(Scheduler *scheduler, Sequence *sequence) {
         dequeue(scheduler, sequence);
         sequence_free(sequence);
     } else if (sequence->state == SEQUENCE_PARKED) {
+        heap_update(&sequence->tenant->adapters.deferred, &sequence->rank, false);
         count_parked(scheduler, sequence, -1);
         sequence_free(sequence);
     }

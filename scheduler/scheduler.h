@@ -29,6 +29,7 @@ typedef struct {
     bool is_pipelined;      // The device takes a step while it is running another.
     bool recomputes_shifts; // No keys are moved, so a preemption changes no result.
     int32_t given_rows;     // Of images, in one step.
+    int32_t adapters;       // Slots for them on the device, or 0.
 
     // An item is all of its prompt. One that is longer than `rows` has a step to itself.
     bool is_encoder;

@@ -34,6 +34,7 @@ Sequence *sequence_create(const SequenceRequest *request, int32_t block_size) {
         .rank.key = request->priority,
         .prompt_count = request->prompt_count,
         .max_tokens = request->max_tokens,
+        .adapter = request->adapter,
         .score_prompt = request->score_prompt,
         .shares_prompt = request->shares_prompt,
         .has_private_root = request->has_private_root,

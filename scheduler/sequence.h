@@ -43,15 +43,16 @@ typedef struct {
     bool has_private_root;      // Only those choices have it, so their hits are not counted.
     const ImageSpan *images;    // In order, and none encoded.
     int32_t image_count;
-    int32_t context; // It shifts rather than hold more tokens. 0 if it never does.
-    int32_t keep;    // Tokens, in whole blocks.
+    uint64_t adapter; // Its id, or 0.
+    int32_t context;  // It shifts rather than hold more tokens. 0 if it never does.
+    int32_t keep;     // Tokens, in whole blocks.
 } SequenceRequest;
 
 typedef enum {
     SEQUENCE_WAITING,
     SEQUENCE_RUNNING, // It has a slot, and blocks for the rows that are planned or due.
     SEQUENCE_LEAVING, // It gets no more rows, and gives both up when no step in flight names it.
-    SEQUENCE_PARKED,  // It would be waiting, but it is held.
+    SEQUENCE_PARKED,  // It would be waiting, but it is held, or its adapter has no slot.
 } SequenceState;
 
 // Where a running sequence's recurrent state is saved: see recurrence.c. 0 is nowhere, or none.
@@ -89,6 +90,9 @@ typedef struct {
     int32_t context; // INT32_MAX if it never shifts.
     int32_t keep;
     int32_t dropped;
+
+    uint64_t adapter;
+    int32_t adapter_slot; // From 1, while it runs with an adapter. The engine fills that slot.
 
     int32_t slot;
     int32_t state_slot; // While it has `slot`, if the model has state.

@@ -9,11 +9,13 @@
 //   speculation.c which draft tokens are worth a row
 //   recurrence.c  where a recurrent model's state is saved
 //   images.c      which image a sequence is waiting for
+//   adapters.c    which adapters are on the device
 //   shift.c       how a sequence goes on beyond its context
 #pragma once
 
 #include <sys/queue.h>
 
+#include "config/base/memory.h"
 #include "scheduler/scheduler.h"
 
 // Sequences in one state, and the sum of the blocks in their tables.
@@ -44,6 +46,29 @@ typedef enum {
     COMPANY_LIGHT, // Another model has a light tenant.
 } Company;
 
+typedef struct {
+    Heap deferred;         // Parked, for want of a slot.
+    uint64_t deferred_at;  // The plans that had been made when the first of them was.
+    uint64_t passing_ends; // The sequences that had arrived by then.
+    int32_t held;          // Slots, as last counted.
+    int32_t last_counted;
+} TenantAdapters;
+
+typedef struct {
+    uint64_t adapter;  // Or 0.
+    uint64_t given_at; // In plans made.
+    uint64_t kept_in;  // The last round in which it was needed.
+} AdapterSlot;
+
+typedef ARRAY_OF(Sequence *) SequenceList;
+
+typedef struct {
+    AdapterSlot *slots; // [1 + limits.adapters]. The first is not used.
+    uint64_t round;     // Of planning, whether or not it gives a plan.
+    int32_t loads;      // In this round.
+    SequenceList holders;
+} AdapterSlots;
+
 struct SchedulerTenant {
     int32_t id;
     SchedulerPolicy policy;
@@ -58,6 +83,7 @@ struct SchedulerTenant {
     int32_t running;
     int32_t parked;
     Holding leaving;
+    TenantAdapters adapters;
 
     // Service over weight, beyond that of the tenant that has been kept waiting with the least.
     double lead;
@@ -82,6 +108,7 @@ struct Scheduler {
     Holding leaving;
     uint64_t arrivals;
     uint64_t claims; // That have preempted.
+    AdapterSlots adapters;
 
     SchedulerTenant **tenants; // By id. NULL until seen.
     int32_t tenant_count;
@@ -128,6 +155,8 @@ int32_t scheduler_list_tables(const Scheduler *scheduler, const Sequence *sequen
                               const BlockTable **list);
 // Starts a waiting sequence. There must be a slot, and blocks for it.
 void scheduler_admit(Scheduler *scheduler, Sequence *sequence);
+// Sets a waiting sequence aside, until scheduler_release.
+void scheduler_park(Scheduler *scheduler, Sequence *sequence);
 // Takes a running sequence out of future steps. If it has not ended, it will wait again.
 void scheduler_retire(Scheduler *scheduler, Sequence *sequence);
 
@@ -238,6 +267,15 @@ bool images_have_room(const Scheduler *scheduler, const Sequence *sequence, int3
 // If its next `rows` would end inside a whole image: those up to the image's end if they are no
 // more than `most`, and else those before it.
 int32_t images_round_rows(const Sequence *sequence, int32_t rows, int32_t most);
+
+// adapters.c
+
+// Keeps the slots that are needed, and finds some for deferred sequences, perhaps by preemption.
+void adapters_begin_step(Scheduler *scheduler);
+// Whether a waiting sequence needs no slot, or may start in one that has its adapter.
+bool adapters_is_ready(const Scheduler *scheduler, const Sequence *sequence);
+// Gives a waiting sequence the slot that it needs, if any, or else defers it.
+bool adapters_take_slot(Scheduler *scheduler, Sequence *sequence);
 
 // shift.c
 

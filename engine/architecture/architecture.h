@@ -76,6 +76,7 @@ typedef struct {
     int32_t claimed_context; // If not 0, a longer one that would need dual chunk attention.
     Quantization quantization;
     bool to_fp8;                     // The layers' matrices are rounded as they load.
+    bool takes_adapters;             // A shared expert then keeps matrices of its own.
     const QuantRecipe *dummy_recipe; // If not NULL, the weights are dummies, in these formats.
 
     bool tied_embeddings;

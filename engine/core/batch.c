@@ -95,6 +95,7 @@ static void add_rows(const BatchBuffers *buffers, StepBatch *batch, const PlanIt
         .row_count = item->end - item->start + item->draft_count,
         .length = item->end + item->draft_count - item->dropped,
         .state_slot = item->state_slot,
+        .adapter = sequence->adapter_slot,
     };
     for (int32_t group = 0; group < GROUPS_MAX; group++) {
         step->blocks[group] = sequence->tables.of[group].blocks;

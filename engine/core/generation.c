@@ -6,6 +6,7 @@
 #include "config/base/numbers.h"
 #include "engine/core/constraint.h"
 #include "engine/core/model.h"
+#include "engine/executor/adapters.h"
 #include "kernels/sampling.h"
 
 static Status check_request(const EngineInfo *info, const GenerationRequest *request,
@@ -62,6 +63,9 @@ static BlockKey choose_cache_root(const GenerationRequest *request) {
         return block_key_random(); // No other request can find its blocks.
     }
     BlockKey model = engine_cache_key(request->model);
+    if (request->adapter != NULL) {
+        model = block_key_join(&model, &request->adapter->key);
+    }
     return block_key_root(&model, request->tenant, request->cache_salt);
 }
 
@@ -94,6 +98,7 @@ static Sequence *create_sequence(const GenerationRequest *request, Generation *g
         .has_private_root = !rules->enable_prefix_caching,
         .images = images,
         .image_count = request->image_count,
+        .adapter = request->adapter != NULL ? request->adapter->id : 0,
     };
     if (rules->info.max_shifted_tokens > 0) {
         sequence.context = rules->info.max_model_len;
@@ -116,6 +121,7 @@ Status generation_create(Engine *engine, const GenerationRequest *request, Gener
     *created = (Generation){
         .references = 1,
         .model = model,
+        .adapter = request->adapter,
         .owner = request->owner,
         .tenant = request->tenant,
         .images = prompt_images_retain(request),

@@ -42,6 +42,7 @@ struct Generation {
     atomic_int references;
 
     EngineModel *model;
+    const Adapter *adapter; // Or NULL.
     void *owner;
     int32_t tenant;
     PromptImages images;

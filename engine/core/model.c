@@ -49,6 +49,8 @@ static GenerationRules make_rules(const EngineParts *parts, const Settings *sett
         .max_shifted_tokens =
             settings->context_shift ? MAX(SHIFT_MAX_TOKENS, runner->max_model_len) : 0,
         .max_num_seqs = runner->limits.sequences,
+        .max_loras = runner->limits.adapters,
+        .max_lora_rank = runner->limits.adapter_rank,
         .block_size = runner->limits.block_size,
         .block_count = runner->block_count,
         .kv_format = format_name(runner->limits.kv_format),
@@ -77,6 +79,7 @@ static SchedulerLimits choose_limits(const Runner *runner, const Settings *setti
         .recomputes_shifts = settings->deterministic,
         .given_rows = runner->limits.given_rows / (1 + runner->stages[0].inner_rows),
         .is_encoder = shape_is_encoder(model_shape(runner->model)),
+        .adapters = runner->limits.adapters,
         .has_state = runner->state_slots > 0,
         .snapshot_count = MAX(runner->state_slots - runner->limits.sequences, 0),
         .snapshot_spacing = SNAPSHOT_SPACING,
@@ -90,6 +93,7 @@ EngineModel *engine_model_create(Engine *engine, const EngineParts *parts,
     const Runner *runner = &parts->runner;
     EngineModel *model = memory_allocate(1, sizeof *model);
     model->engine = engine;
+    model->settings = settings;
     model->parts = *parts;
     model->rules = make_rules(parts, settings);
     model->limits = choose_limits(runner, settings);

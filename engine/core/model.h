@@ -8,12 +8,14 @@
 
 struct EngineModel {
     Engine *engine;
+    const Settings *settings; // Until it is unloaded.
     EngineParts parts;
     GenerationRules rules;
     SchedulerLimits limits;
     BlockKey key; // Random, so that no other model or version has its blocks' keys.
     int64_t seed; // As in the settings.
     atomic_uint_least64_t seeds_drawn;
+    atomic_uint_least64_t adapters_loaded;
     ModelStats stats; // Under the mailbox's lock.
 
     // The rest belongs to the engine's thread.

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "engine/executor/adapters.h"
 #include "engine/image/vision.h"
 #include "kernels/sampling.h"
 
@@ -27,12 +28,22 @@ static void welcome(Runner *runner, const Sequence *sequence, double now) {
     }
 }
 
+static void load_adapters(Runner *runner, const Plan *plan) {
+    for (const PlanItem *item = plan->items; item < plan->items + plan->item_count; item++) {
+        const Generation *generation = item->sequence->owner;
+        if (generation->adapter != NULL) {
+            runner_load_adapter(runner, item->sequence->adapter_slot, generation->adapter);
+        }
+    }
+}
+
 int32_t model_step_forward(EngineModel *model, const Plan *plan, double now) {
     Runner *runner = &model->parts.runner;
     StepBatch batch = batch_build(&model->buffers, plan);
     for (int32_t i = 0; i < plan->restore_count; i++) {
         runner_copy_state(runner, plan->restores[i].from, plan->restores[i].to);
     }
+    load_adapters(runner, plan);
     runner_plan(runner, &batch);
     for (int32_t i = 0; i < plan->item_count; i++) {
         if (plan->items[i].admitted) {

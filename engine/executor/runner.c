@@ -4,6 +4,7 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "engine/adapters/fit.h"
 #include "engine/executor/memory.h"
 #include "engine/image/processor.h"
 #include "engine/models/registry.h"
@@ -16,6 +17,11 @@ enum {
     GPU_WEIGHT_ROWS = 64,
     CPU_WEIGHT_ROWS = 6,
     QUANTIZED_WEIGHT_ROWS_DIVISOR = 2,
+};
+
+enum {
+    DEFAULT_ADAPTERS = 32,
+    DEFAULT_ADAPTER_RANK = 16,
 };
 
 static Format choose_format(Precision precision, Format automatic) {
@@ -49,6 +55,7 @@ static Status open_model(Runner *runner, const char *path, const Settings *setti
     bool is_dummy = settings->load_format == LOAD_FORMAT_DUMMY;
     const char *type = settings->weight_type != NULL ? settings->weight_type : "BF16";
     TRY(model_open_with(path, is_dummy ? type : NULL, settings, &runner->model, error));
+    runner->model->architecture.takes_adapters = settings->enable_lora;
     if (settings->quantization == PRECISION_FP8) {
         TRY(error_wrap(error, model_choose_fp8(runner->model, error), "--quantization fp8"));
     }
@@ -155,11 +162,13 @@ void runner_close(Runner *runner) {
         Stage *stage = &runner->stages[i];
         instance_close(stage->instance);
         free(stage->weights.layers);
+        free(stage->weights.named.items);
         free(stage->specs);
     }
     model_free(runner->model);
     free(runner->stages);
     free(runner->kv_places);
+    free(runner->slot_adapters);
     free(runner->handover.rows);
     free(runner->handover.tokens);
     *runner = (Runner){0};
@@ -215,6 +224,12 @@ static void choose_limits(Runner *runner, const Settings *settings) {
         runner->limits.rows =
             MAX(runner->limits.rows, ROUND_UP(runner->limits.length, BACKEND_WIDTH_UNIT));
     }
+    if (settings->enable_lora) {
+        runner->limits.adapters =
+            MIN(choose_number(settings->max_loras, DEFAULT_ADAPTERS), sequences);
+        runner->limits.adapter_rank = choose_number(settings->max_lora_rank, DEFAULT_ADAPTER_RANK);
+        runner->slot_adapters = memory_allocate(1 + runner->limits.adapters, sizeof(uint64_t));
+    }
     runner->state_bytes = format_bytes(FORMAT_F32, model_shape(runner->model)->state_size);
     for (int32_t i = 0; i < runner->stage_count; i++) {
         Stage *stage = &runner->stages[i];
@@ -259,6 +274,8 @@ static Status prepare_stage(Runner *runner, Stage *stage, Error *error) {
                          stage->inner_rows);
     }
     limits.given_rows = stage > runner->stages || sees ? limits.rows : 0;
+    AdapterBase base = {stage->architecture, stage->instance, &stage->weights};
+    limits.adapter_bytes = fit_slot_bytes(&base, limits.adapter_rank);
     stage->limits = limits;
     TRY(stage_prepare(stage, error));
     if (stage->limits.state_size == 0) {

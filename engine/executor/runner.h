@@ -43,6 +43,7 @@ typedef struct {
     size_t state_bytes; // Of a slot.
     int32_t steps_in_flight;
     Handover handover;
+    uint64_t *slot_adapters; // [1 + limits.adapters]: the id of each slot's, or 0.
 } Runner;
 
 // Refuses settings that a model of this shape rules out. runner_open calls it.

@@ -123,7 +123,7 @@ Status experts_load(WeightLoader *loader, Moe *experts) {
     if (loader_layer(loader)->expert_bias) {
         TRY(find_biases(loader, ROLE_DOWN_BIASES, 1, downs, 1));
     }
-    if (is_gated && shared_is_like(loader, ups, downs)) {
+    if (is_gated && !loader->architecture->takes_adapters && shared_is_like(loader, ups, downs)) {
         TRY(loader_part(loader, ROLE_SHARED_GATE, &ups[2 * count]));
         TRY(loader_part(loader, ROLE_SHARED_UP, &ups[2 * count + 1]));
         TRY(loader_part(loader, ROLE_SHARED_DOWN, &downs[count++]));

@@ -4,11 +4,8 @@
 #include "engine/layers/layer.h"
 
 static LinearLayout layout_of(const WeightLoader *loader) {
-    const Architecture *architecture = loader->architecture;
-    return (LinearLayout){
-        architecture->shape.linear,
-        .is_tiled = loader->checkpoint->metadata != NULL && architecture->family->gguf.tiles_heads,
-    };
+    return (LinearLayout){loader->architecture->shape.linear,
+                          .is_tiled = loader_tiles_heads(loader)};
 }
 
 // All that follows the projections.

@@ -87,9 +87,11 @@ static Status load_inputs(WeightLoader *loader, Layer *layer) {
     Mla *attention = &layer->latent;
     int32_t rank = loader->sizes[DIM_QUERY_RANK];
     MatrixPart parts[2];
-    TRY(loader_part(loader, rank > 0 ? ROLE_MLA_QUERY_DOWN : ROLE_MLA_QUERY, &parts[0]));
-    TRY(loader_part(loader, ROLE_MLA_LATENT, &parts[1]));
+    TensorRole roles[] = {rank > 0 ? ROLE_MLA_QUERY_DOWN : ROLE_MLA_QUERY, ROLE_MLA_LATENT};
+    TRY(loader_part(loader, roles[0], &parts[0]));
+    TRY(loader_part(loader, roles[1], &parts[1]));
     TRY(loader_join(loader, MATRIX_STACKED, parts, 2, &layer->input));
+    loader_name(loader, layer->input, parts, roles);
     if (rank == 0) {
         return STATUS_OK;
     }

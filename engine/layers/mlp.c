@@ -2,14 +2,17 @@
 // the plain one, down * activation(up * x).
 #include "engine/layers/layer.h"
 
-static Status load_joined(WeightLoader *loader, TensorRole role, const Matrix **matrix) {
+static Status load_joined(WeightLoader *loader, TensorRole gate, TensorRole role,
+                          const Matrix **matrix) {
     MatrixPart whole;
     MatrixPart parts[2];
     int32_t width = loader->sizes[DIM_MLP];
     TRY(loader_part(loader, role, &whole));
     TRY(loader_slice(loader, &whole, 0, width, &parts[0]));
     TRY(loader_slice(loader, &whole, width, width, &parts[1]));
-    return loader_join(loader, MATRIX_GATE_UP, parts, 2, matrix);
+    TRY(loader_join(loader, MATRIX_GATE_UP, parts, 2, matrix));
+    loader_name(loader, *matrix, parts, (TensorRole[]){gate, gate + 1});
+    return STATUS_OK;
 }
 
 Status mlp_load(WeightLoader *loader, TensorRole gate, Mlp *mlp) {
@@ -18,7 +21,7 @@ Status mlp_load(WeightLoader *loader, TensorRole gate, Mlp *mlp) {
     mlp->activation = loader_layer(loader)->activation;
     TRY(mlp->activation != ACTIVATION_NONE ? loader_linear(loader, gate + 1, &mlp->gate_up)
         : loader_has(loader, joined) || tensors_find(loader->tables, gate) == NULL
-            ? load_joined(loader, joined, &mlp->gate_up)
+            ? load_joined(loader, gate, joined, &mlp->gate_up)
             : loader_matrix(loader, MATRIX_GATE_UP, gate, 2, &mlp->gate_up));
     return loader_linear(loader, gate + 2, &mlp->down);
 }

@@ -129,6 +129,31 @@ static bool is_stored(const WeightLoader *loader, const char *name) {
     return checkpoint_has(loader->checkpoint, name) || is_coded(loader, name);
 }
 
+// By the first alias that matches, or else as it is.
+static TensorName aliased_name(const WeightLoader *loader, const char *name) {
+    for (const TensorAlias *rule = loader->aliases; rule != NULL && rule->usual != NULL; rule++) {
+        if (strncmp(name, rule->usual, strlen(rule->usual)) == 0) {
+            return join_name(loader, rule->own, name + strlen(rule->usual));
+        }
+    }
+    return join_name(loader, name, "");
+}
+
+TensorName loader_module_name(const Family *family, const TensorSpec *spec, int32_t layer,
+                              bool is_aliased) {
+    WeightLoader place = {.aliases = is_aliased ? family->aliases : NULL,
+                          .prefix = "",
+                          .layer_prefix = "layers",
+                          .layer = layer};
+    TensorName name = aliased_name(&place, spec->name);
+    name.text[strlen(name.text) - 1] = '\0'; // The dot before "weight".
+    return name;
+}
+
+bool loader_tiles_heads(const WeightLoader *loader) {
+    return is_gguf(loader) && loader->architecture->family->gguf.tiles_heads;
+}
+
 // A folder has the family's own names, unless transformers saved it as it lay in memory.
 static TensorName spell(const WeightLoader *loader, const TensorSpec *spec, const char *suffix) {
     TensorName name = with_suffix(is_gguf(loader) ? spec->gguf : spec->name, suffix);
@@ -143,12 +168,7 @@ static TensorName spell(const WeightLoader *loader, const TensorSpec *spec, cons
             top_name(loader, with_suffix(spec_of(loader, ROLE_HEAD)->name, suffix).text);
         return checkpoint_has(loader->checkpoint, head.text) ? head : usual;
     }
-    for (const TensorAlias *rule = loader->aliases; rule != NULL && rule->usual != NULL; rule++) {
-        if (strncmp(name.text, rule->usual, strlen(rule->usual)) == 0) {
-            return join_name(loader, rule->own, name.text + strlen(rule->usual));
-        }
-    }
-    return usual;
+    return spec->flags & TENSOR_AT_TOP ? usual : aliased_name(loader, name.text);
 }
 
 static bool has(const WeightLoader *loader, const TensorSpec *spec, const char *suffix) {
@@ -654,6 +674,18 @@ static Status join(WeightLoader *loader, MatrixKind kind, const MatrixPart *part
     return STATUS_OK;
 }
 
+void loader_name(WeightLoader *loader, const Matrix *matrix, const MatrixPart *parts,
+                 const TensorRole *roles) {
+    if (loader->named != NULL) {
+        NamedMatrix named = {*matrix, loader->layer, .is_tiled = loader_tiles_heads(loader)};
+        memcpy(named.roles, roles, matrix->part_count * sizeof *roles);
+        if (loader->layer == LOADER_NO_LAYER) {
+            named.fingerprint = checkpoint_fingerprint(&parts->weights);
+        }
+        ARRAY_APPEND(loader->named, named);
+    }
+}
+
 Status loader_matrix(WeightLoader *loader, MatrixKind kind, TensorRole first, int32_t count,
                      const Matrix **matrix) {
     int32_t head_size = loader->sizes[DIM_HEAD];
@@ -672,7 +704,9 @@ Status loader_matrix(WeightLoader *loader, MatrixKind kind, TensorRole first, in
     }
     Clipping clipping = {0};
     TRY(read_clipping(loader, first, count, &clipping));
-    return join(loader, kind, parts, count, clipping, matrix);
+    TRY(join(loader, kind, parts, count, clipping, matrix));
+    loader_name(loader, *matrix, parts, (TensorRole[]){first, first + 1, first + 2});
+    return STATUS_OK;
 }
 
 Status loader_join(WeightLoader *loader, MatrixKind kind, const MatrixPart *parts, int32_t count,

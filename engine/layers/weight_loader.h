@@ -5,6 +5,7 @@
 #pragma once
 
 #include "config/base/bytes.h"
+#include "config/base/memory.h"
 #include "engine/architecture/family.h"
 #include "engine/load/gguf_tensors.h"
 #include "kernels/thread_pool.h"
@@ -31,6 +32,18 @@ typedef struct {
     size_t count;
     size_t capacity;
 } UsedTensors;
+
+// A loaded matrix, for an adapter to find. A part that was cut from a tensor of several has the
+// role that it would have had alone.
+typedef struct {
+    Matrix shape; // A copy, which any thread may read.
+    int32_t layer;
+    TensorRole roles[LOADER_MAX_PARTS];
+    bool is_tiled;        // As in LinearLayout.
+    uint64_t fingerprint; // Of a matrix outside the layers, as checkpoint_fingerprint gives it.
+} NamedMatrix;
+
+typedef ARRAY_OF(NamedMatrix) NamedMatrices;
 
 // What the layers loaded so far ask of a backend.
 typedef struct {
@@ -65,6 +78,7 @@ typedef struct {
     int32_t expert;
     int32_t sizes[DIM_COUNT];
     LayerNeeds needs;
+    NamedMatrices *named; // May be NULL.
 
     Bytes reordered[LOADER_MAX_PARTS][2]; // A part's weights and bias, used by layer after layer.
     ThreadPool *threads;                  // Once a coded matrix has needed them.
@@ -86,6 +100,12 @@ void loader_release(WeightLoader *loader);
 
 // `suffix` is "weight" or "bias".
 TensorName loader_gguf_name(const TensorSpec *spec, int32_t layer, const char *suffix);
+// As transformers names the module, less the model's prefix: by the table, or by the family's
+// alias.
+TensorName loader_module_name(const Family *family, const TensorSpec *spec, int32_t layer,
+                              bool is_aliased);
+// As LinearLayout.is_tiled says.
+bool loader_tiles_heads(const WeightLoader *loader);
 
 // Dummy weights have no tensor that is asked about.
 bool loader_has(const WeightLoader *loader, TensorRole role);
@@ -128,6 +148,9 @@ Status loader_part(WeightLoader *loader, TensorRole role, MatrixPart *part);
 bool loader_is_like(const WeightLoader *loader, TensorRole role, const MatrixPart *other);
 Status loader_join(WeightLoader *loader, MatrixKind kind, const MatrixPart *parts, int32_t count,
                    const Matrix **matrix);
+// Lists a matrix that has been joined. `roles` has one for each part.
+void loader_name(WeightLoader *loader, const Matrix *matrix, const MatrixPart *parts,
+                 const TensorRole *roles);
 Status loader_slice(WeightLoader *loader, const MatrixPart *whole, int32_t first_row, int32_t rows,
                     MatrixPart *slice);
 Status loader_group(WeightLoader *loader, MatrixKind kind, const MatrixPart *parts, int32_t count,

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "config/base/memory.h"
+#include "config/base/numbers.h"
+#include "kernels/sampling.h"
 
 void checkpoint_close(Checkpoint *checkpoint) {
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
@@ -133,4 +135,21 @@ Status checkpoint_sort(Checkpoint *checkpoint, Error *error) {
         }
     }
     return STATUS_OK;
+}
+
+uint64_t checkpoint_fingerprint(const HostTensor *tensor) {
+    if (tensor->data == NULL || tensor->format == FORMAT_FP8 ||
+        format_is_quantized(tensor->format)) {
+        return 0;
+    }
+    uint64_t fingerprint = tensor->columns;
+    for (size_t row = 0; row < (size_t)tensor->rows; row++) {
+        uint64_t rounded = 0;
+        float values[sizeof rounded / sizeof(uint16_t)] = {0};
+        format_unpack(tensor->format, tensor_address(tensor, row * tensor->columns),
+                      MIN(COUNT_OF(values), (size_t)tensor->columns), values);
+        format_pack(FORMAT_BF16, values, COUNT_OF(values), &rounded);
+        fingerprint = sampling_mix(fingerprint + rounded);
+    }
+    return fingerprint | 1;
 }

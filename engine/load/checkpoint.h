@@ -62,3 +62,7 @@ CheckpointTensor *checkpoint_add(Checkpoint *checkpoint, const char *name);
 Status checkpoint_add_dimension(HostTensor *tensor, int32_t size, Error *error);
 // Refuses tensors that share a name or any bytes.
 Status checkpoint_sort(Checkpoint *checkpoint, Error *error);
+
+// Tells two embeddings apart, whichever plain formats they are in, by a few numbers of every row.
+// Training changes all of a row or none. 0 for one that is quantised, or has no data.
+uint64_t checkpoint_fingerprint(const HostTensor *tensor);

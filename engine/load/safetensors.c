@@ -234,3 +234,9 @@ Status safetensors_open(const char *folder, Checkpoint *checkpoint, Error *error
     TRY(read_weights(folder, checkpoint, error));
     return checkpoint_sort(checkpoint, error);
 }
+
+Status safetensors_open_file(const char *folder, const char *name, Checkpoint *checkpoint,
+                             Error *error) {
+    TRY(read_file(folder, name, checkpoint, error));
+    return checkpoint_sort(checkpoint, error);
+}

@@ -237,6 +237,7 @@ Status weights_load(const Checkpoint *checkpoint, const Architecture *architectu
                     Instance *instance, Weights *weights, Error *error) {
     WeightLoader loader = begin_loader(checkpoint, architecture, error);
     loader.instance = instance;
+    loader.named = architecture->takes_adapters ? &weights->named : NULL;
     weights->layers = memory_allocate(weights->layer_count, sizeof *weights->layers);
     Status status = load_run(&loader, weights);
     loader_free(&loader);

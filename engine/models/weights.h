@@ -19,6 +19,7 @@ typedef struct {
     const Matrix *head;
     PoolingHead pooling; // In its place, in a model that pools.
     LayerNeeds needs;
+    NamedMatrices named; // If the model takes adapters. The caller frees the items.
 } Weights;
 
 // Checks and lists every tensor that the architecture needs, and completes its shape with their

@@ -96,7 +96,7 @@ static Status load_adapter(Deployment *deployment) {
     served->name = served->adapter_name = deployment->name;
     served->root = access(path, F_OK) == 0 ? deployment->name : path;
     served->loaded = time(NULL);
-    return error_set(&deployment->error, STATUS_UNSUPPORTED, "the engine takes no adapter");
+    return adapter_load(served->engine_model, path, &served->adapter, &deployment->error);
 }
 
 void deployment_load(Deployment *deployment, Engine *engine) {
@@ -115,7 +115,9 @@ void deployment_release(Deployment *deployment) {
 
 void deployment_unload(Deployment *deployment) {
     ServedModel *served = &deployment->served;
-    if (deployment->base == NULL && served->engine_model != NULL) {
+    if (served->adapter != NULL) {
+        adapter_free(served->adapter);
+    } else if (deployment->base == NULL && served->engine_model != NULL) {
         deployment_count(deployment);
         engine_unload(served->engine_model);
     }

@@ -11,6 +11,7 @@ typedef struct {
     const char *root; // Its name on the hub, or else `name`: a path on the server is not shown.
     int64_t loaded;   // Unix time.
     EngineModel *engine_model;
+    Adapter *adapter; // Or NULL.
     const EngineInfo *info;
     const Settings *settings;
     const ClientLimits *limits;

@@ -109,7 +109,7 @@ static void write_models(const Service *service, const Caller *caller, Bytes *pa
         if (is_shown(offer, caller)) {
             MetricsRows *rows = offer->deployment->base != NULL ? &adapters : &models;
             ARRAY_APPEND(rows, row_of(offer->deployment));
-            max_loras = MAX(max_loras, offer->deployment->served.settings->max_loras);
+            max_loras = MAX(max_loras, offer->deployment->served.info->max_loras);
         }
     }
     model_metrics_write(models.items, models.count, page);

@@ -36,6 +36,7 @@ Status job_prepare(Job *job, int32_t tenant, ApiError *error) {
         GenerationRequest request = request_generation(&job->request, i);
         request.owner = subrequest;
         request.model = job->model->engine_model;
+        request.adapter = job->model->adapter;
         request.tenant = tenant;
         Subrequest *leader = subrequest - i % (size_t)job->request.choices_a_prompt;
         bool follows = subrequest != leader;

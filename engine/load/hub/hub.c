@@ -41,7 +41,8 @@ typedef struct {
     const char *tag;    // NULL for safetensors.
     json_t *parts;      // The GGUF files that the tag has picked.
     bool needs_weights; // In safetensors. A GGUF file is always fetched whole.
-    bool updates;       // It asks for the newest commit, and for the sizes of cached files.
+    bool is_adapter;
+    bool updates; // It asks for the newest commit, and for the sizes of cached files.
     const HubCheck *check;
     const Settings *settings;
     HubCache cache;
@@ -149,6 +150,10 @@ static Cached examine_cache(ModelSource *source) {
     }
     if (source->tag != NULL) {
         return examine_parts(source);
+    }
+    if (source->is_adapter) {
+        return has(source, ADAPTER_CONFIG_FILE) && has(source, ADAPTER_FILE) ? CACHED_COMPLETE
+                                                                             : CACHED_UNUSABLE;
     }
     if (source->needs_weights && !has(source, SAFETENSORS_FILE) && !has_shards(source)) {
         return CACHED_UNUSABLE;
@@ -262,6 +267,20 @@ static Status fetch_gguf(const ModelSource *source, const json_t *files, json_t 
     return hub_cache_write_listing(&source->cache, source->commit, files, error);
 }
 
+static Status fetch_adapter(const ModelSource *source, const json_t *files, json_t *wanted,
+                            Error *error) {
+    if (!is_listed(files, ADAPTER_CONFIG_FILE) || !is_listed(files, ADAPTER_FILE)) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "an adapter must have " ADAPTER_CONFIG_FILE " and " ADAPTER_FILE);
+    }
+    want(source, ADAPTER_CONFIG_FILE, wanted);
+    TRY(fetch_wanted(source, wanted, error));
+    HubPath snapshot = hub_cache_snapshot(&source->cache, source->commit);
+    TRY(source->check->folder(snapshot.text, source->settings, error));
+    want(source, ADAPTER_FILE, wanted);
+    return fetch_wanted(source, wanted, error);
+}
+
 static Status fetch_record(ModelSource *source, const char *revision, const json_t *record,
                            Error *error) {
     const char *commit = json_string_value(json_object_get(record, "sha"));
@@ -275,8 +294,9 @@ static Status fetch_record(ModelSource *source, const char *revision, const json
         json_array_append(files, json_object_get(json_array_get(siblings, i), "rfilename"));
     }
     json_auto_t *wanted = json_array();
-    TRY(source->tag != NULL ? fetch_gguf(source, files, wanted, error)
-                            : fetch_safetensors(source, files, wanted, error));
+    TRY(source->tag != NULL  ? fetch_gguf(source, files, wanted, error)
+        : source->is_adapter ? fetch_adapter(source, files, wanted, error)
+                             : fetch_safetensors(source, files, wanted, error));
     // Last, so that an update that fails leaves the older commit in force.
     return hub_cache_write_ref(&source->cache, revision, commit, error);
 }
@@ -402,4 +422,25 @@ Status hub_survey(const Settings *settings, const HubCheck *check, char **path, 
 Status hub_pull(const Settings *settings, const HubCheck *check, char **path, Error *error) {
     Status status = resolve(settings, LOAD_FORMAT_AUTO, true, check, path, error);
     return error_wrap(error, status, "%s", settings->model);
+}
+
+Status hub_resolve_adapter(const Settings *settings, const char *source, const HubCheck *check,
+                           char **path, Error *error) {
+    if (access(source, F_OK) == 0) {
+        *path = memory_format("%s", source);
+        return STATUS_OK;
+    }
+    if (errno != ENOENT && !hub_is_model_name(source)) {
+        return error_set(error, STATUS_INVALID, "%s", strerror(errno));
+    }
+    AUTO_FREE char *name = memory_format("%s", source);
+    char *revision = name;
+    strsep(&revision, "@");
+    Settings own = *settings;
+    own.hub.revision = revision != NULL ? revision : "main";
+    if (!hub_is_revision(own.hub.revision)) {
+        return error_set(error, STATUS_INVALID, "a branch, tag or commit must follow the @");
+    }
+    ModelSource adapter = {.model = name, .is_adapter = true, .check = check, .settings = &own};
+    return find_in_hub(&adapter, path, error);
 }

@@ -26,3 +26,8 @@ Status hub_survey(const Settings *settings, const HubCheck *check, char **path, 
 // As hub_resolve with the weights, but unless offline it asks the hub for the revision's newest
 // commit, and fetches again any file whose size is not the hub's.
 Status hub_pull(const Settings *settings, const HubCheck *check, char **path, Error *error);
+
+// As hub_resolve, for a LoRA adapter in a folder, "org/name" or "org/name@REVISION". The message
+// does not repeat the source.
+Status hub_resolve_adapter(const Settings *settings, const char *source, const HubCheck *check,
+                           char **path, Error *error);
