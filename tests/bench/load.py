@@ -29,6 +29,7 @@ SUSPECT_CACHED_TOKENS = 16
 # Time for the client's processes to start, so that their streams begin together.
 LEAD_SECONDS = 0.3
 ORDERS = Path(__file__).with_name("orders.json")
+Start = tuple[float, str]  # A stream's time, and its model.
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ CPU_WORKLOADS = ["cpu1", "cpu16"]
 @dataclass(frozen=True)
 class Target:
     url: str
-    model: str | None = None  # None takes the first that the server lists.
+    models: Sequence[str] = ()  # That the streams take in turn. Or else the server's first.
     keys: dict[str, str] = field(default_factory=dict)  # By tenant.
     timeout: float = 120
     temperature: float = 0
@@ -132,9 +133,11 @@ def costly_schema() -> dict[str, Any]:
     return {"type": "array", "items": {"anyOf": branches}, "minItems": 100}
 
 
-async def time_request(http: aiohttp.ClientSession, target: Target, traffic: Traffic) -> Timing:
+async def time_request(
+    http: aiohttp.ClientSession, target: Target, traffic: Traffic, model: str
+) -> Timing:
     request: dict[str, Any] = {
-        "model": target.model,
+        "model": model,
         "prompt": random.choices(TOKEN_IDS, k=traffic.prompt_tokens),
         "temperature": target.temperature,
         "max_tokens": traffic.output_tokens,
@@ -172,18 +175,18 @@ async def time_request(http: aiohttp.ClientSession, target: Target, traffic: Tra
     raise BenchError("a stream ended without [DONE]")
 
 
-async def time_streams(target: Target, traffic: Traffic, starts: list[float]) -> list[Timing]:
+async def time_streams(target: Target, traffic: Traffic, starts: list[Start]) -> list[Timing]:
     async with target.session(traffic.tenant) as http:
 
-        async def stream(start: float) -> list[Timing]:
+        async def stream(start: float, model: str) -> list[Timing]:
             await asyncio.sleep(start - time.monotonic())
-            return [await time_request(http, target, traffic) for _ in range(traffic.rounds)]
+            return [await time_request(http, target, traffic, model) for _ in range(traffic.rounds)]
 
-        streams = await asyncio.gather(*(stream(start) for start in starts))
+        streams = await asyncio.gather(*(stream(*start) for start in starts))
     return [timing for timings in streams for timing in timings]
 
 
-def client_process(target: Target, traffic: Traffic, starts: list[float]) -> list[Timing]:
+def client_process(target: Target, traffic: Traffic, starts: list[Start]) -> list[Timing]:
     try:
         return asyncio.run(time_streams(target, traffic, starts))
     except asyncio.TimeoutError:
@@ -199,7 +202,8 @@ def play(target: Target, workload: Sequence[Traffic]) -> list[list[Timing]]:
     with ProcessPoolExecutor(processes * len(workload)) as pool:
         futures = []
         for traffic in workload:
-            starts = [zero + traffic.delay + i * traffic.spacing for i in range(traffic.streams)]
+            times = [zero + traffic.delay + i * traffic.spacing for i in range(traffic.streams)]
+            starts = list(zip(times, itertools.cycle(target.models)))
             hands = [starts[first::processes] for first in range(processes)]
             futures.append([pool.submit(client_process, target, traffic, hand) for hand in hands])
         return [[timing for hand in hands for timing in hand.result()] for hands in futures]
@@ -253,7 +257,7 @@ def raise_file_limit() -> None:
 def report(target: Target, names: Sequence[str]) -> None:
     raise_file_limit()
     try:
-        target = replace(target, model=target.model or asyncio.run(first_model(target)))
+        target = replace(target, models=target.models or [asyncio.run(first_model(target))])
         for name in names:
             for row in measure(target, name):
                 print(json.dumps(row), flush=True)
@@ -271,7 +275,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("url", help="such as http://127.0.0.1:8000")
     parser.add_argument("workloads", nargs="*", type=workload_name, default=GPU_WORKLOADS)
-    parser.add_argument("--model", help="default: the first that the server lists")
+    parser.add_argument(
+        "--model",
+        type=lambda names: names.split(","),
+        default=[],
+        help="or several, as a,b,c, for the streams in turn; default: the server's first",
+    )
     parser.add_argument("--key", help="the API key")
     parser.add_argument("--quiet-key", help="of neighbour's second tenant (default: --key)")
     parser.add_argument("--costly-key", help="of neighbour-schema's third (default: --key)")

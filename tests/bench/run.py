@@ -10,16 +10,26 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.bench import load, make_model, make_vocabulary, speculation, subject, weightless
+from tests.bench import (
+    load,
+    make_adapter,
+    make_model,
+    make_vocabulary,
+    speculation,
+    subject,
+    weightless,
+)
 from tests.e2e import harness
 
 ON_GPU = harness.DEVICE != "cpu"
+ADAPTERS = 32
 
 
 def default_model() -> str:
     if not ON_GPU:
-        subprocess.run([harness.PAGODA, "pull", harness.REAL_MODEL], check=True)
-        return harness.REAL_MODEL
+        return subprocess.check_output(
+            [harness.PAGODA, "pull", harness.REAL_MODEL], text=True
+        ).strip()
     folder = harness.BUILD / "llama-8b-shapes"
     if not (folder / "config.json").exists():
         print(f"writing 16 GB of random weights to {folder}", flush=True)
@@ -28,7 +38,12 @@ def default_model() -> str:
 
 
 def time_server(
-    model: str, flags: list[str], workloads: list[str], busy_weight: float, temperature: float
+    model: str,
+    flags: list[str],
+    workloads: list[str],
+    busy_weight: float,
+    temperature: float,
+    adapters: int = 0,
 ) -> None:
     with tempfile.TemporaryDirectory() as folder:
         tenants = Path(folder, "tenants.json")
@@ -36,11 +51,16 @@ def time_server(
         file = json.loads(tenants.read_text())
         file["tenants"][0]["weight"] = busy_weight
         tenants.write_text(json.dumps(file))
+        # One folder will do: the server keeps a copy for each name.
+        names = [f"adapter-{i}" for i in range(adapters)]
+        if names:
+            path = make_adapter.write(Path(model), Path(folder, "adapter"))
+            flags = [*flags, "--lora-modules", *(f"{name}={path}" for name in names)]
         started = time.monotonic()
         with harness.Server(model, "--tenants", tenants, *flags) as server:
             ready = round(time.monotonic() - started, 1)
             print(json.dumps({"device": harness.DEVICE, "ready_s": ready}), flush=True)
-            load.report(load.Target(server.url, keys=keys, temperature=temperature), workloads)
+            load.report(load.Target(server.url, names, keys, temperature=temperature), workloads)
 
 
 def time_parts() -> None:
@@ -68,6 +88,9 @@ def main() -> None:
     )
     parser.add_argument("--quantization", help="as for `pagoda serve`")
     parser.add_argument("--busy-weight", type=float, default=1, help="beside the others' 1")
+    parser.add_argument(
+        "--adapters", type=int, default=0, help="spread the streams over so many, of rank 16"
+    )
     options = parser.parse_intermixed_args()
     defaults = [*load.GPU_WORKLOADS, "neighbour"] if ON_GPU else load.CPU_WORKLOADS
 
@@ -75,18 +98,26 @@ def main() -> None:
     if options.shapes:
         model = str(weightless.write(harness.BUILD / f"{options.shapes}-shapes", options.shapes))
         flags += ["--load-format", "dummy"]
+    if options.adapters and model and not Path(model, "config.json").exists():
+        parser.error("--adapters needs a --model that is a folder")
     # Greedy streams of a random model may fall into step, and then share their experts.
     temperature = 0 if (options.shapes or "llama").startswith("llama") else 1
     if options.quantization:
         flags += ["--quantization", options.quantization]
 
+    is_usual = model is None and not options.workloads and not options.adapters
+    model = model or default_model()
     time_server(
-        model or default_model(),
+        model,
         flags,
         options.workloads or defaults,
         options.busy_weight,
         temperature,
+        options.adapters,
     )
+    if is_usual:
+        print(f"== {ADAPTERS} adapters", flush=True)
+        time_server(model, flags, ["c64" if ON_GPU else "cpu16"], 1, temperature, ADAPTERS)
     if not options.workloads:
         print("== speculation", flush=True)
         speculation.report(harness.REAL_MODEL, [])

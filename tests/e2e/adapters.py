@@ -22,12 +22,13 @@ OUTSIDE_THE_TEXT = ("vision", "visual", "projector", "connector")
 
 
 def linear_layers(model):
-    """Those that take an adapter."""
+    """Those that both PEFT and the server adapt."""
+    refused = ("kv_b_proj", "out_proj") if model.config.model_type == "nemotron_h" else "kv_b_proj"
     return [
         name
         for name, module in model.named_modules()
         if isinstance(module, torch.nn.Linear)
-        and not name.endswith("kv_b_proj")
+        and not name.endswith(refused)
         and not any(word in name for word in OUTSIDE_THE_TEXT)
     ]
 
@@ -127,6 +128,9 @@ def check_mixed(server, title, bases, folders):
 def check_family(family, subject, folder):
     """From safetensors, and from the GGUF file that llama.cpp's converter would make."""
     bases = subject.references
+    for module in bases[0].modules():
+        if hasattr(module, "scalar_embed_scale"):  # It was rounded before the model was widened.
+            module.embed_scale.fill_(module.scalar_embed_scale)
     folders = write_varied(bases[0], folder)
     vocabulary = json.loads((subject.folder / "tokenizer.json").read_text())["model"]["vocab"]
     for path in [subject.folder, subject.write_gguf(folder)]:

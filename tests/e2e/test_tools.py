@@ -140,4 +140,4 @@ def test_a_server_that_skips_work_gets_no_figure(events, message):
         threading.Thread(target=server.handle_request, daemon=True).start()
         target = load.Target(f"http://127.0.0.1:{server.server_port}")
         with pytest.raises(load.BenchError, match=message):
-            load.client_process(target, load.Traffic(16, 8, streams=1), starts=[0])
+            load.client_process(target, load.Traffic(16, 8, streams=1), starts=[(0, "any")])
