@@ -20,6 +20,8 @@ WORKLOADS =
 BUILD = build
 CUDA = auto
 PREFIX = /usr/local
+MARKED = /usr/share/javascript/marked/marked.min.js
+DOMPURIFY = /usr/share/nodejs/dompurify/dist/purify.js
 
 CFLAGS ?= -O2 -g
 NVCCFLAGS ?= -O3
@@ -202,7 +204,9 @@ $(BUILD)/%.o: %.c $(BUILD)/c.flags
 	@$(COMPILE_C) $(C_STRICT) -MMD -MP -c $< -o $@
 
 # The assembler embeds these, which the compiler's list of dependencies misses.
-$(BUILD)/server/page/page.o: $(wildcard server/page/*)
+$(BUILD)/server/page/page.o: $(wildcard server/page/*) $(MARKED) $(DOMPURIFY)
+$(BUILD)/server/page/page.o tidy/server/page/page.c: private C_OPTIONS += \
+    -DMARKED='"$(MARKED)"' -DDOMPURIFY='"$(DOMPURIFY)"'
 
 $(BUILD)/%.cu.o: %.cu $(BUILD)/cuda.flags
 	@mkdir -p $(@D)

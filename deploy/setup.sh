@@ -63,6 +63,8 @@ set_up_libraries() {
     want libjpeg-dev pkg-config libjpeg
     want libwebp-dev pkg-config libwebp libwebpdemux
     want libgif-dev test -e /usr/include/gif_lib.h # Not every system gives it a pkg-config file.
+    want libjs-marked test -e "${MARKED:-/usr/share/javascript/marked/marked.min.js}"
+    want node-dompurify test -e "${DOMPURIFY:-/usr/share/nodejs/dompurify/dist/purify.js}"
     install_missing
 }
 

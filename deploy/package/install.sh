@@ -20,7 +20,11 @@ put lib/sysusers.d/pagoda.conf <sysusers.conf
 unit=$(<pagoda.service) files=$(<tmpfiles.conf)
 put lib/systemd/system/pagoda.service <<<"${unit//@PREFIX@/"$prefix"}"
 put lib/tmpfiles.d/pagoda.conf <<<"${files//@PREFIX@/"$prefix"}"
-put share/doc/pagoda/copyright <../../LICENSE
+{
+    cat ../../LICENSE
+    echo $'\nThe program holds copies of marked (MIT licence) and DOMPurify (Apache 2.0 or MPL 2.0).'
+    echo "It serves them with their notices, as /page/marked.js and /page/purify.js."
+} | put share/doc/pagoda/copyright
 for page in ../../docs/*/*; do
     put "share/doc/pagoda/${page#../../docs/}" <"$page"
 done

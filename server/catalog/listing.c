@@ -139,11 +139,20 @@ Status listing_find(const ModelListing *listing, Viewer viewer, Slice name, int 
 }
 
 void offer_write(const Offer *offer, Bytes *out) {
+    static const char *const kinds[] = {[MODEL_GENERATOR] = "generator",
+                                        [MODEL_EMBEDDER] = "embedder",
+                                        [MODEL_RERANKER] = "reranker",
+                                        [MODEL_CLASSIFIER] = "classifier"};
     const ServedModel *model = &offer->deployment->served;
     json_text_literal(out, "{\"object\":\"model\",\"id\":");
     json_text_string(out, slice_of(offer->name));
     json_text_literal(out, ",\"root\":");
     json_text_string(out, slice_of(model->root));
+    bytes_format(out, ",\"kind\":\"%s\"", kinds[served_model_kind(model)]);
+    if (strcmp(offer->name, offer->deployment->name) != 0) {
+        json_text_literal(out, ",\"alias_of\":");
+        json_text_string(out, slice_of(offer->deployment->name));
+    }
     if (model->adapter_name != NULL) {
         json_text_literal(out, ",\"parent\":");
         json_text_string(out, slice_of(model->base_name));

@@ -1,4 +1,6 @@
 // The prompt box, and the replies that stream in above it.
+import { showCode } from "./code.js";
+import { Markdown } from "./markdown.js";
 import { count, duration, element, find, request, whole } from "./parts.js";
 
 async function* readEvents(response) {
@@ -31,8 +33,11 @@ function describe({ usage, finish, sent, first, last }) {
 export class Chat {
   #messages = [];
   #stopper = null;
+  #models = [];
+  #lastCall = null;
+  #chats = new Map(); // By model and version: whether it chats, or only continues text.
 
-  // `session` has the `key` and `model` to send, and whether that `chats` or only continues text.
+  // `session` has the `key` to send, and its `role`.
   constructor(session, onReply) {
     this.session = session;
     find("composer").onsubmit = (event) => {
@@ -49,24 +54,77 @@ export class Chat {
     find("clear").onclick = () => {
       this.#stopper?.abort();
       this.#messages = [];
+      this.#lastCall = null;
       find("turns").replaceChildren();
       find("prompt").focus();
     };
+    find("model").onchange = () => this.#fitModel();
+    find("system").oninput = () =>
+      find("instructions").classList.toggle("is-set", find("system").value.trim() !== "");
+    // With nothing typed, it is the request that was last sent.
+    find("show-code").onclick = async () => {
+      const content = find("prompt").value;
+      const last = content ? null : this.#lastCall;
+      const next = [...this.#messages, { role: "user", content: content || "Hello" }];
+      showCode(last ?? (await this.#callFor(next)), Boolean(session.key) || !session.role);
+    };
   }
 
-  #ask(messages) {
-    const { key, model, chats } = this.session;
-    const body = JSON.stringify({
-      model,
-      ...(chats ? { messages } : { prompt: messages.at(-1).content }),
-      // An empty box is NaN, which goes as null, and leaves the choice to the server.
+  // `models` are those of /v1/models that write text. The choice stays for as long as it is there.
+  offer(models) {
+    const menu = find("model");
+    const idsOf = (list) => JSON.stringify(list.map(({ id }) => id));
+    if (idsOf(models) !== idsOf(this.#models)) {
+      menu.replaceChildren(...models.map(({ id }) => new Option(id, id, false, id === menu.value)));
+    }
+    this.#models = models;
+    menu.hidden = models.length === 0;
+    find("no-chat").hidden = models.length > 0;
+    this.#fitModel();
+  }
+
+  get #model() {
+    return this.#models.find(({ id }) => id === find("model").value);
+  }
+
+  #fitModel() {
+    find("max-tokens").defaultValue = Math.min(512, (this.#model?.max_model_len ?? 1024) >> 1);
+  }
+
+  // If the server will not say, the request itself will show why.
+  async #hasTemplate({ id, created }) {
+    const version = `${created} ${id}`;
+    if (!this.#chats.has(version)) {
+      await request(`tokenizer_info?model=${encodeURIComponent(id)}`, this.session.key)
+        .then((response) => response.json())
+        .then(({ chat_template }) => this.#chats.set(version, Boolean(chat_template)))
+        .catch(() => {});
+    }
+    return this.#chats.get(version) ?? true;
+  }
+
+  // The path under /v1, and the body. An empty box leaves the choice to the server.
+  async #callFor(turns) {
+    const model = this.#model;
+    const system = find("system").value.trim();
+    const messages = system ? [{ role: "system", content: system }, ...turns] : turns;
+    const chats = !model || (await this.#hasTemplate(model));
+    const prompt = [system, turns.at(-1).content].filter(Boolean).join("\n\n");
+    const fields = Object.entries({
+      model: model?.id,
+      ...(chats ? { messages } : { prompt }),
       temperature: find("temperature").valueAsNumber,
       max_tokens: find("max-tokens").valueAsNumber,
-      stream: true,
-      stream_options: { include_usage: true },
-    });
-    const path = chats ? "v1/chat/completions" : "v1/completions";
-    return request(path, key, { method: "POST", body, signal: this.#stopper.signal });
+    }).filter(([, value]) => value !== undefined && !Number.isNaN(value));
+    return { path: chats ? "chat/completions" : "completions", body: Object.fromEntries(fields) };
+  }
+
+  async #ask(turns) {
+    const { signal } = this.#stopper;
+    const call = (this.#lastCall = await this.#callFor(turns));
+    const streamed = { ...call.body, stream: true, stream_options: { include_usage: true } };
+    const options = { method: "POST", body: JSON.stringify(streamed), signal };
+    return request(`v1/${call.path}`, this.session.key, options);
   }
 
   #setBusy(busy) {
@@ -81,9 +139,10 @@ export class Chat {
     const history = this.#messages;
     const question = { role: "user", content };
     const reasoning = element("p", "reasoning note");
-    const answer = element("p", "answer");
+    const answer = new Markdown(element("div", "answer"));
     const note = element("p", "note", "Waiting…");
-    turns.append(element("p", "user", content), element("div", "assistant", reasoning, answer, note));
+    const turn = element("div", "assistant", reasoning, answer.parent, note);
+    turns.append(element("p", "user", content), turn);
     turns.scrollTop = turns.scrollHeight;
     find("prompt").value = "";
     this.#setBusy(true);
@@ -97,7 +156,7 @@ export class Chat {
       }
     };
     const follower = new ResizeObserver(follow);
-    follower.observe(answer.parentNode);
+    follower.observe(turn);
 
     const reply = { sent: performance.now() };
     try {
@@ -117,13 +176,16 @@ export class Chat {
       const stopped = this.#stopper.signal.aborted;
       note.textContent = stopped ? "Stopped" : error.message;
       note.classList.toggle("error", !stopped);
-      if (!stopped && !answer.textContent) find("prompt").value ||= content;
+      if (!stopped && !answer.text) find("prompt").value ||= content;
     }
-    if (answer.textContent) {
-      history.push(question, { role: "assistant", content: answer.textContent });
-    }
-    follower.disconnect();
-    follow();
+    if (answer.text) history.push(question, { role: "assistant", content: answer.text });
     this.#setBusy(false);
+    // A screen reader waits for this, or it would read each rendering of the reply.
+    turn.ariaBusy = true;
+    answer.end().then(() => {
+      turn.ariaBusy = false;
+      follower.disconnect();
+      follow();
+    });
   }
 }

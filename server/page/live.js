@@ -1,9 +1,8 @@
 // The figures and plots, for the server and by tenant. Pointing at a plot shows that moment in all.
-import { duration, element, find, percent, whole } from "./parts.js";
+import { color, duration, find, nameCell, percent, row, whole } from "./parts.js";
 import { Plot } from "./plot.js";
 
 const NAMED_TENANTS = 8; // The busiest. The rest share one colour and one row.
-const color = (index) => `var(--series-${index})`;
 
 const CHARTS = [
   { title: "Output", field: "output", format: whole, least: 10, unit: () => "tokens/s" },
@@ -20,7 +19,7 @@ const CHARTS = [
   },
 ];
 
-const total = (rows, field) => rows.reduce((sum, row) => sum + (row?.[field] || 0), 0);
+const total = (rows, field) => rows.reduce((sum, one) => sum + (one?.[field] || 0), 0);
 
 export class Live {
   #pointed = null; // Seconds ago.
@@ -102,16 +101,16 @@ export class Live {
 function rowOf({ name, names, index }, sample) {
   const members = names.map((member) => sample.tenants.get(member));
   const output = total(members, "output");
-  const heading = element("th", "", element("bdi", "", name));
-  heading.title = name;
+  const heading = nameCell("th", name);
+  heading.classList.add("dotted");
   heading.style.setProperty("--color", color(index));
-  const cells = [
+  return row(
+    heading,
     percent(output / total([...sample.tenants.values()], "output")),
     whole(output),
     whole(total(members, "running")),
     whole(total(members, "waiting")),
     percent(total(members, "pool")),
     duration(members.length === 1 ? members[0]?.firstToken : NaN),
-  ];
-  return element("tr", "", heading, ...cells.map((cell) => element("td", "", cell)));
+  );
 }

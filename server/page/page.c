@@ -7,20 +7,29 @@
 // The assembler reads the file, and a NUL is put after it.
 #define EMBED(symbol, file)                                                                        \
     __asm__(".pushsection .rodata\n" #symbol ":\n"                                                 \
-            ".incbin \"server/page/" file "\"\n"                                                   \
+            ".incbin \"" file "\"\n"                                                               \
             ".byte 0\n"                                                                            \
             ".popsection");                                                                        \
     extern const char symbol[] __attribute__((visibility("hidden")))
 
-EMBED(page_index, "index.html");
-EMBED(page_style, "style.css");
-EMBED(page_icon, "icon.svg");
-EMBED(page_main, "main.js");
-EMBED(page_chat, "chat.js");
-EMBED(page_live, "live.js");
-EMBED(page_parts, "parts.js");
-EMBED(page_plot, "plot.js");
-EMBED(page_samples, "samples.js");
+EMBED(page_index, "server/page/index.html");
+EMBED(page_style, "server/page/style.css");
+EMBED(page_icon, "server/page/icon.svg");
+EMBED(page_chat, "server/page/chat.js");
+EMBED(page_code, "server/page/code.js");
+EMBED(page_limits, "server/page/limits.js");
+EMBED(page_live, "server/page/live.js");
+EMBED(page_main, "server/page/main.js");
+EMBED(page_markdown, "server/page/markdown.js");
+EMBED(page_markdown_worker, "server/page/markdown_worker.js");
+EMBED(page_models, "server/page/models.js");
+EMBED(page_parts, "server/page/parts.js");
+EMBED(page_plot, "server/page/plot.js");
+EMBED(page_samples, "server/page/samples.js");
+EMBED(page_usage, "server/page/usage.js");
+// The Makefile says where the system has these.
+EMBED(page_marked, MARKED);
+EMBED(page_purify, DOMPURIFY);
 
 typedef struct {
     const char *path;
@@ -34,12 +43,20 @@ static const PageFile files[] = {
     {"/", "text/html; charset=utf-8", page_index},
     {"/page/style.css", "text/css; charset=utf-8", page_style},
     {"/page/icon.svg", "image/svg+xml", page_icon},
-    {"/page/main.js", script, page_main},
     {"/page/chat.js", script, page_chat},
+    {"/page/code.js", script, page_code},
+    {"/page/limits.js", script, page_limits},
     {"/page/live.js", script, page_live},
+    {"/page/main.js", script, page_main},
+    {"/page/markdown.js", script, page_markdown},
+    {"/page/markdown_worker.js", script, page_markdown_worker},
+    {"/page/models.js", script, page_models},
     {"/page/parts.js", script, page_parts},
     {"/page/plot.js", script, page_plot},
     {"/page/samples.js", script, page_samples},
+    {"/page/usage.js", script, page_usage},
+    {"/page/marked.js", script, page_marked},
+    {"/page/purify.js", script, page_purify},
 };
 
 static const PageFile *find_file(const char *path) {

@@ -10,7 +10,7 @@ function shape(tag, attributes) {
 }
 
 // The least of 1, 2, 5, 10, 20 and so on that holds the value.
-function roundUp(value) {
+export function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
   return power * [1, 2, 5, 10].find((step) => step * power >= value);
 }

@@ -2,26 +2,32 @@
 import { SPAN_SECONDS } from "./plot.js";
 
 const SMOOTHING_SECONDS = 4;
-const SERIES = /^(?:vllm:|pagoda_tenant_)(\w+)\{(.*)\} (\S+)$/s;
+const SERIES = /^(?:vllm:|pagoda_tenant_|pagoda_model_)(\w+)\{(.*)\} (\S+)$/s;
 const LABEL = /(\w+)="((?:[^"\\]|\\.)*)"/gs;
 
-// Both the server's series and a tenant's go by their names less the prefix. Those of several
-// models are summed.
+const unescape = (text) => text.replace(/\\(.)/gs, (_, letter) => (letter === "n" ? "\n" : letter));
+
+function seriesOf(owners, name) {
+  if (!owners.has(name)) owners.set(name, {});
+  return owners.get(name);
+}
+
+// Series go by their names less the prefix. The server's are the sums of its models'.
 function parse(text) {
-  const scrape = { server: {}, tenants: new Map() };
+  const scrape = { server: {}, tenants: new Map(), models: new Map() };
   for (const line of text.split("\n")) {
     const [, name, labelText, value] = SERIES.exec(line) ?? [];
     if (!name || name.endsWith("_bucket")) continue;
-    const labels = Object.fromEntries([...labelText.matchAll(LABEL)].map((pair) => pair.slice(1)));
+    const pairs = [...labelText.matchAll(LABEL)].map(([, key, label]) => [key, unescape(label)]);
+    const labels = Object.fromEntries(pairs);
     if (labels.tenant !== undefined) {
-      const tenant = labels.tenant.replace(/\\(.)/gs, "$1");
-      if (!scrape.tenants.has(tenant)) scrape.tenants.set(tenant, {});
-      scrape.tenants.get(tenant)[name] = Number(value);
+      seriesOf(scrape.tenants, labels.tenant)[name] = Number(value);
     } else if (name === "cache_config_info") {
       scrape.blocks = Number(labels.num_gpu_blocks);
       scrape.poolTokens = scrape.blocks * labels.block_size;
     } else {
       scrape.server[name] = (scrape.server[name] ?? 0) + Number(value);
+      seriesOf(scrape.models, labels.model_name)[name] = Number(value);
     }
   }
   return scrape;
@@ -34,6 +40,7 @@ function ratesOf(now, before = {}, seconds) {
   return {
     output: gain("generation_tokens_total") / seconds,
     prompt: gain("prompt_tokens_total") / seconds,
+    device: gain("device_seconds_total") / seconds,
     firstToken: mean("time_to_first_token_seconds"),
     gap: mean("inter_token_latency_seconds"),
   };
@@ -50,6 +57,14 @@ function sampleOf(now, before) {
       pool: series.kv_blocks / now.blocks,
     },
   ]);
+  const models = [...now.models].map(([name, series]) => [
+    name,
+    {
+      ...ratesOf(series, before.models.get(name), seconds),
+      inFlight: series.requests_in_flight,
+      onDevice: series.on_device,
+    },
+  ]);
   return {
     ...ratesOf(now.server, before.server, seconds),
     time: now.time,
@@ -58,6 +73,7 @@ function sampleOf(now, before) {
     pool: now.server.kv_cache_usage_perc,
     poolTokens: now.poolTokens,
     tenants: new Map(tenants),
+    models: new Map(models),
   };
 }
 
@@ -71,11 +87,11 @@ export class Samples {
     this.list = this.list.filter((sample) => time - sample.time < SPAN_SECONDS);
     if (!text) {
       this.#scrapes = [];
-      this.list.push({ time, tenants: new Map() });
+      this.list.push({ time, tenants: new Map(), models: new Map() });
       return;
     }
     const scrape = { ...parse(text), time };
-    // Counters that went back are those of a server that has restarted.
+    // Counters that went back are those of a server that has restarted, or has lost a model.
     const output = ({ server }) => server.generation_tokens_total;
     if (this.#scrapes.some((earlier) => output(earlier) > output(scrape))) this.#scrapes = [];
     this.#scrapes.push(scrape);
@@ -86,8 +102,11 @@ export class Samples {
   }
 
   // What one key saw is not shown to the next.
-  forgetTenants() {
+  forgetNames() {
     this.#scrapes = [];
-    for (const sample of this.list) sample.tenants.clear();
+    for (const { tenants, models } of this.list) {
+      tenants.clear();
+      models.clear();
+    }
   }
 }
