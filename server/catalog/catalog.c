@@ -4,6 +4,7 @@
 
 #include "config/adapters.h"
 #include "config/base/field.h"
+#include "config/base/numbers.h"
 
 // What is wanted.
 
@@ -215,11 +216,32 @@ static void succeed(Catalog *catalog, Deployment *deployment) {
     end_trial(catalog, deployment);
 }
 
+static Status check_memory(const Catalog *catalog, const Deployment *adapter, Error *error) {
+    size_t bytes = adapter_bytes(adapter->served.adapter);
+    const Deployment *one;
+    TAILQ_FOREACH(one, &catalog->deployments, link) {
+        if (one->base == adapter->base && one->state == DEPLOYMENT_READY) {
+            bytes += adapter_bytes(one->served.adapter);
+        }
+    }
+    uint64_t limit = uv_get_constrained_memory(); // 0 if there is none.
+    uint64_t most = MIN(uv_get_total_memory(), limit > 0 ? limit : UINT64_MAX) / 2;
+    return bytes <= most
+               ? STATUS_OK
+               : error_set(error, STATUS_TOO_LARGE,
+                           "the model's adapters would take %zu bytes, which is over half "
+                           "of the host's memory",
+                           bytes);
+}
+
 static bool collect(Catalog *catalog, Worker *worker) {
     if (!worker->has_ended) {
         return false;
     }
     Deployment *deployment = worker_finish(worker);
+    if (deployment->status == STATUS_OK && deployment->base != NULL) {
+        deployment->status = check_memory(catalog, deployment, &deployment->error);
+    }
     if (deployment->status != STATUS_OK) {
         fail(catalog, deployment);
     } else if (deployment->state == DEPLOYMENT_FETCHING) {

@@ -6,13 +6,15 @@ import re
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
-from harness import BUILD, Parrot, Server, pagoda, wait_until
+from harness import BUILD, ROOT, Parrot, Server, pagoda, wait_until
 from mock_hub import MODEL, MockHub
 from operator_files import Files, tenant
 
+from tests.bench import make_adapter
 from tests.bench.make_model import Shapes, write_model
 
 COMPLETIONS = "/v1/completions"
@@ -355,3 +357,144 @@ def test_a_hundred_replacements_under_load_lose_no_request_and_no_memory(weights
     # Sixty loads lie between the two, and the smallest model's weights alone are 200 KB.
     # A sanitizer keeps what is freed, and looks for leaks itself.
     assert min(sizes[80:]) - min(sizes[20:40]) < 4 << 20 or BUILD.name in ("asan", "tsan")
+
+
+LOAD, UNLOAD = "/v1/load_lora_adapter", "/v1/unload_lora_adapter"
+
+
+@pytest.fixture(scope="module")
+def adapters(weights, tmp_path_factory):
+    """Two adapters of the first model, and the logprobs of it and of each, by vLLM's flags."""
+    (a, _, _), _ = weights
+    x, y = (make_adapter.write(a, tmp_path_factory.mktemp("adapter"), rank) for rank in (8, 16))
+    flags = ["--enable-lora", "--max-loras", 2, "--max-lora-rank", 16]
+    modules = [f"x={x}", json.dumps({"name": "y", "path": str(y), "base_model_name": "base"})]
+    with Server(a, *SMALL, *flags, "--lora-modules", *modules) as server:
+        found = [scores(server, name) for name in (None, "x", "y")]
+        assert "VLLM_ALLOW_RUNTIME" in server.request("POST", LOAD, {}).error(404)["message"]
+        server.request("POST", UNLOAD, {"lora_name": "x"}).error(404)
+        assert server.metric("vllm:lora_requests_info", max_lora=2) > 1e9
+    assert len(set(found)) == 3
+    return (x, y), found
+
+
+def scores(server, model, key=None):
+    reply = server.post(COMPLETIONS, GREEDY | {"model": model, "logprobs": 0}, key=key)
+    assert model in (None, reply["model"])
+    return tuple(reply["choices"][0]["logprobs"]["token_logprobs"])
+
+
+def load(server, name, path, key=None, **fields):
+    body = {"lora_name": name, "lora_path": str(path), **fields}
+    return server.request("POST", LOAD, body, key=key)
+
+
+def test_adapters_are_loaded_replaced_and_unloaded_by_route(weights, adapters, tmp_path):
+    (a, _, _), _ = weights
+    (x, y), (plain, with_x, with_y) = adapters
+    flags = ["--enable-lora", "--served-model-name", "base"]
+    with Server(a, *SMALL, *flags, environment={"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}) as server:
+        assert load(server, "sql", x).body == b"Success: LoRA adapter 'sql' added successfully."
+        assert (scores(server, "sql"), scores(server, None)) == (with_x, plain)
+        listed = server.get("/v1/models/sql")
+        assert (listed["parent"], listed["root"]) == ("base", "sql")
+
+        too_wide = make_adapter.write(a, tmp_path, 32)
+        refusals = [
+            (load(server, "sql", y), 400, "lora_name"),
+            (load(server, "base", y, load_inplace=True), 400, "lora_name"),
+            (load(server, "a\nb", y), 400, "lora_name"),
+            (load(server, "new", ""), 400, "lora_path"),
+            (load(server, "new", f"{y}\0"), 400, "lora_path"),
+            (load(server, "new", y, model="sql"), 400, "model"),
+            (load(server, "new", tmp_path / "absent"), 404, "lora_path"),
+            (load(server, "sql", too_wide, load_inplace=True), 400, "lora_path"),
+            (server.request("POST", UNLOAD, {"lora_name": "base"}), 404, "lora_name"),
+            (server.request("POST", UNLOAD, {}), 400, "lora_name"),
+        ]
+        for reply, status, field in refusals:
+            assert reply.error(status)["param"] == field
+        assert names(server) == ["base", "sql"] and not is_failing(server)
+        assert scores(server, "sql") == with_x
+
+        assert load(server, "sql", y, load_inplace=True).status == 200
+        assert scores(server, "sql") == with_y
+        counters = "pagoda_adapter_requests_total", "pagoda_adapter_generation_tokens_total"
+        assert server.metrics(*counters, model_name="base", adapter="sql") == [3, 36]
+        server.succeed("POST", UNLOAD, {"lora_name": "sql"})
+        assert_unknown(server, "sql")
+        wait_until(lambda: server.metric("pagoda_models_loaded") == 1, "the adapters are freed")
+
+
+def test_an_adapter_may_belong_to_one_tenant(weights, adapters, tmp_path):
+    (a, b, _), _ = weights
+    (x, y), (_, with_x, with_y) = adapters
+    own = {"sql": x, "legal": {"path": y, "tenant": "search"}}
+    file = ModelsFile(tmp_path, entry("other", b), entry("chat", a, adapters=own))
+    files = Files(tmp_path, tenant("search") | {"models": ["chat"]}, tenant("support"))
+    with file.serve(*files.flags) as server:
+        assert names(server, "search") == ["chat", "sql", "legal"]
+        assert (names(server, "support"), names(server)) == (
+            ["other", "chat", "sql"],
+            ["chat", "sql"],
+        )
+        assert scores(server, "legal", "search") == with_y
+        assert scores(server, "sql", "support") == with_x
+        assert_unknown(server, "legal", key="support")
+        rows = files.query("select tenant, model, adapter from requests order by time")
+        assert rows == [("search", "chat", "legal"), ("support", "chat", "sql")]
+        wait_until(lambda: "model=chat adapter=legal " in server.log(), "it is logged")
+        for key, is_shown in (None, False), ("support", False), ("search", True), ("root", True):
+            assert (b"legal" in server.succeed("GET", "/metrics", key=key).body) == is_shown
+
+        load(server, "mine", x, key="search").error(403)
+        server.request("POST", UNLOAD, {"lora_name": "legal"}, key="search").error(403)
+        assert load(server, "mine", x, key="root", tenant="support").status == 200
+        assert load(server, "legal", x, key="root", load_inplace=True).status == 200
+        assert scores(server, "mine", "support") == scores(server, "legal", "search") == with_x
+        assert_unknown(server, "mine", key="search")
+        assert_unknown(server, "legal", key="support")
+
+
+def test_adapters_follow_the_file_and_their_model(weights, adapters, tmp_path):
+    (a, _, c), (_, _, from_c) = weights
+    (x, y), (_, with_x, with_y) = adapters
+    file = ModelsFile(tmp_path, entry("chat", a, adapters={"sql": x}))
+    with file.serve("--allow-runtime-lora-updating") as server:
+        assert load(server, "added", x).status == 200
+        file.change(entry("chat", a, adapters={"sql": y, "more": x}))
+        assert [scores(server, name) for name in ("sql", "more")] == [with_y, with_x]
+        assert server.log().count("model 'chat' is loading") == 1
+
+        file.change(entry("chat", a, seed=1, adapters={"sql": y}))
+        assert names(server) == ["chat", "sql", "added"] and scores(server, "added") == with_x
+        wait_until(lambda: server.metric("pagoda_models_loaded") == 3, "the old ones are unloaded")
+
+        # They do not fit a model with fewer layers, so they stay with the one that they had.
+        file.change(entry("chat", c, adapters={"sql": y}))
+        assert is_failing(server) and "adapter 'sql' did not load" in server.log()
+        assert (says(server, "chat"), scores(server, "sql")) == (from_c, with_y)
+
+        file.change(entry("chat", c))
+        assert names(server) == ["chat"] and not is_failing(server)
+
+
+def test_routers_are_told_which_adapters_have_requests(weights, tmp_path):
+    (a, _, _), _ = weights
+    parrots = Shapes(layers=1, hidden=32, feed_forward=32, heads=1, kv_heads=1, vocabulary=512)
+    write_model(tmp_path, parrots)
+    path = make_adapter.write(tmp_path, tmp_path / "adapter")
+    with Parrot(a, "--lora-modules", f"x={path}", f'"y"={path}', f"idle={path}") as server:
+        held = server.send("POST", COMPLETIONS, GREEDY | {"model": '"y"', "cache_salt": "hold"})
+        slow = GREEDY | {"model": "x", "priority": 10**6}
+        with closing(held), closing(server.stream(COMPLETIONS, slow)) as running:
+            next(running)
+            server.wait_for_requests(2)
+            labels = {"running_lora_adapters": "x", "waiting_lora_adapters": r"\"y\""}
+            assert server.metric("vllm:lora_requests_info", **labels) > 1e9
+            assert server.metric("pagoda_model_requests_in_flight") == 2
+
+
+def test_the_guide_shows_the_example():
+    example = (ROOT / "config/examples/models.json").read_text()
+    assert example in (ROOT / "docs/guide/several-models.md").read_text()

@@ -88,6 +88,7 @@ static Status load_runner(Runner *runner, int32_t vocabulary, const Settings *as
         .max_model_len = asked->max_model_len,
         .max_num_seqs = asked->max_num_seqs,
         .kv_cache_tokens = asked->kv_cache_tokens > 0 ? asked->kv_cache_tokens : POOL_TOKENS,
+        .enable_lora = asked->enable_lora,
         .tenants = asked->tenants,
         .log = asked->log,
     };
