@@ -37,6 +37,8 @@ struct Family {
     const char *activation;   // The one hidden_act that it takes, if that is not silu.
     bool reads_layer_configs; // list_layers judges per_layer_config.
     bool is_encoder;          // It can only pool, and list_layers judges its activation.
+    // How its rerankers that answer by a token are asked, as a Jinja template. May be NULL.
+    const char *pair_template;
     KeyTables keys;
     TensorTables tensors;
     const TensorAlias *aliases; // May be NULL.

@@ -42,7 +42,8 @@ typedef struct {
     json_t *prompts;               // An object of strings: what goes before a text, by name.
     const char *default_prompt;    // One of those, for a request that names none.
 
-    bool lowers_case;       // A text is put in lower case before it is tokenized.
-    bool excludes_prompt;   // A prompt's tokens are seen, but are not pooled.
-    bool pairs_by_template; // The chat template joins a pair, as the roles query and document.
+    bool lowers_case;          // A text is put in lower case before it is tokenized.
+    bool excludes_prompt;      // A prompt's tokens are seen, but are not pooled.
+    bool pairs_by_template;    // The chat template joins a pair, as the roles query and document.
+    const char *pair_template; // If not NULL, it is that template, in place of the model's own.
 } Pooler;

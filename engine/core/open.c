@@ -88,11 +88,19 @@ static Status load_parts(const char *path, const Settings *settings, EngineParts
         *error = text.error;
         return text.status;
     }
-    if (status == STATUS_OK && parts->chat_template == NULL &&
-        runner_pooler(&parts->runner) == NULL) {
+    TRY(status);
+    const Pooler *pooler = runner_pooler(&parts->runner);
+    if (parts->chat_template == NULL && pooler == NULL) {
         log_warning(&settings->log, "chat needs --chat-template: %s", text.error.message);
     }
-    return status;
+    if (pooler == NULL || pooler->pair_template == NULL || settings->chat_template != NULL) {
+        return STATUS_OK;
+    }
+    chat_template_free(parts->chat_template);
+    parts->chat_template = NULL;
+    return chat_template_compile(slice_of(pooler->pair_template),
+                                 tokenizer_named_tokens(parts->tokenizer), &parts->chat_template,
+                                 error);
 }
 
 static void log_ready(const Log *log, const Runner *runner, double seconds) {

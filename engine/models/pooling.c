@@ -173,6 +173,10 @@ static Status read_classifier(const char *path, const json_t *config, const Sent
         TRY(read_label_tokens(path, config, architecture, error));
     }
     TRY(count_labels(config, architecture, error));
+    if (architecture->head.label_token_count > 0 && !pooler->pairs_by_template) {
+        pooler->pair_template = architecture->family->pair_template;
+        pooler->pairs_by_template = pooler->pair_template != NULL;
+    }
     pooler->labels = name_labels(config, pooler->width);
     pooler->uses_activation = true;
     return choose_activation(config, model->whole, pooler, error);

@@ -13,6 +13,15 @@ static const ConfigKey DENSE_KEYS[] = {
     {0},
 };
 
+// Qwen3-Reranker's prompt (arXiv 2506.05176). Jinja drops a template's last line feed.
+static const char PAIR_TEMPLATE[] =
+    "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and "
+    "the Instruct provided. Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n"
+    "<|im_start|>user\n<Instruct>: {{ instruction or "
+    "'Given a web search query, retrieve relevant passages that answer the query' }}\n"
+    "<Query>: {{ messages[-2].content }}\n<Document>: {{ messages[-1].content }}<|im_end|>\n"
+    "<|im_start|>assistant\n<think>\n\n</think>\n\n\n";
+
 static Status list_layers(const json_t *config, Architecture *architecture, Error *error) {
     LayerShape layer = decoder_biases(&architecture->shape);
     layer.qk_norm = true;
@@ -38,6 +47,7 @@ const Family qwen3_family = {
     .tensors = {DECODER_TENSORS},
     .list_layers = list_layers,
     .gguf = {.name = "qwen3"},
+    .pair_template = PAIR_TEMPLATE,
 };
 
 const Family qwen3_moe_family = {

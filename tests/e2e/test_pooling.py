@@ -19,7 +19,8 @@ from pooling_models import (
     write_modules,
 )
 from safetensors.torch import load_file, save_file
-from tokenizer_families import PROSE
+from tokenizer_families import PROSE, train
+from tokenizers import Tokenizer
 from torch.nn.functional import layer_norm, linear, normalize
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM
 from transformers import AutoModelForSequenceClassification as Classifier
@@ -149,6 +150,39 @@ def test_a_decoder_scores_by_two_of_its_tokens(tied, tmp_path):
         flags += ["--hf-overrides", json.dumps(overrides)]
     scores = [item["probs"] for item in classify(tmp_path, *flags)]
     assert_like(scores, model, lambda m: [rows[-1, [yes]] - rows[-1, [no]] for rows in logits(m)])
+
+
+def test_qwen3s_reranker_is_asked_in_its_own_words(tmp_path):
+    model = write(tmp_path, "qwen3", AutoModelForCausalLM, max_position_embeddings=400)
+    tokenizer = Tokenizer.from_str(json.dumps(train("qwen")))
+    tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>"])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "chat_template.jinja").write_text("A chat")
+    no, yes = map(tokenizer.token_to_id, "ny")
+
+    def halves(instruction, document):
+        return (
+            "<|im_start|>system\nJudge whether the Document meets the requirements based on the "
+            'Query and the Instruct provided. Note that the answer can only be "yes" or "no".'
+            f"<|im_end|>\n<|im_start|>user\n<Instruct>: {instruction}\n<Query>: {QUERY}\n",
+            f"<Document>: {document}<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n",
+        )
+
+    def score(model, instruction, document):
+        rows = run(model, tokenizer.encode("".join(halves(instruction, document))).ids).logits[0]
+        return (rows[-1, [yes]] - rows[-1, [no]]).float()
+
+    usual = "Given a web search query, retrieve relevant passages that answer the query"
+    flags = ["--hf-overrides", '{"classifier_from_token": ["n", "y"]}', "--kv-cache-tokens", 1024]
+    with Server(tmp_path, *flags, "--pooler-config.use_activation", "false") as server:
+        query, document = halves(usual, DOCUMENTS[0])
+        written = {"queries": query, "documents": document}
+        assert "own prompt" in server.request("POST", "/score", written).error(400)["message"]
+        plain = {"queries": QUERY, "documents": DOCUMENTS[:2]}
+        bodies = [plain, plain | {"instruction": "Sort"}, written | {"add_special_tokens": False}]
+        found = [[item["score"]] for body in bodies for item in server.post("/score", body)["data"]]
+    cases = [(words, text) for words in (usual, "Sort") for text in DOCUMENTS[:2]]
+    assert_like(found, model, lambda m: [score(m, *case) for case in [*cases, cases[0]]])
 
 
 def test_dense_modules_a_prompt_that_is_not_pooled_and_the_longest_input(tmp_path):

@@ -112,6 +112,13 @@ static Status load_gguf(const char *path, ChatTemplate *chat_template, Error *er
     return error_wrap(error, status, "%s: tokenizer.chat_template", path);
 }
 
+static void set_defaults(ChatTemplate *loaded, const NamedTokens *tokens) {
+    loaded->defaults = json_pack("{s:n, s:n, s:s*, s:s*, s:s*, s:s*}", "tools", "documents",
+                                 "bos_token", tokens->bos, "eos_token", tokens->eos, "pad_token",
+                                 tokens->pad, "unk_token", tokens->unknown);
+    INVARIANT(loaded->defaults != NULL);
+}
+
 Status chat_template_load(const char *model, const char *path, const NamedTokens *tokens,
                           ChatTemplate **chat_template, Error *error) {
     ChatTemplate *loaded = memory_allocate(1, sizeof *loaded);
@@ -123,11 +130,17 @@ Status chat_template_load(const char *model, const char *path, const NamedTokens
         // A model may lack a template, but a file that was asked for must be there.
         return path != NULL && status == STATUS_NOT_FOUND ? STATUS_INVALID : status;
     }
-    loaded->defaults = json_pack("{s:n, s:n, s:s*, s:s*, s:s*, s:s*}", "tools", "documents",
-                                 "bos_token", tokens->bos, "eos_token", tokens->eos, "pad_token",
-                                 tokens->pad, "unk_token", tokens->unknown);
-    INVARIANT(loaded->defaults != NULL);
+    set_defaults(loaded, tokens);
     *chat_template = loaded;
+    return STATUS_OK;
+}
+
+Status chat_template_compile(Slice source, const NamedTokens *tokens, ChatTemplate **chat_template,
+                             Error *error) {
+    Jinja *jinja = NULL;
+    TRY(compile(source, &jinja, error));
+    *chat_template = memory_copy(&(ChatTemplate){.plain = jinja}, 1, sizeof **chat_template);
+    set_defaults(*chat_template, tokens);
     return STATUS_OK;
 }
 

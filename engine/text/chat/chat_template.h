@@ -13,6 +13,8 @@ typedef struct ChatTemplate ChatTemplate;
 // A model that has none gives STATUS_NOT_FOUND. `tokens` must outlive the template.
 Status chat_template_load(const char *model, const char *path, const NamedTokens *tokens,
                           ChatTemplate **chat_template, Error *error);
+Status chat_template_compile(Slice source, const NamedTokens *tokens, ChatTemplate **chat_template,
+                             Error *error);
 void chat_template_free(ChatTemplate *chat_template);
 
 // Of a model with several templates, the one for requests without tools.

@@ -51,10 +51,13 @@ static Status read_variables(Pairing *pairing, const json_t *body, ApiError *err
 static Status choose_joining(Pairing *pairing, const json_t *body, ApiError *error) {
     InputReader *reader = pairing->reader;
     const EngineInfo *info = reader->model->info;
-    bool has_template = info->chat_template != NULL &&
-                        (info->pooler->pairs_by_template || reader->model->settings->chat_template);
-    if (has_template && !reader->is_raw) {
-        return read_variables(pairing, body, error);
+    bool needs_template = info->pooler->pairs_by_template || reader->model->settings->chat_template;
+    if (needs_template && !reader->is_raw) {
+        return info->chat_template != NULL
+                   ? read_variables(pairing, body, error)
+                   : api_error_unsupported(error, "model",
+                                           "its template for pairs is missing, or cannot be used: "
+                                           "start it with --chat-template");
     }
     if (field_get(body, "instruction") != NULL) {
         return api_error_unsupported(error, "instruction",
@@ -159,6 +162,20 @@ static void add_message(const Pairing *pairing, const char *role, const PairText
                           json_pack("{ssss%}", "role", role, "content", text.data, text.length));
 }
 
+// Some servers leave the model's prompt to the client. Given twice, it would spoil the scores.
+static Status refuse_own_prompt(Slice query, const MarkedText *text, Error *error) {
+    enum {
+        TELLING_BYTES = 48
+    };
+    if (text->untrusted_count > 0 && text->untrusted[0].start >= TELLING_BYTES &&
+        slice_starts_with(query, (Slice){text->bytes.data, TELLING_BYTES})) {
+        return error_set(error, STATUS_INVALID,
+                         "the query begins with the model's own prompt; send the plain texts, or "
+                         "set add_special_tokens to false");
+    }
+    return STATUS_OK;
+}
+
 static Status render(const Pairing *pairing, PairSizes sizes, TokenList *tokens, Error *error) {
     const EngineInfo *info = pairing->reader->model->info;
     json_t *messages = json_array();
@@ -170,6 +187,7 @@ static Status render(const Pairing *pairing, PairSizes sizes, TokenList *tokens,
     add_message(pairing, "document", &pairing->document, sizes.document, messages);
     AUTO(marked_text_free) MarkedText text = {0};
     TRY(chat_template_render(info->chat_template, pairing->variables, &text, error));
+    TRY(refuse_own_prompt(pairing->query.text, &text, error));
     tokens->count = 0;
     return tokenizer_encode_marked(info->tokenizer, &text, tokens, error);
 }
