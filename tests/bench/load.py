@@ -1,6 +1,6 @@
 """Times an OpenAI-style server over HTTP, and prints one line of JSON for each workload.
 
-Every prompt is fresh random token ids and every reply is greedy, streamed and of a set length.
+Every prompt is fresh random token ids and every completion is greedy, streamed and of a set length.
 A rate is tokens over the time from the first request to the last token, prompts included.
 """
 
@@ -46,6 +46,12 @@ class Traffic:
     schema: Path | None = None  # That holds every reply, and that none is long enough to finish.
     # If not 0, each request has so many choices, under a new schema whose masks are slow to find.
     costly_choices: int = 0
+    inputs: int = 0  # If not 0, a request is for the embeddings of so many prompts.
+    seconds: float = 0  # For which a stream goes on, if its rounds are over sooner.
+
+    @property
+    def all_prompt_tokens(self) -> int:
+        return self.prompt_tokens * max(self.inputs, 1)
 
     @property
     def all_output_tokens(self) -> int:
@@ -71,6 +77,13 @@ WORKLOADS = {
         Traffic(128, 32, streams=90, tenant="quiet", delay=1, spacing=0.25),
         Traffic(128, 4, streams=5, tenant="costly", delay=0.5, spacing=4, costly_choices=63),
     ],
+    "embed": [Traffic(512, 0, streams=16, rounds=16, inputs=32)],
+    "query": [Traffic(16, 0, streams=1, rounds=200, inputs=1)],
+    "embed-neighbour": [
+        Traffic(512, 0, streams=16, inputs=32, seconds=24),
+        Traffic(128, 32, streams=90, tenant="quiet", delay=1, spacing=0.25),
+    ],
+    "cpu-embed": [Traffic(128, 0, streams=4, rounds=2, inputs=8)],
     "cpu-neighbour": [
         Traffic(64, 64, streams=256),
         Traffic(32, 8, streams=8, tenant="quiet", delay=2, spacing=1),
@@ -87,6 +100,7 @@ class Target:
     keys: dict[str, str] = field(default_factory=dict)  # By tenant.
     timeout: float = 120
     temperature: float = 0
+    embedder: str | None = None  # For embeddings, if that is not among `models`.
 
     def session(self, tenant: str) -> aiohttp.ClientSession:
         key = self.keys.get(tenant)
@@ -175,12 +189,35 @@ async def time_request(
     raise BenchError("a stream ended without [DONE]")
 
 
+async def time_embeddings(
+    http: aiohttp.ClientSession, target: Target, traffic: Traffic, model: str
+) -> Timing:
+    # Drawing every id would leave the client slower than a GPU, so each input is the first, turned.
+    ids = random.choices(TOKEN_IDS, k=traffic.prompt_tokens)
+    inputs = [ids[i:] + ids[:i] for i in range(traffic.inputs)]
+    request = {"model": target.embedder or model, "input": inputs, "encoding_format": "base64"}
+    timing = Timing(sent=time.monotonic())
+    async with http.post("embeddings", json=request) as response:
+        await require_success(response)
+        reply = await response.json()
+    timing.arrivals.append(time.monotonic())
+    asked = traffic.inputs, traffic.all_prompt_tokens
+    counted = len({item["embedding"] for item in reply["data"]}), reply["usage"]["prompt_tokens"]
+    if counted != asked:
+        raise BenchError(f"asked for {asked} different embeddings and tokens, but got {counted}")
+    return timing
+
+
 async def time_streams(target: Target, traffic: Traffic, starts: list[Start]) -> list[Timing]:
     async with target.session(traffic.tenant) as http:
 
         async def stream(start: float, model: str) -> list[Timing]:
             await asyncio.sleep(start - time.monotonic())
-            return [await time_request(http, target, traffic, model) for _ in range(traffic.rounds)]
+            send = time_embeddings if traffic.inputs else time_request
+            timings: list[Timing] = []
+            while len(timings) < traffic.rounds or time.monotonic() < start + traffic.seconds:
+                timings.append(await send(http, target, traffic, model))
+            return timings
 
         streams = await asyncio.gather(*(stream(*start) for start in starts))
     return [timing for timings in streams for timing in timings]
@@ -228,7 +265,7 @@ def figures(traffic: Traffic, timings: list[Timing]) -> dict[str, float | None]:
     return {
         "wall_s": round(seconds, 1),
         "output_tok_s": round(output_tokens / seconds, 1),
-        "prompt_tok_s": round(traffic.prompt_tokens * len(timings) / seconds),
+        "prompt_tok_s": round(traffic.all_prompt_tokens * len(timings) / seconds),
         **percentiles("first", [t.arrivals[0] - t.sent for t in timings]),
         **percentiles("gap", gaps),
     }
@@ -242,7 +279,8 @@ async def first_model(target: Target) -> str:
 
 def measure(target: Target, name: str) -> Iterator[dict[str, Any]]:
     workload = WORKLOADS[name]
-    warm_up = Traffic(16, 8, streams=workload[0].streams)
+    first = workload[0]
+    warm_up = replace(first, rounds=1, seconds=0) if first.inputs else Traffic(16, 8, first.streams)
     play(target, [warm_up])
     for traffic, timings in zip(workload, play(target, workload)):
         label = name if len(workload) == 1 else f"{name}:{traffic.tenant}"
@@ -281,6 +319,7 @@ def main() -> None:
         default=[],
         help="or several, as a,b,c, for the streams in turn; default: the server's first",
     )
+    parser.add_argument("--embedder", help="embed-neighbour's model for embeddings")
     parser.add_argument("--key", help="the API key")
     parser.add_argument("--quiet-key", help="of neighbour's second tenant (default: --key)")
     parser.add_argument("--costly-key", help="of neighbour-schema's third (default: --key)")
@@ -291,7 +330,9 @@ def main() -> None:
     options = parser.parse_intermixed_args()
     keys = {"busy": options.key, "quiet": options.quiet_key or options.key}
     keys["costly"] = options.costly_key or options.key
-    target = Target(options.url, options.model, keys, options.timeout, options.temperature)
+    target = Target(
+        options.url, options.model, keys, options.timeout, options.temperature, options.embedder
+    )
     report(target, options.workloads)
 
 

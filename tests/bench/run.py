@@ -23,6 +23,7 @@ from tests.e2e import harness
 
 ON_GPU = harness.DEVICE != "cpu"
 ADAPTERS = 32
+EMBEDDER = "embedder"
 
 
 def default_model() -> str:
@@ -37,6 +38,17 @@ def default_model() -> str:
     return str(folder)
 
 
+def beside_an_embedder(model: str, folder: Path) -> str:
+    """The flag for a models file that has `model`, and then BERT-base's shapes."""
+    bert = str(weightless.write(folder / EMBEDDER, "bert-base"))
+    embedder = {"name": EMBEDDER, "model": bert, "load_format": "dummy", "quantization": "none"}
+    file = folder / "models.json"
+    file.write_text(
+        json.dumps({"version": 1, "models": [{"name": "chat", "model": model}, embedder]})
+    )
+    return f"--models={file}"
+
+
 def time_server(
     model: str,
     flags: list[str],
@@ -44,6 +56,7 @@ def time_server(
     busy_weight: float,
     temperature: float,
     adapters: int = 0,
+    embedder: str | None = None,
 ) -> None:
     with tempfile.TemporaryDirectory() as folder:
         tenants = Path(folder, "tenants.json")
@@ -56,11 +69,15 @@ def time_server(
         if names:
             path = make_adapter.write(Path(model), Path(folder, "adapter"))
             flags = [*flags, "--lora-modules", *(f"{name}={path}" for name in names)]
+        model = beside_an_embedder(model, Path(folder)) if embedder else model
         started = time.monotonic()
         with harness.Server(model, "--tenants", tenants, *flags) as server:
             ready = round(time.monotonic() - started, 1)
             print(json.dumps({"device": harness.DEVICE, "ready_s": ready}), flush=True)
-            load.report(load.Target(server.url, names, keys, temperature=temperature), workloads)
+            target = load.Target(
+                server.url, names, keys, temperature=temperature, embedder=embedder
+            )
+            load.report(target, workloads)
 
 
 def time_parts() -> None:
@@ -106,6 +123,8 @@ def main() -> None:
         flags += ["--quantization", options.quantization]
 
     is_usual = model is None and not options.workloads and not options.adapters
+    embeds = any(load.WORKLOADS[name][0].inputs for name in options.workloads)
+    needs_embedder = "embed-neighbour" in options.workloads or (embeds and model is None)
     model = model or default_model()
     time_server(
         model,
@@ -114,10 +133,14 @@ def main() -> None:
         options.busy_weight,
         temperature,
         options.adapters,
+        EMBEDDER if needs_embedder else None,
     )
     if is_usual:
         print(f"== {ADAPTERS} adapters", flush=True)
         time_server(model, flags, ["c64" if ON_GPU else "cpu16"], 1, temperature, ADAPTERS)
+        print("== beside an embedder of BERT-base's shapes", flush=True)
+        workloads = ["embed", "query", "embed-neighbour"] if ON_GPU else ["cpu-embed", "query"]
+        time_server(model, flags, workloads, 1, temperature, embedder=EMBEDDER)
     if not options.workloads:
         print("== speculation", flush=True)
         speculation.report(harness.REAL_MODEL, [])

@@ -16,6 +16,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
     "llama-8b": make_model.Shapes().config(),
     "llama-8b-awq": make_model.Shapes().config()
     | {"quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 128}},
+    "bert-base": {"model_type": "bert", "vocab_size": 30522},
     "qwen3-30b-a3b": {
         "model_type": "qwen3_moe",
         "num_hidden_layers": 48,

@@ -13,7 +13,6 @@ static void check_whole(void *context, const Plan *plan) {
     for (int32_t i = 0; plan != NULL && i < plan->item_count; i++) {
         const PlanItem *item = &plan->items[i];
         cr_assert(item->start == 0 && item->end == item->sequence->prompt_count && item->is_last);
-        cr_assert(plan->row_count <= ROWS || plan->item_count == 1);
     }
 }
 
@@ -50,7 +49,9 @@ Test(encoder, inputs_of_any_length_are_whole_and_computed_once) {
         } else {
             tokens += length;
         }
-        simulation_run(simulation, i % 4 == 0);
+        if (i % 4 == 0) {
+            simulation_step(simulation);
+        }
     }
     simulation_drain(simulation);
     cr_assert_eq(simulation->rows, tokens);

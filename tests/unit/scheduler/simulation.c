@@ -206,7 +206,9 @@ static void launch(Simulation *simulation, const Plan *plan) {
     step->has_drafts = plan->has_drafts;
     step->restores = plan->restores;
     step->restore_count = plan->restore_count;
-    CHECK(step->row_count == plan->row_count && step->row_count <= simulation->limits.rows);
+    CHECK(step->row_count == plan->row_count &&
+          (step->row_count <= simulation->limits.rows ||
+           (simulation->limits.is_encoder && plan->item_count == 1)));
     simulation->last_row_count = step->row_count;
     for (int32_t i = 0; simulation->audits && i < step->item_count; i++) {
         device_check_no_hazard(simulation, &step->items[i]);
