@@ -74,6 +74,8 @@ static Status allocate_products(Gpu *gpu, Error *error) {
                         error));
     TRY(allocate_zeroed(gpu, (size_t)limits->rows * (limits->experts + 1), sizeof(float),
                         &gpu->router_logits, error));
+    TRY(allocate_zeroed(gpu, (size_t)BACKEND_WIDTH_UNIT * (limits->experts + 1), sizeof(float),
+                        &gpu->mailed_logits, error));
     TRY(allocate_zeroed(gpu, choices, sizeof(ExpertChoice), &gpu->choices, error));
     return allocate_zeroed(gpu, limits->experts, sizeof(int32_t), &gpu->expert_loads, error);
 }

@@ -8,24 +8,51 @@ namespace {
 
 constexpr int MOST_PACED_ROWS = 64;
 
-// Each row's own, and those of the thread's two outputs.
+// The scales of the rows of which a thread has sums. Where the registers allow, they are asked for
+// as soon as the input is known to be there, since a short tile would otherwise wait for them.
 template <int ROWS>
-__device__ void apply_scales(const GemmJob &job, const GemmTile &tile, const float (&sides)[2],
-                             Sums<ROWS> &sums) {
-    auto pairs =
-        reinterpret_cast<const float2 *>(job.input_scales + tile.first_row) + threadIdx.x % 4;
+struct RowScales {
+    static constexpr bool IS_EARLY = ROWS <= 64;
+    const float2 *pairs;
+    float2 kept[IS_EARLY ? ROWS / 8 : 1];
+
+    __device__ RowScales(const GemmJob &job, const GemmTile &tile)
+        : pairs(reinterpret_cast<const float2 *>(job.input_scales + tile.first_row) +
+                threadIdx.x % 4) {
+    }
+    __device__ void fetch() {
 #pragma unroll
-    for (int first = 0; first < ROWS / 2; first += 4) {
-        float2 rows = __ldcg(pairs + first);
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            sums[first + i] *= sides[i / 2] * (i % 2 == 0 ? rows.x : rows.y);
+        for (int i = 0; IS_EARLY && i < ROWS / 8; i++) {
+            kept[i] = __ldcg(pairs + 4 * i);
         }
     }
+    // With the scales of the thread's two outputs.
+    __device__ void apply(const float (&sides)[2], Sums<ROWS> &sums) const {
+#pragma unroll
+        for (int first = 0; first < ROWS / 2; first += 4) {
+            float2 rows = IS_EARLY ? kept[first / 4] : __ldcg(pairs + first);
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                sums[first + i] *= sides[i / 2] * (i % 2 == 0 ? rows.x : rows.y);
+            }
+        }
+    }
+};
+
+// As far as the L2 cache. A load that missed it would wait behind all the weights in flight.
+__device__ void prefetch_scales(const float *first, int count) {
+    size_t start = reinterpret_cast<size_t>(first) / 16 * 16;
+    size_t end = ROUND_UP(reinterpret_cast<size_t>(first + count), 16);
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(int(end - start)));
 }
 
 __device__ int own_output(const GemmJob &job, const GemmTile &tile, int side) {
     return min(tile.first_output + packing_output(tile_thread(), side), job.matrix.outputs - 1);
+}
+
+__device__ void fetch_sides(const GemmJob &job, const GemmTile &tile, float (&scales)[2]) {
+    scales[0] = job.matrix.fp8_scales[own_output(job, tile, 0)];
+    scales[1] = job.matrix.fp8_scales[own_output(job, tile, 1)];
 }
 
 template <bool IS_FP8, bool GROUPED = false>
@@ -36,6 +63,16 @@ struct DenseWeights {
 
     __device__ static void load(const HopperGemmJob &job, const GemmTile &tile, int step,
                                 uint32_t target, Mbarrier full, uint64_t policy) {
+        const GpuMatrix &matrix = job.gemm.matrix;
+        int outputs = min(TILE_OUTPUTS, matrix.outputs - tile.first_output);
+        if (IS_FP8 && step == tile.first_step && outputs > 0) {
+            size_t first = tile.member * matrix.outputs + tile.first_output;
+            int steps = job.gemm.steps;
+            matrix.has_fp8_blocks
+                ? prefetch_scales(matrix.fp8_scales + first / GATE_INTERLEAVE * steps,
+                                  outputs / GATE_INTERLEAVE * steps)
+                : prefetch_scales(matrix.fp8_scales + first, outputs);
+        }
         full.arrive_expecting(TILE_OUTPUTS * ROW_BYTES);
         asm volatile(TMA_LOAD ".L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(target),
                      "l"(&job.weight_map), "r"(step * TILE_INPUTS),
@@ -64,9 +101,15 @@ struct DenseWeights {
                                       Stages<false, ROWS> &stages, Sums<ROWS> &sums) {
         Mbarrier weights_in_use = {};
         Mbarrier input_in_use = {};
+        RowScales<ROWS> row_scales(job, tile);
+        float sides[2] = {};
         __builtin_assume(tile.first_step < tile.end_step);
         for (int step = tile.first_step; step < tile.end_step; step++) {
             start_step<FORMAT>(consumer, stages, sums);
+            if (IS_FP8 && RowScales<ROWS>::IS_EARLY && step == tile.first_step) {
+                row_scales.fetch();
+                fetch_sides(job, tile, sides);
+            }
             wgmma_wait<1>();
             if (step > tile.first_step) {
                 weights_in_use.arrive_for_warp();
@@ -82,10 +125,10 @@ struct DenseWeights {
         weights_in_use.arrive_for_warp();
         stages.release_input(input_in_use);
         if constexpr (IS_FP8) {
-            const float *scales = job.matrix.fp8_scales;
-            apply_scales<ROWS>(job, tile,
-                               {scales[own_output(job, tile, 0)], scales[own_output(job, tile, 1)]},
-                               sums);
+            if constexpr (!RowScales<ROWS>::IS_EARLY) {
+                fetch_sides(job, tile, sides);
+            }
+            row_scales.apply(sides, sums);
         }
     }
 };
@@ -101,6 +144,7 @@ struct Fp8BlockWeights : DenseWeights<true, GROUPED> {
         int last = tile.end_step - 1;
         float units[2] = {};      // Of the lane's step.
         float next_units[2] = {}; // Of the step after it.
+        RowScales<ROWS> row_scales(job, tile);
 #pragma unroll 1
         for (int step = tile.first_step;; step++) {
             int lane = (step - tile.first_step) % WARP;
@@ -114,6 +158,9 @@ struct Fp8BlockWeights : DenseWeights<true, GROUPED> {
                 next_units[side] = __ldg(scales + min(own + 1, last));
             }
             Fp8BlockWeights::template start_step<FORMAT>(consumer, stages, sums);
+            if (step == tile.first_step) {
+                row_scales.fetch();
+            }
             float ratios[2];
 #pragma unroll
             for (int side = 0; side < 2; side++) {
@@ -139,7 +186,7 @@ struct Fp8BlockWeights : DenseWeights<true, GROUPED> {
         for (int side = 0; side < 2; side++) {
             units[side] = __shfl_sync(ALL_LANES, units[side], WARP - 1);
         }
-        apply_scales<ROWS>(job, tile, units, sums);
+        row_scales.apply(units, sums);
     }
 };
 

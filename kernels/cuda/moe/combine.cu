@@ -22,13 +22,24 @@ struct CombinedRows {
     RmsWeights shared_norm;
     const float *gate_logits; // The router's, if it has one for the shared expert's gate.
 
+    __device__ static ExpertChoice *own_choices() {
+        __shared__ ExpertChoice own[LAYER_MAX_EXPERTS_PER_TOKEN + 1];
+        return own;
+    }
+
+    // The choices were complete before the first grouped GEMM let any later kernel start.
     __device__ void prefetch(const ResidualArguments &job) const {
+        if (threadIdx.x < chosen) {
+            const ExpertChoice &choice = choices[blockIdx.x * chosen + threadIdx.x];
+            own_choices()[threadIdx.x] = {0, __ldcg(&choice.place), __ldcg(&choice.weight)};
+        }
         norm.prefetch(job.kept_column());
         shared_norm.prefetch(job.kept_column());
+        __syncthreads();
     }
 
     __device__ Eight sum_routed(const ResidualArguments &job, int column) const {
-        const ExpertChoice *own = choices + blockIdx.x * chosen;
+        const ExpertChoice *own = own_choices();
         Eight sum = {};
 #pragma unroll 1
         for (int first = 0; first < chosen; first += AT_ONCE) {

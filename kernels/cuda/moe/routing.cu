@@ -48,6 +48,7 @@ struct RouteArguments {
     const uint4 *router;
     const float *router_bias;
     const uint4 *router_input;
+    uint32_t *mailed; // [FEW_ROWS][outputs], as in Gpu.mailed_logits.
     Format format;
 };
 
@@ -57,16 +58,42 @@ __device__ uint32_t rank_of(float score) {
     return bits ^ (bits >> 31 ? 0xFFFFFFFFu : 0x80000000u);
 }
 
-// Of the experts `lane`, `lane` + 32 and so on.
+// A row's logits for the experts `lane`, `lane` + 32 and so on, and for a shared expert's gate.
 template <int LANE_EXPERTS>
-__device__ void find_scores(const RouteArguments &job, int row, float (&scores)[LANE_EXPERTS]) {
+struct LaneLogits {
+    float of[LANE_EXPERTS];
+    float gate;
+
+    // Calls visit(the logit, its place) for each that the router has.
+    template <typename Visit>
+    __device__ void for_each(const RouteArguments &job, int row, Visit visit) {
+        size_t first = size_t(row) * job.outputs;
+#pragma unroll
+        for (int i = 0; i < LANE_EXPERTS; i++) {
+            if (i * WARP + threadIdx.x % WARP < job.experts) {
+                visit(of[i], first + i * WARP + threadIdx.x % WARP);
+            }
+        }
+        if (job.outputs > job.experts && threadIdx.x % WARP == job.chosen) {
+            visit(gate, first + job.experts);
+        }
+    }
+
+    __device__ LaneLogits() : gate(INFINITY) {
+#pragma unroll
+        for (float &logit : of) {
+            logit = -INFINITY;
+        }
+    }
+};
+
+// Turns a lane's logits into scores.
+template <int LANE_EXPERTS>
+__device__ void find_scores(const RouteArguments &job, float (&scores)[LANE_EXPERTS]) {
     float best = -INFINITY;
 #pragma unroll
-    for (int i = 0; i < LANE_EXPERTS; i++) {
-        int expert = i * WARP + threadIdx.x % WARP;
-        scores[i] = expert < job.experts ? __ldcg(&job.logits[size_t(row) * job.outputs + expert])
-                                         : -INFINITY;
-        best = fmaxf(best, scores[i]);
+    for (float score : scores) {
+        best = fmaxf(best, score);
     }
     bool is_softmax = job.scoring == SCORING_SOFTMAX;
     best = is_softmax ? warp_reduce(best, Max()) : 0;
@@ -135,11 +162,11 @@ struct LaneBiases {
 // A warp has a row, and lane i ends with its i-th choice, which has no place yet. The next
 // lane has any shared member, among whose rows each keeps its place.
 template <int LANE_EXPERTS>
-__device__ ExpertChoice choose(const RouteArguments &job, int row,
+__device__ ExpertChoice choose(const RouteArguments &job, int row, LaneLogits<LANE_EXPERTS> logits,
                                const LaneBiases<LANE_EXPERTS> &biases) {
     int lane = threadIdx.x % WARP;
-    float scores[LANE_EXPERTS];
-    find_scores(job, row, scores);
+    auto &scores = logits.of;
+    find_scores(job, scores);
     uint32_t ranks[LANE_EXPERTS];
 #pragma unroll
     for (int i = 0; i < LANE_EXPERTS; i++) {
@@ -175,8 +202,7 @@ __device__ ExpertChoice choose(const RouteArguments &job, int row,
     own.weight *= job.renormalizes ? job.scale / (total + job.epsilon) : job.scale;
     own.weight *= job.expert_scales != nullptr ? job.expert_scales[own.expert] : 1;
     if (job.shared && lane == job.chosen) {
-        const float *gate = &job.logits[size_t(row) * job.outputs + job.experts];
-        own = {job.experts, row, job.outputs > job.experts ? sigmoid(__ldcg(gate)) : 1.0f};
+        own = {job.experts, row, sigmoid(logits.gate)};
     }
     return own;
 }
@@ -191,7 +217,9 @@ __global__ void choose_experts(const __grid_constant__ RouteArguments job) {
     }
     LaneBiases<LANE_EXPERTS> biases(job);
     pdl_wait();
-    ExpertChoice own = choose(job, row, biases);
+    LaneLogits<LANE_EXPERTS> logits;
+    logits.for_each(job, row, [&](float &logit, size_t place) { logit = __ldcg(job.logits + place); });
+    ExpertChoice own = choose(job, row, logits, biases);
     if (lane < job.chosen) {
         own.place = atomicAdd(&job.loads[own.expert], 1);
     }
@@ -302,12 +330,31 @@ __device__ void project_logits(const RouteArguments &job, int rows) {
             logit += (&parts[warp][lane].x)[entry];
         }
         job.logits[row * job.outputs + output] = logit;
+        static_cast<volatile uint32_t *>(job.mailed)[row * job.outputs + output] =
+            logit == 0 ? __float_as_uint(-0.0f) : __float_as_uint(logit);
     }
 }
 
+// Waits for the row's logits, and leaves their places empty.
+template <int LANE_EXPERTS>
+__device__ LaneLogits<LANE_EXPERTS> collect_logits(const RouteArguments &job, int row) {
+    volatile uint32_t *mailed = job.mailed;
+    LaneLogits<LANE_EXPERTS> logits;
+    for (bool is_whole = false; !is_whole;) {
+        logits.for_each(job, row,
+                        [&](float &logit, size_t place) { logit = __uint_as_float(mailed[place]); });
+        is_whole = true;
+        logits.for_each(job, row,
+                        [&](float &logit, size_t) { is_whole &= __float_as_uint(logit) != 0; });
+    }
+    logits.for_each(job, row, [&](float &, size_t place) { mailed[place] = 0; });
+    __syncwarp();
+    return logits;
+}
+
 // Every chosen expert gets a tile with all the rows in it, so some blocks can fill the tiles before
-// any expert is known. The last of the others to finish its logits chooses, with a warp for each
-// row. A shared member has the first tile.
+// any expert is known. One block chooses, with a warp for each row. It watches the logits themselves
+// arrive, which takes half as long as a counter and its fences. A shared member has the first tile.
 template <int LANE_EXPERTS>
 __global__ void __launch_bounds__(FEW_ROWS *WARP)
     route_few_rows(const __grid_constant__ RouteArguments job) {
@@ -318,8 +365,12 @@ __global__ void __launch_bounds__(FEW_ROWS *WARP)
     int warp = threadIdx.x / WARP;
     int rows = *job.live_rows;
     int logit_blocks = DIVIDE_UP(job.outputs, BLOCK_OUTPUTS);
-    if (blockIdx.x >= logit_blocks) {
-        int tile = blockIdx.x - logit_blocks;
+    if (blockIdx.x < logit_blocks) {
+        return job.format == FORMAT_BF16 ? project_logits<FORMAT_BF16>(job, rows)
+                                         : project_logits<FORMAT_F16>(job, rows);
+    }
+    if (blockIdx.x > logit_blocks) {
+        int tile = blockIdx.x - logit_blocks - 1;
         if (warp < rows && tile < rows * job.chosen + job.shared) {
             pdl_wait();
             copy_row(job, warp, tile * job.tile_rows + warp);
@@ -330,22 +381,14 @@ __global__ void __launch_bounds__(FEW_ROWS *WARP)
     for (int expert = threadIdx.x; expert < job.experts; expert += blockDim.x) {
         tile_of[expert] = -1;
     }
-    job.format == FORMAT_BF16 ? project_logits<FORMAT_BF16>(job, rows)
-                              : project_logits<FORMAT_F16>(job, rows);
+    tile_count = job.shared;
     __syncthreads();
-    bool is_last = false;
-    if (threadIdx.x == 0) {
-        tile_count = job.shared;
-        __threadfence();
-        is_last = atomicAdd(job.loads, 1) == logit_blocks - 1;
-        __threadfence();
-    }
-    if (!__syncthreads_or(is_last)) {
-        return;
-    }
+    pdl_wait();
 
     bool has_choice = warp < rows && lane < job.chosen;
-    ExpertChoice own = warp < rows ? choose(job, warp, biases) : ExpertChoice{};
+    ExpertChoice own = warp < rows
+                           ? choose(job, warp, collect_logits<LANE_EXPERTS>(job, warp), biases)
+                           : ExpertChoice{};
     if (has_choice && atomicCAS(&tile_of[own.expert], -1, 0) < 0) {
         int tile = atomicAdd(&tile_count, 1);
         atomicExch(&tile_of[own.expert], tile);
@@ -374,7 +417,7 @@ void route(Gpu *gpu, const RouteArguments &job) {
     }
     int rows = gpu->step.row_count;
     if (job.router != nullptr) {
-        int blocks = DIVIDE_UP(job.outputs, BLOCK_OUTPUTS) + MIN(rows * job.chosen, job.experts) +
+        int blocks = DIVIDE_UP(job.outputs, BLOCK_OUTPUTS) + 1 + MIN(rows * job.chosen, job.experts) +
                      job.shared;
         return launch(gpu, route_few_rows<LANE_EXPERTS>, {dim3(blocks), FEW_ROWS * WARP}, job);
     }
@@ -412,6 +455,7 @@ RouteArguments describe(const Gpu *gpu, const Moe *experts, const void *input, i
         nullptr,
         nullptr,
         nullptr,
+        gpu->mailed_logits,
         gpu->base.activation_format,
     };
 }

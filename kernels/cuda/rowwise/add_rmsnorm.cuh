@@ -133,7 +133,6 @@ __global__ void __maxnreg__(REGISTERS)
         weights = job.norms[0].load(kept_column);
     } else {
         gain = job.gain != nullptr ? *job.gain : 1;
-        arguments.source.prefetch(job);
         job.output_norm.prefetch(kept_column);
 #pragma unroll
         for (const RmsWeights &norm : job.norms) {
@@ -143,6 +142,7 @@ __global__ void __maxnreg__(REGISTERS)
     if (blockIdx.x >= *job.live_rows) {
         return;
     }
+    arguments.source.prefetch(job);
     pdl_wait();
     float *residual = job.residual + job.row();
     auto before = [&](int column) {

@@ -115,6 +115,8 @@ typedef struct {
     void *grouped_rows[2];  // A grouped GEMM goes from one to the other.
     GroupedTiles *grouped_tiles;
     float *router_logits;  // [row][expert]
+    // The same of a few rows, on their way between two blocks. Zero only until they come.
+    uint32_t *mailed_logits;
     ExpertChoice *choices; // [row][chosen]
     int32_t *expert_loads; // [expert]: how many rows chose it. Zero between layers.
     char *delta_chunks;    // What is prepared of each chunk, as plan/delta_plan.h counts it.
