@@ -240,6 +240,7 @@ Status device_open_cuda(const DeviceOptions *options, Device **device, Error *er
     GpuDevice *gpu = memory_allocate(1, sizeof *gpu);
     gpu->deterministic = options->deterministic;
     gpu->multiprocessors = card.multiProcessorCount;
+    gpu->shared_bytes = (int32_t)card.sharedMemPerMultiprocessor;
     gpu->hopper = card.major == HOPPER_COMPUTE_CAPABILITY && !is_held_back;
     gpu->base = (Device){
         .operations = &operations,

@@ -9,13 +9,10 @@
 
 // Returns the number of splits in the output.
 static int32_t run_gemm(Gpu *gpu, Gemm gemm) {
-    if (gpu->device->hopper || gemm.matrix->is_packed) {
-        GemmTiling tiling = tiling_choose(gpu, &gemm);
-        launch_gemm(gpu, &gemm, tiling);
-        return tiling.splits;
-    }
-    cublas_gemm(gpu, &gemm);
-    return 1;
+    GemmTiling tiling = cublas_takes(gpu, &gemm) ? (GemmTiling){gemm.rows, 1} : tiling_choose(gpu, &gemm);
+    gemm.has_one_row = gpu->step.has_one_row;
+    launch_gemm(gpu, &gemm, tiling);
+    return tiling.splits;
 }
 
 // The same, with each row's adapter.
@@ -49,6 +46,7 @@ static Gemm grouped_gemm(const Gpu *gpu, const MatrixGroup *group, int32_t from,
 }
 
 static void run_grouped(Gpu *gpu, Gemm gemm, int32_t tile_rows) {
+    gemm.has_one_row = gpu->step.has_one_row;
     launch_gemm(gpu, &gemm, (GemmTiling){tile_rows, 1});
 }
 
@@ -254,7 +252,7 @@ static void project_glu(Instance *instance, View input, const Matrix *matrix, Gl
     if (instance->adapts) {
         gemm.glu = glu;
         run_adapted(gpu, (LoraProduct){matrix, gemm, .gated = view_address(output)});
-    } else if (gemm.matrix->is_interleaved && (gpu->device->hopper || gemm.matrix->is_packed)) {
+    } else if (gemm.matrix->is_interleaved && !cublas_takes(gpu, &gemm)) {
         gemm.kind = GEMM_GLU;
         gemm.glu = glu;
         gemm.output = view_address(output);

@@ -7,5 +7,8 @@
 Status cublas_open(GpuDevice *device, Error *error);
 void cublas_close(Cublas *cublas);
 
-// For any kind but GEMM_GLU. There is one split.
+// Off Hopper it takes plain weights, and quantised ones if there are rows enough to pay for
+// unpacking them. Never a grouped GEMM, or GEMM_GLU.
+bool cublas_takes(const Gpu *gpu, const Gemm *gemm);
+// There is one split.
 void cublas_gemm(Gpu *gpu, const Gemm *gemm);

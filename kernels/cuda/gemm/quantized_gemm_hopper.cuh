@@ -4,9 +4,8 @@
 // Shapes: input [rows][inputs] x weights [outputs][inputs] -> [splits][rows][outputs]
 #pragma once
 
-#include "kernels/cuda/arch/mma.cuh"
 #include "kernels/cuda/gemm/gemm_hopper.cuh"
-#include "kernels/cuda/quant/dequantize.cuh"
+#include "kernels/cuda/gemm/panel_product.cuh"
 
 template <bool GROUPED, bool IS_LONE>
 struct PackedWeights {
@@ -50,7 +49,7 @@ struct PackedWeights {
     // No product outlives its turn of the loop. If one did, the assembler would set its operands'
     // registers aside for the whole kernel, once for each kind of code.
     template <Format FORMAT, typename Kind, int ROWS>
-    __device__ static void multiply_panels(const Packing packing, int steps,
+    __device__ static void multiply_panels(const GemmJob &, const Packing packing, int steps,
                                            Stages<true, ROWS> &stages, Sums<ROWS> &sums) {
         constexpr bool HAS_ONE_RING = Stages<true, ROWS>::HAS_ONE_RING;
         uint32_t operands[2][4][4];
@@ -84,31 +83,19 @@ struct PackedWeights {
 
     // For the fewest rows, a warp's own products take less of its time than a warpgroup's.
     template <Format FORMAT, typename Kind>
-    __device__ static void multiply_panels(const Packing packing, int steps,
-                                           Stages<true, TILE_FEWEST_PACKED_ROWS> &stages,
-                                           Sums<TILE_FEWEST_PACKED_ROWS> &sums) {
+    __device__ static void multiply_panels(const GemmJob &job, const Packing packing, int steps,
+                                           Stages<true, FEW_ROWS> &stages, Sums<FEW_ROWS> &sums) {
         Dequantizer<FORMAT, Kind, WARP> dequantizer(packing, stages.codebook(), tile_thread());
-        int lane = threadIdx.x % WARP;
+        with_product(job.has_one_row, dequantizer, sums, [&](auto &product) {
 #pragma unroll 1
-        do {
-            stages.weights.await_full();
-            dequantizer.begin(__cvta_shared_to_generic(stages.weight_address()));
-            SharedTile<TILE_FEWEST_PACKED_ROWS, PANEL_INPUTS> input = {stages.input_address()};
-#pragma unroll
-            for (int half = 0; half < 2; half++) {
-                uint32_t operands[4][4];
-                dequantizer.dequantize(half, operands);
-#pragma unroll
-                for (int depth = 0; depth < 4; depth += 2) {
-                    uint4 right = ldmatrix<false>(input.address(lane % 8, 2 * depth + lane / 8) +
-                                                  half * input.PANEL_BYTES);
-                    mma_m16n8k16<FORMAT>(sums, operands[depth], right.x, right.y);
-                    mma_m16n8k16<FORMAT>(sums, operands[depth + 1], right.z, right.w);
-                }
-            }
-            stages.weights.empty().arrive_for_warp();
-            stages.weights.advance();
-        } while (--steps > 0);
+            do {
+                stages.weights.await_full();
+                product.add(__cvta_shared_to_generic(stages.weight_address()),
+                            FewRows{stages.input_address()}, sums);
+                stages.weights.empty().arrive_for_warp();
+                stages.weights.advance();
+            } while (--steps > 0);
+        });
     }
 
     template <Format FORMAT, int ROWS>
@@ -118,7 +105,7 @@ struct PackedWeights {
         const Packing &packing = job.segment(tile).packing;
         with_code_kind<IS_LONE>(
             packing, [&](auto kind) __attribute__((always_inline)) {
-                multiply_panels<FORMAT, decltype(kind)>(packing, tile.end_step - tile.first_step,
+                multiply_panels<FORMAT, decltype(kind)>(job, packing, tile.end_step - tile.first_step,
                                                         stages, sums);
             });
     }

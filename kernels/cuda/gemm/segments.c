@@ -1,6 +1,6 @@
 // Launches a GEMM: at once, or a run of segments at a time where one kernel does not take them all.
 // Before each run goes whatever its input needs.
-#include "kernels/cuda/runtime/launch.h"
+#include "kernels/cuda/gemm/cublas.h"
 
 static bool share_a_launch(const Segment *one, const Segment *other) {
     return !packing_is_lone(&one->packing) && !packing_is_lone(&other->packing);
@@ -26,6 +26,10 @@ void launch_gemm(Gpu *gpu, const Gemm *gemm, GemmTiling tiling) {
             launch_reorder_inputs(gpu, &own, tiling.rows);
             own.input = gpu->reordered_rows;
         }
-        (gpu->device->hopper ? launch_gemm_hopper : launch_quantized_gemm)(gpu, &own, tiling);
+        if (cublas_takes(gpu, gemm)) {
+            cublas_gemm(gpu, &own);
+        } else {
+            (gpu->device->hopper ? launch_gemm_hopper : launch_quantized_gemm)(gpu, &own, tiling);
+        }
     }
 }

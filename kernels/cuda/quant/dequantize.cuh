@@ -18,7 +18,15 @@ struct CodeKind {
     static constexpr bool MINS = MAY_HAVE_MINS;
     static constexpr LevelKind LEVELS = CODE_LEVELS;
     static constexpr FactorKind FACTORS = CODE_FACTORS;
+
+    // The lowest bit of a code that has been extracted. Two of four bits share a shift.
+    __device__ static constexpr int code_place(int side) {
+        return BITS == 4 ? 4 * side : 0;
+    }
 };
+
+template <Format FORMAT>
+using PairOf = std::conditional_t<FORMAT == FORMAT_BF16, __nv_bfloat162, __half2>;
 
 // Calls work(CodeKind) for the packing's kind, if that is among the lone ones or among the rest.
 template <bool IS_LONE, typename Work>
@@ -69,8 +77,9 @@ class Dequantizer {
             }
             if (pair % (Kind::GROUP / 4) == 0) {
                 GroupFactors group =
-                    factors.of(panel, (half * PANEL_HALF_PAIRS + pair) / (Kind::GROUP / 4));
+                    factors_of((half * PANEL_HALF_PAIRS + pair) / (Kind::GROUP / 4));
                 steps = as_pair(group.steps);
+                steps = IS_SUBNORMAL ? __hmul2(steps, power_of_two(SUBNORMAL_SHIFT)) : steps;
                 offsets = as_pair(group.offsets);
             }
             auto of_side = [&](Pair sides) {
@@ -83,11 +92,30 @@ class Dequantizer {
         }
     }
 
+    // As `dequantize` for uniform levels, but the operands' bits are the codes, at Kind::code_place.
+    __device__ void extract(int half, uint32_t (&operands)[4][4]) const {
+        alignas(16) uint32_t codes[BITS];
+        load_codes(half, codes);
+#pragma unroll
+        for (int pair = 0; pair < PANEL_HALF_PAIRS; pair++) {
+            operands[pair / 4][pair % 4] = code_bits(codes, pair, Kind::code_place(pair % 2), 0);
+        }
+    }
+
+    __device__ GroupFactors factors_of(unsigned group) const {
+        return factors.of(panel, group);
+    }
+
   private:
-    using Pair = std::conditional_t<FORMAT == FORMAT_BF16, __nv_bfloat162, __half2>;
+    using Pair = PairOf<FORMAT>;
     static constexpr int BITS = Kind::BITS;
     static constexpr int MANTISSA = FORMAT == FORMAT_BF16 ? 7 : 10;
     static constexpr int EXPONENT_BIAS = FORMAT == FORMAT_BF16 ? 127 : 15;
+    // Under any exponent, bfloat16 has room for one code of four bits, but subnormal it has two.
+    // Their levels then come out smaller by a power of two, which the steps make up for.
+    static constexpr bool IS_SUBNORMAL =
+        FORMAT == FORMAT_BF16 && BITS == 4 && Kind::LEVELS == LEVELS_UNIFORM;
+    static constexpr int SUBNORMAL_SHIFT = MANTISSA - 1;
 
     Packing packing;
     PanelFactors<FORMAT, Kind> factors;
@@ -102,6 +130,25 @@ class Dequantizer {
     // Two numbers in which bit `place` counts for 1, and the bits from there up are free.
     __device__ static constexpr uint32_t exponents(int place) {
         return BOTH * ((EXPONENT_BIAS + MANTISSA - place) << MANTISSA);
+    }
+
+    __device__ static Pair power_of_two(int exponent) {
+        return as_pair(BOTH * ((EXPONENT_BIAS + exponent) << MANTISSA));
+    }
+
+    // A pair's codes, moved down to bit `place`, among the bits of `rest`. One that runs into the
+    // next word must have a place of 0.
+    __device__ static uint32_t code_bits(const uint32_t (&codes)[BITS], int pair, int place,
+                                         uint32_t rest) {
+        int start = pair * BITS % 16;
+        int held = min(BITS, 16 - start);
+        uint32_t bits = insert_bits(codes[pair * BITS / 16] >> (start - place),
+                                    BOTH * ((1 << held) - 1) << place, rest);
+        if (held < BITS) {
+            uint32_t next = codes[(pair * BITS / 16 + 1) % BITS];
+            bits = insert_bits(next << held, BOTH * ((1 << BITS) - (1 << held)), bits);
+        }
+        return bits;
     }
 
     // The points are few enough to stay in the first-level cache.
@@ -151,22 +198,35 @@ class Dequantizer {
             constexpr int SHIFT = MANTISSA - 3;
             uint32_t sizes = word >> start << SHIFT & BOTH * 0x7F << SHIFT;
             return __hmul2(as_pair(insert_bits(~word << (8 - start), BOTH * 0x8000, sizes)),
-                           as_pair(BOTH * ((2 * EXPONENT_BIAS - 7) << MANTISSA)));
+                           power_of_two(EXPONENT_BIAS - 7));
+        } else if constexpr (IS_SUBNORMAL) {
+            int place = Kind::code_place(pair % 2);
+            return __hfma2(as_pair(code_bits(codes, pair, place, 0)),
+                           power_of_two(EXPONENT_BIAS - place),
+                           __hneg2(power_of_two(BITS - 1 - SUBNORMAL_SHIFT)));
         } else if constexpr (BITS > MANTISSA) {
             // The top bit lands in the exponent of what is subtracted, and doubles it if clear.
             return __hsub2(as_pair(insert_bits(word >> start, BOTH * 0x7F, exponents(0))),
                            as_pair(insert_bits(~(word >> start), BOTH * 0x80, exponents(0))));
         } else {
             // A code may stay anywhere in the mantissa, so that several share one shift.
-            int held = min(BITS, 16 - start);
-            int place = held == BITS ? start % (MANTISSA + 1 - BITS) : 0;
-            uint32_t bits = insert_bits(word >> (start - place), BOTH * ((1 << held) - 1) << place,
-                                        exponents(place));
-            if (held < BITS) {
-                uint32_t next = codes[(pair * BITS / 16 + 1) % BITS];
-                bits = insert_bits(next << held, BOTH * ((1 << BITS) - (1 << held)), bits);
-            }
-            return __hsub2(as_pair(bits), as_pair(exponents(place) | BOTH << (place + BITS - 1)));
+            int place = start + BITS <= 16 ? start % (MANTISSA + 1 - BITS) : 0;
+            return __hsub2(as_pair(code_bits(codes, pair, place, exponents(place))),
+                           as_pair(exponents(place) | BOTH << (place + BITS - 1)));
         }
     }
 };
+
+// All of a thread's pairs of a panel of any kind. The whole warp calls this.
+template <Format FORMAT>
+__device__ void dequantize_panel(const Packing &packing, CodebookTable<1> codebook,
+                                 const char *panel, int thread, uint32_t (&pairs)[2][4][4]) {
+    auto dequantize = [&](auto kind) {
+        Dequantizer<FORMAT, decltype(kind), 1> dequantizer(packing, codebook, thread);
+        dequantizer.begin(panel);
+        dequantizer.dequantize(0, pairs[0]);
+        dequantizer.dequantize(1, pairs[1]);
+    };
+    packing_is_lone(&packing) ? with_code_kind<true>(packing, dequantize)
+                              : with_code_kind<false>(packing, dequantize);
+}

@@ -40,7 +40,7 @@ __device__ inline __half2 to_halves(uint32_t bits, uint32_t mask, uint32_t zero)
 
 // Where each thread of a quad works out the groups in 32 of the inputs.
 template <int OWN_GROUPS>
-__device__ uint32_t share(const uint32_t (&own)[OWN_GROUPS], int group) {
+__device__ uint32_t share(const uint32_t (&own)[OWN_GROUPS], unsigned group) {
     return __shfl_sync(ALL_LANES, own[group % OWN_GROUPS], group / OWN_GROUPS, 4);
 }
 

@@ -53,14 +53,7 @@ __global__ void dequantize_rows(const __grid_constant__ EmbedArguments job) {
         const char *panel = static_cast<const char *>(table.weights) +
                             (size_t(token / PANEL_OUTPUTS) * steps + step) * table.packing.bytes;
         uint32_t pairs[2][4][4];
-        auto dequantize = [&](auto kind) {
-            Dequantizer<FORMAT, decltype(kind), 1> dequantizer(table.packing, codebook, thread);
-            dequantizer.begin(panel);
-            dequantizer.dequantize(0, pairs[0]);
-            dequantizer.dequantize(1, pairs[1]);
-        };
-        packing_is_lone(&table.packing) ? with_code_kind<true>(table.packing, dequantize)
-                                        : with_code_kind<false>(table.packing, dequantize);
+        dequantize_panel<FORMAT>(table.packing, codebook, panel, thread, pairs);
 #pragma unroll
         for (int pair = 0; pair < 2 * PANEL_HALF_PAIRS; pair++) {
             int input = step * PANEL_INPUTS + packing_input(thread, pair);

@@ -39,6 +39,7 @@ typedef struct {
     bool has_decodes;
     bool has_rows_ahead; // Some StepPlace.ahead is not 0.
     bool only_decodes;
+    bool has_one_row; // But never in deterministic mode.
     bool drops_rows;
     bool has_dropped_rows;       // Then sample i has row i.
     const void *quantized_input; // The rows that the last norm also left in `fp8_rows`, or NULL.
@@ -75,6 +76,7 @@ typedef struct {
 typedef struct {
     Device base;
     int32_t multiprocessors;
+    int32_t shared_bytes; // Of each one's shared memory.
     double bytes_in_a_cycle; // Of memory's bandwidth, at the highest clocks.
     bool hopper;             // Whether Hopper's own kernels are in use.
     bool deterministic;

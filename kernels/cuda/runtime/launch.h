@@ -26,6 +26,8 @@ typedef struct {
     Glu glu;
     bool applies_gelu;    // On Hopper, to a GEMM_PLAIN of 16-bit weights, which is not split.
     bool follows_grouped; // An earlier grouped GEMM had the same tiles.
+    // Only each tile's first row counts, and may be summed in an order of its own.
+    bool has_one_row;
 } Gemm;
 
 // How one of our kernels cuts a product up.
@@ -36,7 +38,7 @@ typedef struct {
 
 enum {
     TILE_MOST_SPLITS = 8,
-    TILE_FEWEST_PACKED_ROWS = 8, // On Hopper, in a grouped GEMM too.
+    TILE_FEWEST_PACKED_ROWS = 8, // In a grouped GEMM too.
     TILE_MOST_ROWS = 256,
     TILE_MOST_GROUPED_ROWS = 128,
     // From this many rows up, two blocks work side by side and load the input once between them.
@@ -55,7 +57,7 @@ enum {
 #define FOR_EACH_FP8_BLOCK_TILE_ROWS(X) X(16) X(64) X(128) X(192) X(256)
 #define FOR_EACH_GROUPED_TILE_ROWS(X) X(16) X(64) X(TILE_MOST_GROUPED_ROWS)
 #define FOR_EACH_GELU_TILE_ROWS(X) X(16) X(128) X(256)
-#define FOR_EACH_PORTABLE_TILE_ROWS(X) X(16) X(64)
+#define FOR_EACH_PORTABLE_TILE_ROWS(X) X(TILE_FEWEST_PACKED_ROWS) X(32) X(64)
 
 // gemm/. The first calls one of the others, for each run of segments that share a launch.
 void launch_gemm(Gpu *gpu, const Gemm *gemm, GemmTiling tiling);
@@ -65,6 +67,17 @@ void launch_quantized_gemm(Gpu *gpu, const Gemm *gemm, GemmTiling tiling);
 // quant/repack.cu. Fills whole panels, from rows of packing_source(format).
 void launch_repack(Gpu *gpu, Format format, const void *rows, int32_t outputs, int32_t inputs,
                    void *panels);
+
+// quant/unpack.cu. Into the activations' format.
+typedef struct {
+    int32_t segment;
+    int32_t first_output; // In the segment, at the start of a panel.
+    int32_t outputs;
+    void *weights; // [outputs][inputs]
+    void *bias;    // [outputs], or NULL if the matrix has none.
+} UnpackedRun;
+
+void launch_unpack(Gpu *gpu, const GpuMatrix *matrix, const UnpackedRun *run);
 
 // quant/reorder.cu. Into gpu->reordered_rows, by the orders of the matrix's first segment.
 void launch_reorder_inputs(Gpu *gpu, const Gemm *gemm, int32_t tile_rows);

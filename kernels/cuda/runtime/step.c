@@ -269,6 +269,7 @@ void gpu_plan(Instance *instance, const StepBatch *batch) {
         .live_rows = (int32_t *)(device + layout.live_rows),
         .sample_count = counts.samples,
         .only_decodes = batch->row_count == batch->sequence_count,
+        .has_one_row = batch->row_count == 1 && !gpu->device->deterministic,
         .drops_rows = step_drops_rows(batch),
         .rows = (GpuRow *)(device + layout.rows),
         .sequences = (AttentionSequence *)(device + layout.sequences),
