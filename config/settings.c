@@ -340,6 +340,8 @@ static const Option options[] = {
     {"--kernel-set", .placeholder = "SET", FIELD(option_parse_enum, kernel_set), .initial = "auto",
      .choices = kernel_sets,
      .help = "ampere runs the kernels of older cards on a newer one, to test and time them."},
+    {"--disable-cascade-attn", FIELD(option_parse_bool, disable_cascade_attn),
+     .help = "Have each sequence read a shared prefix for itself, to compare. It is slower."},
     {"--disable-fusion", FIELD(option_parse_bool, disable_fusion),
      .help = "Compose every operation of primitives, to test them. It is slower."},
     {"--spec-method", .placeholder = "METHOD", FIELDS(vllm_parse_method),

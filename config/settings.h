@@ -142,6 +142,7 @@ typedef struct {
     bool enable_prefix_caching;
     bool deterministic;
     KernelSet kernel_set;
+    bool disable_cascade_attn;
     bool disable_fusion;
     const char *profile; // A path.
     Speculation speculation;

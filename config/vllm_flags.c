@@ -18,7 +18,7 @@ const VllmFlags vllm_flags[] = {
      "--performance-mode= --cudagraph-capture-sizes=... --cuda-graph-sizes=... "
      "--max-cudagraph-capture-size= --max-seq-len-to-capture= --kernel-config= --ir-op-priority= "
      "--additional-config= --enable-flashinfer-autotune --monokernel --attention-backend= "
-     "--attention-config= -ac= --override-attention-dtype= --disable-cascade-attn --moe-backend= "
+     "--attention-config= -ac= --override-attention-dtype= --moe-backend= "
      "--linear-backend= --sparse-indexer-topk-backend= --gdn-prefill-backend= "
      "--kda-prefill-backend= --kda-decode-backend= --mamba-backend= --mamba-prefill-backend= "
      "--mamba-ssu-algorithm= --use-replayssm --replayssm-buffer-len= --engram-config= "

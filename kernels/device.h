@@ -45,7 +45,8 @@ typedef struct {
     // For tests of the CPU: 0 uses its best kernels, and each step up rules out a newer family:
     // AVX-512, then AVX2.
     int32_t kernel_generations_back;
-    bool disables_fusion; // Every operation is then composed of primitives.
+    bool disables_fusion;  // Every operation is then composed of primitives.
+    bool disables_cascade; // Each decode then reads all its keys, even those that others share.
 } DeviceOptions;
 
 typedef struct {

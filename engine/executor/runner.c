@@ -132,8 +132,12 @@ static Status open_stage(Runner *runner, const Settings *settings, int32_t stage
         }
     }
     if (device == NULL) {
-        DeviceOptions options = {choice->index, settings->threads, settings->deterministic,
-                                 settings->kernel_set, .disables_fusion = settings->disable_fusion};
+        DeviceOptions options = {choice->index,
+                                 settings->threads,
+                                 settings->deterministic,
+                                 settings->kernel_set,
+                                 .disables_fusion = settings->disable_fusion,
+                                 .disables_cascade = settings->disable_cascade_attn};
         TRY(device_open(choice->kind, &options, &settings->log, &device, error));
     }
     runner->stages[stage].architecture = &runner->model->architecture;

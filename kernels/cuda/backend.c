@@ -88,11 +88,12 @@ static bool share_a_plan(const AttentionSpec *one, const AttentionSpec *other) {
 
 // Gives each layer its plan, and makes room for the partial results of the largest.
 static Status prepare_attention(Gpu *gpu, Error *error) {
-    const AttentionSpec *specs = gpu->base.limits.attention;
-    gpu->layer_plans = memory_allocate(gpu->base.limits.attention_count, sizeof *gpu->layer_plans);
+    const StepLimits *limits = &gpu->base.limits;
+    const AttentionSpec *specs = limits->attention;
+    gpu->layer_plans = memory_allocate(limits->attention_count, sizeof *gpu->layer_plans);
     size_t weights = 0;
     size_t outputs = 0;
-    for (int32_t layer = 0; layer < gpu->base.limits.attention_count; layer++) {
+    for (int32_t layer = 0; layer < limits->attention_count; layer++) {
         bool is_halved = attention_is_halved(&specs[layer]);
         if (is_halved && specs[layer].head_size % (2 * BACKEND_WIDTH_UNIT) != 0) {
             return error_set(error, STATUS_UNSUPPORTED,
@@ -110,9 +111,15 @@ static Status prepare_attention(Gpu *gpu, Error *error) {
         }
         gpu->layer_plans[layer] = plan;
         AttentionShape *shape = &gpu->attention_shapes[plan];
-        *shape = attention_shape(&specs[layer], gpu->device->multiprocessors,
-                                 gpu->device->deterministic);
-        size_t partials = (size_t)attention_partial_count(shape) * specs[layer].query_heads;
+        if (first == layer) {
+            *shape = attention_shape(&specs[layer], limits->block_size,
+                                     gpu->device->multiprocessors, gpu->device->deterministic);
+        }
+        if (!gpu->device->base.options.disables_cascade) {
+            attention_allow_sharing(shape, &specs[layer]);
+        }
+        size_t partials =
+            (size_t)attention_partial_count(shape, limits->sequences) * specs[layer].query_heads;
         weights = MAX(weights, partials << is_halved);
         outputs = MAX(outputs, partials * specs[layer].head_size);
     }

@@ -9,7 +9,8 @@
 
 // Returns the number of splits in the output.
 static int32_t run_gemm(Gpu *gpu, Gemm gemm) {
-    GemmTiling tiling = cublas_takes(gpu, &gemm) ? (GemmTiling){gemm.rows, 1} : tiling_choose(gpu, &gemm);
+    GemmTiling tiling =
+        cublas_takes(gpu, &gemm) ? (GemmTiling){gemm.rows, 1} : tiling_choose(gpu, &gemm);
     gemm.has_one_row = gpu->step.has_one_row;
     launch_gemm(gpu, &gemm, tiling);
     return tiling.splits;
@@ -88,6 +89,9 @@ static void rope_and_store(Instance *instance, const Attention *attention) {
 static void attend(Instance *instance, const Attention *attention, View output) {
     Gpu *gpu = (Gpu *)instance;
     const AttentionPlan *plan = &gpu->step.attention[gpu->layer_plans[attention->layer]];
+    if (gpu_shares_prefixes(gpu, gpu_attention_shape(gpu, attention->layer))) {
+        launch_shared_prefix_attention(gpu, attention);
+    }
     if (plan->span_count > 0) {
         launch_paged_attention_decode(gpu, attention, view_address(output));
     }

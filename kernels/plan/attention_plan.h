@@ -5,9 +5,13 @@
 // are laid end to end and cut into equal shares, one for each team of warps, so ragged lengths keep
 // every multiprocessor busy. A sequence that a cut passes through leaves partial results to merge.
 //
+// Decodes that share a prefix attend to it together, as the rows of a prompt would, and each then
+// reads only its own keys (cascade attention). That leaves partial results too.
+//
 // Any other sequence is a prefill chunk, whose cost is arithmetic. It is cut into tiles of queries.
 #pragma once
 
+#include "kernels/batch.h"
 #include "kernels/spec.h"
 
 enum {
@@ -31,6 +35,10 @@ typedef struct {
     int32_t window;
     // Every query takes in its keys one group at a time, first to last, so no decode is cut.
     bool is_ordered;
+    int32_t filling_tiles; // So many tiles of queries give each multiprocessor one KV head's.
+    // A bit for each cache group of the layers, if their decodes may share prefixes; or else 0.
+    uint32_t sharing_groups;
+    int32_t block_size;
 } AttentionShape;
 
 typedef struct {
@@ -63,13 +71,29 @@ typedef struct {
     int32_t visible_end; // One past the last key that it sees, and so a measure of its cost.
 } PrefillTile;
 
+// Some of a shared prefix's keys, for some of its decodes. The tile's rows are places among the
+// sharers, its length is where its keys end, and an unused one has no rows.
 typedef struct {
-    DecodeSpan *spans;    // [decodes + teams]
-    int32_t *team_starts; // [teams + 1], into `spans`.
-    DecodeMerge *merges;  // [attention_merge_count]
-    PrefillTile *tiles;   // [attention_tile_capacity], costliest first.
+    PrefillTile tile;
+    int32_t first_key;
+    int32_t part; // Among each sharer's partial results.
+} SharedPrefixTile;
+
+typedef struct {
+    int32_t row;
+    int32_t first_partial;
+} PrefixSharer;
+
+typedef struct {
+    DecodeSpan *spans;              // [decodes + teams]
+    int32_t *team_starts;           // [teams + 1], into `spans`.
+    DecodeMerge *merges;            // [attention_merge_count]
+    PrefillTile *tiles;             // [attention_tile_capacity], costliest first.
+    SharedPrefixTile *shared_tiles; // [attention_shared_capacity]
+    PrefixSharer *sharers;          // [decodes]
     int32_t span_count;
     int32_t tile_count;
+    bool shares; // Whether any prefix is shared.
 } AttentionPlan;
 
 // Whether two warps share each head, and add up their halves' scores.
@@ -77,13 +101,17 @@ static inline bool attention_is_halved(const AttentionSpec *spec) {
     return spec->latent_size == 0 && spec->head_size > ATTENTION_WARP_HEAD;
 }
 
-AttentionShape attention_shape(const AttentionSpec *spec, int32_t multiprocessors, bool is_ordered);
+AttentionShape attention_shape(const AttentionSpec *spec, int32_t block_size,
+                               int32_t multiprocessors, bool is_ordered);
+// For each layer of the shape. It does nothing with a window, under MLA, or where keys are ordered.
+void attention_allow_sharing(AttentionShape *shape, const AttentionSpec *spec);
 
-// The most that a batch of so many rows can need.
-int32_t attention_partial_count(const AttentionShape *shape);
-int32_t attention_merge_count(const AttentionShape *shape, int32_t rows);
+// The most that a batch of so many decodes, or rows and sequences, can need.
+int32_t attention_partial_count(const AttentionShape *shape, int32_t decodes);
+int32_t attention_merge_count(const AttentionShape *shape, int32_t decodes, bool shares);
+int32_t attention_shared_capacity(const AttentionShape *shape, int32_t decodes);
 int32_t attention_tile_capacity(const AttentionShape *shape, int32_t rows, int32_t sequences);
 
-// Fills the arrays of `plan`, which have room for a batch of `rows`.
-void attention_plan(const AttentionShape *shape, const AttentionSequence *sequences,
-                    int32_t sequence_count, int32_t rows, AttentionPlan *plan);
+// Fills the arrays of `plan`, which have room for so many decodes. `sequences` are the batch's.
+void attention_plan(const AttentionShape *shape, const StepBatch *batch,
+                    const AttentionSequence *sequences, int32_t decodes, AttentionPlan *plan);

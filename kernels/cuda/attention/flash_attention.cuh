@@ -13,6 +13,8 @@
 #include "kernels/cuda/arch/mma.cuh"
 #include "kernels/cuda/attention/paged_kv.cuh"
 
+constexpr int SEES_ALL = INT32_MAX / 2; // As a lookahead.
+
 struct AttentionArguments {
     KvLayer kv;
     AttentionPlan plan;
@@ -49,7 +51,7 @@ struct AttentionArguments {
           output(static_cast<uint32_t *>(output_rows)), partial_outputs(gpu->partial_outputs),
           partial_weights(gpu->partial_weights), format(gpu->base.activation_format),
           window(spec.window > 0 ? spec.window : INT32_MAX),
-          lookahead(attention->is_bidirectional ? INT32_MAX / 2 : 0),
+          lookahead(attention->is_bidirectional ? SEES_ALL : 0),
           row_stride(spec.query_heads << kv.halving), scale(attention->scale * float(M_LOG2E)) {
     }
 

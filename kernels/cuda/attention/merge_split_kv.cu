@@ -109,6 +109,7 @@ void launch_merge_split_kv(Gpu *gpu, const AttentionArguments &job) {
         return;
     }
     dim3 merges(DIVIDE_UP(job.kv.heads * job.shape.group_size, MERGE_WARPS),
-                attention_merge_count(&job.shape, gpu->step.row_count));
+                attention_merge_count(&job.shape, gpu->step.most_decodes,
+                                      gpu_shares_prefixes(gpu, &job.shape)));
     launch(gpu, merge_split_kv, {merges, MERGE_WARPS * WARP}, job);
 }

@@ -86,7 +86,7 @@ void cublas_close(Cublas *cublas) {
 }
 
 static cublasLtMatrixLayout_t describe(Gpu *gpu, Format format, int32_t rows, int32_t width,
- int32_t stride) {
+                                       int32_t stride) {
     static const cudaDataType types[] = {
         [FORMAT_F32] = CUDA_R_32F, [FORMAT_F16] = CUDA_R_16F, [FORMAT_BF16] = CUDA_R_16BF};
     cublasLtMatrixLayout_t layout = NULL;

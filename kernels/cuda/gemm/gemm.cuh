@@ -49,9 +49,9 @@ struct GemmJob {
     GemmJob(const Gemm *gemm, GemmTiling tiling, int cluster)
         : matrix(*gemm->matrix), input(gemm->input), input_scales(gemm->input_scales),
           grouped_tiles(gemm->tiles), output(gemm->output), scale(gemm->scale), kind(gemm->kind),
-          glu(gemm->glu), is_swiglu(gemm->glu == GLU_SWIGLU), has_one_row(gemm->has_one_row), rows(gemm->rows),
-          steps(DIVIDE_UP(matrix.inputs, matrix_step_inputs(&matrix))), splits(tiling.splits),
-          row_tiles(DIVIDE_UP(rows, tiling.rows)),
+          glu(gemm->glu), is_swiglu(gemm->glu == GLU_SWIGLU), has_one_row(gemm->has_one_row),
+          rows(gemm->rows), steps(DIVIDE_UP(matrix.inputs, matrix_step_inputs(&matrix))),
+          splits(tiling.splits), row_tiles(DIVIDE_UP(rows, tiling.rows)),
           band_tiles(grouped_tiles != nullptr ? 1 : DIVIDE_UP(BAND_ROWS, tiling.rows)),
           output_tiles(DIVIDE_UP(matrix_output_tiles(&matrix), cluster)) {
     }

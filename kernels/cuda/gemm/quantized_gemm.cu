@@ -8,7 +8,7 @@
 namespace {
 
 constexpr int MOST_STAGES = 4;
-constexpr int MOST_BLOCKS = 3;      // That are worth having on a multiprocessor.
+constexpr int MOST_BLOCKS = 3;       // That are worth having on a multiprocessor.
 constexpr int BLOCK_OVERHEAD = 2048; // Bytes of shared memory: the driver's, and the codebook.
 
 // Of sixteen outputs, in a warp. With two, each load of the input serves twice, which many rows
@@ -47,7 +47,9 @@ class PanelStream {
 #pragma unroll 1
         for (int step = 0; step < steps; step++, advance(current)) {
             static_assert(MOST_STAGES == 4);
-            stages == 4 ? cp_async_wait<2>() : stages == 3 ? cp_async_wait<1>() : cp_async_wait<0>();
+            stages == 4   ? cp_async_wait<2>()
+            : stages == 3 ? cp_async_wait<1>()
+                          : cp_async_wait<0>();
             __syncthreads();
             load();
             work(__cvta_shared_to_generic(current + Input::BYTES), Input{current});
@@ -192,7 +194,8 @@ auto choose_kernel(int rows, bool is_lone) {
 // A block has one tile, and as many stages as leave room for the blocks beside it.
 void launch_quantized_gemm(Gpu *gpu, const Gemm *gemm, GemmTiling tiling) {
     GemmJob job(gemm, tiling, 1);
-    int stage_bytes = tiling.rows * SharedTile<1, PANEL_INPUTS>::BYTES + matrix_step_bytes(gemm->matrix);
+    int stage_bytes =
+        tiling.rows * SharedTile<1, PANEL_INPUTS>::BYTES + matrix_step_bytes(gemm->matrix);
     int blocks = MIN(MOST_BLOCKS, DIVIDE_UP(job.tile_count(), gpu->device->multiprocessors));
     int stages = (gpu->device->shared_bytes / blocks - BLOCK_OVERHEAD) / stage_bytes;
     stages = MAX(2, MIN(MOST_STAGES, stages));

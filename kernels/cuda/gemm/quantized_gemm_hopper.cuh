@@ -105,8 +105,8 @@ struct PackedWeights {
         const Packing &packing = job.segment(tile).packing;
         with_code_kind<IS_LONE>(
             packing, [&](auto kind) __attribute__((always_inline)) {
-                multiply_panels<FORMAT, decltype(kind)>(job, packing, tile.end_step - tile.first_step,
-                                                        stages, sums);
+                multiply_panels<FORMAT, decltype(kind)>(
+                    job, packing, tile.end_step - tile.first_step, stages, sums);
             });
     }
 };

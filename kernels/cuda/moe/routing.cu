@@ -218,7 +218,8 @@ __global__ void choose_experts(const __grid_constant__ RouteArguments job) {
     LaneBiases<LANE_EXPERTS> biases(job);
     pdl_wait();
     LaneLogits<LANE_EXPERTS> logits;
-    logits.for_each(job, row, [&](float &logit, size_t place) { logit = __ldcg(job.logits + place); });
+    logits.for_each(job, row,
+                    [&](float &logit, size_t place) { logit = __ldcg(job.logits + place); });
     ExpertChoice own = choose(job, row, logits, biases);
     if (lane < job.chosen) {
         own.place = atomicAdd(&job.loads[own.expert], 1);
@@ -341,8 +342,8 @@ __device__ LaneLogits<LANE_EXPERTS> collect_logits(const RouteArguments &job, in
     volatile uint32_t *mailed = job.mailed;
     LaneLogits<LANE_EXPERTS> logits;
     for (bool is_whole = false; !is_whole;) {
-        logits.for_each(job, row,
-                        [&](float &logit, size_t place) { logit = __uint_as_float(mailed[place]); });
+        logits.for_each(
+            job, row, [&](float &logit, size_t place) { logit = __uint_as_float(mailed[place]); });
         is_whole = true;
         logits.for_each(job, row,
                         [&](float &logit, size_t) { is_whole &= __float_as_uint(logit) != 0; });
@@ -353,8 +354,9 @@ __device__ LaneLogits<LANE_EXPERTS> collect_logits(const RouteArguments &job, in
 }
 
 // Every chosen expert gets a tile with all the rows in it, so some blocks can fill the tiles before
-// any expert is known. One block chooses, with a warp for each row. It watches the logits themselves
-// arrive, which takes half as long as a counter and its fences. A shared member has the first tile.
+// any expert is known. One block chooses, with a warp for each row. It watches the logits
+// themselves arrive, which takes half as long as a counter and its fences. A shared member has the
+// first tile.
 template <int LANE_EXPERTS>
 __global__ void __launch_bounds__(FEW_ROWS *WARP)
     route_few_rows(const __grid_constant__ RouteArguments job) {
@@ -417,8 +419,8 @@ void route(Gpu *gpu, const RouteArguments &job) {
     }
     int rows = gpu->step.row_count;
     if (job.router != nullptr) {
-        int blocks = DIVIDE_UP(job.outputs, BLOCK_OUTPUTS) + 1 + MIN(rows * job.chosen, job.experts) +
-                     job.shared;
+        int blocks = DIVIDE_UP(job.outputs, BLOCK_OUTPUTS) + 1 +
+                     MIN(rows * job.chosen, job.experts) + job.shared;
         return launch(gpu, route_few_rows<LANE_EXPERTS>, {dim3(blocks), FEW_ROWS * WARP}, job);
     }
     launch(gpu, choose_experts<LANE_EXPERTS>, {dim3(rows / ROUTE_WARPS), ROUTE_WARPS * WARP}, job);

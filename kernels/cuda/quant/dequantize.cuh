@@ -92,7 +92,8 @@ class Dequantizer {
         }
     }
 
-    // As `dequantize` for uniform levels, but the operands' bits are the codes, at Kind::code_place.
+    // As `dequantize` for uniform levels, but the operands' bits are the codes, at
+    // Kind::code_place.
     __device__ void extract(int half, uint32_t (&operands)[4][4]) const {
         alignas(16) uint32_t codes[BITS];
         load_codes(half, codes);

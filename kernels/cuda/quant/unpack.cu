@@ -29,11 +29,12 @@ __global__ void __launch_bounds__(PANEL_THREADS)
 #pragma unroll
         for (int quarter = 0; quarter < 4; quarter++) {
             const uint32_t(*own)[4] = &pairs[quarter / 2][quarter % 2 * 2];
-            uint4 eight = transpose({own[0][side], own[0][2 + side], own[1][side], own[1][2 + side]});
+            uint4 eight =
+                transpose({own[0][side], own[0][2 + side], own[1][side], own[1][2 + side]});
             int input = blockIdx.x * PANEL_INPUTS + 32 * quarter + threadIdx.x % 4 * 8;
             if (output < run.outputs && input < job.matrix.inputs) {
-                static_cast<uint4 *>(run.weights)[(size_t(output) * job.matrix.inputs + input) / 8] =
-                    eight;
+                static_cast<uint4 *>(
+                    run.weights)[(size_t(output) * job.matrix.inputs + input) / 8] = eight;
             }
         }
         if (job.matrix.bias != nullptr && blockIdx.x == 0 && output < run.outputs) {
@@ -47,6 +48,7 @@ __global__ void __launch_bounds__(PANEL_THREADS)
 
 void launch_unpack(Gpu *gpu, const GpuMatrix *matrix, const UnpackedRun *run) {
     dim3 panels(DIVIDE_UP(matrix->inputs, PANEL_INPUTS), DIVIDE_UP(run->outputs, PANEL_OUTPUTS));
-    launch(gpu, gpu->base.activation_format == FORMAT_BF16 ? unpack<FORMAT_BF16> : unpack<FORMAT_F16>,
+    launch(gpu,
+           gpu->base.activation_format == FORMAT_BF16 ? unpack<FORMAT_BF16> : unpack<FORMAT_F16>,
            {panels, PANEL_THREADS}, {*matrix, *run});
 }

@@ -36,8 +36,10 @@ typedef struct {
     // How many of them are not padding: at least one. A recorded step has to read that here.
     const int32_t *live_rows;
     int32_t sample_count;
+    int32_t most_decodes; // That a step of so many padded rows can have.
     bool has_decodes;
-    bool has_rows_ahead; // Some StepPlace.ahead is not 0.
+    bool shares_prefixes; // In some plan.
+    bool has_rows_ahead;  // Some StepPlace.ahead is not 0.
     bool only_decodes;
     bool has_one_row; // But never in deterministic mode.
     bool drops_rows;
@@ -76,7 +78,7 @@ typedef struct {
 typedef struct {
     Device base;
     int32_t multiprocessors;
-    int32_t shared_bytes; // Of each one's shared memory.
+    int32_t shared_bytes;    // Of each one's shared memory.
     double bytes_in_a_cycle; // Of memory's bandwidth, at the highest clocks.
     bool hopper;             // Whether Hopper's own kernels are in use.
     bool deterministic;
@@ -116,7 +118,7 @@ typedef struct {
     uint32_t *histories;    // [slot][vocabulary], as sampling.h describes.
     void *grouped_rows[2];  // A grouped GEMM goes from one to the other.
     GroupedTiles *grouped_tiles;
-    float *router_logits;  // [row][expert]
+    float *router_logits; // [row][expert]
     // The same of a few rows, on their way between two blocks. Zero only until they come.
     uint32_t *mailed_logits;
     ExpertChoice *choices; // [row][chosen]
@@ -138,11 +140,15 @@ typedef struct {
     StepStaging staging[BACKEND_MAX_STEPS_IN_FLIGHT];
     uint64_t steps_fenced;
     uint64_t steps_waited;
-    cudaGraphExec_t *graphs; // [padded rows, in units][without adapters, with them]
+    cudaGraphExec_t *graphs; // By padded rows, and by what else changes the launches.
 } Gpu;
 
 static inline const AttentionShape *gpu_attention_shape(const Gpu *gpu, int32_t layer) {
     return &gpu->attention_shapes[gpu->layer_plans[layer]];
+}
+
+static inline bool gpu_shares_prefixes(const Gpu *gpu, const AttentionShape *shape) {
+    return gpu->step.shares_prefixes && shape->sharing_groups != 0;
 }
 
 // The step's rows, with their blocks in the layer's cache group.

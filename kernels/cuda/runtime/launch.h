@@ -193,6 +193,8 @@ void launch_mla_attention(Gpu *gpu, const MlaPass *pass);
 void launch_join_heads(Gpu *gpu, const MlaPass *pass, void *output);
 
 // attention/
+// Leaves partial results, which the next merges with its own.
+void launch_shared_prefix_attention(Gpu *gpu, const Attention *attention);
 void launch_paged_attention_decode(Gpu *gpu, const Attention *attention, void *output);
 void launch_flash_attention_prefill(Gpu *gpu, const Attention *attention, void *output);
 // For KV of 16 bits, or of 8 unless the heads are halved.

@@ -9,10 +9,12 @@
 
 enum {
     SECTION_ALIGNMENT = 16,
+    GRAPH_VARIANTS = 4, // Of one size: with adapters or none, and with shared prefixes or none.
 };
 
 typedef struct {
-    int32_t rows; // Padded.
+    int32_t rows;    // Padded.
+    int32_t decodes; // The most that so many rows can be.
     int32_t sequences;
     int32_t samples;
     int32_t bans;
@@ -30,6 +32,8 @@ typedef struct {
     size_t spans[GPU_MAX_PLANS];
     size_t team_starts[GPU_MAX_PLANS];
     size_t merges[GPU_MAX_PLANS];
+    size_t shared_tiles[GPU_MAX_PLANS];
+    size_t sharers[GPU_MAX_PLANS];
     size_t blocks;
     size_t tiles[GPU_MAX_PLANS];
     size_t delta_chunks;
@@ -58,11 +62,14 @@ static StepLayout lay_out(const Gpu *gpu, StepCounts counts) {
                                    sizeof(AttentionSequence));
     for (int32_t i = 0; i < gpu->plan_count; i++) {
         const AttentionShape *shape = &gpu->attention_shapes[i];
-        int32_t spans = MIN(counts.rows, gpu->base.limits.sequences) + shape->teams;
-        int32_t merges = attention_merge_count(shape, counts.rows);
+        int32_t spans = counts.decodes + shape->teams;
+        int32_t merges = attention_merge_count(shape, counts.decodes, shape->sharing_groups != 0);
+        int32_t shared_tiles = attention_shared_capacity(shape, counts.decodes);
         layout.spans[i] = add_section(&layout, spans, sizeof(DecodeSpan));
         layout.team_starts[i] = add_section(&layout, shape->teams + 1, sizeof(int32_t));
         layout.merges[i] = add_section(&layout, merges, sizeof(DecodeMerge));
+        layout.shared_tiles[i] = add_section(&layout, shared_tiles, sizeof(SharedPrefixTile));
+        layout.sharers[i] = add_section(&layout, counts.decodes, sizeof(PrefixSharer));
     }
     layout.blocks = add_section(&layout, counts.blocks, sizeof(int32_t));
     for (int32_t i = 0; i < gpu->plan_count; i++) {
@@ -91,7 +98,12 @@ static size_t table_offset(const Gpu *gpu, const StepLayout *layout, int32_t gro
 }
 
 static size_t graph_count(const Gpu *gpu) {
-    return (size_t)2 * (DIVIDE_UP(gpu->base.limits.sequences, BACKEND_WIDTH_UNIT) + 1);
+    return (size_t)(DIVIDE_UP(gpu->base.limits.sequences, BACKEND_WIDTH_UNIT) + 1) * GRAPH_VARIANTS;
+}
+
+static size_t graph_index(const Gpu *gpu) {
+    size_t size = gpu->step.has_one_row ? 0 : gpu->step.row_count / BACKEND_WIDTH_UNIT;
+    return size * GRAPH_VARIANTS + (gpu->base.adapts ? 2 : 0) + gpu->step.shares_prefixes;
 }
 
 static void pin(Gpu *gpu, void *pointer, size_t bytes) {
@@ -102,6 +114,7 @@ Status gpu_steps_create(Gpu *gpu, Error *error) {
     const StepLimits *limits = &gpu->base.limits;
     StepCounts most = {
         .rows = limits->rows,
+        .decodes = MIN(limits->rows, limits->sequences),
         .sequences = limits->sequences,
         .samples = limits->rows,
         .bans = limits->bans,
@@ -163,6 +176,7 @@ static StepCounts count_batch(const Gpu *gpu, const StepBatch *batch) {
         .pools = batch->pool_count,
     };
     const StepLimits *limits = &gpu->base.limits;
+    counts.decodes = MIN(counts.rows, limits->sequences);
     INVARIANT(counts.rows <= limits->rows);
     INVARIANT(counts.biases <= limits->sequences * STEP_MAX_BIASES);
     for (int32_t i = 0; i < batch->sequence_count; i++) {
@@ -216,6 +230,8 @@ static void place_plans(const Gpu *gpu, char *base, const StepLayout *layout, Gp
         step->attention[i].spans = (DecodeSpan *)(base + layout->spans[i]);
         step->attention[i].team_starts = (int32_t *)(base + layout->team_starts[i]);
         step->attention[i].merges = (DecodeMerge *)(base + layout->merges[i]);
+        step->attention[i].shared_tiles = (SharedPrefixTile *)(base + layout->shared_tiles[i]);
+        step->attention[i].sharers = (PrefixSharer *)(base + layout->sharers[i]);
         step->attention[i].tiles = (PrefillTile *)(base + layout->tiles[i]);
     }
     step->delta.chunks = (DeltaChunk *)(base + layout->delta_chunks);
@@ -237,8 +253,9 @@ static void pack_plans(const Gpu *gpu, const StepBatch *batch, const StepLayout 
     }
     place_plans(gpu, host, layout, step);
     for (int32_t i = 0; i < gpu->plan_count; i++) {
-        attention_plan(&gpu->attention_shapes[i], sequences, batch->sequence_count, step->row_count,
+        attention_plan(&gpu->attention_shapes[i], batch, sequences, step->most_decodes,
                        &step->attention[i]);
+        step->shares_prefixes |= step->attention[i].shares;
     }
     if (gpu_chunks_deltas(gpu)) {
         delta_plan(sequences, batch->sequence_count, &step->delta);
@@ -268,6 +285,7 @@ void gpu_plan(Instance *instance, const StepBatch *batch) {
         .row_count = counts.rows,
         .live_rows = (int32_t *)(device + layout.live_rows),
         .sample_count = counts.samples,
+        .most_decodes = counts.decodes,
         .only_decodes = batch->row_count == batch->sequence_count,
         .has_one_row = batch->row_count == 1 && !gpu->device->deterministic,
         .drops_rows = step_drops_rows(batch),
@@ -337,8 +355,7 @@ void gpu_run(Instance *instance, ForwardPass *pass, void *context) {
         pass(context);
         return;
     }
-    cudaGraphExec_t *graph =
-        &gpu->graphs[gpu->step.row_count / BACKEND_WIDTH_UNIT * 2 + instance->adapts];
+    cudaGraphExec_t *graph = &gpu->graphs[graph_index(gpu)];
     if (*graph == NULL) {
         record(gpu, pass, context, graph);
     }

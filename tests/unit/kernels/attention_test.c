@@ -19,6 +19,14 @@ typedef struct {
     int32_t growth;
 } Group;
 
+// The first `tokens` of so many sequences, from `first` on, are in the blocks of the first of them.
+// Prefixes that lie within others come after those.
+typedef struct {
+    int32_t first;
+    int32_t count;
+    int32_t tokens;
+} Prefix;
+
 typedef struct {
     const char *name;
     Group groups[MAX_GROUPS];
@@ -40,8 +48,9 @@ typedef struct {
     bool is_bidirectional; // And has no rotation at all.
     bool has_sinks;
     bool has_gates;
-    int32_t picture; // If not 0, runs of so many rows, with text between, see one another.
-} AttentionShape;
+    int32_t picture;        // If not 0, runs of so many rows, with text between, see one another.
+    const Prefix *prefixes; // Up to one with no sequences, or NULL.
+} AttentionCase;
 
 typedef struct {
     Rig *rig;
@@ -49,10 +58,23 @@ typedef struct {
     Matrix *matrix;
     View input;
     Attention attention;
+    const Prefix *prefixes;
 } Stage;
 
-static float input_of(int32_t sequence, int32_t position, int32_t index) {
-    uint64_t bits = sampling_mix((uint64_t)(sequence + 1) << 32 | (uint32_t)position);
+// The first sequence that has this token of another.
+static int32_t owner_of(const Prefix *prefixes, int32_t sequence, int32_t position) {
+    for (const Prefix *prefix = prefixes; prefix != NULL && prefix->count > 0; prefix++) {
+        if (sequence >= prefix->first && sequence < prefix->first + prefix->count &&
+            position < prefix->tokens) {
+            return prefix->first;
+        }
+    }
+    return sequence;
+}
+
+static float input_of(const Stage *stage, int32_t sequence, int32_t position, int32_t index) {
+    int32_t owner = owner_of(stage->prefixes, sequence, position);
+    uint64_t bits = sampling_mix((uint64_t)(owner + 1) << 32 | (uint32_t)position);
     return bits >> index & 1 ? 1 : -1;
 }
 
@@ -65,7 +87,7 @@ static void store(const Stage *stage, const Batch *batch, int32_t first_sequence
         const StepSequence *sequence = &batch->sequences[i];
         for (int32_t at = sequence->length - sequence->row_count; at < sequence->length; at++) {
             for (int32_t index = 0; index < INPUTS; index++) {
-                *value++ = input_of(first_sequence + i, at, index);
+                *value++ = input_of(stage, first_sequence + i, at, index);
             }
         }
     }
@@ -76,7 +98,11 @@ static void store(const Stage *stage, const Batch *batch, int32_t first_sequence
 
 static void store_context(const Stage *stage, const StepSequence *sequence, int32_t number) {
     int32_t context = sequence->length - sequence->row_count;
-    for (int32_t stored = 0; stored < context; stored += RIG_MAX_ROWS) {
+    int32_t stored = 0;
+    while (owner_of(stage->prefixes, number, stored) != number) {
+        stored++;
+    }
+    for (; stored < context; stored += RIG_MAX_ROWS) {
         int32_t rows = MIN(context - stored, RIG_MAX_ROWS);
         Batch batch = {0};
         batch_add_sequence(&batch, rows, stored + rows, sequence->blocks[0]);
@@ -97,7 +123,7 @@ static void write_query(const Stage *stage, int32_t sequence, int32_t own, int32
     int32_t target = targets[rig_random(stage->rig, COUNT_OF(targets))];
     float input[INPUTS];
     for (int32_t index = 0; index < INPUTS; index++) {
-        input[index] = input_of(sequence, target, index);
+        input[index] = input_of(stage, sequence, target, index);
     }
     int32_t key_head = spec->query_heads + head / (spec->query_heads / spec->kv_heads);
     const float *weights = stage->weights + (size_t)key_head * spec->head_size * INPUTS;
@@ -131,7 +157,7 @@ static void upload_queries(const Stage *stage, const Batch *batch) {
 }
 
 // Prepares the backend for the workload, and fills in its batch.
-static void prepare(Rig *rig, const AttentionShape *shape, Batch *batch) {
+static void prepare(Rig *rig, const AttentionCase *shape, Batch *batch) {
     const Heads *heads = shape->heads;
     static const float no_turning[BACKEND_MAX_HEAD_SIZE / 2] = {0};
     RotaryEmbedding rope = rig_rope(rig, heads->head_size, 1);
@@ -164,7 +190,12 @@ static void prepare(Rig *rig, const AttentionShape *shape, Batch *batch) {
     limits.sequences = batch->step.sequence_count;
     rig_prepare(rig, limits, LAYERS, blocks + 3);
     for (int32_t i = 0; i < batch->step.sequence_count; i++) {
-        batch->sequences[i].blocks[0] = rig_take_blocks(rig, batch->sequences[i].length);
+        int32_t *table = (int32_t *)rig_take_blocks(rig, batch->sequences[i].length);
+        batch->sequences[i].blocks[0] = table;
+        for (int32_t at = 0; at * heads->block_size < batch->sequences[i].length; at++) {
+            int32_t owner = owner_of(shape->prefixes, i, at * heads->block_size);
+            table[at] = batch->sequences[owner].blocks[0][at];
+        }
     }
 }
 
@@ -181,7 +212,7 @@ static void place_pictures(Batch *batch, int32_t picture, StepPlace *places) {
 }
 
 static void attend(Rig *rig, const void *argument) {
-    const AttentionShape *shape = argument;
+    const AttentionCase *shape = argument;
     const Heads *heads = shape->heads;
     Format format = rig->instance->activation_format;
     int32_t width = heads->query_heads * heads->head_size;
@@ -190,6 +221,7 @@ static void attend(Rig *rig, const void *argument) {
     for (int32_t i = 0; i < outputs * INPUTS; i++) {
         stage.weights[i] = ((float)rig_random(rig, 15) - 7) / 16;
     }
+    stage.prefixes = shape->prefixes;
     stage.matrix = rig_matrix_of(rig, FORMAT_BF16, stage.weights, outputs, INPUTS);
     Batch batch = {0};
     prepare(rig, shape, &batch);
@@ -234,7 +266,7 @@ static void run_all(const Heads *all_heads, size_t head_count, const Workload *w
                     size_t workload_count) {
     for (const Heads *heads = all_heads; heads < all_heads + head_count; heads++) {
         for (size_t i = 0; i < workload_count; i++) {
-            rig_run(attend, &(AttentionShape){heads, .workload = &workloads[i]},
+            rig_run(attend, &(AttentionCase){heads, .workload = &workloads[i]},
                     "%s, %d/%d heads of %d, %s blocks of %d, window %d beside %d",
                     workloads[i].name, heads->query_heads, heads->kv_heads, heads->head_size,
                     format_name(heads->kv_format), heads->block_size, heads->window,
@@ -299,8 +331,8 @@ Test(attention, sinks_and_gates) {
     const Workload workloads[] = {
         small_workloads[0], small_workloads[1], {"one long decode", {{1, 1, 3000, 0}}}};
     for (size_t i = 0; i < COUNT_OF(heads) * COUNT_OF(workloads); i++) {
-        AttentionShape shape = {&heads[i % COUNT_OF(heads)],
-                                .workload = &workloads[i / COUNT_OF(heads)]};
+        AttentionCase shape = {&heads[i % COUNT_OF(heads)],
+                               .workload = &workloads[i / COUNT_OF(heads)]};
         shape.has_sinks = shape.heads->head_size <= 64;
         shape.has_gates = shape.heads->head_size != 64;
         rig_run(attend, &shape, "%s, %d/%d heads of %d in %s%s%s", shape.workload->name,
@@ -324,6 +356,25 @@ Test(attention, large_batches) {
         {"chunks on long contexts", {{1, 1, 3000, 0}, {1, 130, 2000, 0}, {2, 128, 128, 129}}},
     };
     run_all(heads, COUNT_OF(heads), workloads, COUNT_OF(workloads));
+}
+
+// Two groups within a short prefix of them all, with a chunk among one of them, and a pair.
+Test(large, attention_to_shared_prefixes) {
+    static const Heads heads[] = {
+        {3, 3, 64, 64, FORMAT_F16, 0, 0},    {16, 4, 128, 16, FORMAT_BF16, 0, 0},
+        {14, 2, 128, 32, FORMAT_FP8, 0, 50}, {8, 1, 256, 16, FORMAT_BF16, 0, 0},
+        {4, 1, 512, 16, FORMAT_BF16, 0, 0},  {4, 2, 64, 16, FORMAT_F32, 700, 0},
+    };
+    static const Workload workload = {
+        "shared prefixes",
+        {{40, 1, 1344, 3}, {1, 5, 1400, 0}, {5, 1, 3008, 70}, {2, 1, 200, 1}, {1, 1, 64, 0}}};
+    static const Prefix prefixes[] = {{0, 49, 64}, {0, 41, 1344}, {41, 5, 3008}, {46, 2, 192}, {0}};
+    for (size_t i = 0; i < (rig_tests_cuda() ? COUNT_OF(heads) : 1); i++) {
+        AttentionCase shape = {&heads[i], &workload, .has_sinks = i % 2 == 1, .has_gates = i == 3,
+                               .prefixes = prefixes};
+        rig_run(attend, &shape, "%s, %d/%d heads of %d in %s", workload.name, heads[i].query_heads,
+                heads[i].kv_heads, heads[i].head_size, format_name(heads[i].kv_format));
+    }
 }
 
 Test(attention, many_kv_heads) {
@@ -350,7 +401,7 @@ Test(attention, large_heads_over_several_tiles) {
 }
 
 static void run_image(Heads heads, Workload workload) {
-    rig_run(attend, &(AttentionShape){&heads, &workload, .is_bidirectional = true},
+    rig_run(attend, &(AttentionCase){&heads, &workload, .is_bidirectional = true},
             "%s seeing ahead, %d/%d heads of %d, %s blocks of %d", workload.name, heads.query_heads,
             heads.kv_heads, heads.head_size, format_name(heads.kv_format), heads.block_size);
 }
@@ -374,8 +425,8 @@ Test(attention, pictures_among_text) {
     const Workload workloads[] = {small_workloads[1], {"a long chunk", {{1, 300, 21, 0}}}};
     for (size_t i = 0; i < COUNT_OF(heads) * COUNT_OF(workloads); i++) {
         size_t kind = i % COUNT_OF(workloads);
-        AttentionShape shape = {&heads[i / COUNT_OF(workloads)], &workloads[kind],
-                                .picture = kind == 0 ? 12 : 140};
+        AttentionCase shape = {&heads[i / COUNT_OF(workloads)], &workloads[kind],
+                               .picture = kind == 0 ? 12 : 140};
         rig_run(attend, &shape, "%s with pictures of %d, %d/%d heads of %d in %s, window %d",
                 shape.workload->name, shape.picture, shape.heads->query_heads,
                 shape.heads->kv_heads, shape.heads->head_size, format_name(shape.heads->kv_format),
