@@ -17,8 +17,9 @@ struct TmaExtent {
 };
 
 // Loads past the edge of `whole` give zeros, and stores there are dropped.
-inline CUtensorMap make_tma_descriptor(Gpu *gpu, const void *numbers, int row_stride,
-                                       TmaExtent whole, TmaExtent box) {
+inline CUtensorMap
+make_tma_descriptor(Gpu *gpu, const void *numbers, int row_stride, TmaExtent whole, TmaExtent box,
+                    CUtensorMapL2promotion promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_256B) {
     cuuint64_t sizes[] = {cuuint64_t(whole.columns), cuuint64_t(whole.rows),
                           cuuint64_t(whole.layers)};
     cuuint64_t row_bytes = row_stride * sizeof(uint16_t);
@@ -31,8 +32,8 @@ inline CUtensorMap make_tma_descriptor(Gpu *gpu, const void *numbers, int row_st
         gpu->device->encode_tensor_map)(
         &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, whole.layers > 0 ? 3 : 2, const_cast<void *>(numbers),
         sizes, strides, box_sizes, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-        box.columns == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
-        CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+        box.columns == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B, promotion,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (result != CUDA_SUCCESS) {
         gpu_fail(gpu->device, "launch a kernel", "the driver refused an array's shape");
     }

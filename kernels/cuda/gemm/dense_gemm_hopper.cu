@@ -7,6 +7,7 @@
 namespace {
 
 constexpr int MOST_PACED_ROWS = 64;
+constexpr double PACED_SHARE = 0.7; // Of the memory's rated bandwidth.
 
 // The scales of the rows of which a thread has sums. Where the registers allow, they are asked for
 // as soon as the input is known to be there, since a short tile would otherwise wait for them.
@@ -39,13 +40,6 @@ struct RowScales {
     }
 };
 
-// As far as the L2 cache. A load that missed it would wait behind all the weights in flight.
-__device__ void prefetch_scales(const float *first, int count) {
-    size_t start = reinterpret_cast<size_t>(first) / 16 * 16;
-    size_t end = ROUND_UP(reinterpret_cast<size_t>(first + count), 16);
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(int(end - start)));
-}
-
 __device__ int own_output(const GemmJob &job, const GemmTile &tile, int side) {
     return min(tile.first_output + packing_output(tile_thread(), side), job.matrix.outputs - 1);
 }
@@ -61,20 +55,14 @@ struct DenseWeights {
     static constexpr bool IS_PACKED = false;
     static constexpr bool IS_GROUPED = GROUPED;
 
+    template <int ROWS>
     __device__ static void load(const HopperGemmJob &job, const GemmTile &tile, int step,
-                                uint32_t target, Mbarrier full, uint64_t policy) {
-        const GpuMatrix &matrix = job.gemm.matrix;
-        int outputs = min(TILE_OUTPUTS, matrix.outputs - tile.first_output);
-        if (IS_FP8 && step == tile.first_step && outputs > 0) {
-            size_t first = tile.member * matrix.outputs + tile.first_output;
-            int steps = job.gemm.steps;
-            matrix.has_fp8_blocks
-                ? prefetch_scales(matrix.fp8_scales + first / GATE_INTERLEAVE * steps,
-                                  outputs / GATE_INTERLEAVE * steps)
-                : prefetch_scales(matrix.fp8_scales + first, outputs);
-        }
-        full.arrive_expecting(TILE_OUTPUTS * ROW_BYTES);
-        asm volatile(TMA_LOAD ".L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(target),
+                                const Stages<false, ROWS> &stages, uint64_t policy,
+                                int more_bytes = 0) {
+        Mbarrier full = stages.weights.full();
+        full.arrive_expecting(TILE_OUTPUTS * ROW_BYTES + more_bytes);
+        asm volatile(TMA_LOAD ".L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(
+                         stages.weight_address()),
                      "l"(&job.weight_map), "r"(step * TILE_INPUTS),
                      "r"(tile.member * job.gemm.matrix.outputs + tile.first_output),
                      "r"(full.address), "l"(policy)
@@ -82,7 +70,8 @@ struct DenseWeights {
     }
 
     template <Format FORMAT, int ROWS>
-    __device__ static void start_step(int consumer, Stages<false, ROWS> &stages, Sums<ROWS> &sums) {
+    __device__ static void start_step(int consumer, Stages<false, ROWS> &stages, Sums<ROWS> &sums,
+                                      bool adds = true) {
         uint64_t weights =
             wgmma_descriptor(stages.weight_address() + consumer * CONSUMER_OUTPUTS * ROW_BYTES);
         uint64_t input = wgmma_descriptor(stages.input_address());
@@ -91,7 +80,8 @@ struct DenseWeights {
         wgmma_fence();
 #pragma unroll
         for (int depth = 0; depth < TILE_INPUTS / 16; depth++) {
-            wgmma<IS_FP8 ? FORMAT_FP8 : FORMAT>(sums, weights + 2 * depth, input + 2 * depth, true);
+            wgmma<IS_FP8 ? FORMAT_FP8 : FORMAT>(sums, weights + 2 * depth, input + 2 * depth,
+                                                adds || depth > 0);
         }
         wgmma_commit();
     }
@@ -133,47 +123,60 @@ struct DenseWeights {
     }
 };
 
-// FP8 with a scale for each step. The sums are kept in units of the step's scale, so they need no
-// second set of registers. While one warpgroup converts its sums, the other has the tensor cores.
-// A warp's outputs of one side share their scales, so each lane fetches those of one step.
+// FP8 with a scale for each step, which travels in the step's stage.
 template <bool GROUPED>
 struct Fp8BlockWeights : DenseWeights<true, GROUPED> {
+    static constexpr int FEWEST = TILE_FEWEST_DENSE_ROWS;
+    static constexpr int STEPS_AT_ONCE = 4;
+
+    template <int ROWS>
+    __device__ static void load(const HopperGemmJob &job, const GemmTile &tile, int step,
+                                const Stages<false, ROWS> &stages, uint64_t policy) {
+        const GpuMatrix &matrix = job.gemm.matrix;
+        size_t strip = tile.member * DIVIDE_UP(matrix.outputs, TILE_OUTPUTS) +
+                       min(tile.first_output, matrix.outputs - 1) / TILE_OUTPUTS;
+        DenseWeights<true, GROUPED>::load(job, tile, step, stages, policy, STEP_SCALE_BYTES);
+        load_bulk(stages.scale_address(stages.weights.stage),
+                  matrix.fp8_scales + (strip * job.gemm.steps + step) * TILE_SCALES,
+                  STEP_SCALE_BYTES, stages.weights.full(), policy);
+    }
+
+    // Of the thread's two outputs, in a stage that is full.
+    template <int ROWS>
+    __device__ static float2 scales_in(const Stages<false, ROWS> &stages, int stage) {
+        void *pairs = __cvta_shared_to_generic(stages.scale_address(stage));
+        return static_cast<const float2 *>(pairs)[tile_thread() / WARP];
+    }
+
+    // The sums are kept in units of the step's scale, so they need no second set of registers.
+    // While one warpgroup converts its sums, the other has the tensor cores.
     template <Format FORMAT, int ROWS>
-    __device__ static void accumulate(const GemmJob &job, const GemmTile &tile, int consumer,
-                                      Stages<false, ROWS> &stages, Sums<ROWS> &sums) {
-        int last = tile.end_step - 1;
-        float units[2] = {};      // Of the lane's step.
-        float next_units[2] = {}; // Of the step after it.
+    __device__ __forceinline__ static void
+    accumulate_many(const GemmJob &job, const GemmTile &tile, int consumer,
+                    Stages<false, ROWS> &stages, Sums<ROWS> &sums) {
         RowScales<ROWS> row_scales(job, tile);
+        stages.weights.await_full();
+        float2 units = scales_in(stages, stages.weights.stage);
 #pragma unroll 1
         for (int step = tile.first_step;; step++) {
-            int lane = (step - tile.first_step) % WARP;
-            int own = step + threadIdx.x % WARP;
-#pragma unroll
-            for (int side = 0; side < 2 && lane == 0; side++) {
-                int run = (tile.member * job.matrix.outputs + own_output(job, tile, side)) /
-                          GATE_INTERLEAVE;
-                const float *scales = job.matrix.fp8_scales + size_t(run) * job.steps;
-                units[side] = __ldg(scales + min(own, last));
-                next_units[side] = __ldg(scales + min(own + 1, last));
-            }
             Fp8BlockWeights::template start_step<FORMAT>(consumer, stages, sums);
             if (step == tile.first_step) {
                 row_scales.fetch();
             }
-            float ratios[2];
-#pragma unroll
-            for (int side = 0; side < 2; side++) {
-                ratios[side] =
-                    __shfl_sync(ALL_LANES, __fdividef(units[side], next_units[side]), lane);
+            Mbarrier in_use = stages.weights.empty();
+            stages.weights.advance();
+            float2 before = units;
+            if (step + 1 < tile.end_step) {
+                stages.weights.await_full();
+                units = scales_in(stages, stages.weights.stage);
             }
+            float ratios[] = {__fdividef(before.x, units.x), __fdividef(before.y, units.y)};
             wgmma_wait<0>();
             pin(sums);
-            stages.weights.empty().arrive_for_warp();
+            in_use.arrive_for_warp();
             stages.release_input(stages.input.empty());
-            stages.weights.advance();
             stages.input.advance();
-            if (step == last) {
+            if (step + 1 == tile.end_step) {
                 break;
             }
 #pragma unroll
@@ -182,11 +185,70 @@ struct Fp8BlockWeights : DenseWeights<true, GROUPED> {
             }
             pin(sums);
         }
+        row_scales.apply({units.x, units.y}, sums);
+    }
+
+    // Each step has sums of its own, so none waits for the one before.
+    template <Format FORMAT, int STEPS>
+    __device__ __forceinline__ static void add_steps(int consumer, Stages<false, FEWEST> &stages,
+                                                     RowScales<FEWEST> &row_scales, bool is_first,
+                                                     Sums<FEWEST> &sums) {
+        Sums<FEWEST> parts[STEPS];
+        float2 scales[STEPS];
+        Mbarrier in_use[STEPS][2];
 #pragma unroll
-        for (int side = 0; side < 2; side++) {
-            units[side] = __shfl_sync(ALL_LANES, units[side], WARP - 1);
+        for (int i = 0; i < STEPS; i++) {
+            Fp8BlockWeights::template start_step<FORMAT>(consumer, stages, parts[i], false);
+            if (i == 0 && is_first) {
+                row_scales.fetch();
+            }
+            scales[i] = scales_in(stages, stages.weights.stage);
+            in_use[i][0] = stages.weights.empty();
+            in_use[i][1] = stages.input.empty();
+            stages.weights.advance();
+            stages.input.advance();
         }
-        row_scales.apply(units, sums);
+        wgmma_wait<0>();
+#pragma unroll
+        for (int i = 0; i < STEPS; i++) {
+            pin(parts[i]);
+#pragma unroll
+            for (int j = 0; j < FEWEST / 2; j++) {
+                sums[j] += parts[i][j] * (j / 2 % 2 == 0 ? scales[i].x : scales[i].y);
+            }
+            in_use[i][0].arrive_for_warp();
+            stages.release_input(in_use[i][1]);
+        }
+    }
+
+    // The fewest rows have registers to spare, and are bound by each step's delay. Their sums come
+    // in another order than the other tiles' do.
+    template <Format FORMAT>
+    __device__ __forceinline__ static void
+    accumulate_few(const GemmJob &job, const GemmTile &tile, int consumer,
+                   Stages<false, FEWEST> &stages, Sums<FEWEST> &sums) {
+        RowScales<FEWEST> row_scales(job, tile);
+        int step = tile.first_step;
+#pragma unroll 1
+        for (; (tile.end_step - step) % STEPS_AT_ONCE != 0; step++) {
+            add_steps<FORMAT, 1>(consumer, stages, row_scales, step == tile.first_step, sums);
+        }
+#pragma unroll 1
+        for (; step < tile.end_step; step += STEPS_AT_ONCE) {
+            add_steps<FORMAT, STEPS_AT_ONCE>(consumer, stages, row_scales, step == tile.first_step,
+                                             sums);
+        }
+        row_scales.apply({1, 1}, sums);
+    }
+
+    template <Format FORMAT, int ROWS>
+    __device__ static void accumulate(const GemmJob &job, const GemmTile &tile, int consumer,
+                                      Stages<false, ROWS> &stages, Sums<ROWS> &sums) {
+        if constexpr (ROWS == FEWEST) {
+            accumulate_few<FORMAT>(job, tile, consumer, stages, sums);
+        } else {
+            accumulate_many<FORMAT>(job, tile, consumer, stages, sums);
+        }
     }
 };
 
@@ -260,10 +322,10 @@ void launch_gemm_hopper(Gpu *gpu, const Gemm *gemm, GemmTiling tiling) {
         0,
         gemm->follows_grouped,
     };
-    if (!matrix->is_packed) {
-        job.weight_map = make_tma_descriptor(gpu, matrix->segments[0].weights, width,
-                                             {width, matrix->members * matrix->outputs, 0},
-                                             {TILE_INPUTS, TILE_OUTPUTS, 0});
+    if (!matrix->is_packed) { // Weights stream faster if a load fetches no more than it asks for.
+        job.weight_map = make_tma_descriptor(
+            gpu, matrix->segments[0].weights, width, {width, matrix->members * matrix->outputs, 0},
+            {TILE_INPUTS, TILE_OUTPUTS, 0}, CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
     }
     bool stores_directly = gemm->kind == GEMM_LOGITS || shape.stores_directly();
     for (int i = 0; i < matrix->segment_count && !stores_directly; i++) {
@@ -276,7 +338,7 @@ void launch_gemm_hopper(Gpu *gpu, const Gemm *gemm, GemmTiling tiling) {
     int clusters = gemm->tiles != nullptr ? most : DIVIDE_UP(tiles, DIVIDE_UP(tiles, most));
     if (gemm->tiles == nullptr && gemm->rows <= MOST_PACED_ROWS) {
         int teams = MIN(tiles, clusters * shape.teams()) * cluster;
-        job.pace = teams * job.layout.weight_bytes / gpu->device->bytes_in_a_cycle;
+        job.pace = teams * job.layout.weight_bytes / (PACED_SHARE * gpu->device->bytes_in_a_cycle);
     }
     auto choose_kernel = !matrix->is_packed                              ? choose_dense_kernel
                          : packing_is_lone(&matrix->segments[0].packing) ? choose_lone_kernel

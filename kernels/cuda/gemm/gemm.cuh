@@ -52,7 +52,8 @@ struct GemmJob {
           glu(gemm->glu), is_swiglu(gemm->glu == GLU_SWIGLU), has_one_row(gemm->has_one_row),
           rows(gemm->rows), steps(DIVIDE_UP(matrix.inputs, matrix_step_inputs(&matrix))),
           splits(tiling.splits), row_tiles(DIVIDE_UP(rows, tiling.rows)),
-          band_tiles(grouped_tiles != nullptr ? 1 : DIVIDE_UP(BAND_ROWS, tiling.rows)),
+          band_tiles(grouped_tiles != nullptr ? 1
+                                              : MIN(row_tiles, DIVIDE_UP(BAND_ROWS, tiling.rows))),
           output_tiles(DIVIDE_UP(matrix_output_tiles(&matrix), cluster)) {
     }
 
@@ -60,31 +61,49 @@ struct GemmJob {
         return row_tiles * output_tiles * splits;
     }
 
-    // Calls work(tile) for a team's share of its block's tiles. Tiles run down a band of rows
-    // before they move on to the next weights, so those that run at the same time find both
-    // operands in the cache. A grouped GEMM's tiles are known only after pdl_wait().
+    // Tiles run down a band of rows before they move on to the next weights, so those that run at
+    // the same time find both operands in the cache. A short tile cannot afford needless divisions.
+    template <int ROWS, int CLUSTER>
+    __device__ __forceinline__ GemmTile locate(unsigned index, bool is_grouped) const {
+        GemmTile tile = {0, 0, 0, 0, 0, steps, 0};
+        if (splits > 1) {
+            tile.split = index % splits;
+            tile.first_step = unsigned(steps * tile.split) / splits;
+            tile.end_step = unsigned(steps * (tile.split + 1)) / splits;
+            index /= splits;
+        }
+        int row_tile = index / (band_tiles * output_tiles) * band_tiles;
+        index -= row_tile * output_tiles;
+        tile.member = is_grouped ? grouped_tiles->members[row_tile] : 0;
+        if (band_tiles > 1) {
+            int band_height = min(band_tiles, row_tiles - row_tile);
+            row_tile += index % band_height;
+            index /= band_height;
+        }
+        tile.first_row = row_tile * ROWS;
+        tile.first_output = (index * CLUSTER + blockIdx.x % CLUSTER) * TILE_OUTPUTS;
+        while (tile.segment + 1 < matrix.segment_count &&
+               tile.first_output >= matrix.segments[tile.segment].outputs) {
+            tile.first_output -= ROUND_UP(matrix.segments[tile.segment].outputs, TILE_OUTPUTS);
+            tile.segment++;
+        }
+        return tile;
+    }
+
+    // Calls work(tile) for a team's share of its block's tiles. A grouped GEMM's are known only
+    // after pdl_wait().
     template <int ROWS, int CLUSTER, int TEAMS, bool MAY_BE_GROUPED, typename Work>
     __device__ __forceinline__ void for_each_tile(int team, Work work) const {
         int clusters = gridDim.x / CLUSTER;
         bool is_grouped = MAY_BE_GROUPED && grouped_tiles != nullptr;
         int count = is_grouped ? grouped_tiles->count * output_tiles : tile_count();
-        for (int index = team * clusters + blockIdx.x / CLUSTER; index < count;
-             index += TEAMS * clusters) {
-            int split = index % splits;
-            int place = index / splits;
-            int band_start = place / (band_tiles * output_tiles) * band_tiles;
-            int band_height = min(band_tiles, row_tiles - band_start);
-            place -= band_start * output_tiles;
-            int output = (place / band_height * CLUSTER + blockIdx.x % CLUSTER) * TILE_OUTPUTS;
-            int segment = 0;
-            while (segment + 1 < matrix.segment_count &&
-                   output >= matrix.segments[segment].outputs) {
-                output -= ROUND_UP(matrix.segments[segment].outputs, TILE_OUTPUTS);
-                segment++;
-            }
-            work(GemmTile{segment, (band_start + place % band_height) * ROWS, output, split,
-                          steps * split / splits, steps * (split + 1) / splits,
-                          is_grouped ? grouped_tiles->members[band_start] : 0});
+        int index = team * clusters + blockIdx.x / CLUSTER;
+        if (is_grouped) { // So that the first member comes with the count, and not after it.
+            int first = min(index / output_tiles, row_tiles - 1);
+            asm volatile("prefetch.global.L1 [%0];" ::"l"(&grouped_tiles->members[first]));
+        }
+        for (; index < count; index += TEAMS * clusters) {
+            work(locate<ROWS, CLUSTER>(index, is_grouped));
         }
     }
 

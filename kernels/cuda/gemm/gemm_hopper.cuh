@@ -17,6 +17,7 @@ constexpr int CONSUMERS = TILE_THREADS / WARPGROUP;
 constexpr int CONSUMER_WARPS = TILE_THREADS / WARP;
 constexpr int CONSUMER_OUTPUTS = TILE_OUTPUTS / CONSUMERS;
 constexpr int ROW_BYTES = TILE_ROW_BYTES;
+constexpr int STEP_SCALE_BYTES = TILE_SCALES * sizeof(float);
 constexpr int FIRST_STORE_BARRIER = 1;
 // For a few rows. With more in flight, the loads that a step waits for queue behind them.
 constexpr int MOST_PANELS_AHEAD = 4;
@@ -54,13 +55,15 @@ struct BlockShape {
 };
 
 // A team's shared memory: the stages of input, each consumer's finished rows, the stages of
-// weights, and the barriers. After every team's comes the codebook, if there is one.
+// weights, those of their scales, and the barriers. After every team's comes the codebook, if there
+// is one.
 struct SharedLayout {
     int input_stages;
     int weight_stages;
     int weight_bytes; // Of a stage.
     int finished;
     int weights;
+    int scales;
     int barriers;
     int team_bytes;
     int bytes;
@@ -69,6 +72,7 @@ struct SharedLayout {
         : weight_bytes(matrix_step_bytes(matrix)) {
         int input_bytes = shape.rows * ROW_BYTES;
         int finished_bytes = shape.stores_directly() ? 0 : shape.rows * TILE_OUTPUTS;
+        int scale_bytes = matrix->has_fp8_blocks ? STEP_SCALE_BYTES : 0;
         int others =
             SWIZZLE_BYTES + (matrix_codebook(matrix) != nullptr ? CodebookTable<WARP>::BYTES : 0);
         int room = (MOST_SHARED_BYTES - others) / shape.teams() - SWIZZLE_BYTES - finished_bytes;
@@ -77,7 +81,7 @@ struct SharedLayout {
             weight_stages = (room - input_stages * input_bytes) / weight_bytes;
         } else {
             int inputs_in_step = matrix_step_input_bytes(matrix) / ROW_BYTES;
-            weight_stages = room / (inputs_in_step * input_bytes + weight_bytes);
+            weight_stages = room / (inputs_in_step * input_bytes + weight_bytes + scale_bytes);
             if (shape.is_packed) {
                 weight_stages = MIN(weight_stages, MOST_PANELS_AHEAD);
             }
@@ -85,7 +89,8 @@ struct SharedLayout {
         }
         finished = input_stages * input_bytes;
         weights = finished + finished_bytes;
-        barriers = weights + weight_stages * weight_bytes;
+        scales = weights + weight_stages * weight_bytes;
+        barriers = scales + weight_stages * scale_bytes;
         team_bytes = ROUND_UP(barriers + Ring::bytes(input_stages + weight_stages), SWIZZLE_BYTES);
         bytes = shape.teams() * team_bytes + others;
     }
@@ -135,6 +140,9 @@ struct Stages {
     __device__ uint32_t weight_address() const {
         return memory + layout.weights + weights.stage * layout.weight_bytes;
     }
+    __device__ uint32_t scale_address(int stage) const {
+        return memory + layout.scales + stage * STEP_SCALE_BYTES;
+    }
     // Each consumer warp calls this, with a stage's `empty` barrier, once it is done with it.
     __device__ static void release_input(Mbarrier empty) {
         if constexpr (CLUSTER == 1) {
@@ -146,6 +154,15 @@ struct Stages {
 };
 
 #define TMA_LOAD "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+
+// A run of bytes, which `full` must expect.
+__device__ inline void load_bulk(uint32_t target, const void *source, int bytes, Mbarrier full,
+                                 uint64_t policy) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(target),
+                 "l"(source), "r"(bytes), "r"(full.address), "l"(policy)
+                 : "memory");
+}
 
 template <typename Weights, int ROWS>
 using StagesOf = Stages<Weights::IS_PACKED, ROWS>;
@@ -167,7 +184,7 @@ __device__ void load_weights(const HopperGemmJob &job, StagesOf<Weights, ROWS> s
                 due += job.pace;
             }
             stages.weights.await_empty();
-            Weights::load(job, tile, step, stages.weight_address(), stages.weights.full(), policy);
+            Weights::load(job, tile, step, stages, policy);
             stages.weights.advance();
         }
     });

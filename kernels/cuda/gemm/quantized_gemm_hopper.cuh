@@ -13,15 +13,13 @@ struct PackedWeights {
     static constexpr bool IS_PACKED = true;
     static constexpr bool IS_GROUPED = GROUPED;
 
+    template <int ROWS>
     __device__ static void load(const HopperGemmJob &job, const GemmTile &tile, int step,
-                                uint32_t target, Mbarrier full, uint64_t policy) {
+                                const Stages<true, ROWS> &stages, uint64_t policy) {
         int bytes = job.gemm.segment(tile).packing.bytes;
         const char *panel = job.gemm.first_panel(tile) + size_t(step - tile.first_step) * bytes;
-        full.arrive_expecting(bytes);
-        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-                     ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(target),
-                     "l"(panel), "r"(bytes), "r"(full.address), "l"(policy)
-                     : "memory");
+        stages.weights.full().arrive_expecting(bytes);
+        load_bulk(stages.weight_address(), panel, bytes, stages.weights.full(), policy);
     }
 
     // Returns the barrier that frees the input once the products are done.

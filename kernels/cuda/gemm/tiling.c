@@ -54,6 +54,11 @@ static double estimate(const Gpu *gpu, const Gemm *gemm, GemmTiling tiling) {
 #define ITEM(rows) rows,
 static const int32_t PORTABLE_ROWS[] = {FOR_EACH_PORTABLE_TILE_ROWS(ITEM) 0};
 
+// FP8 with blocks is summed in another order in the smallest tile.
+static int32_t sizes_ruled_out(const Gpu *gpu, const GpuMatrix *matrix) {
+    return gpu->device->deterministic && matrix->has_fp8_blocks;
+}
+
 static const int32_t *tile_rows(const Gpu *gpu, const Gemm *gemm) {
     static const int32_t dense[] = {FOR_EACH_TILE_ROWS(ITEM) 0};
     static const int32_t packed[] = {FOR_EACH_PACKED_TILE_ROWS(ITEM) 0};
@@ -66,7 +71,9 @@ static const int32_t *tile_rows(const Gpu *gpu, const Gemm *gemm) {
     if (gemm->applies_gelu) {
         return gelu;
     }
-    return matrix->is_packed ? packed : matrix->has_fp8_blocks ? blocks : dense;
+    return matrix->is_packed        ? packed
+           : matrix->has_fp8_blocks ? blocks + sizes_ruled_out(gpu, matrix)
+                                    : dense;
 }
 
 static GemmTiling cheapest(const Gpu *gpu, const Gemm *gemm, int32_t least_splits,
@@ -110,6 +117,7 @@ int32_t tiling_grouped_rows(const Gpu *gpu, const MatrixGroup *first, const Matr
     static const int32_t hopper[] = {TILE_FEWEST_PACKED_ROWS, FOR_EACH_GROUPED_TILE_ROWS(ITEM) 0};
     bool are_packed = gpu_group(first)->is_packed && gpu_group(second)->is_packed;
     const int32_t *rows = !gpu->device->hopper ? PORTABLE_ROWS : are_packed ? hopper : hopper + 1;
+    rows += MAX(sizes_ruled_out(gpu, gpu_group(first)), sizes_ruled_out(gpu, gpu_group(second)));
     while (rows[1] > 0 && rows[0] < fmin(mean + 2 * sqrt(mean), most)) {
         rows++;
     }

@@ -13,6 +13,7 @@ enum {
     TILE_OUTPUTS = PANEL_OUTPUTS,
     TILE_INPUTS = 64, // Of 16 bits, or twice as many in FP8.
     TILE_ROW_BYTES = 2 * TILE_INPUTS,
+    TILE_SCALES = TILE_OUTPUTS / GATE_INTERLEAVE, // Of a step in FP8 with blocks.
 };
 
 // A run of outputs that are stored in one way.
@@ -30,7 +31,7 @@ typedef struct {
     bool is_packed;
     // [outputs], or NULL. If set, the weights are FP8, and each row of input is rounded to FP8.
     float *fp8_scales;
-    // Then they are [member][outputs / GATE_INTERLEAVE][step] instead, and none is 0.
+    // Then they are [member][tile][step][TILE_SCALES] instead, and none is 0.
     bool has_fp8_blocks;
     // In runs of GATE_INTERLEAVE, unless the gate and the up projection differ in format.
     bool is_interleaved;

@@ -253,27 +253,29 @@ static Status upload_bias(Gpu *gpu, const MatrixPart *parts, int32_t part_count,
 }
 
 // The kernel divides by them, so one that is negligible beside its output's largest is raised.
-static void read_block_scales(const MatrixPart *part, int32_t row, int32_t steps, float *scales) {
+static void read_block_scales(const MatrixPart *part, int32_t row, size_t steps, float *scales) {
     float least = 0x1p-100f;
-    for (int32_t step = 0; step < steps; step++) {
-        scales[step] = fp8_stored_scale(part, row, step * PANEL_INPUTS);
-        least = fmaxf(least, 0x1p-40f * scales[step]);
+    for (size_t step = 0; step < steps; step++) {
+        scales[step * TILE_SCALES] = fp8_stored_scale(part, row, (int32_t)step * PANEL_INPUTS);
+        least = fmaxf(least, 0x1p-40f * scales[step * TILE_SCALES]);
     }
-    for (int32_t step = 0; step < steps; step++) {
-        scales[step] = fmaxf(scales[step], least);
+    for (size_t step = 0; step < steps; step++) {
+        scales[step * TILE_SCALES] = fmaxf(scales[step * TILE_SCALES], least);
     }
 }
 
+// The last tile is filled up with the last output's.
 static Status upload_block_scales(Gpu *gpu, const MatrixPart *parts, int32_t part_count,
                                   GpuMatrix *matrix, Error *error) {
-    int32_t steps = DIVIDE_UP(matrix->inputs, PANEL_INPUTS);
-    size_t runs = (size_t)matrix->members * matrix->outputs / GATE_INTERLEAVE;
+    size_t steps = DIVIDE_UP(matrix->inputs, PANEL_INPUTS);
+    size_t member_runs = (size_t)DIVIDE_UP(matrix->outputs, TILE_OUTPUTS) * TILE_SCALES;
+    size_t runs = matrix->members * member_runs;
     float *scales = memory_allocate(runs * steps, sizeof *scales);
     for (size_t run = 0; run < runs; run++) {
-        int32_t row = (int32_t)(run * GATE_INTERLEAVE % matrix->outputs);
-        const MatrixPart *member = parts + run * GATE_INTERLEAVE / matrix->outputs * part_count;
-        const MatrixPart *part = find_source(matrix, member, &row);
-        read_block_scales(part, row, steps, scales + run * steps);
+        int32_t row = MIN((int32_t)(run % member_runs) * GATE_INTERLEAVE, matrix->outputs - 1);
+        const MatrixPart *part = find_source(matrix, parts + run / member_runs * part_count, &row);
+        size_t place = run % TILE_SCALES;
+        read_block_scales(part, row, steps, scales + (run - place) * steps + place);
     }
     Status status =
         upload_copy(gpu, scales, runs * steps * sizeof *scales, &matrix->fp8_scales, error);

@@ -39,6 +39,7 @@ typedef struct {
 enum {
     TILE_MOST_SPLITS = 8,
     TILE_FEWEST_PACKED_ROWS = 8, // In a grouped GEMM too.
+    TILE_FEWEST_DENSE_ROWS = 16,
     TILE_MOST_ROWS = 256,
     TILE_MOST_GROUPED_ROWS = 128,
     // From this many rows up, two blocks work side by side and load the input once between them.
