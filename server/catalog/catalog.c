@@ -308,8 +308,8 @@ Status catalog_open(Catalog *catalog, const Settings *settings, const Directory 
         .watch = watch_begin(settings->models, "models file", &settings->log),
         .wanted = listing_create(),
         .listing = listing_create(),
-        .fetcher = {wake, context},
-        .loader = {wake, context},
+        .fetcher = {.wake = wake, .context = context},
+        .loader = {.wake = wake, .context = context},
         .is_starting = true,
     };
     TAILQ_INIT(&catalog->deployments);
