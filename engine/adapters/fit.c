@@ -88,8 +88,10 @@ static float *read_b(const Placement *placement, const HostTensor *b, float scal
     size_t count = placement->named->shape.part_outputs[placement->part];
     size_t rank = b->columns;
     float *values = memory_allocate(rank * count, sizeof *values);
-    for (size_t i = 0; i < rank * count; i++) {
-        values[i] = scale * stored[outputs[i % count] * rank + i / count];
+    for (size_t row = 0; row < rank; row++) {
+        for (size_t i = 0; i < count; i++) {
+            values[row * count + i] = scale * stored[outputs[i] * rank + row];
+        }
     }
     return values;
 }

@@ -188,7 +188,7 @@ static Status read_config(const char *folder, Peft *peft, Error *error) {
 
 const char *peft_short_name(const char *name) {
     static const char *const holders[] = {"base_model.", "model.", "language_model.", "text_model.",
-                                          "backbone."};
+                                          "backbone.",   "bert.",  "roberta."};
     for (size_t i = 0; i < COUNT_OF(holders); i++) {
         while (slice_starts_with(slice_of(name), slice_of(holders[i]))) {
             name += strlen(holders[i]);

@@ -52,3 +52,7 @@ struct Family {
     const char *text_type;      // If text_config does not say.
     const VisionFamily *vision; // NULL if its encoder is not supported: it is then served as text.
 };
+
+static inline const char *family_layer_prefix(const Family *family) {
+    return family->layer_prefix != NULL ? family->layer_prefix : "layers";
+}

@@ -143,7 +143,7 @@ TensorName loader_module_name(const Family *family, const TensorSpec *spec, int3
                               bool is_aliased) {
     WeightLoader place = {.aliases = is_aliased ? family->aliases : NULL,
                           .prefix = "",
-                          .layer_prefix = "layers",
+                          .layer_prefix = family_layer_prefix(family),
                           .layer = layer};
     TensorName name = aliased_name(&place, spec->name);
     name.text[strlen(name.text) - 1] = '\0'; // The dot before "weight".

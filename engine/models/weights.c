@@ -187,9 +187,7 @@ static WeightLoader begin_loader(const Checkpoint *checkpoint, const Architectur
         .tables = family->tensors,
         .aliases = family->aliases,
         .prefix = "",
-        .layer_prefix = is_gguf                        ? "blk"
-                        : family->layer_prefix != NULL ? family->layer_prefix
-                                                       : "layers",
+        .layer_prefix = is_gguf ? "blk" : family_layer_prefix(family),
     };
     loader_enter(&loader, LOADER_NO_LAYER);
     if (!is_gguf) {

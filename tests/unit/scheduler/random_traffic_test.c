@@ -70,6 +70,9 @@ static Order random_order(Simulation *simulation) {
         order.shared_count = order.continues ? 1 : order.shared_count;
     }
     order.holds_every = !order.may_speculate && one_in(simulation, 4) ? 8 : 0;
+    if (limits->adapters > 0) {
+        order.adapter = (uint8_t)simulation_random(simulation, 0, 2 * limits->adapters + 2);
+    }
     // The runs that have images have shifts and further choices too.
     if (limits->given_rows > 0) {
         order.shares_prompt = one_in(simulation, 3);
@@ -221,6 +224,18 @@ Test(random_traffic, windows_beside_full_attention_and_alone) {
         Simulation *simulation = simulate(limits, 1 + i / 4 % 2, i, 8000);
         cr_assert_gt(scheduler_stats(simulation->scheduler).preemptions, 10);
         cr_assert_gt(simulation->window_hits, 10);
+        simulation_free(simulation);
+    }
+}
+
+Test(random_traffic, more_adapters_than_slots) {
+    for (int32_t i = 0; i < 12; i++) {
+        SchedulerLimits limits = {.rows = 48, .slots = 8, .block_size = 4, .block_count = 64};
+        limits.adapters = 1 + i % 3 * 2;
+        limits.given_rows = i % 4 == 0 ? 12 : 0;
+        limits.weight_rows = i % 4 == 1 ? 64 : 0;
+        Simulation *simulation = simulate(limits, 1 + i / 6, i, 5000);
+        cr_assert_gt(simulation->adapter_loads, 50);
         simulation_free(simulation);
     }
 }

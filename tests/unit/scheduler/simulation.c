@@ -64,6 +64,7 @@ Request *simulation_submit(Simulation *simulation, Order order) {
         .image_count = request->image_count,
         .context = order.context,
         .keep = order.keep,
+        .adapter = order.adapter,
     };
     request->sequence = sequence_create(&sequence, simulation->limits.block_size);
     scheduler_set_policy(simulation->scheduler, order.tenant, policy);
@@ -188,11 +189,26 @@ static void release_held(Simulation *simulation) {
     }
 }
 
+// As the engine does. Once all are loaded, each item must find its own.
+static void load_adapters(Simulation *simulation, const Plan *plan) {
+    for (int32_t i = 0; i < 2 * plan->item_count; i++) {
+        const Sequence *sequence = plan->items[i % plan->item_count].sequence;
+        uint8_t adapter = ((const Request *)sequence->owner)->order.adapter;
+        CHECK((adapter != 0) == (sequence->adapter_slot > 0));
+        CHECK(sequence->adapter_slot <= simulation->limits.adapters);
+        uint8_t *slot = &simulation->adapters[sequence->adapter_slot];
+        CHECK(i < plan->item_count || *slot == adapter);
+        simulation->adapter_loads += *slot != adapter;
+        *slot = adapter;
+    }
+}
+
 static void launch(Simulation *simulation, const Plan *plan) {
     DeviceStep *step = &simulation->steps[simulation->steps_in_flight++];
     *step = (DeviceStep){simulation->moves,
                          .items = memory_allocate(plan->item_count, sizeof(DeviceItem))};
     simulation->moves = (DeviceMoves){0};
+    load_adapters(simulation, plan);
     int32_t given_rows = 0;
     for (int32_t i = 0; i < plan->item_count; i++) {
         int32_t rows = device_rows_end(&plan->items[i]) - plan->items[i].start;

@@ -7,6 +7,7 @@ enum {
     SIMULATION_TENANTS = 1000,
     SIMULATION_MOST_HELD = 16,
     SIMULATION_IMAGES = 3,
+    SIMULATION_MOST_ADAPTERS = 32, // On the device.
     SIMULATION_ENCODING_COST = 10, // Of one row of an image, in rows of a prompt.
 };
 
@@ -21,6 +22,7 @@ typedef struct {
     int32_t theme;
     int32_t stop_after; // The output token that is a stop token, from 1.
     char salt;
+    uint8_t adapter;
     bool score_prompt;
     bool uncached;
     bool shares_prompt;
@@ -116,6 +118,7 @@ typedef struct {
     DeviceMoves moves;                               // For the next step.
     Cell *cells;                                     // [block][token]
     int32_t *last_sampled;                           // [slot]
+    uint8_t adapters[1 + SIMULATION_MOST_ADAPTERS];  // By slot, as of the last plan.
     DeviceStep steps[SCHEDULER_MAX_STEPS_IN_FLIGHT]; // The oldest first.
     int32_t steps_in_flight;
 
@@ -132,6 +135,7 @@ typedef struct {
     int64_t repeated_rows;
     int64_t retractions;
     int64_t window_hits; // Starts from a cached prefix whose first blocks a window has passed.
+    int64_t adapter_loads;
     int64_t saves;
     int64_t restores;
     int64_t copied_blocks;
