@@ -12,6 +12,16 @@ struct DeviceOperations {
     void (*copy)(Device *device, void *to, const void *from, size_t bytes, bool waits);
     // Sets the operations, the fusions and the formats, and may set the description.
     __typeof__(instance_open) *open_instance;
+    __typeof__(device_reserve) *reserve;
+    __typeof__(device_unreserve) *unreserve;
+    __typeof__(device_commit) *commit;
+    __typeof__(device_decommit) *decommit;
+    // Host memory that a copy reaches at full speed.
+    Status (*pin)(Device *device, size_t bytes, void **memory, Error *error);
+    void (*unpin)(Device *device, void *memory);
+    // These two are NULL if the operations run as they are called.
+    __typeof__(device_finish) *finish;
+    __typeof__(device_join) *join;
 };
 
 struct InstanceOperations {
@@ -76,6 +86,10 @@ struct Fusions {
     __typeof__(op_run_moe) *run_moe;
     __typeof__(op_keep_sampled_rows) *keep_sampled_rows;
 };
+
+// For a device that is movable. Memory that `changes` is copied to the host each time it leaves.
+Status movable_allocate(Device *device, size_t bytes, bool changes, void **address, Error *error);
+void movable_close(Device *device);
 
 // Device memory that lasts until the instance closes. `pointer` is the address of any pointer.
 Status instance_reserve(Instance *instance, size_t bytes, void *pointer, Error *error);

@@ -6,7 +6,9 @@
 
 enum {
     BACKEND_ALIGNMENT = 256, // Of a view's offset, in bytes.
-    BACKEND_WIDTH_UNIT = 8,  // Divides every head size and every width of activations.
+    BACKEND_ALLOCATION_UNIT = 4096,
+    BACKEND_GRANULE = 2 << 20, // Divides every address and size that is reserved or committed.
+    BACKEND_WIDTH_UNIT = 8,    // Divides every head size and every width of activations.
     BACKEND_MAX_HEAD_SIZE = 512,
     BACKEND_FP8_BLOCK_UNIT = 128,
     BACKEND_MAX_STEPS_IN_FLIGHT = 2,
@@ -16,6 +18,7 @@ enum {
 
 typedef struct Buffer Buffer; // Device memory.
 typedef struct DeviceOperations DeviceOperations;
+typedef struct MovableMemory MovableMemory;
 typedef struct Scratch Scratch;
 
 // Dense rows, somewhere in a buffer. A zeroed view means "absent".
@@ -51,6 +54,7 @@ typedef struct {
 
 typedef struct {
     const DeviceOperations *operations;
+    DeviceKind kind; // As device_open found it.
     DeviceOptions options;
     char description[128]; // For the log, as in "cuda:0 (NVIDIA H100 80GB HBM3)".
     bool is_accelerator;
@@ -74,6 +78,7 @@ typedef struct {
     bool is_released;
     size_t allocated_bytes; // By its instances, and as scratch memory.
     Scratch *scratch;       // The largest, or NULL.
+    MovableMemory *movable; // Where all that is allocated lies, or NULL: see movable.h.
 } Device;
 
 // Opens the device that was chosen. For DEVICE_AUTO, logs which one it took and why.
@@ -82,6 +87,22 @@ Status device_open(DeviceKind kind, const DeviceOptions *options, const Log *log
 // It closes once it has no instances.
 void device_release(Device *device);
 DeviceMemory device_memory(Device *device);
+// Of the host's memory, within any limit on the process's group.
+size_t device_host_total(void);
+
+// A range of addresses, which has no memory until a part is committed. Each part is decommitted as
+// it was committed, by any device of the same card, once no queued work touches it.
+Status device_reserve(Device *device, size_t bytes, char **base, Error *error);
+void device_unreserve(Device *device, char *base, size_t bytes);
+Status device_commit(Device *device, char *address, size_t bytes, Error *error);
+void device_decommit(Device *device, char *address, size_t bytes);
+
+// Waits for the queued work.
+Status device_finish(Device *device, Error *error);
+// A card may be opened many times, so that several threads can use it. Those devices that have
+// joined one `leader` queue their work in one order, and are then for one thread. The leader's own
+// work stays apart. With NULL, it leaves again. Its work must have finished.
+void device_join(Device *device, Device *leader);
 
 Device *device_open_reference(void);
 Device *device_open_cpu(const DeviceOptions *options);

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <uv.h>
 
 #include "config/base/clock.h"
 #include "config/base/memory.h"
@@ -41,6 +40,41 @@ void host_copy(Device *device, void *to, const void *from, size_t bytes, bool wa
     memmove(to, from, bytes);
 }
 
+// All of it can be read, so that a vector which begins in a committed part may be loaded whole.
+Status host_reserve(Device *device, size_t bytes, char **base, Error *error) {
+    (void)device;
+    char *start = mmap(NULL, bytes + HUGE_PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) {
+        return error_set(error, STATUS_TOO_LARGE, "cannot reserve %zu MiB of addresses",
+                         bytes >> 20);
+    }
+    size_t before = -(uintptr_t)start % HUGE_PAGE;
+    *base = start + before;
+    munmap(start, before);
+    munmap(*base + bytes, HUGE_PAGE - before);
+    madvise(*base, bytes, MADV_HUGEPAGE); // Only a hint.
+    return STATUS_OK;
+}
+
+void host_unreserve(Device *device, char *base, size_t bytes) {
+    (void)device;
+    munmap(base, bytes);
+}
+
+Status host_commit(Device *device, char *address, size_t bytes, Error *error) {
+    (void)device;
+    return mprotect(address, bytes, PROT_READ | PROT_WRITE) == 0
+               ? STATUS_OK
+               : error_set(error, STATUS_TOO_LARGE, "cannot allocate %zu MiB of memory",
+                           bytes >> 20);
+}
+
+void host_decommit(Device *device, char *address, size_t bytes) {
+    (void)device;
+    madvise(address, bytes, MADV_DONTNEED);
+    mprotect(address, bytes, PROT_READ);
+}
+
 void host_close(Instance *instance) {
     Host *host = (Host *)instance;
     for (int format = 0; format < FORMAT_COUNT; format++) {
@@ -65,11 +99,7 @@ void host_close(Instance *instance) {
 // Counts no other process: the system's own figure for free memory leaves out the page cache, which
 // loading a model has just filled.
 DeviceMemory host_memory(Device *device) {
-    size_t total = uv_get_total_memory();
-    size_t limit = uv_get_constrained_memory();
-    if (limit > 0) {
-        total = MIN(total, limit);
-    }
+    size_t total = device_host_total();
     size_t used = device->allocated_bytes;
     return (DeviceMemory){.total = total, .free = total - MIN(used, total)};
 }

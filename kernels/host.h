@@ -117,6 +117,10 @@ DeviceMemory host_memory(Device *device);
 Status host_allocate(Device *device, size_t bytes, void **memory, Error *error);
 void host_free(Device *device, void *memory);
 void host_copy(Device *device, void *to, const void *from, size_t bytes, bool waits);
+__typeof__(device_reserve) host_reserve;
+__typeof__(device_unreserve) host_unreserve;
+__typeof__(device_commit) host_commit;
+__typeof__(device_decommit) host_decommit;
 void host_close(Instance *instance);
 Status host_prepare(Instance *instance, Error *error);
 void host_read_clock(Instance *instance, uint64_t *nanoseconds);
@@ -136,7 +140,9 @@ __typeof__(op_pool) host_pool;
 
 // Those that no backend has to add to.
 #define HOST_DEVICE_OPERATIONS                                                                     \
-    .memory = host_memory, .allocate = host_allocate, .free = host_free, .copy = host_copy
+    .memory = host_memory, .allocate = host_allocate, .free = host_free, .copy = host_copy,        \
+    .reserve = host_reserve, .unreserve = host_unreserve, .commit = host_commit,                   \
+    .decommit = host_decommit, .pin = host_allocate, .unpin = host_free
 #define HOST_OPERATIONS                                                                            \
     .close = host_close, .load_matrix_group = host_load_matrix_group, .run = host_run,             \
     .fence = host_fence, .wait = host_wait, .set_history = host_set_history,                       \

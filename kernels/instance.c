@@ -28,11 +28,25 @@ Instance *instance_open(Device *device, Format format) {
     return instance;
 }
 
+// What is allocated once the instance has its limits is no weight, and may change.
+static Status allocate(Instance *instance, size_t bytes, void **memory, Error *error) {
+    Device *device = instance->device;
+    return device->movable != NULL
+               ? movable_allocate(device, MAX(bytes, 1), instance->limits.rows > 0, memory, error)
+               : device->operations->allocate(device, MAX(bytes, 1), memory, error);
+}
+
+static void deallocate(Device *device, void *memory) {
+    if (device->movable == NULL) {
+        device->operations->free(device, memory);
+    }
+}
+
 static void leave_scratch(Device *device, Scratch *scratch) {
     if (scratch != NULL && --scratch->users == 0) {
         device->scratch = device->scratch != scratch ? device->scratch : NULL;
         device->allocated_bytes -= scratch->bytes;
-        device->operations->free(device, scratch->memory);
+        deallocate(device, scratch->memory);
         free(scratch);
     }
 }
@@ -43,21 +57,21 @@ void instance_close(Instance *instance) {
     Device *device = closed.device;
     instance->operations->close(instance);
     for (size_t i = 0; i < closed.allocation_count; i++) {
-        device->operations->free(device, closed.allocations[i]);
+        deallocate(device, closed.allocations[i]);
     }
     device->allocated_bytes -= closed.allocated_bytes;
     leave_scratch(device, closed.scratch);
     free(closed.allocations);
     free((void *)closed.limits.attention);
     if (--device->instance_count == 0 && device->is_released) {
-        device->operations->close(device);
+        device_release(device);
     }
 }
 
 Status instance_reserve(Instance *instance, size_t bytes, void *pointer, Error *error) {
     Device *device = instance->device;
     void *memory = NULL;
-    TRY(device->operations->allocate(device, MAX(bytes, 1), &memory, error));
+    TRY(allocate(instance, bytes, &memory, error));
     MEMORY_APPEND(instance->allocations, instance->allocation_count, instance->allocation_capacity,
                   memory);
     instance->allocated_bytes += bytes;
@@ -74,8 +88,7 @@ Status instance_take_scratch(Instance *instance, const ScratchPart *parts, size_
         needed.bytes += ROUND_UP(parts[i].bytes, BACKEND_ALIGNMENT);
     }
     if (device->scratch == NULL || device->scratch->bytes < needed.bytes) {
-        TRY(device->operations->allocate(device, MAX(needed.bytes, 1), (void **)&needed.memory,
-                                         error));
+        TRY(allocate(instance, needed.bytes, (void **)&needed.memory, error));
         device->scratch = memory_copy(&needed, 1, sizeof needed);
         device->allocated_bytes += needed.bytes;
     }
@@ -146,10 +159,16 @@ Status instance_create_state_pool(Instance *instance, int32_t slots, View *pool,
 Status instance_create_kv_pool(Instance *instance, int32_t rows, int32_t blocks, View *pool,
                                Error *error) {
     TRY(instance_allocate(instance, instance->page_bytes * blocks * rows, pool, error));
-    instance->kv_pool = view_address(*pool);
+    instance_borrow_kv_pool(instance, view_address(*pool), rows, blocks, blocks);
+    return STATUS_OK;
+}
+
+void instance_borrow_kv_pool(Instance *instance, char *pool, int32_t rows, int32_t blocks,
+                             int32_t block_limit) {
+    instance->kv_pool = pool;
     instance->kv_rows = rows;
     instance->kv_blocks = blocks;
-    return STATUS_OK;
+    instance->kv_block_limit = block_limit;
 }
 
 void instance_plan(Instance *instance, const StepBatch *batch) {

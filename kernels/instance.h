@@ -28,6 +28,7 @@ typedef struct {
     char *kv_pool;       // [kv_rows][kv_blocks] pages
     int32_t kv_rows;
     int32_t kv_blocks;
+    int32_t kv_block_limit; // Every block's number is below it.
     size_t page_bytes;
     float *state_pool; // [slot][state_size]
     int32_t matrix_count;
@@ -74,6 +75,11 @@ Status instance_prepare(Instance *instance, const StepLimits *limits, Error *err
 Status instance_create_state_pool(Instance *instance, int32_t slots, View *pool, Error *error);
 Status instance_create_kv_pool(Instance *instance, int32_t rows, int32_t blocks, View *pool,
                                Error *error);
+
+// In place of create_kv_pool: memory that is not the instance's. A block's number may pass
+// `blocks`, which is only the distance from one row to the next.
+void instance_borrow_kv_pool(Instance *instance, char *pool, int32_t rows, int32_t blocks,
+                             int32_t block_limit);
 
 // Begins a step, and copies what it needs of `batch`.
 void instance_plan(Instance *instance, const StepBatch *batch);

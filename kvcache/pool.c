@@ -9,7 +9,7 @@
 
 Pool *pool_create(int32_t block_count, int32_t state_slots) {
     Pool *pool = memory_allocate(1, sizeof *pool);
-    pool->block_count = block_count;
+    pool->block_count = pool->placed_count = block_count;
     pool->blocks = memory_allocate((size_t)block_count + 1, sizeof *pool->blocks);
     pool->buckets = memory_allocate(block_count, sizeof *pool->buckets);
     pool->free = memory_allocate(block_count, sizeof *pool->free);
@@ -21,6 +21,9 @@ Pool *pool_create(int32_t block_count, int32_t state_slots) {
 }
 
 void pool_free(Pool *pool) {
+    if (pool->lease.arena != NULL) {
+        arena_leave(pool);
+    }
     while (!SLIST_EMPTY(&pool->accounts)) {
         PoolAccount *account = SLIST_FIRST(&pool->accounts);
         SLIST_REMOVE_HEAD(&pool->accounts, in_pool);
@@ -35,8 +38,9 @@ void pool_free(Pool *pool) {
     free(pool);
 }
 
-PoolAccount *pool_open_account(Pool *pool) {
+PoolAccount *pool_open_account(Pool *pool, int32_t tenant) {
     PoolAccount *account = memory_allocate(1, sizeof *account);
+    account->tenant = tenant;
     account->weight = 1;
     TAILQ_INIT(&account->lru);
     TAILQ_INIT(&account->snapshots.popular);
@@ -57,15 +61,18 @@ void pool_set_weight(Pool *pool, PoolAccount *account, double weight) {
 }
 
 int32_t pool_available(const Pool *pool) {
-    return pool->free_count + pool->idle_count;
+    return (pool->lease.arena != NULL ? arena_reach(pool) : pool->block_count) - pool_held(pool);
 }
 
 int32_t pool_held(const Pool *pool) {
-    return pool->block_count - pool_available(pool);
+    return pool->placed_count - pool->free_count - pool->idle_count;
 }
 
 double pool_fraction(const Pool *pool, int32_t blocks) {
-    return (double)blocks / pool->block_count;
+    const Lease *lease = &pool->lease;
+    double most =
+        lease->arena != NULL ? (double)lease->arena->size * lease->slab_blocks : INT32_MAX;
+    return blocks / MAX(MIN(most, pool->block_count), 1);
 }
 
 int32_t pool_account_held(const PoolAccount *account) {
@@ -158,13 +165,28 @@ void pool_share(Pool *pool, BlockTable *table, const BlockKey *keys, int32_t cou
     }
 }
 
-static KvBlock *evict(Pool *pool) {
-    PoolAccount *account = HEAP_OWNER(heap_first(&pool->evictable), PoolAccount, in_evictable);
+PoolAccount *pool_richest(const Pool *pool) {
+    return HEAP_OWNER(heap_first(&pool->evictable), PoolAccount, in_evictable);
+}
+
+void pool_evict(Pool *pool) {
+    PoolAccount *account = pool_richest(pool);
     KvBlock *block = TAILQ_FIRST(&account->lru);
     end_idleness(pool, block);
     rank_account(pool, account);
     withdraw(pool, block);
-    return block;
+    block->account = NULL;
+    pool->free[pool->free_count++] = (int32_t)(block - pool->blocks);
+}
+
+static KvBlock *take_block(Pool *pool) {
+    if (pool->free_count == 0 && pool->placed_count < pool->block_count) {
+        arena_supply(pool);
+    }
+    if (pool->free_count == 0) {
+        pool_evict(pool);
+    }
+    return &pool->blocks[pool->free[--pool->free_count]];
 }
 
 bool pool_reserve(Pool *pool, PoolAccount *account, BlockTable *table, int32_t count) {
@@ -172,8 +194,7 @@ bool pool_reserve(Pool *pool, PoolAccount *account, BlockTable *table, int32_t c
         return false;
     }
     while (table->count < count) {
-        KvBlock *block =
-            pool->free_count > 0 ? &pool->blocks[pool->free[--pool->free_count]] : evict(pool);
+        KvBlock *block = take_block(pool);
         block->account = account;
         hold(pool, table, block);
     }
@@ -189,6 +210,7 @@ static void let_go(Pool *pool, int32_t number) {
     account->held_count--;
     if (block->published) {
         TAILQ_INSERT_TAIL(&account->lru, block, in_lru);
+        block->idle_since = pool->lease.arena != NULL ? pool->lease.arena->idled++ : 0;
         account->idle_count++;
         pool->idle_count++;
     } else {

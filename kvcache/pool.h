@@ -35,11 +35,11 @@ Pool *pool_create(int32_t block_count, int32_t state_slots);
 void pool_free(Pool *pool);
 
 // The account lasts as long as the pool.
-PoolAccount *pool_open_account(Pool *pool);
+PoolAccount *pool_open_account(Pool *pool, int32_t tenant);
 // Eviction starts with the account that has most blocks for its weight, which is 1 until set.
 void pool_set_weight(Pool *pool, PoolAccount *account, double weight);
 
-// Free and idle blocks: as many as can be reserved.
+// As many as can be reserved: free and idle blocks, and those that its arena could supply.
 int32_t pool_available(const Pool *pool);
 int32_t pool_held(const Pool *pool);
 // What so many blocks are of the memory that the pool draws on.

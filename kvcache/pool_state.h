@@ -1,10 +1,11 @@
-// The pool's books, which pool.c and snapshots.c keep, and the tests audit.
+// The pool's books, which pool.c, arena.c and snapshots.c keep, and the tests audit.
 #pragma once
 
 #include <sys/queue.h>
 
 #include "config/base/heap.h"
-#include "kvcache/pool.h"
+#include "config/base/memory.h"
+#include "kvcache/arena.h"
 
 enum {
     SNAPSHOT_POPULAR_DEMAND = 2,
@@ -48,11 +49,13 @@ typedef struct KvBlock {
     Snapshot *snapshot;            // Only while it is published.
     LIST_ENTRY(KvBlock) in_bucket; // While it is published.
     TAILQ_ENTRY(KvBlock) in_lru;   // While it is idle.
+    uint64_t idle_since;           // By its arena's count.
 } KvBlock;
 
 typedef LIST_HEAD(, KvBlock) Bucket;
 
 struct PoolAccount {
+    int32_t tenant;
     double weight;
     int32_t held_count;
     int32_t idle_count;
@@ -62,8 +65,30 @@ struct PoolAccount {
     SLIST_ENTRY(PoolAccount) in_pool;
 };
 
+// A pool's part of an arena. Zeroed, the pool has memory of its own for all its blocks.
+typedef struct {
+    KvArena *arena;
+    void *owner;
+    int32_t slab_blocks;
+    int32_t headroom;
+    ARRAY_OF(int32_t) slabs; // Only the last may have fewer blocks.
+    BlockPlace *places;      // [block_count + 1], by number.
+    int32_t *unplaced;       // A stack of the numbers that have no place.
+    LIST_ENTRY(Pool) in_arena;
+} Lease;
+
+struct KvArena {
+    int32_t size;
+    ARRAY_OF(int32_t) free; // Slabs that no pool has.
+    LIST_HEAD(, Pool) pools;
+    ARRAY_OF(Relocation) relocations;
+    uint64_t idled; // Blocks that have gone idle.
+};
+
 struct Pool {
     int32_t block_count;
+    int32_t placed_count; // Those that have memory: the free, the held and the idle.
+    Lease lease;
     KvBlock *blocks; // [block_count + 1], by number.
     Bucket *buckets; // [block_count]: the prefix index.
     int32_t *free;   // A stack of numbers.
@@ -76,6 +101,17 @@ struct Pool {
 
 // NULL if the index lacks the key.
 KvBlock *pool_find(const Pool *pool, const BlockKey *key);
+
+// The account that eviction starts with. Some block must be idle.
+PoolAccount *pool_richest(const Pool *pool);
+// Frees the next idle block.
+void pool_evict(Pool *pool);
+
+// The blocks that a pool would have with every slab that others do not keep.
+int32_t arena_reach(const Pool *pool);
+// Gives another slab to a pool that has no free block, unless it had better evict one of its own.
+void arena_supply(Pool *pool);
+void arena_leave(Pool *pool);
 
 void snapshots_init(PoolSnapshots *snapshots, int32_t count);
 void snapshots_free(PoolSnapshots *snapshots);

@@ -39,7 +39,7 @@ static bool fits(Holding room, int32_t blocks) {
 // A heavy tenant's backlog would clear that much for every request, so it gets only a step's rows.
 static int32_t first_turn_blocks(const Scheduler *scheduler, const Sequence *sequence) {
     const SchedulerLimits *limits = &scheduler->limits;
-    int32_t most = limits->block_count / 2;
+    int32_t most = scheduler_pool_size(scheduler) / 2;
     if (!fair_share_is_modest(scheduler, sequence->tenant)) {
         most = MIN(most, limits->rows / limits->block_size * scheduler->groups.count);
     }
@@ -143,6 +143,7 @@ static bool press_claim(Scheduler *scheduler, Sequence *sequence, int32_t blocks
 
 void claims_begin_step(Scheduler *scheduler) {
     scheduler->promised = (Holding){0};
+    scheduler->blocks_wanted = scheduler->is_held_back ? scheduler->blocks_wanted : 0;
     for (size_t i = 0; i < COUNT_OF(scheduler->unmet); i++) {
         scheduler->unmet[i] = INT32_MAX;
     }
@@ -162,5 +163,9 @@ bool claims_find_room(Scheduler *scheduler, Sequence *sequence) {
         scheduler->promised.blocks += blocks;
         return false;
     }
-    return fits(free_room(scheduler), blocks);
+    Holding room = free_room(scheduler);
+    if (room.sequences > 0 && room.blocks < blocks && scheduler->blocks_wanted == 0) {
+        scheduler->blocks_wanted = blocks + scheduler->promised.blocks;
+    }
+    return fits(room, blocks);
 }

@@ -3,37 +3,84 @@
 // price. A model that has nothing to run is brought level with the one that has, and saves nothing.
 #include "scheduler/dispatcher.h"
 
+#include <float.h>
+#include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "config/base/numbers.h"
 #include "scheduler/queues.h"
 
-Dispatcher *dispatcher_create(void) {
-    return memory_allocate(1, sizeof(Dispatcher));
+Dispatcher *dispatcher_create(size_t budget) {
+    Dispatcher *dispatcher = memory_allocate(1, sizeof *dispatcher);
+    *dispatcher = (Dispatcher){.budget = budget, .arena = arena_create()};
+    return dispatcher;
 }
 
 void dispatcher_free(Dispatcher *dispatcher) {
-    INVARIANT(dispatcher->queues.count == 0);
+    INVARIANT(dispatcher->queues.count == 0 && dispatcher->transfer.kind == TRANSFER_NONE);
+    arena_free(dispatcher->arena);
+    free(dispatcher->unbacked.items);
+    free(dispatcher->moving.items);
     free(dispatcher->queues.items);
     free(dispatcher->tenants.items);
     free(dispatcher);
 }
 
-ModelQueue *dispatcher_add(Dispatcher *dispatcher, void *owner, const SchedulerLimits *limits) {
+void dispatcher_reserve(Dispatcher *dispatcher, size_t bytes, double now) {
+    dispatcher->load = (Load){bytes, MIN(dispatcher->load.granted, bytes), now};
+}
+
+bool dispatcher_has_reserved(const Dispatcher *dispatcher) {
+    return dispatcher->load.granted == dispatcher->load.asked;
+}
+
+// The pool is as large as the largest model's would be alone, and each of the others may leave a
+// slab part empty.
+static void join_arena(Dispatcher *dispatcher, ModelQueue *joining) {
+    int32_t slab_blocks = joining->memory.slab_blocks;
+    arena_join(dispatcher->arena, joining->scheduler->pool, slab_blocks, joining->owner);
+    joining->most_slabs = DIVIDE_UP(joining->scheduler->limits.block_count, slab_blocks);
+    dispatcher->slab_bytes = joining->memory.slab_bytes;
+    int32_t largest = 0;
+    int32_t others = -1;
+    for (size_t i = 0; i < dispatcher->queues.count; i++) {
+        largest = MAX(largest, dispatcher->queues.items[i]->most_slabs);
+        others += dispatcher->queues.items[i]->most_slabs > 0;
+    }
+    dispatcher->most_slabs = MAX(dispatcher->most_slabs, largest + others);
+}
+
+ModelQueue *dispatcher_add(Dispatcher *dispatcher, void *owner, const SchedulerLimits *limits,
+                           ModelMemory memory) {
     ModelQueue *queue = memory_allocate(1, sizeof *queue);
-    *queue = (ModelQueue){.owner = owner, .scheduler = scheduler_create(limits)};
+    *queue = (ModelQueue){
+        .owner = owner,
+        .scheduler = scheduler_create(limits),
+        .memory = memory,
+        .used_at = dispatcher->load.since,
+        .waiting_since = INFINITY,
+        .caught_up_at = -DBL_MAX, // It has no turn.
+    };
     ARRAY_APPEND(&dispatcher->queues, queue);
+    if (memory.slab_blocks > 0) {
+        join_arena(dispatcher, queue);
+    }
+    dispatcher->load = (Load){0};
+    dispatcher->budget =
+        MAX(dispatcher->budget, memory.weight_bytes + (queue->most_slabs + 1) * memory.slab_bytes);
     return queue;
+}
+
+void dispatcher_retire(ModelQueue *queue) {
+    queue->is_retired = true;
 }
 
 Scheduler *dispatcher_scheduler(const ModelQueue *queue) {
     return queue->scheduler;
 }
 
-bool dispatcher_is_drained(const ModelQueue *queue) {
-    SchedulerLoad load = scheduler_stats(queue->scheduler).load;
-    return load.running + load.waiting == 0;
+const BlockPlace *dispatcher_places(const ModelQueue *queue) {
+    return arena_places(queue->scheduler->pool);
 }
 
 static void add_stats(SchedulerStats *sum, const SchedulerStats *stats) {
@@ -53,7 +100,7 @@ static void add_stats(SchedulerStats *sum, const SchedulerStats *stats) {
     }
 }
 
-void dispatcher_remove(Dispatcher *dispatcher, ModelQueue *queue) {
+void dispatcher_forget(Dispatcher *dispatcher, ModelQueue *queue) {
     ModelQueue **place = dispatcher->queues.items;
     while (*place != queue) {
         place++;
@@ -98,12 +145,13 @@ static void begin_step(Dispatcher *dispatcher, ModelQueue *queue, const Plan *pl
     queue->pass += seconds / weight;
 }
 
-Dispatch dispatcher_plan(Dispatcher *dispatcher, double now) {
-    INVARIANT(dispatcher->plans_made - dispatcher->plans_committed < COUNT_OF(dispatcher->steps));
-    shares_spread(dispatcher, now);
+static Dispatch plan_step(Dispatcher *dispatcher, double now) {
     sort_queues(dispatcher);
     for (size_t i = 0; i < dispatcher->queues.count; i++) {
         ModelQueue *queue = dispatcher->queues.items[i];
+        if (queue->residence != RESIDENCE_ON_DEVICE) {
+            continue;
+        }
         const Plan *plan = scheduler_plan(queue->scheduler, now);
         const AuxiliaryWork *auxiliary = scheduler_auxiliary_work(queue->scheduler);
         if (plan != NULL || auxiliary->shift_count > 0 || auxiliary->encoding.sequence != NULL) {
@@ -111,10 +159,31 @@ Dispatch dispatcher_plan(Dispatcher *dispatcher, double now) {
             if (plan != NULL) {
                 begin_step(dispatcher, queue, plan);
             }
-            return (Dispatch){queue->owner, plan, auxiliary};
+            return (Dispatch){.owner = queue->owner, .auxiliary = auxiliary, .plan = plan};
         }
     }
     return (Dispatch){0};
+}
+
+Dispatch dispatcher_plan(Dispatcher *dispatcher, double now) {
+    INVARIANT(dispatcher->plans_made - dispatcher->plans_committed < COUNT_OF(dispatcher->steps));
+    bool was_transferring = dispatcher->transfer.kind != TRANSFER_NONE;
+    dispatcher->due_at = INFINITY;
+    arena_clear_relocations(dispatcher->arena);
+    shares_spread(dispatcher, now);
+    kv_claims_set_headrooms(dispatcher);
+    residence_plan(dispatcher, now);
+    kv_claims_press(dispatcher, now);
+    Dispatch next = plan_step(dispatcher, now);
+    if (next.owner == NULL) {
+        residence_plan(dispatcher, now); // A model may just have found that it lacks memory.
+    }
+    next.relocation_count = arena_relocations(dispatcher->arena, &next.relocations);
+    if (!was_transferring && dispatcher->transfer.kind != TRANSFER_NONE) {
+        next.transfer = &dispatcher->transfer;
+    }
+    next.due_at = dispatcher->due_at;
+    return next;
 }
 
 void dispatcher_commit(Dispatcher *dispatcher, const ItemOutcome *outcomes, double now) {
@@ -131,6 +200,7 @@ void dispatcher_commit(Dispatcher *dispatcher, const ItemOutcome *outcomes, doub
     queue->scheduler->committed_at = dispatcher->charged_until; // Perhaps by another model.
     dispatcher->charged_until = now;
     scheduler_commit(queue->scheduler, outcomes, now);
+    residence_note_step(queue, now);
 }
 
 void dispatcher_charge(Dispatcher *dispatcher, ModelQueue *queue, double since, double now) {
@@ -141,7 +211,8 @@ void dispatcher_charge(Dispatcher *dispatcher, ModelQueue *queue, double since, 
 }
 
 ModelStats dispatcher_model_stats(const ModelQueue *queue) {
-    return (ModelStats){scheduler_stats(queue->scheduler), queue->device_seconds, true, 0};
+    return (ModelStats){scheduler_stats(queue->scheduler), queue->device_seconds,
+                        queue->residence != RESIDENCE_ON_HOST, queue->fetches};
 }
 
 SchedulerStats dispatcher_stats(const Dispatcher *dispatcher) {
@@ -150,5 +221,6 @@ SchedulerStats dispatcher_stats(const Dispatcher *dispatcher) {
         SchedulerStats stats = scheduler_stats(dispatcher->queues.items[i]->scheduler);
         add_stats(&sum, &stats);
     }
+    sum.load.kv_usage = MIN(sum.load.kv_usage, 1);
     return sum;
 }

@@ -82,9 +82,22 @@ static bool is_within_limits(const Scheduler *scheduler, const SchedulerTenant *
            held + scheduler_blocks_wanted(scheduler, first) <= tenant->max_held;
 }
 
+bool fair_share_could_start(const Scheduler *scheduler) {
+    const SchedulerTenant *tenant;
+    TAILQ_FOREACH(tenant, &scheduler->present, in_present) {
+        if (tenant->waiting.count > 0 && is_within_limits(scheduler, tenant)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 // What fits passes what does not. Only a tenant that has much running and is ahead holds back, so
 // that the pool drains for a large sequence, which then has less to preempt.
 static bool may_start(const Scheduler *scheduler, const SchedulerTenant *tenant) {
+    if (scheduler->is_held_back) {
+        return false;
+    }
     return !scheduler->has_refused ||
            (!tenant->is_refused &&
             (fair_share_is_modest(scheduler, tenant) || !fair_share_is_ahead(scheduler, tenant)));

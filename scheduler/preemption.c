@@ -18,7 +18,7 @@ double preemption_footprint(const Scheduler *scheduler, const SchedulerTenant *t
                             Holding more) {
     double sequences = tenant->running + more.sequences;
     double blocks = pool_account_held(tenant->account) - tenant->leaving.blocks + more.blocks;
-    double part = MAX(sequences / scheduler->limits.slots, blocks / scheduler->limits.block_count);
+    double part = MAX(sequences / scheduler->limits.slots, blocks / scheduler_pool_size(scheduler));
     // Rounding must not put anyone over.
     return part * scheduler->busy_weight / tenant->policy.weight * (1 - 1e-9);
 }
@@ -74,6 +74,21 @@ static void preempt_to_grow(Scheduler *scheduler, const SchedulerTenant *taker, 
         }
     }
     preemption_take_one(scheduler, count, taker);
+}
+
+void preemption_yield(Scheduler *scheduler) {
+    preempt_to_grow(scheduler, NULL, false);
+}
+
+bool preemption_is_catching_up(const Scheduler *scheduler) {
+    for (int32_t slot = 0; slot < scheduler->limits.slots; slot++) {
+        const Sequence *sequence = scheduler->slots[slot];
+        if (sequence != NULL && sequence->state == SEQUENCE_RUNNING &&
+            sequence->planned < sequence->reached) {
+            return true;
+        }
+    }
+    return false;
 }
 
 // Whether so many more blocks would take the tenant past its limit. Its only sequence is let

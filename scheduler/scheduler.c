@@ -85,7 +85,7 @@ static SchedulerTenant *find_tenant(Scheduler *scheduler, int32_t id) {
     if (scheduler->tenants[id] == NULL) {
         scheduler->tenants[id] = memory_allocate(1, sizeof(SchedulerTenant));
         *scheduler->tenants[id] =
-            (SchedulerTenant){.id = id, .account = pool_open_account(scheduler->pool)};
+            (SchedulerTenant){.id = id, .account = pool_open_account(scheduler->pool, id)};
         set_policy(scheduler, scheduler->tenants[id],
                    &(SchedulerPolicy){.weight = 1, .max_blocks = scheduler->limits.block_count});
     }
@@ -143,6 +143,14 @@ Sequence *scheduler_first(const Heap *queue) {
     return first != NULL ? HEAP_OWNER(first, Sequence, rank) : NULL;
 }
 
+int32_t scheduler_running(const Scheduler *scheduler) {
+    return scheduler->limits.slots - scheduler->free_slot_count - scheduler->leaving.sequences;
+}
+
+int32_t scheduler_pool_size(const Scheduler *scheduler) {
+    return MAX(pool_held(scheduler->pool) + pool_available(scheduler->pool), 1);
+}
+
 int32_t scheduler_blocks_wanted(const Scheduler *scheduler, const Sequence *sequence) {
     const CacheGroups *groups = &scheduler->groups;
     PrefixMatch shared = prefix_match(scheduler, sequence).blocks;
@@ -152,8 +160,7 @@ int32_t scheduler_blocks_wanted(const Scheduler *scheduler, const Sequence *sequ
 
 int32_t scheduler_blocks_to_admit(const Scheduler *scheduler, const Sequence *sequence) {
     // Other tenants need room to grow as well, but a modest one does not wait for that.
-    int32_t others = scheduler->limits.slots - scheduler->free_slot_count -
-                     scheduler->leaving.sequences - sequence->tenant->running;
+    int32_t others = scheduler_running(scheduler) - sequence->tenant->running;
     bool is_modest = fair_share_is_modest(scheduler, sequence->tenant);
     return scheduler_blocks_wanted(scheduler, sequence) +
            (is_modest ? 0 : others * scheduler->groups.count);

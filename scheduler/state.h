@@ -119,10 +119,12 @@ struct Scheduler {
 
     // Of the step that is being planned.
     Company company;
-    Heap line;          // The tenants that want rows for a prompt.
-    double busy_weight; // Of the tenants with sequences.
-    bool has_refused;   // Some tenant has found no room.
-    Holding promised;   // Room that is free or on its way, and kept for sequences earlier in line.
+    bool is_held_back;     // It may admit nothing, for the room is another model's.
+    int32_t blocks_wanted; // By the first in line that has found too few, or 0.
+    Heap line;             // The tenants that want rows for a prompt.
+    double busy_weight;    // Of the tenants with sequences.
+    bool has_refused;      // Some tenant has found no room.
+    Holding promised; // Room that is free or on its way, and kept for sequences earlier in line.
     int32_t unmet[CLAIM_COMBINATIONS]; // By grounds: the fewest blocks that were claimed in vain.
     int32_t given_rows;                // That images have taken.
     Sequence **paused; // [limits.slots]: prompts whose chunk has stopped short of the budget.
@@ -145,6 +147,10 @@ struct Scheduler {
 
 // The first sequence of `waiting` or `prefilling`, or NULL.
 Sequence *scheduler_first(const Heap *queue);
+// Sequences, less those that are leaving.
+int32_t scheduler_running(const Scheduler *scheduler);
+// The blocks that other models leave it at present.
+int32_t scheduler_pool_size(const Scheduler *scheduler);
 // What it would add to its tenant's blocks, and one in each group for each of the tenant's running
 // sequences to grow into, lest one step's admission be the next one's preemption.
 int32_t scheduler_blocks_wanted(const Scheduler *scheduler, const Sequence *sequence);
@@ -191,6 +197,8 @@ bool fair_share_begin_step(Scheduler *scheduler, double now);
 SchedulerTenant *fair_share_first(const Scheduler *scheduler);
 // The sequence that the tenant would have run next, or NULL.
 Sequence *fair_share_next_prompt(const Scheduler *scheduler, const SchedulerTenant *tenant);
+// Whether any tenant's own limits would let it start a sequence.
+bool fair_share_could_start(const Scheduler *scheduler);
 // Adds to the lead of the sequence's tenant.
 void fair_share_charge(const Sequence *sequence, int32_t prompt_tokens, int32_t output_tokens);
 // Puts the tenant back in line by what it has been charged, if it wants more.
@@ -218,6 +226,10 @@ void preemption_begin_turn(const Scheduler *scheduler, Sequence *sequence);
 bool preemption_is_in_turn(const Scheduler *scheduler, const Sequence *sequence);
 // Preempts the one of the first `count` `victims` that should go first, to make room for `taker`.
 void preemption_take_one(Scheduler *scheduler, int32_t count, const SchedulerTenant *taker);
+// Preempts the running sequence that should go first, for another model's sake.
+void preemption_yield(Scheduler *scheduler);
+// Whether a running sequence is still computing again what a preemption has cost it.
+bool preemption_is_catching_up(const Scheduler *scheduler);
 // Shifts each running sequence that has filled its context, and gives each the blocks that it
 // lacks, where that can be done now.
 void preemption_grow_sequences(Scheduler *scheduler);

@@ -11,25 +11,61 @@
 
 struct Engine {
     const Settings *settings;
+    SharedDevices shared;
     atomic_int cache_resets;
+    atomic_int model_count;
     Mailbox mailbox;
     pthread_t thread;
+    pthread_mutex_t load_lock;
+    size_t granted_bytes; // To the model that is loading.
 };
 
 static void *run_thread(void *argument) {
     Engine *engine = argument;
-    step_loop_run(&engine->mailbox, &engine->settings->log);
+    step_loop_run(&engine->mailbox, &engine->shared, &engine->settings->log);
     return NULL;
+}
+
+static Status ask(Engine *engine, LoadRequest request) {
+    sem_init(&request.answered, 0, 0);
+    mailbox_send(&engine->mailbox, (Message){MESSAGE_LOAD, .load = &request});
+    while (sem_wait(&request.answered) != 0) {
+    }
+    sem_destroy(&request.answered);
+    return request.status;
+}
+
+static Status grant(void *context, size_t bytes, Error *error) {
+    Engine *engine = context;
+    if (bytes > engine->granted_bytes) {
+        TRY(ask(engine, (LoadRequest){.bytes = bytes, .error = error}));
+        engine->granted_bytes = bytes;
+    }
+    return STATUS_OK;
+}
+
+Engine *engine_start(const SharedDevices *shared, const Settings *settings, EngineWake *wake,
+                     void *context) {
+    Engine *engine = memory_allocate(1, sizeof *engine);
+    engine->settings = settings;
+    engine->shared = *shared;
+    engine->shared.grant = grant;
+    engine->shared.context = engine;
+    pthread_mutex_init(&engine->load_lock, NULL);
+    mailbox_init(&engine->mailbox, wake, context);
+    INVARIANT(pthread_create(&engine->thread, NULL, run_thread, engine) == 0);
+    return engine;
 }
 
 Status engine_open(const Settings *settings, EngineWake *wake, void *context, Engine **engine,
                    Error *error) {
-    (void)error;
-    Engine *opened = memory_allocate(1, sizeof *opened);
-    opened->settings = settings;
-    mailbox_init(&opened->mailbox, wake, context);
-    INVARIANT(pthread_create(&opened->thread, NULL, run_thread, opened) == 0);
-    *engine = opened;
+    SharedDevices shared = {0};
+    Status status = shared_open(&shared, settings, error);
+    if (status != STATUS_OK) {
+        shared_close(&shared);
+        return status;
+    }
+    *engine = engine_start(&shared, settings, wake, context);
     return STATUS_OK;
 }
 
@@ -37,17 +73,52 @@ void engine_close(Engine *engine) {
     mailbox_send(&engine->mailbox, (Message){.kind = MESSAGE_CLOSE});
     pthread_join(engine->thread, NULL);
     mailbox_destroy(&engine->mailbox);
+    pthread_mutex_destroy(&engine->load_lock);
+    shared_close(&engine->shared);
     free(engine);
 }
 
-EngineModel *engine_adopt(Engine *engine, const EngineParts *parts, const Settings *settings) {
-    EngineModel *model = engine_model_create(engine, parts, settings);
-    mailbox_send(&engine->mailbox, (Message){MESSAGE_ADD, .model = model});
-    return model;
+SharedDevices *engine_begin_load(Engine *engine) {
+    pthread_mutex_lock(&engine->load_lock);
+    engine->granted_bytes = 0;
+    return &engine->shared;
+}
+
+bool engine_has_models(const Engine *engine) {
+    return engine->model_count > 0;
+}
+
+void engine_abandon_load(Engine *engine, EngineParts *parts) {
+    engine_parts_free(parts);
+    Error unused;
+    ask(engine, (LoadRequest){.bytes = 0, .error = &unused});
+    pthread_mutex_unlock(&engine->load_lock);
+}
+
+Status engine_end_load(Engine *engine, EngineParts *parts, const Settings *settings,
+                       EngineModel **model, Error *error) {
+    Status status = runner_finish(&parts->runner, error);
+    if (status != STATUS_OK) {
+        engine_abandon_load(engine, parts);
+        return status;
+    }
+    runner_join(&parts->runner, true);
+    EngineModel *created = engine_model_create(engine, parts, settings);
+    engine->model_count++;
+    status = ask(engine, (LoadRequest){.model = created, .error = error});
+    if (status == STATUS_OK) {
+        *model = created;
+    } else {
+        engine_unload(created);
+    }
+    pthread_mutex_unlock(&engine->load_lock);
+    return status;
 }
 
 void engine_unload(EngineModel *model) {
-    mailbox_send(&model->engine->mailbox, (Message){MESSAGE_REMOVE, .model = model});
+    Engine *engine = model->engine;
+    engine->model_count--;
+    mailbox_send(&engine->mailbox, (Message){MESSAGE_UNLOAD, .model = model});
 }
 
 // The old blocks are never found again, and are evicted as any others are.

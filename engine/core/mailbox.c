@@ -1,6 +1,14 @@
 #include "engine/core/mailbox.h"
 
+#include <math.h>
 #include <stdlib.h>
+#include <time.h>
+
+#include "config/base/numbers.h"
+
+enum {
+    LONGEST_WAIT_SECONDS = 3600,
+};
 
 void mailbox_init(Mailbox *mailbox, EngineWake *wake, void *context) {
     *mailbox = (Mailbox){.wake = wake, .context = context};
@@ -51,14 +59,22 @@ void mailbox_submit(Mailbox *mailbox, Generation *const *generations, size_t cou
     pthread_cond_signal(&mailbox->has_messages);
 }
 
-void mailbox_receive(Mailbox *mailbox, bool wait, MessageList *messages) {
+static void await_message(Mailbox *mailbox, double seconds) {
+    struct timespec end;
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    int64_t nanoseconds = end.tv_nsec + (int64_t)ceil(1e9 * MIN(seconds, LONGEST_WAIT_SECONDS));
+    end = (struct timespec){end.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+    mailbox->is_idle = true;
+    pthread_cond_clockwait(&mailbox->has_messages, &mailbox->lock, CLOCK_MONOTONIC, &end);
+    mailbox->is_idle = false;
+}
+
+void mailbox_receive(Mailbox *mailbox, double seconds, MessageList *messages) {
     MessageList empty = {.items = messages->items, .capacity = messages->capacity};
     pthread_mutex_lock(&mailbox->lock);
-    while (wait && mailbox->messages.count == 0) {
-        mailbox->is_idle = true;
-        pthread_cond_wait(&mailbox->has_messages, &mailbox->lock);
+    if (seconds > 0 && mailbox->messages.count == 0) {
+        await_message(mailbox, seconds);
     }
-    mailbox->is_idle = false;
     *messages = mailbox->messages;
     mailbox->messages = empty;
     pthread_mutex_unlock(&mailbox->lock);

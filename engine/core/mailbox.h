@@ -3,6 +3,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <semaphore.h>
 
 #include "config/base/memory.h"
 #include "engine/core/model.h"
@@ -11,16 +12,28 @@ typedef enum {
     MESSAGE_SUBMIT, // With a generation.
     MESSAGE_CANCEL, // With a generation.
     MESSAGE_SHARE,
-    MESSAGE_ADD,    // With a model.
-    MESSAGE_REMOVE, // With a model.
+    MESSAGE_LOAD,
+    MESSAGE_UNLOAD, // With a model.
+    MESSAGE_MOVED,  // The mover has ended a transfer.
     MESSAGE_CLOSE,
 } MessageKind;
+
+// What the thread that is loading a model waits for: room for so many bytes, or, once there is a
+// model, for it to be ready.
+typedef struct {
+    size_t bytes;
+    EngineModel *model;
+    Status status;
+    Error *error;
+    sem_t answered;
+} LoadRequest;
 
 typedef struct {
     MessageKind kind;
     union {
         Generation *generation;
         EngineModel *model;
+        LoadRequest *load;
         TenantShare share;
     };
 } Message;
@@ -68,8 +81,8 @@ bool mailbox_is_idle(Mailbox *mailbox);
 SchedulerLoad mailbox_tenant_load(Mailbox *mailbox, int32_t tenant);
 const char *mailbox_failure(Mailbox *mailbox);
 
-// For the engine. Replaces `messages` with the new ones; with `wait`, there is at least one.
-void mailbox_receive(Mailbox *mailbox, bool wait, MessageList *messages);
+// For the engine. Replaces `messages` with the new ones, and waits up to `seconds` for one.
+void mailbox_receive(Mailbox *mailbox, double seconds, MessageList *messages);
 // Empties the models' events. They arrive together with figures that already reflect them.
 void mailbox_publish(Mailbox *mailbox, const ModelList *models, const Dispatcher *dispatcher);
 void mailbox_report_failure(Mailbox *mailbox, const Error *failure);

@@ -94,9 +94,17 @@ EngineModel *engine_model_create(Engine *engine, const EngineParts *parts,
     EngineModel *model = memory_allocate(1, sizeof *model);
     model->engine = engine;
     model->settings = settings;
+    model->name = memory_format("%s", settings->served_model_names[0] != NULL
+                                          ? settings->served_model_names[0]
+                                          : "the model");
     model->parts = *parts;
     model->rules = make_rules(parts, settings);
     model->limits = choose_limits(runner, settings);
+    model->memory = (ModelMemory){
+        .weight_bytes = movable_bytes(runner->instance->device),
+        .slab_blocks = runner->slab_blocks,
+        .slab_bytes = runner->slab_blocks > 0 ? shared_slab_bytes(runner->shared) : 0,
+    };
     model->key = block_key_random();
     model->seed = settings->seed;
     model->mask_finder = mask_finder_create(&model->tracker, &runner->limits);
@@ -122,6 +130,7 @@ void engine_model_free(EngineModel *model) {
     event_list_free(&model->tracker.events);
     grammar_cache_free(model->rules.info.grammars);
     engine_parts_free(&model->parts);
+    free(model->name);
     free(model);
 }
 

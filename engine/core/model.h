@@ -9,14 +9,17 @@
 struct EngineModel {
     Engine *engine;
     const Settings *settings; // Until it is unloaded.
+    char *name;               // For the log.
     EngineParts parts;
     GenerationRules rules;
     SchedulerLimits limits;
+    ModelMemory memory;
     BlockKey key; // Random, so that no other model or version has its blocks' keys.
     int64_t seed; // As in the settings.
     atomic_uint_least64_t seeds_drawn;
     atomic_uint_least64_t adapters_loaded;
     ModelStats stats; // Under the mailbox's lock.
+    bool is_pinned;   // The mover has counted its copy on the host.
 
     // The rest belongs to the engine's thread.
     ModelQueue *queue;
@@ -24,7 +27,6 @@ struct EngineModel {
     MaskFinder mask_finder;
     BatchBuffers buffers;
     ItemOutcome *outcomes; // [slots], by item of the plan that is being committed.
-    bool is_unloaded;      // It goes once no step names it.
 };
 
 typedef ARRAY_OF(EngineModel *) ModelList;

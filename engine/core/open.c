@@ -13,6 +13,11 @@
 #include "engine/models/registry.h"
 #include "kernels/profile.h"
 
+enum {
+    // Warming up slows the steps of models that are serving, so beside them it takes small ones.
+    WARM_UP_ROWS_IN_COMPANY = 512,
+};
+
 // The tokenizer and the template load on a thread of their own while the weights upload.
 typedef struct {
     const char *path;
@@ -63,13 +68,13 @@ static bool is_all_on_cards(const Runner *runner) {
     return all;
 }
 
-static Status load_runner(const char *path, const Settings *settings, Runner *runner,
-                          Error *error) {
+static Status load_runner(const char *path, const Settings *settings, bool has_company,
+                          Runner *runner, Error *error) {
     TRY(runner_open(runner, path, settings, error));
     architecture_log_limits(&runner->model->architecture, &settings->log);
     TRY(runner_load(runner, settings, error));
     if (is_all_on_cards(runner)) {
-        TRY(runner_warm_up(runner, error));
+        TRY(runner_warm_up(runner, has_company ? WARM_UP_ROWS_IN_COMPANY : INT32_MAX, error));
     }
     if (settings->profile != NULL) {
         profile_restart(runner->instance);
@@ -77,12 +82,12 @@ static Status load_runner(const char *path, const Settings *settings, Runner *ru
     return STATUS_OK;
 }
 
-static Status load_parts(const char *path, const Settings *settings, EngineParts *parts,
-                         Error *error) {
+static Status load_parts(const char *path, const Settings *settings, bool has_company,
+                         EngineParts *parts, Error *error) {
     TextLoad text = {.path = path, .settings = settings, .parts = parts};
     pthread_t thread;
     INVARIANT(pthread_create(&thread, NULL, run_text_load, &text) == 0);
-    Status status = load_runner(path, settings, &parts->runner, error);
+    Status status = load_runner(path, settings, has_company, &parts->runner, error);
     pthread_join(thread, NULL);
     if (status == STATUS_OK && text.status != STATUS_OK) {
         *error = text.error;
@@ -149,15 +154,14 @@ static void log_ready(const Log *log, const Runner *runner, double seconds) {
 Status engine_load(Engine *engine, const Settings *settings, EngineModel **model, Error *error) {
     char *path;
     TRY(hub_resolve(settings, settings->load_format, &engine_hub_check, &path, error));
+    EngineParts parts = {.runner.shared = engine_begin_load(engine)};
     double started = clock_seconds();
-    EngineParts parts = {0};
-    Status status = load_parts(path, settings, &parts, error);
+    Status status = load_parts(path, settings, engine_has_models(engine), &parts, error);
     free(path);
     if (status != STATUS_OK) {
-        engine_parts_free(&parts);
+        engine_abandon_load(engine, &parts);
         return status;
     }
     log_ready(&settings->log, &parts.runner, clock_seconds() - started);
-    *model = engine_adopt(engine, &parts, settings);
-    return STATUS_OK;
+    return engine_end_load(engine, &parts, settings, model, error);
 }

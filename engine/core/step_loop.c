@@ -6,6 +6,7 @@
 
 #include "config/base/clock.h"
 #include "engine/core/model_step.h"
+#include "engine/core/mover.h"
 
 static_assert((int)BACKEND_MAX_STEPS_IN_FLIGHT <= SCHEDULER_MAX_STEPS_IN_FLIGHT, "a plan a step");
 
@@ -15,6 +16,8 @@ typedef struct {
     Dispatcher *dispatcher;
     ModelList models;
     MessageList messages;
+    Mover mover;
+    LoadRequest *load; // That has yet to be answered.
 
     Dispatch steps[BACKEND_MAX_STEPS_IN_FLIGHT]; // A ring of those in flight.
     uint64_t steps_launched;
@@ -35,21 +38,59 @@ static void publish(StepLoop *loop) {
     mailbox_publish(loop->mailbox, &loop->models, loop->dispatcher);
 }
 
-static void add_model(StepLoop *loop, EngineModel *model) {
-    model->queue = dispatcher_add(loop->dispatcher, model, &model->limits);
+static void fail_generations(EngineModel *model) {
+    while (!LIST_EMPTY(&model->tracker.live)) {
+        tracker_end(&model->tracker, LIST_FIRST(&model->tracker.live), FINISH_FAILED);
+    }
+}
+
+static void hear_load(StepLoop *loop, LoadRequest *load) {
+    EngineModel *model = load->model;
+    loop->load = load;
+    if (model == NULL) {
+        dispatcher_reserve(loop->dispatcher, load->bytes, clock_seconds());
+        return;
+    }
+    model->queue = dispatcher_add(loop->dispatcher, model, &model->limits, model->memory);
     model->tracker.scheduler = dispatcher_scheduler(model->queue);
+    model->parts.runner.places = dispatcher_places(model->queue);
     ARRAY_APPEND(&loop->models, model);
 }
 
-static void remove_unloaded(StepLoop *loop) {
-    for (size_t i = loop->models.count; i-- > 0;) {
-        EngineModel *model = loop->models.items[i];
-        if ((model->is_unloaded || loop->is_closing) && dispatcher_is_drained(model->queue)) {
-            loop->models.items[i] = loop->models.items[--loop->models.count];
-            dispatcher_remove(loop->dispatcher, model->queue);
-            engine_model_free(model);
-        }
+static void answer_load(StepLoop *loop, Status status) {
+    loop->load->status = status;
+    sem_post(&loop->load->answered);
+    loop->load = NULL;
+}
+
+// A model is ready once the memory has settled around it.
+static bool is_load_met(const StepLoop *loop) {
+    return loop->load->model != NULL ? !loop->mover.is_busy
+                                     : dispatcher_has_reserved(loop->dispatcher);
+}
+
+static void end_transfer(StepLoop *loop) {
+    Mover *mover = &loop->mover;
+    const MemoryTransfer *transfer = &mover->transfer;
+    mover_end(mover);
+    dispatcher_end_transfer(loop->dispatcher, mover->status != STATUS_OK, mover->grown);
+    if (mover->status == STATUS_OK) {
+        return;
     }
+    // A first model whose pool cannot be had is of no use.
+    bool fails_load =
+        transfer->is_for_load || (transfer->kind == TRANSFER_GROW && loop->models.count == 1);
+    if (loop->load != NULL && fails_load) {
+        *loop->load->error = mover->error;
+        answer_load(loop, mover->status);
+    } else if (transfer->waiter != NULL) {
+        fail_generations(transfer->waiter);
+    }
+}
+
+static void retire(EngineModel *model) {
+    INVARIANT(LIST_EMPTY(&model->tracker.live));
+    dispatcher_retire(model->queue);
 }
 
 static void end_if_unwanted(const StepLoop *loop, Generation *generation) {
@@ -73,22 +114,21 @@ static void handle_message(StepLoop *loop, const Message *message) {
     case MESSAGE_SHARE:
         dispatcher_set_share(loop->dispatcher, message->share);
         break;
-    case MESSAGE_ADD:
-        add_model(loop, message->model);
+    case MESSAGE_LOAD:
+        hear_load(loop, message->load);
         break;
-    case MESSAGE_REMOVE:
-        INVARIANT(LIST_EMPTY(&message->model->tracker.live));
-        message->model->is_unloaded = true;
+    case MESSAGE_UNLOAD:
+        retire(message->model);
+        break;
+    case MESSAGE_MOVED:
+        end_transfer(loop);
         break;
     case MESSAGE_CLOSE:
         loop->is_closing = true;
+        for (size_t i = 0; i < loop->models.count; i++) {
+            retire(loop->models.items[i]);
+        }
         break;
-    }
-}
-
-static void fail_generations(EngineModel *model) {
-    while (!LIST_EMPTY(&model->tracker.live)) {
-        tracker_end(&model->tracker, LIST_FIRST(&model->tracker.live), FINISH_FAILED);
     }
 }
 
@@ -157,13 +197,49 @@ static bool serve_held(StepLoop *loop) {
     return are_held;
 }
 
+static void forget(StepLoop *loop, EngineModel *model) {
+    EngineModel **place = loop->models.items;
+    while (*place != model) {
+        place++;
+    }
+    *place = loop->models.items[--loop->models.count];
+    runner_join(&model->parts.runner, false);
+}
+
+// Memory may go only once the queued work is done. If that has failed, the next step will say so.
+static void begin_transfer(StepLoop *loop, const MemoryTransfer *transfer) {
+    TransferKind kind = transfer->kind;
+    if (loop->models.count > 0 &&
+        (kind == TRANSFER_EVICT || kind == TRANSFER_FREE || kind == TRANSFER_SHRINK)) {
+        runner_finish(&loop->models.items[0]->parts.runner, &(Error){0});
+    }
+    if (kind == TRANSFER_FREE) {
+        forget(loop, transfer->owner);
+    }
+    mover_begin(&loop->mover, transfer);
+}
+
+static void move_memory(StepLoop *loop, const Dispatch *next) {
+    for (size_t i = 0; i < next->relocation_count; i++) {
+        EngineModel *model = next->relocations[i].owner;
+        runner_relocate(&model->parts.runner, &next->relocations[i]);
+    }
+    if (next->transfer != NULL) {
+        begin_transfer(loop, next->transfer);
+    }
+}
+
 // Launches a step if it can, and waits for the oldest only when it cannot launch another. So a
-// device that takes two always has the next one queued. Returns false if there was nothing to do.
-static bool advance(StepLoop *loop) {
+// device that takes two always has the next one queued. Returns how long there is nothing to do.
+static double advance(StepLoop *loop) {
     bool are_held = serve_held(loop);
     double now = clock_seconds();
     Dispatch next = dispatcher_plan(loop->dispatcher, now);
+    move_memory(loop, &next);
     publish(loop);
+    if (loop->load != NULL && is_load_met(loop)) {
+        answer_load(loop, STATUS_OK);
+    }
     EngineModel *model = next.owner;
     bool is_busy = model != NULL || steps_in_flight(loop) > 0 || are_held;
     if (model != NULL) {
@@ -178,18 +254,24 @@ static bool advance(StepLoop *loop) {
     if (steps_in_flight(loop) >= (next.plan != NULL ? model->parts.runner.steps_in_flight : 1)) {
         finish_step(loop);
     }
-    remove_unloaded(loop);
-    return is_busy;
+    return is_busy ? 0 : next.due_at - now;
 }
 
-void step_loop_run(Mailbox *mailbox, const Log *log) {
-    StepLoop loop = {.mailbox = mailbox, .log = log, .dispatcher = dispatcher_create()};
-    for (bool is_busy = false; is_busy || !loop.is_closing; is_busy = advance(&loop)) {
-        mailbox_receive(mailbox, !is_busy, &loop.messages);
+void step_loop_run(Mailbox *mailbox, SharedDevices *shared, const Log *log) {
+    StepLoop loop = {
+        .mailbox = mailbox,
+        .log = log,
+        .dispatcher = dispatcher_create(shared->budget),
+        .mover = {shared, mailbox, log},
+    };
+    for (double idle = 0; !loop.is_closing || loop.models.count > 0 || loop.mover.is_busy;
+         idle = advance(&loop)) {
+        mailbox_receive(mailbox, idle, &loop.messages);
         for (size_t i = 0; i < loop.messages.count; i++) {
             handle_message(&loop, &loop.messages.items[i]);
         }
     }
+    mover_close(&loop.mover);
     free(loop.messages.items);
     free(loop.models.items);
     dispatcher_free(loop.dispatcher);

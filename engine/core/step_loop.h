@@ -4,4 +4,4 @@
 #include "engine/core/mailbox.h"
 
 // Serves the mailbox until it is told to close.
-void step_loop_run(Mailbox *mailbox, const Log *log);
+void step_loop_run(Mailbox *mailbox, SharedDevices *shared, const Log *log);

@@ -14,11 +14,33 @@
 enum {
     SNAPSHOTS_A_SEQUENCE = 4, // Where memory allows.
     FEWEST_SNAPSHOTS = 4,
+    COMPANY_DIVISOR = 4, // Of those shares on a card with several models: state is never lent.
 };
+
+static DeviceMemory memory_for(const Runner *runner, Device *device) {
+    const SharedDevices *shared = runner->shared;
+    bool is_movable = shared != NULL && shared->moves_weights;
+    DeviceMemory memory = is_movable ? shared->at_start : device_memory(device);
+    size_t taken = is_movable ? movable_bytes(device)
+                   : shared != NULL && !device->is_accelerator
+                       ? shared->host_bytes - runner->host_bytes
+                       : 0;
+    memory.free -= MIN(taken, memory.free);
+    return memory;
+}
+
+void runner_count_host_bytes(Runner *runner) {
+    for (int32_t i = 0; runner->shared != NULL && i < runner->stage_count; i++) {
+        const Instance *instance = runner->stages[i].instance;
+        size_t bytes = instance->device->is_accelerator ? 0 : instance->allocated_bytes;
+        runner->host_bytes += bytes;
+        runner->shared->host_bytes += bytes;
+    }
+}
 
 DeviceLoad runner_device(const Runner *runner, const Settings *settings, int32_t stage) {
     Device *own = runner->stages[stage].instance->device;
-    DeviceLoad device = {.is_accelerator = own->is_accelerator, .memory = device_memory(own)};
+    DeviceLoad device = {.is_accelerator = own->is_accelerator, .memory = memory_for(runner, own)};
     for (int32_t i = 0; i < runner->stage_count; i++) {
         if (runner->stages[i].instance->device != own) {
             continue;
@@ -27,6 +49,7 @@ DeviceLoad runner_device(const Runner *runner, const Settings *settings, int32_t
         device.weight_bytes += stage_weight_bytes(&runner->stages[i]);
         device.token_bytes += stage_token_bytes(&runner->stages[i]);
         device.state_bytes += stage_state_bytes(&runner->stages[i]);
+        device.slab_bytes += runner->slab_blocks > 0 ? runner->shared->stages[i].slab_bytes : 0;
     }
     double spare = device.is_accelerator ? 1 - settings->gpu_memory_utilization : 0;
     size_t spare_bytes = (size_t)(spare * (double)device.memory.total);
@@ -34,15 +57,23 @@ DeviceLoad runner_device(const Runner *runner, const Settings *settings, int32_t
     return device;
 }
 
+// A backend may narrow float32 to 16 bits.
+static size_t narrowing(const Runner *runner) {
+    return model_shape(runner->model)->plain_format == FORMAT_F32 ? 2 : 1;
+}
+
+Status runner_expect_weights(const Runner *runner, Error *error) {
+    return movable_expect(runner->instance->device,
+                          stage_weight_bytes(runner->stages) / narrowing(runner), error);
+}
+
 Status runner_check_weights(const Runner *runner, const Settings *settings, Error *error) {
-    // A backend may narrow float32 to 16 bits.
-    size_t narrowing = model_shape(runner->model)->plain_format == FORMAT_F32 ? 2 : 1;
     for (int32_t i = 0; i < runner->stage_count; i++) {
         DeviceLoad device = runner_device(runner, settings, i);
         if (!device.is_accelerator && model_shape(runner->model)->format == FORMAT_FP8) {
             device.weight_bytes *= 2; // The CPU widens them to 16 bits or more.
         }
-        if (device.weight_bytes / narrowing > device.memory.free) {
+        if (device.weight_bytes / narrowing(runner) > device.memory.free) {
             return error_set(error, STATUS_TOO_LARGE,
                              "the weights for %s take %.1f GiB, and %.1f GiB is free: quantise "
                              "them, or list more devices in --device",
@@ -75,6 +106,7 @@ Status runner_size_state(Runner *runner, const Settings *settings, Error *error)
         DeviceLoad device = runner_device(runner, settings, i);
         if (device.state_bytes > 0) {
             size_t slots = default_pool_bytes(runner, settings, &device) / device.state_bytes;
+            slots /= settings->models != NULL && device.is_accelerator ? COMPANY_DIVISOR : 1;
             by_default = MIN(by_default, (double)slots);
             at_most = MIN(at_most, device.memory.free / device.state_bytes);
         }
@@ -111,6 +143,11 @@ static Status fit_blocks(const Runner *runner, const Settings *settings, const D
                        : default_pool_bytes(runner, settings, device);
     if (block_bytes > 0) {
         *most = MIN(*most, (int64_t)(bytes / block_bytes) - 1);
+    }
+    if (runner->slab_blocks > 0 && device->is_accelerator && block_bytes > 0) {
+        bool is_given = settings->kv_cache_tokens > 0 || settings->kv_cache_bytes > 0;
+        size_t slabs = (is_given ? device->memory.free : bytes) / device->slab_bytes;
+        *most = MIN(*most, ((int64_t)slabs - 1) * runner->slab_blocks / runner->groups.count);
     }
     if (*most < 1) {
         return error_set(error, STATUS_TOO_LARGE,

@@ -5,6 +5,7 @@
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 #include "engine/adapters/fit.h"
+#include "engine/executor/arena_pages.h"
 #include "engine/executor/memory.h"
 #include "engine/image/processor.h"
 #include "engine/models/registry.h"
@@ -132,13 +133,10 @@ static Status open_stage(Runner *runner, const Settings *settings, int32_t stage
         }
     }
     if (device == NULL) {
-        DeviceOptions options = {choice->index,
-                                 settings->threads,
-                                 settings->deterministic,
-                                 settings->kernel_set,
-                                 .disables_fusion = settings->disable_fusion,
-                                 .disables_cascade = settings->disable_cascade_attn};
-        TRY(device_open(choice->kind, &options, &settings->log, &device, error));
+        DeviceOptions options = shared_device_options(settings, stage);
+        DeviceKind kind =
+            runner->shared != NULL ? runner->shared->stages[stage].device->kind : choice->kind;
+        TRY(device_open(kind, &options, &settings->log, &device, error));
     }
     runner->stages[stage].architecture = &runner->model->architecture;
     runner->stages[stage].instance =
@@ -156,6 +154,10 @@ Status runner_open(Runner *runner, const char *path, const Settings *settings, E
         TRY(open_stage(runner, settings, runner->stage_count, error));
     }
     runner->instance = runner->stages[0].instance;
+    const SharedDevices *shared = runner->shared;
+    if (shared != NULL && shared->moves_weights) {
+        TRY(movable_open(runner->instance->device, shared->grant, shared->context, error));
+    }
     return settings->profile != NULL ? profile_open(runner->instance, settings->profile, error)
                                      : STATUS_OK;
 }
@@ -168,9 +170,15 @@ void runner_close(Runner *runner) {
         free(stage->weights.layers);
         free(stage->weights.named.items);
         free(stage->specs);
+        free(stage->first_pages);
     }
     model_free(runner->model);
     free(runner->stages);
+    if (runner->shared != NULL) {
+        runner->shared->host_bytes -= runner->host_bytes;
+    }
+    free(runner->paged.pages);
+    free(runner->paged.sequences);
     free(runner->kv_places);
     free(runner->slot_adapters);
     free(runner->handover.rows);
@@ -259,6 +267,7 @@ static Status load_weights(Runner *runner, const Settings *settings, Error *erro
     runner_place_layers(runner, settings);
     runner_choose_groups(runner, settings);
     TRY(runner_check_weights(runner, settings, error));
+    TRY(runner_expect_weights(runner, error));
     for (int32_t i = 0; i < runner->stage_count; i++) {
         Stage *stage = &runner->stages[i];
         TRY(model_load(runner->model, stage->instance, &stage->weights, error));
@@ -311,6 +320,20 @@ static Status check_context_shift(const Settings *settings, const Runner *runner
     return STATUS_OK;
 }
 
+static Status create_kv_pools(Runner *runner, Error *error) {
+    if (runner->slab_blocks > 0) {
+        arena_pages_give(runner);
+        return STATUS_OK;
+    }
+    for (int32_t i = 0; i < runner->stage_count; i++) {
+        Instance *instance = runner->stages[i].instance;
+        View pool;
+        TRY(instance_create_kv_pool(instance, runner->stages[i].kv_rows,
+                                    runner_pool_blocks(runner) + 1, &pool, error));
+    }
+    return STATUS_OK;
+}
+
 Status runner_load(Runner *runner, const Settings *settings, Error *error) {
     choose_limits(runner, settings);
     TRY(load_weights(runner, settings, error));
@@ -322,12 +345,9 @@ Status runner_load(Runner *runner, const Settings *settings, Error *error) {
     if (runner->stage_count > 1) {
         prepare_handover(&runner->handover, &runner->limits);
     }
+    TRY(arena_pages_fit(runner, error));
     TRY(runner_size_kv(runner, settings, error));
-    for (int32_t i = 0; i < runner->stage_count; i++) {
-        Instance *instance = runner->stages[i].instance;
-        View pool;
-        TRY(instance_create_kv_pool(instance, runner->stages[i].kv_rows,
-                                    runner_pool_blocks(runner) + 1, &pool, error));
-    }
+    TRY(create_kv_pools(runner, error));
+    runner_count_host_bytes(runner);
     return check_context_shift(settings, runner, error);
 }

@@ -1,9 +1,11 @@
 // A model on its devices, with its pools: all that a step needs, and no thread or scheduler.
 #pragma once
 
+#include "engine/executor/shared_devices.h"
 #include "engine/executor/stage.h"
 #include "engine/image/vision.h"
 #include "engine/models/model.h"
+#include "kvcache/arena.h"
 #include "kvcache/groups.h"
 
 enum {
@@ -21,8 +23,18 @@ typedef struct {
     Error error;     // The cause of `status`.
 } Handover;
 
+// A batch's block tables, as one stage's backend numbers the blocks.
+typedef struct {
+    StepSequence *sequences;
+    size_t sequence_capacity;
+    int32_t *pages;
+    size_t page_capacity;
+} PagedTables;
+
 // Zeroed, it is closed.
 typedef struct {
+    // Set before it is opened, if it is to serve in an engine. Or else it has a KV pool of its own.
+    SharedDevices *shared;
     Model *model;
     Vision *vision; // NULL unless the model takes images.
     Stage *stages;  // One for each device named.
@@ -40,7 +52,12 @@ typedef struct {
     // Besides the null slot: one for each of `limits.sequences`, and the rest for snapshots. 0 if
     // the model has no state.
     int32_t state_slots;
-    size_t state_bytes; // Of a slot.
+    size_t state_bytes;  // Of a slot.
+    int32_t slab_blocks; // Of the arena, or 0 if it takes nothing from one.
+    // By block, as its scheduler has them. While it is NULL, only the null block may be used.
+    const BlockPlace *places;
+    PagedTables paged;
+    size_t host_bytes; // Its part of `shared->host_bytes`.
     int32_t steps_in_flight;
     Handover handover;
     uint64_t *slot_adapters; // [1 + limits.adapters]: the id of each slot's, or 0.
@@ -72,6 +89,8 @@ size_t runner_token_bytes(const Runner *runner);
 // A step, in this order. Each is the backend's operation of the same name, on every device.
 void runner_copy_state(Runner *runner, int32_t from_slot, int32_t to_slot);
 void runner_move_blocks(Runner *runner, const BlockMove *moves, int32_t count);
+// As runner_move_blocks, for blocks that the arena has given new places.
+void runner_relocate(Runner *runner, const Relocation *relocation);
 void runner_plan(Runner *runner, const StepBatch *batch);
 void runner_set_history(Runner *runner, int32_t slot, const int32_t *tokens, int32_t prompt_count,
                         int32_t count);
@@ -82,5 +101,10 @@ Status runner_wait(Runner *runner, const StepResult **results, Error *error);
 // Once it has been waited for, the vector of one of its pools.
 const float *runner_pooled(const Runner *runner, int32_t pool);
 
-// Runs steps of several shapes, so that no request waits for a device to load or record a kernel.
-Status runner_warm_up(Runner *runner, Error *error);
+// As device_finish and device_join. Once it has joined, the first waits for every model's work.
+Status runner_finish(Runner *runner, Error *error);
+void runner_join(Runner *runner, bool joins);
+
+// Runs steps of several shapes, of up to `most_rows`, so that no request waits for a device to load
+// or record a kernel.
+Status runner_warm_up(Runner *runner, int32_t most_rows, Error *error);

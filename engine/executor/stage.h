@@ -23,6 +23,7 @@ typedef struct {
     const KvPlace *kv_places; // [weights.layer_count]
     int32_t kv_rows;
     int32_t kv_groups;    // Of the model.
+    int32_t *first_pages; // By slab, if its KV is in an arena.
     AttentionSpec *specs; // Those of `limits`.
     Activations activations;
     View logits; // [limits.sequences][vocabulary] float32

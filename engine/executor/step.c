@@ -1,7 +1,8 @@
 // A step, over one device or several. Only the last stage samples. Those before it run while the
 // step is being planned, each waiting for the one before, so the rest of a step is the same as on a
 // single device.
-#include "engine/executor/runner.h"
+#include "config/base/memory.h"
+#include "engine/executor/arena_pages.h"
 
 static Stage *last_stage(const Runner *runner) {
     return &runner->stages[runner->stage_count - 1];
@@ -16,10 +17,42 @@ void runner_copy_state(Runner *runner, int32_t from_slot, int32_t to_slot) {
 }
 
 void runner_move_blocks(Runner *runner, const BlockMove *moves, int32_t count) {
+    AUTO_FREE BlockMove *own = memory_allocate(count, sizeof *own);
     for (Stage *stage = runner->stages; stage <= last_stage(runner); stage++) {
-        if (stage->weights.needs.kv_layers > 0) {
-            op_move_blocks(stage->instance, moves, count);
+        for (int32_t i = 0; i < count; i++) {
+            own[i] = (BlockMove){arena_page_of(runner, stage, moves[i].from),
+                                 arena_page_of(runner, stage, moves[i].to), moves[i].distance};
         }
+        if (stage->weights.needs.kv_layers > 0) {
+            op_move_blocks(stage->instance, own, count);
+        }
+    }
+}
+
+void runner_relocate(Runner *runner, const Relocation *relocation) {
+    AUTO_FREE BlockMove *own = memory_allocate(relocation->count, sizeof *own);
+    for (Stage *stage = runner->stages; stage <= last_stage(runner); stage++) {
+        for (int32_t i = 0; i < relocation->count; i++) {
+            PlacePair pair = relocation->pairs[i];
+            own[i] = (BlockMove){arena_page_at(stage, pair.from), arena_page_at(stage, pair.to), 0};
+        }
+        if (stage->weights.needs.kv_layers > 0) {
+            op_move_blocks(stage->instance, own, relocation->count);
+        }
+    }
+}
+
+Status runner_finish(Runner *runner, Error *error) {
+    for (Stage *stage = runner->stages; stage <= last_stage(runner); stage++) {
+        TRY(device_finish(stage->instance->device, error));
+    }
+    return STATUS_OK;
+}
+
+void runner_join(Runner *runner, bool joins) {
+    for (int32_t i = 0; runner->shared != NULL && i < runner->stage_count; i++) {
+        device_join(runner->stages[i].instance->device,
+                    joins ? runner->shared->stages[i].device : NULL);
     }
 }
 
@@ -27,7 +60,7 @@ void runner_move_blocks(Runner *runner, const BlockMove *moves, int32_t count) {
 static void hand_over(Runner *runner, Stage *stage, StepBatch *batch) {
     Instance *instance = stage->instance;
     Handover *handover = &runner->handover;
-    StepBatch unsampled = *batch;
+    StepBatch unsampled = arena_pages_of_batch(runner, stage, batch);
     unsampled.sample_count = unsampled.ban_count = unsampled.bias_count = unsampled.pool_count = 0;
     instance_plan(instance, &unsampled);
     stage_forward(stage);
@@ -52,6 +85,7 @@ void runner_plan(Runner *runner, const StepBatch *batch) {
     for (; stage < last_stage(runner); stage++) {
         hand_over(runner, stage, &passed);
     }
+    passed = arena_pages_of_batch(runner, stage, &passed);
     instance_plan(stage->instance, &passed);
 }
 

@@ -42,7 +42,7 @@ static Status run_step(Runner *runner, int32_t count, int32_t rows, const StepSa
     return runner_wait(runner, &results, error);
 }
 
-Status runner_warm_up(Runner *runner, Error *error) {
+Status runner_warm_up(Runner *runner, int32_t most_rows, Error *error) {
     const StepSample greedy = {
         .scored_token = STEP_NO_TOKEN,
         .top_logprobs = -1,
@@ -53,7 +53,8 @@ Status runner_warm_up(Runner *runner, Error *error) {
         .top_logprobs = 1,
         .sampling = {.temperature = 1, .top_p = 0.5f, .top_k = 2, .repetition_penalty = 1},
     };
-    for (int32_t rows = MIN(runner->step_rows, runner->max_model_len); rows > 1; rows /= 4) {
+    for (int32_t rows = MIN(MIN(runner->step_rows, most_rows), runner->max_model_len); rows > 1;
+         rows /= 4) {
         TRY(run_step(runner, 1, rows, &filtered, error));
     }
     for (int32_t count = runner->limits.sequences; count > 0; count /= 2) {

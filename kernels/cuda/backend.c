@@ -11,6 +11,7 @@
 #include "kernels/cuda/operations.h"
 #include "kernels/cuda/runtime/lora.h"
 #include "kernels/cuda/runtime/step.h"
+#include "kernels/cuda/runtime/virtual_memory.h"
 
 enum {
     LEAST_COMPUTE_CAPABILITY = 8,
@@ -168,9 +169,13 @@ static Instance *open_instance(Device *device, Format format) {
 
 static void close_device(Device *device) {
     GpuDevice *gpu = gpu_enter_device(device);
-    if (gpu->stream != NULL) {
-        cudaStreamDestroy(gpu->stream);
+    if (gpu->own_stream != NULL) {
+        cudaStreamDestroy(gpu->own_stream);
     }
+    if (gpu->joint_stream != NULL) {
+        cudaStreamDestroy(gpu->joint_stream);
+    }
+    free(gpu->virtual_memory);
     cublas_close(gpu->cublas);
     uploader_destroy(gpu->uploader);
     free(gpu);
@@ -224,8 +229,10 @@ static void find_peaks(GpuDevice *gpu, const struct cudaDeviceProp *device) {
 
 static Status start(GpuDevice *gpu, Error *error) {
     gpu_enter_device(&gpu->base);
-    gpu_check(gpu, cudaStreamCreateWithFlags(&gpu->stream, cudaStreamNonBlocking), "start");
-    gpu->uploader = uploader_create(gpu, gpu->base.options.threads);
+    gpu_check(gpu, cudaStreamCreateWithFlags(&gpu->own_stream, cudaStreamNonBlocking), "start");
+    gpu_check(gpu, cudaStreamCreateWithFlags(&gpu->joint_stream, cudaStreamNonBlocking), "start");
+    gpu->stream = gpu->own_stream;
+    gpu->virtual_memory = virtual_memory_open(gpu);
     if (gpu->hopper) {
         gpu_check(gpu,
                   cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled",
@@ -238,8 +245,22 @@ static Status start(GpuDevice *gpu, Error *error) {
 }
 
 Status device_open_cuda(const DeviceOptions *options, Device **device, Error *error) {
-    static const DeviceOperations operations = {close_device, gpu_memory, gpu_allocate,
-                                                gpu_free,     gpu_copy,   open_instance};
+    static const DeviceOperations operations = {
+        .close = close_device,
+        .memory = gpu_memory,
+        .allocate = gpu_allocate,
+        .free = gpu_free,
+        .copy = gpu_copy,
+        .open_instance = open_instance,
+        .reserve = gpu_reserve,
+        .unreserve = gpu_unreserve,
+        .commit = gpu_commit,
+        .decommit = gpu_decommit,
+        .pin = gpu_pin,
+        .unpin = gpu_unpin,
+        .finish = gpu_finish,
+        .join = gpu_join,
+    };
     struct cudaDeviceProp card = {0};
     TRY(find_device(options->index, &card, error));
     bool is_large = card.totalGlobalMem > (size_t)64 << 30;

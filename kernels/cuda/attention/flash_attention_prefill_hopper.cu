@@ -411,7 +411,7 @@ struct HopperPrefillKernel<FORMAT_F16, BACKEND_MAX_HEAD_SIZE, true> {
 CUtensorMap map_kv(Gpu *gpu, const KvLayer &kv) {
     int rows = kv.parts * kv.heads << kv.block_shift;
     return make_tma_descriptor(gpu, kv.base, kv.head_size,
-                               {kv.head_size, rows, gpu->base.kv_blocks, kv.page},
+                               {kv.head_size, rows, gpu->base.kv_block_limit, kv.page},
                                {64, ATTENTION_KEY_GROUP, 1});
 }
 

@@ -37,8 +37,12 @@ typedef struct {
     char *memory;
 } Filling;
 
-Uploader *uploader_create(GpuDevice *device, int32_t threads) {
-    Uploader *uploader = memory_allocate(1, sizeof *uploader);
+static Uploader *uploader_of(GpuDevice *device) {
+    if (device->uploader != NULL) {
+        return device->uploader;
+    }
+    Uploader *uploader = device->uploader = memory_allocate(1, sizeof *uploader);
+    int32_t threads = device->base.options.threads;
     uploader->threads = thread_pool_create(MAX(1, MIN(threads, MOST_THREADS)));
     for (size_t i = 0; i < COUNT_OF(uploader->stages); i++) {
         StagingBuffer *stage = &uploader->stages[i];
@@ -51,6 +55,9 @@ Uploader *uploader_create(GpuDevice *device, int32_t threads) {
 }
 
 void uploader_destroy(Uploader *uploader) {
+    if (uploader == NULL) {
+        return;
+    }
     for (size_t i = 0; i < COUNT_OF(uploader->stages); i++) {
         cudaFreeHost(uploader->stages[i].memory);
         if (uploader->stages[i].sent != NULL) {
@@ -67,10 +74,11 @@ void uploader_destroy(Uploader *uploader) {
 }
 
 Status uploader_scratch(GpuDevice *device, void **scratch, Error *error) {
-    if (device->uploader->scratch == NULL) {
-        TRY(gpu_allocate(&device->base, UPLOADER_STAGE_BYTES, &device->uploader->scratch, error));
+    Uploader *uploader = uploader_of(device);
+    if (uploader->scratch == NULL) {
+        TRY(gpu_allocate(&device->base, UPLOADER_STAGE_BYTES, &uploader->scratch, error));
     }
-    *scratch = device->uploader->scratch;
+    *scratch = uploader->scratch;
     return STATUS_OK;
 }
 
@@ -85,7 +93,7 @@ static void fill_rows(void *context, int32_t index, int32_t thread) {
 
 void uploader_send(GpuDevice *device, RowWriter *write, const void *context, int32_t rows,
                    size_t row_bytes, void *destination) {
-    Uploader *uploader = device->uploader;
+    Uploader *uploader = uploader_of(device);
     StagingBuffer *stage = &uploader->stages[uploader->stages_sent++ % COUNT_OF(uploader->stages)];
     const char *action = "upload weights";
     gpu_check(device, cudaEventSynchronize(stage->sent), action);
@@ -115,7 +123,7 @@ static Status make_stock(GpuDevice *device, Stock *stock, Error *error) {
 
 Status uploader_stock(GpuDevice *device, const MatrixPart *part, RowForm form, Stock *stock,
                       Error *error) {
-    Uploader *uploader = device->uploader;
+    Uploader *uploader = uploader_of(device);
     *stock = (Stock){part->weights.format, part->random_deviation, part->to_fp8, form, NULL, 1};
     for (size_t i = 0; i < uploader->stock_count; i++) {
         const Stock *known = &uploader->stocks[i];

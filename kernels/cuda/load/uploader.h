@@ -11,7 +11,7 @@ enum {
 // Writes one row as it is to cross the bus. Several threads call it at once.
 typedef void RowWriter(const void *context, int32_t row, char *destination);
 
-Uploader *uploader_create(GpuDevice *device, int32_t threads);
+// It may be NULL. A device makes its uploader when it first needs one.
 void uploader_destroy(Uploader *uploader);
 
 // Room on the device for a stage's rows, before they become panels.

@@ -37,12 +37,16 @@ DeviceMemory gpu_memory(Device *device) {
     return memory;
 }
 
+Status gpu_lacks_memory(Device *device, size_t bytes, Error *error) {
+    return error_set(error, STATUS_TOO_LARGE, "%s has %zu MiB free, and %zu MiB are needed",
+                     device->description, gpu_memory(device).free >> 20, (bytes >> 20) + 1);
+}
+
 Status gpu_allocate(Device *device, size_t bytes, void **memory, Error *error) {
     GpuDevice *own = gpu_enter_device(device);
     cudaError_t result = cudaMalloc(memory, bytes);
     if (result == cudaErrorMemoryAllocation) {
-        return error_set(error, STATUS_TOO_LARGE, "%s has %zu MiB free, and %zu MiB are needed",
-                         device->description, gpu_memory(device).free >> 20, (bytes >> 20) + 1);
+        return gpu_lacks_memory(device, bytes, error);
     }
     gpu_check(own, result, "allocate memory");
     return gpu_status(own, error);
@@ -59,4 +63,31 @@ void gpu_copy(Device *device, void *to, const void *from, size_t bytes, bool wai
     if (waits) {
         gpu_check(own, cudaStreamSynchronize(own->stream), "finish its work");
     }
+}
+
+Status gpu_pin(Device *device, size_t bytes, void **memory, Error *error) {
+    gpu_enter_device(device);
+    cudaError_t result = cudaMallocHost(memory, bytes);
+    if (result != cudaSuccess) {
+        *memory = NULL;
+        return error_set(error, STATUS_SYSTEM, "cannot pin host memory: %s",
+                         cudaGetErrorString(result));
+    }
+    return STATUS_OK;
+}
+
+void gpu_unpin(Device *device, void *memory) {
+    gpu_enter_device(device);
+    cudaFreeHost(memory);
+}
+
+Status gpu_finish(Device *device, Error *error) {
+    GpuDevice *own = gpu_enter_device(device);
+    gpu_check(own, cudaStreamSynchronize(own->stream), "finish its work");
+    return gpu_status(own, error);
+}
+
+void gpu_join(Device *device, Device *leader) {
+    GpuDevice *own = (GpuDevice *)device;
+    own->stream = leader != NULL ? ((GpuDevice *)leader)->joint_stream : own->own_stream;
 }

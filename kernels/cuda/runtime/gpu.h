@@ -16,6 +16,7 @@ extern "C" {
 typedef struct Cublas Cublas;
 typedef struct GpuLora GpuLora;
 typedef struct Uploader Uploader;
+typedef struct VirtualMemory VirtualMemory;
 
 typedef struct {
     int32_t token;
@@ -82,10 +83,13 @@ typedef struct {
     double bytes_in_a_cycle; // Of memory's bandwidth, at the highest clocks.
     bool hopper;             // Whether Hopper's own kernels are in use.
     bool deterministic;
-    cudaStream_t stream;
+    cudaStream_t stream; // Its own, or the joint one of the device that it has joined.
+    cudaStream_t own_stream;
+    cudaStream_t joint_stream;
     Status status; // The first failure, which `wait` reports.
     Error error;
-    Uploader *uploader;
+    Uploader *uploader; // Once it is needed.
+    VirtualMemory *virtual_memory;
     Cublas *cublas;
     void *encode_tensor_map; // The driver's cuTensorMapEncodeTiled.
 } GpuDevice;
@@ -176,11 +180,17 @@ Status gpu_status(const GpuDevice *device, Error *error);
 GpuDevice *gpu_enter_device(Device *device);
 Gpu *gpu_enter(Instance *instance);
 
+Status gpu_lacks_memory(Device *device, size_t bytes, Error *error);
+
 // Operations of backend.h.
 DeviceMemory gpu_memory(Device *device);
 Status gpu_allocate(Device *device, size_t bytes, void **memory, Error *error);
 void gpu_free(Device *device, void *memory);
 void gpu_copy(Device *device, void *to, const void *from, size_t bytes, bool waits);
+Status gpu_pin(Device *device, size_t bytes, void **memory, Error *error);
+void gpu_unpin(Device *device, void *memory);
+Status gpu_finish(Device *device, Error *error);
+void gpu_join(Device *device, Device *leader);
 
 #ifdef __cplusplus
 }

@@ -156,14 +156,15 @@ const EngineInfo *scripted_engine_info(const EngineModel *model) {
 
 Status scripted_engine_load(Engine *engine, const Settings *settings, EngineModel **model,
                             Error *error) {
+    engine_begin_load(engine); // Its runner never runs, and so stays apart.
     EngineParts parts = {0};
     Status status = load_parts(settings, &parts, error);
     if (status != STATUS_OK) {
-        engine_parts_free(&parts);
+        engine_abandon_load(engine, &parts);
         return status;
     }
     INVARIANT(parts.runner.steps_in_flight == 1);
-    *model = engine_adopt(engine, &parts, settings);
+    TRY(engine_end_load(engine, &parts, settings, model, error));
     disguise(*model, settings->model);
     return STATUS_OK;
 }

@@ -72,8 +72,9 @@ static void start(int32_t depth, int32_t rows, int32_t pool_tokens) {
         .kv_cache_tokens = pool_tokens,
         .log.level = LOG_LEVEL_ERROR,
     };
-    EngineParts parts = {0};
     Error error;
+    cr_assert_eq(engine_open(&settings, wake, &woken, &engine, &error), STATUS_OK);
+    EngineParts parts = {.runner.shared = engine_begin_load(engine)};
     cr_assert_eq(runner_open(&parts.runner, scratch_path("").text, &settings, &error), STATUS_OK,
                  "%s", error.message);
     cr_assert_eq(runner_load(&parts.runner, &settings, &error), STATUS_OK, "%s", error.message);
@@ -81,8 +82,7 @@ static void start(int32_t depth, int32_t rows, int32_t pool_tokens) {
     parts.runner.weight_rows = is_speculating ? GPU_LIKE_WEIGHT_ROWS : 0;
     pipeline_wrap(parts.runner.instance, depth);
     parts.runner.steps_in_flight = depth;
-    cr_assert_eq(engine_open(&settings, wake, &woken, &engine, &error), STATUS_OK);
-    model = engine_adopt(engine, &parts, &settings);
+    cr_assert_eq(engine_end_load(engine, &parts, &settings, &model, &error), STATUS_OK);
 }
 
 static void set_up(void) {

@@ -94,7 +94,7 @@ Test(sizing, every_sequence_has_a_row_and_warming_up_keeps_to_the_limits) {
     settings.kv_cache_tokens = 16;
     cr_assert_eq(load(), STATUS_OK);
     cr_assert(runner.limits.sequences == 30 && runner.step_rows == 30 && runner.limits.rows == 32);
-    cr_assert_eq(runner_warm_up(&runner, &error), STATUS_OK);
+    cr_assert_eq(runner_warm_up(&runner, INT32_MAX, &error), STATUS_OK);
 }
 
 Test(sizing, inspect_says_whether_it_fits) {

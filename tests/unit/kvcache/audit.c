@@ -43,24 +43,26 @@ static Status audit_account(const Pool *pool, const PoolAccount *account, Sighti
 }
 
 static Status audit_blocks(const Pool *pool, const Sightings *seen, Error *error) {
-    int32_t unheld = 0;
+    int32_t held = 0;
     int32_t published = 0;
     int32_t indexed = 0;
     for (int32_t number = 1; number <= pool->block_count; number++) {
         const KvBlock *block = &pool->blocks[number];
+        bool is_placed = pool->lease.places == NULL || pool->lease.places[number].slab > 0;
+        AUDIT(is_placed || block->account == NULL);
         AUDIT(block->references == seen[number].in_tables);
-        AUDIT(seen[number].in_lists == (block->references == 0));
+        AUDIT(seen[number].in_lists == (is_placed && block->references == 0));
         AUDIT((block->account != NULL) == (block->references > 0 || block->published));
         AUDIT(block->published ? pool_match(pool, &block->key, 1).count == 1
                                : block->references <= 1);
         AUDIT(block->snapshot == NULL || (block->published && block->snapshot->block == block));
-        unheld += block->references == 0;
+        held += block->references > 0;
         published += block->published;
         LIST_FOREACH(block, &pool->buckets[number - 1], in_bucket) {
             indexed++;
         }
     }
-    AUDIT(pool_available(pool) == unheld);
+    AUDIT(pool_held(pool) == held && pool_available(pool) >= pool->free_count + pool->idle_count);
     AUDIT(indexed == published);
     return STATUS_OK;
 }

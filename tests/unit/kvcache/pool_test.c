@@ -27,8 +27,8 @@ static void expect_available(int32_t count) {
 
 static void set_up(void) {
     pool = pool_create(BLOCKS, 0);
-    accounts[0] = pool_open_account(pool);
-    accounts[1] = pool_open_account(pool);
+    accounts[0] = pool_open_account(pool, 0);
+    accounts[1] = pool_open_account(pool, 1);
     for (int32_t chain = 0; chain < 3; chain++) {
         BlockKey key = {0};
         for (int32_t i = 0; i < BLOCKS; i++) {

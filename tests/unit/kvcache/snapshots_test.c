@@ -16,7 +16,7 @@ static BlockKey chains[2][BLOCKS]; // By account. Each is in the index, and fill
 static void set_up(void) {
     pool = pool_create(2 * BLOCKS, SNAPSHOTS);
     for (int32_t owner = 0; owner < 2; owner++) {
-        accounts[owner] = pool_open_account(pool);
+        accounts[owner] = pool_open_account(pool, owner);
         BlockTable table = {0};
         cr_assert(pool_reserve(pool, accounts[owner], &table, BLOCKS));
         BlockKey key = {0};
