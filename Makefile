@@ -4,6 +4,7 @@
 # make test-sanitizers     run the tests under ASan, UBSan and TSan
 # make test-models         run the longer tests, of real models
 # make test-clients        run published clients and agents against the server
+# make test-replicas       test replicas on a PostgreSQL that the tests start
 # make test-deploy         test the page, the package, the monitoring and the manifests
 # make test-fuzz           fuzz each parser
 # make bench               time Pagoda, or the server at URL
@@ -49,7 +50,7 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 # Tasks. They run one at a time, and build in a second make, which sees what set-up installed.
 
 TASKS := run install deb test test-sanitizers test-models test-clients test-deploy test-fuzz \
-    lint format bench clean
+    test-replicas lint format bench clean
 .PHONY: all programs bundle tidy $(TASKS) FORCE
 ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
 .NOTPARALLEL:
@@ -100,7 +101,11 @@ test-clients: set-up-build set-up-clients
 	@$(MAKE) programs PROGRAMS='pagoda driver-parrot'
 	@PAGODA_TEST_BUILD=$(BUILD) $(PYTHON) -m pytest --quiet -ra tests/clients $(ARGS)
 
-test-deploy: set-up-build set-up-test set-up-deb set-up-deploy
+test-replicas: set-up-build set-up-test set-up-postgres
+	@$(MAKE) programs PROGRAMS='pagoda driver-parrot'
+	@PAGODA_TEST_BUILD=$(BUILD) $(PYTHON) -m pytest --quiet -ra tests/replicas $(ARGS)
+
+test-deploy: set-up-build set-up-test set-up-postgres set-up-deb set-up-deploy
 	@$(MAKE) programs PROGRAMS='pagoda driver-parrot'
 	@PAGODA_TEST_BUILD=$(BUILD) PATH="$(CACHE)/prometheus/usr/bin:$$PATH" \
 	    $(PYTHON) -m pytest --quiet -ra tests/deploy $(ARGS)
@@ -207,6 +212,7 @@ $(BUILD)/%.o: %.c $(BUILD)/c.flags
 $(BUILD)/server/page/page.o: $(wildcard server/page/*) $(MARKED) $(DOMPURIFY)
 $(BUILD)/server/page/page.o tidy/server/page/page.c: private C_OPTIONS += \
     -DMARKED='"$(MARKED)"' -DDOMPURIFY='"$(DOMPURIFY)"'
+$(BUILD)/server/tenants/postgres_schema.o: server/tenants/postgres_schema.sql
 
 $(BUILD)/%.cu.o: %.cu $(BUILD)/cuda.flags
 	@mkdir -p $(@D)

@@ -53,6 +53,13 @@ Status stored_read(const char *path, int newest, json_t **object, Error *error) 
     return admit(path, root, newest, object, error);
 }
 
+Status stored_parse(const char *name, Slice text, int newest, json_t **object, Error *error) {
+    json_t *root = NULL;
+    const Bytes bytes = {(char *)text.data, text.length, 0};
+    TRY(file_parse_json(name, &bytes, JSON_REJECT_DUPLICATES, &root, error));
+    return admit(name, root, newest, object, error);
+}
+
 Status stored_read_settings(const char *path, int newest, json_t **object, Error *error) {
     Bytes text = {0};
     TRY(file_read_text(path, STORED_MAX_BYTES, &text, error));
@@ -149,12 +156,20 @@ static Status replace_text(const StoredLock *lock, const char *text, Error *erro
     return status;
 }
 
+Status stored_format(const json_t *object, char **text, Error *error) {
+    *text = json_dumps(object, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+    return strlen(*text) < STORED_MAX_BYTES
+               ? STATUS_OK
+               : error_set(error, STATUS_TOO_LARGE, "it would be larger than %d bytes",
+                           STORED_MAX_BYTES);
+}
+
 Status stored_replace(const StoredLock *lock, const json_t *object, Error *error) {
-    AUTO_FREE char *text = json_dumps(object, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
-    Status status = strlen(text) < STORED_MAX_BYTES
-                        ? replace_text(lock, text, error)
-                        : error_set(error, STATUS_TOO_LARGE, "it would be larger than %d bytes",
-                                    STORED_MAX_BYTES);
+    AUTO_FREE char *text = NULL;
+    Status status = stored_format(object, &text, error);
+    if (status == STATUS_OK) {
+        status = replace_text(lock, text, error);
+    }
     return error_wrap(error, status, "%s", lock->path);
 }
 

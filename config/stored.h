@@ -3,13 +3,18 @@
 
 #include <jansson.h>
 
+#include "config/base/bytes.h"
 #include "config/base/status.h"
 
 // Reads a file whose "version" is at most `newest`; an absent one is 1. The version is checked
 // before anything else, so that a later release's file is named as such and not as misspelt. The
 // caller releases `*object`.
 Status stored_read(const char *path, int newest, json_t **object, Error *error);
-// Likewise, but a file whose name ends in .yaml or .yml may be YAML.
+// As stored_read, of a text that is kept elsewhere. Messages begin with `name`.
+Status stored_parse(const char *name, Slice text, int newest, json_t **object, Error *error);
+// Gives the text that stored_replace would write, which the caller frees even if it is too large.
+Status stored_format(const json_t *object, char **text, Error *error);
+// As stored_read, but a file whose name ends in .yaml or .yml may be YAML.
 Status stored_read_settings(const char *path, int newest, json_t **object, Error *error);
 
 // The right to replace a file. Others who ask for it wait, so that no change is lost.

@@ -141,6 +141,10 @@ case ${1-} in
         want dpkg-dev command -v dpkg-shlibdeps
         install_missing
         ;;
+    postgres)
+        want postgresql compgen -G '/usr/lib/postgresql/*/bin/initdb'
+        install_missing
+        ;;
     deploy)
         want chromium command -v chromium
         want mandoc command -v mandoc
@@ -159,6 +163,6 @@ case ${1-} in
         install_python "$1"
         ;;
     *)
-        fail "usage: setup.sh build [auto|pypi|0] | test | clients | lint | bench | deb | deploy | fuzz"
+        fail "usage: setup.sh build [auto|pypi|0] | test | clients | lint | bench | deb | postgres | deploy | fuzz"
         ;;
 esac

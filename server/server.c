@@ -158,6 +158,7 @@ static void close_loop(Server *server) {
 
 static void turn(Service *service) {
     uv_run(&service->loop, UV_RUN_ONCE);
+    tenancy_keep_up(&service->tenancy);
 }
 
 static void open_engine(uv_work_t *work) {

@@ -9,7 +9,7 @@ escape() {
 
 # A flag's line, and the lines that continue it, become a tagged paragraph.
 format_flags() {
-    sed -nE 's/^  (\\-[a-z\\-]+)( [A-Z.]+)? +/.TP\n\\fB\1\\fI\2\\fR\n\\\&/p; s/^ {3,}/\\\&/p'
+    sed -nE 's/^  (\\-[a-z\\-]+)( [A-Z.|]+)? +/.TP\n\\fB\1\\fI\2\\fR\n\\\&/p; s/^ {3,}/\\\&/p'
 }
 
 cat <<END

@@ -1,5 +1,7 @@
 #include "server/commands/command.h"
 
+#include "config/base/memory.h"
+
 Status command_read(const Command *command, const Invocation *invocation, void *target,
                     const char **operand, Error *error) {
     const Option *file = command->options->items;
@@ -15,5 +17,11 @@ Status command_read(const Command *command, const Invocation *invocation, void *
                          *path == NULL ? file->flag : "an argument", command->name,
                          command->synopsis);
     }
+    return STATUS_OK;
+}
+
+Status command_parse_locations(const Option *option, const char *text, void *field, Error *error) {
+    TRY(option_parse_text(option, text, &text, error));
+    text_pool_keep(field, memory_format("%s", text));
     return STATUS_OK;
 }

@@ -34,9 +34,12 @@ extern const Command command_price_list;
 extern const Command command_price_set;
 extern const Command command_price_remove;
 extern const Command command_usage;
+extern const Command command_import;
 
 // For a command that works on one of the server's files, which its first option names. That one is
 // required, and may come from the environment as it may for `serve`. So is `operand`, unless NULL.
 // The option's field begins with a pointer, which is NULL until it is given.
 Status command_read(const Command *command, const Invocation *invocation, void *target,
                     const char **operand, Error *error);
+// Adds each value to a TextPool.
+OptionParser command_parse_locations;

@@ -25,7 +25,7 @@ static bool is_printable(const char *name) {
     return name != NULL && tenants_check_name(name, &(Error){0}) == STATUS_OK;
 }
 
-static char *describe_user(const Invocation *invocation) {
+char *editing_describe_user(const Invocation *invocation) {
     const struct passwd *user = getpwuid(getuid());
     const char *behind = options_find_variable(invocation->environment, "SUDO_USER");
     Bytes words = {0};
@@ -45,7 +45,7 @@ Status editing_run(const Command *command, const Invocation *invocation, EditArg
     given->edit.fields = json_object();
     given->edit.merges = true;
     TRY(command_read(command, invocation, given, operand, error));
-    AUTO_FREE char *user = describe_user(invocation);
+    AUTO_FREE char *user = editing_describe_user(invocation);
     given->edit.by = user;
     AUTO(tenants_free) TenantsFile file = {0};
     Status status = tenants_store_edit(given->location, &given->edit, &file, error);

@@ -16,6 +16,9 @@ typedef struct {
 
 void editing_free(EditArguments *given);
 
+// Who runs the command, for the record of a change. The caller frees it.
+char *editing_describe_user(const Invocation *invocation);
+
 // Reads the arguments into `given`, and makes its edit. `operand` is a field of that edit.
 Status editing_run(const Command *command, const Invocation *invocation, EditArguments *given,
                    const char **operand, Error *error);
@@ -41,13 +44,13 @@ extern const OptionChoice editing_formats[];
     {flag, .placeholder = "N", EDITING_FIELD(editing_parse_limit), .choices = editing_no_limit, \
      .help = words ", or none."}
 #define EDITING_TENANTS \
-    {"--tenants", .placeholder = "FILE", EDITING_ARGUMENT(option_parse_text, location), \
-     .help = "The tenants file."}
+    {"--tenants", .placeholder = "FILE|URL", EDITING_ARGUMENT(option_parse_text, location), \
+     .help = "The tenants file, or a PostgreSQL database."}
 #define EDITING_FORMAT \
     {"--format", .placeholder = "FORMAT", EDITING_ARGUMENT(option_parse_enum, is_json), \
      .initial = "table", .choices = editing_formats, .help = "table or json."}
 #define EDITING_USAGE_DB \
-    {"--usage-db", .placeholder = "FILE", EDITING_ARGUMENT(option_parse_text, usage_db), \
+    {"--usage-db", .placeholder = "FILE|URL", EDITING_ARGUMENT(option_parse_text, usage_db), \
      .help = "The ledger, for each key's last use."}
 #define EDITING_QUOTAS \
     EDITING_LIMIT("--requests-per-minute", "A limit on requests"), \

@@ -16,7 +16,8 @@ static const Command *const commands[] = {
     &command_serve,       &command_pull,       &command_inspect,       &command_quantize,
     &command_key_add,     &command_key_list,   &command_key_set,       &command_key_revoke,
     &command_tenant_list, &command_tenant_set, &command_tenant_remove, &command_tenant_changes,
-    &command_price_list,  &command_price_set,  &command_price_remove,  &command_usage};
+    &command_price_list,  &command_price_set,  &command_price_remove,  &command_usage,
+    &command_import};
 
 static bool asks_for_help(char *const *arguments) {
     for (; *arguments != NULL; arguments++) {

@@ -1,13 +1,17 @@
 // pagoda usage
 #include "server/tenants/usage.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "config/base/memory.h"
+#include "config/location.h"
 #include "server/commands/columns.h"
 #include "server/commands/command.h"
+#include "server/tenants/postgres.h"
 #include "server/tenants/usage_formats.h"
 
 enum {
@@ -26,20 +30,36 @@ typedef struct {
     ReportFormat format;
 } UsageArguments;
 
-// One that is named twice, by whatever path, would be billed twice.
-static Status check_distinct(const TextPool *paths, Error *error) {
-    struct stat *files = memory_allocate(paths->count, sizeof *files);
-    Status status = STATUS_OK;
-    for (size_t i = 0; i < paths->count && stat(paths->items[i], &files[i]) == 0; i++) {
-        for (size_t j = 0; j < i; j++) {
-            if (files[i].st_dev == files[j].st_dev && files[i].st_ino == files[j].st_ino) {
-                status = error_set(error, STATUS_INVALID, "%s and %s are the same ledger",
-                                   paths->items[j], paths->items[i]);
-            }
-        }
+// A ledger's identity, however it is named. The caller frees it.
+static Status identify(const char *location, char **identity, Error *error) {
+    if (location_is_url(location)) {
+        AUTO(database_close) Database *database = NULL;
+        TRY(database_open(location, false, &database, error));
+        return postgres_ask(database, "SELECT id FROM ledger", NULL, identity, error);
     }
-    free(files);
-    return status;
+    struct stat file;
+    if (stat(location, &file) != 0) {
+        return error_set(error, STATUS_SYSTEM, "%s: %s", location, strerror(errno));
+    }
+    *identity = memory_format("%ju %ju", (uintmax_t)file.st_dev, (uintmax_t)file.st_ino);
+    return STATUS_OK;
+}
+
+// One that is named twice would be billed twice.
+static Status check_distinct(const TextPool *paths, Error *error) {
+    json_auto_t *places = json_object();
+    for (size_t i = 0; paths->count > 1 && i < paths->count; i++) {
+        AUTO_FREE char *identity = NULL;
+        TRY(identify(paths->items[i], &identity, error));
+        const json_t *earlier = json_object_get(places, identity);
+        if (earlier != NULL) {
+            return error_set(error, STATUS_INVALID, "%s and %s are the same ledger",
+                             location_name(paths->items[json_integer_value(earlier)]),
+                             location_name(paths->items[i]));
+        }
+        json_object_set_new(places, identity, json_integer((json_int_t)i));
+    }
+    return STATUS_OK;
 }
 
 static void print_report(const UsageReport *report, ReportFormat format) {
@@ -74,12 +94,6 @@ static Status run_usage(Invocation *invocation, Error *error) {
     return status;
 }
 
-static Status parse_path(const Option *option, const char *text, void *field, Error *error) {
-    TRY(option_parse_text(option, text, &text, error));
-    text_pool_keep(field, memory_format("%s", text));
-    return STATUS_OK;
-}
-
 // clang-format off
 #define FIELD(parser, field) .parse = (parser), .offset = offsetof(UsageArguments, field)
 
@@ -87,8 +101,8 @@ static const OptionChoice formats[] = {
     {"table", FORMAT_TABLE}, {"csv", FORMAT_CSV}, {"json", FORMAT_JSON}, {0}};
 
 static const Option options[] = {
-    {"--usage-db", .placeholder = "FILE...", FIELD(parse_path, paths), .parse_more = parse_path,
-     .help = "The ledger, or several to add up."},
+    {"--usage-db", .placeholder = "FILE|URL...", FIELD(command_parse_locations, paths),
+     .parse_more = command_parse_locations, .help = "The ledger, or several to add up."},
     {"--tenant", .placeholder = "NAME", FIELD(option_parse_text, query.tenant),
      .help = "Only this tenant."},
     {"--since", .placeholder = "DATE", FIELD(option_parse_text, query.since),

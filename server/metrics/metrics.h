@@ -14,6 +14,9 @@ typedef struct {
     uint64_t dropped_log_lines;
     bool keys_reload_failing;
     bool spending_save_failing;
+    bool database_failing;
+    int32_t replicas;
+    int64_t waiting_rows;
     bool models_reload_failing;
     int32_t pending_loads;
     int32_t versions; // Of models and adapters, in memory.

@@ -2,15 +2,8 @@
 
 #include <string.h>
 
+#include "config/base/embed.h"
 #include "config/base/memory.h"
-
-// The assembler reads the file, and a NUL is put after it.
-#define EMBED(symbol, file)                                                                        \
-    __asm__(".pushsection .rodata\n" #symbol ":\n"                                                 \
-            ".incbin \"" file "\"\n"                                                               \
-            ".byte 0\n"                                                                            \
-            ".popsection");                                                                        \
-    extern const char symbol[] __attribute__((visibility("hidden")))
 
 EMBED(page_index, "server/page/index.html");
 EMBED(page_style, "server/page/style.css");

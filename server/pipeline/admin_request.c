@@ -240,6 +240,9 @@ Status admin_request_answer(AdminRequest *request, const Tenancy *tenancy, Slice
     Error cause;
     Status status = is_edit ? tenants_store_edit(location, edit, &work.file, &cause)
                             : tenants_store_read(location, &work.file, &cause);
+    if (status == STATUS_OK && is_edit) {
+        tenancy_expect_change(tenancy);
+    }
     if (status == STATUS_OK) {
         status = request->route->show(&work, &cause);
     }

@@ -195,7 +195,7 @@ Status admission_request(Service *service, const Caller *caller, int32_t count, 
                          HttpExchange *exchange, ApiError *error) {
     Moment now = quota_now();
     TRY(check_job(service, caller, count, demand, now, exchange, error));
-    payer_admit(&caller->payer, demand);
+    tenancy_admit(&service->tenancy, &caller->payer, demand);
     describe_limits(&caller->payer, LIMIT_COUNT, now, exchange);
     return STATUS_OK;
 }

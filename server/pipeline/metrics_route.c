@@ -36,6 +36,8 @@ static int32_t count_versions(const Catalog *catalog) {
 
 static MetricsSnapshot take_snapshot(const Service *service) {
     const Catalog *catalog = &service->catalog;
+    const Replica *replica = service->tenancy.replica;
+    ReplicaState sharing = replica != NULL ? replica_state(replica) : (ReplicaState){.count = 1};
     return (MetricsSnapshot){
         .engine = engine_stats(service->engine),
         .http = http_load(service->http),
@@ -44,6 +46,9 @@ static MetricsSnapshot take_snapshot(const Service *service) {
         .dropped_log_lines = log_queue_dropped(service->log_queue),
         .keys_reload_failing = service->tenancy.watch.is_failing,
         .spending_save_failing = tenancy_is_losing_spending(&service->tenancy),
+        .database_failing = sharing.is_failing,
+        .replicas = sharing.count,
+        .waiting_rows = sharing.waiting_rows,
         .models_reload_failing = catalog->watch.is_failing || catalog->failed != NULL,
         .pending_loads = catalog->pending_count,
         .versions = count_versions(catalog),

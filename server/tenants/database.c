@@ -2,15 +2,20 @@
 
 #include <stdlib.h>
 
+#include "config/location.h"
 #include "server/tenants/database_sqlite.h"
+#include "server/tenants/postgres_schema.h"
 
 Status database_open(const char *location, bool writing, Database **database, Error *error) {
-    return database_sqlite_open(location, writing, database, error);
+    return location_is_url(location)
+               ? postgres_schema_open(location, writing, POSTGRES_PATIENCE_SECONDS, database, error)
+               : database_sqlite_open(location, writing, database, error);
 }
 
 void database_close(Database **database) {
     if (*database != NULL) {
         (*database)->close(*database);
+        *database = NULL;
     }
 }
 

@@ -21,7 +21,7 @@ struct Database {
 // A reader sees the tables of ledger_tables.h, whichever version wrote the ledger. A writer needs
 // one that a server has opened. Messages begin with the location's name, here and in a query.
 Status database_open(const char *location, bool writing, Database **database, Error *error);
-// For AUTO. `*database` may be NULL.
+// For AUTO. `*database` may be NULL, and becomes so.
 void database_close(Database **database);
 
 // Runs one statement. `parameters` are the text of $1, $2 and so on, and end with NULL. `visit` may

@@ -8,9 +8,11 @@
 
 #include "config/base/memory.h"
 #include "server/tenants/ledger_file.h"
+#include "server/tenants/postgres_rows.h"
 
 enum {
     CHORE_SECONDS = 1, // Until a commit is tried again, or is checkpointed.
+    MOST_SPOOLED_BYTES = 1 << 30,
 };
 
 // A commit that reported failure may still have reached the disk, so a second try must be harmless.
@@ -34,6 +36,7 @@ struct Ledger {
     const Log *log;
     LedgerWake *wake;
     void *context;
+    Spool *spool; // In place of the file, or NULL.
     pthread_t thread;
     atomic_bool failing;
 
@@ -47,6 +50,7 @@ struct Ledger {
 
     // The client thread's.
     Receipts taken;
+    int64_t taken_count;
 
     pthread_mutex_t lock; // Guards the rest, and is never held over a commit.
     pthread_cond_t changed;
@@ -196,6 +200,24 @@ static void *run_writer(void *argument) {
     return NULL;
 }
 
+static void *run_spooler(void *argument) {
+    Ledger *ledger = argument;
+    AUTO_FREE Bytes lines = {0};
+    for (bool open = true; open;) {
+        open = collect_rows(ledger);
+        bytes_clear(&lines);
+        for (size_t i = 0; i < ledger->unwritten.count; i++) {
+            postgres_rows_write(&lines, &ledger->unwritten.items[i].row);
+        }
+        if (lines.length > 0) {
+            spool_append(ledger->spool, bytes_slice(&lines), (int64_t)ledger->unwritten.count);
+            issue_receipts(ledger, 0, true);
+            discard_entries(&ledger->unwritten);
+        }
+    }
+    return NULL;
+}
+
 static void free_ledger(Ledger *ledger) {
     sqlite3_finalize(ledger->insert);
     sqlite3_close(ledger->database);
@@ -236,6 +258,17 @@ Status ledger_open(const char *path, const Log *log, LedgerWake *wake, void *con
     return STATUS_OK;
 }
 
+Ledger *ledger_open_spooled(Spool *spool, LedgerWake *wake, void *context) {
+    Ledger *ledger = memory_allocate(1, sizeof *ledger);
+    *ledger = (Ledger){.wake = wake,
+                       context,
+                       spool,
+                       .lock = PTHREAD_MUTEX_INITIALIZER,
+                       .changed = PTHREAD_COND_INITIALIZER};
+    INVARIANT(pthread_create(&ledger->thread, NULL, run_spooler, ledger) == 0);
+    return ledger;
+}
+
 Status ledger_close(Ledger *ledger, Error *error) {
     pthread_mutex_lock(&ledger->lock);
     ledger->closing = true;
@@ -243,7 +276,9 @@ Status ledger_close(Ledger *ledger, Error *error) {
     pthread_mutex_unlock(&ledger->lock);
     pthread_join(ledger->thread, NULL);
     // SQLite does not complete a file that has moved as it closes it.
-    ledger_file_check_place(ledger->database, &(Error){0});
+    if (ledger->spool == NULL) {
+        ledger_file_check_place(ledger->database, &(Error){0});
+    }
     Status status = STATUS_OK;
     if (ledger->unwritten.count > 0) {
         status = error_set(error, STATUS_SYSTEM, "%s: %zu unfinished replies were not recorded: %s",
@@ -275,9 +310,15 @@ size_t ledger_take_receipts(Ledger *ledger, const LedgerReceipt **receipts) {
     ledger->receipts = spare;
     pthread_mutex_unlock(&ledger->lock);
     *receipts = ledger->taken.items;
+    ledger->taken_count += (int64_t)ledger->taken.count;
     return ledger->taken.count;
 }
 
+int64_t ledger_count_receipts(const Ledger *ledger) {
+    return ledger->taken_count;
+}
+
 bool ledger_is_failing(const Ledger *ledger) {
-    return ledger->failing;
+    return ledger->spool != NULL ? spool_waiting(ledger->spool).bytes > MOST_SPOOLED_BYTES
+                                 : ledger->failing;
 }

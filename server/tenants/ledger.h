@@ -13,6 +13,7 @@
 #include "config/base/status.h"
 #include "config/money.h"
 #include "server/base/token_counts.h"
+#include "server/tenants/spool.h"
 
 typedef struct Ledger Ledger;
 
@@ -56,6 +57,8 @@ typedef void LedgerWake(void *context);
 // `path` and `log` must outlive the ledger.
 Status ledger_open(const char *path, const Log *log, LedgerWake *wake, void *context,
                    Ledger **ledger, Error *error);
+// For a ledger in PostgreSQL. A row is committed once it is in the spool, which must outlive this.
+Ledger *ledger_open_spooled(Spool *spool, LedgerWake *wake, void *context);
 // Commits what remains, and fails if it cannot. The ledger is freed either way.
 Status ledger_close(Ledger *ledger, Error *error);
 
@@ -64,5 +67,8 @@ void ledger_append(Ledger *ledger, const LedgerRow *row, void *owner);
 // Returns how many receipts there are, in the order of their rows. They last until the next call.
 size_t ledger_take_receipts(Ledger *ledger, const LedgerReceipt **receipts);
 
-// Whether the last commit failed. Meanwhile no new request may be accepted.
+// Of all that have ever been taken.
+int64_t ledger_count_receipts(const Ledger *ledger);
+
+// Whether the last commit failed, or the spool is full. Meanwhile no new request may be accepted.
 bool ledger_is_failing(const Ledger *ledger);

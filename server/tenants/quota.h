@@ -5,13 +5,18 @@
 // request only might make. Each prompt's first token is sure to come, so admission promises it.
 //
 // A minute's limit is a bucket that holds a minute's worth and refills evenly. Output may take it
-// into debt by half as much again, so a burst of up to half a minute stays within twice the limit.
+// into debt by half as much again, but only while the last minute stays within twice the limit.
 //
 // Days and months run from midnight UTC, and output never passes their budgets. As in the ledger, a
 // request belongs to the day on which it ends.
+//
+// Among replicas, a quota is the use of all of them as far as this one knows, and its lease says
+// how much of the rest this one may take.
 #pragma once
 
 #include "config/tenants.h"
+#include "server/tenants/lease.h"
+#include "server/tenants/window.h"
 
 typedef struct {
     double clock;    // From clock_seconds. Minutes follow it, so setting the date does not matter.
@@ -49,8 +54,11 @@ typedef struct {
     double clock; // When the minutes were last brought up to date.
     double recent_requests;
     double recent_tokens;
-    DayTotal spent; // By requests that have ended.
+    MinuteWindow last_minute; // Of tokens.
+    DayTotal spent;           // By requests that have ended, and by other replicas.
     Charge in_flight;
+    DayTotal unreported; // The part of `spent` that has ended here since the last report.
+    Lease lease;
 } Quota;
 
 typedef struct {
@@ -85,3 +93,23 @@ typedef struct {
 QuotaLevel quota_level(Quota *quota, const TenantPolicy *policy, Limit limit, Moment now);
 // This month's so far, with that of requests in flight.
 Money quota_cost(Quota *quota, Moment now);
+
+// Among replicas.
+
+typedef struct {
+    Amounts recent; // The use since the last report.
+    Amounts left;   // 0 where there is no limit.
+} QuotaReport;
+
+QuotaReport quota_report(Quota *quota, const TenantPolicy *policy, Moment now);
+
+// The use of all replicas, with this one's as of its last report.
+typedef struct {
+    double recent_requests;
+    double recent_tokens;
+    DayTotal spent;        // With what the others have in flight.
+    int64_t others_tokens; // Since the last news.
+    Amounts others_left;   // The sum of their last reports'.
+} QuotaNews;
+
+void quota_take_news(Quota *quota, const TenantPolicy *policy, const QuotaNews *news, Moment now);

@@ -3,17 +3,16 @@
 #include "server/tenants/spending.h"
 
 #include <errno.h>
-#include <libgen.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/stored.h"
+#include "server/tenants/state_folder.h"
 
 enum {
     SPENDING_VERSION = 1,
@@ -67,46 +66,6 @@ static void add_recent_total(void *totals, const char *tenant, DayTotal total) {
 
 // The file.
 
-static bool make_folders(char *path) {
-    for (char *slash = strchr(path + 1, '/'); slash != NULL; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        mkdir(path, S_IRWXU);
-        *slash = '/';
-    }
-    return mkdir(path, S_IRWXU) == 0 || errno == EEXIST;
-}
-
-// Named after the tenants file's whole path, since other servers' tenants may have the same names.
-static char *folder_in_home(const char *tenants) {
-    const char *state = getenv("XDG_STATE_HOME");
-    const char *home = getenv("HOME");
-    bool has_state = state != NULL && state[0] == '/';
-    if (!has_state && home == NULL) {
-        return NULL;
-    }
-    AUTO_FREE char *current = tenants[0] == '/' ? NULL : getcwd(NULL, 0);
-    return memory_format("%s%s/pagoda%s/%s.state", has_state ? state : home,
-                         has_state ? "" : "/.local/state", current != NULL ? current : "", tenants);
-}
-
-static bool can_use(const char *folder) {
-    AUTO_FREE char *copy = memory_format("%s", folder);
-    return access(folder, W_OK) == 0 || (errno == ENOENT && access(dirname(copy), W_OK) == 0);
-}
-
-static char *choose_folder(const Settings *settings) {
-    if (settings->state_dir != NULL) {
-        return memory_format("%s", settings->state_dir);
-    }
-    char *beside = memory_format("%s.state", settings->tenants);
-    char *in_home = can_use(beside) ? NULL : folder_in_home(settings->tenants);
-    if (in_home == NULL) {
-        return beside;
-    }
-    free(beside);
-    return in_home;
-}
-
 static Status visit_file(const char *path, DayTotalVisit *visit, void *context, Error *error) {
     json_auto_t *file = NULL;
     Status status = stored_read(path, SPENDING_VERSION, &file, error);
@@ -115,7 +74,7 @@ static Status visit_file(const char *path, DayTotalVisit *visit, void *context, 
 }
 
 static Status add_to_file(Spending *spending, Error *error) {
-    if (!make_folders(spending->folder)) {
+    if (!state_folder_make(spending->folder)) {
         return error_set(error, STATUS_SYSTEM, "%s: %s", spending->folder, strerror(errno));
     }
     AUTO(stored_unlock) StoredLock lock = {0};
@@ -183,7 +142,7 @@ Spending *spending_open(const Settings *settings, DayTotalVisit *visit, void *co
     Spending *spending = memory_allocate(1, sizeof *spending);
     *spending = (Spending){
         .log = &settings->log,
-        .folder = choose_folder(settings),
+        .folder = state_folder_choose(settings),
         .unsaved = json_object(),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,

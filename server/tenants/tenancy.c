@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "config/base/memory.h"
+#include "config/location.h"
 #include "server/tenants/budget_warning.h"
 #include "server/tenants/budgets.h"
-#include "server/tenants/tenants_store.h"
 
 // The default tenant goes first, so that the file can give it a weight and limits.
 static void enforce(Tenancy *tenancy, const TenantsFile *file) {
@@ -42,20 +42,27 @@ static void enforce(Tenancy *tenancy, const TenantsFile *file) {
     json_decref(tenancy->prices);
     tenancy->prices = json_incref(file->prices);
     json_object_clear(tenancy->unpriced);
+    if (tenancy->replica != NULL) {
+        replica_greet_accounts(tenancy->replica);
+    }
+}
+
+static void put_in_force(Tenancy *tenancy, const TenantsFile *file) {
+    const Settings *settings = tenancy->settings;
+    enforce(tenancy, file);
+    size_t keys = 0;
+    for (size_t i = 0; i < file->count; i++) {
+        keys += file->tenants[i].key_count;
+    }
+    log_info(&settings->log, "%s is in force; tenants: %zu, keys: %zu",
+             location_name(settings->tenants), file->count, keys);
 }
 
 static Status read_tenants(void *context, Error *error) {
     Tenancy *tenancy = context;
-    const Settings *settings = tenancy->settings;
     AUTO(tenants_free) TenantsFile file = {0};
-    TRY(tenants_store_read(settings->tenants, &file, error));
-    enforce(tenancy, &file);
-    size_t keys = 0;
-    for (size_t i = 0; i < file.count; i++) {
-        keys += file.tenants[i].key_count;
-    }
-    log_info(&settings->log, "%s is in force; tenants: %zu, keys: %zu", settings->tenants,
-             file.count, keys);
+    TRY(tenants_read(tenancy->settings->tenants, &file, error));
+    put_in_force(tenancy, &file);
     return STATUS_OK;
 }
 
@@ -71,25 +78,70 @@ static void save_if_budgeted(Tenancy *tenancy) {
     }
 }
 
-bool tenancy_reload(Tenancy *tenancy, bool forced) {
-    if (!watch_poll(&tenancy->watch, forced, read_tenants, tenancy)) {
-        return false;
+static bool reload_from_database(Tenancy *tenancy) {
+    AUTO(tenants_free) TenantsFile file = {0};
+    Error error;
+    bool failed = tenants_poller_take(tenancy->poller, &file, &error) != STATUS_OK;
+    if (file.document != NULL) {
+        put_in_force(tenancy, &file);
     }
-    save_if_budgeted(tenancy);
-    return true;
+    if (failed && !tenancy->watch.is_failing) {
+        log_error(&tenancy->settings->log, "the last good tenants stay in force: %s",
+                  error.message);
+    }
+    tenancy->watch.is_failing = failed;
+    return file.document != NULL;
+}
+
+bool tenancy_reload(Tenancy *tenancy, bool forced) {
+    bool is_new = tenancy->poller != NULL
+                      ? reload_from_database(tenancy)
+                      : watch_poll(&tenancy->watch, forced, read_tenants, tenancy);
+    if (is_new) {
+        save_if_budgeted(tenancy);
+    }
+    return is_new;
+}
+
+void tenancy_expect_change(const Tenancy *tenancy) {
+    if (tenancy->poller != NULL) {
+        tenants_poller_look(tenancy->poller);
+    }
+}
+
+void tenancy_keep_up(Tenancy *tenancy) {
+    if (tenancy->replica != NULL) {
+        replica_keep_up(tenancy->replica, ledger_count_receipts(tenancy->ledger));
+    }
 }
 
 static void restore_budget(void *directory, const char *name, DayTotal total) {
     quota_add_to_day(&directory_account(directory, name).quota->spent, total);
 }
 
-static Status open_files(Tenancy *tenancy, LedgerWake *wake, void *context, Error *error) {
+static Status open_tenants(Tenancy *tenancy, Error *error) {
     const Settings *settings = tenancy->settings;
-    if (settings->tenants != NULL) {
-        tenancy->watch = watch_begin(settings->tenants, "tenants file", &settings->log);
-        TRY(read_tenants(tenancy, error));
-    } else {
-        enforce(tenancy, &(TenantsFile){0});
+    AUTO(tenants_free) TenantsFile file = {0};
+    if (settings->tenants == NULL) {
+        enforce(tenancy, &file);
+        return STATUS_OK;
+    }
+    if (location_is_url(settings->tenants)) {
+        TRY(tenants_poller_open(settings->tenants, &settings->log, &tenancy->poller, &file, error));
+        put_in_force(tenancy, &file);
+        return STATUS_OK;
+    }
+    tenancy->watch = watch_begin(settings->tenants, "tenants file", &settings->log);
+    return read_tenants(tenancy, error);
+}
+
+static Status open_stores(Tenancy *tenancy, LedgerWake *wake, void *context, Error *error) {
+    const Settings *settings = tenancy->settings;
+    TRY(open_tenants(tenancy, error));
+    if (settings->usage_db != NULL && location_is_url(settings->usage_db)) {
+        TRY(replica_open(settings, tenancy->directory, wake, context, &tenancy->replica, error));
+        tenancy->ledger = ledger_open_spooled(replica_spool(tenancy->replica), wake, context);
+        return STATUS_OK;
     }
     if (settings->usage_db != NULL) {
         TRY(ledger_open(settings->usage_db, &settings->log, wake, context, &tenancy->ledger,
@@ -111,7 +163,7 @@ Status tenancy_open(const Settings *settings, LedgerWake *wake, void *context, T
                          .warned = json_object()};
     tenancy->key_uses = key_uses_open(settings->usage_db, &settings->log);
     work_queue_init(&tenancy->work, settings->tenants != NULL);
-    Status status = open_files(tenancy, wake, context, error);
+    Status status = open_stores(tenancy, wake, context, error);
     if (status != STATUS_OK) {
         tenancy_close(tenancy, &(Error){0});
     }
@@ -128,7 +180,12 @@ Status tenancy_close(Tenancy *tenancy, Error *error) {
     if (tenancy->spending != NULL) {
         spending_close(tenancy->spending);
     }
-    return tenancy->ledger != NULL ? ledger_close(tenancy->ledger, error) : STATUS_OK;
+    if (tenancy->poller != NULL) {
+        tenants_poller_close(tenancy->poller);
+    }
+    Status status = tenancy->ledger != NULL ? ledger_close(tenancy->ledger, error) : STATUS_OK;
+    // A ledger that has a spool cannot fail.
+    return tenancy->replica != NULL ? replica_close(tenancy->replica, error) : status;
 }
 
 Price tenancy_price(Tenancy *tenancy, const char *model, const char *adapter) {
@@ -144,6 +201,13 @@ Price tenancy_price(Tenancy *tenancy, const char *model, const char *adapter) {
     return price;
 }
 
+void tenancy_admit(Tenancy *tenancy, const Payer *payer, Charge demand) {
+    payer_admit(payer, demand);
+    if (tenancy->replica != NULL) {
+        replica_hold(tenancy->replica, payer);
+    }
+}
+
 void tenancy_settle(Tenancy *tenancy, const Payer *payer, Charge charge, Charge billed) {
     Moment now = quota_now();
     for (const Account *account = payer->accounts; account->quota != NULL; account++) {
@@ -157,5 +221,6 @@ void tenancy_settle(Tenancy *tenancy, const Payer *payer, Charge charge, Charge 
 }
 
 bool tenancy_is_losing_spending(const Tenancy *tenancy) {
-    return tenancy->spending != NULL && spending_is_failing(tenancy->spending);
+    return (tenancy->spending != NULL && spending_is_failing(tenancy->spending)) ||
+           (tenancy->replica != NULL && spool_is_failing(replica_spool(tenancy->replica)));
 }

@@ -4,10 +4,13 @@
 #include <sys/stat.h>
 
 #include "config/base/memory.h"
+#include "config/location.h"
 #include "config/stored.h"
+#include "server/tenants/postgres_tenants.h"
 
 Status tenants_store_read(const char *location, TenantsFile *file, Error *error) {
-    return tenants_read(location, file, error);
+    return location_is_url(location) ? postgres_tenants_read(location, file, error)
+                                     : tenants_read(location, file, error);
 }
 
 static bool is_blank(const char *path) {
@@ -18,6 +21,9 @@ static bool is_blank(const char *path) {
 
 Status tenants_store_edit(const char *location, TenantsEdit *edit, TenantsFile *file,
                           Error *error) {
+    if (location_is_url(location)) {
+        return postgres_tenants_edit(location, edit, file, error);
+    }
     *file = (TenantsFile){0};
     AUTO(stored_unlock) StoredLock lock = {0};
     TRY(stored_lock(location, &lock, error));
@@ -32,5 +38,7 @@ Status tenants_store_edit(const char *location, TenantsEdit *edit, TenantsFile *
 }
 
 Status tenants_store_changes(const char *location, json_t **changes, Error *error) {
-    return stored_read_records(location, TENANTS_STORE_MOST_CHANGES, changes, error);
+    return location_is_url(location)
+               ? postgres_tenants_changes(location, TENANTS_STORE_MOST_CHANGES, changes, error)
+               : stored_read_records(location, TENANTS_STORE_MOST_CHANGES, changes, error);
 }

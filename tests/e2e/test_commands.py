@@ -16,7 +16,7 @@ def listed_keys(file):
 def test_every_command_has_help():
     assert re.fullmatch(r"pagoda \d+\.\d+\.\d+\n", run("--version"))
     commands = re.findall(r"^  ([a-z]+(?: [a-z]+)?)  ", run("--help"), re.MULTILINE)
-    assert len(commands) == 16
+    assert len(commands) == 17
     for command in commands:
         text = run(*command.split(), "--help")
         assert text.startswith(f"Usage: pagoda {command} ") and "\n  --" in text

@@ -130,6 +130,26 @@ Test(quota, half_a_minute_of_any_demand_stays_within_twice_the_limit) {
     }
 }
 
+Test(quota, no_minute_has_more_than_twice_the_limit) {
+    policy.limits[LIMIT_TOKENS_PER_MINUTE] = 600;
+    int64_t most = 0;
+    // A full bucket, its refill, and then as much debt as one last reply can take.
+    for (int last = 0; last <= 60; last++, pass(601)) {
+        Charge charge;
+        cr_assert(admit(599, &charge));
+        int64_t total = 599 + generate(&charge, 1);
+        for (int second = 0; second < last; second++) {
+            pass(1);
+            total += generate(&charge, 10);
+        }
+        total += generate(&charge, 9999);
+        quota_settle(&quota, charge, charge, now);
+        cr_expect_geq(total, 900, "a debt is allowed where the minute has room for it");
+        most = total > most ? total : most;
+    }
+    cr_expect_eq(most, 1200 + 1, "with the token that finds the bucket just full");
+}
+
 Test(quota, a_refusal_by_one_limit_uses_none_of_another) {
     policy.limits[LIMIT_REQUESTS_PER_MINUTE] = 0;
     policy.limits[LIMIT_TOKENS_PER_MINUTE] = 10;
