@@ -1,5 +1,6 @@
 """Where each target starts from, in the form that its file describes."""
 
+import base64
 import json
 import math
 import random
@@ -156,6 +157,9 @@ def tokenizer(_):
         texts = texts[1:]
     for family in tokenizer_families.ENCODER_FAMILIES:
         description = tokenizer_families.train_encoder(family, size=60)
+        for step in description["normalizer"].get("normalizers", [])[:1]:
+            small = tokenizer_families.charsmap({"\n": " ", "½": "1⁄2"})
+            step["precompiled_charsmap"] = base64.b64encode(small).decode()
         yield join(description, NAMES, "", " ".join(texts[:20]))
     named = {"added_tokens_decoder": {"4": {"content": "<s>", "special": True}}}
     yield join("", NAMES | named, "YQ== 0\nYg== 1\nYWI= 2\n5aGU 3\n", "<s>aab 塔")
