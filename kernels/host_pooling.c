@@ -12,6 +12,8 @@ static double activate(DenseActivation activation, double x) {
         return x * (1 + erf(x / sqrt(2))) / 2;
     case DENSE_RELU:
         return x < 0 ? 0 : x;
+    case DENSE_SILU:
+        return x / (1 + exp(-x));
     default:
         return x;
     }

@@ -13,6 +13,7 @@ typedef enum {
     DENSE_TANH,
     DENSE_GELU, // As ACTIVATION_GELU.
     DENSE_RELU,
+    DENSE_SILU,
 } DenseActivation;
 
 // norm(activation(weights * input + bias)), all in float32. A head sees one row of each sequence,

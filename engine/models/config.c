@@ -158,7 +158,8 @@ static Status read_config(const json_t *config, Architecture *architecture, Erro
     TRY(find_wrapper(config, &architecture->wrapper, error));
     TRY(architecture->wrapper != NULL ? read_wrapped_model(config, architecture, error)
                                       : read_text_model(config, architecture, error));
-    TRY(architecture->family->is_encoder ? STATUS_OK : read_tying(config, architecture, error));
+    TRY(read_tying(config, architecture, error));
+    architecture->tied_embeddings &= !architecture->family->is_encoder; // It has no head.
     const json_t *text = field_get(config, "text_config");
     bool is_inside =
         architecture->wrapper != NULL && field_get(text, "quantization_config") != NULL;

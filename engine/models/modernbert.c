@@ -67,24 +67,34 @@ static Status add_windows(const json_t *config, Architecture *architecture, Erro
     return STATUS_OK;
 }
 
+static Status read_activation(const json_t *config, const char *key, bool *is_silu, Error *error) {
+    *is_silu = field_is_text(field_get(config, key), "silu");
+    return *is_silu ? STATUS_OK : field_only(config, key, "gelu", error);
+}
+
 static Status read_head(const json_t *config, Architecture *architecture, Error *error) {
     bool takes_mean = field_is_text(field_get(config, "classifier_pooling"), "mean");
     TRY(takes_mean ? STATUS_OK : field_only(config, "classifier_pooling", "cls", error));
     architecture->head.classifier_pooling = takes_mean ? POOLING_MEAN : POOLING_CLS;
-    architecture->head.classifier_activation = DENSE_GELU;
-    return field_only(config, "classifier_activation", "gelu", error);
+    bool is_silu = false;
+    TRY(read_activation(config, "classifier_activation", &is_silu, error));
+    architecture->head.classifier_activation = is_silu ? DENSE_SILU : DENSE_GELU;
+    return STATUS_OK;
 }
 
 static Status list_layers(const json_t *config, Architecture *architecture, Error *error) {
     const ModelShape *shape = &architecture->shape;
     LayerShape layer = decoder_biases(shape);
     layer.fuses_qkv = layer.has_rope = true;
-    layer.glu = GLU_GEGLU_ERF;
-    TRY(field_only(config, "hidden_activation", "gelu", error));
+    bool is_silu = false;
+    TRY(read_activation(config, "hidden_activation", &is_silu, error));
+    layer.glu = is_silu ? GLU_SWIGLU : GLU_GEGLU_ERF;
     TRY(encoder_repeat(layer, architecture, error));
     TRY(read_rope(config, "full_attention", "global_rope_theta", FULL_THETA, shape,
                   &architecture->rope, error));
-    TRY(read_rope(config, "sliding_attention", "local_rope_theta", WINDOW_THETA, shape,
+    double theta =
+        field_is_null(config, "local_rope_theta") ? architecture->rope.recipe.theta : WINDOW_THETA;
+    TRY(read_rope(config, "sliding_attention", "local_rope_theta", theta, shape,
                   &architecture->window_rope, error));
     TRY(add_windows(config, architecture, error));
     return read_head(config, architecture, error);

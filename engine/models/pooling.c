@@ -273,6 +273,12 @@ static Status read_pooler(const char *path, const Checkpoint *checkpoint, const 
     }
     TRY(field_count(NULL, "a pooling model's hidden_size", 1, POOLING_MAX_WIDTH,
                     &architecture->shape.hidden, error));
+    if (pooler->task == POOLER_EMBED && pooler->pairs_by_template &&
+        settings->convert == CONVERT_AUTO) {
+        return error_set(error, STATUS_UNSUPPORTED,
+                         "the model embeds a text inside its chat template, which is not "
+                         "supported; with --convert embed, clients may send the text so");
+    }
     TRY(pooler->task == POOLER_EMBED
             ? read_embedder(checkpoint->config, model, pooler, error)
             : read_classifier(path, checkpoint->config, model, architecture, error));

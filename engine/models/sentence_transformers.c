@@ -70,7 +70,8 @@ static Status read_activation(const json_t *config, DenseActivation *activation,
     static const char *const names[] = {[DENSE_IDENTITY] = "Identity",
                                         [DENSE_TANH] = "Tanh",
                                         [DENSE_GELU] = "GELU",
-                                        [DENSE_RELU] = "ReLU"};
+                                        [DENSE_RELU] = "ReLU",
+                                        [DENSE_SILU] = "SiLU"};
     const char *path = "Tanh";
     TRY(field_string(config, "activation_function", &path, error));
     for (size_t i = 0; i < COUNT_OF(names); i++) {
@@ -80,7 +81,8 @@ static Status read_activation(const json_t *config, DenseActivation *activation,
         }
     }
     return error_set(error, STATUS_UNSUPPORTED,
-                     "activation_function must be Identity, Tanh, GELU or ReLU, not %.64s", path);
+                     "activation_function must be Identity, Tanh, GELU, ReLU or SiLU, not %.64s",
+                     path);
 }
 
 // A dummy's numbers are all alike.

@@ -79,6 +79,7 @@ def test_an_encoder_embeds_packed_alone_unfused_and_in_stages(family, tmp_path):
         ("bert", {}),
         ("xlm-roberta", {"problem_type": "multi_label_classification"}),
         ("modernbert", {"problem_type": "regression"}),
+        ("modernbert", {"hidden_activation": "silu", "classifier_activation": "silu"}),
         (
             "modernbert",
             {"classifier_pooling": "mean"}
@@ -332,3 +333,12 @@ def test_a_module_cannot_lie_outside_the_model(bert, tmp_path):
     listed = folder / "modules.json"
     listed.write_text(listed.read_text().replace("1_Pooling", f"../{folder.name}/1_Pooling"))
     assert "names a folder beside it" in inspect(folder).stderr
+
+
+@pytest.mark.host_only
+def test_an_embedder_that_needs_its_chat_template_is_served_only_when_asked(bert, tmp_path):
+    folder = harness.model_variant(bert, tmp_path)
+    write_modules(folder, MEAN)
+    (folder / "sentence_bert_config.json").write_text('{"modality_config": {"message": {}}}')
+    assert "inside its chat template" in inspect(folder).stderr
+    assert inspect(folder, "--convert", "embed").returncode == 0

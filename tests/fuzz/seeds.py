@@ -14,6 +14,7 @@ import image_gguf
 import image_models
 import images
 import narrow_models
+import pooling_models
 import random_grammars
 import random_schemas
 import test_gbnf
@@ -138,9 +139,31 @@ def safetensors(scratch):
     folders += [
         (folder, family.settings) for folder, family in narrow_models.with_encoders(scratch)
     ]
+    sizes = {"vocab_size": 8, "hidden_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
+    for family in pooling_models.ENCODERS:
+        kind = transformers.AutoModelForSequenceClassification
+        pooling_models.write(scratch / family, family, kind, **sizes)
+        folders.append((scratch / family, ""))
     for folder, settings in folders:
         config = json.loads((folder / "config.json").read_text())
         yield join(config, "", settings, "", b"".join(start_of_safetensors(folder)))
+
+
+def modules(_):
+    def listed(*kinds):
+        stack = zip(["", "1", "2", "3"], ["Transformer", *kinds])
+        return json.dumps([{"path": p, "type": f"sentence_transformers.{k}"} for p, k in stack])
+
+    whole = {"prompts": {"query": "a", "b": None}, "default_prompt_name": "b", "truncate_dim": 4}
+    own = {"max_seq_length": 9, "do_lower_case": True, "modality_config": {"text": {}}}
+    dense = {"out_features": 3, "bias": False, "activation_function": "torch.nn.GELU"}
+    yield join(
+        listed("Pooling", "Dense", "Normalize"), whole, own, {"pooling_mode": ["max"]}, dense
+    )
+    scores = dense | {"module_output_name": "scores"}
+    first = {"pooling_mode_cls_token": True, "include_prompt": False}
+    yield join(listed("Pooling", "Dense"), {"activation_fn": "nn.Sigmoid"}, "", first, scores)
+    yield join(listed("LogitScore"), "", "", {"true_token_id": 1, "false_token_id": 2})
 
 
 def tokenizer(_):

@@ -64,6 +64,7 @@ __device__ int pool_by_teams(const PoolArguments &job, const StepPool &pool, flo
 __device__ float activate(DenseActivation activation, float value) {
     return activation == DENSE_TANH                ? tanhf(value)
            : activation == DENSE_GELU              ? value * normcdff(value)
+           : activation == DENSE_SILU              ? value / (1 + expf(-value))
            : activation == DENSE_RELU && value < 0 ? 0
                                                    : value;
 }

@@ -214,8 +214,7 @@ typedef struct {
 } PoolCase;
 
 static PoolingHead random_head(Rig *rig, const PoolCase *shape) {
-    static const DenseActivation activations[] = {DENSE_TANH, DENSE_GELU, DENSE_RELU,
-                                                  DENSE_IDENTITY};
+    static const DenseActivation activations[] = {DENSE_TANH, DENSE_GELU, DENSE_RELU, DENSE_SILU};
     PoolingHead head = {shape->takes_max, .layer_count = shape->layer_count};
     head.earlier = rig_allocate(rig, FORMAT_F32, (size_t)rig->limits.sequences * shape->hidden);
     for (int32_t i = 0; i < shape->layer_count; i++) {
