@@ -2,7 +2,9 @@
 
 import json
 
+import gguf_files
 import harness
+import peft
 import pooling_models as models
 import pytest
 import torch
@@ -47,8 +49,8 @@ def classify(folder, *flags, inputs=INPUTS):
         return server.post("/classify", {"input": inputs})["data"]
 
 
-def unit_vectors(pooling):
-    return lambda model: [normalize(pooled(model, ids, pooling), dim=0) for ids in INPUTS]
+def unit_vectors(pooling, inputs=INPUTS):
+    return lambda model: [normalize(pooled(model, ids, pooling), dim=0) for ids in inputs]
 
 
 def logits(model):
@@ -239,6 +241,26 @@ def test_modernberts_first_configurations(tmp_path):
     del config["rope_parameters"], config["layer_types"]
     (tmp_path / "config.json").write_text(json.dumps(config | thetas))
     assert_like(embeddings(tmp_path), model, unit_vectors("CLS"))
+
+
+@pytest.mark.parametrize("family", ["bert", "modernbert"])
+def test_an_encoder_takes_an_adapter(family, tmp_path):
+    model = write(tmp_path, family)
+    targets = r".*layers?\.\d+\..*(query|value|dense|Wqkv|Wi|Wo)"
+    config = peft.LoraConfig(r=8, target_modules=targets, init_lora_weights=False)
+    adapted = peft.get_peft_model(model, config).eval()
+    adapted.save_pretrained(tmp_path / "adapter")
+    with Server(tmp_path, "--lora-modules", f"tuned={tmp_path / 'adapter'}") as server:
+        assert_like(embed(server, model="tuned"), adapted, unit_vectors("CLS"))
+
+
+def test_a_gguf_file_says_how_its_decoder_is_pooled(random_model, tmp_path):
+    model = AutoModelForCausalLM.from_pretrained(random_model, dtype=torch.float32)
+    metadata, tensors = gguf_files.convert(model, random_model, gguf_files.Format.F32)
+    path = gguf_files.write(tmp_path / "m.gguf", metadata | {"llama.pooling_type": 1}, tensors)
+    inputs = [[token % 500 for token in ids] for ids in INPUTS]
+    with Server(path, *SMALL) as server:
+        assert_like(embed(server, inputs), model.model, unit_vectors("MEAN", inputs))
 
 
 def test_flags_change_a_classifier(tmp_path):
