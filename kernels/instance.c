@@ -130,6 +130,10 @@ Status instance_load_matrix_group(Instance *instance, MatrixKind kind, const Mat
                                   Error *error) {
     Status status = instance->operations->load_matrix_group(instance, kind, parts, part_count,
                                                             count, group, error);
+    if (status == STATUS_OK) {
+        (*group)->member.index = instance->matrix_count;
+        instance->matrix_count += count;
+    }
     return error_wrap(error, status, "%s", parts[0].weights.name);
 }
 

@@ -4,7 +4,7 @@
 //   weights * input + bias + B * (A * input)
 //
 // The first product *shrinks* the input to the adapter's rank, and the second *expands* it. That
-// holds for every Matrix in every operation, but not for a MatrixGroup or an embedding.
+// holds for every matrix in every operation, but for an embedding and the groups of experts.
 //
 // An adapter is one run of memory, the same for every backend, so that one copy puts it in a slot
 // of an instance. It begins with a LoraEntry for each of the instance's matrices. The rest is

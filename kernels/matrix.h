@@ -62,7 +62,7 @@ typedef struct {
     Clipping clipping; // For whoever loaded it to set.
     int32_t part_count;
     int32_t part_outputs[MATRIX_MAX_PARTS];
-    int32_t index; // Among its instance's matrices, unless it is in a group.
+    int32_t index; // Among its instance's matrices. A group's members count on from the first's.
 } Matrix;
 
 // Likewise for matrices of one shape: one for each expert, or for each head.
@@ -70,5 +70,12 @@ typedef struct {
     Matrix member;
     int32_t count;
 } MatrixGroup;
+
+// Its shape and its index, with no weights behind them.
+static inline Matrix matrix_member(const MatrixGroup *group, int32_t index) {
+    Matrix member = group->member;
+    member.index += index;
+    return member;
+}
 
 Matrix matrix_of_parts(const MatrixPart *parts, int32_t part_count);

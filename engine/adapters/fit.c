@@ -24,7 +24,6 @@ static const struct {
     {"@(vis*|embed_vision*|multi_modal_projector*|connector*)", UNTAKEN_IN_VISION,
      "LoRA in the picture encoder is not supported: --language-model-only serves the rest"},
     {"*.experts?(.*)", UNTAKEN_REFUSED, "LoRA on routed experts is not supported"},
-    {"*.kv_b_proj", UNTAKEN_REFUSED, "LoRA on latent attention's kv_b_proj is not supported"},
     {"*conv?(1d)", UNTAKEN_REFUSED, "LoRA on a convolution is not supported"},
     {"*", UNTAKEN_REFUSED, "the model has no such linear layer"},
 };
@@ -63,34 +62,33 @@ static PeftModule *find_module(const Fitter *fitter, int32_t layer, TensorRole r
     return module;
 }
 
-static float *unpack(const HostTensor *tensor) {
-    size_t count = (size_t)tensor->rows * tensor->columns;
-    float *values = memory_allocate(count, sizeof *values);
-    format_unpack(tensor->format, tensor->data, count, values);
-    return values;
-}
-
+// [rank][input_count]
 static float *read_a(const Placement *placement, const HostTensor *a) {
-    AUTO_FREE int32_t *inputs = placement_inputs(placement);
-    AUTO_FREE float *stored = unpack(a);
-    float *values = memory_allocate(a->rows, a->columns * sizeof *values);
-    for (size_t row = 0; row < (size_t)a->rows * a->columns; row += a->columns) {
-        for (int32_t i = 0; i < a->columns; i++) {
-            values[row + i] = stored[row + inputs[i]];
+    size_t count = placement->input_count;
+    AUTO_FREE float *stored = memory_allocate(count, sizeof *stored);
+    float *values = memory_allocate(a->rows * count, sizeof *values);
+    for (size_t row = 0; row < (size_t)a->rows; row++) {
+        format_unpack(a->format, tensor_address(a, row * count), count, stored);
+        for (size_t i = 0; i < count; i++) {
+            values[row * count + i] = stored[placement->inputs[i]];
         }
     }
     return values;
 }
 
+// [rank][output_count]
 static float *read_b(const Placement *placement, const HostTensor *b, float scale) {
-    AUTO_FREE int32_t *outputs = placement_outputs(placement);
-    AUTO_FREE float *stored = unpack(b);
-    size_t count = placement->named->shape.part_outputs[placement->part];
+    size_t count = placement->output_count;
     size_t rank = b->columns;
+    AUTO_FREE float *stored = memory_allocate(count * rank, sizeof *stored);
+    for (size_t i = 0; i < count; i++) {
+        format_unpack(b->format, tensor_address(b, placement->outputs[i] * rank), rank,
+                      stored + i * rank);
+    }
     float *values = memory_allocate(rank * count, sizeof *values);
     for (size_t row = 0; row < rank; row++) {
         for (size_t i = 0; i < count; i++) {
-            values[row * count + i] = scale * stored[outputs[i] * rank + row];
+            values[row * count + i] = scale * stored[i * rank + row];
         }
     }
     return values;
@@ -104,49 +102,50 @@ static bool are_finite(const float *values, size_t count) {
     return all;
 }
 
-// `parts` are the matrix's. The caller frees their numbers, even if this fails.
+// `shared` is an A that has been read already, or NULL. The caller frees the part's numbers, even
+// if this fails.
 static Status read_part(const Fitter *fitter, const Placement *placement, const PeftModule *module,
-                        LoraFactors *parts) {
-    const Matrix *matrix = &placement->named->shape;
-    int32_t own_outputs = matrix->part_outputs[placement->part];
-    int32_t outputs = placement->is_joined ? matrix->outputs : own_outputs;
-    if (module->a.columns != matrix->inputs || module->b.rows != outputs) {
+                        const float *shared, LoraFactors *part) {
+    if (module->a.columns != placement->input_count ||
+        module->b.rows != placement->module_outputs) {
         return error_set(fitter->error, STATUS_INVALID,
                          "has %d inputs and %d outputs, but the model's has %d and %d",
-                         module->a.columns, module->b.rows, matrix->inputs, outputs);
+                         module->a.columns, module->b.rows, placement->input_count,
+                         placement->module_outputs);
     }
-    double scale = 0;
-    TRY(peft_scale(fitter->peft, module, &scale, fitter->error));
     int32_t rank = module->a.rows;
-    if (rank > fitter->base->instance->limits.adapter_rank) {
+    int32_t most = fitter->base->instance->limits.adapter_rank;
+    if (rank > most) {
         return error_set(fitter->error, STATUS_TOO_LARGE,
-                         "has a rank of %d, but --max-lora-rank is %d", rank,
-                         fitter->base->instance->limits.adapter_rank);
+                         "has a rank of %d, but --max-lora-rank is %d", rank, most);
     }
-    LoraFactors *part = &parts[placement->part];
-    part->a = placement->is_joined && part > parts ? parts->a : read_a(placement, &module->a);
-    part->b = read_b(placement, &module->b, (float)scale);
-    part->rank = rank;
-    if (!are_finite(part->a, (size_t)rank * matrix->inputs) ||
-        !are_finite(part->b, (size_t)rank * own_outputs)) {
+    const float *a = shared != NULL ? shared : read_a(placement, &module->a);
+    const float *b = read_b(placement, &module->b, module->scale);
+    *part = placement->is_transposed ? (LoraFactors){b, a, rank} : (LoraFactors){a, b, rank};
+    if (!are_finite(a, (size_t)rank * placement->input_count) ||
+        !are_finite(b, (size_t)rank * placement->output_count)) {
         return error_set(fitter->error, STATUS_INVALID, "has a weight that is not finite");
     }
     return STATUS_OK;
 }
 
 static Status read_parts(const Fitter *fitter, const NamedMatrix *named, LoraFactors *parts) {
-    const AdapterBase *base = fitter->base;
     TensorRole role = placement_joined_role(named->roles[0]);
     PeftModule *joined = role != named->roles[0] ? find_module(fitter, named->layer, role) : NULL;
     for (int32_t i = 0; i < named->shape.part_count; i++) {
         PeftModule *module =
             joined != NULL ? joined : find_module(fitter, named->layer, named->roles[i]);
-        if (module != NULL) {
-            Placement placement = {base->architecture, named, i, joined != NULL};
-            TRY(error_wrap(fitter->error, read_part(fitter, &placement, module, parts), "%s",
-                           module->name));
-            module->is_taken = true;
+        if (module == NULL) {
+            continue;
         }
+        AUTO(placement_free)
+        Placement placement = placement_of(fitter->base->architecture, named, i, joined != NULL);
+        Status status = peft_take(fitter->peft, module, fitter->error);
+        if (status == STATUS_OK) {
+            status =
+                read_part(fitter, &placement, module, joined != NULL ? parts->a : NULL, &parts[i]);
+        }
+        TRY(error_wrap(fitter->error, status, "%s", module->name));
     }
     return STATUS_OK;
 }

@@ -286,7 +286,10 @@ Status peft_check_folder(const char *folder, Error *error) {
     return read_config(folder, &peft, error);
 }
 
-Status peft_scale(const Peft *peft, const PeftModule *module, double *scale, Error *error) {
+Status peft_take(const Peft *peft, PeftModule *module, Error *error) {
+    if (module->is_taken) {
+        return STATUS_OK;
+    }
     double rank = 0;
     double alpha = 0;
     TRY(value_for(peft->ranks, module->name, &rank, error));
@@ -296,6 +299,7 @@ Status peft_scale(const Peft *peft, const PeftModule *module, double *scale, Err
                          "A has a rank of %d and B of %d, but " ADAPTER_CONFIG_FILE " says %g",
                          module->a.rows, module->b.columns, rank);
     }
-    *scale = alpha / (peft->uses_rslora ? sqrt(rank) : rank);
+    module->scale = (float)(alpha / (peft->uses_rslora ? sqrt(rank) : rank));
+    module->is_taken = true;
     return STATUS_OK;
 }

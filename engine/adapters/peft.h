@@ -17,6 +17,7 @@ typedef struct {
     HostTensor a; // [rank][inputs]
     HostTensor b; // [outputs][rank]
     bool is_taken;
+    float scale; // Once it is taken.
 } PeftModule;
 
 // Zeroed, it is closed.
@@ -43,5 +44,5 @@ Status peft_check_folder(const char *folder, Error *error);
 const char *peft_short_name(const char *name);
 // NULL if the adapter has no module of that short name.
 PeftModule *peft_find(const Peft *peft, const char *short_name);
-// Also checks the module's rank against the configuration.
-Status peft_scale(const Peft *peft, const PeftModule *module, double *scale, Error *error);
+// Finds its scale, and checks its rank against the configuration.
+Status peft_take(const Peft *peft, PeftModule *module, Error *error);

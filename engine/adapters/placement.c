@@ -1,5 +1,7 @@
 #include "engine/adapters/placement.h"
 
+#include <stdlib.h>
+
 #include "config/base/memory.h"
 
 // The run of Gated DeltaNet's inputs that a tensor holds.
@@ -20,6 +22,9 @@ TensorRole placement_joined_role(TensorRole role) {
         return ROLE_LINEAR_INPUTS;
     case ROLE_LINEAR_BETAS:
         return ROLE_LINEAR_BETAS_STEPS;
+    case ROLE_MLA_KEY_MAPS:
+    case ROLE_MLA_VALUE_MAPS:
+        return ROLE_MLA_MAPS;
     default:
         return role;
     }
@@ -36,8 +41,7 @@ static InputRun inputs_of(TensorRole role) {
     return role < COUNT_OF(runs) ? runs[role] : (InputRun){0};
 }
 
-static LinearLayout arrange(const Placement *placement, TensorRole role, bool is_tiled) {
-    const Architecture *architecture = placement->architecture;
+static LinearLayout arrange(const Architecture *architecture, TensorRole role, bool is_tiled) {
     LinearLayout layout = {architecture->shape.linear, .is_tiled = is_tiled};
     bool by_group = tensors_find(architecture->family->tensors, role)->flags & TENSOR_BY_GROUP;
     linear_arrange(&layout, inputs_of(role).first, inputs_of(role).count, by_group);
@@ -66,34 +70,60 @@ static int32_t *count_from(int32_t first, int32_t count) {
     return numbers;
 }
 
-int32_t *placement_outputs(const Placement *placement) {
-    const Matrix *matrix = &placement->named->shape;
-    TensorRole role = placement->named->roles[placement->part];
-    int32_t first = 0;
-    for (int32_t i = 0; placement->is_joined && i < placement->part; i++) {
-        first += matrix->part_outputs[i];
-    }
-    int32_t *outputs = count_from(first, matrix->part_outputs[placement->part]);
-    InputRun run = inputs_of(role);
-    if (run.count > 0 && (placement->is_joined || placement->named->is_tiled)) {
-        TensorRole own =
-            placement->is_joined ? placement_joined_role(placement->named->roles[0]) : role;
-        LinearLayout to = arrange(placement, role, placement->named->is_tiled);
-        LinearLayout from = arrange(placement, own, false);
-        for (int32_t i = 0; i < run.count; i++) {
-            map_input(&to, &from, run.first[i], outputs);
-        }
-    }
-    return outputs;
+// transformers has each head's map from the latent to keys, and then its map to values. The first
+// is loaded transposed, to take a query to the latent.
+static Placement place_head_map(const LayerShape *layer, const NamedMatrix *named) {
+    bool is_keys = named->roles[0] == ROLE_MLA_KEY_MAPS;
+    int32_t both = layer->own_key_size + layer->value_size;
+    int32_t count = is_keys ? layer->own_key_size : layer->value_size;
+    return (Placement){
+        .module_outputs = layer->query_heads * both,
+        .outputs = count_from(named->member * both + (is_keys ? 0 : layer->own_key_size), count),
+        .output_count = count,
+        .inputs = count_from(0, layer->latent_size),
+        .input_count = layer->latent_size,
+        .is_transposed = is_keys,
+    };
 }
 
-int32_t *placement_inputs(const Placement *placement) {
-    int32_t *inputs = count_from(0, placement->named->shape.inputs);
-    if (placement->named->roles[0] == ROLE_LINEAR_OUTPUT && placement->named->is_tiled) {
-        // They lie as the gates do.
-        LinearLayout to = arrange(placement, ROLE_LINEAR_GATES, true);
-        LinearLayout from = arrange(placement, ROLE_LINEAR_GATES, false);
-        map_input(&to, &from, LINEAR_GATE, inputs);
+// GGUF may part Gated DeltaNet's inputs, and put its heads in another order.
+static void reorder_heads(const Architecture *architecture, const NamedMatrix *named,
+                          TensorRole role, TensorRole module, Placement *placement) {
+    // The output matrix's inputs lie as the gates do.
+    bool is_output = role == ROLE_LINEAR_OUTPUT;
+    role = is_output ? ROLE_LINEAR_GATES : role;
+    module = is_output ? role : module;
+    InputRun run = inputs_of(role);
+    for (int32_t i = 0; (named->is_tiled || role != module) && i < run.count; i++) {
+        LinearLayout to = arrange(architecture, role, named->is_tiled);
+        LinearLayout from = arrange(architecture, module, false);
+        map_input(&to, &from, run.first[i], is_output ? placement->inputs : placement->outputs);
     }
-    return inputs;
+}
+
+Placement placement_of(const Architecture *architecture, const NamedMatrix *named, int32_t part,
+                       bool is_joined) {
+    const Matrix *matrix = &named->shape;
+    TensorRole module = is_joined ? placement_joined_role(named->roles[0]) : named->roles[part];
+    if (module == ROLE_MLA_MAPS) {
+        return place_head_map(&architecture->layers[named->layer], named);
+    }
+    int32_t first = 0;
+    for (int32_t i = 0; is_joined && i < part; i++) {
+        first += matrix->part_outputs[i];
+    }
+    Placement placement = {
+        .module_outputs = is_joined ? matrix->outputs : matrix->part_outputs[part],
+        .outputs = count_from(first, matrix->part_outputs[part]),
+        .output_count = matrix->part_outputs[part],
+        .inputs = count_from(0, matrix->inputs),
+        .input_count = matrix->inputs,
+    };
+    reorder_heads(architecture, named, named->roles[part], module, &placement);
+    return placement;
+}
+
+void placement_free(Placement *placement) {
+    free(placement->outputs);
+    free(placement->inputs);
 }

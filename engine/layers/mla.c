@@ -10,14 +10,17 @@
 #define LATENT_EPSILON 1e-6f
 
 // Cuts a matrix into one for each head.
-static Status load_maps(WeightLoader *loader, const MatrixPart *whole, const MatrixGroup **group) {
+static Status load_maps(WeightLoader *loader, TensorRole role, const MatrixPart *whole,
+                        const MatrixGroup **group) {
     int32_t heads = loader_layer(loader)->query_heads;
     int32_t rows = whole->weights.rows / heads;
     MatrixPart *parts = loader_allocate(loader, heads, sizeof *parts);
     for (int32_t head = 0; head < heads; head++) {
         TRY(loader_slice(loader, whole, head * rows, rows, &parts[head]));
     }
-    return loader_group(loader, MATRIX_STACKED, parts, heads, group);
+    TRY(loader_group(loader, MATRIX_STACKED, parts, heads, group));
+    loader_name_members(loader, *group, role);
+    return STATUS_OK;
 }
 
 // `values` is [heads * rows][columns]. They came from `source`, and go back to its format if that
@@ -78,8 +81,8 @@ static Status load_head_maps(WeightLoader *loader, Mla *attention) {
         }
         part_maps(loader, &both, &keys, &values);
     }
-    TRY(load_maps(loader, &keys, &attention->key_maps));
-    return load_maps(loader, &values, &attention->value_maps);
+    TRY(load_maps(loader, ROLE_MLA_KEY_MAPS, &keys, &attention->key_maps));
+    return load_maps(loader, ROLE_MLA_VALUE_MAPS, &values, &attention->value_maps);
 }
 
 // One matrix gives the queries, or their latent, and the keys' latent.

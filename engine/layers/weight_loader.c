@@ -686,6 +686,13 @@ void loader_name(WeightLoader *loader, const Matrix *matrix, const MatrixPart *p
     }
 }
 
+void loader_name_members(WeightLoader *loader, const MatrixGroup *group, TensorRole role) {
+    for (int32_t i = 0; loader->named != NULL && i < group->count; i++) {
+        ARRAY_APPEND(loader->named,
+                     (NamedMatrix){matrix_member(group, i), loader->layer, {role}, .member = i});
+    }
+}
+
 Status loader_matrix(WeightLoader *loader, MatrixKind kind, TensorRole first, int32_t count,
                      const Matrix **matrix) {
     int32_t head_size = loader->sizes[DIM_HEAD];

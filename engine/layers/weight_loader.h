@@ -39,6 +39,7 @@ typedef struct {
     Matrix shape; // A copy, which any thread may read.
     int32_t layer;
     TensorRole roles[LOADER_MAX_PARTS];
+    int32_t member;       // Of a group.
     bool is_tiled;        // As in LinearLayout.
     uint64_t fingerprint; // Of a matrix outside the layers, as checkpoint_fingerprint gives it.
 } NamedMatrix;
@@ -151,6 +152,8 @@ Status loader_join(WeightLoader *loader, MatrixKind kind, const MatrixPart *part
 // Lists a matrix that has been joined. `roles` has one for each part.
 void loader_name(WeightLoader *loader, const Matrix *matrix, const MatrixPart *parts,
                  const TensorRole *roles);
+// Lists each member, which has one part.
+void loader_name_members(WeightLoader *loader, const MatrixGroup *group, TensorRole role);
 Status loader_slice(WeightLoader *loader, const MatrixPart *whole, int32_t first_row, int32_t rows,
                     MatrixPart *slice);
 Status loader_group(WeightLoader *loader, MatrixKind kind, const MatrixPart *parts, int32_t count,

@@ -215,14 +215,12 @@ static void project_logits(Instance *instance, View input, const Matrix *matrix,
         int32_t row = cpu->host.samples[first + i].row;
         memcpy(cpu->sampled_rows + i * bytes, rows + row * bytes, bytes);
     }
-    CpuProjection job = {matrix,
-                         cpu->sampled_rows,
-                         count,
-                         CPU_EPILOGUE_STORE,
-                         scale,
-                         .cap = instance->limits.logit_cap,
-                         .output = view_address(logits)};
-    cpu_project_adapted(cpu, job, cpu->host.samples + first);
+    float cap = instance->limits.logit_cap;
+    cpu_project(cpu,
+                (CpuProjection){matrix, cpu->sampled_rows, count, CPU_EPILOGUE_STORE, scale,
+                                .cap = instance->adapts ? 0 : cap, .output = view_address(logits)});
+    cpu_adapt(cpu, (CpuAdapting){matrix, cpu->sampled_rows, count, view_address(logits), scale, cap,
+                                 .samples = cpu->host.samples + first});
 }
 
 static void sample(Instance *instance, int32_t first, int32_t count, View logits) {

@@ -42,8 +42,8 @@ static inline void cpu_run_by_rows(const Cpu *cpu, ThreadTask *task, void *job) 
 // projection.c. It fills in a job's fields from `pieces` on.
 Status cpu_take_scratch(Cpu *cpu, Error *error);
 void cpu_project(const Cpu *cpu, CpuProjection job);
-// With CPU_EPILOGUE_STORE, and each row's adapter. `samples` is as in CpuAdapting.
-void cpu_project_adapted(const Cpu *cpu, CpuProjection job, const StepSample *samples);
+// Does nothing unless the step adapts. It fills in the job's fields from `host` on.
+void cpu_adapt(const Cpu *cpu, CpuAdapting job);
 void cpu_gemm(Instance *instance, View input, const Matrix *matrix);
 // Each matrix takes the rows that `group_ends` gives it. The job need only have its input, its
 // epilogue and its output.

@@ -77,14 +77,15 @@ static inline int32_t cpu_item_panels(const CpuProjection *job) {
 // Each row's adapter, added to a product. An item is one of the `shares` of the ranks, or of the
 // outputs, of CPU_ITEM_ROWS rows.
 typedef struct {
-    const Host *host;
     const Matrix *matrix;
     const char *input; // [rows][inputs] activations
     int32_t rows;
-    const StepSample *samples; // If not NULL, the rows are those of these.
-    float scale;
-    float cap; // Of the sum, or 0.
     float *output;
+    float scale;
+    float cap;                 // Of the sum, or 0.
+    const StepSample *samples; // If not NULL, the rows are those of these.
+
+    const Host *host;
     int32_t shares;
     float *shrunk; // [rows][lora_stacked_rank]
 } CpuAdapting;

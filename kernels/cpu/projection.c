@@ -69,28 +69,24 @@ void cpu_project(const Cpu *cpu, CpuProjection job) {
     project_pieces(cpu, &job, DIVIDE_UP(job.rows, CPU_PROJECTION_ROWS));
 }
 
-void cpu_project_adapted(const Cpu *cpu, CpuProjection job, const StepSample *samples) {
-    if (!cpu->host.base.adapts) {
-        cpu_project(cpu, job);
-        return;
+void cpu_adapt(const Cpu *cpu, CpuAdapting job) {
+    if (cpu->host.base.adapts) {
+        int32_t items = DIVIDE_UP(job.rows, CPU_ITEM_ROWS);
+        job.host = &cpu->host;
+        job.shares = DIVIDE_UP(cpu->host.base.device->options.threads, MAX(items, 1));
+        job.shrunk = cpu->shrunk;
+        thread_pool_run(cpu->threads, items * job.shares, cpu->kernels->shrink, &job);
+        thread_pool_run(cpu->threads, items * job.shares, cpu->kernels->expand, &job);
     }
-    int32_t items = DIVIDE_UP(job.rows, CPU_ITEM_ROWS);
-    int32_t shares = DIVIDE_UP(cpu->host.base.device->options.threads, MAX(items, 1));
-    CpuAdapting adapting = {&cpu->host, job.matrix, job.input,  job.rows, samples,
-                            job.scale,  job.cap,    job.output, shares,   cpu->shrunk};
-    job.cap = 0;
-    cpu_project(cpu, job);
-    thread_pool_run(cpu->threads, items * shares, cpu->kernels->shrink, &adapting);
-    thread_pool_run(cpu->threads, items * shares, cpu->kernels->expand, &adapting);
 }
 
 void cpu_gemm(Instance *instance, View input, const Matrix *matrix) {
     const Cpu *cpu = (Cpu *)instance;
     INVARIANT(matrix->outputs <= projected_width(&cpu->host.base.limits));
-    CpuProjection job = {
-        matrix,     view_address(input),        cpu->host.row_count, CPU_EPILOGUE_STORE,
-        .scale = 1, .output = cpu->host.product};
-    cpu_project_adapted(cpu, job, NULL);
+    cpu_project(cpu, (CpuProjection){matrix, view_address(input), cpu->host.row_count,
+                                     CPU_EPILOGUE_STORE, .scale = 1, .output = cpu->host.product});
+    cpu_adapt(cpu, (CpuAdapting){matrix, view_address(input), cpu->host.row_count,
+                                 cpu->host.product, .scale = 1});
 }
 
 void cpu_grouped_gemm(const Cpu *cpu, const MatrixGroup *group, CpuProjection job) {

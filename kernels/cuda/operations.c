@@ -129,6 +129,15 @@ static void store_latents(Instance *instance, const Matrix *matrix, const Mla *a
                                          .width = matrix->outputs});
 }
 
+// From one of gpu->grouped_rows to the other.
+static void map_heads(Gpu *gpu, const MlaPass *pass, const MatrixGroup *maps, int32_t from) {
+    Gemm gemm = grouped_gemm(gpu, maps, from, maps->count * pass->head_rows);
+    run_grouped(gpu, gemm, pass->tile_rows);
+    if (gpu->base.adapts) {
+        gpu_lora_add(gpu, &(LoraProduct){&maps->member, gemm, .members = maps->count});
+    }
+}
+
 static void attend_mla(Instance *instance, const Matrix *matrix, const Mla *attention,
                        View output) {
     Gpu *gpu = (Gpu *)instance;
@@ -141,12 +150,10 @@ static void attend_mla(Instance *instance, const Matrix *matrix, const Mla *atte
     };
     pass.splits = gpu->product_splits;
     pass.head_rows = ROUND_UP(rows, pass.tile_rows);
-    int32_t grouped_rows =
-        gpu->base.limits.attention[attention->layer].query_heads * pass.head_rows;
     launch_split_heads(gpu, &pass);
-    run_grouped(gpu, grouped_gemm(gpu, attention->key_maps, 0, grouped_rows), pass.tile_rows);
+    map_heads(gpu, &pass, attention->key_maps, 0);
     launch_mla_attention(gpu, &pass);
-    run_grouped(gpu, grouped_gemm(gpu, attention->value_maps, 1, grouped_rows), pass.tile_rows);
+    map_heads(gpu, &pass, attention->value_maps, 1);
     launch_join_heads(gpu, &pass, view_address(output));
 }
 

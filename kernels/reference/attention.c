@@ -180,12 +180,15 @@ static void attend_latent_row(const Host *host, const Mla *attention, int32_t ro
         const float *own = projected + head * (own_size + shared_size);
         float query[MAX_KEY_SIZE];
         row_project_all(host_member(attention->key_maps, head), own, query);
+        row_adapt(host, row, matrix_member(attention->key_maps, head), own, query);
         memcpy(query + latent_size, own + own_size, shared_size * sizeof(float));
         turn_shared(&spec->rope, host->rows[row].place, query + latent_size);
         float mean[LAYER_MAX_LATENT_SIZE];
         attend_head(host, &causal, row, head, query, mean);
         const Matrix *map = host_member(attention->value_maps, head);
-        row_project_all(map, mean, row_of(output, row * spec->query_heads + head, map->outputs));
+        float *value = row_of(output, row * spec->query_heads + head, map->outputs);
+        row_project_all(map, mean, value);
+        row_adapt(host, row, matrix_member(attention->value_maps, head), mean, value);
     }
 }
 

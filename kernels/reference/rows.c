@@ -36,25 +36,29 @@ void row_project_all(const Matrix *matrix, const float *input, float *output) {
     }
 }
 
-void row_project_adapted(const Host *host, int32_t row, const Matrix *matrix, const float *input,
-                         float *output) {
-    row_project_all(matrix, input, output);
+void row_adapt(const Host *host, int32_t row, Matrix matrix, const float *input, float *output) {
     const char *adapter = lora_slot(&host->base, host->rows[row].sequence->adapter);
-    for (int32_t i = 0; adapter != NULL && i < matrix->part_count; i++) {
-        const LoraEntry *entry = lora_entry(adapter, matrix);
+    for (int32_t i = 0; adapter != NULL && i < matrix.part_count; i++) {
+        const LoraEntry *entry = lora_entry(adapter, &matrix);
         const LoraPart *part = &entry->parts[i];
         const float *a = (const float *)(adapter + entry->a);
         const float *b = (const float *)(adapter + part->b);
-        int32_t outputs = matrix->part_outputs[i];
+        int32_t outputs = matrix.part_outputs[i];
         for (size_t rank = 0; rank < (size_t)part->rank; rank++) {
             double shrunk =
-                row_dot(a + (part->first_rank + rank) * matrix->inputs, input, matrix->inputs);
+                row_dot(a + (part->first_rank + rank) * matrix.inputs, input, matrix.inputs);
             for (int32_t j = 0; j < outputs; j++) {
                 output[j] = (float)(output[j] + shrunk * b[rank * lora_stride(outputs) + j]);
             }
         }
         output += outputs;
     }
+}
+
+void row_project_adapted(const Host *host, int32_t row, const Matrix *matrix, const float *input,
+                         float *output) {
+    row_project_all(matrix, input, output);
+    row_adapt(host, row, *matrix, input, output);
 }
 
 // A NaN stays one.

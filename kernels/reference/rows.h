@@ -32,7 +32,9 @@ double row_dot(const float *left, const float *right, int32_t count);
 double row_project(const Matrix *matrix, int32_t output, const float *input);
 // Every output of the matrix.
 void row_project_all(const Matrix *matrix, const float *input, float *output);
-// The same for a row of the batch, with its adapter.
+// Adds what the adapter of that row of the batch gives.
+void row_adapt(const Host *host, int32_t row, Matrix matrix, const float *input, float *output);
+// Both of those.
 void row_project_adapted(const Host *host, int32_t row, const Matrix *matrix, const float *input,
                          float *output);
 // `product` is the gates, and then the ups.

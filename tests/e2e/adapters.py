@@ -22,13 +22,13 @@ OUTSIDE_THE_TEXT = ("vision", "visual", "projector", "connector")
 
 
 def linear_layers(model):
-    """Those that both PEFT and the server adapt."""
-    refused = ("kv_b_proj", "out_proj") if model.config.model_type == "nemotron_h" else "kv_b_proj"
+    """Those of the text model that PEFT will adapt."""
+    is_mamba = model.config.model_type == "nemotron_h"
     return [
         name
         for name, module in model.named_modules()
         if isinstance(module, torch.nn.Linear)
-        and not name.endswith(refused)
+        and not (is_mamba and name.endswith("out_proj"))
         and not any(word in name for word in OUTSIDE_THE_TEXT)
     ]
 

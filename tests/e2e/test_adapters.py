@@ -220,7 +220,6 @@ def module(name, inputs=8, outputs=8):
         ({}, module("layers.2.self_attn.q_proj"), "the model has no such linear layer"),
         ({}, module("layers.0.mlp.experts.3.up_proj"), "LoRA on routed experts is not supported"),
         ({}, module("layers.0.mlp.experts"), "LoRA on routed experts is not supported"),
-        ({}, module("layers.0.self_attn.kv_b_proj"), "kv_b_proj is not supported"),
     ],
 )
 def test_a_bad_adapter_is_refused_with_the_cause(config, tensors, cause, server, folders, tmp_path):

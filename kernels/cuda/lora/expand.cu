@@ -93,14 +93,14 @@ struct AdaptedPart {
         uint2 packed[GROUPS];
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
-            int index = rows[group] * pass.stacked_rank + first_rank + rank;
+            size_t index = size_t(rows[group]) * pass.stacked_rank + first_rank + rank;
             float4 sum = {};
 #pragma unroll
             for (int split = 0; split < LORA_MOST_SPLITS; split++) {
                 float4 four = {};
                 if (rows[group] >= 0 && rank < ranks && split < pass.splits) {
                     four = *reinterpret_cast<const float4 *>(
-                        pass.shrunk + size_t(split) * pass.rows * pass.stacked_rank + index);
+                        pass.shrunk + split * split_rows(pass) * pass.stacked_rank + index);
                 }
                 sum = split == 0 ? four : sum + four;
             }
@@ -204,7 +204,7 @@ struct ExpandingWarp {
     __device__ void store_gated(int first, int group, Eight gates, Eight ups) const {
 #pragma unroll 1
         for (int split = 1; split < job.product_splits; split++) {
-            size_t skipped = size_t(split) * job.pass.rows * job.width / 8;
+            size_t skipped = split * split_rows(job.pass) * job.width / 8;
             gates = gates + Eight::unpack(FORMAT, product(first, group, 0)[skipped]);
             ups = ups + Eight::unpack(FORMAT, product(first, group, 1)[skipped]);
         }
@@ -252,7 +252,7 @@ __global__ void __launch_bounds__(WARPS *WARP, RESIDENT_BLOCKS)
     int part = IS_GATED ? 0 : (warp >= job.first_warps[1]) + (warp >= job.first_warps[2]);
     int first = (warp - job.first_warps[part]) * job.run;
     int end = min(first + job.run, job.outputs[part]);
-    ThreadTile<GROUPS> tile(job.pass, job.pass.tiles[blockIdx.z], blockIdx.y * GROUPS);
+    ThreadTile<GROUPS> tile(job.pass, block_share(job.pass) * GROUPS);
     ExpandingWarp<FORMAT, KIND> own = {
         job, tile.rows, part, {{job, tile, part}, {job, tile, IS_GATED ? 1 : part}}, {}};
     if (first >= end || (IS_GATED ? tile.is_empty : own.sides[0].ranks == 0)) {
@@ -284,9 +284,9 @@ void launch_lora_expand(Gpu *gpu, const LoraPass *pass, const LoraProduct *produ
     const Gemm &gemm = product->gemm;
     const Matrix *matrix = product->matrix;
     GemmKind kind = product->gated != nullptr ? GEMM_GLU : gemm.kind;
-    int halves = DIVIDE_UP(pass->height, GROUPS * GROUP_ROWS);
+    int shares = pass->members * DIVIDE_UP(pass->height, GROUPS * GROUP_ROWS);
     // The fewest turns with which all the warps are on the card at once.
-    int64_t all_turns = int64_t(DIVIDE_UP(matrix->outputs, 2 * STRIP)) * halves * pass->tile_count;
+    int64_t all_turns = int64_t(DIVIDE_UP(matrix->outputs, 2 * STRIP)) * shares * pass->tile_count;
     int turns = DIVIDE_UP(all_turns, gpu->device->multiprocessors * RESIDENT_BLOCKS * WARPS);
     ExpandArguments job = {
         *pass,
@@ -311,5 +311,5 @@ void launch_lora_expand(Gpu *gpu, const LoraPass *pass, const LoraProduct *produ
     launch(gpu,
            gpu->base.activation_format == FORMAT_BF16 ? choose_kernel<FORMAT_BF16>(kind)
                                                       : choose_kernel<FORMAT_F16>(kind),
-           {dim3(DIVIDE_UP(warps, WARPS), halves, pass->tile_count), WARPS * WARP}, job);
+           {dim3(DIVIDE_UP(warps, WARPS), shares, pass->tile_count), WARPS * WARP}, job);
 }

@@ -76,10 +76,11 @@ __device__ void store_sums(const LoraPass &pass, const float (&sums)[GROUPS][4],
         for (int warp = 0; warp < WARPS; warp++) {
             sum += shared[warp][i];
         }
-        int row = tile_row(pass, pass.tiles[blockIdx.z], i / BLOCK_RANKS);
+        int row = tile_row(pass, i / BLOCK_RANKS);
         int rank = first_rank + i % BLOCK_RANKS;
         if (row >= 0 && rank < ranks) {
-            pass.shrunk[(size_t(blockIdx.y) * pass.rows + row) * pass.stacked_rank + rank] = sum;
+            pass.shrunk[(block_share(pass) * split_rows(pass) + row) * pass.stacked_rank + rank] =
+                sum;
         }
     }
     __syncthreads();
@@ -90,16 +91,16 @@ __global__ void __launch_bounds__(THREADS, GROUPS == DECODE_GROUPS ? 3 : 2)
     lora_shrink(const __grid_constant__ ShrinkArguments job) {
     pdl_launch_dependents();
     const LoraPass &pass = job.pass;
-    ThreadTile<GROUPS> tile(pass, pass.tiles[blockIdx.z], 0);
+    ThreadTile<GROUPS> tile(pass, 0);
     int ranks = tile.adapter != nullptr ? __ldg(&tile.entry(pass).rank) : 0;
     size_t offset = tile.adapter != nullptr ? __ldg(&tile.entry(pass).a) : 0;
     auto a = reinterpret_cast<const uint16_t *>(tile.adapter + offset);
     int steps = DIVIDE_UP(job.inputs, LORA_STEP_INPUTS);
-    int end = steps * (blockIdx.y + 1) / pass.splits;
+    int end = steps * (block_share(pass) + 1) / pass.splits;
     for (int first = blockIdx.x * BLOCK_RANKS; first < ranks; first += gridDim.x * BLOCK_RANKS) {
         float sums[GROUPS][4] = {};
 #pragma unroll 1
-        for (int step = steps * blockIdx.y / pass.splits; step < end; step++) {
+        for (int step = steps * block_share(pass) / pass.splits; step < end; step++) {
             StepOfRow weights[2];
 #pragma unroll
             for (int half = 0; half < 2; half++) {
@@ -136,7 +137,7 @@ auto choose_kernel(Format format) {
 void launch_lora_shrink(Gpu *gpu, const LoraPass *pass, const LoraProduct *product) {
     const Matrix *matrix = product->matrix;
     int ranks = pass->stacked_rank / MATRIX_MAX_PARTS * matrix->part_count;
-    dim3 blocks(MIN(DIVIDE_UP(ranks, BLOCK_RANKS), MOST_RANK_BLOCKS), pass->splits,
+    dim3 blocks(MIN(DIVIDE_UP(ranks, BLOCK_RANKS), MOST_RANK_BLOCKS), pass->members * pass->splits,
                 pass->tile_count);
     Format format = gpu->base.activation_format;
     launch(gpu,

@@ -16,10 +16,24 @@ __device__ inline int quad_lane() {
     return threadIdx.x % 4;
 }
 
-// Negative if the tile has none there that is wanted.
-__device__ inline int tile_row(const LoraPass &pass, const LoraTile &tile, int index) {
-    int row = __ldg(&tile.rows[index]) - pass.first_row;
-    return row < pass.rows ? row : LORA_NO_ROW;
+// The grid's y counts the members, and then whatever the kernel shares out within one.
+__device__ inline int block_member(const LoraPass &pass) {
+    return pass.members > 1 ? blockIdx.y % pass.members : 0;
+}
+
+__device__ inline int block_share(const LoraPass &pass) {
+    return pass.members > 1 ? blockIdx.y / pass.members : blockIdx.y;
+}
+
+// In the GEMM. Negative if the block's tile has none there that is wanted.
+__device__ inline int tile_row(const LoraPass &pass, int index) {
+    int row = __ldg(&pass.tiles[blockIdx.z].rows[index]) - pass.first_row;
+    return row >= 0 && row < pass.rows ? block_member(pass) * pass.member_rows + row : LORA_NO_ROW;
+}
+
+// Rows from one split to the next.
+__device__ inline size_t split_rows(const LoraPass &pass) {
+    return pass.members * pass.member_rows;
 }
 
 template <int GROUPS>
@@ -28,12 +42,12 @@ struct ThreadTile {
     const char *adapter = nullptr;
     bool is_empty;
 
-    __device__ ThreadTile(const LoraPass &pass, const LoraTile &tile, int first_group) {
-        int slot = __ldg(&tile.slot);
+    __device__ ThreadTile(const LoraPass &pass, int first_group) {
+        int slot = __ldg(&pass.tiles[blockIdx.z].slot);
         bool has_row = false;
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
-            rows[group] = tile_row(pass, tile, (first_group + group) * GROUP_ROWS + quad_index());
+            rows[group] = tile_row(pass, (first_group + group) * GROUP_ROWS + quad_index());
             has_row |= rows[group] >= 0;
         }
         is_empty = !__any_sync(ALL_LANES, has_row);
@@ -43,7 +57,7 @@ struct ThreadTile {
     }
 
     __device__ const LoraEntry &entry(const LoraPass &pass) const {
-        return reinterpret_cast<const LoraEntry *>(adapter)[pass.entry];
+        return reinterpret_cast<const LoraEntry *>(adapter)[pass.entry + block_member(pass)];
     }
 };
 

@@ -1,8 +1,11 @@
 #include "kernels/cuda/runtime/lora.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "config/base/memory.h"
+
+static_assert((int)LAYER_MAX_LATENT_SIZE <= LORA_STEP_INPUTS, "a head's map has one split");
 
 struct GpuLora {
     float *shrunk;
@@ -27,7 +30,9 @@ Status gpu_lora_create(Gpu *gpu, Error *error) {
         gpu_check(gpu->device, cudaMallocHost((void **)&lora->staging[i], bytes), "pin memory");
     }
     TRY(instance_reserve(&gpu->base, bytes, &lora->tiles, error));
-    size_t floats = (size_t)LORA_MOST_SPLITS * limits->rows * lora_stacked_rank(limits);
+    size_t heads = step_largest_mla(limits).query_heads;
+    size_t rows = MAX(LORA_MOST_SPLITS, heads) * ROUND_UP(limits->rows, TILE_MOST_GROUPED_ROWS);
+    size_t floats = rows * lora_stacked_rank(limits);
     return instance_reserve(&gpu->base, floats * sizeof(float), &lora->shrunk, error);
 }
 
@@ -68,6 +73,7 @@ void gpu_lora_add(Gpu *gpu, const LoraProduct *product) {
     const GpuLora *lora = gpu->lora;
     const StepLimits *limits = &gpu->base.limits;
     bool has_samples = product->has_samples || gpu->step.has_dropped_rows;
+    int32_t members = MAX(product->members, 1);
     LoraPass pass = {
         .tiles = lora->tiles + (has_samples ? lora->row_tiles : 0),
         .tile_count = has_samples ? lora->sample_tiles : lora->row_tiles,
@@ -75,8 +81,10 @@ void gpu_lora_add(Gpu *gpu, const LoraProduct *product) {
         .pool = gpu->base.adapter_pool,
         .slot_bytes = limits->adapter_bytes,
         .entry = product->matrix->index,
+        .members = members,
         .first_row = product->first_sample,
-        .rows = product->gemm.rows,
+        .rows = product->members > 0 ? gpu->step.row_count : product->gemm.rows,
+        .member_rows = product->gemm.rows / members,
         .shrunk = lora->shrunk,
         .splits = choose_splits(gpu, product),
         .stacked_rank = lora_stacked_rank(limits),

@@ -30,6 +30,9 @@ typedef struct {
     // If not NULL, the product is gates and ups. It is left as it is, and this gets gemm.glu of the
     // sum, in every row.
     void *gated;
+    // If not 0, the matrix is the first of so many in a group, each of which has all the step's
+    // rows in an equal run of the GEMM's.
+    int32_t members;
 } LoraProduct;
 
 // Adds each row's B * (A * input) to the product's first split.
@@ -42,10 +45,12 @@ typedef struct {
     int32_t height; // Of a tile.
     const char *pool;
     size_t slot_bytes;
-    int32_t entry;
+    int32_t entry; // That of the first member.
+    int32_t members;
     int32_t first_row; // A tile's rows count from here, and only `rows` of them are wanted.
     int32_t rows;
-    float *shrunk; // [splits][rows][stacked_rank]
+    int32_t member_rows;
+    float *shrunk; // [splits][members][member_rows][stacked_rank]
     int32_t splits;
     int32_t stacked_rank;
 } LoraPass;

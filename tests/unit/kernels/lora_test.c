@@ -8,6 +8,7 @@
 enum {
     MOST_ROWS = 200,
     SEQUENCES = 72,
+    MOST_BLOCKS = 2 * SEQUENCES,
     MOST_RANK = 70,
     SKIPPED_SAMPLES = 3,
     SHARED = -1, // As a rank: the part has the A of the one before.
@@ -57,9 +58,8 @@ static float *random_factor(Rig *rig, int32_t rank, int32_t width, int32_t terms
     return rig_uniform(rig, (size_t)rank * width, -most, most);
 }
 
-static void load_adapter(const Adapted *adapted, int32_t slot, const int32_t *own_ranks) {
-    Rig *rig = adapted->rig;
-    const Matrix *matrix = adapted->matrix;
+static void append_random(Rig *rig, const Matrix *matrix, const int32_t *own_ranks,
+                          Bytes *adapter) {
     LoraFactors parts[MATRIX_MAX_PARTS] = {0};
     for (int32_t i = 0; i < matrix->part_count; i++) {
         bool shares = own_ranks[i] == SHARED;
@@ -68,14 +68,35 @@ static void load_adapter(const Adapted *adapted, int32_t slot, const int32_t *ow
             shares ? parts[i - 1].a : random_factor(rig, rank, matrix->inputs, matrix->inputs);
         parts[i].b = random_factor(rig, rank, matrix->part_outputs[i], MAX(rank, 4));
     }
-    Bytes adapter = {0};
-    lora_begin(rig->instance, &adapter);
-    lora_append(rig->instance, matrix, parts, &adapter);
-    op_load_adapter(rig->instance, slot, adapter.data, adapter.length);
-    bytes_free(&adapter);
+    lora_append(rig->instance, matrix, parts, adapter);
     for (int32_t i = 0; i < matrix->part_count; i++) {
         free(own_ranks[i] != SHARED ? (float *)parts[i].a : NULL);
         free((float *)parts[i].b);
+    }
+}
+
+// Prepares the rig, with an adapter of these matrices for each row of `ranks`.
+static void prepare(Rig *rig, StepLimits limits, const Matrix *matrices, int32_t count) {
+    Instance *instance = rig->instance;
+    size_t bytes = lora_empty_bytes(instance);
+    for (int32_t i = 0; i < count; i++) {
+        bytes += lora_matrix_bytes(instance, &matrices[i], MOST_RANK);
+    }
+    limits.rows = MOST_ROWS;
+    limits.sequences = SEQUENCES;
+    limits.adapters = COUNT_OF(ranks);
+    limits.adapter_rank = MOST_RANK;
+    limits.adapter_bytes = ROUND_UP(bytes, BACKEND_ALIGNMENT);
+    rig_prepare(rig, limits, 1, MOST_BLOCKS);
+    rig_spoil(rig, (View){(Buffer *)instance->adapter_pool, 0}, FORMAT_F32,
+              limits.adapters * limits.adapter_bytes / sizeof(float));
+    for (int32_t slot = 1; slot <= limits.adapters; slot++) {
+        AUTO_FREE Bytes adapter = {0};
+        lora_begin(instance, &adapter);
+        for (int32_t i = 0; i < count; i++) {
+            append_random(rig, &matrices[i], ranks[slot - 1], &adapter);
+        }
+        op_load_adapter(instance, slot, adapter.data, adapter.length);
     }
 }
 
@@ -83,18 +104,12 @@ static Adapted adapted_create(Rig *rig, const AdaptedShape *shape) {
     Instance *instance = rig->instance;
     rig_random_matrix(rig, &(MatrixShape){.inputs = 8, .outputs = {8}}); // It has the first entry.
     Matrix *matrix = rig_random_matrix(rig, &shape->matrix);
-    size_t bytes = lora_empty_bytes(instance) + lora_matrix_bytes(instance, matrix, MOST_RANK);
     StepLimits limits = {
-        .rows = MOST_ROWS,
-        .sequences = SEQUENCES,
         .width = ROUND_UP(MAX(matrix->inputs, matrix->outputs), BACKEND_WIDTH_UNIT),
         .vocabulary = matrix->outputs,
         .logit_cap = shape->matrix.biased[0] ? 3 : 0,
-        .adapters = COUNT_OF(ranks),
-        .adapter_rank = MOST_RANK,
-        .adapter_bytes = ROUND_UP(bytes, BACKEND_ALIGNMENT),
     };
-    rig_prepare(rig, limits, 1, 1);
+    prepare(rig, limits, matrix, 1);
     Adapted adapted = {
         rig,
         shape,
@@ -105,11 +120,6 @@ static Adapted adapted_create(Rig *rig, const AdaptedShape *shape) {
     adapted.input =
         rig_allocate(rig, instance->activation_format, (size_t)MOST_ROWS * matrix->inputs);
     adapted.output = rig_allocate(rig, adapted.format, (size_t)MOST_ROWS * adapted.width);
-    rig_spoil(rig, (View){(Buffer *)instance->adapter_pool, 0}, FORMAT_F32,
-              limits.adapters * limits.adapter_bytes / sizeof(float));
-    for (int32_t i = 0; i < limits.adapters; i++) {
-        load_adapter(&adapted, 1 + i, ranks[i]);
-    }
     return adapted;
 }
 
@@ -222,6 +232,70 @@ static void isolate(Rig *rig, const void *context) {
     free(together.values);
 }
 
+typedef struct {
+    Rig *rig;
+    View input;
+    const Matrix *matrix;
+    Mla attention;
+    View output;
+} AdaptedMla;
+
+static void attend(void *context) {
+    const AdaptedMla *layer = context;
+    op_attend_mla(layer->rig->instance, layer->input, layer->matrix, &layer->attention,
+                  layer->output);
+}
+
+// Each head's two maps have adapters of their own.
+static void mix_in_mla(Rig *rig, const void *unused) {
+    enum {
+        HEADS = 3,
+        INPUTS = 24,
+        LATENT = 72,
+        SHARED_KEY = 8,
+        OWN_KEY = 16,
+        VALUE = 40
+    };
+    (void)unused;
+    Format format = rig->instance->activation_format;
+    MatrixShape shape = {
+        .formats = {FORMAT_BF16}, INPUTS, {HEADS * (OWN_KEY + SHARED_KEY), LATENT + SHARED_KEY}};
+    AdaptedMla layer = {rig, .matrix = rig_random_matrix(rig, &shape)};
+    Mla *attention = &layer.attention;
+    attention->key_maps =
+        rig_random_group(rig, &(MatrixShape){.formats = {FORMAT_BF16}, OWN_KEY, {LATENT}}, HEADS);
+    attention->value_maps =
+        rig_random_group(rig, &(MatrixShape){.formats = {FORMAT_BF16}, LATENT, {VALUE}}, HEADS);
+    attention->latent_norm = rig_random_norm(rig, LATENT);
+    attention->scale = 0.1f;
+    Matrix maps[2 * HEADS];
+    for (int32_t i = 0; i < 2 * HEADS; i++) {
+        maps[i] = matrix_member(i < HEADS ? attention->key_maps : attention->value_maps, i % HEADS);
+    }
+    AttentionSpec spec = {HEADS, 1, LATENT + SHARED_KEY, .latent_size = LATENT};
+    prepare(rig,
+            (StepLimits){.width = layer.matrix->outputs, .kv_format = format, .attention = &spec},
+            maps, 2 * HEADS);
+    layer.input = rig_allocate(rig, format, (size_t)MOST_ROWS * INPUTS);
+    layer.output = rig_allocate(rig, format, (size_t)MOST_ROWS * HEADS * VALUE);
+    for (int32_t i = 0; i < (int32_t)COUNT_OF(steps); i++) {
+        AUTO_FREE Batch *batch = memory_allocate(1, sizeof *batch);
+        fill_batch(rig, &steps[i], batch);
+        rig->blocks_left = MOST_BLOCKS;
+        for (int32_t j = 0; j < batch->step.sequence_count; j++) {
+            batch->sequences[j].blocks[0] = rig_take_blocks(rig, batch->sequences[j].length);
+        }
+        int32_t rows = batch->step.row_count;
+        AUTO_FREE float *inputs = rig_inputs(rig, &shape, rows);
+        rig_upload(rig, layer.input, format, inputs, (size_t)rows * INPUTS);
+        rig_plan(rig, batch);
+        instance_run(rig->instance, attend, &layer);
+        rig_finish(rig);
+        rig_check(rig, &(Check){"the output", i, layer.output, format, rows, HEADS * VALUE,
+                                12 * rig_roundoff(format)});
+    }
+}
+
 static const AdaptedShape shapes[] = {
     {ENDS_PLAIN, {MATRIX_STACKED, {FORMAT_BF16}, 72, {584, 8, 40}, .biased = {true}}},
     {ENDS_PLAIN, {MATRIX_STACKED, {FORMAT_Q4_K, FORMAT_Q6_K}, 2304, {40, 24}, .biased = {false}}},
@@ -247,4 +321,8 @@ Test(lora, mixed_batches) {
 
 Test(lora, a_row_does_not_depend_on_its_neighbours) {
     run_shapes(rig_tests_cuda() ? rig_run_deterministic : rig_run, isolate);
+}
+
+Test(lora, the_maps_of_latent_attention) {
+    rig_run(mix_in_mla, NULL, "MLA");
 }
