@@ -30,7 +30,7 @@ static void read_gguf(const json_t *metadata, Pooler *pooler, SentenceModel *mod
     static const PoolingType types[] = {POOLING_MEAN, POOLING_CLS, POOLING_LAST};
     json_int_t type = json_integer_value(gguf_config_get(metadata, "pooling_type"));
     if (type >= 1 && type <= (json_int_t)COUNT_OF(types)) {
-        model->has_modules = model->pools = model->normalizes = true;
+        model->pools = model->normalizes = true;
         pooler->type = types[type - 1];
     }
 }
@@ -55,11 +55,9 @@ static Status choose_task(const json_t *config, const Settings *settings,
                              class_of(config));
         }
     }
-    if (model->pools || model->scores) {
-        if ((*task == POOLER_CLASSIFY) != model->scores) {
-            return error_set(error, STATUS_INVALID, "--convert: the model's modules give %s",
-                             model->scores ? "scores" : "embeddings");
-        }
+    if ((model->pools || model->scores) && (*task == POOLER_CLASSIFY) != model->scores) {
+        return error_set(error, STATUS_INVALID, "--convert: the model's modules give %s",
+                         model->scores ? "scores" : "embeddings");
     }
     return STATUS_OK;
 }

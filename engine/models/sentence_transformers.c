@@ -1,14 +1,25 @@
 #include "engine/models/sentence_transformers.h"
 
+#include <fnmatch.h>
 #include <math.h>
 #include <string.h>
 
-#include "config/base/file.h"
 #include "config/base/memory.h"
 #include "engine/architecture/fields.h"
 #include "engine/load/model_json.h"
 #include "engine/load/modules.h"
 #include "engine/load/safetensors.h"
+
+typedef enum {
+    MODULE_TRANSFORMER,
+    MODULE_POOLING,
+    MODULE_LOGIT_SCORE,
+    MODULE_DENSE,
+    MODULE_LAYER_NORM,
+    MODULE_NORMALIZE,
+    MODULE_DROPOUT,
+    MODULE_UNKNOWN,
+} ModuleKind;
 
 const char *python_class_name(const char *path) {
     const char *dot = strrchr(path, '.');
@@ -146,56 +157,73 @@ static Status read_logit_score(const json_t *config, Architecture *architecture,
                          error);
 }
 
-// Any module after the Transformer.
-static Status read_module(const char *folder, const char *kind, Architecture *architecture,
-                          SentenceModel *model, Error *error) {
-    bool is_dense = strcmp(kind, "Dense") == 0;
-    bool has_weights = is_dense || strcmp(kind, "LayerNorm") == 0;
-    bool is_pooling = strcmp(kind, "Pooling") == 0;
-    bool is_first = is_pooling || strcmp(kind, "LogitScore") == 0;
-    if (!has_weights && !is_first && strcmp(kind, "Normalize") != 0) {
-        return error_set(error, STATUS_UNSUPPORTED, "this kind of module is not supported");
+static ModuleKind kind_of(const char *type) {
+    static const char *const names[] = {
+        [MODULE_TRANSFORMER] = "Transformer", [MODULE_POOLING] = "Pooling",
+        [MODULE_LOGIT_SCORE] = "LogitScore",  [MODULE_DENSE] = "Dense",
+        [MODULE_LAYER_NORM] = "LayerNorm",    [MODULE_NORMALIZE] = "Normalize",
+        [MODULE_DROPOUT] = "Dropout",
+    };
+    bool is_its_own = fnmatch("sentence_transformers.*", type, 0) == 0;
+    ModuleKind kind = is_its_own ? MODULE_TRANSFORMER : MODULE_UNKNOWN;
+    while (kind < MODULE_UNKNOWN && strcmp(python_class_name(type), names[kind]) != 0) {
+        kind++;
     }
-    if (is_first == model->pools || model->normalizes || model->scores) {
-        return error_set(error, STATUS_UNSUPPORTED, "it is not supported in this place");
-    }
-    if (!has_weights && !is_first) {
-        model->normalizes = true;
-        return STATUS_OK;
-    }
-    AUTO(checkpoint_close) Checkpoint files = {0};
-    TRY(has_weights && architecture->dummy_recipe == NULL
-            ? safetensors_open(folder, &files, error)
-            : safetensors_open_configuration(folder, &files, error));
-    model->pools |= is_pooling;
-    model->scores = (is_first && !is_pooling) ||
-                    field_is_text(field_get(files.config, "module_output_name"), "scores");
-    Status status = is_dense      ? read_dense(&files, architecture, error)
-                    : has_weights ? read_layer_norm(&files, &architecture->head, error)
-                    : is_pooling  ? read_pooling(files.config, &architecture->pooler, error)
-                                  : read_logit_score(files.config, architecture, error);
-    return checkpoint_confirm(&files, status, error);
+    return kind;
 }
 
-static Status read_modules(const char *folder, const json_t *modules, Architecture *architecture,
-                           SentenceModel *model, Error *error) {
-    for (size_t i = 0; i < json_array_size(modules); i++) {
-        const json_t *module = json_array_get(modules, i);
-        const char *type = field_slice(field_get(module, "type")).data;
-        const char *path = field_slice(field_get(module, "path")).data;
-        const char *kind =
-            strncmp(type, "sentence_transformers.", 22) == 0 ? python_class_name(type) : "";
-        AUTO_FREE char *own = memory_format("%s/%s", folder, path);
-        Status status = STATUS_OK;
-        if (i == 0 && (strcmp(kind, "Transformer") != 0 || path[0] != '\0')) {
-            status = error_set(error, STATUS_UNSUPPORTED,
-                               "the first must be a Transformer in the model's own folder");
-        } else if (i > 0 && strcmp(kind, "Dropout") != 0) {
-            status = read_module(own, kind, architecture, model, error);
-        }
-        TRY(error_wrap(error, status, MODULES_FILE ": %.96s", type));
+// The Transformer comes first, then one that makes a vector of its rows, and then those that take
+// the vector.
+static bool is_in_place(ModuleKind kind, size_t index, const char *path,
+                        const SentenceModel *model) {
+    if (index == 0 || kind == MODULE_TRANSFORMER) {
+        return index == 0 && kind == MODULE_TRANSFORMER && path[0] == '\0';
     }
-    return STATUS_OK;
+    bool has_ended = model->normalizes || model->scores;
+    bool makes_vector = kind == MODULE_POOLING || kind == MODULE_LOGIT_SCORE;
+    return kind == MODULE_DROPOUT || (!has_ended && makes_vector != model->pools);
+}
+
+static Status read_files(const Checkpoint *files, ModuleKind kind, Architecture *architecture,
+                         SentenceModel *model, Error *error) {
+    switch (kind) {
+    case MODULE_POOLING:
+        model->pools = true;
+        return read_pooling(files->config, &architecture->pooler, error);
+    case MODULE_LOGIT_SCORE:
+        model->scores = true;
+        return read_logit_score(files->config, architecture, error);
+    case MODULE_DENSE:
+        model->scores = field_is_text(field_get(files->config, "module_output_name"), "scores");
+        return read_dense(files, architecture, error);
+    default:
+        return read_layer_norm(files, &architecture->head, error);
+    }
+}
+
+static Status read_module(const char *folder, const json_t *modules, size_t index,
+                          Architecture *architecture, SentenceModel *model, Error *error) {
+    const json_t *module = json_array_get(modules, index);
+    const char *path = field_slice(field_get(module, "path")).data;
+    ModuleKind kind = kind_of(field_slice(field_get(module, "type")).data);
+    if (kind == MODULE_UNKNOWN) {
+        return error_set(error, STATUS_UNSUPPORTED, "this kind of module is not supported");
+    }
+    if (!is_in_place(kind, index, path, model)) {
+        return error_set(error, STATUS_UNSUPPORTED, "it is not supported in this place%s",
+                         index == 0 ? ": the first must be a Transformer with an empty path" : "");
+    }
+    model->normalizes |= kind == MODULE_NORMALIZE;
+    if (kind == MODULE_TRANSFORMER || kind == MODULE_NORMALIZE || kind == MODULE_DROPOUT) {
+        return STATUS_OK;
+    }
+    AUTO_FREE char *own = memory_format("%s/%s", folder, path);
+    AUTO(checkpoint_close) Checkpoint files = {0};
+    bool has_weights = kind == MODULE_DENSE || kind == MODULE_LAYER_NORM;
+    TRY(has_weights && architecture->dummy_recipe == NULL
+            ? safetensors_open(own, &files, error)
+            : safetensors_open_configuration(own, &files, error));
+    return checkpoint_confirm(&files, read_files(&files, kind, architecture, model, error), error);
 }
 
 // Newer files leave the longest input to the tokenizer's, where a huge one means "none".
@@ -237,11 +265,14 @@ Status sentence_transformers_read(const char *folder, Architecture *architecture
                                   SentenceModel *model, Error *error) {
     json_auto_t *modules = NULL;
     TRY(modules_read(folder, &modules, error));
-    model->has_modules = modules != NULL;
     if (modules == NULL) {
         return STATUS_OK;
     }
-    TRY(read_modules(folder, modules, architecture, model, error));
+    for (size_t i = 0; i < json_array_size(modules); i++) {
+        const char *type = field_slice(field_get(json_array_get(modules, i), "type")).data;
+        TRY(error_wrap(error, read_module(folder, modules, i, architecture, model, error),
+                       MODULES_FILE ": %.96s", type));
+    }
     TRY(read_transformer(folder, &architecture->pooler, model, error));
     TRY(read_optional(folder, MODULES_WHOLE_FILE, &model->whole, error));
     return error_wrap(error, read_prompts(model->whole, &architecture->pooler, error),

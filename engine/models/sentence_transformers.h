@@ -6,7 +6,6 @@
 
 // What they say besides what goes straight into an Architecture.
 typedef struct {
-    bool has_modules;
     bool pools;      // It has a Pooling module.
     bool normalizes; // It ends with a Normalize module.
     bool scores;     // Its modules end in a CrossEncoder's scores.
