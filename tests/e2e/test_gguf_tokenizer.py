@@ -255,12 +255,14 @@ def test_sentence_piece_merges_by_score(tmp_path, prefix):
         assert ids == [1, *(id for piece in pieces for id in spell(piece))], text
 
 
-@pytest.mark.parametrize(("family", "ids"), [("phi3", [3, 4, 1, 5]), ("llama", [3, 5, 4, 1, 5])])
-def test_phi3s_chat_tokens_take_the_space_after_them(tmp_path, family, ids):
+@pytest.mark.parametrize(
+    ("spare", "ids"), [("<|placeholder6|>", [3, 4, 1, 5]), ("</s>", [3, 5, 4, 1, 5])]
+)
+def test_phi3s_chat_tokens_take_the_space_after_them(tmp_path, spare, ids):
     metadata = {
-        "general.architecture": family,
+        "general.architecture": "llama",
         "tokenizer.ggml.model": "llama",
-        "tokenizer.ggml.tokens": ["<unk>", "<s>", "</s>", "<|user|>", "a", "▁"],
+        "tokenizer.ggml.tokens": ["<unk>", "<s>", spare, "<|user|>", "a", "▁"],
         "tokenizer.ggml.token_type": [2, 3, 3, 3, 1, 1],
         "tokenizer.ggml.scores": [0.0] * 6,
         "tokenizer.ggml.add_space_prefix": False,

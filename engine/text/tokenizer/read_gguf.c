@@ -211,16 +211,22 @@ static bool is_control(const GgufTokenizerReader *reader, size_t id) {
             fnmatch("<|*|>", reader->spellings[id].data, 0) == 0);
 }
 
-// No key says that the tokens of Phi-3's chats take the white space after them.
-static bool strips_right(const GgufTokenizerReader *reader, Slice spelling) {
-    return field_is_text(field_get(reader->metadata, "general.architecture"), "phi3") &&
-           field_is_text(field_get(reader->metadata, KEY("model")), "llama") &&
-           !words_have("<unk> <s> <|endoftext|>", spelling);
+// No key says which tokens take the white space after them. Those of one vocabulary do, whatever
+// model has it: Phi-3's, which is known by the last of its spare tokens.
+static bool strips_right(const GgufTokenizerReader *reader) {
+    bool is_sentence_piece = field_is_text(field_get(reader->metadata, KEY("model")), "llama");
+    for (size_t id = 0; id < reader->count && is_sentence_piece; id++) {
+        if (words_have("<|placeholder6|>", reader->spellings[id])) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static void list_added_tokens(GgufTokenizerReader *reader) {
     size_t count = 0;
     size_t capacity = 0;
+    bool strips = strips_right(reader);
     for (size_t id = 0; id < reader->count; id++) {
         bool special = is_control(reader, id);
         bool is_added = special || reader->types[id] == GGUF_TOKEN_USER_DEFINED;
@@ -230,7 +236,8 @@ static void list_added_tokens(GgufTokenizerReader *reader) {
                 (AddedToken){.spelling = reader->spellings[id],
                              .id = (int32_t)id,
                              .special = special,
-                             .strip_right = strips_right(reader, reader->spellings[id])};
+                             .strip_right = strips && !words_have("<unk> <s> <|endoftext|>",
+                                                                  reader->spellings[id])};
         }
     }
     reader->description.added = reader->added;
