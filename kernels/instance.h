@@ -22,6 +22,8 @@ typedef struct {
     char description[128]; // The device's, with whatever kernels the format decides.
     Format activation_format;
     Format default_kv_format;
+    // What a matrix in each format takes on the device, over what it was given in. 0 is 1.
+    float growth[FORMAT_COUNT];
 
     StepLimits limits;
     int32_t group_count; // How many of a sequence's block tables the layers reach.

@@ -11,6 +11,8 @@
 #include "engine/models/config.h"
 #include "engine/models/pooling.h"
 
+#define NOTABLE_GROWTH 1.05
+
 static void describe_recipe(const ModelShape *shape, Bytes *report) {
     for (int format = 0; format < FORMAT_COUNT; format++) {
         size_t bytes = shape->bytes_by_format[format];
@@ -108,6 +110,11 @@ static Status describe_fit(Runner *runner, const char *path, const Settings *set
         if (runner->stage_count > 1) {
             bytes_format(report, "  its layers      %d\n", stage->weights.layer_count);
         }
+        if (stage_weight_growth(stage) > NOTABLE_GROWTH) {
+            bytes_format(report, "  its weights     %.2f GiB, unpacked to %.2f times their size\n",
+                         (double)stage_weight_bytes(stage) / RUNNER_GIB,
+                         stage_weight_growth(stage));
+        }
         bytes_format(report, "activations       %s\n",
                      format_name(stage->instance->activation_format));
     }
@@ -121,7 +128,7 @@ static Status describe_fit(Runner *runner, const char *path, const Settings *set
     }
     if (status == STATUS_TOO_LARGE) {
         bytes_format(report, "fits              no: %s\n", error->message);
-        if (runner->stage_count == 1 && model_shape(runner->model)->weight_bytes > room) {
+        if (runner->stage_count == 1 && stage_weight_bytes(runner->stages) > room) {
             advice_on_size(path, settings, room, report);
         }
         return STATUS_OK;

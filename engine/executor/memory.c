@@ -57,23 +57,15 @@ DeviceLoad runner_device(const Runner *runner, const Settings *settings, int32_t
     return device;
 }
 
-// A backend may narrow float32 to 16 bits.
-static size_t narrowing(const Runner *runner) {
-    return model_shape(runner->model)->plain_format == FORMAT_F32 ? 2 : 1;
-}
-
 Status runner_expect_weights(const Runner *runner, Error *error) {
     return movable_expect(runner->instance->device,
-                          stage_weight_bytes(runner->stages) / narrowing(runner), error);
+                          stage_weight_bytes(runner->stages), error);
 }
 
 Status runner_check_weights(const Runner *runner, const Settings *settings, Error *error) {
     for (int32_t i = 0; i < runner->stage_count; i++) {
         DeviceLoad device = runner_device(runner, settings, i);
-        if (!device.is_accelerator && model_shape(runner->model)->format == FORMAT_FP8) {
-            device.weight_bytes *= 2; // The CPU widens them to 16 bits or more.
-        }
-        if (device.weight_bytes / narrowing(runner) > device.memory.free) {
+        if (device.weight_bytes > device.memory.free) {
             return error_set(error, STATUS_TOO_LARGE,
                              "the weights for %s take %.1f GiB, and %.1f GiB is free: quantise "
                              "them, or list more devices in --device",

@@ -36,6 +36,16 @@ size_t stage_token_bytes(const Stage *stage) {
     return bytes * stage->kv_rows * stage->kv_groups;
 }
 
+double stage_weight_growth(const Stage *stage) {
+    const ModelShape *shape = &stage->architecture->shape;
+    double bytes = 0;
+    for (int32_t format = 0; format < FORMAT_COUNT; format++) {
+        double growth = stage->instance->growth[format];
+        bytes += (double)shape->bytes_by_format[format] * (growth > 0 ? growth : 1);
+    }
+    return bytes / (double)shape->weight_bytes;
+}
+
 size_t stage_weight_bytes(const Stage *stage) {
     const Architecture *architecture = stage->architecture;
     bool begins = stage->weights.first_layer == 0;
@@ -46,7 +56,7 @@ size_t stage_weight_bytes(const Stage *stage) {
     for (int32_t i = 0; i < stage->weights.layer_count; i++) {
         bytes += layer_shape(stage, i)->weight_bytes;
     }
-    return bytes;
+    return (size_t)((double)bytes * stage_weight_growth(stage));
 }
 
 size_t stage_state_bytes(const Stage *stage) {

@@ -32,6 +32,9 @@ typedef struct {
 // Sizes on this device, which need only the run of layers, their cache groups and the KV format.
 size_t stage_layer_token_bytes(const Stage *stage, const LayerShape *layer);
 size_t stage_token_bytes(const Stage *stage);
+// What the model's weights take on its device, over what they take in their files.
+double stage_weight_growth(const Stage *stage);
+// On its device.
 size_t stage_weight_bytes(const Stage *stage);
 size_t stage_state_bytes(const Stage *stage);
 

@@ -157,6 +157,13 @@ static CpuPart describe(const Instance *instance, const MatrixPart *source) {
     return part;
 }
 
+float cpu_matrix_growth(const Instance *instance, Format format) {
+    MatrixPart source = {
+        .weights = {.format = format, .rows = CPU_PANEL, .columns = BLOCK_MAX_SIZE}};
+    return (float)describe(instance, &source).panel_bytes /
+           (float)format_bytes(format, (size_t)CPU_PANEL * BLOCK_MAX_SIZE);
+}
+
 // Lays the panels out in the order in which a product reads them.
 static Status place_parts(Host *host, CpuSlab *slab, MatrixKind kind, CpuPart *parts,
                           int32_t part_count, Error *error) {

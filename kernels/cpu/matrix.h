@@ -41,6 +41,9 @@ typedef struct {
     size_t left;
 } CpuSlab;
 
+// As in Instance.
+float cpu_matrix_growth(const Instance *instance, Format format);
+
 Status cpu_matrix_load(Host *host, CpuSlab *slab, ThreadPool *threads, MatrixKind kind,
                        const MatrixPart *parts, int32_t part_count, Matrix **loaded, Error *error);
 

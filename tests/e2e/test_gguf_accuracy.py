@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import itertools
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -141,6 +142,9 @@ def test_a_mix_of_lattices_is_within_twice_the_rounding_error(tmp_path):
     path = gguf_files.write(tmp_path / "mix.gguf", metadata, tensors)
     exact = unpacked_model(Contents(path), model.config)
     check_file(path, Contents(path).vocabulary(), exact, with_rounding(exact))
+    # The CPU unfolds them.
+    report = harness.pagoda("inspect", path, "--device", "cpu").stdout
+    assert 1.3 < float(re.search(r"unpacked to (\S+) times", report)[1]) < 3
 
 
 def test_q4_k_m_at_the_timed_shapes(tmp_path):
