@@ -71,6 +71,7 @@ struct InstanceOperations {
     // No other primitive is given an update with a `norm`, or with others.
     __typeof__(op_embed) *embed;
     __typeof__(op_run_moe) *run_moe;
+    __typeof__(op_sum_experts) *sum_experts;
     __typeof__(op_attend) *attend;
     __typeof__(op_project_logits) *project_logits;
     __typeof__(op_sample) *sample;

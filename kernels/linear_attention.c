@@ -15,7 +15,8 @@ int32_t linear_arrange(LinearLayout *layout, const LinearInput *inputs, int32_t 
     int32_t channel = 0;
     for (int32_t i = 0; i < count; i++) {
         int32_t run = run_width(shape, inputs[i]);
-        layout->places[inputs[i]] = (LinearPlace){first, by_group ? group_width : run, channel};
+        layout->places[inputs[i]] = (LinearPlace){first, by_group ? group_width : run, channel,
+                                                  linear_size(shape, inputs[i])};
         first += by_group ? run : shape->groups * run;
         channel += inputs[i] <= LINEAR_VALUE ? shape->groups * run : 0;
     }

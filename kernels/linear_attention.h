@@ -36,10 +36,11 @@ typedef enum {
 } LinearRule;
 
 typedef struct {
-    int32_t heads;      // A multiple of the groups, and except in KDA of BACKEND_WIDTH_UNIT.
-    int32_t groups;     // Also called key heads.
-    int32_t key_size;   // A multiple of BACKEND_WIDTH_UNIT, up to LAYER_MAX_DELTA_SIZE.
-    int32_t value_size; // Likewise.
+    int32_t heads;  // A multiple of the groups, and except in KDA of BACKEND_WIDTH_UNIT.
+    int32_t groups; // Also called key heads.
+    // Multiples of BACKEND_WIDTH_UNIT, up to LAYER_MAX_DELTA_SIZE or LAYER_MAX_MAMBA_KEY_SIZE.
+    int32_t key_size;
+    int32_t value_size;
 } LinearShape;
 
 // What a token's projections give each head. The first three are convolved.
@@ -57,8 +58,9 @@ typedef enum {
 // So each is found in a row of its product, in as many runs as there are groups.
 typedef struct {
     int32_t first;
-    int32_t stride;  // From one run to the next.
-    int32_t channel; // Its first in the convolution, where it is all in one run.
+    int32_t stride;         // From one run to the next.
+    int32_t channel;        // Its first in the convolution, where it is all in one run.
+    int32_t channel_stride; // From one head's or group's to the next's.
 } LinearPlace;
 
 typedef struct {
@@ -120,7 +122,7 @@ LINEAR_FUNCTION int32_t linear_column(const LinearLayout *layout, LinearInput in
 LINEAR_FUNCTION int32_t linear_channel(const LinearLayout *layout, LinearInput input,
                                        int32_t head) {
     int32_t index = input <= LINEAR_KEY ? linear_group(layout, head) : head;
-    return layout->places[input].channel + index * linear_size(&layout->shape, input);
+    return layout->places[input].channel + index * layout->places[input].channel_stride;
 }
 
 // Lays `count` inputs out one after another, each whole, and returns their width. With

@@ -34,6 +34,13 @@ void op_attend(Instance *instance, const Attention *attention, View output) {
                               attention->is_bidirectional));
 }
 
+void op_sum_experts(Instance *instance, View input, const Moe *experts, View output) {
+    instance->operations->sum_experts(instance, input, experts, output);
+    PROFILE(instance, ACTIVITY_MOE,
+            work_of_moe(&instance->limits, *experts->router, experts->gate_up->member,
+                        experts->down->member, profile_rows(instance)));
+}
+
 void op_add_given(Instance *instance, int32_t offset, View residual) {
     instance->operations->add_given(instance, offset, residual);
     PROFILE(instance, ACTIVITY_EMBED, (Work){0});

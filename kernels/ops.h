@@ -67,6 +67,9 @@ void op_project_residual(Instance *instance, View input, const Matrix *matrix,
 // Updates the residual with the result of each row's experts. Any input may be one of the update's
 // normed rows.
 void op_run_moe(Instance *instance, View input, const Moe *experts, const ResidualUpdate *update);
+// output = that result, of experts that have a `router_input`, no `norm` and nothing shared. Their
+// input and output may be narrower than the residual.
+void op_sum_experts(Instance *instance, View input, const Moe *experts, View output);
 
 // Says that only the samples' logits are still wanted of this step, and only these views' rows
 // to find them. If step_drops_rows, a backend may move the samples' rows to the front of each

@@ -32,6 +32,7 @@ typedef struct {
 
 struct Family {
     const char *name;         // model_type
+    const char *other_name;   // Of the very same architecture. May be NULL.
     ModelShape defaults;      // What transformers gives the keys that are absent.
     bool is_tied;             // The default of tie_word_embeddings.
     const char *activation;   // The one hidden_act that it takes, if that is not silu.

@@ -68,8 +68,9 @@ typedef struct {
     int32_t experts_per_token;
     int32_t shared_experts;
     int32_t expert_width;
-    int32_t shared_width; // Of the shared experts together. If 0, each is as wide as the others.
-    int32_t dense_layers; // Before the first with experts.
+    int32_t expert_latent; // If not 0, the chosen experts' inputs and outputs are this wide.
+    int32_t shared_width;  // Of the shared experts together. If 0, each is as wide as the others.
+    int32_t dense_layers;  // Before the first with experts.
     RouterShape router;
     int32_t vocabulary;
     int32_t context;

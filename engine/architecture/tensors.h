@@ -84,6 +84,8 @@ typedef enum {
     ROLE_EXPERTS_OUTPUT_NORM,
     ROLE_SHARED_OUTPUT_NORM,
     ROLE_EXPERT_SCALES,
+    ROLE_TO_LATENT, // The maps around experts that work in a narrower space.
+    ROLE_FROM_LATENT,
     ROLE_GATE_BIASES, // Of all the experts, as the next three are.
     ROLE_UP_BIASES,
     ROLE_DOWN_BIASES,
@@ -150,10 +152,11 @@ typedef enum {
     DIM_GROUP,     // The outputs of one of its groups.
     DIM_MLP,       // An MLP's width, or all the shared experts'.
     DIM_EXPERTS,
-    DIM_EXPERT,  // An expert's width.
-    DIM_PLE,     // A per-layer embedding's size.
-    DIM_ALL_PLE, // That of all the layers' together.
-    DIM_PATCH,   // A patch's numbers.
+    DIM_EXPERT,       // An expert's width.
+    DIM_EXPERT_INPUT, // The hidden size, or the experts' latent.
+    DIM_PLE,          // A per-layer embedding's size.
+    DIM_ALL_PLE,      // That of all the layers' together.
+    DIM_PATCH,        // A patch's numbers.
     DIM_POSITIONS,
     DIM_TOKEN_TYPES,
     DIM_LABELS,

@@ -58,8 +58,7 @@ DeviceLoad runner_device(const Runner *runner, const Settings *settings, int32_t
 }
 
 Status runner_expect_weights(const Runner *runner, Error *error) {
-    return movable_expect(runner->instance->device,
-                          stage_weight_bytes(runner->stages), error);
+    return movable_expect(runner->instance->device, stage_weight_bytes(runner->stages), error);
 }
 
 Status runner_check_weights(const Runner *runner, const Settings *settings, Error *error) {

@@ -21,7 +21,7 @@ typedef struct {
     View betas;  // KDA's.
 } Activations;
 
-// A wide map made of two narrow ones.
+// Two maps, into a narrow space and out of it.
 typedef struct {
     const Matrix *in;
     const Matrix *out;
@@ -60,6 +60,7 @@ typedef struct {
     View other_norms[LAYER_MAX_OTHER_NORMS]; // The weights for Activations.other_normed.
     Mlp mlp; // In a layer with experts, the shared ones, if there are any.
     Moe experts;
+    LowRank latent_maps; // Around the experts, or NULL if they take the residual's own width.
     Norm feed_forward_output_norm;
 
     const Matrix *ple_gate; // NULL unless the model has per-layer embeddings.

@@ -24,6 +24,12 @@ static Status load_norms(WeightLoader *loader, Layer *layer) {
     return loader_vector(loader, ROLE_EXPERT_SCALES, &experts->expert_scales);
 }
 
+static Status load_latent_maps(WeightLoader *loader, LowRank *maps) {
+    loader->needs.has_other_norms = true; // For their rows.
+    TRY(loader_linear(loader, ROLE_TO_LATENT, &maps->in));
+    return loader_linear(loader, ROLE_FROM_LATENT, &maps->out);
+}
+
 static Status load_moe(WeightLoader *loader, Layer *layer) {
     const RouterShape *router = &loader->architecture->shape.router;
     const LayerShape *shape = loader_layer(loader);
@@ -46,12 +52,33 @@ static Status load_moe(WeightLoader *loader, Layer *layer) {
     TRY(experts_load(loader, experts));
     bool is_apart = shape->mlp_width > 0 && !experts->shared.is_member;
     TRY(is_apart ? mlp_load(loader, ROLE_SHARED_GATE, &layer->mlp) : STATUS_OK);
+    if (loader->architecture->shape.expert_latent > 0) {
+        return load_latent_maps(loader, &layer->latent_maps);
+    }
     experts->shared.down = layer->mlp.down;
     return shape->norms_experts ? load_norms(loader, layer) : STATUS_OK;
 }
 
+// The router and the shared experts take the row itself, and the chosen ones its latent.
+static void run_latent_moe(Instance *instance, const Layer *layer, const Activations *activations,
+                           const ResidualUpdate *update) {
+    Moe experts = layer->experts;
+    View latents = activations->other_normed[0];
+    View sums = activations->other_normed[1];
+    experts.router_input = activations->normed;
+    op_project(instance, activations->normed, layer->latent_maps.in, ACTIVATION_NONE, latents);
+    op_sum_experts(instance, latents, &experts, sums);
+    op_project_residual(instance, sums, layer->latent_maps.out,
+                        &(ResidualUpdate){update->residual, .scale = update->scale});
+    mlp_feed_forward.run(instance, layer, activations, update);
+}
+
 static void run_moe(Instance *instance, const Layer *layer, const Activations *activations,
                     const ResidualUpdate *update) {
+    if (layer->latent_maps.in != NULL) {
+        run_latent_moe(instance, layer, activations, update);
+        return;
+    }
     Moe experts = layer->experts;
     View input = activations->normed;
     if (experts.shared.down != NULL) {

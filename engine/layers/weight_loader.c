@@ -23,6 +23,7 @@ void loader_enter(WeightLoader *loader, int32_t layer) {
     sizes[DIM_TAPS] = model->taps;
     sizes[DIM_EXPERTS] = model->experts;
     sizes[DIM_EXPERT] = model->expert_width;
+    sizes[DIM_EXPERT_INPUT] = model->expert_latent > 0 ? model->expert_latent : model->hidden;
     sizes[DIM_PLE] = model->layer_embedding_size;
     sizes[DIM_ALL_PLE] = model->layers * model->layer_embedding_size;
     if (layer == LOADER_NO_LAYER) {

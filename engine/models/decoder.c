@@ -75,6 +75,10 @@ Status decoder_repeat_gqa(const json_t *config, LayerShape layer, Architecture *
     return decoder_repeat(layer, architecture, error);
 }
 
+Status decoder_list_layers(const json_t *config, Architecture *architecture, Error *error) {
+    return decoder_repeat_gqa(config, decoder_biases(&architecture->shape), architecture, error);
+}
+
 void decoder_remove_rope(Architecture *architecture) {
     architecture->rope = (Rope){0};
     for (int32_t i = 0; i < architecture->shape.layers; i++) {
@@ -116,7 +120,8 @@ static Status complete_linear_shape(MixerKind mixer, ModelShape *shape, Error *e
     if (shape->linear_width > 0) {
         linear->value_size = shape->linear_width / linear->heads;
     }
-    TRY(field_width(NULL, "the size of linear attention's keys", LAYER_MAX_DELTA_SIZE,
+    TRY(field_width(NULL, "the size of linear attention's keys",
+                    mixer == MIXER_MAMBA2 ? LAYER_MAX_MAMBA_KEY_SIZE : LAYER_MAX_DELTA_SIZE,
                     &linear->key_size, error));
     TRY(field_width(NULL, "the size of linear attention's values", LAYER_MAX_DELTA_SIZE,
                     &linear->value_size, error));

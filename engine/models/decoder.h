@@ -31,6 +31,8 @@ Status decoder_repeat(LayerShape layer, Architecture *architecture, Error *error
 // As decoder_repeat, with grouped-query attention and RoPE as the configuration has them.
 Status decoder_repeat_gqa(const json_t *config, LayerShape layer, Architecture *architecture,
                           Error *error);
+// A Llama's layers: that, with decoder_biases.
+Status decoder_list_layers(const json_t *config, Architecture *architecture, Error *error);
 // For a model with no positions.
 void decoder_remove_rope(Architecture *architecture);
 // Gives the window to the layers that layer_types names, or else as `first_window_layer` and

@@ -1,6 +1,6 @@
-// DeepSeek-V3 (arXiv 2412.19437), and GLM-4.7-Flash, which is the same in other sizes: multi-head
-// latent attention with RoPE on the shared key, and queries of a low rank. After the first layers
-// come a shared expert and others, chosen by sigmoid scores within the best groups.
+// DeepSeek-V3 (arXiv 2412.19437), and Kimi K2 and GLM-4.7-Flash, which are the same in other sizes:
+// multi-head latent attention with RoPE on the shared key, and queries of a low rank. After the
+// first layers come a shared expert and others, chosen by sigmoid scores within the best groups.
 #include "engine/models/deepseek_v3.h"
 
 #include <math.h>
@@ -17,7 +17,7 @@ const ConfigKey DEEPSEEK_KEYS[] = {
     {0},
 };
 
-static const ConfigKey KEYS[] = {
+const ConfigKey DEEPSEEK_ROUTER_KEYS[] = {
     {"n_routed_experts", NULL, TO_COUNT(shape.experts, 1, LAYER_MAX_EXPERTS), 0},
     {"topk_group", "expert_group_used_count",
      TO_COUNT(shape.router.chosen_groups, 1, LAYER_MAX_EXPERT_GROUPS), KEY_ZERO_IS_ABSENT},
@@ -121,21 +121,21 @@ static Status check_gguf(const Architecture *architecture, Error *error) {
 
 // clang-format off
 #define DEFAULTS .kv_heads = 1, .latent_size = 512, .rope_theta = 1e4, .shared_experts = 1
-#define ROUTER SCORING_SIGMOID, .has_bias = true, .renormalizes = true, .epsilon = 1e-20
 #define TABLES \
-    .keys = {DECODER_KEYS, ROPE_KEYS, EXPERT_KEYS, DEEPSEEK_KEYS, KEYS}, \
+    .keys = {DECODER_KEYS, ROPE_KEYS, EXPERT_KEYS, DEEPSEEK_KEYS, DEEPSEEK_ROUTER_KEYS}, \
     .tensors = {DEEPSEEK_TENSORS, DECODER_TENSORS, EXPERT_TENSORS}, \
     .list_layers = list_layers
 #define IN_GGUF .has_mtp = true, .yarn_unit = 0.1, .read = read_gguf, .check = check_gguf
 
 const Family deepseek_v3_family = {
     .name = "deepseek_v3",
+    .other_name = "kimi_k2",
     .defaults = {
         DEFAULTS, .layers = 61, .hidden = 7168, .feed_forward = 18432, .query_heads = 128,
         .query_rank = 1536, .own_key_size = 128, .value_size = 128,
         .vocabulary = 129280, .context = 4096, .norm_epsilon = 1e-6,
         .experts = 256, .experts_per_token = 8, .expert_width = 2048, .dense_layers = 3,
-        .router = {ROUTER, .scale = 2.5, .groups = 8, .chosen_groups = 4},
+        .router = {DEEPSEEK_ROUTER, .scale = 2.5, .groups = 8, .chosen_groups = 4},
     },
     TABLES,
     .gguf = {"deepseek2", IN_GGUF},
@@ -148,7 +148,7 @@ const Family glm4_moe_lite_family = {
         .query_rank = 768, .own_key_size = 192, .value_size = 256,
         .vocabulary = 154880, .context = 202752, .norm_epsilon = 1e-5,
         .experts = 64, .experts_per_token = 4, .expert_width = 1536, .dense_layers = 1,
-        .router = {ROUTER, .scale = 1.8, .groups = 1, .chosen_groups = 1},
+        .router = {DEEPSEEK_ROUTER, .scale = 1.8, .groups = 1, .chosen_groups = 1},
     },
     TABLES,
     .gguf = {"deepseek2", "nextn_predict_layers", IN_GGUF},

@@ -3,7 +3,10 @@
 
 #include "engine/models/decoder.h"
 
+#define DEEPSEEK_ROUTER SCORING_SIGMOID, .has_bias = true, .renormalizes = true, .epsilon = 1e-20
+
 extern const ConfigKey DEEPSEEK_KEYS[];
+extern const ConfigKey DEEPSEEK_ROUTER_KEYS[];
 extern const TensorSpec DEEPSEEK_TENSORS[];
 
 // With no RoPE.

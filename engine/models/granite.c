@@ -3,10 +3,6 @@
 #include "engine/models/decoder.h"
 #include "engine/models/gguf_config.h"
 
-static Status list_layers(const json_t *config, Architecture *architecture, Error *error) {
-    return decoder_repeat_gqa(config, decoder_biases(&architecture->shape), architecture, error);
-}
-
 static Status read_gguf(const Checkpoint *checkpoint, Error *error) {
     // To Granite, false means that nothing is rotated.
     return gguf_config_require(checkpoint->metadata, "rope.scaling.finetuned", 1, error);
@@ -22,7 +18,7 @@ const Family granite_family = {
     },
     .keys = {DECODER_KEYS, BIAS_KEYS, MULTIPLIER_KEYS, ROPE_KEYS},
     .tensors = {DECODER_TENSORS},
-    .list_layers = list_layers,
+    .list_layers = decoder_list_layers,
     .gguf = {"granite", .interleaves_pairs = true, .takes_divisors = true, .read = read_gguf},
 };
 // clang-format on

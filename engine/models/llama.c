@@ -2,10 +2,6 @@
 // grouped-query attention with RoPE, RMSNorm, and a SwiGLU MLP.
 #include "engine/models/decoder.h"
 
-static Status list_layers(const json_t *config, Architecture *architecture, Error *error) {
-    return decoder_repeat_gqa(config, decoder_biases(&architecture->shape), architecture, error);
-}
-
 // clang-format off
 const Family llama_family = {
     .name = "llama",
@@ -15,7 +11,7 @@ const Family llama_family = {
     },
     .keys = {DECODER_KEYS, BIAS_KEYS, ROPE_KEYS},
     .tensors = {DECODER_TENSORS},
-    .list_layers = list_layers,
+    .list_layers = decoder_list_layers,
     .gguf = {"llama", .interleaves_pairs = true, .takes_divisors = true},
 };
 // clang-format on

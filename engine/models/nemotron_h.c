@@ -1,6 +1,7 @@
 // Nemotron-H (arXiv 2504.03624) and its successors. Each layer is one thing alone: Mamba-2,
-// attention with no positions, an MLP with a squared ReLU and no gate, or experts of that kind. The
-// files may also hold a head that predicts a further token (MTP), which is not loaded.
+// attention with no positions, an MLP with a squared ReLU and no gate, or experts of that kind,
+// which may work in a narrower latent. The files may also hold a head that predicts a further token
+// (MTP), which is not loaded.
 #include <string.h>
 
 #include "config/base/memory.h"
@@ -25,7 +26,8 @@ static const ConfigKey KEYS[] = {
     {"layer_norm_epsilon", NULL, TO_POSITIVE(shape.norm_epsilon), 0},
     {"conv_kernel", "ssm.conv_kernel", TO_COUNT(shape.taps, 2, LAYER_MAX_TAPS), 0},
     {"use_conv_bias", "ssm_conv1d.bias", TO_BOOLEAN(shape.convolution_bias), KEY_IS_TENSOR},
-    {"ssm_state_size", "ssm.state_size", TO_WIDTH(shape.linear.key_size, LAYER_MAX_DELTA_SIZE), 0},
+    {"ssm_state_size", "ssm.state_size", TO_WIDTH(shape.linear.key_size, LAYER_MAX_MAMBA_KEY_SIZE),
+     0},
     {"mamba_head_dim", NULL, TO_WIDTH(shape.linear.value_size, LAYER_MAX_DELTA_SIZE), 0},
     {"n_groups", "ssm.group_count", TO_INTEGER(shape.linear.groups, 1, ARCHITECTURE_MAX_HEADS), 0},
     {"mamba_num_heads", "ssm.time_step_rank", TO_WIDTH(shape.linear.heads, ARCHITECTURE_MAX_HEADS),
@@ -38,7 +40,8 @@ static const ConfigKey KEYS[] = {
     {"n_routed_experts", NULL, TO_COUNT(shape.experts, 1, LAYER_MAX_EXPERTS), 0},
     {"moe_shared_expert_intermediate_size", "expert_shared_feed_forward_length",
      TO_WIDTH(shape.shared_width, ARCHITECTURE_MAX_WIDTH), 0},
-    {"moe_latent_size", "moe_latent_size", NAMED_ONLY(KEY_INTEGER), KEY_ZERO_IS_ABSENT},
+    {"moe_latent_size", "moe_latent_size", TO_WIDTH(shape.expert_latent, ARCHITECTURE_MAX_WIDTH),
+     KEY_ZERO_IS_ABSENT},
     {0},
 };
 
@@ -52,6 +55,10 @@ static const TensorSpec TENSORS[] = {
      {DIM_MLP, DIM_HIDDEN}, DIM_MLP, 0},
     {ROLE_SHARED_DOWN, "mixer.shared_experts.down_proj.", "ffn_down_shexp.",
      {DIM_HIDDEN, DIM_MLP}, DIM_MLP, 0},
+    {ROLE_TO_LATENT, "mixer.fc1_latent_proj.", "ffn_latent_down.",
+     {DIM_EXPERT_INPUT, DIM_HIDDEN}, DIM_NONE, 0},
+    {ROLE_FROM_LATENT, "mixer.fc2_latent_proj.", "ffn_latent_up.",
+     {DIM_HIDDEN, DIM_EXPERT_INPUT}, DIM_NONE, 0},
     {0},
 };
 // clang-format on
@@ -103,19 +110,21 @@ static Status read_kinds(const json_t *config, int32_t *layers, char *kinds, Err
     return STATUS_OK;
 }
 
-static Status check_options(const json_t *config, Error *error) {
+static Status check_options(const json_t *config, const ModelShape *shape, Error *error) {
     TRY(field_only(config, "mamba_hidden_act", "silu", error));
     TRY(field_only(config, "mlp_hidden_act", "relu2", error));
     TRY(field_off(config, "use_bias", error));
-    TRY(field_off(config, "mlp_bias", error));
-    return field_off(config, "moe_latent_size", error);
+    if (shape->expert_latent > shape->hidden) {
+        return error_set(error, STATUS_UNSUPPORTED, "moe_latent_size must be at most hidden_size");
+    }
+    return field_off(config, "mlp_bias", error);
 }
 
 static Status list_layers(const json_t *config, Architecture *architecture, Error *error) {
     ModelShape *shape = &architecture->shape;
     char kinds[ARCHITECTURE_MAX_LAYERS];
     bool is_other[ARCHITECTURE_MAX_LAYERS] = {0};
-    TRY(check_options(config, error));
+    TRY(check_options(config, shape, error));
     TRY(read_kinds(config, &shape->layers, kinds, error));
     for (int32_t i = 0; i < shape->layers; i++) {
         is_other[i] = kinds[i] != MAMBA;

@@ -1,8 +1,10 @@
 #include "engine/models/registry.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #include "config/base/bytes.h"
+#include "config/base/memory.h"
 
 // A line for each NAME_family that a file here defines. Of those that share a name in GGUF, the
 // last whose marker a file has is taken.
@@ -26,6 +28,8 @@
     FAMILY(lfm2_moe) \
     FAMILY(deepseek_v3) \
     FAMILY(glm4_moe_lite) \
+    FAMILY(glm4_moe) \
+    FAMILY(glm4v_moe_text) \
     FAMILY(kimi_linear) \
     FAMILY(qwen3_next) \
     FAMILY(qwen3_5_text) \
@@ -56,24 +60,28 @@
 EACH_FAMILY(DECLARATION)
 const Family *const FAMILIES[] = {EACH_FAMILY(ADDRESS) NULL};
 
+static bool is_named(const char *own, const char *name) {
+    return own != NULL && strcmp(own, name) == 0;
+}
+
+// A refusal leaves out the wrappers' inner forms, so that it has room for all the rest.
 static Status find(const char *name, bool in_gguf, const Family **family, Error *error) {
-    Bytes names = {0};
-    *family = NULL;
-    for (const Family *const *each = FAMILIES; *each != NULL && *family == NULL; each++) {
+    AUTO_FREE Bytes names = {0};
+    for (const Family *const *each = FAMILIES; (*family = *each) != NULL; each++) {
         const char *own = in_gguf ? (*each)->gguf.name : (*each)->name;
-        if (own != NULL && !(in_gguf && (*each)->gguf.marker != NULL)) {
-            const char *other = in_gguf ? (*each)->gguf.moe_name : NULL;
-            *family = strcmp(name, own) == 0 || (other != NULL && strcmp(name, other) == 0) ? *each
-                                                                                            : NULL;
+        const char *other = in_gguf ? (*each)->gguf.moe_name : (*each)->other_name;
+        if (own == NULL || (in_gguf && (*each)->gguf.marker != NULL)) {
+            continue;
+        }
+        if (is_named(own, name) || is_named(other, name)) {
+            return STATUS_OK;
+        }
+        if (fnmatch("*_text", own, 0) != 0) {
             bytes_format(&names, "%s%s", names.length > 0 ? ", " : "", own);
         }
     }
-    if (*family == NULL) {
-        error_set(error, STATUS_UNSUPPORTED, "%s \"%.64s\" is not one of %s",
-                  in_gguf ? "general.architecture" : "model_type", name, names.data);
-    }
-    bytes_free(&names);
-    return *family != NULL ? STATUS_OK : STATUS_UNSUPPORTED;
+    return error_set(error, STATUS_UNSUPPORTED, "%s \"%.64s\" is not one of %s",
+                     in_gguf ? "general.architecture" : "model_type", name, names.data);
 }
 
 Status family_find(const char *model_type, const Family **family, Error *error) {

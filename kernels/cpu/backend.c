@@ -278,6 +278,7 @@ static const InstanceOperations OPERATIONS = {
     .normalize = normalize,
     .embed = embed,
     .run_moe = cpu_run_moe,
+    .sum_experts = cpu_sum_experts,
     .attend = attend,
     .attend_linear = attend_linear,
     .project_logits = project_logits,
@@ -305,6 +306,9 @@ static Instance *open_instance(Device *device, Format format) {
         .activation_format = cpu->kernels->activation_format,
         .default_kv_format = format_is_quantized(format) ? FORMAT_F16 : format,
     };
+    for (Format each = 0; (int)each < FORMAT_COUNT; each++) {
+        instance->growth[each] = cpu_matrix_growth(instance, each);
+    }
     int32_t threads = device->options.threads;
     snprintf(instance->description, sizeof instance->description, "cpu (%s%s, %d thread%s)",
              cpu->kernels->name, vnni && format_is_quantized(format) ? " VNNI" : "", threads,

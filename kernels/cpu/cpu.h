@@ -51,5 +51,6 @@ void cpu_grouped_gemm(const Cpu *cpu, const MatrixGroup *group, CpuProjection jo
 
 // Operations of backend.h, in moe.c and mla.c.
 void cpu_run_moe(Instance *instance, View input, const Moe *experts, const ResidualUpdate *update);
+void cpu_sum_experts(Instance *instance, View input, const Moe *experts, View output);
 void cpu_store_latents(Instance *instance, const Matrix *matrix, const Mla *attention);
 void cpu_attend_mla(Instance *instance, const Matrix *matrix, const Mla *attention, View output);

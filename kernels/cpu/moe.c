@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "config/base/memory.h"
 #include "kernels/cpu/cpu.h"
 
 typedef struct {
@@ -12,6 +13,12 @@ typedef struct {
     const char *input;
     int32_t members; // That a row takes.
 } Routing;
+
+typedef struct {
+    const Cpu *cpu;
+    size_t width;
+    char *output;
+} Summing;
 
 static float sigmoid(float logit) {
     return 1 / (1 + expf(-logit));
@@ -143,7 +150,7 @@ static void copy_task(void *context, int32_t item, int32_t thread) {
     const Routing *job = context;
     const Host *host = &job->cpu->host;
     int32_t chosen = job->members;
-    size_t bytes = format_bytes(host->base.activation_format, host->base.limits.hidden);
+    size_t bytes = format_bytes(host->base.activation_format, job->experts->gate_up->member.inputs);
     (void)thread;
     for (int32_t i = item * CPU_ITEM_ROWS * chosen; i < cpu_item_end(host, item) * chosen; i++) {
         memcpy((char *)job->cpu->grouped_rows[0] + job->cpu->choices[i].place * bytes,
@@ -151,7 +158,8 @@ static void copy_task(void *context, int32_t item, int32_t thread) {
     }
 }
 
-void cpu_run_moe(Instance *instance, View input, const Moe *experts, const ResidualUpdate *update) {
+// Leaves each choice's output in the first of the grouped rows.
+static void run_experts(Instance *instance, View input, const Moe *experts) {
     const Cpu *cpu = (Cpu *)instance;
     const StepLimits *limits = &cpu->host.base.limits;
     INVARIANT(experts->router->outputs == limits->experts + experts->shared.is_gated);
@@ -174,10 +182,41 @@ void cpu_run_moe(Instance *instance, View input, const Moe *experts, const Resid
     cpu_grouped_gemm(
         cpu, experts->down,
         (CpuProjection){.input = rows[1], .epilogue = CPU_EPILOGUE_STORE, .output = rows[0]});
+}
+
+void cpu_run_moe(Instance *instance, View input, const Moe *experts, const ResidualUpdate *update) {
+    const Cpu *cpu = (Cpu *)instance;
+    run_experts(instance, input, experts);
     if (experts->shared.down != NULL) {
         cpu_gemm(instance, experts->shared.input, experts->shared.down);
     }
-    CpuUpdating job = {&cpu->host, update,       limits->hidden,      NULL,
-                       experts,    cpu->choices, cpu->shared_weights, rows[0]};
+    CpuUpdating job = {&cpu->host, update,       instance->limits.hidden, NULL,
+                       experts,    cpu->choices, cpu->shared_weights,     cpu->grouped_rows[0]};
     cpu_run_by_rows(cpu, cpu->kernels->combine, &job);
+}
+
+static void sum_task(void *context, int32_t item, int32_t thread) {
+    const Summing *job = context;
+    const Cpu *cpu = job->cpu;
+    Format format = cpu->host.base.activation_format;
+    int32_t chosen = cpu->host.base.limits.experts_per_token;
+    AUTO_FREE float *sums = memory_allocate(job->width, sizeof *sums);
+    (void)thread;
+    for (int32_t row = item * CPU_ITEM_ROWS; row < cpu_item_end(&cpu->host, item); row++) {
+        memset(sums, 0, job->width * sizeof *sums);
+        for (int32_t i = row * chosen; i < (row + 1) * chosen; i++) {
+            CpuChoice choice = cpu->choices[i];
+            const float *own = (const float *)cpu->grouped_rows[0] + choice.place * job->width;
+            for (size_t j = 0; j < job->width; j++) {
+                sums[j] += choice.weight * own[j];
+            }
+        }
+        format_pack(format, sums, job->width, job->output + format_bytes(format, row * job->width));
+    }
+}
+
+void cpu_sum_experts(Instance *instance, View input, const Moe *experts, View output) {
+    run_experts(instance, input, experts);
+    Summing job = {(Cpu *)instance, experts->down->member.outputs, view_address(output)};
+    cpu_run_by_rows(job.cpu, sum_task, &job);
 }

@@ -134,6 +134,9 @@ static Status prepare_recurrences(Gpu *gpu, Error *error) {
         gpu_chunks_deltas(gpu) ? delta_chunk_capacity(limits->rows, limits->sequences) : 0;
     size_t bytes = LINEAR_CHUNK_BYTES(limits->linear_rule, limits->linear);
     TRY(allocate_zeroed(gpu, chunks, bytes, &gpu->delta_chunks, error));
+    size_t outputs = (size_t)limits->linear.heads * limits->linear.value_size;
+    TRY(allocate_zeroed(gpu, limits->linear.key_size > LAYER_MAX_DELTA_SIZE ? limits->rows : 0,
+                        outputs * sizeof(uint16_t), &gpu->first_pass_rows, error));
     size_t steps = (size_t)TILE_MOST_SPLITS * limits->rows * 2 * limits->linear.heads;
     TRY(allocate_zeroed(gpu, steps, sizeof(uint16_t), &gpu->steps, error));
     return allocate_zeroed(gpu, (size_t)limits->sequences * limits->linear.groups * 2,
@@ -164,6 +167,7 @@ static Instance *open_instance(Device *device, Format format) {
     gpu->base.fusions = &gpu_fusions;
     gpu->base.activation_format = format == FORMAT_F16 ? FORMAT_F16 : FORMAT_BF16;
     gpu->base.default_kv_format = gpu->base.activation_format;
+    gpu->base.growth[FORMAT_F32] = 0.5f;
     return &gpu->base;
 }
 

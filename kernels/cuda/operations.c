@@ -173,17 +173,25 @@ static void project_steps(Instance *instance, View input, const Matrix *matrix) 
 static void attend_linear(Instance *instance, const Matrix *matrix,
                           const LinearAttention *attention, View output) {
     Gpu *gpu = (Gpu *)instance;
-    LinearPass pass = {attention, matrix->outputs, view_address(output)};
+    int32_t keys = attention->layout.shape.key_size;
+    LinearPass pass = {attention, .width = matrix->outputs};
     bool has_chunks = gpu->step.delta.chunk_count > 0;
     bool finishes = !has_chunks && attention->rule != LINEAR_MAMBA2;
     if (has_chunks) {
         join_splits(gpu, pass.width);
     }
-    if (gpu->step.has_decodes || !has_chunks) {
-        launch_linear_recurrent(gpu, &pass, finishes);
-    }
-    if (has_chunks) {
-        launch_linear_chunked(gpu, &pass);
+    // In Mamba-2 each key's part of the output is its own, so many keys take two passes.
+    while (pass.first_key + pass.key_count < keys) {
+        pass.first_key += pass.key_count;
+        pass.key_count = MIN(keys - pass.first_key, LAYER_MAX_DELTA_SIZE);
+        bool is_last = pass.first_key + pass.key_count == keys;
+        pass.output = is_last ? view_address(output) : gpu->first_pass_rows;
+        if (gpu->step.has_decodes || !has_chunks) {
+            launch_linear_recurrent(gpu, &pass, finishes);
+        }
+        if (has_chunks) {
+            launch_linear_chunked(gpu, &pass);
+        }
     }
     if (!finishes) {
         launch_gated_norm(gpu, &pass);
@@ -281,11 +289,12 @@ static void project_residual(Instance *instance, View input, const Matrix *matri
     add_product(instance, matrix, update);
 }
 
-// The kernel for a few rows sums in another order than a GEMM does.
+// The kernel for a few rows sums in another order than a GEMM does, and takes rows of one width.
 static void route(Gpu *gpu, View input, const Moe *experts, int32_t tile_rows) {
     Gemm routing = plain_gemm(gpu, moe_router_input(experts, input), experts->router);
     if (routing.rows == BACKEND_WIDTH_UNIT && !routing.matrix->is_packed &&
-        !gpu->device->deterministic && !gpu->base.adapts) {
+        !gpu->device->deterministic && !gpu->base.adapts &&
+        routing.matrix->inputs == experts->gate_up->member.inputs) {
         launch_route_few_rows(gpu, experts, input, tile_rows);
         return;
     }
@@ -295,14 +304,10 @@ static void route(Gpu *gpu, View input, const Moe *experts, int32_t tile_rows) {
     launch_route(gpu, experts, view_address(input), tile_rows);
 }
 
-static void run_moe(Instance *instance, View input, const Moe *experts,
-                    const ResidualUpdate *update) {
-    Gpu *gpu = (Gpu *)instance;
-    const SharedExpert *shared = &experts->shared;
-    LoraProduct apart = {shared->down, .gemm = plain_gemm(gpu, shared->input, shared->down)};
-    int32_t shared_splits = shared->down != NULL ? run_adapted(gpu, apart) : 0;
-    int32_t count = instance->limits.experts;
-    int32_t choices = gpu->step.row_count * instance->limits.experts_per_token;
+// Returns the chosen experts' outputs.
+static const void *run_experts(Gpu *gpu, View input, const Moe *experts) {
+    int32_t count = gpu->base.limits.experts;
+    int32_t choices = gpu->step.row_count * gpu->base.limits.experts_per_token;
     int32_t tile_rows = tiling_grouped_rows(gpu, experts->gate_up, experts->down,
                                             (double)choices / count, gpu->step.row_count);
     Gemm unsorted = plain_gemm(gpu, input, &experts->gate_up->member);
@@ -314,7 +319,7 @@ static void run_moe(Instance *instance, View input, const Moe *experts,
 
     // Each expert that is chosen may leave one tile part empty.
     int32_t rows = MIN(choices, count + choices / tile_rows) * tile_rows;
-    rows += shared->is_member ? ROUND_UP(gpu->step.row_count, tile_rows) : 0;
+    rows += experts->shared.is_member ? ROUND_UP(gpu->step.row_count, tile_rows) : 0;
     Gemm gate_up = grouped_gemm(gpu, experts->gate_up, 0, rows);
     bool is_fused = gate_up.matrix->is_interleaved;
     gate_up.kind = is_fused ? GEMM_GLU : GEMM_PLAIN;
@@ -329,7 +334,22 @@ static void run_moe(Instance *instance, View input, const Moe *experts,
     Gemm down = grouped_gemm(gpu, experts->down, is_fused, rows);
     down.follows_grouped = true;
     run_grouped(gpu, down, tile_rows);
-    launch_combine_experts(gpu, experts, down.output, shared_splits, update);
+    return down.output;
+}
+
+static void run_moe(Instance *instance, View input, const Moe *experts,
+                    const ResidualUpdate *update) {
+    Gpu *gpu = (Gpu *)instance;
+    const SharedExpert *shared = &experts->shared;
+    LoraProduct apart = {shared->down, .gemm = plain_gemm(gpu, shared->input, shared->down)};
+    int32_t shared_splits = shared->down != NULL ? run_adapted(gpu, apart) : 0;
+    launch_combine_experts(gpu, experts, run_experts(gpu, input, experts), shared_splits, update);
+}
+
+static void sum_experts(Instance *instance, View input, const Moe *experts, View output) {
+    Gpu *gpu = (Gpu *)instance;
+    launch_sum_experts(gpu, experts->down->member.outputs, run_experts(gpu, input, experts),
+                       view_address(output));
 }
 
 static void keep_sampled_rows(Instance *instance, const ViewRows *views, int32_t count) {
@@ -450,6 +470,7 @@ const InstanceOperations gpu_operations = {
     .pool = pool,
     .embed = embed,
     .run_moe = run_moe,
+    .sum_experts = sum_experts,
     .attend = attend,
     .attend_linear = attend_linear,
     .project_steps = project_steps,

@@ -153,6 +153,7 @@ static Instance *open_instance(Device *device, Format format) {
         .normalize = normalize,
         .embed = embed,
         .run_moe = reference_run_moe,
+        .sum_experts = reference_sum_experts,
         .attend = reference_attend,
         .attend_linear = reference_attend_linear,
         .project_logits = project_logits,

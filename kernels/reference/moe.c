@@ -76,7 +76,8 @@ static void sum_experts(const StepLimits *limits, const Moe *experts, const floa
     double ranks[LAYER_MAX_EXPERTS];
     score(experts, logits, scores);
     rank(experts, scores, ranks);
-    double *sums = memory_allocate(limits->hidden, sizeof *sums);
+    int32_t width = experts->down->member.outputs;
+    double *sums = memory_allocate(width, sizeof *sums);
     double total = experts->epsilon;
     for (int32_t expert = 0; expert < limits->experts; expert++) {
         if (!is_chosen(ranks, limits->experts, limits->experts_per_token, expert)) {
@@ -85,11 +86,11 @@ static void sum_experts(const StepLimits *limits, const Moe *experts, const floa
         total += scores[expert];
         double weight = scores[expert] * (own_scales != NULL ? own_scales[expert] : 1);
         run_member(experts, expert, input, output);
-        for (int32_t i = 0; i < limits->hidden; i++) {
+        for (int32_t i = 0; i < width; i++) {
             sums[i] += weight * output[i];
         }
     }
-    for (int32_t i = 0; i < limits->hidden; i++) {
+    for (int32_t i = 0; i < width; i++) {
         output[i] = (float)(experts->scale * sums[i] / (experts->renormalizes ? total : 1));
     }
     free(sums);
@@ -132,4 +133,16 @@ void reference_run_moe(Instance *instance, View input, const Moe *experts,
         row_update(update, row, output, hidden);
     }
     free(output);
+}
+
+void reference_sum_experts(Instance *instance, View input, const Moe *experts, View output) {
+    const Host *host = (Host *)instance;
+    int32_t width = experts->down->member.outputs;
+    for (int32_t row = 0; row < host->row_count; row++) {
+        float logits[LAYER_MAX_EXPERTS] = {0};
+        row_project_adapted(host, row, experts->router,
+                            row_of(experts->router_input, row, instance->limits.hidden), logits);
+        sum_experts(&instance->limits, experts, logits, row_of(input, row, width),
+                    row_of(output, row, width));
+    }
 }

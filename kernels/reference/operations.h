@@ -24,6 +24,7 @@ void reference_attend_linear(Instance *instance, const Matrix *matrix,
 // moe.c
 void reference_run_moe(Instance *instance, View input, const Moe *experts,
                        const ResidualUpdate *update);
+void reference_sum_experts(Instance *instance, View input, const Moe *experts, View output);
 
 // sample.c
 void reference_sample(Instance *instance, int32_t first, int32_t count, View logits);

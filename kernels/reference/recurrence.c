@@ -119,8 +119,8 @@ static void attend_linear_head(const LinearRow *own, int32_t head, float *state,
         is_delta ? sqrt((row_dot(query, query, keys) + LAYER_DELTA_EPSILON) * keys) : 1;
     double key_length = is_delta ? sqrt(row_dot(key, key, keys) + LAYER_DELTA_EPSILON) : 1;
     double strength = strength_of(own, head);
-    double decays[LAYER_MAX_DELTA_SIZE];
-    float decayed_key[LAYER_MAX_DELTA_SIZE];
+    double decays[LAYER_MAX_MAMBA_KEY_SIZE];
+    float decayed_key[LAYER_MAX_MAMBA_KEY_SIZE];
     for (int32_t i = 0; i < keys; i++) {
         decays[i] = exp(*row_of(attention->rates, head, 1) * step_of(own, head, i));
         decayed_key[i] = (float)(decays[i] * key[i] / key_length);

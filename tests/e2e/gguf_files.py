@@ -19,6 +19,7 @@ ARCHITECTURES = {
     "qwen3_moe": "qwen3moe",
     "lfm2_moe": "lfm2moe",
     "deepseek_v3": "deepseek2",
+    "glm4_moe": "glm4moe",
     "glm4_moe_lite": "deepseek2",
     "kimi_linear": "kimi-linear",
     "granitemoehybrid": "granitehybrid",

@@ -75,7 +75,12 @@ def describe(config, folder, tensors):
     heads = 1 if is_latent else config.num_key_value_heads
     kinds = getattr(config, "layer_types", None)
     writer.add_head_count_kv([heads * (k == "full_attention") for k in kinds] if kinds else heads)
-    if config.model_type == "glm4_moe_lite":
+    if config.model_type == "glm4_moe":
+        writer.add_rope_dimension_count(config.head_dim // 2)
+        writer.add_expert_shared_count(config.n_shared_experts)
+        writer.add_leading_dense_block_count(config.first_k_dense_replace)
+        writer.add_expert_weights_norm(config.norm_topk_prob)
+    if config.model_type.startswith("glm4_moe"):
         writer.add_block_count(config.num_hidden_layers + 1)
         writer.add_nextn_predict_layers(1)
     if is_latent:
@@ -111,6 +116,8 @@ def describe_mamba(config, folder):
         writer.add_feed_forward_length([config.moe_intermediate_size * (k == "moe") for k in kinds])
         writer.add_expert_feed_forward_length(config.moe_intermediate_size)
         writer.add_expert_weights_scale(config.routed_scaling_factor)
+        if config.moe_latent_size:
+            writer.add_moe_latent_size(config.moe_latent_size)
     else:
         writer.add_ssm_state_size(config.mamba_d_state)
         writer.add_ssm_time_step_rank(config.mamba_n_heads)

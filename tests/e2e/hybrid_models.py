@@ -20,7 +20,7 @@ modeling_kimi_linear.chunk_kimi_delta_attention = functools.partial(
 )
 
 EXPERTS = 8
-HIDDEN_OUTPUTS = ("o_proj", "out_proj", "down_proj", "w2", "output_linear")
+HIDDEN_OUTPUTS = ("o_proj", "out_proj", "down_proj", "w2", "output_linear", "fc2_latent_proj")
 ROUTER_BIASES = ("expert_bias", "e_score_correction_bias")
 
 
@@ -308,6 +308,25 @@ CASES = {
         },
         granite_as_published,
         adjust_weights=adjust_mamba,
+    ),
+    "glm-4.5": Case(
+        "glm4_moe",
+        {
+            "n_routed_experts": EXPERTS,
+            "num_experts_per_tok": 3,
+            "moe_intermediate_size": 160,
+            "routed_scaling_factor": 2.5,
+            "attention_bias": True,
+            "use_qk_norm": True,
+        },
+        SIGMOID
+        | {
+            "queries' biases": zeroed("q_proj.bias"),
+            "keys' norm": edited("k_norm.weight", torch.nn.init.ones_),
+            "half a head": configured(**rope(partial_rotary_factor=1.0)),
+            "shared expert": zeroed("shared_experts.down_proj.weight"),
+        },
+        adjust_weights=separate_experts,
     ),
     "nemotron-h": Case(
         "nemotron_h",

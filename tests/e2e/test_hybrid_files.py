@@ -11,6 +11,7 @@ import gguf_files
 import harness
 import hybrid_gguf
 import hybrid_models
+import latent_models
 import pytest
 import safetensors.torch
 import test_families
@@ -35,6 +36,7 @@ CASES = hybrid_models.CASES | {
     "nemotron-h-dense": variant(
         "nemotron-h", layers_block_type=["mlp", "full_attention", "mlp", "linear_attention"]
     ),
+    "nemotron-h-latent": variant("nemotron-h", moe_latent_size=64, ssm_state_size=256),
     # Rows of these widths are whole blocks of Q8_0, and a GPU multiplies them as FP8.
     "lfm2-moe": variant("lfm2-moe", intermediate_size=192),
     "kimi-linear": variant("kimi-linear", intermediate_size=192),
@@ -92,14 +94,34 @@ def test_mamba_with_no_experts(name, subject_of, tmp_path):
     subject.compare(f"{name}, by pagoda quantize", run(path, subject))
 
 
+def test_experts_in_a_latent_and_a_state_of_256(subject_of, tmp_path):
+    subject = subject_of("nemotron-h-latent")
+    runs = run(subject.folder, subject)
+    comparison = subject.compare("latent experts", runs)
+    shared_alone = hybrid_models.zeroed("fc1_latent_proj.weight")(subject.folder)
+    assert not comparison.against(shared_alone).within_twice(comparison.bfloat16)
+    ours = gguf_files.quantize(subject.folder, tmp_path / "ours.gguf", "BF16")
+    for path in [ours, write_gguf(subject, tmp_path / "theirs.gguf", Format.BF16)]:
+        subject.compare(f"latent experts, {path.name}", run(path, subject))
+
+
+def test_kimi_k2_is_a_deepseek_v3(tmp_path):
+    subject = hybrid_models.Subject(tmp_path, latent_models.CASES[0])
+    (tmp_path / "kimi").mkdir()
+    kimi = harness.model_variant(
+        subject.folder, tmp_path / "kimi", config={"model_type": "kimi_k2"}
+    )
+    subject.compare("kimi_k2", run(kimi, subject))
+
+
 @pytest.mark.parametrize(
     ("name", "changes", "message"),
     [
         ("granite-4-dense", {"mamba_n_groups": 2}, "mamba_n_groups is 2, and more than 1"),
         ("granite-4-dense", {"mamba_proj_bias": True}, "mamba_proj_bias is not supported"),
-        ("granite-4-dense", {"mamba_d_state": 256}, "keys is 256, but must be"),
+        ("granite-4-dense", {"mamba_d_state": 264}, "keys is 264, but must be"),
         ("granite-4-dense", {"time_step_limit": [0, 100]}, "time_step_limit must be from 0"),
-        ("nemotron-h-dense", {"moe_latent_size": 64}, "moe_latent_size is not supported"),
+        ("nemotron-h-dense", {"moe_latent_size": 4096}, "moe_latent_size must be at most hidden"),
         ("nemotron-h-dense", {"n_groups": 3}, "8 heads must be a multiple of its 3 groups"),
         ("nemotron-h-dense", {"hybrid_override_pattern": "M*X"}, "pattern[2] must be mamba"),
     ],

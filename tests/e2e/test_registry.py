@@ -102,10 +102,9 @@ def subject_of(tmp_path_factory):
 
 def test_every_family_has_a_model():
     listed = subprocess.check_output([harness.BUILD / "driver-families"], text=True).split()
-    # transformers has no head for the last two outside their wrappers.
-    assert sorted(listed) == sorted(
-        [*MODELS, *pooling_models.ENCODERS, *WRAPPERS, "qwen3_vl_text", "qwen3_vl_moe_text"]
-    )
+    # transformers has no head for these outside their wrappers.
+    inner = ["qwen3_vl_text", "qwen3_vl_moe_text", "glm4v_moe_text"]
+    assert sorted(listed) == sorted([*MODELS, *pooling_models.ENCODERS, *WRAPPERS, *inner])
 
 
 @pytest.mark.parametrize("family", MODELS)
@@ -187,3 +186,30 @@ def test_the_converters_gguf_and_that_of_quantize(family, subject_of, tmp_path):
             # A file's readers take absent dimensions to be 1.
             assert values.shape == wanted.shape[-values.ndim :], key
             np.testing.assert_allclose(values.ravel(), wanted.ravel(), rtol=1e-6, err_msg=key)
+
+
+def test_the_text_of_glm_4_5v(subject_of, tmp_path):
+    text = subject_of("glm4_moe")
+    fields = text.references[0].config.to_dict() | {"model_type": "glm4v_moe_text"}
+    del fields["use_qk_norm"]
+    fields["rope_parameters"]["mrope_section"] = [
+        fields["head_dim"] // 8,
+        *[fields["head_dim"] // 16] * 2,
+    ]
+    encoder = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "out_hidden_size": 16}
+    config = transformers.Glm4vMoeConfig(
+        text_config=fields, vision_config=encoder | {"num_heads": 2}
+    )
+    model = transformers.Glm4vMoeForConditionalGeneration(config)
+    model.model.language_model.load_state_dict(text.references[0].model.state_dict(), strict=False)
+    model.lm_head.load_state_dict(text.references[0].lm_head.state_dict())
+    model.save_pretrained(tmp_path)
+    for file in text.folder.glob("tokenizer*"):
+        shutil.copy(file, tmp_path)
+    references = [
+        type(model).from_pretrained(tmp_path, dtype=kind).to(harness.DEVICE)
+        for kind in [torch.float32, torch.bfloat16]
+    ]
+    with accuracy.Server(tmp_path, *test_families.FLAGS) as server:
+        comparison = accuracy.Comparison(server.score(SHORT[:1]), *references)
+    assert comparison.passes(), str(comparison)

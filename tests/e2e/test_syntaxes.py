@@ -364,6 +364,7 @@ PUBLISHED = os.environ.get("PAGODA_TEST_TEMPLATES")
         ("openai-gpt-oss-120b", "openai", "<|start|>assistant", "<|call|>"),
         ("GLM-4.7-Flash", "glm47", "</think>", "<|observation|>"),
         ("GLM-4.6", "glm47", "</think>\n", "<|observation|>"),
+        ("moonshotai-Kimi-K2", "kimi_k2", "assistant<|im_middle|>", "<|im_end|>"),
         ("NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", "qwen3_coder", "</think>", "<|im_end|>"),
         ("NVIDIA-Nemotron-Nano-v2", "nemotron_json", "Assistant\n", "\n<SPECIAL_12>"),
         ("ibm-granite-granite-4.0", "hermes", "assistant<|end_of_role|>", "<|end_of_text|>"),

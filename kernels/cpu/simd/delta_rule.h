@@ -16,9 +16,9 @@ enum {
 
 // One head of one token.
 typedef struct {
-    _Alignas(CACHE_LINE) float parts[LINEAR_VALUE + 1][LAYER_MAX_DELTA_SIZE];
-    float decays[LAYER_MAX_DELTA_SIZE];
-    float decayed_key[LAYER_MAX_DELTA_SIZE];
+    _Alignas(CACHE_LINE) float parts[LINEAR_VALUE + 1][LAYER_MAX_MAMBA_KEY_SIZE];
+    float decays[LAYER_MAX_MAMBA_KEY_SIZE];
+    float decayed_key[LAYER_MAX_MAMBA_KEY_SIZE];
     float result[LAYER_MAX_DELTA_SIZE];
     float beta;
     bool recalls; // What the state gives for the key is taken from the value, as in a delta rule.

@@ -450,7 +450,7 @@ RouteArguments describe(const Gpu *gpu, const Moe *experts, const void *input, i
         is_fp8 ? gpu->fp8_scales : nullptr,
         gpu->sorted_scales,
         gpu->grouped_tiles,
-        experts->router->inputs / 8,
+        experts->gate_up->member.inputs / 8,
         tile_rows,
         experts->groups,
         experts->chosen_groups,

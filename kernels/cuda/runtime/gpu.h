@@ -130,6 +130,7 @@ typedef struct {
     char *delta_chunks;    // What is prepared of each chunk, as plan/delta_plan.h counts it.
     void *steps;           // Linear attention's narrow product.
     int32_t step_splits;
+    void *first_pass_rows;  // Mamba-2's output from its first keys, where it has more.
     const void *step_input; // If not NULL, that product is left to its kernel, from these rows.
     // [sequence][group][query, key]: the heads that have read its state. Zero between layers.
     unsigned *group_readers;

@@ -109,6 +109,9 @@ void launch_update_residual(Gpu *gpu, int32_t width, int32_t splits, const Resid
 void launch_normalize(Gpu *gpu, const void *input, Format format, int32_t width, const Norm *norm,
                       void *output);
 
+// moe/sum_experts.cu
+void launch_sum_experts(Gpu *gpu, int32_t width, const void *outputs, void *sums);
+
 // rowwise/clip.cu. The product is left in one split.
 void launch_clip_input(Gpu *gpu, const Matrix *matrix, void *input);
 void launch_clip_product(Gpu *gpu, const Matrix *matrix, int32_t splits);
@@ -152,6 +155,9 @@ typedef struct {
     const LinearAttention *attention;
     int32_t width; // Of the product.
     void *output;
+    // The keys of each head that it takes: at most LAYER_MAX_DELTA_SIZE.
+    int32_t first_key;
+    int32_t key_count;
 } LinearPass;
 
 enum {

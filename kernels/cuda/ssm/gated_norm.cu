@@ -28,9 +28,13 @@ __global__ void __launch_bounds__(BLOCK_HEADS *WARP)
     job.finish_head(row, head, unpack_four(job.format, read), weight);
 }
 
+struct GroupArguments : LinearArguments {
+    const void *earlier; // What the first of two passes gave, or null.
+};
+
 // A block has one group.
 __global__ void __launch_bounds__(ROW_MOST_THREADS)
-    gate_then_norm(const __grid_constant__ LinearArguments job) {
+    gate_then_norm(const __grid_constant__ GroupArguments job) {
     pdl_launch_dependents();
     int row = blockIdx.x;
     if (row >= *job.live_rows) {
@@ -54,7 +58,9 @@ __global__ void __launch_bounds__(ROW_MOST_THREADS)
     for_fours([&](int i, int column) {
         uint2 read = static_cast<const uint2 *>(job.output)[(start + column) / 4];
         int gates = linear_column(&job.layout, LINEAR_GATE, column / size) + column % size;
-        gated[i] = each_of(job.input(row, gates), silu) * unpack_four(job.format, read);
+        float4 earlier =
+            job.earlier != nullptr ? load_four(job.format, job.earlier, start + column) : float4{};
+        gated[i] = each_of(job.input(row, gates), silu) * (unpack_four(job.format, read) + earlier);
         squares += sum_of_squares(gated[i]);
     });
     float factor = rsqrtf(block_reduce(squares, Add()) / width + job.epsilon);
@@ -77,5 +83,6 @@ void launch_gated_norm(Gpu *gpu, const LinearPass *pass) {
     }
     int threads =
         MIN(ROUND_UP(linear_group_heads(&shape) * shape.value_size / 4, WARP), ROW_MOST_THREADS);
-    launch(gpu, gate_then_norm, {dim3(rows, shape.groups), threads}, job);
+    launch(gpu, gate_then_norm, {dim3(rows, shape.groups), threads},
+           {job, pass->first_key > 0 ? gpu->first_pass_rows : nullptr});
 }

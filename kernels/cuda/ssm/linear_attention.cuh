@@ -5,6 +5,8 @@
 // Source: kernels/linear_attention.h.
 #pragma once
 
+#include <initializer_list>
+
 #include "kernels/cuda/ssm/causal_conv1d.cuh"
 
 constexpr int LINEAR_SIZE = LAYER_MAX_DELTA_SIZE;
@@ -59,9 +61,13 @@ struct LinearArguments {
     float epsilon;
     bool is_delta;
     bool is_kda;
+    bool saves_values = true; // Their convolution's state.
 
     LinearArguments(const Gpu *gpu, const LinearPass *pass)
         : LinearArguments(gpu, pass, pass->attention) {
+        if (pass->key_count < layout.shape.key_size) {
+            take_keys(pass->first_key, pass->key_count);
+        }
     }
 
     __device__ int output_width() const {
@@ -149,6 +155,19 @@ struct LinearArguments {
     }
 
   private:
+    // As if a head had no other keys. What the values alone decide is left to the last pass.
+    void take_keys(int first, int count) {
+        LinearShape &shape = layout.shape;
+        saves_values = first + count == shape.key_size;
+        skips = saves_values ? skips : nullptr;
+        state.base += shape.heads * first * shape.value_size;
+        shape.key_size = count;
+        for (LinearInput input : {LINEAR_QUERY, LINEAR_KEY}) {
+            layout.places[input].first += first;
+            layout.places[input].channel += first;
+        }
+    }
+
     LinearArguments(const Gpu *gpu, const LinearPass *pass, const LinearAttention *attention)
         : convolution(gpu, &attention->convolution), state(gpu, attention->state),
           layout(attention->layout), width(pass->width),

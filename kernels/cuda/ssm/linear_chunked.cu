@@ -105,7 +105,7 @@ __device__ void convolve_run(const LinearArguments &job, const DeltaChunk &chunk
         }
         take(first + i, four);
     }
-    if (offset == 0 && lane.is_live) {
+    if (offset == 0 && lane.is_live && (job.saves_values || input != LINEAR_VALUE)) {
         convolver.save();
     }
 }
@@ -283,7 +283,8 @@ class HeadChunk {
   public:
     __device__ HeadChunk(const LinearArguments &job, const DeltaChunk &chunk, int head,
                          char *prepared)
-        : prepared(prepared), lane(threadIdx.x % WARP), skip(job.is_delta ? 0 : job.skips[head]) {
+        : prepared(prepared), lane(threadIdx.x % WARP),
+          skip(job.skips != nullptr ? job.skips[head] : 0) {
         int offset = chunk.offset + lane;
         int row = chunk.sequence.first_row + min(offset, chunk.sequence.row_count - 1);
         HeadDecay decay = job.head_decay(head);

@@ -58,7 +58,8 @@ struct LinearToken {
                               ? atomicInc(&job.readers[2 * group + input], others)
                               : 0;
         store_four(FORMAT_F32, vectors[input], offset, job.activate(input, lane, convolver.next()));
-        if (__shfl_sync(ALL_LANES, before, 0) == others && is_last && lane.is_live) {
+        if (__shfl_sync(ALL_LANES, before, 0) == others && is_last && lane.is_live &&
+            (job.saves_values || input != LINEAR_VALUE)) {
             convolver.save();
         }
     }
@@ -170,7 +171,7 @@ __global__ void __launch_bounds__(BANDS *WARP, 3)
     }
     cp_async_commit();
     HeadDecay head_decay = job.head_decay(head);
-    float skip = job.is_delta ? 0 : job.skips[head];
+    float skip = job.skips != nullptr ? job.skips[head] : 0;
 
 #pragma unroll 1
     for (int done = 0; done < sequence.row_count; done++) {

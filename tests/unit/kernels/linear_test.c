@@ -183,6 +183,11 @@ Test(large, linear) {
     run_mamba(rig_run, (LinearShape){8, 2, 16, 80}, 4, WEAK, 70);
 }
 
+Test(linear, mamba_with_many_keys) {
+    run_mamba(rig_run, (LinearShape){8, 2, 256, 16}, 4, MIXED, 40);
+    run_mamba(rig_run, (LinearShape){8, 1, 136, 8}, 3, WEAK, 13);
+}
+
 Test(large, linear_on_a_gpu) {
     if (!rig_tests_cuda()) {
         cr_skip_test("a CPU would take too long");

@@ -44,6 +44,7 @@ typedef struct {
     bool is_reordered;
     Activation activation; // In the place of the gates.
     bool shares_member;    // The shared expert is in the groups, and shared_width is 0.
+    int32_t latent;        // If not 0, the experts' own width, and they are only summed.
 } ExpertsShape;
 
 // What the backend's router holds.
@@ -61,6 +62,8 @@ typedef struct {
     ResidualUpdate update;
     Matrix *head;
     View logits;
+    View latents;
+    View sums;
 } Layer;
 
 static void score(const Router *router, const float *input, double *scores) {
@@ -196,7 +199,11 @@ static void forward(void *context) {
         };
         op_keep_sampled_rows(rig->instance, kept, COUNT_OF(kept));
     }
-    op_run_moe(rig->instance, layer->update.normed, &layer->experts, &layer->update);
+    if (layer->shape->latent > 0) {
+        op_sum_experts(rig->instance, layer->latents, &layer->experts, layer->sums);
+    } else {
+        op_run_moe(rig->instance, layer->update.normed, &layer->experts, &layer->update);
+    }
 }
 
 // Every row of a whole text, and later the last of each piece.
@@ -231,10 +238,11 @@ static void add_sandwich(Replay *replay, Layer *layer, const MatrixShape *gate_u
 static void run_moe(Rig *rig, const void *argument) {
     const ExpertsShape *shape = argument;
     int32_t hidden = shape->hidden;
+    int32_t outer = shape->latent > 0 ? shape->latent : hidden;
     rig->reorders_inputs = shape->is_reordered;
     MatrixShape gate_up = {MATRIX_GATE_UP,
                            {shape->formats[0], shape->formats[1]},
-                           hidden,
+                           outer,
                            {shape->width, shape->width},
                            {shape->is_biased, shape->is_biased},
                            {shape->fp8, shape->fp8}};
@@ -243,7 +251,7 @@ static void run_moe(Rig *rig, const void *argument) {
         gate_up.outputs[1] = 0;
     }
     MatrixShape down = {MATRIX_STACKED, {shape->formats[2]}, shape->width,
-                        {hidden},       {shape->is_biased},  {shape->fp8}};
+                        {outer},        {shape->is_biased},  {shape->fp8}};
     MatrixShape shared = {
         .formats = {shape->formats[2]}, .inputs = shape->shared_width, .outputs = {hidden}};
     Layer layer = {rig, shape, .experts = {.glu = shape->glu, .activation = shape->activation}};
@@ -272,6 +280,11 @@ static void run_moe(Rig *rig, const void *argument) {
     if (shape->is_sandwiched) {
         add_sandwich(replay, &layer, &gate_up);
     }
+    if (shape->latent > 0) {
+        layer.experts.router_input = replay_allocate(replay, hidden);
+        layer.latents = replay_add_inputs_of(replay, &gate_up);
+        layer.sums = replay_allocate(replay, outer);
+    }
     if (shape->shared_width > 0) {
         layer.experts.shared.input = replay_add_inputs_of(replay, &shared);
     }
@@ -298,6 +311,9 @@ static void run_moe(Rig *rig, const void *argument) {
                                                  .name = "logits", .tolerance = 2 * tolerance});
         replay->before_plan = add_samples;
         replay->after_pass = project_logits;
+    } else if (shape->latent > 0) {
+        replay_add_output(replay, (ReplayedRows){layer.sums, rig->instance->activation_format,
+                                                 outer, .name = "sums", .tolerance = tolerance});
     } else {
         replay_add_update(replay, &layer.update, hidden, tolerance);
     }
@@ -391,6 +407,16 @@ Test(experts, biased_and_clamped) {
          .is_biased = true},
         {96, 96, 4, 2, ROUTE_SOFTMAX, FORMAT_BF16,
          .formats = {FORMAT_Q4_0, FORMAT_Q8_0, FORMAT_Q4_0}, .glu = GLU_CLAMPED, .is_biased = true},
+    };
+    run_shapes(rig_run, shapes, COUNT_OF(shapes));
+}
+
+Test(experts, in_a_latent) {
+    static const ExpertsShape shapes[] = {
+        {72, 48, 40, 22, ROUTE_SIGMOID, FORMAT_BF16, ALL_IN(FORMAT_BF16),
+         .activation = ACTIVATION_RELU2, .latent = 24},
+        {256, 128, 6, 2, ROUTE_SIGMOID, FORMAT_BF16, ALL_IN(FORMAT_BF16), .fp8 = FP8_ON_LOADING,
+         .activation = ACTIVATION_RELU2, .latent = 128},
     };
     run_shapes(rig_run, shapes, COUNT_OF(shapes));
 }

@@ -129,7 +129,7 @@ Test(architecture, names_experts_or_state_that_it_cannot_run) {
     static const char *const faults[][3] = {
         {"mixtral", "'num_local_experts': 1", "num_experts_per_tok (2) is more than"},
         {"mixtral", "'num_local_experts': 513", "more than 512 is not supported"},
-        {"qwen3_moe", "'num_experts_per_tok': 17", "more than 16 is not supported"},
+        {"qwen3_moe", "'num_experts_per_tok': 25", "more than 24 is not supported"},
         {"qwen3_moe", "'moe_intermediate_size': 12", "must be a multiple of 8"},
         {"qwen3_moe", "'mlp_only_layers': [-1]", "mlp_only_layers must list layers"},
         {"lfm2", "'full_attn_idxs': []", "no full_attention"},
