@@ -52,7 +52,7 @@ static GenerationRules make_rules(const EngineParts *parts, const Settings *sett
         .max_loras = runner->limits.adapters,
         .max_lora_rank = runner->limits.adapter_rank,
         .block_size = runner->limits.block_size,
-        .block_count = runner->block_count,
+        .block_count = shape_is_encoder(shape) ? 0 : runner->block_count,
         .kv_format = format_name(runner->limits.kv_format),
     };
     bool needs_all_rows =

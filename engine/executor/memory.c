@@ -167,6 +167,11 @@ static Status fit_length(Runner *runner, const Settings *settings, Error *error)
 }
 
 Status runner_size_kv(Runner *runner, const Settings *settings, Error *error) {
+    if (shape_is_encoder(model_shape(runner->model))) { // Its blocks are only numbers.
+        runner->block_count = RUNNER_MAX_BLOCKS;
+        runner->max_model_len = runner->limits.length;
+        return STATUS_OK;
+    }
     int64_t block_size = runner->limits.block_size;
     int64_t most = RUNNER_MAX_BLOCKS / runner->groups.count;
     for (int32_t i = 0; i < runner->stage_count; i++) {

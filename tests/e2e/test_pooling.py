@@ -69,8 +69,8 @@ def test_an_encoder_embeds_packed_alone_unfused_and_in_stages(family, tmp_path):
         assert_like(embed(server), model, unit_vectors("MEAN"))
         assert server.metric("vllm:iteration_tokens_total_count") == 1
         assert server.metric("vllm:iteration_tokens_total_sum") == sum(map(len, INPUTS))
-    # Most inputs are longer than these steps.
-    flags = ["--max-num-batched-tokens", 8, "--disable-fusion"]
+    # Most inputs are longer than these steps, and than a KV cache, of which an encoder takes none.
+    flags = ["--max-num-batched-tokens", 8, "--kv-cache-tokens", 32, "--disable-fusion"]
     staged = embeddings(tmp_path, *flags, device=f"{harness.DEVICE},{harness.DEVICE}")
     assert_like(staged, model, unit_vectors("MEAN"))
 
