@@ -210,6 +210,10 @@ void dispatcher_charge(Dispatcher *dispatcher, ModelQueue *queue, double since, 
     dispatcher->charged_until = now;
 }
 
+size_t dispatcher_pool_bytes(const Dispatcher *dispatcher) {
+    return arena_size(dispatcher->arena) * dispatcher->slab_bytes;
+}
+
 ModelStats dispatcher_model_stats(const ModelQueue *queue) {
     return (ModelStats){scheduler_stats(queue->scheduler), queue->device_seconds,
                         queue->residence != RESIDENCE_ON_HOST, queue->fetches};

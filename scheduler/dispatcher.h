@@ -77,6 +77,8 @@ void dispatcher_charge(Dispatcher *dispatcher, ModelQueue *queue, double since, 
 // `grown` counts the first of its slabs that a TRANSFER_GROW has given memory, even if it failed.
 void dispatcher_end_transfer(Dispatcher *dispatcher, bool has_failed, int32_t grown);
 
+// That the arena has at present.
+size_t dispatcher_pool_bytes(const Dispatcher *dispatcher);
 ModelStats dispatcher_model_stats(const ModelQueue *queue);
 // Over all models. The counters include those that have gone.
 SchedulerStats dispatcher_stats(const Dispatcher *dispatcher);

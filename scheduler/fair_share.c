@@ -63,6 +63,14 @@ static int32_t most_slots(const SchedulerLimits *limits, const SchedulerPolicy *
     return MAX((int32_t)share, 1);
 }
 
+bool fair_share_has_kv_left(const Scheduler *scheduler, const SchedulerTenant *tenant) {
+    // A limit that was lowered after a sequence was accepted must not strand it.
+    int32_t held = pool_account_held(tenant->account);
+    const Sequence *first = scheduler_first(&tenant->waiting);
+    return (held == 0 && !tenant->holds_elsewhere) ||
+           held + scheduler_blocks_wanted(scheduler, first) <= tenant->max_held;
+}
+
 // Whether the tenant's own limits let it start its first waiting sequence.
 static bool is_within_limits(const Scheduler *scheduler, const SchedulerTenant *tenant) {
     const SchedulerLimits *limits = &scheduler->limits;
@@ -72,14 +80,8 @@ static bool is_within_limits(const Scheduler *scheduler, const SchedulerTenant *
         (policy->max_running > 0 && running + tenant->running_elsewhere >= policy->max_running)) {
         return false;
     }
-    if (policy->max_blocks == limits->block_count) {
-        return true;
-    }
-    // A limit that was lowered after a sequence was accepted must not strand it.
-    int32_t held = pool_account_held(tenant->account);
-    const Sequence *first = scheduler_first(&tenant->waiting);
-    return (held == 0 && !tenant->holds_elsewhere) ||
-           held + scheduler_blocks_wanted(scheduler, first) <= tenant->max_held;
+    return policy->max_blocks == limits->block_count ||
+           (!tenant->gives_way && fair_share_has_kv_left(scheduler, tenant));
 }
 
 bool fair_share_could_start(const Scheduler *scheduler) {

@@ -50,6 +50,7 @@ typedef struct {
     int32_t models; // In which it has sequences.
     int32_t running;
     double kv_share;
+    const SchedulerTenant *shut_out; // Its part in a model for which its share has no room left.
 } TenantTally;
 
 typedef struct {

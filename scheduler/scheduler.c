@@ -314,14 +314,18 @@ const AuxiliaryWork *scheduler_auxiliary_work(const Scheduler *scheduler) {
     return &scheduler->auxiliary;
 }
 
+// An encoder's blocks stand for no memory.
+static SchedulerLoad load_of_blocks(const Scheduler *scheduler, int32_t blocks) {
+    blocks = scheduler->limits.is_encoder ? 0 : blocks;
+    return (SchedulerLoad){.blocks_held = DIVIDE_UP(blocks, scheduler->groups.count),
+                           .kv_usage = pool_fraction(scheduler->pool, blocks)};
+}
+
 SchedulerStats scheduler_stats(const Scheduler *scheduler) {
     SchedulerStats stats = scheduler->stats;
-    stats.load = (SchedulerLoad){
-        .running = scheduler->limits.slots - scheduler->free_slot_count,
-        .waiting = scheduler->waiting + scheduler->parked,
-        .blocks_held = DIVIDE_UP(pool_held(scheduler->pool), scheduler->groups.count),
-        .kv_usage = pool_fraction(scheduler->pool, pool_held(scheduler->pool)),
-    };
+    stats.load = load_of_blocks(scheduler, pool_held(scheduler->pool));
+    stats.load.running = scheduler->limits.slots - scheduler->free_slot_count;
+    stats.load.waiting = scheduler->waiting + scheduler->parked;
     return stats;
 }
 
@@ -331,12 +335,10 @@ SchedulerLoad scheduler_tenant_load(const Scheduler *scheduler, int32_t tenant_i
     if (tenant == NULL) {
         return (SchedulerLoad){0};
     }
-    return (SchedulerLoad){
-        .running = tenant->running + tenant->leaving.sequences,
-        .waiting = (int32_t)tenant->waiting.count + tenant->parked,
-        .blocks_held = DIVIDE_UP(pool_account_held(tenant->account), scheduler->groups.count),
-        .kv_usage = pool_fraction(scheduler->pool, pool_account_held(tenant->account)),
-    };
+    SchedulerLoad load = load_of_blocks(scheduler, pool_account_held(tenant->account));
+    load.running = tenant->running + tenant->leaving.sequences;
+    load.waiting = (int32_t)tenant->waiting.count + tenant->parked;
+    return load;
 }
 
 int32_t scheduler_next_tenant(const Scheduler *scheduler, int32_t tenant_id) {

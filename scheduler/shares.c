@@ -2,7 +2,8 @@
 // weight is the sum of what its tenants bring. Device time is shared by the models' weights, and a
 // model's steps by those parts, so a tenant gains nothing by spreading its requests.
 //
-// Its limits are on the sum over all models.
+// Its limits are on the sum over all models. Where its share of the pool leaves one model no room
+// to start, it starts nothing in the others until there is.
 #include "config/base/numbers.h"
 #include "scheduler/queues.h"
 
@@ -19,10 +20,11 @@ static TenantTally *find_tally(Dispatcher *dispatcher, int32_t id) {
 }
 
 static SchedulerPolicy policy_in(const Scheduler *scheduler, const TenantTally *tally) {
+    double share = scheduler->limits.is_encoder ? 1 : MIN(tally->share.max_kv_share, 1);
     return (SchedulerPolicy){
         .weight = tally->share.weight / MAX(tally->models, 1),
         .max_running = tally->share.max_running,
-        .max_blocks = (int32_t)(MIN(tally->share.max_kv_share, 1) * scheduler->limits.block_count),
+        .max_blocks = (int32_t)(share * scheduler->limits.block_count),
     };
 }
 
@@ -37,7 +39,7 @@ void dispatcher_set_share(Dispatcher *dispatcher, TenantShare share) {
 }
 
 static double kv_share(const Scheduler *scheduler, const SchedulerTenant *tenant) {
-    return pool_fraction(scheduler->pool, pool_account_held(tenant->account));
+    return scheduler_tenant_load(scheduler, tenant->id).kv_usage;
 }
 
 static void count_tenants(Dispatcher *dispatcher, const Scheduler *scheduler) {
@@ -50,20 +52,31 @@ static void count_tenants(Dispatcher *dispatcher, const Scheduler *scheduler) {
     }
 }
 
-static void set_policy(Scheduler *scheduler, SchedulerTenant *tenant, const TenantTally *tally) {
+static void set_policy(Scheduler *scheduler, SchedulerTenant *tenant, TenantTally *tally) {
     SchedulerPolicy policy = policy_in(scheduler, tally);
     if (policy.weight != tenant->policy.weight || policy.max_blocks != tenant->policy.max_blocks ||
         policy.max_running != tenant->policy.max_running) {
         scheduler_set_policy(scheduler, tenant->id, &policy);
     }
-    double elsewhere = tally->kv_share - kv_share(scheduler, tenant);
-    double block = pool_fraction(scheduler->pool, 1);
     tenant->running_elsewhere = tally->running - tenant->running - tenant->leaving.sequences;
-    tenant->holds_elsewhere = elsewhere > 0 && block > 0;
-    tenant->max_held = policy.max_blocks;
-    if (tally->share.max_kv_share < 1 && block > 0) {
-        double room = (tally->share.max_kv_share - elsewhere) / block * (1 + 1e-9);
-        tenant->max_held = (int32_t)MIN(MAX(room, 0), policy.max_blocks);
+    if (policy.max_blocks == scheduler->limits.block_count) {
+        return;
+    }
+    double elsewhere = tally->kv_share - kv_share(scheduler, tenant);
+    double blocks = (tally->share.max_kv_share - elsewhere) / pool_fraction(scheduler->pool, 1);
+    tenant->max_held = (int32_t)MIN(MAX(blocks * (1 + 1e-9), 0), policy.max_blocks);
+    tenant->holds_elsewhere = elsewhere > 0;
+    if (tally->shut_out == NULL && tenant->running == 0 && tenant->waiting.count > 0 &&
+        !fair_share_has_kv_left(scheduler, tenant)) {
+        tally->shut_out = tenant;
+    }
+}
+
+static void give_way(Dispatcher *dispatcher, const Scheduler *scheduler) {
+    SchedulerTenant *tenant;
+    TAILQ_FOREACH(tenant, &scheduler->present, in_present) {
+        const SchedulerTenant *shut_out = find_tally(dispatcher, tenant->id)->shut_out;
+        tenant->gives_way = shut_out != NULL && shut_out != tenant;
     }
 }
 
@@ -95,6 +108,7 @@ void shares_spread(Dispatcher *dispatcher, double now) {
         light_count += queues[i]->light_until > now;
     }
     for (size_t i = 0; i < count; i++) {
+        give_way(dispatcher, queues[i]->scheduler);
         bool is_light = light_count > (queues[i]->light_until > now);
         queues[i]->scheduler->company = is_light    ? COMPANY_LIGHT
                                         : count > 1 ? COMPANY_OTHER_MODELS

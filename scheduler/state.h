@@ -73,10 +73,11 @@ struct SchedulerTenant {
     int32_t id;
     SchedulerPolicy policy;
     int32_t max_extent; // Of a sequence that has all of `policy.max_blocks`.
-    // The dispatcher sets these three from what the tenant has in other models.
+    // The dispatcher sets these four from what the tenant has in other models.
     int32_t max_held; // What that leaves of `policy.max_blocks`.
     int32_t running_elsewhere;
     bool holds_elsewhere;
+    bool gives_way; // What is left of its share of the pool is for another model.
     PoolAccount *account;
     Heap waiting;
     Heap prefilling; // Running sequences that have not yet chosen a token since their admission.
@@ -197,6 +198,8 @@ bool fair_share_begin_step(Scheduler *scheduler, double now);
 SchedulerTenant *fair_share_first(const Scheduler *scheduler);
 // The sequence that the tenant would have run next, or NULL.
 Sequence *fair_share_next_prompt(const Scheduler *scheduler, const SchedulerTenant *tenant);
+// Whether the tenant's share of the pool has room for its first waiting sequence.
+bool fair_share_has_kv_left(const Scheduler *scheduler, const SchedulerTenant *tenant);
 // Whether any tenant's own limits would let it start a sequence.
 bool fair_share_could_start(const Scheduler *scheduler);
 // Adds to the lead of the sequence's tenant.

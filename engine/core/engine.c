@@ -131,7 +131,9 @@ BlockKey engine_cache_key(const EngineModel *model) {
 }
 
 int32_t engine_tenant_max_tokens(const EngineModel *model, int32_t tenant) {
-    double share = MIN(mailbox_max_kv_share(&model->engine->mailbox, tenant), 1);
+    double share = model->limits.is_encoder
+                       ? 1
+                       : MIN(mailbox_max_kv_share(&model->engine->mailbox, tenant), 1);
     return groups_tokens_for(&model->parts.runner.groups,
                              (int32_t)(share * model->limits.block_count),
                              model->rules.info.max_model_len);

@@ -58,6 +58,10 @@ static void hear_load(StepLoop *loop, LoadRequest *load) {
 }
 
 static void answer_load(StepLoop *loop, Status status) {
+    if (status == STATUS_OK && loop->load->model != NULL && loop->models.count > 1) {
+        log_info(loop->log, "%zu models share a KV pool of %.2f GiB", loop->models.count,
+                 (double)dispatcher_pool_bytes(loop->dispatcher) / RUNNER_GIB);
+    }
     loop->load->status = status;
     sem_post(&loop->load->answered);
     loop->load = NULL;

@@ -62,6 +62,8 @@ WORKLOADS = {
     "single": [Traffic(128, 256, streams=1, rounds=3)],
     "c8": [Traffic(512, 256, streams=8, rounds=2)],
     "c64": [Traffic(512, 256, streams=64, rounds=2)],
+    "c64-twice": [Traffic(512, 256, streams=128, rounds=2)],
+    "wake": [Traffic(128, 4, streams=7, spacing=1.5)],
     "c64-schema": [Traffic(512, 256, streams=64, rounds=2, schema=ORDERS)],
     "short": [Traffic(128, 128, streams=256, rounds=4)],
     "long": [Traffic(1024, 1024, streams=128)],

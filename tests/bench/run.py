@@ -15,6 +15,7 @@ from tests.bench import (
     make_adapter,
     make_model,
     make_vocabulary,
+    several,
     speculation,
     subject,
     weightless,
@@ -141,6 +142,8 @@ def main() -> None:
         print("== beside an embedder of BERT-base's shapes", flush=True)
         workloads = ["embed", "query", "embed-neighbour"] if ON_GPU else ["cpu-embed", "query"]
         time_server(model, flags, workloads, 1, temperature, embedder=EMBEDDER)
+        if ON_GPU:
+            several.report(model, flags)
     if not options.workloads:
         print("== speculation", flush=True)
         speculation.report(harness.REAL_MODEL, [])

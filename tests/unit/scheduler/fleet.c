@@ -269,6 +269,7 @@ static SchedulerLimits limits_of(ModelKind kind) {
         .more_groups = kind.window > 0,
         .windows = {0, kind.window},
         .is_pipelined = true,
+        .is_encoder = kind.slab_blocks == 0,
     };
 }
 

@@ -15,7 +15,7 @@ enum {
 
 typedef struct {
     int32_t weights;
-    int32_t slab_blocks; // 0 if it has no KV.
+    int32_t slab_blocks; // 0 for an encoder.
     double step_seconds;
     double row_seconds;
     int32_t window; // If not 0, it has a second cache group.

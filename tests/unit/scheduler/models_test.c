@@ -146,6 +146,20 @@ Test(models, a_tenants_limits_are_over_all_its_models) {
     cr_expect(models[0]->finished > 20 && models[1]->finished > 20);
 }
 
+Test(models, a_tenants_short_requests_leave_its_share_to_a_long_one_elsewhere) {
+    FleetModel *models[] = {fleet_load(fleet, LARGE), fleet_load(fleet, SMALL)};
+    FleetModel *embedder = fleet_load(fleet, EMBEDDER);
+    share(0, 1, 0, 0.25);
+    flood(embedder, 0, 2, 100, 0);
+    for (int32_t i = 0; i < 8; i++) {
+        flood(models[1], 0, 1, 40, 20 + i);
+    }
+    fleet_run(fleet, 0.1);
+    cr_expect_eq(stats_of(embedder).scheduler.load.kv_usage, 0);
+    FleetCall *call = fleet_submit(fleet, (CallOrder){models[0], 0, 500, .max_tokens = 4});
+    cr_expect_lt(fleet_finish(fleet, call), 1);
+}
+
 Test(models, a_busy_model_takes_the_pool_that_an_idle_one_has_cached) {
     FleetModel *models[] = {fleet_load(fleet, LARGE), fleet_load(fleet, SMALL)};
     int32_t slabs = FLEET_SLABS - 1 - LARGE.weights - SMALL.weights;
