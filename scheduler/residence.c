@@ -106,7 +106,7 @@ static size_t pool_floor(const Dispatcher *dispatcher, const ModelQueue *arrivin
             promised = MAX(promised, queue->turn_slabs);
         }
     }
-    return MAX(floor, slabs_bytes(dispatcher, promised));
+    return floor > 0 ? MAX(floor, slabs_bytes(dispatcher, MAX(promised, 1))) : 0;
 }
 
 static bool find_demand(const Dispatcher *dispatcher, double now, Demand *demand) {
