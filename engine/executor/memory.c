@@ -178,13 +178,13 @@ Status runner_size_kv(Runner *runner, const Settings *settings, Error *error) {
         DeviceLoad device = runner_device(runner, settings, i);
         TRY(fit_blocks(runner, settings, &device, &most, error));
     }
-    if (settings->kv_cache_tokens > most * block_size) {
+    // An encoder's blocks stand for no memory.
+    int64_t given = shape_is_encoder(model_shape(runner->model)) ? 0 : settings->kv_cache_tokens;
+    if (given > most * block_size) {
         return error_set(error, STATUS_TOO_LARGE,
-                         "--kv-cache-tokens is %" PRId64 ", but there is room for %" PRId64,
-                         settings->kv_cache_tokens, most * block_size);
+                         "--kv-cache-tokens is %" PRId64 ", but there is room for %" PRId64, given,
+                         most * block_size);
     }
-    bool is_given = settings->kv_cache_tokens > 0;
-    runner->block_count =
-        (int32_t)(is_given ? DIVIDE_UP(settings->kv_cache_tokens, block_size) : most);
+    runner->block_count = (int32_t)(given > 0 ? DIVIDE_UP(given, block_size) : most);
     return fit_length(runner, settings, error);
 }

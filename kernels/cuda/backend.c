@@ -171,6 +171,14 @@ static Instance *open_instance(Device *device, Format format) {
     return &gpu->base;
 }
 
+// Its model has loaded, so the uploader's buffers and threads can go.
+static void join(Device *device, Device *leader) {
+    GpuDevice *gpu = gpu_enter_device(device);
+    uploader_destroy(gpu->uploader);
+    gpu->uploader = NULL;
+    gpu->stream = leader != NULL ? ((GpuDevice *)leader)->joint_stream : gpu->own_stream;
+}
+
 static void close_device(Device *device) {
     GpuDevice *gpu = gpu_enter_device(device);
     if (gpu->own_stream != NULL) {
@@ -263,7 +271,7 @@ Status device_open_cuda(const DeviceOptions *options, Device **device, Error *er
         .pin = gpu_pin,
         .unpin = gpu_unpin,
         .finish = gpu_finish,
-        .join = gpu_join,
+        .join = join,
     };
     struct cudaDeviceProp card = {0};
     TRY(find_device(options->index, &card, error));

@@ -86,8 +86,3 @@ Status gpu_finish(Device *device, Error *error) {
     gpu_check(own, cudaStreamSynchronize(own->stream), "finish its work");
     return gpu_status(own, error);
 }
-
-void gpu_join(Device *device, Device *leader) {
-    GpuDevice *own = (GpuDevice *)device;
-    own->stream = leader != NULL ? ((GpuDevice *)leader)->joint_stream : own->own_stream;
-}

@@ -191,7 +191,6 @@ void gpu_copy(Device *device, void *to, const void *from, size_t bytes, bool wai
 Status gpu_pin(Device *device, size_t bytes, void **memory, Error *error);
 void gpu_unpin(Device *device, void *memory);
 Status gpu_finish(Device *device, Error *error);
-void gpu_join(Device *device, Device *leader);
 
 #ifdef __cplusplus
 }
