@@ -148,7 +148,8 @@ Status instance_prepare(Instance *instance, const StepLimits *limits, Error *err
     if (limits->adapters > 0) {
         Status status = instance_reserve(instance, limits->adapters * limits->adapter_bytes,
                                          &instance->adapter_pool, error);
-        TRY(error_wrap(error, status, "the slots of %d adapters", limits->adapters));
+        TRY(error_wrap(error, status, "--max-loras %d with --max-lora-rank %d", limits->adapters,
+                       limits->adapter_rank));
     }
     return instance->operations->prepare(instance, error);
 }

@@ -18,6 +18,7 @@
 
 enum {
     MAX_CONFIG_BYTES = 4 << 20,
+    MAX_NAME_BYTES = 512,
     DEFAULT_VALUE = 8,   // Of `r`, and of `lora_alpha`.
     MATCH_LIMIT = 10000, // Of PCRE2's steps, for one pattern and one name.
 };
@@ -235,6 +236,10 @@ static Status add_module(Peft *peft, const char *name, Error *error) {
 }
 
 static Status read_tensor(Peft *peft, const char *name, Error *error) {
+    if (strlen(name) > MAX_NAME_BYTES) {
+        return error_set(error, STATUS_TOO_LARGE, "a tensor's name has over %d bytes",
+                         MAX_NAME_BYTES);
+    }
     if (fnmatch("*.lora_[AB].weight", name, 0) == 0) {
         return add_module(peft, name, error);
     }

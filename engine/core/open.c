@@ -8,6 +8,7 @@
 #include "config/base/clock.h"
 #include "config/base/memory.h"
 #include "engine/core/parts.h"
+#include "engine/executor/adapters.h"
 #include "engine/models/config.h"
 #include "engine/models/pooling.h"
 #include "engine/models/registry.h"
@@ -135,6 +136,10 @@ static void log_ready(const Log *log, const Runner *runner, double seconds) {
         log_info(log, "state: %d sequences and %d snapshots (%.2f GiB)", runner->limits.sequences,
                  runner->state_slots - runner->limits.sequences,
                  runner->state_slots * (double)runner->state_bytes / RUNNER_GIB);
+    }
+    if (runner->limits.adapters > 0) {
+        log_info(log, "adapters: %d slots of rank %d (%.2f GiB)", runner->limits.adapters,
+                 runner->limits.adapter_rank, (double)runner_adapter_bytes(runner) / RUNNER_GIB);
     }
     if (runner_pooler(runner) != NULL) {
         AUTO_FREE Bytes pooling = {0};

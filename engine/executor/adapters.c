@@ -30,3 +30,11 @@ void runner_load_adapter(Runner *runner, int32_t slot, const Adapter *adapter) {
         op_load_adapter(runner->stages[i].instance, slot, own->data, own->length);
     }
 }
+
+size_t runner_adapter_bytes(const Runner *runner) {
+    size_t bytes = 0;
+    for (int32_t i = 0; i < runner->stage_count; i++) {
+        bytes += runner->limits.adapters * runner->stages[i].limits.adapter_bytes;
+    }
+    return bytes;
+}

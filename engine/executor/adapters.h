@@ -19,3 +19,5 @@ Status runner_read_adapter(const Runner *runner, const char *folder, Adapter *ad
                            Error *error);
 // Before a plan. It does nothing if the slot has the adapter already.
 void runner_load_adapter(Runner *runner, int32_t slot, const Adapter *adapter);
+// Of all the slots, on all the devices.
+size_t runner_adapter_bytes(const Runner *runner);

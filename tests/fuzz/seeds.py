@@ -24,7 +24,7 @@ import tokenizer_families
 import transformers
 from gguf import GGUFReader
 
-from tests.bench import make_model
+from tests.bench import make_adapter, make_model
 
 SHAPES = make_model.Shapes(1, 32, 32, heads=2, kv_heads=1, vocabulary=270)
 NAMES = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
@@ -106,11 +106,29 @@ def gguf(scratch):
         yield start_of_gguf(gguf_files.write(path, *image_gguf.encoder_of(family, model, folder)))
 
 
-def start_of_safetensors(folder):
+def start_of_safetensors(folder, name="model.safetensors"):
     """Gives the header, and the byte that stands for the weights."""
-    whole = (folder / "model.safetensors").read_bytes()
+    whole = (folder / name).read_bytes()
     end = 8 + int.from_bytes(whole[:8], "little")
     return whole[8:end], zeros_for(whole[end:])
+
+
+def adapter(scratch):
+    make_model.write_documents(scratch, make_model.Shapes(1, 16, 8, 1, 1, 270).config())
+    make_adapter.write(scratch, scratch, rank=4)
+    header, weights = start_of_safetensors(scratch, "adapter_model.safetensors")
+    config = json.loads((scratch / "adapter_config.json").read_text())
+    patterns = {"rank_pattern": {"^model.*q_proj": 4}, "alpha_pattern": {r"\d\.mlp.*": 0.5}}
+    for changes in [
+        {},
+        patterns,
+        {"use_rslora": True, "init_lora_weights": "eva", "use_dora": False},
+    ]:
+        yield join(config | changes, header) + weights
+    yield (
+        join(config, header.replace(b"layers.0.mlp.up_proj.lora_", b"lm_head.base_layer."))
+        + weights
+    )
 
 
 def settings(_):
