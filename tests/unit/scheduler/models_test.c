@@ -348,7 +348,12 @@ Test(models, random_traffic_and_changes_lose_nothing) {
             disturb(models, 2 + (int32_t)(seed % 3));
             fleet_run(fleet, 1e-3 * fleet_random(fleet, 0, i / 100 % 2 == 0 ? 10 : 200));
         }
-        for (size_t i = 0; i < fleet->calls.count; i++) {
+        size_t count = fleet->calls.count;
+        fleet->audits = seed % 2 == 0;
+        for (int32_t i = 0; !fleet->audits && i < 2; i++) { // Nothing starves beside floods either.
+            flood(models[i], 1 + i, 20, fleet_longest(models[i]) / 8, 30);
+        }
+        for (size_t i = 0; i < count; i++) {
             fleet_finish(fleet, fleet->calls.items[i]);
         }
         relocated += fleet->relocated_blocks;
