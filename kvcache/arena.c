@@ -19,7 +19,7 @@ void arena_free(KvArena *arena) {
 
 void arena_join(KvArena *arena, Pool *pool, int32_t slab_blocks, void *owner) {
     INVARIANT(pool->free_count == pool->block_count);
-    pool->lease = (Lease){
+    pool->lease = (PoolLease){
         .arena = arena,
         .owner = owner,
         .slab_blocks = slab_blocks,
@@ -32,7 +32,7 @@ void arena_join(KvArena *arena, Pool *pool, int32_t slab_blocks, void *owner) {
 }
 
 void arena_leave(Pool *pool) {
-    Lease *lease = &pool->lease;
+    PoolLease *lease = &pool->lease;
     while (lease->slabs.count > 0) {
         ARRAY_APPEND(&lease->arena->free, lease->slabs.items[--lease->slabs.count]);
     }
@@ -51,7 +51,7 @@ void arena_set_headroom(Pool *pool, int32_t blocks) {
 }
 
 int32_t arena_slabs_kept(const Pool *pool, int32_t more) {
-    const Lease *lease = &pool->lease;
+    const PoolLease *lease = &pool->lease;
     int32_t blocks = MAX(pool_held(pool) + more, 0) + lease->headroom;
     return MIN(DIVIDE_UP(blocks, lease->slab_blocks), (int32_t)lease->slabs.count);
 }
@@ -79,7 +79,7 @@ void arena_add(KvArena *arena, int32_t slab) {
 }
 
 static void grow(Pool *pool, int32_t slab) {
-    Lease *lease = &pool->lease;
+    PoolLease *lease = &pool->lease;
     ARRAY_APPEND(&lease->slabs, slab);
     int32_t count = blocks_in(pool, lease->slabs.count) - pool->placed_count;
     pool->placed_count += count;
@@ -113,7 +113,7 @@ static void unplace_free_blocks(Pool *pool, int32_t slab) {
 }
 
 static int32_t shrink(Pool *pool) {
-    Lease *lease = &pool->lease;
+    PoolLease *lease = &pool->lease;
     int32_t count = last_blocks(pool);
     while (pool->free_count < count) {
         pool_evict(pool);

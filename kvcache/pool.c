@@ -69,7 +69,7 @@ int32_t pool_held(const Pool *pool) {
 }
 
 double pool_fraction(const Pool *pool, int32_t blocks) {
-    const Lease *lease = &pool->lease;
+    const PoolLease *lease = &pool->lease;
     double most =
         lease->arena != NULL ? (double)lease->arena->size * lease->slab_blocks : INT32_MAX;
     return blocks / MAX(MIN(most, pool->block_count), 1);

@@ -75,7 +75,7 @@ typedef struct {
     BlockPlace *places;      // [block_count + 1], by number.
     int32_t *unplaced;       // A stack of the numbers that have no place.
     LIST_ENTRY(Pool) in_arena;
-} Lease;
+} PoolLease;
 
 struct KvArena {
     int32_t size;
@@ -88,7 +88,7 @@ struct KvArena {
 struct Pool {
     int32_t block_count;
     int32_t placed_count; // Those that have memory: the free, the held and the idle.
-    Lease lease;
+    PoolLease lease;
     KvBlock *blocks; // [block_count + 1], by number.
     Bucket *buckets; // [block_count]: the prefix index.
     int32_t *free;   // A stack of numbers.

@@ -266,7 +266,7 @@ void step_loop_run(Mailbox *mailbox, SharedDevices *shared, const Log *log) {
         .mailbox = mailbox,
         .log = log,
         .dispatcher = dispatcher_create(shared->budget),
-        .mover = {shared, mailbox, log},
+        .mover = {.shared = shared, .mailbox = mailbox, .log = log},
     };
     for (double idle = 0; !loop.is_closing || loop.models.count > 0 || loop.mover.is_busy;
          idle = advance(&loop)) {
