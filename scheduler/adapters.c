@@ -106,7 +106,14 @@ static void recall(Scheduler *scheduler, SchedulerTenant *tenant) {
     }
 }
 
-// A slot is held by the sequences that run with it, and by any that is its tenant's next.
+void adapters_recall_all(Scheduler *scheduler) {
+    SchedulerTenant *tenant;
+    TAILQ_FOREACH(tenant, &scheduler->present, in_present) {
+        recall(scheduler, tenant);
+    }
+}
+
+// A slot is held by the sequences that run with it, and by any that its tenant may start next.
 static void list_holders(Scheduler *scheduler) {
     scheduler->adapters.holders.count = 0;
     for (int32_t i = 0; i < scheduler->limits.slots; i++) {
@@ -122,7 +129,8 @@ static void list_holders(Scheduler *scheduler) {
             recall(scheduler, tenant);
         }
         Sequence *next = scheduler_first(&tenant->waiting);
-        if (next != NULL && next->adapter != 0 && adapters_is_ready(scheduler, next)) {
+        if (next != NULL && next->adapter != 0 && adapters_is_ready(scheduler, next) &&
+            fair_share_is_within_limits(scheduler, tenant)) {
             hold(scheduler, next, find_slot(scheduler, next->adapter));
         }
     }

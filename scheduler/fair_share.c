@@ -71,8 +71,7 @@ bool fair_share_has_kv_left(const Scheduler *scheduler, const SchedulerTenant *t
            held + scheduler_blocks_wanted(scheduler, first) <= tenant->max_held;
 }
 
-// Whether the tenant's own limits let it start its first waiting sequence.
-static bool is_within_limits(const Scheduler *scheduler, const SchedulerTenant *tenant) {
+bool fair_share_is_within_limits(const Scheduler *scheduler, const SchedulerTenant *tenant) {
     const SchedulerLimits *limits = &scheduler->limits;
     const SchedulerPolicy *policy = &tenant->policy;
     int32_t running = tenant->running + tenant->leaving.sequences;
@@ -87,7 +86,7 @@ static bool is_within_limits(const Scheduler *scheduler, const SchedulerTenant *
 bool fair_share_could_start(const Scheduler *scheduler) {
     const SchedulerTenant *tenant;
     TAILQ_FOREACH(tenant, &scheduler->present, in_present) {
-        if (tenant->waiting.count > 0 && is_within_limits(scheduler, tenant)) {
+        if (tenant->waiting.count > 0 && fair_share_is_within_limits(scheduler, tenant)) {
             return true;
         }
     }
@@ -111,7 +110,7 @@ Sequence *fair_share_next_prompt(const Scheduler *scheduler, const SchedulerTena
     if (waiting == NULL || (started != NULL && started->rank.key <= waiting->rank.key)) {
         return started;
     }
-    return is_within_limits(scheduler, tenant) ? waiting : started;
+    return fair_share_is_within_limits(scheduler, tenant) ? waiting : started;
 }
 
 // Sequences that room has been made for go first. Among equals, modest tenants come before the

@@ -188,6 +188,7 @@ static bool dismiss(Dispatcher *dispatcher, const ModelQueue *taker, size_t lack
     while (scheduler_running(leaver->scheduler) > 0) {
         kv_claims_preempt(leaver);
     }
+    adapters_recall_all(leaver->scheduler); // Only waiting sequences bring it back.
     leaver->residence = RESIDENCE_LEAVING;
     leaver->waiting_since = INFINITY;
     dispatcher->due_at = now;

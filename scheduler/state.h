@@ -200,6 +200,8 @@ SchedulerTenant *fair_share_first(const Scheduler *scheduler);
 Sequence *fair_share_next_prompt(const Scheduler *scheduler, const SchedulerTenant *tenant);
 // Whether the tenant's share of the pool has room for its first waiting sequence.
 bool fair_share_has_kv_left(const Scheduler *scheduler, const SchedulerTenant *tenant);
+// Whether the tenant's own limits let it start its first waiting sequence.
+bool fair_share_is_within_limits(const Scheduler *scheduler, const SchedulerTenant *tenant);
 // Whether any tenant's own limits would let it start a sequence.
 bool fair_share_could_start(const Scheduler *scheduler);
 // Adds to the lead of the sequence's tenant.
@@ -287,6 +289,8 @@ int32_t images_round_rows(const Sequence *sequence, int32_t rows, int32_t most);
 
 // Keeps the slots that are needed, and finds some for deferred sequences, perhaps by preemption.
 void adapters_begin_step(Scheduler *scheduler);
+// Makes every deferred sequence a waiting one again.
+void adapters_recall_all(Scheduler *scheduler);
 // Whether a waiting sequence needs no slot, or may start in one that has its adapter.
 bool adapters_is_ready(const Scheduler *scheduler, const Sequence *sequence);
 // Gives a waiting sequence the slot that it needs, if any, or else defers it.

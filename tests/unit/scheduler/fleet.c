@@ -53,6 +53,7 @@ FleetCall *fleet_submit(Fleet *fleet, CallOrder order) {
         .prompt = prompt,
         .prompt_count = order.prompt_count,
         .max_tokens = order.max_tokens,
+        .adapter = order.adapter,
         .cache_root = order.model->kind.slab_blocks > 0 ? &root : NULL,
     };
     call->sequence = sequence_create(&request, FLEET_BLOCK_SIZE);
@@ -269,6 +270,7 @@ static SchedulerLimits limits_of(ModelKind kind) {
         .more_groups = kind.window > 0,
         .windows = {0, kind.window},
         .is_pipelined = true,
+        .adapters = 1,
         .is_encoder = kind.slab_blocks == 0,
     };
 }

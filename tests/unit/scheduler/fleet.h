@@ -41,6 +41,7 @@ typedef struct {
     int32_t max_tokens;
     int32_t text; // Calls with one text begin alike. 0 is one that no other has.
     bool repeats; // When it ends, its like is sent.
+    uint8_t adapter;
 } CallOrder;
 
 typedef struct {

@@ -309,6 +309,21 @@ Test(models, a_hundred_replacements_leave_a_stream_and_the_pool_as_they_were) {
     cr_expect_leq(fleet->dispatcher->last_slab, FLEET_SLABS);
 }
 
+Test(models, one_that_has_left_returns_for_a_call_that_awaits_an_adapters_slot) {
+    FleetModel *first = fleet_load(fleet, HUGE);
+    FleetCall *holder = fleet_submit(fleet, (CallOrder){first, 0, 10, 1500, .adapter = 1});
+    FleetCall *deferred = fleet_submit(fleet, (CallOrder){first, 0, 10, 10, .adapter = 2});
+    fleet_run(fleet, 0.1);
+    flood(fleet_load(fleet, HUGE), 1, 1, 10, 100);
+    while (first->is_on_device) {
+        fleet_run(fleet, 0.01);
+    }
+    cr_assert(holder->sequence != NULL && deferred->output_count == 0);
+    fleet_cancel(holder);
+    fleet_finish(fleet, deferred);
+    cr_expect_eq(deferred->output_count, 10);
+}
+
 static void disturb(FleetModel **models, int32_t count) {
     const ModelKind kinds[] = {LARGE, SMALL, WINDOWED, HUGE, {20, 4, 4e-3, 1e-5, .rows = 32}};
     int32_t index = fleet_random(fleet, 0, count - 1);
@@ -326,6 +341,7 @@ static void disturb(FleetModel **models, int32_t count) {
     order.prompt_count = fleet_random(fleet, 1, longest);
     order.max_tokens = fleet_random(fleet, 0, MIN(longest - order.prompt_count, 40));
     order.text = fleet_random(fleet, 0, 3);
+    order.adapter = (uint8_t)(order.text == 0 ? fleet->calls.count % 3 : 0);
     if (model->live < 24) {
         fleet_submit(fleet, order);
     }
