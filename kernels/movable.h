@@ -7,7 +7,8 @@
 // Called before the memory grows to `bytes` in all. It may wait until there is room.
 typedef Status MemoryGrant(void *context, size_t bytes, Error *error);
 
-// Before any instance has allocated. Nothing is freed until the device closes.
+// Before any instance has allocated. Nothing is freed until the device closes. In an engine,
+// only the thread that loads may allocate, since it is the engine's thread that grants.
 Status movable_open(Device *device, MemoryGrant *grant, void *context, Error *error);
 // Asks at once for room for so many bytes more, which are about to be allocated.
 Status movable_expect(Device *device, size_t bytes, Error *error);

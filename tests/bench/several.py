@@ -49,24 +49,36 @@ def card_mebibytes() -> int:
     return int(subprocess.check_output(query).split()[0])
 
 
+def show_log(server: harness.Server, *words: str) -> None:
+    for word in words:
+        print(
+            *[line for line in server.log().splitlines() if word in line][-2:], sep="\n", flush=True
+        )
+
+
+def time_together(file: Path, model: str, flags: list[str]) -> None:
+    print("== two models", flush=True)
+    with harness.Server(f"--models={file}", *flags) as server:
+        load.report(load.Target(server.url, NAMES[:1]), ["c64"])
+        load.report(load.Target(server.url, NAMES), ["c64-twice"])
+        time_replacement(server, file, model)
+        show_log(server, "loaded in", "share a KV pool", "ready in")
+
+
+def time_waking(file: Path, flags: list[str]) -> None:
+    print("== two models that do not fit together", flush=True)
+    utilization = ["--gpu-memory-utilization", min(ROOM_FOR_ONE_MIB / card_mebibytes(), 0.9)]
+    with harness.Server(f"--models={file}", *flags, *utilization) as server:
+        load.report(load.Target(server.url, NAMES), ["wake"])
+        show_log(server, "ready in", " moved to ")
+
+
 def report(model: str, flags: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "models.json")
         write_models(file, model, 1)
-        print("== two models", flush=True)
-        with harness.Server(f"--models={file}", *flags) as server:
-            load.report(load.Target(server.url, NAMES[:1]), ["c64"])
-            load.report(load.Target(server.url, NAMES), ["c64-twice"])
-            time_replacement(server, file, model)
-        print("== two models that do not fit together", flush=True)
-        utilization = ROOM_FOR_ONE_MIB / card_mebibytes()
-        with harness.Server(
-            f"--models={file}", *flags, "--gpu-memory-utilization", min(utilization, 0.9)
-        ) as server:
-            load.report(load.Target(server.url, NAMES), ["wake"])
-            print(
-                *[line for line in server.log().splitlines() if " moved to " in line][-2:], sep="\n"
-            )
+        time_waking(file, flags)
+        time_together(file, model, flags)
 
 
 def main() -> None:
