@@ -1,5 +1,5 @@
 // Stride scheduling (Waldspurger and Weihl, 1995): each model has a *pass*, the device time that it
-// has had over its weight, and the lowest goes first. The time is measured, so no model needs a
+// has had over its share, and the lowest goes first. The time is measured, so no model needs a
 // price. A model that has nothing to run is brought level with the one that has, and saves nothing.
 #include "scheduler/dispatcher.h"
 
@@ -61,6 +61,9 @@ ModelQueue *dispatcher_add(Dispatcher *dispatcher, void *owner, const SchedulerL
         .waiting_since = INFINITY,
         .caught_up_at = -DBL_MAX, // It has no turn.
     };
+    for (size_t i = 0; i < dispatcher->queues.count; i++) {
+        queue->pass = MAX(queue->pass, dispatcher->queues.items[i]->pass);
+    }
     ARRAY_APPEND(&dispatcher->queues, queue);
     if (memory.slab_blocks > 0) {
         join_arena(dispatcher, queue);
@@ -139,10 +142,9 @@ static void level_passes(Dispatcher *dispatcher, size_t count) {
 // A step is charged as it is planned, or a model would be given a second before its first counted.
 static void begin_step(Dispatcher *dispatcher, ModelQueue *queue, const Plan *plan) {
     double seconds = MAX(queue->step_seconds, plan->row_count * queue->scheduler->row_seconds);
-    double weight = queue->weight > 0 ? queue->weight : 1;
     dispatcher->steps[dispatcher->plans_made++ % COUNT_OF(dispatcher->steps)] =
-        (StepInFlight){queue, plan, weight, seconds};
-    queue->pass += seconds / weight;
+        (StepInFlight){queue, plan, queue->time_share, seconds};
+    queue->pass += seconds / queue->time_share;
 }
 
 static Dispatch plan_step(Dispatcher *dispatcher, double now) {
@@ -192,9 +194,10 @@ void dispatcher_commit(Dispatcher *dispatcher, const ItemOutcome *outcomes, doub
         &dispatcher->steps[dispatcher->plans_committed++ % COUNT_OF(dispatcher->steps)];
     ModelQueue *queue = step->queue;
     double seconds = now - MAX(step->plan->made_at, dispatcher->charged_until);
-    queue->pass += (seconds - step->expected_seconds) / step->weight;
+    queue->pass += (seconds - step->expected_seconds) / step->time_share;
     queue->device_seconds += seconds;
-    if (step->plan->row_count == step->plan->item_count) {
+    if (step->plan->row_count == step->plan->item_count || queue->step_seconds == 0 ||
+        seconds < queue->step_seconds) {
         queue->step_seconds = seconds;
     }
     queue->scheduler->committed_at = dispatcher->charged_until; // Perhaps by another model.
@@ -205,7 +208,7 @@ void dispatcher_commit(Dispatcher *dispatcher, const ItemOutcome *outcomes, doub
 
 void dispatcher_charge(Dispatcher *dispatcher, ModelQueue *queue, double since, double now) {
     double seconds = now - since;
-    queue->pass += seconds / queue->weight;
+    queue->pass += seconds / queue->time_share;
     queue->device_seconds += seconds;
     dispatcher->charged_until = now;
 }

@@ -22,9 +22,10 @@ struct ModelQueue {
     void *owner;
     Scheduler *scheduler;
     double weight;       // What its tenants bring. 0 if it has no sequences.
+    double time_share;   // Of the device, while it has sequences.
     double light_until;  // It has a light tenant, or has lately had one.
-    double pass;         // Its device time over its weight. The lowest goes first.
-    double step_seconds; // Of its last step with no prompt.
+    double pass;         // Its device time over its share. The lowest goes first.
+    double step_seconds; // Of its last step with no prompt, or a quicker one since.
     double device_seconds;
 
     ModelMemory memory;
@@ -56,7 +57,7 @@ typedef struct {
 typedef struct {
     ModelQueue *queue;
     const Plan *plan;
-    double weight;           // The queue's, when it was planned.
+    double time_share;       // The queue's, when it was planned.
     double expected_seconds; // What the queue has been charged for it so far.
 } StepInFlight;
 

@@ -7,6 +7,10 @@
 #include "config/base/numbers.h"
 #include "scheduler/queues.h"
 
+// Of the device's time, for a model that has a light tenant. Its streams go on whatever the
+// weights, as they do within a model.
+#define LEAST_LIGHT_SHARE 0.125
+
 static TenantTally *find_tally(Dispatcher *dispatcher, int32_t id) {
     while (dispatcher->tenants.count <= (size_t)id) {
         ARRAY_APPEND(&dispatcher->tenants,
@@ -103,15 +107,20 @@ void shares_spread(Dispatcher *dispatcher, double now) {
         count_tenants(dispatcher, queues[i]->scheduler);
     }
     int32_t light_count = 0;
+    double weight = 0;
     for (size_t i = 0; i < count; i++) {
         weigh(dispatcher, queues[i], now);
         light_count += queues[i]->light_until > now;
+        weight += queues[i]->residence == RESIDENCE_ON_DEVICE ? queues[i]->weight : 0;
     }
     for (size_t i = 0; i < count; i++) {
-        give_way(dispatcher, queues[i]->scheduler);
-        bool is_light = light_count > (queues[i]->light_until > now);
-        queues[i]->scheduler->company = is_light    ? COMPANY_LIGHT
-                                        : count > 1 ? COMPANY_OTHER_MODELS
-                                                    : COMPANY_NONE;
+        ModelQueue *queue = queues[i];
+        bool is_light = queue->light_until > now;
+        double share = queue->weight > 0 && weight > 0 ? queue->weight / weight : 1;
+        queue->time_share = MAX(share, is_light ? LEAST_LIGHT_SHARE : 0);
+        queue->scheduler->company = light_count > is_light ? COMPANY_LIGHT
+                                    : count > 1            ? COMPANY_OTHER_MODELS
+                                                           : COMPANY_NONE;
+        give_way(dispatcher, queue->scheduler);
     }
 }

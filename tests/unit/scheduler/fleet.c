@@ -34,7 +34,7 @@ int32_t fleet_random(Fleet *fleet, int32_t least, int32_t most) {
 }
 
 static int32_t token_of(const FleetCall *call, int32_t position) {
-    return (int32_t)(device_mix(device_mix(call->text, 0), position) >> 44);
+    return (int32_t)(device_mix(device_mix(device_mix(call->text, 0), position), 0) >> 44);
 }
 
 FleetCall *fleet_submit(Fleet *fleet, CallOrder order) {

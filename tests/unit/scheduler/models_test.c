@@ -98,6 +98,26 @@ Test(models, time_spent_idle_earns_nothing) {
     expect_near(early->device_seconds - before, 0.5, "the first one's time");
 }
 
+Test(models, a_new_model_starts_level_with_those_that_have_worked) {
+    FleetModel *early = fleet_load(fleet, LARGE);
+    fleet_finish(fleet, fleet_submit(fleet, (CallOrder){early, 0, 20, .max_tokens = 1000}));
+    flood(fleet_load(fleet, LARGE), 1, 4, 20, 20);
+    FleetCall *call = fleet_submit(fleet, (CallOrder){early, 0, 20, .max_tokens = 1});
+    cr_expect_lt(fleet_finish(fleet, call), 0.03);
+}
+
+Test(models, a_stream_goes_on_however_small_its_weight) {
+    FleetModel *chat = fleet_load(fleet, LARGE);
+    FleetModel *other = fleet_load(fleet, SMALL);
+    share(0, 0.001, 0, 1);
+    fleet_finish(fleet, fleet_submit(fleet, (CallOrder){chat, 0, 20, .max_tokens = 1}));
+    flood(other, 1, 32, 20, 20);
+    FleetCall *call = fleet_submit(fleet, (CallOrder){chat, 0, 20, .max_tokens = 100});
+    fleet_finish(fleet, call);
+    cr_expect(call->first_token_at - call->arrived_at < 0.08 && call->longest_gap < 0.08);
+    cr_expect_gt(other->device_seconds, 6 * chat->device_seconds);
+}
+
 // The embedder is as costly as the chat model, and a whole step of it would take 200 ms.
 Test(models, a_flood_of_embeddings_does_not_stall_a_chat) {
     FleetModel *chat = fleet_load(fleet, LARGE);
