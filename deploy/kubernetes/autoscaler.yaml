@@ -5,7 +5,7 @@ metadata:
   name: pagoda
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: StatefulSet, name: pagoda}
-  minReplicas: 2
+  minReplicas: 3
   maxReplicas: 8
   metrics:
     - type: Pods

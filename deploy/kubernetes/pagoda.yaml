@@ -1,10 +1,11 @@
-# It needs the Secret pagoda-tenants, and an image that the cluster can pull.
+# It needs the Secret pagoda-database, and an image that the cluster can pull.
 # See docs/guide/install.md.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   name: pagoda
 spec:
+  replicas: 3
   serviceName: pagoda-replicas
   podManagementPolicy: Parallel
   selector:
@@ -30,11 +31,16 @@ spec:
             - serve
             - Qwen/Qwen3-8B
             - --device=cuda
-            - --tenants=/etc/pagoda/tenants.json
-            - --usage-db=/ledger/usage.db
             - --state-dir=/ledger/state
             - --shutdown-timeout=120
             - --log-format=json
+          env:
+            - name: PAGODA_TENANTS
+              valueFrom:
+                secretKeyRef: {name: pagoda-database, key: url}
+            - name: PAGODA_USAGE_DB
+              valueFrom:
+                secretKeyRef: {name: pagoda-database, key: url}
           ports:
             - {name: http, containerPort: 8000}
           resources:
@@ -56,15 +62,10 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
-            # The whole folder, since a file mounted by subPath is never updated.
-            - {name: tenants, mountPath: /etc/pagoda, readOnly: true}
             - {name: ledger, mountPath: /ledger}
             - {name: models, mountPath: /data}
-      volumes:
-        - name: tenants
-          secret: {secretName: pagoda-tenants, defaultMode: 0440}
   volumeClaimTemplates:
-    - metadata: {name: ledger} # SQLite needs a block volume here, and not NFS.
+    - metadata: {name: ledger} # For rows that wait for the database, which must outlive the pod.
       spec:
         accessModes: [ReadWriteOnce]
         resources:
@@ -75,6 +76,7 @@ spec:
         resources:
           requests: {storage: 50Gi}
 ---
+# Any replica, for the page, /admin and /v1/usage. Completions are better sent to router.yaml's.
 apiVersion: v1
 kind: Service
 metadata:

@@ -30,6 +30,14 @@ groups:
           summary: >-
             {{ $labels.instance }} cannot put its models file in force, and would not start with it.
             Its log says why.
+      - alert: PagodaDatabaseAway
+        expr: pagoda_database_failing > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} cannot reach PostgreSQL. Its rows wait in its --state-dir, and
+            it refuses each tenant whose slice of a budget runs out.
       - alert: PagodaSpendingNotSaved
         expr: pagoda_spending_save_failing > 0
         for: 1m

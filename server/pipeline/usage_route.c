@@ -58,10 +58,18 @@ const char *usage_route_content_type(const UsageRequest *request) {
     return is_csv(request) ? "text/csv; charset=utf-8" : RESPOND_JSON;
 }
 
+static Status refuse_unreadable(ApiError *error) {
+    return api_error_set(error, 503, "ledger_failed", "the usage ledger cannot be read");
+}
+
 Status usage_route_read(const Service *service, const HttpExchange *exchange, const Caller *caller,
                         UsageRequest *request, TextPool *strings, ApiError *error) {
     if (service->tenancy.ledger == NULL) {
         return api_error_set(error, 404, "no_ledger", "the server was started without --usage-db");
+    }
+    // Waiting for it would keep a thread of the work pool from completions.
+    if (service->tenancy.replica != NULL && replica_state(service->tenancy.replica).is_failing) {
+        return refuse_unreadable(error);
     }
     TRY(read_parameters(exchange, request, strings, error));
     if (request->format != NULL && !is_csv(request) && strcmp(request->format, "json") != 0) {
@@ -94,7 +102,7 @@ Status usage_route_answer(const Settings *settings, int32_t tenant, const UsageR
     if (status != STATUS_OK) {
         Log log = log_queue_charge(&settings->log, tenant);
         log_error(&log, "cannot report usage: %s", cause.message);
-        return api_error_set(error, 503, "ledger_failed", "the usage ledger cannot be read");
+        return refuse_unreadable(error);
     }
     (is_csv(request) ? usage_write_csv : usage_write_json)(&report, answer);
     return STATUS_OK;

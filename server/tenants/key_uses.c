@@ -48,7 +48,10 @@ static Status save_changed(const KeyUses *uses, const json_t *latest, Error *err
     AUTO(database_close) Database *database = NULL;
     TRY(database_open(uses->location, true, &database, error));
     TRY(run(database, "BEGIN", error));
-    FOR_EACH_MEMBER(account, seconds, latest) {
+    // In one order, so that two replicas do not each wait for a row that the other has written.
+    AUTO_FREE char *text = json_dumps(latest, JSON_SORT_KEYS);
+    json_auto_t *sorted = json_loads(text, 0, NULL);
+    FOR_EACH_MEMBER(account, seconds, sorted) {
         if (!json_equal(seconds, json_object_get(uses->saved, account))) {
             AccountName tenant = account_tenant(account);
             DateText time = text_of(seconds);

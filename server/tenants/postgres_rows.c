@@ -8,6 +8,11 @@
 #include "config/base/memory.h"
 #include "server/base/json_text.h"
 
+enum {
+    // PostgreSQL refuses a key of over 2,700 bytes, and such a row would hold up all others.
+    MOST_NAME_BYTES = 1000,
+};
+
 void postgres_rows_write(Bytes *lines, const LedgerRow *row) {
     const char *const texts[][2] = {
         {"id", row->id},
@@ -22,7 +27,7 @@ void postgres_rows_write(Bytes *lines, const LedgerRow *row) {
                  (int)(1000 * (row->time - floor(row->time))));
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         bytes_format(lines, ",\"%s\":", texts[i][0]);
-        json_text_string(lines, slice_of(texts[i][1]));
+        json_text_string(lines, (Slice){texts[i][1], strnlen(texts[i][1], MOST_NAME_BYTES)});
     }
     bytes_format(lines,
                  ",\"prompt_tokens\":%" PRId64 ",\"cached_tokens\":%" PRId64

@@ -180,34 +180,11 @@ BEGIN
     UPDATE accounts SET change = DEFAULT WHERE name IN (SELECT account FROM ended);
 END $$;
 
--- The accounts that have changed since a change's number. Others' requests in flight count as spent.
-CREATE FUNCTION news(me text, today date, since bigint) RETURNS json LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN (
-        SELECT coalesce(json_agg(json_build_array(name,
-            drained(requests, requests_per_minute, time),
-            drained(accounts.tokens, tokens_per_minute, time), reported_tokens,
-            spent.tokens + held.tokens, trim_scale(spent.cost + held.cost)::text,
-            left_tokens, left_cost)), '[]')
-        FROM accounts, LATERAL (
-            SELECT coalesce(sum(tokens) FILTER (WHERE day >= today), 0) AS tokens,
-                coalesce(sum(cost), 0) AS cost
-            FROM spending WHERE account = name AND day > today - date_part('day', today)::integer
-        ) AS spent, LATERAL (
-            SELECT coalesce(sum(pending_tokens), 0) AS tokens,
-                coalesce(sum(pending_cost), 0) AS cost,
-                coalesce(sum(left_tokens), 0) AS left_tokens,
-                coalesce(sum(left_cost), 0) AS left_cost
-            FROM leases WHERE account = name AND replica <> me
-        ) AS held
-        WHERE change > since);
-END $$;
-
--- All of a sync is one statement, so that a replica which stalls cannot keep its turn. Its rows
--- take the place of what was pending in one transaction, so nobody sees them twice or not at all.
--- With no reports it only records. `patience` is 0 while the replica may not dismiss others.
-CREATE FUNCTION sync(me text, my_host text, my_turn bigint, batch json, reports json, today date,
-    since bigint, patience integer) RETURNS json LANGUAGE plpgsql AS $$
+-- One statement, so that a replica which stalls cannot keep its turn. Its rows take the place of what
+-- was pending in one transaction, so nobody sees them twice or not at all. `patience` is 0 while the
+-- replica may not dismiss others.
+CREATE FUNCTION sync(me text, my_host text, my_turn bigint, batch json, reports json,
+    patience integer) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM take_turn();
     INSERT INTO replicas AS known VALUES (me, my_host, clock_timestamp(), my_turn)
@@ -220,13 +197,37 @@ BEGIN
     ELSE
         PERFORM set_config('synchronous_commit', 'off', true); -- A crash loses nothing that lasts.
     END IF;
-    IF json_typeof(reports) = 'null' THEN
-        RETURN reports;
+    IF json_array_length(reports) > 0 THEN
+        PERFORM take_reports(me, reports);
     END IF;
-    PERFORM take_reports(me, reports);
     PERFORM dismiss(id) FROM replicas
     WHERE patience > 0 AND seen < clock_timestamp() - make_interval(secs => patience);
-    RETURN json_build_object('replicas', (SELECT count(*) FROM replicas),
+END $$;
+
+-- The accounts that have changed since a change's number, all as of one moment. Others' requests in
+-- flight count as spent. Of two replicas that each sync and then ask, one sees the other's claim.
+CREATE FUNCTION news(me text, today date, since bigint) RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN json_build_object(
+        'replicas', (SELECT greatest(1, count(*)) FROM replicas),
         'change', (SELECT coalesce(max(change), 0) FROM accounts),
-        'accounts', news(me, today, since));
+        'accounts', (
+            SELECT coalesce(json_agg(json_build_array(name,
+                drained(requests, requests_per_minute, time),
+                drained(accounts.tokens, tokens_per_minute, time), reported_tokens,
+                spent.tokens + held.tokens, trim_scale(spent.cost + held.cost)::text,
+                left_tokens, left_cost)), '[]')
+            FROM accounts, LATERAL (
+                SELECT coalesce(sum(tokens) FILTER (WHERE day >= today), 0) AS tokens,
+                    coalesce(sum(cost), 0) AS cost
+                FROM spending
+                WHERE account = name AND day > today - date_part('day', today)::integer
+            ) AS spent, LATERAL (
+                SELECT coalesce(sum(pending_tokens), 0) AS tokens,
+                    coalesce(sum(pending_cost), 0) AS cost,
+                    coalesce(sum(left_tokens), 0) AS left_tokens,
+                    coalesce(sum(left_cost), 0) AS left_cost
+                FROM leases WHERE account = name AND replica <> me
+            ) AS held
+            WHERE change > since));
 END $$;

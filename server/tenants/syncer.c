@@ -42,41 +42,40 @@ static Status connect_if_need_be(Syncer *syncer, Error *error) {
     return STATUS_OK;
 }
 
-// With no request, it only delivers the lines.
-static Status call(Syncer *syncer, Slice lines, const SyncRequest *request, char **answer,
-                   Error *error) {
+// `reports` is a list, in JSON.
+static Status send_sync(Syncer *syncer, Slice lines, const char *reports, Error *error) {
     TRY(connect_if_need_be(syncer, error));
     postgres_rows_join(lines, &syncer->rows);
     AUTO_FREE char *turn = memory_format("%" PRId64, ++syncer->turn);
-    AUTO_FREE char *change = memory_format("%" PRId64, syncer->change);
-    AUTO_FREE char *reports = request != NULL ? json_dumps(request->reports, JSON_COMPACT) : NULL;
-    DateText day = date_format_day(request != NULL ? request->day : 0);
     // When the database has been away, the others must have time to come back too.
     bool may_dismiss = clock_seconds() - syncer->connected_at > DISMISS_SECONDS;
     AUTO_FREE char *patience = memory_format("%d", may_dismiss ? DISMISS_SECONDS : 0);
-    const char *parameters[] = {syncer->id,
-                                syncer->host,
-                                turn,
-                                syncer->rows.data,
-                                reports != NULL ? reports : "null",
-                                day.text,
-                                change,
-                                patience,
-                                NULL};
-    Status status = postgres_ask(syncer->database, "SELECT sync($1, $2, $3, $4, $5, $6, $7, $8)",
-                                 parameters, answer, error);
+    const char *parameters[] = {syncer->id, syncer->host, turn, syncer->rows.data,
+                                reports,    patience,     NULL};
+    Status status = database_query(syncer->database, "SELECT sync($1, $2, $3, $4, $5, $6)",
+                                   parameters, NULL, NULL, error);
     if (status != STATUS_OK) {
         database_close(&syncer->database);
     }
     return status;
 }
 
+static Status ask_for_news(Syncer *syncer, int64_t day, json_t **answer, Error *error) {
+    DateText today = date_format_day(day);
+    AUTO_FREE char *since = memory_format("%" PRId64, syncer->change);
+    AUTO_FREE char *text = NULL;
+    TRY(postgres_ask(syncer->database, "SELECT news($1, $2, $3)",
+                     (const char *[]){syncer->id, today.text, since, NULL}, &text, error));
+    *answer = json_loads(text, 0, NULL);
+    syncer->change = json_integer_value(json_object_get(*answer, "change"));
+    return STATUS_OK;
+}
+
 static Status deliver_abandoned(void *context, Slice lines, Error *error) {
     Syncer *syncer = context;
     AUTO_FREE Bytes whole = {0};
     size_t damaged = postgres_rows_sift(lines, &whole);
-    AUTO_FREE char *answer = NULL;
-    TRY(call(syncer, bytes_slice(&whole), NULL, &answer, error));
+    TRY(send_sync(syncer, bytes_slice(&whole), "[]", error));
     if (damaged > 0) {
         log_warning(&syncer->settings->log,
                     "%zu damaged lines, which an earlier server left in --state-dir, are dropped",
@@ -85,14 +84,12 @@ static Status deliver_abandoned(void *context, Slice lines, Error *error) {
     return STATUS_OK;
 }
 
-// The request goes with the last batch.
-static Status deliver(Syncer *syncer, int64_t mark, const SyncRequest *request, char **answer,
-                      Error *error) {
+// The reports go with the last batch.
+static Status deliver(Syncer *syncer, int64_t mark, const char *reports, Error *error) {
     SpoolBatch *batch = &syncer->batch;
     do {
         TRY(spool_peek(syncer->spool, mark, batch, error));
-        TRY(call(syncer, bytes_slice(&batch->lines), batch->is_last ? request : NULL, answer,
-                 error));
+        TRY(send_sync(syncer, bytes_slice(&batch->lines), batch->is_last ? reports : "[]", error));
         spool_consume(syncer->spool, batch);
     } while (!batch->is_last);
     return STATUS_OK;
@@ -116,11 +113,9 @@ static Status try_sync(Syncer *syncer, const SyncRequest *request, json_t **answ
     if (syncer->turn > 0 && spool_waiting(syncer->spool).bytes < SPOOL_BATCH_BYTES) {
         TRY(do_chores(syncer, error));
     }
-    AUTO_FREE char *text = NULL;
-    TRY(deliver(syncer, request->mark, request, &text, error));
-    *answer = json_loads(text, 0, NULL);
-    syncer->change = json_integer_value(json_object_get(*answer, "change"));
-    return STATUS_OK;
+    AUTO_FREE char *reports = json_dumps(request->reports, JSON_COMPACT);
+    TRY(deliver(syncer, request->mark, reports, error));
+    return ask_for_news(syncer, request->day, answer, error);
 }
 
 Status syncer_sync(Syncer *syncer, const SyncRequest *request, json_t **answer, Error *error) {
@@ -172,8 +167,7 @@ Status syncer_open(const Settings *settings, Syncer **syncer, Error *error) {
 }
 
 static Status leave(Syncer *syncer, Error *error) {
-    AUTO_FREE char *answer = NULL;
-    TRY(deliver(syncer, SPOOL_ALL, NULL, &answer, error));
+    TRY(deliver(syncer, SPOOL_ALL, "[]", error));
     const char *parameters[] = {syncer->id, NULL};
     return database_query(syncer->database, "SELECT dismiss($1)", parameters, NULL, NULL, error);
 }

@@ -24,6 +24,6 @@ typedef struct {
     json_t *reports; // A list, as postgres_schema.sql has them.
 } SyncRequest;
 
-// Gives what the schema's `sync` returns, which the caller releases. The first sync after a failure
+// Gives what the schema's `news` returns, which the caller releases. The first sync after a failure
 // has news of every account.
 Status syncer_sync(Syncer *syncer, const SyncRequest *request, json_t **answer, Error *error);

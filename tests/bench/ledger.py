@@ -1,4 +1,4 @@
-"""Times a month's reports over a large SQLite ledger, and checks that their costs add up.
+"""Times a month's reports over a large ledger, and checks that their costs add up.
 
 python3 -m tests.bench.ledger usage.db --rows 10000000
 """
@@ -8,6 +8,7 @@ import csv
 import json
 import resource
 import sqlite3
+import subprocess
 import tempfile
 import time
 from contextlib import closing
@@ -15,7 +16,7 @@ from fractions import Fraction
 from pathlib import Path
 
 from tests.bench import subject
-from tests.e2e import harness
+from tests.e2e import harness, postgres
 
 MONTH = ["--since", "2026-03-01", "--until", "2026-03-31"]
 REPORTS = [
@@ -71,11 +72,21 @@ def children_seconds() -> float:
     return used.ru_utime + used.ru_stime
 
 
-def time_report(path: Path, flags: list[str]) -> tuple[float, float, str]:
+def time_report(location: str, flags: list[str]) -> tuple[float, float, str]:
     began, used = time.monotonic(), children_seconds()
-    done = harness.pagoda("usage", "--usage-db", path, "--format", "csv", *MONTH, *flags)
+    done = harness.pagoda("usage", "--usage-db", location, "--format", "csv", *MONTH, *flags)
     done.check_returncode()
     return time.monotonic() - began, children_seconds() - used, done.stdout
+
+
+def time_reports(location: str, count: int, expected: Fraction) -> None:
+    for flags in REPORTS:
+        runs = sorted(time_report(location, flags) for _ in range(count))
+        seconds, cpu_seconds, text = runs[len(runs) // 2]
+        costs = [Fraction(row["cost"]) for row in csv.DictReader(text.splitlines())]
+        assert "--tenant" in flags or sum(costs) == expected, "the costs do not add up"
+        figures = {"rows": len(costs), "s": round(seconds, 2), "cpu_s": round(cpu_seconds, 2)}
+        print(json.dumps({"report": " ".join(flags)} | figures), flush=True)
 
 
 def main() -> None:
@@ -85,6 +96,7 @@ def main() -> None:
     for name, count in counts.items():
         parser.add_argument(f"--{name}", type=int, default=count, help=f"default: {count}")
     parser.add_argument("--runs", type=int, default=5, help="each figure is the median of so many")
+    parser.add_argument("--postgres", action="store_true", help="import it, and report from there")
     options = parser.parse_args()
     if not options.ledger.exists():
         write_ledger(options.ledger, {name: getattr(options, name) for name in counts})
@@ -92,13 +104,16 @@ def main() -> None:
         sizes = database.execute("SELECT sum(requests), count(*) FROM daily_usage").fetchone()
         expected = cost_of_rows(database)
     print(json.dumps(dict(zip(["requests", "sums"], sizes, strict=True))), flush=True)
-    for flags in REPORTS:
-        runs = sorted(time_report(options.ledger, flags) for _ in range(options.runs))
-        seconds, cpu_seconds, text = runs[len(runs) // 2]
-        costs = [Fraction(row["cost"]) for row in csv.DictReader(text.splitlines())]
-        assert "--tenant" in flags or sum(costs) == expected, "the costs do not add up"
-        figures = {"rows": len(costs), "s": round(seconds, 2), "cpu_s": round(cpu_seconds, 2)}
-        print(json.dumps({"report": " ".join(flags)} | figures), flush=True)
+    if not options.postgres:
+        time_reports(str(options.ledger), options.runs, expected)
+        return
+    with postgres.Postgres() as server:
+        began = time.monotonic()
+        subprocess.check_call(
+            [harness.PAGODA, "import", server.url(), "--usage-db", options.ledger]
+        )
+        print(json.dumps({"import_s": round(time.monotonic() - began)}), flush=True)
+        time_reports(server.url(), options.runs, expected)
 
 
 if __name__ == "__main__":

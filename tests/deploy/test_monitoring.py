@@ -25,6 +25,7 @@ STORIES = {
     },
     "PagodaKeysReloadFailing": {"pagoda_keys_reload_failing": ("0x30", "1x30")},
     "PagodaModelsReloadFailing": {"pagoda_models_reload_failing": ("0x30", "1x30")},
+    "PagodaDatabaseAway": {"pagoda_database_failing": ("0x30", "1x30")},
     "PagodaSpendingNotSaved": {"pagoda_spending_save_failing": ("0x30", "1x30")},
     "PagodaBudgetNearlySpent": {
         "pagoda_tenant_month_cost": ("399x30", "400x30"),

@@ -5,6 +5,7 @@ import json
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from urllib.request import Request, urlopen
 
 import kubernetes_validate
@@ -12,13 +13,29 @@ import pytest
 import yaml
 from harness import ROOT, Parrot, free_port, read_events, wait_until
 from operator_files import Files, run, tenant
+from postgres import Postgres
 from programs import running
+from vllm_router.launch_router import parse_router_args
 
-MANIFESTS = [
-    manifest
-    for name in ["pagoda.yaml", "autoscaler.yaml"]
+MANIFESTS = {
+    f"{manifest['kind']}/{manifest['metadata']['name']}": manifest
+    for name in ["pagoda.yaml", "database.yaml", "router.yaml", "autoscaler.yaml"]
     for manifest in yaml.safe_load_all((ROOT / "deploy/kubernetes" / name).read_text())
-]
+}
+
+
+def container_of(name):
+    (container,) = MANIFESTS[name]["spec"]["template"]["spec"]["containers"]
+    return container
+
+
+def router(port, workers, *flags):
+    return running(
+        *[sys.executable, "-m", "vllm_router.launch_router", *flags],
+        *["--host", "127.0.0.1", "--port", port, "--worker-urls", *(one.url for one in workers)],
+        *["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()],
+        until=lambda: urlopen(f"http://127.0.0.1:{port}/health").status == 200,
+    )
 
 
 @pytest.mark.parametrize("policy", ["round_robin", "power_of_two"])
@@ -47,12 +64,13 @@ def test_one_of_two_replicas_drains_under_load_and_no_request_fails(real_model, 
     with (
         Parrot(real_model, *flags, ledgers[0]) as leaving,
         Parrot(real_model, *flags, ledgers[1]) as staying,
-        running(
-            *[sys.executable, "-m", "vllm_router.launch_router", "--policy", policy],
-            *["--cb-failure-threshold", 2, "--log-level", "error"],
-            *["--host", "127.0.0.1", "--port", port, "--worker-urls", leaving.url, staying.url],
-            *["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()],
-            until=lambda: urlopen(f"{url}/health").status == 200,
+        router(
+            port,
+            [leaving, staying],
+            "--policy",
+            policy,
+            "--cb-failure-threshold=2",
+            "--log-level=error",
         ),
         ThreadPoolExecutor(8) as pool,
     ):
@@ -70,12 +88,67 @@ def test_one_of_two_replicas_drains_under_load_and_no_request_fails(real_model, 
     print(f"{sent} streams")
 
 
-@pytest.mark.parametrize("manifest", MANIFESTS, ids=lambda manifest: manifest["kind"])
+@pytest.mark.parametrize("manifest", MANIFESTS.values(), ids=MANIFESTS)
 def test_a_manifest_fits_the_schema_of_kubernetes(manifest):
     kubernetes_validate.validate(manifest, "1.34", strict=True)
 
 
-def test_the_pods_flags_and_probes_work_and_a_changed_secret_is_read(real_model, tmp_path):
+def test_the_pods_share_one_ledger_and_the_router_keeps_a_prefix_to_one(real_model, tmp_path):
+    def start_pod(number):
+        flags = [flag.replace("=/", f"={tmp_path}/{number}/") for flag in pod["args"][2:]]
+        environment = {variable["name"]: url for variable in pod["env"]}
+        return Parrot(
+            real_model, *flags, "--served-model-name=m", "--device=cpu", environment=environment
+        )
+
+    def send(text, **fields):
+        body = {"model": "m", "messages": [{"role": "user", "content": text}], **fields}
+        headers = {"Authorization": "Bearer ann", "Content-Type": "application/json"}
+        return urlopen(Request(f"{front}/v1/chat/completions", json.dumps(body).encode(), headers))
+
+    def served():
+        return [server.metric("vllm:request_success_total") for server in pods]
+
+    pod, routing = container_of("StatefulSet/pagoda"), container_of("Deployment/pagoda-router")
+    discovery = parse_router_args(routing["args"])
+    assert discovery.selector == MANIFESTS["StatefulSet/pagoda"]["spec"]["selector"]["matchLabels"]
+    assert discovery.service_discovery_port == pod["ports"][0]["containerPort"]
+    flags = [flag for flag in routing["args"] if not flag.startswith(("--serv", "--selector"))]
+    front = f"http://127.0.0.1:{(port := free_port())}"
+    with Postgres() as postgres, ExitStack() as stack:
+        url = postgres.url()
+        run("import", url, "--tenants", Files(tmp_path, tenant("ann", tokens_per_day=9999)).tenants)
+        count = MANIFESTS["StatefulSet/pagoda"]["spec"]["replicas"]
+        pods = [stack.enter_context(start_pod(number)) for number in range(count)]
+        stack.enter_context(router(port, pods, *flags))
+        for probe in "livenessProbe", "readinessProbe":
+            pods[0].get(pod[probe]["httpGet"]["path"])
+        urlopen(front + routing["readinessProbe"]["httpGet"]["path"]).close()
+
+        # A new prefix goes to the replica with least load, so these go to one each. The router
+        # learns one from a reply that ends.
+        prefixes = [f"{word} " * 200 for word in ("apple", "berry", "cherry")]
+        with ExitStack() as held:
+            for prefix in prefixes:
+                send(prefix, max_tokens=2).read()
+                held.enter_context(send(prefix.upper(), stream=True, cache_salt="hold"))
+            assert [server.metric("pagoda_requests_in_flight") for server in pods] == [1, 1, 1]
+        for server in pods:
+            server.wait_until_idle()
+        before = served()
+        for turns, prefix in zip([2, 3, 5], prefixes, strict=True):
+            for turn in range(turns):
+                send(f"{prefix}{turn}", max_tokens=2).read()
+        assert sorted(now - then for now, then in zip(served(), before, strict=True)) == [2, 3, 5]
+
+        def has_all(server):
+            rows = server.get("/v1/usage", key="ann")["data"]
+            return sum(row["requests"] for row in rows) == 6 + 10
+
+        wait_until(lambda: all(map(has_all, pods)), "each reports on all three")
+
+
+def test_a_changed_secret_is_read(real_model, tmp_path):
     def publish(key):
         """As the kubelet does: the file is a link that leads through another, which is swapped."""
         (tmp_path / key).mkdir()
@@ -85,13 +158,7 @@ def test_the_pods_flags_and_probes_work_and_a_changed_secret_is_read(real_model,
 
     publish("old")
     (tmp_path / "tenants.json").symlink_to("..data/tenants.json")
-    (container,) = MANIFESTS[0]["spec"]["template"]["spec"]["containers"]
-    flags = container["args"][2:]
-    for mount in container["volumeMounts"]:
-        flags = [flag.replace(f"={mount['mountPath']}/", f"={tmp_path}/") for flag in flags]
-    with Parrot(real_model, *flags) as server:
-        for probe in "livenessProbe", "readinessProbe":
-            server.get(container[probe]["httpGet"]["path"])
+    with Parrot(real_model, "--tenants", tmp_path / "tenants.json") as server:
         publish("new")
         wait_until(lambda: server.request("GET", "/version", key="new").status == 200, "it is read")
         server.request("GET", "/version", key="old").error(401)

@@ -10,7 +10,7 @@ import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from harness import free_port, wait_until
+from tests.e2e.harness import free_port, wait_until  # The benchmarks import this too.
 
 PASSWORD = "hunter2-in-the-url"
 USER = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.

@@ -1,5 +1,6 @@
 """Tenants, reports and the commands on PostgreSQL."""
 
+import hashlib
 import json
 import sqlite3
 import time
@@ -64,6 +65,14 @@ def test_an_admin_changes_every_replica_through_one(fleet):
     assert status(others[0], made["key"]) == 401
     for path in "/", "/metrics", "/admin/tenants", "/admin/changes", "/v1/usage", "/v1/limits":
         assert PASSWORD.encode() not in others[1].succeed("GET", path, key="root").body
+
+
+def test_a_name_of_any_length_and_bytes_is_recorded(fleet):
+    fleet.set_tenants(tenant("ann"))
+    name = "".join(hashlib.sha256(bytes([n])).hexdigest() for n in range(60))
+    with fleet.launch(0, "--served-model-name", f"\\{'é' * 500}{name}") as server:
+        server.complete([1], "ann", max_tokens=1)
+    assert fleet.database.query("SELECT model FROM daily_usage") == [(f"\\{'é' * 499}\ufffd",)]
 
 
 def test_broken_tenants_leave_the_last_good_ones_in_force(fleet):
