@@ -77,7 +77,7 @@ install: set-up-build
 
 # A package must not look for libraries in the home of whoever built it.
 deb: set-up-build set-up-deb
-	@$(MAKE) C_STRICT= CUDA_STRICT= CUBLAS_FOLDER=/usr/local/cuda/lib64
+	@$(MAKE) C_STRICT= CUDA_STRICT= CUBLAS_FOLDER=/usr/local/cuda/lib64 CARDS='89 100 120'
 	@deploy/package/deb.sh $(BUILD)/pagoda $(BUILD)
 
 test: set-up-build set-up-test
@@ -167,7 +167,12 @@ C_STRICT := -Werror
 CUDA_OPTIONS := -std=c++17 -I. -DPAGODA_CUDA -Xcompiler=-Wall,-Wextra
 CUDA_STRICT := -Werror=all-warnings -Xcompiler=-Werror
 HOPPER := -gencode=arch=compute_90a,code=sm_90a
-AMPERE_AND_LATER := -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=compute_80
+# Other cards run a file's oldest machine code, or compile its PTX as they start. The package has
+# machine code for each of CARDS too.
+machine_code = -gencode=arch=compute_$(1),code=sm_$(1)
+portable = $(foreach card,$(sort $(1) $(CARDS)),$(call machine_code,$(card))) \
+    -gencode=arch=compute_$(1),code=compute_$(1)
+OTHER_CARDS = $(if $(filter %_hopper,$*),,$(call portable,$(if $(filter %_ada,$*),89,80)))
 # RPATH, unlike RUNPATH, also serves the libraries that a bundled library needs.
 LINK_OPTIONS := -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/lib' \
     $(shell pkg-config --libs $(LIBRARIES) 2>/dev/null) -lgif -pthread -lm -ldl
@@ -195,7 +200,7 @@ LINK = $(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) $(LINK_OPTIO
 # A .flags file changes only when its text does, so another flag or one source fewer rebuilds
 # what it touches and no more.
 $(BUILD)/c.flags: TEXT = $(COMPILE_C)
-$(BUILD)/cuda.flags: TEXT = $(COMPILE_CUDA) $(HOPPER) $(AMPERE_AND_LATER)
+$(BUILD)/cuda.flags: TEXT = $(COMPILE_CUDA) $(HOPPER) $(OTHER_CARDS)
 $(BUILD)/link.flags: TEXT = $(LDFLAGS) $(LINK_OPTIONS) $(OBJECTS)
 %.flags: FORCE
 	@mkdir -p $(@D)
@@ -217,8 +222,7 @@ $(BUILD)/server/tenants/postgres_schema.o: server/tenants/postgres_schema.sql
 $(BUILD)/%.cu.o: %.cu $(BUILD)/cuda.flags
 	@mkdir -p $(@D)
 	@echo "  nvcc  $<"
-	@$(COMPILE_CUDA) $(CUDA_STRICT) $(HOPPER) $(if $(filter %_hopper,$*),,$(AMPERE_AND_LATER)) \
-	    -MMD -MP -c $< -o $@
+	@$(COMPILE_CUDA) $(CUDA_STRICT) $(HOPPER) $(OTHER_CARDS) -MMD -MP -c $< -o $@
 
 $(BUILD)/libpagoda.a: $(OBJECTS) $(BUILD)/link.flags
 	@$(RM) $@

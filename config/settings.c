@@ -127,7 +127,7 @@ static const OptionChoice block_sizes[] = {
 static const OptionChoice speculations[] = {
     {"none", SPECULATION_NONE}, {"ngram", SPECULATION_NGRAM}, {0}};
 static const OptionChoice kernel_sets[] = {
-    {"auto", KERNEL_SET_AUTO}, {"ampere", KERNEL_SET_AMPERE}, {0}};
+    {"auto", KERNEL_SET_AUTO}, {"ampere", KERNEL_SET_AMPERE}, {"ada", KERNEL_SET_ADA}, {0}};
 static const OptionChoice log_levels[] = {
     {"debug", LOG_LEVEL_DEBUG}, {"info", LOG_LEVEL_INFO}, {"warning", LOG_LEVEL_WARNING},
     {"error", LOG_LEVEL_ERROR}, {"warn", LOG_LEVEL_WARNING}, {"critical", LOG_LEVEL_ERROR}, {0}};
@@ -339,7 +339,7 @@ static const Option options[] = {
      .help = "Give a request the same bits in any batch. The CPU always does."},
     {"--kernel-set", .placeholder = "SET", FIELD(option_parse_enum, kernel_set), .initial = "auto",
      .choices = kernel_sets,
-     .help = "ampere runs the kernels of older cards on a newer one, to test and time them."},
+     .help = "ampere or ada runs the kernels of older cards on a newer one, to test and time them."},
     {"--disable-cascade-attn", FIELD(option_parse_bool, disable_cascade_attn),
      .help = "Have each sequence read a shared prefix for itself, to compare. It is slower."},
     {"--disable-fusion", FIELD(option_parse_bool, disable_fusion),

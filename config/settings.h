@@ -59,7 +59,8 @@ typedef enum {
 
 typedef enum {
     KERNEL_SET_AUTO,
-    KERNEL_SET_AMPERE, // On a GPU, none of Hopper's own.
+    KERNEL_SET_AMPERE, // On a GPU, none of Hopper's own, and no products in FP8.
+    KERNEL_SET_ADA,    // Those, and products in FP8.
 } KernelSet;
 
 // The Hugging Face variables.

@@ -65,7 +65,7 @@ void instance_download(Instance *instance, View view, void *data, size_t bytes);
 Status instance_load_matrix(Instance *instance, MatrixKind kind, const MatrixPart *parts,
                             int32_t part_count, Matrix **matrix, Error *error);
 // As load_matrix, for `count` matrices whose parts are alike in shape, in format and in having
-// biases. `parts` is [count][part_count]. A grouped GEMM never rounds its inputs to FP8.
+// biases. `parts` is [count][part_count].
 Status instance_load_matrix_group(Instance *instance, MatrixKind kind, const MatrixPart *parts,
                                   int32_t part_count, int32_t count, MatrixGroup **group,
                                   Error *error);

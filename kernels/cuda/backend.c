@@ -16,6 +16,7 @@
 enum {
     LEAST_COMPUTE_CAPABILITY = 8,
     HOPPER_COMPUTE_CAPABILITY = 9,
+    FIRST_WITH_FP8 = 89,       // Ada's compute capability, in tenths.
     MOST_VOCABULARY = 1 << 23, // The sampler's ranks have this much room for an id.
 };
 
@@ -276,24 +277,28 @@ Status device_open_cuda(const DeviceOptions *options, Device **device, Error *er
     struct cudaDeviceProp card = {0};
     TRY(find_device(options->index, &card, error));
     bool is_large = card.totalGlobalMem > (size_t)64 << 30;
-    bool is_held_back = options->kernel_set == KERNEL_SET_AMPERE;
+    KernelSet set = options->kernel_set;
+    bool has_fp8 = 10 * card.major + card.minor >= FIRST_WITH_FP8 && set != KERNEL_SET_AMPERE;
     GpuDevice *gpu = memory_allocate(1, sizeof *gpu);
     gpu->deterministic = options->deterministic;
     gpu->multiprocessors = card.multiProcessorCount;
     gpu->shared_bytes = (int32_t)card.sharedMemPerMultiprocessor;
-    gpu->hopper = card.major == HOPPER_COMPUTE_CAPABILITY && !is_held_back;
+    gpu->hopper = card.major == HOPPER_COMPUTE_CAPABILITY && set == KERNEL_SET_AUTO;
     gpu->base = (Device){
         .operations = &operations,
         .options = *options,
         .is_accelerator = true,
         .steps_in_flight = BACKEND_MAX_STEPS_IN_FLIGHT,
-        .rounds_inputs_to_fp8 = gpu->hopper,
+        .rounds_inputs_to_fp8 = has_fp8,
         .default_block_size = 16,
         .default_sequences = is_large ? 512 : 256,
         .default_rows = is_large ? 8192 : 2048,
     };
     snprintf(gpu->base.description, sizeof gpu->base.description, "cuda:%d (%.80s%s)",
-             options->index, card.name, is_held_back ? ", Ampere's kernels" : "");
+             options->index, card.name,
+             set == KERNEL_SET_AMPERE           ? ", Ampere's kernels"
+             : set == KERNEL_SET_ADA && has_fp8 ? ", Ada's kernels"
+                                                : "");
     find_peaks(gpu, &card);
     Status status = start(gpu, error);
     if (status != STATUS_OK) {

@@ -18,7 +18,7 @@ typedef struct {
     const int32_t *blocks; // In the first of the cache groups.
     int32_t block_count;   // That it may share.
     int32_t common;        // Blocks, with the decode before it in the order of their tables.
-} Candidate;
+} SharingDecode;
 
 static int32_t common_length(const int32_t *one, const int32_t *other, int32_t most) {
     int32_t count = 0;
@@ -33,8 +33,8 @@ static int32_t common_length(const int32_t *one, const int32_t *other, int32_t m
 }
 
 static int by_table(const void *left, const void *right) {
-    const Candidate *one = left;
-    const Candidate *other = right;
+    const SharingDecode *one = left;
+    const SharingDecode *other = right;
     int32_t most = MIN(one->block_count, other->block_count);
     int32_t common = common_length(one->blocks, other->blocks, most);
     if (common < most) {
@@ -44,8 +44,8 @@ static int by_table(const void *left, const void *right) {
                                                   : one->sequence - other->sequence;
 }
 
-static int32_t common_blocks(const StepBatch *batch, uint32_t cache_groups, const Candidate *one,
-                             const Candidate *other) {
+static int32_t common_blocks(const StepBatch *batch, uint32_t cache_groups,
+                             const SharingDecode *one, const SharingDecode *other) {
     int32_t common = MIN(one->block_count, other->block_count);
     for (int32_t group = 0; group < STEP_MAX_GROUPS; group++) {
         if (cache_groups >> group & 1) {
@@ -62,7 +62,7 @@ int32_t shared_prefix_tiles(const SharingRules *rules, int32_t members) {
 
 // Adds the best groups among some neighbours, and returns what they save: either all of them with
 // the prefix that all have, or the best groups of each branch after it.
-static int64_t choose_groups(const SharingRules *rules, const Candidate *sorted, int32_t first,
+static int64_t choose_groups(const SharingRules *rules, const SharingDecode *sorted, int32_t first,
                              int32_t end, SharedPrefixes *found) {
     if (end - first <= TILE_KEY_COST) {
         return 0;
@@ -91,14 +91,14 @@ static int64_t choose_groups(const SharingRules *rules, const Candidate *sorted,
 }
 
 SharedPrefixes shared_prefixes_find(const StepBatch *batch, const SharingRules *rules) {
-    Candidate *sorted = memory_allocate(batch->sequence_count, sizeof *sorted);
+    SharingDecode *sorted = memory_allocate(batch->sequence_count, sizeof *sorted);
     int32_t count = 0;
     for (int32_t i = 0; i < batch->sequence_count && rules->cache_groups != 0; i++) {
         const StepSequence *sequence = &batch->sequences[i];
         if (sequence->row_count == 1) {
             sorted[count++] =
-                (Candidate){i, sequence->blocks[__builtin_ctz(rules->cache_groups)],
-                            .block_count = (sequence->length - 1) / rules->block_size};
+                (SharingDecode){i, sequence->blocks[__builtin_ctz(rules->cache_groups)],
+                                .block_count = (sequence->length - 1) / rules->block_size};
         }
     }
     qsort(sorted, (size_t)count, sizeof *sorted, by_table);

@@ -5,6 +5,7 @@ that. So, as elsewhere, the bound is twice the error of the emulation itself in 
 own tests hold each rounding exactly."""
 
 import json
+import os
 import shutil
 from dataclasses import dataclass, field
 
@@ -19,7 +20,8 @@ from operator_files import run
 from test_timed_shapes import at_full_size, folder, ragged  # noqa: F401
 
 ON_GPU = harness.DEVICE != "cpu"
-ROUNDS_INPUTS = ON_GPU and torch.cuda.get_device_capability()[0] == 9
+ROUNDS_INPUTS = ON_GPU and torch.cuda.get_device_capability() >= (8, 9)
+ROUNDS_INPUTS &= os.environ.get("PAGODA_KERNEL_SET") != "ampere"
 WEIGHTS, KV = ("--quantization", "fp8"), ("--kv-cache-dtype", "fp8")
 FUSED = [("q_proj", "k_proj", "v_proj"), ("o_proj",), ("gate_proj", "up_proj"), ("down_proj",)]
 WHOLE = 1 << 20  # As a side of a block.
@@ -186,6 +188,11 @@ def test_a_tiny_model_matches_the_emulation(name, tmp_path):
     assert comparison.passes()
     if KV[0] not in case.flags and not ROUNDS_INPUTS:
         assert not unrounded.within_twice(comparison.bfloat16), "blind to the weights' rounding"
+    if stored:  # Rounded inputs hide the weights' rounding, but must not hide a scale.
+        for weights in stored.values():
+            weights[: case.block[0], : case.block[1]] *= 2
+        misscaled = comparison.against(emulate(plain, torch.float32, case.flags, stored))
+        assert not misscaled.within_twice(comparison.bfloat16), "blind to a wrong scale"
 
 
 @at_full_size

@@ -129,7 +129,7 @@ static int32_t most_unpacked(const GpuMatrix *matrix) {
 bool cublas_takes(const Gpu *gpu, const Gemm *gemm) {
     const GpuMatrix *matrix = gemm->matrix;
     if (gpu->device->cublas == NULL || !matrix->is_packed) {
-        return gpu->device->cublas != NULL;
+        return gpu->device->cublas != NULL && matrix->fp8_scales == NULL;
     }
     bool is_aligned = true; // As cuBLASLt takes each run of the output to be.
     for (int32_t i = 0; i < matrix->segment_count; i++) {

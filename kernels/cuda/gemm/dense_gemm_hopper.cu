@@ -132,12 +132,8 @@ struct Fp8BlockWeights : DenseWeights<true, GROUPED> {
     template <int ROWS>
     __device__ static void load(const HopperGemmJob &job, const GemmTile &tile, int step,
                                 const Stages<false, ROWS> &stages, uint64_t policy) {
-        const GpuMatrix &matrix = job.gemm.matrix;
-        size_t strip = tile.member * DIVIDE_UP(matrix.outputs, TILE_OUTPUTS) +
-                       min(tile.first_output, matrix.outputs - 1) / TILE_OUTPUTS;
         DenseWeights<true, GROUPED>::load(job, tile, step, stages, policy, STEP_SCALE_BYTES);
-        load_bulk(stages.scale_address(stages.weights.stage),
-                  matrix.fp8_scales + (strip * job.gemm.steps + step) * TILE_SCALES,
+        load_bulk(stages.scale_address(stages.weights.stage), job.gemm.step_scales(tile, step),
                   STEP_SCALE_BYTES, stages.weights.full(), policy);
     }
 

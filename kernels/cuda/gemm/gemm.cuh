@@ -111,13 +111,23 @@ struct GemmJob {
         return matrix.segments[tile.segment];
     }
 
+    // The tile's place among those of all the members of its segment.
+    __device__ size_t strip(const GemmTile &tile) const {
+        int outputs = segment(tile).outputs;
+        return tile.member * DIVIDE_UP(outputs, TILE_OUTPUTS) +
+               min(tile.first_output, outputs - 1) / TILE_OUTPUTS;
+    }
+
     // Of a packed matrix.
     __device__ const char *first_panel(const GemmTile &tile) const {
         const Segment &own = segment(tile);
-        size_t strip = tile.member * DIVIDE_UP(own.outputs, PANEL_OUTPUTS) +
-                       min(tile.first_output, own.outputs - 1) / PANEL_OUTPUTS;
         return static_cast<const char *>(own.weights) +
-               (strip * steps + tile.first_step) * own.packing.bytes;
+               (strip(tile) * steps + tile.first_step) * own.packing.bytes;
+    }
+
+    // Of one in FP8 with blocks.
+    __device__ const float *step_scales(const GemmTile &tile, int step) const {
+        return matrix.fp8_scales + (strip(tile) * steps + step) * TILE_SCALES;
     }
 };
 

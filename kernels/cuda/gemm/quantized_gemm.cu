@@ -1,15 +1,14 @@
 // GEMM with quantised weights, plain or grouped, on any supported GPU. A block dequantizes one
-// panel in registers and multiplies it by MMA while the next ones load, and several blocks share a
-// multiprocessor.
+// panel in registers and multiplies it by MMA while the next ones load.
 //
 // Shapes: input [rows][inputs] x weights [outputs][inputs] -> [splits][rows][outputs]
 #include "kernels/cuda/gemm/panel_product.cuh"
+#include "kernels/cuda/gemm/stage_stream.cuh"
 
 namespace {
 
-constexpr int MOST_STAGES = 4;
-constexpr int MOST_BLOCKS = 3;       // That are worth having on a multiprocessor.
-constexpr int BLOCK_OVERHEAD = 2048; // Bytes of shared memory: the driver's, and the codebook.
+template <int ROWS>
+using InputTile = SharedTile<ROWS, PANEL_INPUTS>;
 
 // Of sixteen outputs, in a warp. With two, each load of the input serves twice, which many rows
 // need to keep the tensor cores busy.
@@ -17,92 +16,37 @@ __host__ __device__ constexpr int warp_strips(int rows) {
     return rows >= 64 ? 2 : 1;
 }
 
-struct QuantizedGemmJob {
-    GemmJob gemm;
-    int stages;
-};
-
-// A tile's panels and their inputs, on their way through shared memory.
+// A stage has the input, and then the panel.
 template <int ROWS>
-class PanelStream {
-  public:
-    using Input = SharedTile<ROWS, PANEL_INPUTS>;
-
-    __device__ PanelStream(const QuantizedGemmJob &job, const GemmTile &tile, uint32_t memory)
-        : gemm(job.gemm), stages(job.stages), panel_bytes(gemm.segment(tile).packing.bytes),
-          first_stage(memory), end_stage(memory + stages * (Input::BYTES + panel_bytes)),
-          loading(memory), current(memory), panel(gemm.first_panel(tile) + 16 * threadIdx.x),
-          row(tile.first_row + threadIdx.x / CHUNKS),
-          input(tile.first_step * PANEL_INPUTS + threadIdx.x % CHUNKS * 8),
-          steps(tile.end_step - tile.first_step), unloaded(steps) {
-#pragma unroll 1
-        for (int stage = 1; stage < stages; stage++) {
-            load();
-        }
-    }
-
-    // Calls work(panel, input) for each step.
-    template <typename Work>
-    __device__ __forceinline__ void for_each(Work work) {
-#pragma unroll 1
-        for (int step = 0; step < steps; step++, advance(current)) {
-            static_assert(MOST_STAGES == 4);
-            stages == 4   ? cp_async_wait<2>()
-            : stages == 3 ? cp_async_wait<1>()
-                          : cp_async_wait<0>();
-            __syncthreads();
-            load();
-            work(__cvta_shared_to_generic(current + Input::BYTES), Input{current});
-        }
-    }
-
-  private:
+struct PanelLoader {
     static constexpr int THREADS = TILE_THREADS / warp_strips(ROWS);
     static constexpr int CHUNKS = PANEL_INPUTS / 8;
+    const GemmJob &job;
+    int first_row;
+    int bytes;
+    const char *panel; // This thread's part of the next.
 
-    const GemmJob &gemm;
-    int stages;
-    int panel_bytes;
-    uint32_t first_stage;
-    uint32_t end_stage;
-    uint32_t loading;
-    uint32_t current;
-    // What this thread loads next.
-    const char *panel;
-    int row;
-    int input;
-    int steps;
-    int unloaded;
-
-    __device__ void advance(uint32_t &stage) const {
-        stage += Input::BYTES + panel_bytes;
-        stage = stage == end_stage ? first_stage : stage;
-    }
-
-    __device__ void load() {
-        if (unloaded-- > 0) {
-            size_t width = gemm.matrix.inputs;
-            auto numbers = static_cast<const uint16_t *>(gemm.input) + row * width + input;
-            uint32_t target = Input{loading}.address(threadIdx.x / CHUNKS, threadIdx.x % CHUNKS);
-#pragma unroll
-            for (int i = 0; i < ROWS; i += THREADS / CHUNKS) {
-                if (ROWS * CHUNKS >= THREADS || threadIdx.x < ROWS * CHUNKS) {
-                    cp_async(target + i * 128, numbers + i * width,
-                             row + i < gemm.rows && input < width);
-                }
-            }
-            target = loading + Input::BYTES + 16 * threadIdx.x;
+    __device__ void operator()(int step, uint32_t stage) {
+        size_t width = job.matrix.inputs / 8;
+        auto input = static_cast<const uint4 *>(job.input) + first_row * width;
+        copy_rows<ROWS, CHUNKS, THREADS>(stage, input + step * CHUNKS, width, job.rows - first_row,
+                                         width - step * CHUNKS);
+        uint32_t target = stage + InputTile<ROWS>::BYTES + 16 * threadIdx.x;
 #pragma unroll 1
-            for (int at = 0; at + 16 * threadIdx.x < panel_bytes; at += 16 * THREADS) {
-                cp_async(target + at, panel + at);
-            }
-            panel += panel_bytes;
-            input += PANEL_INPUTS;
-            advance(loading);
+        for (int at = 0; at + 16 * threadIdx.x < bytes; at += 16 * THREADS) {
+            cp_async(target + at, panel + at);
         }
-        cp_async_commit();
+        panel += bytes;
     }
 };
+
+template <int ROWS>
+using PanelStream = StageStream<PanelLoader<ROWS>>;
+
+template <int ROWS>
+__device__ const void *panel_in(uint32_t stage) {
+    return __cvta_shared_to_generic(stage + InputTile<ROWS>::BYTES);
+}
 
 template <Format FORMAT, typename Kind, int ROWS, int STRIPS>
 __device__ __forceinline__ void multiply(const GemmJob &, const Packing &packing,
@@ -112,14 +56,15 @@ __device__ __forceinline__ void multiply(const GemmJob &, const Packing &packing
     Strip strips[] = {Strip(packing, codebook, threadIdx.x),
                       Strip(packing, codebook, threadIdx.x + TILE_THREADS / 2)};
     int lane = threadIdx.x % WARP;
-    stream.for_each([&](const void *panel, auto input) {
+    stream.for_each([&](uint32_t stage) {
+        InputTile<ROWS> input = {stage};
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             uint32_t weights[STRIPS][4][4];
 #pragma unroll
             for (int strip = 0; strip < STRIPS; strip++) {
                 if (half == 0) {
-                    strips[strip].begin(panel);
+                    strips[strip].begin(panel_in<ROWS>(stage));
                 }
                 strips[strip].dequantize(half, weights[strip]);
             }
@@ -148,21 +93,23 @@ __device__ __forceinline__ void multiply(const GemmJob &job, const Packing &pack
     Dequantizer<FORMAT, Kind, 1> dequantizer(packing, codebook, threadIdx.x);
     with_product(job.has_one_row, dequantizer, sums[0], [&](auto &product) {
         stream.for_each(
-            [&](const void *panel, FewRows input) { product.add(panel, input, sums[0]); });
+            [&](uint32_t stage) { product.add(panel_in<FEW_ROWS>(stage), {stage}, sums[0]); });
     });
 }
 
 template <Format FORMAT, int ROWS, bool IS_LONE>
-__global__ void __launch_bounds__(TILE_THREADS / warp_strips(ROWS), MOST_BLOCKS)
-    quantized_gemm(const __grid_constant__ QuantizedGemmJob arguments) {
+__global__ void __launch_bounds__(TILE_THREADS / warp_strips(ROWS),
+                                  ROWS < 64 ? STREAM_MOST_BLOCKS : 2)
+    quantized_gemm(const __grid_constant__ StreamedJob streamed) {
     constexpr int STRIPS = warp_strips(ROWS);
-    extern __shared__ __align__(128) char memory[];
-    const GemmJob &job = arguments.gemm;
+    const GemmJob &job = streamed.gemm;
     pdl_wait();
     job.for_each_tile<ROWS, 1, 1, true>(0, [&](GemmTile tile) {
-        PanelStream<ROWS> stream(arguments, tile, shared_address(memory));
-        CodebookTable<1> codebook = make_small_codebook(FORMAT, job.matrix);
         const Packing &packing = job.segment(tile).packing;
+        PanelStream<ROWS> stream(
+            streamed, tile,
+            {job, tile.first_row, packing.bytes, job.first_panel(tile) + 16 * threadIdx.x});
+        CodebookTable<1> codebook = make_small_codebook(FORMAT, job.matrix);
         Sums<ROWS> sums[STRIPS] = {};
         with_code_kind<IS_LONE>(
             packing, [&](auto kind) __attribute__((always_inline)) {
@@ -170,12 +117,7 @@ __global__ void __launch_bounds__(TILE_THREADS / warp_strips(ROWS), MOST_BLOCKS)
             });
 #pragma unroll
         for (int strip = 0; strip < STRIPS; strip++, tile.first_output += TILE_OUTPUTS / STRIPS) {
-            add_bias<ROWS>(job, tile, sums[strip]);
-            if (job.kind == GEMM_LOGITS) {
-                store_logits<ROWS>(job, tile, sums[strip]);
-            } else {
-                store_activations<FORMAT, ROWS>(job, tile, sums[strip]);
-            }
+            finish_tile<FORMAT, ROWS>(job, tile, sums[strip]);
         }
     });
 }
@@ -191,19 +133,11 @@ auto choose_kernel(int rows, bool is_lone) {
 
 } // namespace
 
-// A block has one tile, and as many stages as leave room for the blocks beside it.
 void launch_quantized_gemm(Gpu *gpu, const Gemm *gemm, GemmTiling tiling) {
-    GemmJob job(gemm, tiling, 1);
-    int stage_bytes =
-        tiling.rows * SharedTile<1, PANEL_INPUTS>::BYTES + matrix_step_bytes(gemm->matrix);
-    int blocks = MIN(MOST_BLOCKS, DIVIDE_UP(job.tile_count(), gpu->device->multiprocessors));
-    int stages = (gpu->device->shared_bytes / blocks - BLOCK_OVERHEAD) / stage_bytes;
-    stages = MAX(2, MIN(MOST_STAGES, stages));
     bool is_lone = packing_is_lone(&gemm->matrix->segments[0].packing);
     auto kernel = gpu->base.activation_format == FORMAT_BF16
                       ? choose_kernel<FORMAT_BF16>(tiling.rows, is_lone)
                       : choose_kernel<FORMAT_F16>(tiling.rows, is_lone);
-    launch(gpu, kernel,
-           {dim3(job.tile_count()), TILE_THREADS / warp_strips(tiling.rows), stages * stage_bytes},
-           {job, stages});
+    launch_streamed(gpu, kernel, GemmJob(gemm, tiling, 1), TILE_THREADS / warp_strips(tiling.rows),
+                    tiling.rows * InputTile<1>::BYTES + matrix_step_bytes(gemm->matrix));
 }

@@ -28,8 +28,10 @@ void launch_gemm(Gpu *gpu, const Gemm *gemm, GemmTiling tiling) {
         }
         if (cublas_takes(gpu, gemm)) {
             cublas_gemm(gpu, &own);
+        } else if (gpu->device->hopper) {
+            launch_gemm_hopper(gpu, &own, tiling);
         } else {
-            (gpu->device->hopper ? launch_gemm_hopper : launch_quantized_gemm)(gpu, &own, tiling);
+            (run.is_packed ? launch_quantized_gemm : launch_fp8_gemm_ada)(gpu, &own, tiling);
         }
     }
 }

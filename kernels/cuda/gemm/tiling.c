@@ -54,19 +54,20 @@ static double estimate(const Gpu *gpu, const Gemm *gemm, GemmTiling tiling) {
 #define ITEM(rows) rows,
 static const int32_t PORTABLE_ROWS[] = {FOR_EACH_PORTABLE_TILE_ROWS(ITEM) 0};
 
-// FP8 with blocks is summed in another order in the smallest tile.
+// On Hopper, FP8 with blocks is summed in another order in the smallest tile.
 static int32_t sizes_ruled_out(const Gpu *gpu, const GpuMatrix *matrix) {
-    return gpu->device->deterministic && matrix->has_fp8_blocks;
+    return gpu->device->hopper && gpu->device->deterministic && matrix->has_fp8_blocks;
 }
 
 static const int32_t *tile_rows(const Gpu *gpu, const Gemm *gemm) {
+    static const int32_t ada[] = {FOR_EACH_ADA_TILE_ROWS(ITEM) 0};
     static const int32_t dense[] = {FOR_EACH_TILE_ROWS(ITEM) 0};
     static const int32_t packed[] = {FOR_EACH_PACKED_TILE_ROWS(ITEM) 0};
     static const int32_t blocks[] = {FOR_EACH_FP8_BLOCK_TILE_ROWS(ITEM) 0};
     static const int32_t gelu[] = {FOR_EACH_GELU_TILE_ROWS(ITEM) 0};
     const GpuMatrix *matrix = gemm->matrix;
     if (!gpu->device->hopper) {
-        return PORTABLE_ROWS;
+        return matrix->is_packed ? PORTABLE_ROWS : ada;
     }
     if (gemm->applies_gelu) {
         return gelu;

@@ -59,10 +59,12 @@ enum {
 #define FOR_EACH_GROUPED_TILE_ROWS(X) X(16) X(64) X(TILE_MOST_GROUPED_ROWS)
 #define FOR_EACH_GELU_TILE_ROWS(X) X(16) X(128) X(256)
 #define FOR_EACH_PORTABLE_TILE_ROWS(X) X(TILE_FEWEST_PACKED_ROWS) X(32) X(64)
+#define FOR_EACH_ADA_TILE_ROWS(X) FOR_EACH_PORTABLE_TILE_ROWS(X) X(128)
 
 // gemm/. The first calls one of the others, for each run of segments that share a launch.
 void launch_gemm(Gpu *gpu, const Gemm *gemm, GemmTiling tiling);
 void launch_gemm_hopper(Gpu *gpu, const Gemm *gemm, GemmTiling tiling);
+void launch_fp8_gemm_ada(Gpu *gpu, const Gemm *gemm, GemmTiling tiling);
 void launch_quantized_gemm(Gpu *gpu, const Gemm *gemm, GemmTiling tiling);
 
 // quant/repack.cu. Fills whole panels, from rows of packing_source(format).

@@ -29,10 +29,8 @@ static const Variant cpu_variants[VARIANTS] = {
 };
 
 static const Variant cuda_variants[VARIANTS] = {
-    {FORMAT_BF16, {.kernel_set = KERNEL_SET_AUTO}},
-    {FORMAT_F16, {.kernel_set = KERNEL_SET_AUTO}},
-    {FORMAT_BF16, {.kernel_set = KERNEL_SET_AMPERE}},
-    {FORMAT_F16, {.kernel_set = KERNEL_SET_AMPERE}},
+    {FORMAT_BF16, {.kernel_set = KERNEL_SET_AUTO}},   {FORMAT_F16, {.kernel_set = KERNEL_SET_AUTO}},
+    {FORMAT_BF16, {.kernel_set = KERNEL_SET_AMPERE}}, {FORMAT_F16, {.kernel_set = KERNEL_SET_ADA}},
     {FORMAT_BF16, {.disables_fusion = true}},
 };
 
