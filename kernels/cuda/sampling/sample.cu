@@ -215,45 +215,6 @@ struct Distribution {
     }
 };
 
-struct RankHistogram {
-    uint32_t counts[BINS];
-    uint32_t low_weights[BINS]; // Shared memory adds only 32 bits at a time quickly.
-    uint32_t high_weights[BINS];
-
-    __device__ void add(int bin, Wide weight) {
-        uint32_t low = uint32_t(weight);
-        uint32_t high = uint32_t(weight >> 32) + (atomicAdd(&low_weights[bin], low) + low < low);
-        if (high > 0) {
-            atomicAdd(&high_weights[bin], high);
-        }
-        atomicAdd(&counts[bin], 1);
-    }
-    // Every block of the row ends with the sum of them all.
-    __device__ void join(const RowSlice &slice) {
-        uint32_t count_sums[BINS / THREADS] = {};
-        Wide weight_sums[BINS / THREADS] = {};
-        for (int other = 0; other < slice.count; other++) {
-#pragma unroll
-            for (int i = 0; i < BINS / THREADS; i++) {
-                count_sums[i] += slice.of(other, *this).counts[i * THREADS + threadIdx.x];
-                weight_sums[i] += slice.of(other, *this).measure(i * THREADS + threadIdx.x, true);
-            }
-        }
-        slice.synchronize();
-#pragma unroll
-        for (int i = 0; i < BINS / THREADS; i++) {
-            int bin = i * THREADS + threadIdx.x;
-            counts[bin] = count_sums[i];
-            low_weights[bin] = uint32_t(weight_sums[i]);
-            high_weights[bin] = uint32_t(weight_sums[i] >> 32);
-        }
-        __syncthreads();
-    }
-    __device__ Wide measure(int bin, bool by_weight) const {
-        return by_weight ? Wide(high_weights[bin]) << 32 | low_weights[bin] : counts[bin];
-    }
-};
-
 struct LanePrefix {
     int lane;
     Wide before; // The sum over the lanes before it.
@@ -270,65 +231,127 @@ __device__ LanePrefix find_lane(Wide amount, Wide goal) {
     return {lane, __shfl_sync(ALL_LANES, sum - amount, lane)};
 }
 
-// Of the tokens ranked up to `last`, keeps the first top_k, or by weight the fewest that reach
-// top_p. Returns a rank that parts those from the rest.
-__device__ Wide cut(const Distribution &distribution, Wide last, bool by_weight) {
-    __shared__ RankHistogram histogram;
-    int lane = threadIdx.x % WARP;
-    Wide prefix = 0;
-    Wide goal = 0; // The cut is at the token where the running sum passes this.
-    for (int shift = RANK_BITS - BIN_BITS; shift >= 0; shift -= BIN_BITS) {
-        __syncthreads();
-        for (int bin = threadIdx.x; bin < BINS; bin += THREADS) {
-            histogram.counts[bin] = histogram.low_weights[bin] = histogram.high_weights[bin] = 0;
-        }
-        __syncthreads();
-        auto count = [&](int token, float logit) {
-            Wide rank = distribution.rank(token, logit);
-            Wide weight = distribution.weight(logit);
-            if (rank >> (shift + BIN_BITS) == prefix && rank <= last && weight > 0) {
-                histogram.add(int((rank >> shift) % BINS), weight);
-            }
-        };
-        const RowSlice &slice = distribution.slice;
-        for_tokens(slice.first + threadIdx.x, slice.end, THREADS, distribution, count);
-        slice.synchronize();
-        if (slice.count > 1) {
-            histogram.join(slice);
-        }
+// Of one slice's tokens. A thread has two bins, and so a warp has a run of them.
+struct RankHistogram {
+    static_assert(BINS == 2 * THREADS && THREADS == WARP * WARP);
+    uint32_t counts[BINS];
+    uint32_t low_weights[BINS]; // Shared memory adds only 32 bits at a time quickly.
+    uint32_t high_weights[BINS];
+    Wide runs[WARP];
 
-        // Every warp finds the bin for itself: first the run of bins, then the pair, then the one.
-        constexpr int RUN = BINS / WARP;
-        Wide run_total = 0;
-        for (int i = 0; i < RUN; i++) {
-            run_total += histogram.measure(lane * RUN + (i + lane) % RUN, by_weight);
+    __device__ void clear() {
+        for (int bin = threadIdx.x; bin < BINS; bin += THREADS) {
+            counts[bin] = low_weights[bin] = high_weights[bin] = 0;
         }
-        if (shift == RANK_BITS - BIN_BITS) {
+    }
+    __device__ void add(int bin, Wide weight) {
+        uint32_t low = uint32_t(weight);
+        uint32_t high = uint32_t(weight >> 32) + (atomicAdd(&low_weights[bin], low) + low < low);
+        if (high > 0) {
+            atomicAdd(&high_weights[bin], high);
+        }
+        atomicAdd(&counts[bin], 1);
+    }
+    __device__ Wide measure(int bin, bool by_weight) const {
+        return by_weight ? Wide(high_weights[bin]) << 32 | low_weights[bin] : counts[bin];
+    }
+    __device__ void sum_runs(bool by_weight) {
+        Wide pair = measure(2 * threadIdx.x, by_weight) + measure(2 * threadIdx.x + 1, by_weight);
+        Wide run = warp_reduce(pair, Add());
+        if (threadIdx.x % WARP == 0) {
+            runs[threadIdx.x / WARP] = run;
+        }
+    }
+    // The sum of read(a histogram) over the row's slices.
+    template <typename Read>
+    __device__ Wide joined(const RowSlice &slice, Read read) const {
+        Wide sum = 0;
+#pragma unroll
+        for (int other = 0; other < MOST_SLICES; other++) {
+            sum +=
+                other >= slice.count ? 0 : read(slice.count > 1 ? slice.of(other, *this) : *this);
+        }
+        return sum;
+    }
+};
+
+// How far a search for the last kept token has come.
+struct Narrowing {
+    Wide prefix; // Of its rank.
+    Wide goal;   // It is where the running sum over the ranks with that prefix passes this.
+    bool is_alone;
+    bool keeps_all;
+
+    // One warp takes it a histogram further: first the run of bins, then the pair, then the one.
+    __device__ void narrow(const Distribution &distribution, const RankHistogram &histogram,
+                           bool by_weight, bool is_first) {
+        int lane = threadIdx.x % WARP;
+        auto joined = [&](auto read) { return histogram.joined(distribution.slice, read); };
+        Wide run_total = joined([&](const RankHistogram &own) { return own.runs[lane]; });
+        if (is_first) {
             Wide total = warp_reduce(run_total, Add());
             const Sampling &sampling = distribution.sampling;
             Wide wanted = by_weight ? Wide(ceil(double(total) * sampling.top_p)) : sampling.top_k;
-            if (wanted >= total) {
-                return last;
-            }
+            keeps_all = wanted >= total;
             goal = max(wanted, Wide(1)) - 1;
         }
         LanePrefix run = find_lane(run_total, goal);
         goal -= run.before;
-        int bin = run.lane * RUN;
-        LanePrefix pair = find_lane(histogram.measure(bin + 2 * lane, by_weight) +
-                                        histogram.measure(bin + 2 * lane + 1, by_weight),
-                                    goal);
+        int bin = 2 * (run.lane * WARP + lane);
+        Wide first = joined([&](const RankHistogram &own) { return own.measure(bin, by_weight); });
+        Wide second =
+            joined([&](const RankHistogram &own) { return own.measure(bin + 1, by_weight); });
+        LanePrefix pair = find_lane(first + second, goal);
         goal -= pair.before;
-        bin += 2 * pair.lane;
-        if (histogram.measure(bin, by_weight) <= goal) {
-            goal -= histogram.measure(bin++, by_weight);
-        }
+        first = __shfl_sync(ALL_LANES, first, pair.lane);
+        bin = 2 * (run.lane * WARP + pair.lane) + (first <= goal);
+        goal -= first <= goal ? first : 0;
         prefix = prefix << BIN_BITS | bin;
-        if (histogram.counts[bin] == 1) {
-            return min(last, ((prefix + 1) << shift) - 1);
+        is_alone = joined([&](const RankHistogram &own) { return own.counts[bin]; }) == 1;
+    }
+};
+
+// Of the tokens ranked up to `last`, keeps the first top_k, or by weight the fewest that reach
+// top_p. Returns a rank that parts those from the rest.
+__device__ Wide cut(const Distribution &distribution, Wide last, bool by_weight) {
+    __shared__ RankHistogram histogram;
+    __shared__ Narrowing found;
+    const RowSlice &slice = distribution.slice;
+    Narrowing search = {};
+    for (int shift = RANK_BITS - BIN_BITS; shift >= 0; shift -= BIN_BITS) {
+        histogram.clear();
+        __syncthreads();
+        // After the first round nearly every token is ruled out by its distance alone.
+        Wide least = search.prefix << (shift + BIN_BITS);
+        Wide most = min(last, least + ((Wide(BINS) << shift) - 1));
+        uint32_t nearest = least >> ID_BITS;
+        uint32_t spread = (most >> ID_BITS) - nearest;
+        auto count = [&](int token, float logit) {
+            Wide rank = distribution.rank(token, logit);
+            if (uint32_t(rank >> ID_BITS) - nearest <= spread) {
+                Wide weight = distribution.weight(logit);
+                if (rank >= least && rank <= most && weight > 0) {
+                    histogram.add(int((rank >> shift) % BINS), weight);
+                }
+            }
+        };
+        for_tokens(slice.first + threadIdx.x, slice.end, THREADS, distribution, count);
+        __syncthreads();
+        histogram.sum_runs(by_weight);
+        slice.synchronize();
+        if (threadIdx.x < WARP) {
+            search.narrow(distribution, histogram, by_weight, shift == RANK_BITS - BIN_BITS);
+            if (threadIdx.x == 0) {
+                found = search;
+            }
+        }
+        slice.synchronize();
+        search = found;
+        if (search.keeps_all || search.is_alone) {
+            return search.keeps_all ? last : min(last, ((search.prefix + 1) << shift) - 1);
         }
     }
-    return prefix;
+    return search.prefix;
 }
 
 // Narrows a range of ids down to the token drawn, or NOT_HERE: each warp weighs a thirty-second of
