@@ -20,14 +20,15 @@ FLAGS += ["--kv-cache-dtype", "float32", "--max-num-seqs", 16]
 REQUESTS = 24
 
 
-def serve(folder, scale, *flags):
+def serve(folder, scale, *flags, device=DEVICE):
     entries = []
     for name, shapes in SHAPES.items():
         heads = {"num_key_value_heads": shapes["num_attention_heads"]}
         model = weightless.write(folder / name, "llama-8b", **NARROW, **shapes, **heads)
         entries.append({"name": name, "model": model, "max_model_len": 512 * scale})
     file = ModelsFile(folder, *entries)
-    return Server(f"--models={file.path}", *FLAGS, "--kv-cache-tokens", 1536 * scale, *flags)
+    pool = ["--kv-cache-tokens", 1536 * scale]
+    return Server(f"--models={file.path}", *FLAGS, *pool, *flags, device=device)
 
 
 def logprobs(server, scale, name, text):
@@ -49,9 +50,10 @@ def assert_alike_alone_and_mixed(server, scale):
     assert mixed == [alone[call] for call in calls]
 
 
-def test_blocks_that_move_to_free_a_slab_keep_their_contents(tmp_path):
+@pytest.mark.parametrize("stages", [1, 2])
+def test_blocks_that_move_to_free_a_slab_keep_their_contents(tmp_path, stages):
     scale = 1 if DEVICE == "cpu" else 16  # A card's slabs are larger.
-    with serve(tmp_path, scale) as server:
+    with serve(tmp_path, scale, device=",".join([DEVICE] * stages)) as server:
         assert_alike_alone_and_mixed(server, scale)
 
 
