@@ -113,6 +113,7 @@ typedef enum {
     EVENT_END, // No token: it was cancelled, failed, asked for none or has none left to choose.
     EVENT_NAN, // No token: the logits were NaN. This generation has failed, but the device has not.
     EVENT_TOO_COSTLY, // No token: its grammar is past a limit on work. It has failed.
+    EVENT_NO_MEMORY,  // No token: memory could not be moved for its model. It has failed.
 } EventKind;
 
 typedef enum {
@@ -120,7 +121,7 @@ typedef enum {
     FINISH_STOP, // This event's token is a stop token or ends the turn, or the grammar is complete.
     FINISH_LENGTH,
     FINISH_CANCELLED,
-    FINISH_FAILED, // EVENT_NAN, EVENT_TOO_COSTLY, or the device failed: see engine_failure.
+    FINISH_FAILED, // As its kind says, or else the device failed: see engine_failure.
 } Finish;
 
 typedef struct {

@@ -12,7 +12,7 @@
 
 Dispatcher *dispatcher_create(size_t budget) {
     Dispatcher *dispatcher = memory_allocate(1, sizeof *dispatcher);
-    *dispatcher = (Dispatcher){.budget = budget, .arena = arena_create()};
+    *dispatcher = (Dispatcher){.full_budget = budget, .arena = arena_create()};
     return dispatcher;
 }
 
@@ -69,8 +69,8 @@ ModelQueue *dispatcher_add(Dispatcher *dispatcher, void *owner, const SchedulerL
         join_arena(dispatcher, queue);
     }
     dispatcher->load = (Load){0};
-    dispatcher->budget =
-        MAX(dispatcher->budget, memory.weight_bytes + (queue->most_slabs + 1) * memory.slab_bytes);
+    dispatcher->full_budget = MAX(
+        dispatcher->full_budget, memory.weight_bytes + (queue->most_slabs + 1) * memory.slab_bytes);
     return queue;
 }
 

@@ -75,7 +75,7 @@ void dispatcher_commit(Dispatcher *dispatcher, const ItemOutcome *outcomes, doub
 // The model has had the device from `since` until `now`, for work that is no step.
 void dispatcher_charge(Dispatcher *dispatcher, ModelQueue *queue, double since, double now);
 // `grown` counts the first of its slabs that a TRANSFER_GROW has given memory, even if it failed.
-void dispatcher_end_transfer(Dispatcher *dispatcher, bool has_failed, int32_t grown);
+void dispatcher_end_transfer(Dispatcher *dispatcher, bool has_failed, int32_t grown, double now);
 
 // That the arena has at present.
 size_t dispatcher_pool_bytes(const Dispatcher *dispatcher);

@@ -79,7 +79,9 @@ struct Dispatcher {
     double charged_until;
     SchedulerStats removed;
 
-    size_t budget;
+    size_t full_budget;
+    size_t budget; // Less, for a while after the device has lacked memory.
+    double retreats_until;
     Load load;
     KvArena *arena;
     size_t slab_bytes;

@@ -17,9 +17,10 @@
 enum {
     TURN_FACTOR = 4,
     MOST_TURN_SECONDS = 60,
-    MOST_TURN_RATIO = 8, // Of one model's turn to another's, whatever their weights.
-    FLOOR_DIVISOR = 16,  // Of the budget.
-    RETREAT_DIVISOR = 32,
+    MOST_TURN_RATIO = 8,  // Of one model's turn to another's, whatever their weights.
+    FLOOR_DIVISOR = 16,   // Of the budget.
+    RETREAT_DIVISOR = 32, // Of the budget, when weights have found no room.
+    RETREAT_SECONDS = 60,
 };
 
 // Those that memory is to be found for.
@@ -256,7 +257,7 @@ static bool fit_pool(Dispatcher *dispatcher, const Demand *demand) {
     room = demand->bytes == 0 ? MAX(room, demand->floor) : room;
     size_t fitting = dispatcher->slab_bytes > 0 ? room / dispatcher->slab_bytes : 0;
     int32_t slabs = (int32_t)MIN(fitting, (size_t)dispatcher->most_slabs);
-    if (arena_size(dispatcher->arena) > slabs) {
+    if (arena_size(dispatcher->arena) > slabs && demand->bytes > 0) {
         shrink_pool(dispatcher, slabs, demand);
         return false;
     }
@@ -341,6 +342,8 @@ void residence_plan(Dispatcher *dispatcher, double now) {
         return;
     }
     dispatcher->is_shrinking = false;
+    dispatcher->budget =
+        now < dispatcher->retreats_until ? dispatcher->budget : dispatcher->full_budget;
     Demand demand = {0};
     bool has_demand = find_demand(dispatcher, now, &demand);
     if (see_off(dispatcher, &demand)) {
@@ -362,12 +365,14 @@ static void return_slabs(Dispatcher *dispatcher, int32_t backed) {
     dispatcher->moving.count = 0;
 }
 
-// Where the device had less than the budget says, another process has taken some.
-void dispatcher_end_transfer(Dispatcher *dispatcher, bool has_failed, int32_t grown) {
+// Where the device had less than the budget says, another process has taken some, perhaps not for
+// long.
+void dispatcher_end_transfer(Dispatcher *dispatcher, bool has_failed, int32_t grown, double now) {
     ModelQueue *queue = dispatcher->subject;
     TransferKind kind = dispatcher->transfer.kind;
     dispatcher->transfer.kind = TRANSFER_NONE;
     return_slabs(dispatcher, grown);
+    dispatcher->retreats_until = has_failed ? now + RETREAT_SECONDS : dispatcher->retreats_until;
     if (kind == TRANSFER_GROW && has_failed) {
         dispatcher->budget =
             weight_bytes(dispatcher) + slabs_bytes(dispatcher, arena_size(dispatcher->arena));

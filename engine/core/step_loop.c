@@ -38,12 +38,6 @@ static void publish(StepLoop *loop) {
     mailbox_publish(loop->mailbox, &loop->models, loop->dispatcher);
 }
 
-static void fail_generations(EngineModel *model) {
-    while (!LIST_EMPTY(&model->tracker.live)) {
-        tracker_end(&model->tracker, LIST_FIRST(&model->tracker.live), FINISH_FAILED);
-    }
-}
-
 static void hear_load(StepLoop *loop, LoadRequest *load) {
     EngineModel *model = load->model;
     loop->load = load;
@@ -73,22 +67,26 @@ static bool is_load_met(const StepLoop *loop) {
                                      : dispatcher_has_reserved(loop->dispatcher);
 }
 
+// A first model is of no use without its pool. Nor is one that would keep others off the device.
+static bool fails_load(const StepLoop *loop, const MemoryTransfer *transfer) {
+    return transfer->is_for_load || (transfer->kind == TRANSFER_GROW && loop->models.count == 1) ||
+           (transfer->kind == TRANSFER_SAVE && loop->load->model != NULL);
+}
+
 static void end_transfer(StepLoop *loop) {
     Mover *mover = &loop->mover;
     const MemoryTransfer *transfer = &mover->transfer;
     mover_end(mover);
-    dispatcher_end_transfer(loop->dispatcher, mover->status != STATUS_OK, mover->grown);
+    dispatcher_end_transfer(loop->dispatcher, mover->status != STATUS_OK, mover->grown,
+                            clock_seconds());
     if (mover->status == STATUS_OK) {
         return;
     }
-    // A first model whose pool cannot be had is of no use.
-    bool fails_load =
-        transfer->is_for_load || (transfer->kind == TRANSFER_GROW && loop->models.count == 1);
-    if (loop->load != NULL && fails_load) {
+    if (loop->load != NULL && fails_load(loop, transfer)) {
         *loop->load->error = mover->error;
         answer_load(loop, mover->status);
     } else if (transfer->waiter != NULL) {
-        fail_generations(transfer->waiter);
+        tracker_fail_all(&((EngineModel *)transfer->waiter)->tracker, EVENT_NO_MEMORY);
     }
 }
 
@@ -141,7 +139,7 @@ static void fail(StepLoop *loop, const Error *error) {
     mailbox_report_failure(loop->mailbox, error);
     loop->has_failed = true;
     for (size_t i = 0; i < loop->models.count; i++) {
-        fail_generations(loop->models.items[i]);
+        tracker_fail_all(&loop->models.items[i]->tracker, EVENT_END);
     }
     // Nothing will run again, so these commits serve only to release the sequences.
     for (; steps_in_flight(loop) > 0; loop->steps_finished++) {

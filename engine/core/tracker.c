@@ -95,6 +95,12 @@ void tracker_refuse(GenerationTracker *tracker, Generation *generation) {
     emit(tracker, generation, EVENT_TOO_COSTLY, FINISH_FAILED, NULL);
 }
 
+void tracker_fail_all(GenerationTracker *tracker, EventKind kind) {
+    while (!LIST_EMPTY(&tracker->live)) {
+        emit(tracker, LIST_FIRST(&tracker->live), kind, FINISH_FAILED, NULL);
+    }
+}
+
 // `finish` is how the generation ends here if the token gives it no other cause.
 static void report_choice(GenerationTracker *tracker, Generation *generation,
                           const StepResult *result, Finish finish) {

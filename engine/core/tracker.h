@@ -21,6 +21,8 @@ void tracker_end_wait(Generation *generation, double now);
 void tracker_end(GenerationTracker *tracker, Generation *generation, Finish finish);
 // Ends a live generation whose grammar has proved too costly.
 void tracker_refuse(GenerationTracker *tracker, Generation *generation);
+// Fails every live generation, with an event of this kind.
+void tracker_fail_all(GenerationTracker *tracker, EventKind kind);
 // Puts a live generation on the list of those awaiting masks, or takes it off.
 void tracker_set_awaiting(GenerationTracker *tracker, Generation *generation, bool awaits);
 

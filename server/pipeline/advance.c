@@ -20,6 +20,11 @@ static void fail_subrequest(Subrequest *subrequest, const EngineEvent *event) {
                       "the model's logits are NaN: its weights are damaged, or a value overflowed "
                       "--dtype or --kv-cache-dtype");
         job_fail_in_doubt(job, &error);
+    } else if (event->kind == EVENT_NO_MEMORY) {
+        api_error_set(
+            &error, 503, "out_of_memory",
+            "no room could be made for the model on the device; the server's log says why");
+        job_fail(job, OUTCOME_FAILED, &error);
     } else {
         jobs_describe_stop(job->service, &error);
         job_fail(job, OUTCOME_FAILED, &error);

@@ -1,11 +1,13 @@
 // Several tiny models in one engine. What each gives alone is the standard for what it must give
 // while its blocks are moved and its weights come and go.
 #include <criterion/criterion.h>
+#include <criterion/redirect.h>
 #include <semaphore.h>
 #include <string.h>
 
 #include "config/base/memory.h"
 #include "engine/core/model.h"
+#include "kernels/backend.h"
 #include "tests/unit/engine/tiny_model.h"
 #include "tests/unit/scratch.h"
 
@@ -20,6 +22,7 @@ typedef struct {
     TokenLogprob tokens[OUTPUT_TOKENS];
     int32_t count;
     Finish finish;
+    EventKind last_kind;
     int32_t cached;
 } Stream;
 
@@ -27,6 +30,21 @@ static Settings settings;
 static Engine *engine;
 static sem_t woken;
 static Error error;
+
+static DeviceOperations mover_operations;
+static const DeviceOperations *host_operations;
+static atomic_bool is_card_full;
+static atomic_bool is_host_full;
+
+static Status commit(Device *device, char *address, size_t bytes, Error *failure) {
+    return is_card_full ? error_set(failure, STATUS_TOO_LARGE, "the card is full")
+                        : host_operations->commit(device, address, bytes, failure);
+}
+
+static Status pin(Device *device, size_t bytes, void **memory, Error *failure) {
+    return is_host_full ? error_set(failure, STATUS_TOO_LARGE, "the host is full")
+                        : host_operations->pin(device, bytes, memory, failure);
+}
 
 static void wake(void *context) {
     sem_post(context);
@@ -56,6 +74,11 @@ static void start(size_t budget) {
         shared.moves_weights = true;
         shared.budget = budget;
     }
+    host_operations = shared.stages[0].device->operations;
+    mover_operations = *host_operations;
+    mover_operations.commit = commit;
+    mover_operations.pin = pin;
+    shared.stages[0].device->operations = &mover_operations;
     engine = engine_start(&shared, &settings, wake, &woken);
 }
 
@@ -99,8 +122,9 @@ static void await(const Stream *awaited) {
         size_t count = engine_take_events(engine, &events);
         for (const EngineEvent *event = events; event < events + count; event++) {
             Stream *stream = event->owner;
-            cr_assert_eq(event->kind, EVENT_TOKEN);
-            stream->tokens[stream->count++] = event->token;
+            if ((stream->last_kind = event->kind) == EVENT_TOKEN) {
+                stream->tokens[stream->count++] = event->token;
+            }
             if ((stream->finish = event->finish) != FINISH_NONE) {
                 stream->cached = generation_usage(stream->generation).cached_tokens;
                 generation_free(stream->generation);
@@ -165,6 +189,27 @@ Test(several_models, weights_that_have_waited_on_the_host_give_the_same) {
         on_device += engine_model_stats(models[i]).is_on_device;
     }
     cr_expect_eq(on_device, 1);
+}
+
+Test(several_models, memory_that_cannot_be_had_fails_only_who_asked, .init = cr_redirect_stderr) {
+    start(1);
+    EngineModel *first = load(TINY_DENSE);
+    Stream alone = complete(first, 1);
+    is_host_full = true;
+    cr_assert_neq(engine_load(engine, &settings, &(EngineModel *){NULL}, &error), STATUS_OK);
+    cr_assert(strstr(error.message, "the host is full"), "%s", error.message);
+    is_host_full = false;
+    Stream again = complete(first, 1);
+    expect_same(&again, &alone);
+
+    load(TINY_DENSE);
+    is_card_full = true;
+    again = complete(first, 1);
+    cr_assert(again.finish == FINISH_FAILED && again.last_kind == EVENT_NO_MEMORY);
+    cr_assert_null(engine_failure(engine));
+    is_card_full = false;
+    again = complete(first, 1);
+    expect_same(&again, &alone);
 }
 
 Test(several_models, a_failed_load_or_a_replacement_disturbs_no_stream) {

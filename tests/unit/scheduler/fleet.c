@@ -162,7 +162,7 @@ static void end_transfer(Fleet *fleet) {
     bool fails = can_fail && transfer.waiter != NULL && fleet->failures_due > 0;
     fleet->transfer = NULL;
     dispatcher_end_transfer(fleet->dispatcher, fails,
-                            transfer.kind == TRANSFER_GROW ? transfer.slab_count : 0);
+                            transfer.kind == TRANSFER_GROW ? transfer.slab_count : 0, fleet->now);
     if (fails) {
         fleet->failures_due--;
         fleet->refusals++;

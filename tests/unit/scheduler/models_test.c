@@ -308,6 +308,20 @@ Test(models, a_failed_transfer_refuses_only_those_that_waited_for_it) {
     cr_expect_eq(next->output_count, 4);
 }
 
+Test(models, the_budget_returns_a_while_after_weights_have_found_no_room) {
+    FleetModel *model = fleet_load(fleet, HUGE);
+    fleet_retire(fleet, fleet_load(fleet, HUGE));
+    fleet->failures_due = 1;
+    int32_t sizes[3];
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        fleet_finish(fleet, fleet_submit(fleet, (CallOrder){model, 0, 10, .max_tokens = 4}));
+        sizes[i] = arena_size(fleet->dispatcher->arena);
+        fleet_run(fleet, 40);
+    }
+    cr_expect(fleet->refusals == 1 && sizes[1] < sizes[2]);
+    cr_expect_eq(sizes[2], FLEET_SLABS - 1 - HUGE.weights);
+}
+
 Test(models, a_hundred_replacements_leave_a_stream_and_the_pool_as_they_were) {
     FleetModel *steady = fleet_load(fleet, SMALL);
     FleetModel *old = fleet_load(fleet, LARGE);
