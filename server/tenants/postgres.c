@@ -156,7 +156,7 @@ Status postgres_ask(Database *database, const char *statement, const char *const
 // The URL overrides those before it.
 static const char *const keywords[] = {"connect_timeout", "fallback_application_name", "dbname",
                                        "client_encoding", NULL};
-#define VALUES_WITH(url) ((const char *const[]){"3", "pagoda", url, "UTF8", NULL})
+#define VALUES_WITH(url) ((const char *const[]){"5", "pagoda", url, "UTF8", NULL})
 
 // A secret that comes from a file often ends in a line break.
 static char *trimmed(const char *url) {

@@ -39,12 +39,18 @@ CREATE TABLE imports (digest text PRIMARY KEY, time timestamptz NOT NULL DEFAULT
 
 -- The limits. An account is a tenant, or a key: its tenant's name, a line feed and its id.
 
-CREATE TABLE spending (
+CREATE TABLE daily_tokens (
     account text COLLATE "C",
     day date,
     tokens bigint NOT NULL,
-    cost numeric NOT NULL,
     PRIMARY KEY (account, day)
+);
+
+CREATE TABLE monthly_costs (
+    account text COLLATE "C",
+    month date, -- Its first day.
+    cost numeric NOT NULL,
+    PRIMARY KEY (account, month)
 );
 
 CREATE TABLE accounts (
@@ -88,6 +94,10 @@ LANGUAGE sql AS $$
         level - per_minute * greatest(0, date_part('epoch', clock_timestamp() - since)) / 60) END
 $$;
 
+CREATE FUNCTION month_of(day date) RETURNS date LANGUAGE sql IMMUTABLE AS $$
+    SELECT day + 1 - date_part('day', day)::integer
+$$;
+
 CREATE FUNCTION add_usage(sums daily_usage[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM take_turn();
@@ -98,19 +108,23 @@ BEGIN
         cached_tokens = known.cached_tokens + excluded.cached_tokens,
         completion_tokens = known.completion_tokens + excluded.completion_tokens;
 
-    WITH spent AS (
-        INSERT INTO spending AS known
-        SELECT account, day::date, sum(prompt_tokens + completion_tokens),
-            sum((prompt_tokens - cached_tokens) * input_price::numeric
+    WITH parts AS (
+        SELECT account, day::date, prompt_tokens + completion_tokens AS tokens,
+            ((prompt_tokens - cached_tokens) * input_price::numeric
                 + cached_tokens * cached_price::numeric
-                + completion_tokens * output_price::numeric) * 1e-12
+                + completion_tokens * output_price::numeric) * 1e-12 AS cost
         FROM unnest(sums), unnest(ARRAY[tenant,
             coalesce(nullif(key_tenant, ''), tenant) || chr(10) || nullif(key_id, '')]) AS account
-        WHERE account IS NOT NULL GROUP BY account, day
-        ON CONFLICT (account, day) DO UPDATE SET
-            tokens = known.tokens + excluded.tokens, cost = known.cost + excluded.cost
-        RETURNING account)
-    INSERT INTO accounts (name) SELECT DISTINCT account FROM spent
+        WHERE account IS NOT NULL
+    ), days AS (
+        INSERT INTO daily_tokens AS known SELECT account, day, sum(tokens) FROM parts GROUP BY 1, 2
+        ON CONFLICT (account, day) DO UPDATE SET tokens = known.tokens + excluded.tokens
+    ), months AS (
+        INSERT INTO monthly_costs AS known
+        SELECT account, month_of(day), sum(cost) FROM parts GROUP BY 1, 2
+        ON CONFLICT (account, month) DO UPDATE SET cost = known.cost + excluded.cost
+    )
+    INSERT INTO accounts (name) SELECT DISTINCT account FROM parts
     ON CONFLICT (name) DO UPDATE SET change = excluded.change;
 END $$;
 
@@ -215,14 +229,15 @@ BEGIN
             SELECT coalesce(json_agg(json_build_array(name,
                 drained(requests, requests_per_minute, time),
                 drained(accounts.tokens, tokens_per_minute, time), reported_tokens,
-                spent.tokens + held.tokens, trim_scale(spent.cost + held.cost)::text,
+                of_day.tokens + held.tokens, trim_scale(of_month.cost + held.cost)::text,
                 left_tokens, left_cost)), '[]')
             FROM accounts, LATERAL (
-                SELECT coalesce(sum(tokens) FILTER (WHERE day >= today), 0) AS tokens,
-                    coalesce(sum(cost), 0) AS cost
-                FROM spending
-                WHERE account = name AND day > today - date_part('day', today)::integer
-            ) AS spent, LATERAL (
+                SELECT coalesce(sum(tokens), 0) AS tokens
+                FROM daily_tokens WHERE account = name AND day >= today
+            ) AS of_day, LATERAL (
+                SELECT coalesce(sum(cost), 0) AS cost
+                FROM monthly_costs WHERE account = name AND month >= month_of(today)
+            ) AS of_month, LATERAL (
                 SELECT coalesce(sum(pending_tokens), 0) AS tokens,
                     coalesce(sum(pending_cost), 0) AS cost,
                     coalesce(sum(left_tokens), 0) AS left_tokens,

@@ -123,7 +123,7 @@ def test_both_kinds_of_ledger_give_one_report_and_one_moves_into_the_other(fleet
     said = run("import", moved.url, "--usage-db", ledger, "--tenants", path)
     assert said == "Imported tenants: 4, ledgers: 1, rows: 4\n"
     assert run("usage", "--usage-db", moved.url, *EVERY_GROUP) == report
-    spending = "SELECT account, tokens, cost::text FROM spending ORDER BY 1"
+    spending = "SELECT *, cost::text FROM daily_tokens NATURAL JOIN monthly_costs ORDER BY 1"
     assert moved.query(spending) == fleet.database.query(spending)
     keys = ["key", "list", "--format", "json"]
     assert run(*keys, *moved.flags) == run(*keys, "--tenants", path, "--usage-db", ledger)

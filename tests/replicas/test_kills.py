@@ -23,7 +23,7 @@ def assert_sums_agree(database):
     rows = "SELECT count(*), sum(prompt_tokens + completion_tokens) FROM requests"
     sums = "SELECT sum(requests), sum(prompt_tokens + completion_tokens) FROM daily_usage"
     assert database.query(rows) == database.query(sums)
-    spent = database.query("SELECT sum(tokens) FROM spending WHERE account = 'ann'")
+    spent = database.query("SELECT sum(tokens) FROM daily_tokens WHERE account = 'ann'")
     assert spent == [database.query(rows)[0][1:]]
 
 

@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import datetime
 from decimal import Decimal
 
 import pytest
@@ -47,11 +48,13 @@ def take_slice(server):
     return tokens
 
 
-def remaining(server, unit="tokens"):
-    """By a refusal, which uses nothing."""
-    refusal = ask(server, {"prompt": [[1] * 1000] * 100})
-    assert refusal.status == 429
-    return int(refusal.headers[f"x-ratelimit-remaining-{unit}"])
+def used(server):
+    return [one["used"] for one in server.get("/v1/limits", key="ann")["data"][0]["limits"]]
+
+
+def remaining(server):
+    (limit,) = server.get("/v1/limits", key="ann")["data"][0]["limits"]
+    return limit["limit"] - limit["used"]
 
 
 def with_key_limits(entry, **limits):
@@ -119,6 +122,25 @@ def test_what_one_replica_has_in_flight_counts_on_the_others_until_it_dies(fleet
         first.kill()
     wait_until(lambda: remaining(second) == 1000, "its lease has ended")
     assert second.metric("pagoda_replicas") == 2
+
+
+def test_a_new_day_and_a_new_month_renew_their_budgets(fleet):
+    def serve_on(date):
+        seconds = int(datetime.fromisoformat(f"{date}T12:00:00+00:00").timestamp())
+        for server in servers:
+            server.complete([1], "root", max_tokens=1, cache_salt="date", priority=seconds)
+        servers[0].post(COMPLETIONS, HELLO, key="ann")
+
+    fleet.set_tenants(tenant("ann", tokens_per_day=9000, cost_per_month=1), prices=PRICES)
+    servers = fleet.start(2)
+    for date, tokens, cost in [
+        ("2031-01-30", 50, 0.0001),
+        ("2031-01-31", 50, 0.0002),
+        ("2031-01-31", 100, 0.0003),
+        ("2031-02-01", 50, 0.0001),
+    ]:
+        serve_on(date)
+        wait_until(lambda goal=[tokens, cost]: used(servers[1]) == goal, f"it is {date} for both")
 
 
 def test_a_prompt_larger_than_a_slice_gets_its_whole_reply(fleet):
