@@ -3,13 +3,15 @@
 
 #include "engine/adapters/peft.h"
 #include "engine/core/model.h"
+#include "engine/core/open.h"
 #include "engine/executor/adapters.h"
-#include "engine/load/hub/hub.h"
 
 static Status check_folder(const char *folder, const Settings *settings, Error *error) {
     (void)settings;
     return peft_check_folder(folder, error);
 }
+
+const HubCheck adapter_hub_check = {.folder = check_folder};
 
 static Status read_adapter(const EngineModel *model, const char *source, Adapter *adapter,
                            Error *error) {
@@ -17,8 +19,7 @@ static Status read_adapter(const EngineModel *model, const char *source, Adapter
         return error_set(error, STATUS_UNSUPPORTED, "adapters need --enable-lora");
     }
     AUTO_FREE char *folder = NULL;
-    TRY(hub_resolve_adapter(model->settings, source, &(HubCheck){.folder = check_folder}, &folder,
-                            error));
+    TRY(hub_resolve_adapter(model->settings, source, &adapter_hub_check, &folder, error));
     return runner_read_adapter(&model->parts.runner, folder, adapter, error);
 }
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "config/base/field.h"
 #include "config/base/memory.h"
 #include "config/models.h"
 #include "engine/core/open.h"
@@ -44,6 +45,13 @@ static Status pull_one(const Settings *settings, Error *error) {
     TRY(hub_pull(settings, &engine_hub_check, &path, error));
     puts(path);
     free(path);
+    FOR_EACH_MEMBER(name, adapter, settings->adapters) {
+        const char *source = json_string_value(field_get(adapter, "path"));
+        AUTO_FREE char *folder = NULL;
+        Status status = hub_resolve_adapter(settings, source, &adapter_hub_check, &folder, error);
+        TRY(error_wrap(error, status, "adapter '%s': %s", name, source));
+        puts(folder);
+    }
     return STATUS_OK;
 }
 
@@ -53,6 +61,9 @@ static Status pull(const Settings *settings, Error *error) {
 
 static Status inspect_one(const Settings *settings, Error *error) {
     Bytes report = {0};
+    if (settings->models != NULL) {
+        printf("\n[%s]\n", settings->served_model_names[0]);
+    }
     Status status = engine_inspect(settings, &report, error);
     fputs(bytes_slice(&report).data, stdout);
     bytes_free(&report);

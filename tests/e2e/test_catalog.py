@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from harness import BUILD, ROOT, Parrot, Server, pagoda, wait_until
 from mock_hub import MODEL, MockHub
-from operator_files import Files, tenant
+from operator_files import Files, run, tenant
 
 from tests.bench import make_adapter
 from tests.bench.make_model import Shapes, write_model
@@ -493,6 +493,25 @@ def test_routers_are_told_which_adapters_have_requests(weights, tmp_path):
             labels = {"running_lora_adapters": "x", "waiting_lora_adapters": r"\"y\""}
             assert server.metric("vllm:lora_requests_info", **labels) > 1e9
             assert server.metric("pagoda_model_requests_in_flight") == 2
+
+
+def test_pull_and_inspect_take_the_file(weights, adapters, tmp_path):
+    (a, b, _), _ = weights
+    (x, _), _ = adapters
+    file = ModelsFile(tmp_path, entry("one", a, adapters={"sql": MODEL}), entry("two", b))
+    with MockHub({path.name: path.read_bytes() for path in x.iterdir()}) as hub:
+        variables = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(tmp_path)}
+        first, adapter, second = run("pull", "--models", file.path, environment=variables).split()
+    assert (Path(first), Path(second)) == (a, b)
+    name = "adapter_model.safetensors"
+    assert (Path(adapter) / name).read_bytes() == (x / name).read_bytes()
+    report = run("inspect", "--models", file.path, "--device", "cpu")
+    assert re.findall(r"^\[(\w+)\]|^layers +(\d)", report, re.MULTILINE) == [
+        ("one", ""),
+        ("", "2"),
+        ("two", ""),
+        ("", "3"),
+    ]
 
 
 def test_the_guide_shows_the_example():
