@@ -1,5 +1,6 @@
 #include "engine/core/mover.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 
 #include "config/base/clock.h"
@@ -58,6 +59,7 @@ static Status carry_out(Mover *mover, Error *error) {
     case TRANSFER_FREE:
         mover->pinned_bytes -= model->is_pinned ? model->memory.weight_bytes : 0;
         engine_model_free(model);
+        malloc_trim(0); // Or each arena that a load has used would keep a tokenizer's worth.
         return STATUS_OK;
     case TRANSFER_GROW:
         return grow(mover, error);

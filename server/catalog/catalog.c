@@ -209,11 +209,33 @@ static ModelMetrics *metrics_for(const Catalog *catalog, const Deployment *deplo
     return model_metrics_create(deployment->served.info->max_model_len);
 }
 
+// A model whose entry has changed again serves until the next has loaded. Otherwise a file that
+// changes faster than it loads would never take effect.
+static void stand_in(Catalog *catalog, Deployment *model) {
+    ModelListing *listing = listing_create();
+    FOR_EACH_OFFER(offer, catalog->listing) {
+        listing_put(listing, *offer);
+    }
+    FOR_EACH_OFFER(offer, catalog->wanted) {
+        const Deployment *next = offer->deployment;
+        if (next->base == NULL && !deployment_is_settled(next) &&
+            strcmp(next->name, model->name) == 0) {
+            listing_put(listing, (Offer){offer->name, .deployment = model, .is_ready = true});
+        }
+    }
+    listing_release(catalog->listing);
+    catalog->listing = listing;
+}
+
 static void succeed(Catalog *catalog, Deployment *deployment) {
     deployment->state = DEPLOYMENT_READY;
     deployment->metrics = metrics_for(catalog, deployment);
     announce(catalog, deployment, "is ready");
-    end_trial(catalog, deployment);
+    if (deployment->base == NULL) {
+        stand_in(catalog, deployment);
+    } else {
+        end_trial(catalog, deployment);
+    }
 }
 
 static Status check_memory(const Catalog *catalog, const Deployment *adapter, Error *error) {

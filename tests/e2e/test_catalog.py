@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -96,8 +97,8 @@ def weights(tmp_path_factory):
 class Gate:
     """A chat template whose load lasts until the test opens it."""
 
-    def __init__(self, folder):
-        self.path = folder / "gate.jinja"
+    def __init__(self, folder, name="gate"):
+        self.path = folder / f"{name}.jinja"
         os.mkfifo(self.path)
 
     def open(self, template=TEMPLATE):
@@ -248,6 +249,20 @@ def test_running_requests_finish_on_the_old_weights_and_new_ones_wait(weights, t
         assert texts == [expected] * 16
 
 
+def test_a_file_that_changes_faster_than_it_loads_still_takes_effect(weights, tmp_path):
+    (a, _, _), _ = weights
+    file = ModelsFile(tmp_path, entry("one", a))
+    gates = {length: Gate(tmp_path, length) for length in (100, 200, 300)}
+    with file.serve() as server:
+        for length, gate in gates.items():
+            file.change(entry("one", a, max_model_len=length, chat_template=gate.path), waits=False)
+        for length in 100, 300:
+            gates[length].open()
+            wait_until(
+                lambda n=length: server.get("/v1/models/one")["max_model_len"] == n, "it serves"
+            )
+
+
 def test_a_version_stays_until_its_last_request_has_ended(weights, tmp_path):
     (a, b, _), _ = weights
     file = ModelsFile(tmp_path, entry("one", a))
@@ -322,6 +337,15 @@ def test_a_server_does_not_start_without_all_its_models(weights, tmp_path):
     assert "'three'" not in done.stderr
 
 
+# With huge pages, the first use of a KV block anywhere in the pool would look like a leak of 2 MiB.
+WITH_SMALL_PAGES = """
+import ctypes, os, sys
+PR_SET_THP_DISABLE = 41
+ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
 def resident_bytes(server):
     pages = int(Path(f"/proc/{server.process.pid}/statm").read_text().split()[1])
     return pages * os.sysconf("SC_PAGE_SIZE")
@@ -338,7 +362,8 @@ def test_a_hundred_replacements_under_load_lose_no_request_and_no_memory(weights
             heard.append(says(server, "one"))
         return heard
 
-    with file.serve() as server, ThreadPoolExecutor() as pool:
+    launcher = [sys.executable, "-c", WITH_SMALL_PAGES]
+    with file.serve(launcher=launcher) as server, ThreadPoolExecutor() as pool:
         clients = [pool.submit(keep_asking) for _ in range(3)]
         sizes = []
         try:
