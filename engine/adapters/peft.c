@@ -96,12 +96,6 @@ static Status check_variant(const json_t *config, Error *error) {
                              start);
         }
     }
-    // PEFT then matches the patterns with parameters' names, which the files do not keep.
-    if (is_set(field_get(config, "target_parameters")) &&
-        is_set(field_get(config, "alpha_pattern"))) {
-        return error_set(error, STATUS_UNSUPPORTED,
-                         "target_parameters with an alpha_pattern is not supported");
-    }
     return STATUS_OK;
 }
 
@@ -291,14 +285,31 @@ Status peft_check_folder(const char *folder, Error *error) {
     return read_config(folder, &peft, error);
 }
 
+// What PEFT matches its patterns with: the name of a parameter that was a target itself, as a
+// router's is, and else that of the module. The caller frees it.
+static char *pattern_subject(const Peft *peft, const PeftModule *module) {
+    AUTO_FREE char *dotted = memory_format(".%s.weight", module->name);
+    const char *end = dotted + strlen(dotted);
+    const json_t *targets = field_get(peft->checkpoint.config, "target_parameters");
+    for (size_t i = 0; i < json_array_size(targets); i++) {
+        Slice target = field_slice(json_array_get(targets, i));
+        if (target.length < (size_t)(end - dotted) && (end - target.length)[-1] == '.' &&
+            slice_equal(slice_of(end - target.length), target)) {
+            return memory_format("%s", dotted + 1);
+        }
+    }
+    return memory_format("%s", module->name);
+}
+
 Status peft_take(const Peft *peft, PeftModule *module, Error *error) {
     if (module->is_taken) {
         return STATUS_OK;
     }
     double rank = 0;
     double alpha = 0;
-    TRY(value_for(peft->ranks, module->name, &rank, error));
-    TRY(value_for(peft->alphas, module->name, &alpha, error));
+    AUTO_FREE char *subject = pattern_subject(peft, module);
+    TRY(value_for(peft->ranks, subject, &rank, error));
+    TRY(value_for(peft->alphas, subject, &alpha, error));
     if (rank != module->a.rows || rank != module->b.columns || rank < 1) {
         return error_set(error, STATUS_INVALID,
                          "A has a rank of %d and B of %d, but " ADAPTER_CONFIG_FILE " says %g",

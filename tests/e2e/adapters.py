@@ -50,6 +50,8 @@ def write(model, folder, seed=0, saving=None, **options):
         for name, weights in adapted.named_parameters():
             if ".lora_A." not in name and ".lora_B." not in name:
                 continue
+            if ".experts." in name:  # PEFT may take a shared expert's names for the routed ones'.
+                continue
             module = name.split(".lora_")[0].split(".")[-1]
             deviation = weights.shape[-1] ** -0.5
             if ".lora_B." in name:
@@ -69,7 +71,11 @@ def write_varied(model, folder):
     kinds = sorted({name.split(".")[-1] for name in some})
     return {
         "whole": write(
-            model, folder / "whole", target_modules=layers, target_parameters=routers(model) or None
+            model,
+            folder / "whole",
+            target_modules=layers,
+            target_parameters=routers(model) or None,
+            alpha_pattern={r"(gate|router)\.weight": 30},
         ),
         "mixed": write(
             model,

@@ -5,7 +5,7 @@
 
 #include "config/base/memory.h"
 
-static_assert((int)LAYER_MAX_LATENT_SIZE <= LORA_STEP_INPUTS, "a head's map has one split");
+static_assert((int)LAYER_MAX_LATENT_SIZE <= LORA_SPLIT_INPUTS, "a head's map has one split");
 
 struct GpuLora {
     float *shrunk;
@@ -63,7 +63,7 @@ void gpu_lora_plan(Gpu *gpu, const StepBatch *batch) {
 // Few tiles fill the card only if their sums are split. Only the splits change a sum, so in
 // deterministic mode they follow from the matrix alone.
 static int32_t choose_splits(const Gpu *gpu, const LoraProduct *product) {
-    int32_t splits = MIN(DIVIDE_UP(product->matrix->inputs, LORA_STEP_INPUTS), LORA_MOST_SPLITS);
+    int32_t splits = MIN(DIVIDE_UP(product->matrix->inputs, LORA_SPLIT_INPUTS), LORA_MOST_SPLITS);
     int32_t tiles = DIVIDE_UP(product->gemm.rows, gpu->lora->height);
     int32_t wanted = DIVIDE_UP(2 * gpu->device->multiprocessors, tiles);
     return gpu->device->deterministic ? splits : MIN(splits, wanted);

@@ -12,7 +12,7 @@ extern "C" {
 
 enum {
     LORA_MOST_SPLITS = 4,
-    LORA_STEP_INPUTS = 1024, // That a block of the shrink takes at once.
+    LORA_SPLIT_INPUTS = 1024, // Fewer are not worth a block of the shrink.
 };
 
 Status gpu_lora_create(Gpu *gpu, Error *error);
