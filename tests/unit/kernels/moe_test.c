@@ -294,6 +294,10 @@ static void run_moe(Rig *rig, const void *argument) {
     replay_add_input(replay, layer.update.residual, FORMAT_F32, hidden,
                      rig_uniform(rig, (size_t)replay->places * hidden, -1, 1));
     free(router.weights);
+    if (shape->latent > 0) {
+        // These experts' squares make numbers twice the size that numbers_compare takes them for.
+        layer.experts.scale /= 2;
+    }
 
     // A gated product's tolerance, and one more for the product after it. Gated rows have long
     // tails.
