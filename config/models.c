@@ -27,6 +27,9 @@ static void locate_paths(const Settings *server, Settings *settings) {
     if (settings->chat_template != server->chat_template) {
         settings->chat_template = locate(settings->chat_template, settings);
     }
+    if (settings->draft_model != server->draft_model) {
+        settings->draft_model = locate(settings->draft_model, settings);
+    }
     if (settings->mmproj != server->mmproj) {
         settings->mmproj = locate(settings->mmproj, settings);
     }

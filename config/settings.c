@@ -125,7 +125,9 @@ static const OptionChoice quantizations[] = {{"none", PRECISION_AUTO}, {"fp8", P
 static const OptionChoice block_sizes[] = {
     {"16", 16}, {"32", 32}, {"64", 64}, {"128", 128}, {"256", 256}, {0}};
 static const OptionChoice speculations[] = {
-    {"none", SPECULATION_NONE}, {"ngram", SPECULATION_NGRAM}, {0}};
+    {"none", SPECULATION_NONE}, {"ngram", SPECULATION_NGRAM},
+    {"draft_model", SPECULATION_DRAFT_MODEL}, {"eagle3", SPECULATION_EAGLE3},
+    {"mtp", SPECULATION_MTP}, {0}};
 static const OptionChoice kernel_sets[] = {
     {"auto", KERNEL_SET_AUTO}, {"ampere", KERNEL_SET_AMPERE}, {"ada", KERNEL_SET_ADA}, {0}};
 static const OptionChoice log_levels[] = {
@@ -345,10 +347,16 @@ static const Option options[] = {
     {"--disable-fusion", FIELD(option_parse_bool, disable_fusion),
      .help = "Compose every operation of primitives, to test them. It is slower."},
     {"--spec-method", .placeholder = "METHOD", FIELDS(vllm_parse_method),
-     .initial = "none", .choices = speculations,
-     .help = "ngram guesses tokens from the context, and checks them in the same step."},
+     .otherwise = "none", .choices = speculations,
+     .help = "What drafts tokens for a step to check: ngram, draft_model, eagle3 or mtp."},
+    {"--spec-model", .placeholder = "MODEL", FIELDS(vllm_parse_draft_model),
+     .help = "The draft model or EAGLE-3 head. Its files tell which it is."},
+    {"--spec-tokens", .placeholder = "N", FIELD(option_parse_int32, draft_tokens),
+     .otherwise = "adapts", .least = 1, .most = SETTINGS_MAX_DRAFT_TOKENS,
+     .help = "The tokens of each draft."},
     {"--speculative-config", "-sc", "JSON", FIELDS(vllm_parse_speculation), .takes_json = true,
-     .choices = speculations, .help = "Its method is --spec-method."},
+     .choices = speculations,
+     .help = "Those three, as method, model (with its revision) and num_speculative_tokens."},
 
     {"--log-level", .placeholder = "LEVEL", FIELD(option_parse_enum, log.level), .initial = "info",
      .choices = log_levels, .help = "debug, info, warning or error."},
@@ -383,7 +391,8 @@ static const char model_flags[] =
     "--max-n --max-stop-strings --limit-mm-per-prompt --max-picture-pixels --layer-split --dtype "
     "--quantization --max-model-len --allow-long-max-model-len --context-shift --keep "
     "--max-num-seqs --max-num-batched-tokens --kv-cache-dtype --enable-prefix-caching "
-    "--state-snapshots --spec-method --speculative-config --tokenizer --tokenizer-revision "
+    "--state-snapshots --spec-method --spec-model --spec-tokens --speculative-config "
+    "--tokenizer --tokenizer-revision "
     "--rope-scaling --rope-theta --tool-parser-plugin --reasoning-parser-plugin";
 
 // Each json_t * that the settings own.

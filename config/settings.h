@@ -52,9 +52,16 @@ typedef enum {
     CONVERT_CLASSIFY,
 } ConvertKind;
 
+enum {
+    SETTINGS_MAX_DRAFT_TOKENS = 15,
+};
+
 typedef enum {
     SPECULATION_NONE,
     SPECULATION_NGRAM,
+    SPECULATION_DRAFT_MODEL,
+    SPECULATION_EAGLE3,
+    SPECULATION_MTP,
 } Speculation;
 
 typedef enum {
@@ -147,6 +154,10 @@ typedef struct {
     bool disable_fusion;
     const char *profile; // A path.
     Speculation speculation;
+    bool names_speculation;  // Or else a `draft_model` decides it.
+    const char *draft_model; // Or an EAGLE-3 head. It is named as `model` is.
+    const char *draft_revision;
+    int32_t draft_tokens; // 0 lets the depth adapt.
     bool context_shift;
     int32_t keep;
     bool allow_long_max_model_len;

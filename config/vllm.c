@@ -6,6 +6,7 @@
 
 #include "config/base/field.h"
 #include "config/base/memory.h"
+#include "config/base/numbers.h"
 #include "config/base/words.h"
 #include "config/vllm_flags.h"
 
@@ -142,24 +143,64 @@ Status vllm_read_environment(char *const *environment, Settings *settings, Error
 // Drafts change only how fast a reply comes, so a method that Pagoda lacks is passed over.
 Status vllm_parse_method(const Option *option, const char *text, void *field, Error *error) {
     Settings *settings = field;
-    if (words_have(vllm_draft_methods, slice_of(text)) || fnmatch("*mtp", text, 0) == 0) {
+    if (words_have(vllm_draft_methods, slice_of(text))) {
         pass_over(settings, option->flag,
-                  "Pagoda drafts only by --spec-method ngram, and replies are the same without");
+                  "Pagoda lacks this method, and replies are the same without");
         text = "none";
     }
-    bool is_ngram = words_have("ngram_gpu [ngram]", slice_of(text));
-    return option_parse_enum(option, is_ngram ? "ngram" : text, &settings->speculation, error);
+    text = words_have("ngram_gpu [ngram]", slice_of(text)) ? "ngram"
+           : fnmatch("*_mtp", text, 0) == 0                ? "mtp"
+                                                           : text;
+    settings->names_speculation = true;
+    return option_parse_enum(option, text, &settings->speculation, error);
+}
+
+Status vllm_parse_draft_model(const Option *option, const char *text, void *field, Error *error) {
+    Settings *settings = field;
+    bool is_ngram = words_have("ngram [ngram]", slice_of(text));
+    if (!settings->names_speculation) {
+        settings->speculation = is_ngram ? SPECULATION_NGRAM : SPECULATION_DRAFT_MODEL;
+    }
+    return option_parse_text(option, text, &settings->draft_model, error);
+}
+
+// The settings keep a copy.
+static Status read_text(const json_t *config, const char *name, Settings *settings,
+                        const char **text, Error *error) {
+    TRY(field_string(config, name, text, error));
+    if (field_get(config, name) != NULL) {
+        *text = text_pool_keep(&settings->strings, memory_format("%s", *text));
+    }
+    return STATUS_OK;
+}
+
+static Status read_speculation(const Option *option, const json_t *config, Settings *settings,
+                               Error *error) {
+    const char *method = NULL;
+    const char *model = NULL;
+    TRY(field_string(config, "method", &method, error));
+    TRY(read_text(config, "model", settings, &model, error));
+    TRY(read_text(config, "revision", settings, &settings->draft_revision, error));
+    if (method != NULL) {
+        TRY(error_wrap(error, vllm_parse_method(option, method, settings, error), "method"));
+    }
+    if (model != NULL) {
+        TRY(error_wrap(error, vllm_parse_draft_model(option, model, settings, error), "model"));
+    }
+    int32_t tokens = settings->draft_tokens;
+    TRY(field_integer(config, "num_speculative_tokens", 1, INT32_MAX, &tokens, error));
+    settings->draft_tokens = MIN(tokens, SETTINGS_MAX_DRAFT_TOKENS);
+    // As in vLLM, a depth alone asks for the model's own head.
+    if (!settings->names_speculation && settings->draft_model == NULL && tokens > 0) {
+        settings->speculation = SPECULATION_MTP;
+    }
+    return STATUS_OK;
 }
 
 Status vllm_parse_speculation(const Option *option, const char *text, void *field, Error *error) {
     json_t *config = NULL;
     TRY(option_parse_object(option, text, &config, error));
-    Slice model = field_slice(field_get(config, "model"));
-    const char *method = words_have("ngram [ngram]", model) ? "ngram" : "draft_model";
-    Status status = field_string(config, "method", &method, error);
-    if (status == STATUS_OK) {
-        status = error_wrap(error, vllm_parse_method(option, method, field, error), "method");
-    }
+    Status status = read_speculation(option, config, field, error);
     json_decref(config);
     return status;
 }

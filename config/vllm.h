@@ -12,8 +12,9 @@ OptionTable vllm_extend_options(OptionTable own, Settings *settings);
 // Before Pagoda's own flags, variables and file, which win over these.
 Status vllm_read_environment(char *const *environment, Settings *settings, Error *error);
 
-// The parsers of --spec-method and --speculative-config. Their field is the whole of the Settings.
-OptionParser vllm_parse_method, vllm_parse_speculation;
+// The parsers of --spec-method, --spec-model and --speculative-config. Their field is the whole of
+// the Settings.
+OptionParser vllm_parse_method, vllm_parse_draft_model, vllm_parse_speculation;
 
 // Once all the settings are read: judges those that depend on others, and logs what is passed over.
 Status vllm_finish(Settings *settings, Error *error);

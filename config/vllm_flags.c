@@ -33,7 +33,7 @@ const VllmFlags vllm_flags[] = {
      "--long-prefill-token-threshold-adaptive --prefill-schedule-interval= --enable-prefill-hold "
      "--prefill-hold-ttft-weight= --prefill-hold-max-wait= --cache-aware-admission-window= "
      "--cache-aware-admission-threshold= --num-scheduler-steps= --multi-step-stream-outputs "
-     "--num-lookahead-slots= --stream-interval= --disable-async-output-proc --spec-tokens="},
+     "--num-lookahead-slots= --stream-interval= --disable-async-output-proc"},
     {false, "Pagoda lays out its own memory",
      "--swap-space= --num-gpu-blocks-override= --enable-extensible-kv-cache "
      "--use-v2-block-manager --disable-hybrid-kv-cache-manager --disable-sliding-window "
@@ -102,8 +102,6 @@ const VllmFlags vllm_flags[] = {
      "--enable-lora-embedding-modules --enable-mixed-moe-lora-format --enable-moe-shared-loras"},
     {false, "it tunes a feature that is off",
      "--ssl-ca-certs= --fingerprint-value="},
-    {false, "Pagoda drafts only by --spec-method ngram, and replies are the same without",
-     "--spec-model="},
     {true,
      "parallel ranks are not in this version of Pagoda; a list in --device splits a model by layers",
      "--tensor-parallel-size=1 --tensor-parallel=1 -tp=1 --pipeline-parallel-size=1 -pp=1 "
@@ -152,7 +150,7 @@ const char vllm_parsers[] =
     "qwen3_json qwen3_xml qwen4 ripple seed_oss step3 step3p5 step5 xlam zaya zaya_xml";
 
 const char vllm_draft_methods[] =
-    "draft_model eagle eagle3 medusa mlp_speculator suffix dflash dfly dspark single_forward "
+    "eagle medusa mlp_speculator suffix dflash dfly dspark single_forward "
     "double_forward";
 
 const char vllm_stored_quantizations[] =

@@ -76,6 +76,12 @@ struct InstanceOperations {
     __typeof__(op_project_logits) *project_logits;
     __typeof__(op_sample) *sample;
     __typeof__(op_move_blocks) *move_blocks;
+
+    // All four are NULL in a backend that cannot speculate.
+    __typeof__(op_copy_rows) *copy_rows;
+    __typeof__(op_draft) *draft;
+    __typeof__(op_advance) *advance;
+    __typeof__(op_accept) *accept;
 };
 
 // Operations that a backend can do faster whole. Any may be NULL.

@@ -7,9 +7,11 @@
 
 enum {
     STEP_MAX_TOP_LOGPROBS = 20,
-    STEP_MAX_BIASES = 1024, // Of one sample.
-    STEP_MAX_GROUPS = 16,   // Cache groups, of one model.
+    STEP_MAX_BIASES = 1024,     // Of one sample.
+    STEP_MAX_GROUPS = 16,       // Cache groups, of one model.
+    STEP_MAX_DRAFT_TOKENS = 15, // Of one sequence.
     STEP_NO_TOKEN = -1,
+    STEP_NO_SAMPLE = -1,
     STEP_NO_ADAPTER = 0,
     STEP_FIRST_GIVEN = 1 << 24, // Above every token id.
 };
@@ -20,6 +22,10 @@ enum {
 // In place of a token id: the token last sampled for `slot`, which the host may not have read yet.
 // The macro is its own inverse.
 #define STEP_LAST_SAMPLED(slot) (-1 - (slot))
+
+// In place of a token id: the draft token at `index` that op_draft has left for `slot`, of `slots`.
+#define STEP_DRAFTED(slots, slot, index)                                                           \
+    STEP_LAST_SAMPLED((slots) + (slot)*STEP_MAX_DRAFT_TOKENS + (index))
 
 // In place of a token id: the row's embedding is the batch's given row at `index`.
 #define STEP_GIVEN_ROW(index) (STEP_FIRST_GIVEN + (index))
@@ -38,7 +44,29 @@ typedef struct {
     const int32_t *blocks[STEP_MAX_GROUPS];
     int32_t state_slot; // If the model has state. No two share one, but for the null slot.
     int32_t adapter;    // The slot of its adapter, from 1, or STEP_NO_ADAPTER.
+    int32_t slack; // The device may move its rows so far on, and its tables reach that far too.
 } StepSequence;
+
+static inline int32_t step_table_length(const StepSequence *sequence, int32_t block_size) {
+    return (sequence->length + sequence->slack + block_size - 1) / block_size;
+}
+
+// What speculation knows of a sequence.
+typedef struct {
+    int32_t slot; // In the sampler's memory.
+    // So many of its last rows are draft tokens, and one row comes before them. Each of these rows
+    // chooses, with no penalties.
+    int32_t draft_count;
+    int32_t first_choice; // Among the samples, or STEP_NO_SAMPLE if it chooses nothing.
+    int32_t next_token;   // If it chooses nothing, the token after its last row.
+    // If the model has state, the first of `draft_count` further slots of it. Each takes the state
+    // after the row of its number, for op_accept to go back to.
+    int32_t checkpoint;
+    // It was planned as if op_accept had rejected all of the slot's last draft. Its rows and their
+    // output indexes move on by the tokens that were accepted.
+    bool lags;
+    int32_t bans_until; // The output index at which its bans end, if it moves that far.
+} StepSpeculation;
 
 // How a token is chosen, in this order: biases, penalties, bans and mask, temperature, min-p,
 // top-k, top-p, draw. Wherever two tokens tie, the lower id ranks first.
@@ -115,6 +143,13 @@ typedef struct {
     int32_t given_count;
     const StepPool *pools; // [pool_count], one at most for each sequence.
     int32_t pool_count;
+    const StepSpeculation *speculation; // [sequence_count], or NULL. See StepLimits.speculates.
+    // Some sequence has draft tokens. No other then has several rows, and all the rows together are
+    // no more than StepLimits.sequences.
+    bool verifies;
+    // Its rows are a drafter's, one for each sequence. Such a batch is planned and run before the
+    // step's own, with no fence between them.
+    bool is_draft;
 } StepBatch;
 
 static inline StepPlace step_place(const StepBatch *batch, int32_t row, int32_t position) {
@@ -144,6 +179,7 @@ typedef struct {
 typedef struct {
     TokenLogprob chosen;
     TokenLogprob top[STEP_MAX_TOP_LOGPROBS]; // Likeliest first.
-    int32_t rank; // A scored token's place in that order, from 1, if logprobs are reported.
-    bool is_nan;  // The first logit is NaN. A NaN in any layer spreads to it, as to all the others.
+    int32_t rank;     // A scored token's place in that order, from 1, if logprobs are reported.
+    bool is_accepted; // By op_accept, of a choice before a draft token: it was that token.
+    bool is_nan; // The first logit is NaN. A NaN in any layer spreads to it, as to all the others.
 } StepResult;

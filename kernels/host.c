@@ -91,7 +91,9 @@ void host_close(Instance *instance) {
     free(host->masks);
     free(host->pools);
     free(host->pooled);
+    free(host->speculation);
     free(host->last_tokens);
+    free(host->accepted);
     free(host->histories);
     free(host);
 }
@@ -150,7 +152,9 @@ Status host_prepare(Instance *instance, Error *error) {
     host->steps = memory_allocate(rows * 2 * limits->linear.heads, sizeof *host->steps);
     host->results = memory_allocate(rows, sizeof *host->results);
     instance->pooled = host->pooled = memory_allocate(slots * limits->pooled_width, sizeof(float));
-    host->last_tokens = memory_allocate(slots, sizeof *host->last_tokens);
+    host->last_tokens =
+        memory_allocate(slots * (1 + STEP_MAX_DRAFT_TOKENS), sizeof *host->last_tokens);
+    host->accepted = memory_allocate(slots, sizeof *host->accepted);
     host->histories = calloc(slots * (size_t)limits->vocabulary, sizeof *host->histories);
     if (host->histories == NULL) {
         return error_set(error, STATUS_TOO_LARGE, "not enough memory for %zu sequences", slots);
@@ -194,7 +198,7 @@ static void *replace(void *old, const void *items, size_t count, size_t size) {
 }
 
 static size_t block_count(const Host *host, const StepSequence *sequence) {
-    return (size_t)DIVIDE_UP(sequence->length, host->base.limits.block_size);
+    return (size_t)step_table_length(sequence, host->base.limits.block_size);
 }
 
 static void plan_rows(Host *host, const StepBatch *batch) {
@@ -309,6 +313,7 @@ void host_plan(Instance *instance, const StepBatch *batch) {
     host->biases = replace(host->biases, batch->biases, batch->bias_count, sizeof(TokenBias));
     host->pools = replace(host->pools, batch->pools, batch->pool_count, sizeof(StepPool));
     host->pool_count = batch->pool_count;
+    host_plan_speculation(host, batch);
 }
 
 void host_run(Instance *instance, ForwardPass *pass, void *context) {

@@ -52,7 +52,10 @@ typedef struct {
     int32_t pool_count;
     float *pooled; // [sequences][pooled_width]
 
-    int32_t *last_tokens; // [slot]
+    StepSpeculation *speculation; // Or NULL.
+
+    int32_t *last_tokens; // [slot], and then the draft tokens.
+    int32_t *accepted;    // [slot]
     uint32_t *histories;  // [slot][vocabulary], as sampling.h describes.
 } Host;
 
@@ -81,6 +84,15 @@ HostKeys host_visible(const Host *host, const Attention *attention, int32_t row)
 static inline float *host_state(const Host *host, int32_t slot, int32_t offset) {
     return host->base.state_pool + (size_t)slot * host->base.limits.state_size + offset;
 }
+
+// After `row` has changed `count` floats of its sequence's state. Copies them to its checkpoint, if
+// it has one.
+void host_checkpoint(const Host *host, int32_t row, int32_t offset, int32_t count);
+// Likewise, for the channels of a convolution from `first` up to `end`.
+void host_checkpoint_channels(const Host *host, int32_t row, const Convolution *convolution,
+                              int32_t first, int32_t end);
+// The part of host_plan that takes StepSpeculation.
+void host_plan_speculation(Host *host, const StepBatch *batch);
 
 // Whether its state starts from zeros.
 static inline bool host_sequence_begins(const StepSequence *sequence) {
@@ -137,6 +149,10 @@ __typeof__(op_set_masks) host_set_masks;
 __typeof__(op_add_given) host_add_given;
 void host_add_positions(Instance *instance, View positions, View residual);
 __typeof__(op_pool) host_pool;
+__typeof__(op_copy_rows) host_copy_rows;
+__typeof__(op_draft) host_draft;
+__typeof__(op_advance) host_advance;
+__typeof__(op_accept) host_accept;
 
 // Those that no backend has to add to.
 #define HOST_DEVICE_OPERATIONS                                                                     \
@@ -149,4 +165,5 @@ __typeof__(op_pool) host_pool;
     .set_masks = host_set_masks, .read_clock = host_read_clock,                                    \
     .project_steps = host_project_steps, .add_given = host_add_given,                              \
     .clip_input = host_clip_input, .clip_product = host_clip_product,                              \
-    .add_positions = host_add_positions, .pool = host_pool
+    .add_positions = host_add_positions, .pool = host_pool, .copy_rows = host_copy_rows,           \
+    .draft = host_draft, .advance = host_advance, .accept = host_accept

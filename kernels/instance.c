@@ -102,6 +102,10 @@ Status instance_take_scratch(Instance *instance, const ScratchPart *parts, size_
     return STATUS_OK;
 }
 
+bool instance_can_speculate(const Instance *instance) {
+    return instance->operations->accept != NULL;
+}
+
 Status instance_allocate(Instance *instance, size_t bytes, View *view, Error *error) {
     *view = (View){0};
     return instance_reserve(instance, bytes, &view->buffer, error);
@@ -182,9 +186,12 @@ void instance_plan(Instance *instance, const StepBatch *batch) {
     INVARIANT(batch->sequence_count <= limits->sequences && batch->ban_count <= limits->bans);
     INVARIANT(batch->given_count <= limits->given_rows);
     INVARIANT(batch->pool_count <= (limits->pooled_width > 0 ? batch->sequence_count : 0));
-    instance->adapts = limits->adapters > 0 && instance->device->options.deterministic;
+    INVARIANT(batch->speculation == NULL || limits->speculates);
+    INVARIANT(!batch->verifies || batch->row_count <= limits->sequences);
+    instance->adapts =
+        limits->adapters > 0 && instance->device->options.deterministic && !batch->is_draft;
     for (int32_t i = 0; i < batch->sequence_count; i++) {
-        INVARIANT(batch->sequences[i].length <= limits->length);
+        INVARIANT(batch->sequences[i].length + batch->sequences[i].slack <= limits->length);
         INVARIANT(batch->sequences[i].adapter <= limits->adapters);
         instance->adapts |= batch->sequences[i].adapter != STEP_NO_ADAPTER;
     }

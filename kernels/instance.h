@@ -49,12 +49,18 @@ typedef struct {
     Profile *profile; // NULL unless it is being timed.
 } Instance;
 
+enum {
+    INSTANCE_MAX_PASSES = 4,
+};
+
 typedef void ForwardPass(void *context);
 
 // `format` is the weights', which may be quantised, or --dtype's. A backend computes in the nearest
 // that it has.
 Instance *instance_open(Device *device, Format format);
 void instance_close(Instance *instance);
+
+bool instance_can_speculate(const Instance *instance);
 
 Status instance_allocate(Instance *instance, size_t bytes, View *view, Error *error);
 // Both wait for the queued work, and for the copy.
@@ -87,7 +93,8 @@ void instance_borrow_kv_pool(Instance *instance, char *pool, int32_t rows, int32
 void instance_plan(Instance *instance, const StepBatch *batch);
 // Queues what `pass` queues. The backend may record that, and replay it for later batches
 // without calling `pass`, so `pass` must make the same calls every time. It never calls
-// project_logits, sample, pool, set_history or set_masks.
+// project_logits, sample, pool, draft, advance, accept, set_history or set_masks. An instance is
+// given at most INSTANCE_MAX_PASSES different ones.
 void instance_run(Instance *instance, ForwardPass *pass, void *context);
 // Ends the step. At most `steps_in_flight` may be fenced and not yet waited for.
 void instance_fence(Instance *instance);

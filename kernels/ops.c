@@ -70,6 +70,29 @@ void op_pool(Instance *instance, View input, const PoolingHead *head) {
     PROFILE(instance, ACTIVITY_POOL, (Work){0});
 }
 
+void op_copy_rows(Instance *instance, const RowCopy *copy) {
+    instance->operations->copy_rows(instance, copy);
+    PROFILE(
+        instance, ACTIVITY_NORMALIZE,
+        work_of_bytes(2 * format_bytes(copy->input_format, copy->width) * profile_rows(instance)));
+}
+
+void op_draft(Instance *instance, View logits, int32_t width, View ids, int32_t index) {
+    instance->operations->draft(instance, logits, width, ids, index);
+    PROFILE(instance, ACTIVITY_SAMPLE,
+            work_of_bytes(sizeof(float) * width * profile_rows(instance)));
+}
+
+void op_advance(Instance *instance) {
+    instance->operations->advance(instance);
+    PROFILE(instance, ACTIVITY_UPLOAD_BATCH, (Work){0});
+}
+
+void op_accept(Instance *instance, const DraftFeatures *features) {
+    instance->operations->accept(instance, features);
+    PROFILE(instance, ACTIVITY_SAMPLE, (Work){0});
+}
+
 void op_set_history(Instance *instance, int32_t slot, const int32_t *tokens, int32_t prompt_count,
                     int32_t count) {
     instance->operations->set_history(instance, slot, tokens, prompt_count, count);

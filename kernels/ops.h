@@ -86,6 +86,40 @@ void op_sample(Instance *instance, int32_t first, int32_t count, View logits);
 // For each of the batch's pools, of rows that are [hidden] activations. One that finishes gives its
 // row of Instance.pooled.
 void op_pool(Instance *instance, View input, const PoolingHead *head);
+
+// Speculation, for a batch that has StepSpeculation.
+
+// output[row][column...] = norm(input[row]), for `width` numbers. It may work in place.
+typedef struct {
+    View input;
+    Format input_format; // Float32 or that of the activations, as the output's is.
+    int32_t width;
+    bool is_by_slot; // The input has a row for each slot.
+    Norm norm;       // With no bias, or absent.
+    View output;
+    Format output_format;
+    int32_t output_width;
+    int32_t column;
+} RowCopy;
+
+// What a draft head takes from the model.
+typedef struct {
+    ViewRows rows;
+    View by_slot; // [sequences], as wide.
+} DraftFeatures;
+
+void op_copy_rows(Instance *instance, const RowCopy *copy);
+// In a drafter's batch. Each row's best of `width` logits becomes its token, and its slot's draft
+// token at `index`. `ids` has the int32 token of each logit, or is absent if that is its place.
+void op_draft(Instance *instance, View logits, int32_t width, View ids, int32_t index);
+// Moves each row of a drafter's batch one position on.
+void op_advance(Instance *instance);
+// After all the samples. A sequence's draft tokens are accepted for as long as each is the token
+// that the row before it chose. The last row that then stands gives the slot its last token, and
+// the sequence its state. With `features`, it gives the slot those too, and each row that stands
+// takes the token that follows its own.
+void op_accept(Instance *instance, const DraftFeatures *features);
+
 // Replaces a slot's history, which only penalties read. Call it between plan and sample.
 void op_set_history(Instance *instance, int32_t slot, const int32_t *tokens, int32_t prompt_count,
                     int32_t count);

@@ -69,6 +69,7 @@ typedef struct {
     Format kv_format;
     const AttentionSpec *attention; // [attention_count], which instance_prepare copies.
     int32_t attention_count;
+    bool speculates; // A batch may have StepSpeculation. The backend must have those operations.
 } StepLimits;
 
 // A page holds a block of any layer. Smaller layers may share one.

@@ -44,6 +44,7 @@ static PlanItem make_item(Scheduler *scheduler, Sequence *sequence, int32_t rows
         .start = sequence->planned,
         .end = sequence->planned + rows,
         .admitted = admitted,
+        .lag = sequence->drafts_in_flight,
     };
     if (sequence->dropped > 0 && item.start < sequence->keep) {
         item.end = MIN(item.end, sequence->keep); // An item's tokens have no gap.
@@ -58,6 +59,13 @@ static PlanItem make_item(Scheduler *scheduler, Sequence *sequence, int32_t rows
     }
     item.first_new = MIN(sequence->reached, item.end);
     return item;
+}
+
+void plan_end_if_complete(Scheduler *scheduler, PlanItem *item) {
+    item->is_last |= is_complete(item->sequence);
+    if (item->is_last && item->sequence->state == SEQUENCE_RUNNING) {
+        scheduler_retire(scheduler, item->sequence);
+    }
 }
 
 static void plan_item(Scheduler *scheduler, Plan *plan, PlanItem *item) {
@@ -219,7 +227,8 @@ const Plan *scheduler_plan(Scheduler *scheduler, double now) {
     *encoding = (EncoderWork){0};
     shift_clear(&scheduler->auxiliary);
     const Plan *last = &scheduler->plans[(scheduler->plans_made - 1) % COUNT_OF(scheduler->plans)];
-    if (scheduler->plans_committed < scheduler->plans_made && last->has_drafts) {
+    if (scheduler->plans_committed < scheduler->plans_made && last->has_drafts &&
+        last->depth == 0) {
         return NULL; // Where those sequences go on from is not yet known.
     }
     Plan *plan = &scheduler->plans[scheduler->plans_made % COUNT_OF(scheduler->plans)];

@@ -189,7 +189,7 @@ void recurrence_plan(Scheduler *scheduler, PlanItem *item) {
     Sequence *sequence = item->sequence;
     SequenceSaves *saves = &sequence->saves;
     int32_t snapshot = save_at_cut(scheduler, item);
-    if (snapshot == 0) {
+    if (snapshot == 0 && item->lag == 0) { // Or else where it ends is not yet known.
         item->end = align_chunk(scheduler, sequence, item->end);
         snapshot = save_latest(scheduler, sequence, item->end);
     }

@@ -9,9 +9,9 @@
 
 Scheduler *scheduler_create(const SchedulerLimits *limits) {
     INVARIANT(limits->slots <= limits->rows);
-    INVARIANT(!limits->has_state || limits->weight_rows == 0);
     Scheduler *scheduler = memory_allocate(1, sizeof *scheduler);
     scheduler->limits = *limits;
+    scheduler->draft_depth = draft_depth_create(limits->weight_rows, limits->drafts.drafter_cost);
     CacheGroups *groups = &scheduler->groups;
     *groups = (CacheGroups){1 + limits->more_groups, {0}, limits->block_size, limits->rows};
     memcpy(groups->windows, limits->windows, sizeof groups->windows);
@@ -289,7 +289,7 @@ void scheduler_commit(Scheduler *scheduler, const ItemOutcome *outcomes, double 
         int32_t accepted = 0;
         if (item->draft_count > 0) {
             accepted = outcomes[i].accepted;
-            speculation_commit(scheduler, item, accepted);
+            speculation_commit(scheduler, item, &outcomes[i]);
         }
         prefix_publish(scheduler, item, accepted);
         if (sequence->state == SEQUENCE_RUNNING) {
@@ -308,6 +308,7 @@ void scheduler_commit(Scheduler *scheduler, const ItemOutcome *outcomes, double 
         sequence->steps_in_flight--;
         release_if_drained(scheduler, sequence);
     }
+    speculation_catch_up(scheduler);
 }
 
 const AuxiliaryWork *scheduler_auxiliary_work(const Scheduler *scheduler) {

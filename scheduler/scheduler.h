@@ -2,7 +2,7 @@
 // tenants. It reads no clock and does no I/O, so the same calls always give the same plans.
 //
 // Plans are committed in the order they were made, and one may be made while another is in flight,
-// unless that one verifies draft tokens.
+// unless that one verifies the n-gram proposer's tokens.
 #pragma once
 
 #include "scheduler/sequence.h"
@@ -13,6 +13,16 @@ typedef struct Scheduler Scheduler;
 enum {
     SCHEDULER_MAX_STEPS_IN_FLIGHT = 2,
 };
+
+// What bounds speculation. A count of 0 is no bound.
+typedef struct {
+    int32_t rows;   // Of a step that has draft tokens.
+    int32_t tokens; // Drafted for a step, in all its sequences.
+    int32_t depth;  // Of a sequence's draft. A drafter then always goes so deep.
+    // If not 0, a drafter on the device takes the n-gram proposer's place. This is a first guess at
+    // the time that it takes for a token, as a share of a decode step's.
+    double drafter_cost;
+} DraftLimits;
 
 typedef struct {
     int32_t rows;  // In one step.
@@ -26,6 +36,7 @@ typedef struct {
     bool is_shared; // Another tenant may turn up at any moment.
     // Rows that take as long to compute as the weights take to read. 0 turns speculation off.
     int32_t weight_rows;
+    DraftLimits drafts;
     bool is_pipelined;      // The device takes a step while it is running another.
     bool recomputes_shifts; // No keys are moved, so a preemption changes no result.
     int32_t given_rows;     // Of images, in one step.
@@ -34,7 +45,7 @@ typedef struct {
     // An item is all of its prompt. One that is longer than `rows` has a step to itself.
     bool is_encoder;
 
-    // A recurrent model takes no draft tokens. Besides the null slot, it has `slots` and
+    // Besides the null slot, a recurrent model has `slots` and
     // `snapshot_count` slots of state. Snapshots may have any that no sequence has.
     bool has_state;
     int32_t snapshot_count;
@@ -57,9 +68,13 @@ typedef struct {
     bool chooses;      // The last row chooses the token at `end`.
     bool is_last;      // Committing it ends the sequence.
     bool is_retracted; // What it chooses is void.
-    // Further rows, from `end` on, for the sequence's `draft_tokens`. Each chooses a token too,
-    // which stands if that draft token and those before it were the tokens chosen.
+    // Further rows, from `end` on, for the drafter's tokens or the sequence's `draft_tokens`. Each
+    // chooses a token too, which stands if that draft token and those before it were the tokens
+    // chosen.
     int32_t draft_count;
+    // The draft tokens of its sequence in the plan before. Until that is committed, the item is as
+    // if none of them stood, and the device moves it on by those that do.
+    int32_t lag;
     int32_t dropped; // A row's position is its token's index, less this.
     // Slots of state, or 0: its own, and one that it is copied to after the step.
     int32_t state_slot;
@@ -70,6 +85,7 @@ typedef struct {
 typedef struct {
     int32_t accepted; // So many of its draft tokens come before the token.
     int32_t token;
+    int32_t drafts[NGRAM_MAX_DRAFT_TOKENS]; // Those.
 } ItemOutcome;
 
 typedef struct {
@@ -80,6 +96,7 @@ typedef struct {
     BlockPair *restores; // Slots of state to copy before the step, in this order.
     int32_t restore_count;
     bool has_drafts;
+    int32_t depth; // Of every draft, if they are a drafter's. Or else 0.
     double made_at;
 } Plan;
 

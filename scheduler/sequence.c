@@ -37,6 +37,7 @@ Sequence *sequence_create(const SequenceRequest *request, int32_t block_size) {
         .adapter = request->adapter,
         .score_prompt = request->score_prompt,
         .shares_prompt = request->shares_prompt,
+        .may_speculate = request->may_speculate,
         .has_private_root = request->has_private_root,
         .tokens = memory_copy(request->prompt, request->prompt_count, sizeof *request->prompt),
         .token_capacity = request->prompt_count,
@@ -61,7 +62,7 @@ Sequence *sequence_create(const SequenceRequest *request, int32_t block_size) {
         sequence->tail = request->prompt_count - 1;
         sequence->tail_key = hash_up_to(sequence, sequence->tail);
     }
-    if (request->may_speculate) {
+    if (request->may_speculate && !request->has_drafter) {
         sequence->proposer =
             ngram_proposer_create(request->prompt, request->prompt_count, request->max_tokens);
     }

@@ -39,6 +39,7 @@ typedef struct {
     bool score_prompt;          // The cache may not spare any row of the prompt its first run.
     bool shares_prompt;         // With other choices, which will look for it in the cache.
     bool may_speculate;         // One step may choose several of its tokens.
+    bool has_drafter;           // Which then drafts for it, and not the n-gram proposer.
     const BlockKey *cache_root; // NULL keeps it out of the prefix cache.
     bool has_private_root;      // Only those choices have it, so their hits are not counted.
     const ImageSpan *images;    // In order, and none encoded.
@@ -112,7 +113,9 @@ typedef struct {
     int32_t tail;
     BlockKey tail_key;
 
-    NgramProposer *proposer;                      // NULL if it is not drafted for.
+    bool may_speculate;
+    int32_t drafts_in_flight;                     // Tokens, in all its items.
+    NgramProposer *proposer;                      // NULL unless that drafts for it.
     int32_t draft_tokens[NGRAM_MAX_DRAFT_TOKENS]; // Those of its item in flight.
 
     SequenceSaves saves;

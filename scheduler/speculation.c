@@ -3,6 +3,9 @@
 //
 // With `weight_rows` w and n decodes, a step takes w + n units of time for n tokens. One more row
 // takes one unit, so it pays if its chance of giving a token is above n / (w + n).
+//
+// The n-gram proposer needs the tokens before its own, so no step is planned while it has a draft
+// in flight. A drafter on the device needs nothing of the host, and the next step's items then lag.
 #include <string.h>
 
 #include "config/base/numbers.h"
@@ -35,16 +38,29 @@ static int32_t longest_allowed(const Scheduler *scheduler, const Sequence *seque
     return MIN(sequence->dropped + extent, sequence->prompt_count + sequence->max_tokens - 1);
 }
 
+// The most draft tokens that the item may have.
+static int32_t room_in(const Scheduler *scheduler, const PlanItem *item) {
+    const Sequence *sequence = item->sequence;
+    if (!sequence->may_speculate || item->is_last || item->save_slot > 0) {
+        return 0;
+    }
+    return longest_allowed(scheduler, sequence) - sequence->length - item->lag;
+}
+
+static int32_t bounded(int32_t count, int32_t bound) {
+    return bound > 0 ? MIN(count, bound) : count;
+}
+
 static Draft propose(const Scheduler *scheduler, const PlanItem *item, double least_chance,
                      int32_t rows) {
     const Sequence *sequence = item->sequence;
-    if (sequence->proposer == NULL || item->is_last) {
+    int32_t room = bounded(MIN(room_in(scheduler, item), rows), scheduler->limits.drafts.depth);
+    if (room <= 0) {
         return (Draft){0};
     }
     Draft draft = ngram_proposer_propose(sequence->proposer, sequence->tokens,
                                          item->end - sequence->known, least_chance);
-    int32_t room = MIN(longest_allowed(scheduler, sequence) - sequence->length, rows);
-    draft.count = MAX(MIN(draft.count, room), 0);
+    draft.count = MIN(draft.count, room);
     return draft;
 }
 
@@ -62,13 +78,13 @@ static double expected_gain(const Scheduler *scheduler, const Plan *plan, double
     return gain;
 }
 
-static void add_draft(Scheduler *scheduler, Plan *plan, PlanItem *item, const Draft *draft) {
+static void add_draft(Scheduler *scheduler, Plan *plan, PlanItem *item, int32_t count) {
     Sequence *sequence = item->sequence;
     INVARIANT(groups_reserve(&scheduler->groups, scheduler->pool, sequence->tenant->account,
-                             &sequence->tables, sequence_extent(sequence) + draft->count));
-    memcpy(sequence->draft_tokens, draft->tokens, sizeof sequence->draft_tokens);
-    item->draft_count = draft->count;
-    plan->row_count += draft->count;
+                             &sequence->tables, sequence_extent(sequence) + item->lag + count));
+    sequence->drafts_in_flight += count;
+    item->draft_count = count;
+    plan->row_count += count;
     plan->has_drafts = true;
 
     PlanItem *last_single = &plan->items[--plan->single_row_count];
@@ -77,7 +93,7 @@ static void add_draft(Scheduler *scheduler, Plan *plan, PlanItem *item, const Dr
     *item = moved;
 }
 
-void speculation_plan(Scheduler *scheduler, Plan *plan, int32_t budget) {
+static void plan_ngrams(Scheduler *scheduler, Plan *plan, int32_t budget) {
     const SchedulerLimits *limits = &scheduler->limits;
     int32_t decodes = plan->item_count;
     double row_cost = (double)decodes / (limits->weight_rows + decodes);
@@ -91,28 +107,79 @@ void speculation_plan(Scheduler *scheduler, Plan *plan, int32_t budget) {
         PlanItem *item = &plan->items[i];
         Draft draft = propose(scheduler, item, least_chance, budget - plan->row_count);
         if (draft.count > 0) {
-            add_draft(scheduler, plan, item, &draft);
+            memcpy(item->sequence->draft_tokens, draft.tokens, sizeof draft.tokens);
+            add_draft(scheduler, plan, item, draft.count);
         }
     }
 }
 
-void speculation_commit(Scheduler *scheduler, const PlanItem *item, int32_t accepted) {
+// A drafter's passes take all their sequences together, so each has the same depth, or none.
+static void plan_drafter(Scheduler *scheduler, Plan *plan, int32_t budget) {
+    int32_t decodes = plan->item_count;
+    int32_t drafted = 0;
+    int32_t most = 0;
+    for (int32_t i = 0; i < decodes; i++) {
+        int32_t room = room_in(scheduler, &plan->items[i]);
+        drafted += room > 0;
+        most = MAX(most, room);
+    }
+    most = drafted > 0 ? MIN(most, (budget - decodes) / drafted) : 0;
+    int32_t fixed = scheduler->limits.drafts.depth;
+    int32_t depth = fixed > 0 ? MIN(fixed, most)
+                              : draft_depth_choose(&scheduler->draft_depth, decodes, drafted, most);
+    for (int32_t i = decodes - 1; i >= 0 && depth > 0; i--) {
+        if (room_in(scheduler, &plan->items[i]) >= depth) {
+            add_draft(scheduler, plan, &plan->items[i], depth);
+            plan->depth = depth;
+        }
+    }
+}
+
+void speculation_plan(Scheduler *scheduler, Plan *plan, int32_t budget) {
+    const DraftLimits *limits = &scheduler->limits.drafts;
+    budget =
+        plan->row_count + bounded(bounded(budget, limits->rows) - plan->row_count, limits->tokens);
+    (limits->drafter_cost > 0 ? plan_drafter : plan_ngrams)(scheduler, plan, budget);
+}
+
+void speculation_commit(Scheduler *scheduler, const PlanItem *item, const ItemOutcome *outcome) {
+    int32_t accepted = outcome->accepted;
     INVARIANT(accepted <= item->draft_count);
     Sequence *sequence = item->sequence;
     SchedulerStats *stats = &scheduler->stats;
     stats->drafts++;
     stats->draft_tokens += item->draft_count;
     for (int32_t i = 0; i < accepted; i++) {
-        sequence_append(sequence, sequence->draft_tokens[i]);
+        sequence_append(sequence, outcome->drafts[i]);
         stats->accepted_at[i]++;
     }
     sequence->length += accepted;
     sequence->planned += accepted;
     sequence->reached = MAX(sequence->reached, sequence->planned);
+    sequence->drafts_in_flight -= item->draft_count;
     fair_share_charge(sequence, 0, accepted);
+    draft_depth_observe(&scheduler->draft_depth, item->draft_count, accepted);
+}
+
+void speculation_catch_up(Scheduler *scheduler) {
+    if (scheduler->plans_committed == scheduler->plans_made) {
+        return;
+    }
+    Plan *plan = &scheduler->plans[scheduler->plans_committed % COUNT_OF(scheduler->plans)];
+    for (PlanItem *item = plan->items; item < plan->items + plan->item_count; item++) {
+        if (item->lag > 0) {
+            item->end = item->sequence->known;
+            item->start = item->first_new = item->end - 1;
+            item->lag = 0;
+            plan_end_if_complete(scheduler, item);
+        }
+    }
 }
 
 void speculation_time_step(Scheduler *scheduler, const Plan *plan, double seconds) {
+    if (plan->has_drafts || plan->row_count == plan->item_count) {
+        draft_depth_time(&scheduler->draft_depth, plan->item_count, plan->depth, seconds);
+    }
     double units = scheduler->limits.weight_rows + plan->row_count;
     if (plan->has_drafts && scheduler->unit_seconds > 0) {
         double decode_units = scheduler->limits.weight_rows + plan->item_count;

@@ -16,6 +16,7 @@
 #include <sys/queue.h>
 
 #include "config/base/memory.h"
+#include "scheduler/draft_depth.h"
 #include "scheduler/scheduler.h"
 
 // Sequences in one state, and the sum of the blocks in their tables.
@@ -138,9 +139,10 @@ struct Scheduler {
     uint64_t plans_made;
     uint64_t plans_committed;
     double committed_at;
-    double row_seconds;   // In the last step that had many rows, or 0.
-    double unit_seconds;  // A decode step's time, over `weight_rows` and its own rows.
-    double stall;         // What speculation has lately cost beyond its rows, in decode steps.
+    double row_seconds;  // In the last step that had many rows, or 0.
+    double unit_seconds; // A decode step's time, over `weight_rows` and its own rows.
+    double stall;        // What speculation has lately cost beyond its rows, in decode steps.
+    DraftDepth draft_depth;
     SchedulerStats stats; // Less the load.
 };
 
@@ -169,6 +171,8 @@ void scheduler_retire(Scheduler *scheduler, Sequence *sequence);
 
 // plan.c
 
+// Makes the item its sequence's last, if that may go no further.
+void plan_end_if_complete(Scheduler *scheduler, PlanItem *item);
 // Learns what a row costs from the time that the device spent on a plan.
 void plan_time_step(Scheduler *scheduler, const Plan *plan, double seconds);
 
@@ -254,7 +258,9 @@ bool claims_find_room(Scheduler *scheduler, Sequence *sequence);
 void speculation_plan(Scheduler *scheduler, Plan *plan, int32_t budget);
 // Gives the item's sequence the draft tokens that were right, and charges its tenant for those
 // alone.
-void speculation_commit(Scheduler *scheduler, const PlanItem *item, int32_t accepted);
+void speculation_commit(Scheduler *scheduler, const PlanItem *item, const ItemOutcome *outcome);
+// After a commit, moves on the items in flight that lag.
+void speculation_catch_up(Scheduler *scheduler);
 // Learns from the time that the device spent on a plan, or waiting for it.
 void speculation_time_step(Scheduler *scheduler, const Plan *plan, double seconds);
 

@@ -30,6 +30,14 @@ typedef struct {
     Status (*check)(const Architecture *architecture, Error *error);
 } GgufFamily;
 
+// Where a family's safetensors have the head that predicts a further token (MTP).
+typedef struct {
+    // If NULL, the head is one more layer after the model's last, as it always is in GGUF. Or else
+    // its names begin with this, and only its layer's own have a number, 0.
+    const char *prefix;
+    const TensorSpec *tensors; // Besides its layer's.
+} MtpLayout;
+
 struct Family {
     const char *name;         // model_type
     const char *other_name;   // Of the very same architecture. May be NULL.
@@ -47,6 +55,7 @@ struct Family {
     // Fills in `layers`, once the keys have been read.
     Status (*list_layers)(const json_t *config, Architecture *architecture, Error *error);
     GgufFamily gguf;
+    const MtpLayout *mtp; // May be NULL.
 
     // A wrapper has another family inside it, under text_config, whose tables and layers these are.
     // It has only a name, `is_tied` and the following.

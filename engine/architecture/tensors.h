@@ -112,6 +112,14 @@ typedef enum {
     ROLE_CLASSIFIER_DENSE,
     ROLE_CLASSIFIER_NORM,
     ROLE_CLASSIFIER,
+    // A draft head, which takes a token's embedding and a hidden state side by side.
+    ROLE_DRAFT_EMBEDDING_NORM,
+    ROLE_DRAFT_HIDDEN_NORM,
+    ROLE_DRAFT_PROJECTION, // To the hidden size: of those two in MTP, and of the features in
+                           // EAGLE-3.
+    ROLE_DRAFT_FINAL_NORM,
+    ROLE_FEATURES_NORM, // Over all of EAGLE-3's features.
+    ROLE_FEATURE_NORM,  // Over one of them.
     // An image encoder.
     ROLE_PATCHES,
     ROLE_LATER_PATCHES, // If a patch has two frames, GGUF keeps the second's weights apart.
@@ -162,7 +170,11 @@ typedef enum {
     DIM_LABELS,
     DIM_MERGED, // The patches that become one row, side by side.
     DIM_PROJECTOR,
-    DIM_TEXT, // To an image encoder, the text model's hidden size.
+    DIM_TEXT,     // To an image encoder, the text model's hidden size.
+    DIM_PAIR,     // Twice the hidden size.
+    DIM_FEATURES, // The hidden states that an EAGLE-3 head takes, side by side.
+    DIM_FEATURE,  // One of those.
+    DIM_DRAFT_VOCABULARY,
     DIM_COUNT,
 } Dimension;
 

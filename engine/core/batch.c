@@ -8,7 +8,7 @@
 #include "engine/core/constraint.h"
 #include "engine/core/pooled.h"
 
-BatchBuffers batch_buffers_create(const StepLimits *limits) {
+BatchBuffers batch_buffers_create(const StepLimits *limits, int32_t first_checkpoint) {
     return (BatchBuffers){
         .tokens = memory_allocate(limits->rows, sizeof(int32_t)),
         .places = memory_allocate(limits->rows, sizeof(StepPlace)),
@@ -20,6 +20,10 @@ BatchBuffers batch_buffers_create(const StepLimits *limits) {
         .given = memory_allocate(limits->given_rows, limits->hidden * sizeof(float)),
         .hidden = limits->hidden,
         .masked = memory_allocate(limits->sequences, sizeof(Sequence *)),
+        .speculation =
+            limits->speculates ? memory_allocate(limits->sequences, sizeof(StepSpeculation)) : NULL,
+        .slots = limits->sequences,
+        .first_checkpoint = first_checkpoint,
     };
 }
 
@@ -33,6 +37,7 @@ void batch_buffers_free(BatchBuffers *buffers) {
     free(buffers->pools);
     free(buffers->given);
     free(buffers->masked);
+    free(buffers->speculation);
 }
 
 int32_t batch_score_count(const PlanItem *item) {
@@ -96,6 +101,7 @@ static void add_rows(const BatchBuffers *buffers, StepBatch *batch, const PlanIt
         .length = item->end + item->draft_count - item->dropped,
         .state_slot = item->state_slot,
         .adapter = sequence->adapter_slot,
+        .slack = item->lag,
     };
     for (int32_t group = 0; group < GROUPS_MAX; group++) {
         step->blocks[group] = sequence->tables.of[group].blocks;
@@ -106,7 +112,9 @@ static void add_rows(const BatchBuffers *buffers, StepBatch *batch, const PlanIt
                                                   : STEP_LAST_SAMPLED(sequence->slot);
     }
     for (int32_t i = 0; i < item->draft_count; i++) {
-        buffers->tokens[batch->row_count++] = sequence->draft_tokens[i];
+        buffers->tokens[batch->row_count++] = sequence->proposer != NULL
+                                                  ? sequence->draft_tokens[i]
+                                                  : STEP_DRAFTED(buffers->slots, sequence->slot, i);
     }
     const Generation *generation = sequence->owner;
     prompt_images_place(&generation->images, item, &buffers->places[step->first_row]);
@@ -120,6 +128,23 @@ static void add_rows(const BatchBuffers *buffers, StepBatch *batch, const PlanIt
     }
 }
 
+// Once the item's choices are in the batch.
+static StepSpeculation speculation_of(const StepBatch *batch, const PlanItem *item,
+                                      int32_t checkpoint) {
+    const Sequence *sequence = item->sequence;
+    const Generation *generation = sequence->owner;
+    return (StepSpeculation){
+        .slot = sequence->slot,
+        .draft_count = item->draft_count,
+        .first_choice =
+            item->chooses ? batch->sample_count - 1 - item->draft_count : STEP_NO_SAMPLE,
+        .next_token = item->end < sequence->known ? sequence->tokens[item->end] : 0,
+        .checkpoint = checkpoint,
+        .lags = item->lag > 0,
+        .bans_until = generation->min_tokens,
+    };
+}
+
 StepBatch batch_build(BatchBuffers *buffers, const Plan *plan) {
     StepBatch batch = {
         .tokens = buffers->tokens,
@@ -130,7 +155,10 @@ StepBatch batch_build(BatchBuffers *buffers, const Plan *plan) {
         .biases = buffers->biases,
         .given = buffers->given,
         .pools = buffers->pools,
+        .speculation = buffers->speculation,
+        .verifies = plan->has_drafts,
     };
+    int32_t checkpoint = buffers->first_checkpoint;
     buffers->mask_count = 0;
     for (int32_t i = 0; i < plan->item_count; i++) {
         const PlanItem *item = &plan->items[i];
@@ -139,6 +167,10 @@ StepBatch batch_build(BatchBuffers *buffers, const Plan *plan) {
             add_choices(buffers, &batch, item);
         }
         add_rows(buffers, &batch, item);
+        if (buffers->speculation != NULL) {
+            buffers->speculation[i] = speculation_of(&batch, item, checkpoint);
+            checkpoint += item->draft_count;
+        }
     }
     return batch;
 }

@@ -17,9 +17,13 @@ typedef struct {
     int32_t hidden;
     Sequence **masked; // Whose each mask of the last batch is.
     int32_t mask_count;
+    StepSpeculation *speculation; // NULL unless the model speculates.
+    int32_t slots;                // The sampler's.
+    int32_t first_checkpoint;
 } BatchBuffers;
 
-BatchBuffers batch_buffers_create(const StepLimits *limits);
+// The slots of state from `first_checkpoint` on are for draft tokens.
+BatchBuffers batch_buffers_create(const StepLimits *limits, int32_t first_checkpoint);
 void batch_buffers_free(BatchBuffers *buffers);
 
 // The samples follow the order of the items: each one's prompt scores, then its choices. The batch

@@ -94,6 +94,7 @@ static Sequence *create_sequence(const GenerationRequest *request, Generation *g
         .score_prompt = request->score_prompt && request->leader == NULL,
         .shares_prompt = shares_prompt,
         .may_speculate = rules->speculates && can_verify_drafts(generation),
+        .has_drafter = rules->has_drafter,
         .cache_root = rules->enable_prefix_caching || shares_prompt ? &root : NULL,
         .has_private_root = !rules->enable_prefix_caching,
         .images = images,

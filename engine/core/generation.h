@@ -22,6 +22,7 @@ typedef struct {
     bool enable_prefix_caching;
     int32_t keep; // As in the settings.
     bool speculates;
+    bool has_drafter;
 } GenerationRules;
 
 enum {

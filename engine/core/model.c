@@ -62,7 +62,8 @@ static GenerationRules make_rules(const EngineParts *parts, const Settings *sett
         .end_tokens = end_tokens,
         .enable_prefix_caching = settings->enable_prefix_caching && !needs_all_rows,
         .keep = settings->keep,
-        .speculates = runner->weight_rows > 0,
+        .speculates = runner->speculates,
+        .has_drafter = runner->drafter != NULL,
     };
 }
 
@@ -75,6 +76,7 @@ static SchedulerLimits choose_limits(const Runner *runner, const Settings *setti
         .more_groups = runner->groups.count - 1,
         .is_shared = runner->is_shared,
         .weight_rows = runner->weight_rows,
+        .drafts = runner->drafts,
         .is_pipelined = runner->steps_in_flight > 1,
         .recomputes_shifts = settings->deterministic,
         .given_rows = runner->limits.given_rows / (1 + runner->stages[0].inner_rows),
@@ -108,7 +110,7 @@ EngineModel *engine_model_create(Engine *engine, const EngineParts *parts,
     model->key = block_key_random();
     model->seed = settings->seed;
     model->mask_finder = mask_finder_create(&model->tracker, &runner->limits);
-    model->buffers = batch_buffers_create(&runner->limits);
+    model->buffers = batch_buffers_create(&runner->instance->limits, 1 + runner->state_slots);
     model->outcomes = memory_allocate(model->limits.slots, sizeof *model->outcomes);
     return model;
 }

@@ -9,6 +9,7 @@
 #include "config/base/memory.h"
 #include "engine/core/parts.h"
 #include "engine/executor/adapters.h"
+#include "engine/executor/speculation.h"
 #include "engine/models/config.h"
 #include "engine/models/pooling.h"
 #include "engine/models/registry.h"
@@ -132,6 +133,7 @@ static void log_ready(const Log *log, const Runner *runner, double seconds) {
     if (runner->vision != NULL) {
         log_info(log, "pictures: %s", vision_description(runner->vision));
     }
+    speculation_log(runner, log);
     if (runner->state_slots > 0) {
         log_info(log, "state: %d sequences and %d snapshots (%.2f GiB)", runner->limits.sequences,
                  runner->state_slots - runner->limits.sequences,

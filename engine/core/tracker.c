@@ -124,17 +124,18 @@ static void report_choice(GenerationTracker *tracker, Generation *generation,
     }
 }
 
-// Reports the choices that follow accepted draft tokens, and returns how many. Each was drawn just
-// as it would have been in a step of its own, so speculation changes no token.
-static int32_t report_accepted(GenerationTracker *tracker, const PlanItem *item,
-                               const StepResult *choices) {
-    const Sequence *sequence = item->sequence;
-    int32_t accepted = 0;
-    while (accepted < item->draft_count && sequence->owner != NULL &&
-           choices[accepted].chosen.token == sequence->draft_tokens[accepted]) {
-        report_choice(tracker, sequence->owner, &choices[++accepted], FINISH_NONE);
+// Reports the choices that follow accepted draft tokens. Each was drawn just as it would have been
+// in a step of its own, so speculation changes no token.
+static void report_accepted(GenerationTracker *tracker, const PlanItem *item,
+                            const StepResult *choices, ItemOutcome *outcome) {
+    for (outcome->accepted = 0; outcome->accepted < item->draft_count && choices->is_accepted;
+         choices++) {
+        outcome->drafts[outcome->accepted++] = choices->chosen.token;
+        if (item->sequence->owner != NULL) {
+            report_choice(tracker, item->sequence->owner, choices + 1, FINISH_NONE);
+        }
     }
-    return accepted;
+    outcome->token = choices->chosen.token;
 }
 
 // `results` are the item's own: its prompt scores, then its choices.
@@ -171,8 +172,7 @@ void tracker_report(GenerationTracker *tracker, const Plan *plan, const StepResu
         report_item(tracker, item, i, results);
         results += batch_score_count(item);
         if (item->chooses) {
-            int32_t accepted = report_accepted(tracker, item, results);
-            outcomes[i] = (ItemOutcome){accepted, results[accepted].chosen.token};
+            report_accepted(tracker, item, results, &outcomes[i]);
             results += 1 + item->draft_count;
         }
     }

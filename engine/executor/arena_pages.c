@@ -63,7 +63,7 @@ int32_t arena_page_of(const Runner *runner, const Stage *stage, int32_t block) {
 }
 
 static int32_t table_length(const Runner *runner, const StepSequence *sequence) {
-    return DIVIDE_UP(sequence->length, runner->limits.block_size);
+    return step_table_length(sequence, runner->limits.block_size);
 }
 
 StepBatch arena_pages_of_batch(Runner *runner, const Stage *stage, const StepBatch *batch) {

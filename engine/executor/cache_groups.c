@@ -11,14 +11,21 @@
 // Of the pool. Beyond it, short sequences would lose more than long ones gain.
 #define MOST_WASTE 0.125
 
+// A drafter's follow the model's own.
 static int32_t layer_count(const Runner *runner) {
-    return model_shape(runner->model)->layers;
+    return runner->drafter != NULL ? stage_layer_count(runner->stages)
+                                   : model_shape(runner->model)->layers;
+}
+
+static const LayerShape *layer_of(const Runner *runner, int32_t index) {
+    return runner->drafter != NULL ? stage_layer(runner->stages, index)
+                                   : &runner->model->architecture.layers[index];
 }
 
 // The window by which a layer is grouped, or -1 if it has no KV. One that no sequence could pass
 // counts as none.
 static int32_t window_of(const Runner *runner, int32_t index) {
-    const LayerShape *layer = &runner->model->architecture.layers[index];
+    const LayerShape *layer = layer_of(runner, index);
     if (!layer_has_kv(layer)) {
         return -1;
     }
@@ -27,7 +34,7 @@ static int32_t window_of(const Runner *runner, int32_t index) {
 
 // What the layer keeps of a token, or 0.
 static size_t numbers_of(const Runner *runner, int32_t index) {
-    const LayerShape *layer = &runner->model->architecture.layers[index];
+    const LayerShape *layer = layer_of(runner, index);
     AttentionSpec spec = {.kv_heads = layer->kv_heads,
                           .head_size = layer->head_size,
                           .latent_size = layer->latent_size};
@@ -87,13 +94,13 @@ static bool deal(Runner *runner, int32_t size) {
 // of its group's last page that was not filled.
 static void place_stage(const Runner *runner, Stage *stage, bool shares) {
     int32_t first = stage->weights.first_layer;
-    size_t page = page_numbers(runner, first, stage->weights.layer_count);
+    size_t page = page_numbers(runner, first, stage_layer_count(stage));
     int32_t rows[GROUPS_MAX] = {0};
     KvPlace spare[GROUPS_MAX] = {0}; // There is none at an offset of 0.
     stage->kv_places = runner->kv_places + first;
     stage->kv_groups = runner->groups.count;
     stage->kv_rows = 0;
-    for (int32_t i = first; i < first + stage->weights.layer_count; i++) {
+    for (int32_t i = first; i < first + stage_layer_count(stage); i++) {
         size_t numbers = numbers_of(runner, i);
         KvPlace *place = &runner->kv_places[i];
         if (numbers == 0) {

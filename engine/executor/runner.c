@@ -7,18 +7,11 @@
 #include "engine/adapters/fit.h"
 #include "engine/executor/arena_pages.h"
 #include "engine/executor/memory.h"
+#include "engine/executor/speculation.h"
 #include "engine/image/processor.h"
 #include "engine/models/registry.h"
 #include "kernels/profile.h"
 #include "scheduler/sequence.h"
-
-// Rows that take as long to compute as the weights take to read, on the low side. They decide how
-// unlikely a draft token may be and still get a row.
-enum {
-    GPU_WEIGHT_ROWS = 64,
-    CPU_WEIGHT_ROWS = 6,
-    QUANTIZED_WEIGHT_ROWS_DIVISOR = 2,
-};
 
 enum {
     DEFAULT_ADAPTERS = 32,
@@ -79,12 +72,6 @@ Status runner_check_settings(const ModelShape *shape, const Settings *settings, 
         return error_set(error, STATUS_INVALID,
                          "--max-model-len is %d, but the model's context is %d tokens",
                          settings->max_model_len, shape->context);
-    }
-    if (settings->speculation != SPECULATION_NONE && shape->state_size > 0) {
-        return error_set(error, STATUS_UNSUPPORTED,
-                         "--spec-method cannot be used with a %s model: a wrong guess would have "
-                         "changed its state, and that cannot be undone",
-                         shape->family);
     }
     int64_t placed = 0;
     for (int32_t i = 0; i < settings->layer_split_count; i++) {
@@ -154,6 +141,7 @@ Status runner_open(Runner *runner, const char *path, const Settings *settings, E
         TRY(open_stage(runner, settings, runner->stage_count, error));
     }
     runner->instance = runner->stages[0].instance;
+    TRY(speculation_open(runner, settings, error));
     const SharedDevices *shared = runner->shared;
     if (shared != NULL && shared->moves_weights) {
         TRY(movable_open(runner->instance->device, shared->grant, shared->context, error));
@@ -164,6 +152,7 @@ Status runner_open(Runner *runner, const char *path, const Settings *settings, E
 
 void runner_close(Runner *runner) {
     vision_close(runner->vision);
+    drafter_close(runner->drafter);
     for (int32_t i = 0; i < runner->stage_count; i++) {
         Stage *stage = &runner->stages[i];
         instance_close(stage->instance);
@@ -196,12 +185,6 @@ static const Device *slowest_device(const Runner *runner) {
     return slowest;
 }
 
-static int32_t weight_rows(const Runner *runner) {
-    int32_t rows = slowest_device(runner)->is_accelerator ? GPU_WEIGHT_ROWS : CPU_WEIGHT_ROWS;
-    bool is_quantized = format_is_quantized(model_shape(runner->model)->format);
-    return is_quantized ? rows / QUANTIZED_WEIGHT_ROWS_DIVISOR : rows;
-}
-
 // A picture that is computed in one step must find room however many sequences are decoding.
 static void make_room_for_pictures(Runner *runner, const Settings *settings, int32_t sequences) {
     const Processor *processor = runner->vision != NULL ? vision_processor(runner->vision) : NULL;
@@ -223,7 +206,6 @@ static void choose_limits(Runner *runner, const Settings *settings) {
         choose_number(settings->max_num_batched_tokens, MAX(device->default_rows, sequences));
     runner->steps_in_flight = runner->stage_count > 1 ? 1 : device->steps_in_flight;
     runner->is_shared = settings->tenants != NULL;
-    runner->weight_rows = settings->speculation == SPECULATION_NGRAM ? weight_rows(runner) : 0;
     sequences = MIN(sequences, runner->step_rows); // Each one that is decoding needs a row.
     make_room_for_pictures(runner, settings, sequences);
     runner->limits = (StepLimits){
@@ -272,11 +254,13 @@ static Status load_weights(Runner *runner, const Settings *settings, Error *erro
         Stage *stage = &runner->stages[i];
         TRY(model_load(runner->model, stage->instance, &stage->weights, error));
     }
-    return STATUS_OK;
+    return runner->drafter != NULL ? drafter_load(runner->drafter, error) : STATUS_OK;
 }
 
 static Status prepare_stage(Runner *runner, Stage *stage, Error *error) {
     StepLimits limits = runner->limits;
+    limits.speculates = runner->speculates;
+    limits.sequences = MAX(limits.sequences, runner->drafts.rows);
     limits.bans = limits.sequences * RUNNER_BANS_PER_SEQUENCE;
     limits.kv_format = stage->limits.kv_format;
     bool sees = stage == runner->stages && runner->vision != NULL;
@@ -291,11 +275,13 @@ static Status prepare_stage(Runner *runner, Stage *stage, Error *error) {
     limits.adapter_bytes = fit_slot_bytes(&base, limits.adapter_rank);
     stage->limits = limits;
     TRY(stage_prepare(stage, error));
+    TRY(runner->drafter != NULL ? drafter_prepare(runner->drafter, error) : STATUS_OK);
     if (stage->limits.state_size == 0) {
         return STATUS_OK;
     }
     View pool;
-    return instance_create_state_pool(stage->instance, runner->state_slots + 1, &pool, error);
+    return instance_create_state_pool(
+        stage->instance, 1 + runner->state_slots + runner->drafts.tokens, &pool, error);
 }
 
 static void prepare_handover(Handover *handover, const StepLimits *limits) {
@@ -338,10 +324,13 @@ Status runner_load(Runner *runner, const Settings *settings, Error *error) {
     choose_limits(runner, settings);
     TRY(load_weights(runner, settings, error));
     TRY(runner_size_state(runner, settings, error));
+    speculation_choose_limits(runner, settings, slowest_device(runner)->is_accelerator);
     for (int32_t i = 0; i < runner->stage_count; i++) {
         TRY(prepare_stage(runner, &runner->stages[i], error));
     }
+    int32_t sequences = runner->limits.sequences;
     runner->limits = runner->stages[0].limits;
+    runner->limits.sequences = sequences;
     if (runner->stage_count > 1) {
         prepare_handover(&runner->handover, &runner->limits);
     }

@@ -1,12 +1,13 @@
 // A model on its devices, with its pools: all that a step needs, and no thread or scheduler.
 #pragma once
 
+#include "engine/executor/drafter.h"
 #include "engine/executor/shared_devices.h"
-#include "engine/executor/stage.h"
 #include "engine/image/vision.h"
 #include "engine/models/model.h"
 #include "kvcache/arena.h"
 #include "kvcache/groups.h"
+#include "scheduler/scheduler.h"
 
 enum {
     RUNNER_BANS_PER_SEQUENCE = 96,
@@ -36,15 +37,18 @@ typedef struct {
     // Set before it is opened, if it is to serve in an engine. Or else it has a KV pool of its own.
     SharedDevices *shared;
     Model *model;
-    Vision *vision; // NULL unless the model takes images.
-    Stage *stages;  // One for each device named.
+    Vision *vision;   // NULL unless the model takes images.
+    Drafter *drafter; // NULL unless a draft model or a head drafts for it.
+    bool speculates;  // By that, or else by n-grams.
+    Stage *stages;    // One for each device named.
     int32_t stage_count;
     Instance *instance; // The first stage's.
     // runner_load sets the remaining fields.
-    StepLimits limits;   // The first stage's.
+    StepLimits limits;   // The first stage's, whose `sequences` may be more, for rows of drafts.
     int32_t step_rows;   // `limits.rows`, before it was rounded up.
     bool is_shared;      // Among the tenants of a file.
     int32_t weight_rows; // As in SchedulerLimits.
+    DraftLimits drafts;  // Likewise. With state, each of its tokens has a slot after `state_slots`.
     int32_t max_model_len;
     CacheGroups groups;
     KvPlace *kv_places;  // By layer.
@@ -59,6 +63,8 @@ typedef struct {
     PagedTables paged;
     size_t host_bytes; // Its part of `shared->host_bytes`.
     int32_t steps_in_flight;
+    bool follows; // In the step last planned, the drafter does.
+    bool verifies;
     Handover handover;
     uint64_t *slot_adapters; // [1 + limits.adapters]: the id of each slot's, or 0.
 } Runner;

@@ -3,8 +3,15 @@
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
 
-static const LayerShape *layer_shape(const Stage *stage, int32_t index) {
-    return &stage->architecture->layers[stage->weights.first_layer + index];
+int32_t stage_layer_count(const Stage *stage) {
+    return stage->weights.layer_count +
+           (stage->guest != NULL ? stage->guest->weights.layer_count : 0);
+}
+
+const LayerShape *stage_layer(const Stage *stage, int32_t index) {
+    int32_t own = stage->weights.layer_count;
+    return index < own ? &stage->architecture->layers[stage->weights.first_layer + index]
+                       : stage_layer(stage->guest, index - own);
 }
 
 // But for where its KV lies.
@@ -30,8 +37,8 @@ size_t stage_layer_token_bytes(const Stage *stage, const LayerShape *layer) {
 
 size_t stage_token_bytes(const Stage *stage) {
     size_t bytes = 0;
-    for (int32_t i = 0; i < stage->weights.layer_count; i++) {
-        bytes = MAX(bytes, stage_layer_token_bytes(stage, layer_shape(stage, i)));
+    for (int32_t i = 0; i < stage_layer_count(stage); i++) {
+        bytes = MAX(bytes, stage_layer_token_bytes(stage, stage_layer(stage, i)));
     }
     return bytes * stage->kv_rows * stage->kv_groups;
 }
@@ -54,25 +61,26 @@ size_t stage_weight_bytes(const Stage *stage) {
     size_t bytes = begins ? architecture->embedding_bytes : 0;
     bytes += ends && !(begins && architecture->tied_embeddings) ? architecture->head_bytes : 0;
     for (int32_t i = 0; i < stage->weights.layer_count; i++) {
-        bytes += layer_shape(stage, i)->weight_bytes;
+        bytes += stage_layer(stage, i)->weight_bytes;
     }
-    return (size_t)((double)bytes * stage_weight_growth(stage));
+    return (size_t)((double)bytes * stage_weight_growth(stage)) + stage->guest_bytes;
 }
 
 size_t stage_state_bytes(const Stage *stage) {
     size_t size = 0;
     for (int32_t i = 0; i < stage->weights.layer_count; i++) {
-        size += layer_shape(stage, i)->state_size;
+        size += stage_layer(stage, i)->state_size;
     }
     return format_bytes(FORMAT_F32, size);
 }
 
 static void list_attention(Stage *stage) {
     int32_t count = 0;
-    stage->specs = memory_allocate(stage->weights.layer_count, sizeof *stage->specs);
-    for (int32_t i = 0; i < stage->weights.layer_count; i++) {
-        if (layer_has_kv(layer_shape(stage, i))) {
-            stage->specs[count] = attention_spec(stage, layer_shape(stage, i));
+    stage->specs = memory_allocate(stage_layer_count(stage), sizeof *stage->specs);
+    for (int32_t i = 0; i < stage_layer_count(stage); i++) {
+        if (layer_has_kv(stage_layer(stage, i))) {
+            const Stage *owner = i < stage->weights.layer_count ? stage : stage->guest;
+            stage->specs[count] = attention_spec(owner, stage_layer(stage, i));
             stage->specs[count].group = stage->kv_places[i].group;
             stage->specs[count].offset = stage->kv_places[i].offset;
             stage->specs[count++].row = stage->kv_places[i].row;
@@ -158,7 +166,17 @@ static Status allocate_activations(Stage *stage, Error *error) {
 
 Status stage_prepare(Stage *stage, Error *error) {
     complete_limits(stage);
+    Stage *guest = stage->guest;
+    if (guest != NULL) {
+        StepLimits *limits = &stage->limits;
+        limits->width =
+            MAX(limits->width, ROUND_UP(guest->weights.needs.width, BACKEND_WIDTH_UNIT));
+        limits->shared_members |= guest->weights.needs.has_shared_member;
+        guest->limits =
+            (StepLimits){.rows = limits->rows, .hidden = guest->architecture->shape.hidden};
+    }
     TRY(instance_prepare(stage->instance, &stage->limits, error));
+    TRY(guest != NULL ? allocate_activations(guest, error) : STATUS_OK);
     return allocate_activations(stage, error);
 }
 
@@ -183,10 +201,10 @@ static Norm norm_before_layer(const Weights *weights, int32_t index) {
 
 static bool is_last_mixer(const Stage *stage, int32_t index) {
     int32_t next = index + 1;
-    while (next < stage->weights.layer_count && layer_shape(stage, next)->mixer == MIXER_NONE) {
+    while (next < stage->weights.layer_count && stage_layer(stage, next)->mixer == MIXER_NONE) {
         next++;
     }
-    return stage->weights.head != NULL && next == stage->weights.layer_count;
+    return stage->weights.head != NULL && !stage->keeps_rows && next == stage->weights.layer_count;
 }
 
 // Most of a prompt's rows are there for their KV and state, so the last layer need not finish them.
@@ -203,15 +221,14 @@ static void keep_sampled_rows(const Stage *stage, const Layer *layer) {
     op_keep_sampled_rows(instance, views, per_layer_width(stage) > 0 ? 4 : 2);
 }
 
-static void run_mixer(const Stage *stage, int32_t index) {
+static void run_mixer(const Stage *stage, int32_t index, const Activations *activations) {
     const Weights *weights = &stage->weights;
-    const Activations *activations = &stage->activations;
     const Layer *layer = &weights->layers[index];
-    mixer_of(layer_shape(stage, index)->mixer)->run(stage->instance, layer, activations);
+    mixer_of(stage_layer(stage, index)->mixer)->run(stage->instance, layer, activations);
     if (is_last_mixer(stage, index)) {
         keep_sampled_rows(stage, layer);
     }
-    bool is_alone = layer_shape(stage, index)->feed_forward == FEED_FORWARD_NONE;
+    bool is_alone = stage_layer(stage, index)->feed_forward == FEED_FORWARD_NONE;
     ResidualUpdate update =
         update_then(stage, stage->architecture->residual_scale,
                     is_alone ? norm_before_layer(weights, index + 1) : layer->feed_forward_norm);
@@ -232,7 +249,7 @@ static void run_feed_forward(const Stage *stage, int32_t index) {
     bool is_last = layer->ple_gate == NULL;
     ResidualUpdate update = is_last ? last : update_then(stage, scale, weights->per_layer.identity);
     update.output_norm = layer->feed_forward_output_norm;
-    feed_forward_of(layer_shape(stage, index))->run(stage->instance, layer, activations, &update);
+    feed_forward_of(stage_layer(stage, index))->run(stage->instance, layer, activations, &update);
     if (!is_last) {
         last.output_norm = layer->ple_output_norm;
         per_layer_run(stage->instance, &weights->per_layer, layer, index, activations, &last);
@@ -249,6 +266,20 @@ static void embed(const Stage *stage, Norm norm) {
     }
 }
 
+static void run_taps(const Stage *stage, int32_t layer) {
+    for (int32_t i = 0; i < stage->tap_count; i++) {
+        if (stage->taps[i].layer == layer) {
+            op_copy_rows(stage->instance, &stage->taps[i].copy);
+        }
+    }
+}
+
+static void store_kv(const Stage *stage, int32_t index, const Activations *activations) {
+    MixerKind kind = stage_layer(stage, index)->mixer;
+    (kind == MIXER_ATTENTION ? attention_store : mixer_of(kind)->run)(
+        stage->instance, &stage->weights.layers[index], activations);
+}
+
 static void run_layers(void *context) {
     const Stage *stage = context;
     const Weights *weights = &stage->weights;
@@ -257,18 +288,31 @@ static void run_layers(void *context) {
         per_layer_embed(stage->instance, &weights->per_layer, &stage->activations);
     }
     embed(stage, norm_before_layer(weights, 0));
-    for (int32_t i = 0; i < weights->layer_count; i++) {
-        if (layer_shape(stage, i)->mixer != MIXER_NONE) {
-            run_mixer(stage, i);
+    stage_run_layers(stage, stage->activations.normed, false);
+}
+
+void stage_run_layers(const Stage *stage, View input, bool only_kv) {
+    int32_t count = stage->weights.layer_count;
+    for (int32_t i = 0; i < count; i++) {
+        Activations activations = stage->activations;
+        activations.normed = i == 0 ? input : activations.normed;
+        run_taps(stage, i);
+        if (only_kv && i + 1 == count) {
+            store_kv(stage, i, &activations);
+            return;
+        }
+        if (stage_layer(stage, i)->mixer != MIXER_NONE) {
+            run_mixer(stage, i, &activations);
         }
         // The feed-forward has its input, so this is as if added after it, yet before its norm.
         if (i < stage->inner_rows) {
             op_add_given(stage->instance, 1 + i, stage->activations.residual);
         }
-        if (layer_shape(stage, i)->feed_forward != FEED_FORWARD_NONE) {
+        if (stage_layer(stage, i)->feed_forward != FEED_FORWARD_NONE) {
             run_feed_forward(stage, i);
         }
     }
+    run_taps(stage, count);
 }
 
 void stage_forward(Stage *stage) {

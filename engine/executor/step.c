@@ -86,6 +86,11 @@ void runner_plan(Runner *runner, const StepBatch *batch) {
         hand_over(runner, stage, &passed);
     }
     passed = arena_pages_of_batch(runner, stage, &passed);
+    runner->verifies = batch->verifies;
+    runner->follows = runner->drafter != NULL && batch->speculation != NULL;
+    if (runner->follows && batch->verifies) {
+        drafter_draft(runner->drafter, &passed);
+    }
     instance_plan(stage->instance, &passed);
 }
 
@@ -95,7 +100,14 @@ void runner_set_history(Runner *runner, int32_t slot, const int32_t *tokens, int
     op_set_history(instance, slot, tokens, prompt_count, count);
 }
 
+static bool follows_as_head(const Runner *runner) {
+    return runner->follows && draft_is_head(&runner->drafter->draft);
+}
+
 void runner_forward(Runner *runner) {
+    if (runner->follows && !follows_as_head(runner)) {
+        drafter_follow(runner->drafter);
+    }
     stage_forward(last_stage(runner));
 }
 
@@ -106,6 +118,12 @@ void runner_sample(Runner *runner, int32_t sample_count, const uint32_t *masks,
         op_set_masks(instance, masks, mask_count);
     }
     stage_sample(last_stage(runner), sample_count);
+    if (follows_as_head(runner)) {
+        op_accept(instance, &runner->drafter->features);
+        drafter_follow(runner->drafter);
+    } else if (runner->verifies) {
+        op_accept(instance, NULL);
+    }
     instance_fence(instance);
 }
 

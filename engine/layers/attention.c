@@ -57,11 +57,21 @@ static Status load_attention(WeightLoader *loader, Layer *layer) {
     return layer_load_output(loader, ROLE_OUTPUT, layer);
 }
 
-static void run_attention(Instance *instance, const Layer *layer, const Activations *activations) {
+static Attention bind_attention(const Layer *layer, const Activations *activations) {
     Attention attention = layer->attention;
     attention.queries = activations->projected;
     attention.gates = layer->gates_output ? activations->head_gates : (View){0};
+    return attention;
+}
+
+void attention_store(Instance *instance, const Layer *layer, const Activations *activations) {
+    Attention attention = bind_attention(layer, activations);
     op_project_qkv(instance, activations->normed, layer->input, &attention);
+}
+
+static void run_attention(Instance *instance, const Layer *layer, const Activations *activations) {
+    Attention attention = bind_attention(layer, activations);
+    attention_store(instance, layer, activations);
     op_attend(instance, &attention, activations->mixed);
 }
 

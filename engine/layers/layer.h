@@ -111,6 +111,8 @@ Status layer_load_post_norm(WeightLoader *loader, int32_t index, Norm *norm);
 Status layer_load_output(WeightLoader *loader, TensorRole role, Layer *layer);
 // For a mixer whose state decays: each head's rate.
 Status layer_load_rates(WeightLoader *loader, TensorRole role, View *view);
+// The part of an attention layer that later tokens need of these rows: its keys and values.
+void attention_store(Instance *instance, const Layer *layer, const Activations *activations);
 // For a feed-forward: an MLP's matrices, from the role of its gate, even if it has none.
 Status mlp_load(WeightLoader *loader, TensorRole gate, Mlp *mlp);
 // Its first half, up to the input of `down`.

@@ -35,7 +35,7 @@ static int compare_names(const void *left, const void *right) {
                   ((const CheckpointTensor *)right)->host.name);
 }
 
-static const CheckpointTensor *find(const Checkpoint *checkpoint, const char *name) {
+const CheckpointTensor *checkpoint_entry(const Checkpoint *checkpoint, const char *name) {
     if (checkpoint->tensor_count == 0) { // As when only the configuration has been read.
         return NULL;
     }
@@ -44,17 +44,17 @@ static const CheckpointTensor *find(const Checkpoint *checkpoint, const char *na
 }
 
 bool checkpoint_has(const Checkpoint *checkpoint, const char *name) {
-    return find(checkpoint, name) != NULL;
+    return checkpoint_entry(checkpoint, name) != NULL;
 }
 
 const CheckpointTensor *checkpoint_integers(const Checkpoint *checkpoint, const char *name) {
-    const CheckpointTensor *found = find(checkpoint, name);
+    const CheckpointTensor *found = checkpoint_entry(checkpoint, name);
     return found != NULL && found->integers != INTEGERS_NONE ? found : NULL;
 }
 
 Status checkpoint_find(const Checkpoint *checkpoint, const char *name, HostTensor *tensor,
                        Error *error) {
-    const CheckpointTensor *found = find(checkpoint, name);
+    const CheckpointTensor *found = checkpoint_entry(checkpoint, name);
     if (found == NULL) {
         return error_set(error, STATUS_INVALID, "tensor %s is missing", name);
     }

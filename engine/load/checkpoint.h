@@ -45,6 +45,8 @@ void checkpoint_close(Checkpoint *checkpoint);
 Status checkpoint_confirm(const Checkpoint *checkpoint, Status status, Error *error);
 
 bool checkpoint_has(const Checkpoint *checkpoint, const char *name);
+// In any dtype, or NULL.
+const CheckpointTensor *checkpoint_entry(const Checkpoint *checkpoint, const char *name);
 // The tensor of this name. It lasts until the checkpoint is closed.
 Status checkpoint_find(const Checkpoint *checkpoint, const char *name, HostTensor *tensor,
                        Error *error);

@@ -25,6 +25,18 @@ const ConfigKey DEEPSEEK_ROUTER_KEYS[] = {
 };
 
 // clang-format off
+static const TensorSpec MTP_TENSORS[] = {
+    {ROLE_DRAFT_EMBEDDING_NORM, "enorm.", "nextn.enorm.", {DIM_HIDDEN}, DIM_NONE, 0},
+    {ROLE_DRAFT_HIDDEN_NORM, "hnorm.", "nextn.hnorm.", {DIM_HIDDEN}, DIM_NONE, 0},
+    {ROLE_DRAFT_PROJECTION, "eh_proj.", "nextn.eh_proj.",
+     {DIM_HIDDEN, DIM_PAIR}, DIM_NONE, TENSOR_UNROUNDED},
+    {ROLE_DRAFT_FINAL_NORM, "shared_head.norm.", "nextn.shared_head_norm.",
+     {DIM_HIDDEN}, DIM_NONE, 0},
+    {0},
+};
+
+const MtpLayout DEEPSEEK_MTP = {NULL, MTP_TENSORS};
+
 const TensorSpec DEEPSEEK_TENSORS[] = {
     {ROLE_MLA_QUERY, "self_attn.q_proj.", "attn_q.",
      {DIM_HEADS, DIM_MLA_QUERY, DIM_HIDDEN}, DIM_HEADS, 0},
@@ -124,7 +136,7 @@ static Status check_gguf(const Architecture *architecture, Error *error) {
 #define TABLES \
     .keys = {DECODER_KEYS, ROPE_KEYS, EXPERT_KEYS, DEEPSEEK_KEYS, DEEPSEEK_ROUTER_KEYS}, \
     .tensors = {DEEPSEEK_TENSORS, DECODER_TENSORS, EXPERT_TENSORS}, \
-    .list_layers = list_layers
+    .list_layers = list_layers, .mtp = &DEEPSEEK_MTP
 #define IN_GGUF .has_mtp = true, .yarn_unit = 0.1, .read = read_gguf, .check = check_gguf
 
 const Family deepseek_v3_family = {

@@ -8,6 +8,7 @@
 extern const ConfigKey DEEPSEEK_KEYS[];
 extern const ConfigKey DEEPSEEK_ROUTER_KEYS[];
 extern const TensorSpec DEEPSEEK_TENSORS[];
+extern const MtpLayout DEEPSEEK_MTP;
 
 // With no RoPE.
 Status deepseek_read_mla(const json_t *config, ModelShape *shape, LayerShape *layer, Error *error);

@@ -1,6 +1,5 @@
 // GLM-4.5 (arXiv 2508.06471), 4.6 and 4.7: grouped-query attention that rotates half of each head,
-// and DeepSeek-V3's experts. The files may also hold a head that predicts a further token (MTP),
-// which is not loaded.
+// and DeepSeek-V3's experts. The files may also hold a head that predicts a further token (MTP).
 #include "engine/models/deepseek_v3.h"
 
 static const ConfigKey KEYS[] = {
@@ -33,7 +32,7 @@ static Status list_layers(const json_t *config, Architecture *architecture, Erro
 #define TABLES \
     .keys = {DECODER_KEYS, ROPE_KEYS, EXPERT_KEYS, DEEPSEEK_ROUTER_KEYS, KEYS}, \
     .tensors = {TENSORS, DEEPSEEK_TENSORS, DECODER_TENSORS, EXPERT_TENSORS}, \
-    .list_layers = list_layers
+    .list_layers = list_layers, .mtp = &DEEPSEEK_MTP
 
 const Family glm4_moe_family = {
     .name = "glm4_moe",

@@ -105,7 +105,7 @@ Status model_open(const char *path, Model **model, Error *error) {
     return model_open_with(path, NULL, &(Settings){0}, model, error);
 }
 
-static void close_files(Model *model) {
+void model_close_files(Model *model) {
     checkpoint_close(&model->checkpoint);
     free(model->tensors.items);
     model->tensors = (UsedTensors){0};
@@ -113,7 +113,7 @@ static void close_files(Model *model) {
 
 void model_free(Model *model) {
     if (model != NULL) {
-        close_files(model);
+        model_close_files(model);
         pooling_free(&model->architecture);
         json_decref(model->generation_config);
         free(model);
@@ -128,8 +128,9 @@ Status model_load(Model *model, Instance *instance, Weights *weights, Error *err
     Status status =
         weights_load(&model->checkpoint, &model->architecture, instance, weights, error);
     TRY(checkpoint_confirm(&model->checkpoint, status, error));
-    if (weights->first_layer + weights->layer_count == model->architecture.shape.layers) {
-        close_files(model);
+    if (!model->keeps_files &&
+        weights->first_layer + weights->layer_count == model->architecture.shape.layers) {
+        model_close_files(model);
     }
     return STATUS_OK;
 }

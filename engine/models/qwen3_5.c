@@ -1,7 +1,7 @@
 // Qwen3-Next, and Qwen3.5 and its successors: three layers of Gated DeltaNet (arXiv 2412.06464) to
 // one of attention with a gate on its output (arXiv 2505.06708), in which a quarter of each head is
 // rotated. Beside any experts there is a shared one, with a gate of its own. The files also hold a
-// head that predicts a further token (MTP), which is not loaded.
+// head that predicts a further token (MTP).
 #include "engine/models/decoder.h"
 #include "engine/models/gguf_config.h"
 #include "engine/models/qwen3_vl.h"
@@ -67,7 +67,21 @@ static const TensorSpec NEXT_TENSORS[] = {
      {DIM_INPUTS, DIM_HIDDEN}, DIM_INPUTS, TENSOR_BY_GROUP | TENSOR_UNROUNDED},
     {0},
 };
+
+static const TensorSpec MTP_TENSORS[] = {
+    {ROLE_DRAFT_EMBEDDING_NORM, "pre_fc_norm_embedding.", "nextn.enorm.",
+     {DIM_HIDDEN}, DIM_NONE, TENSOR_OFFSET},
+    {ROLE_DRAFT_HIDDEN_NORM, "pre_fc_norm_hidden.", "nextn.hnorm.",
+     {DIM_HIDDEN}, DIM_NONE, TENSOR_OFFSET},
+    {ROLE_DRAFT_PROJECTION, "fc.", "nextn.eh_proj.",
+     {DIM_HIDDEN, DIM_PAIR}, DIM_NONE, TENSOR_UNROUNDED},
+    {ROLE_DRAFT_FINAL_NORM, "norm.", "nextn.shared_head_norm.",
+     {DIM_HIDDEN}, DIM_NONE, TENSOR_OFFSET},
+    {0},
+};
 // clang-format on
+
+static const MtpLayout MTP = {"mtp.", MTP_TENSORS};
 
 static Status read_attending_layers(const json_t *config, int32_t layers, bool *attends,
                                     Error *error) {
@@ -167,6 +181,7 @@ const Family qwen3_next_family = {
     .keys = {DECODER_KEYS, ROPE_KEYS, EXPERT_KEYS, KEYS},
     .tensors = {NEXT_TENSORS, TENSORS, DECODER_TENSORS, EXPERT_TENSORS},
     .list_layers = list_next_layers,
+    .mtp = &MTP,
     .gguf = {"qwen3next", .has_mtp = true, .read = read_gguf, .describe = describe_next,
              .check = check_gguf},
 };
@@ -179,6 +194,7 @@ const Family qwen3_5_text_family = {
     .keys = {DECODER_KEYS, ROPE_KEYS, KEYS},
     .tensors = {TENSORS, DECODER_TENSORS},
     .list_layers = list_layers,
+    .mtp = &MTP,
     .gguf = {"qwen35", .tiles_heads = true, .has_mtp = true, .read = read_gguf,
              .describe = describe, .check = check_gguf},
 };
@@ -190,6 +206,7 @@ const Family qwen3_5_moe_text_family = {
     .keys = {DECODER_KEYS, ROPE_KEYS, EXPERT_KEYS, KEYS},
     .tensors = {TENSORS, DECODER_TENSORS, EXPERT_TENSORS},
     .list_layers = list_moe_layers,
+    .mtp = &MTP,
     .gguf = {"qwen35moe", .tiles_heads = true, .has_mtp = true, .read = read_gguf,
              .describe = describe, .check = check_gguf},
 };

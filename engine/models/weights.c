@@ -176,8 +176,8 @@ static void find_prefix(WeightLoader *loader) {
     loader->prefix = likeliest;
 }
 
-static WeightLoader begin_loader(const Checkpoint *checkpoint, const Architecture *architecture,
-                                 Error *error) {
+WeightLoader weights_loader(const Checkpoint *checkpoint, const Architecture *architecture,
+                            Error *error) {
     const Family *family = architecture->family;
     bool is_gguf = checkpoint->metadata != NULL;
     WeightLoader loader = {
@@ -198,7 +198,7 @@ static WeightLoader begin_loader(const Checkpoint *checkpoint, const Architectur
 
 Status weights_check(const Checkpoint *checkpoint, Architecture *architecture, UsedTensors *used,
                      Error *error) {
-    WeightLoader loader = begin_loader(checkpoint, architecture, error);
+    WeightLoader loader = weights_loader(checkpoint, architecture, error);
     loader.used = used;
     Status status = check_model(&loader, architecture);
     loader_free(&loader);
@@ -233,7 +233,7 @@ static Status load_run(WeightLoader *loader, Weights *weights) {
 
 Status weights_load(const Checkpoint *checkpoint, const Architecture *architecture,
                     Instance *instance, Weights *weights, Error *error) {
-    WeightLoader loader = begin_loader(checkpoint, architecture, error);
+    WeightLoader loader = weights_loader(checkpoint, architecture, error);
     loader.instance = instance;
     loader.named = architecture->takes_adapters ? &weights->named : NULL;
     weights->layers = memory_allocate(weights->layer_count, sizeof *weights->layers);

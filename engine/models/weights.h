@@ -22,6 +22,10 @@ typedef struct {
     NamedMatrices named; // If the model takes adapters. The caller frees the items.
 } Weights;
 
+// Outside any layer, and with the prefix that these files have. The caller frees it.
+WeightLoader weights_loader(const Checkpoint *checkpoint, const Architecture *architecture,
+                            Error *error);
+
 // Checks and lists every tensor that the architecture needs, and completes its shape with their
 // formats, number and size.
 Status weights_check(const Checkpoint *checkpoint, Architecture *architecture, UsedTensors *used,

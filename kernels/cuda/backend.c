@@ -154,7 +154,9 @@ Status gpu_prepare(Instance *instance, Error *error) {
     size_t slots = limits->sequences;
     TRY(allocate_products(gpu, error));
     TRY(prepare_attention(gpu, error));
-    TRY(allocate_zeroed(gpu, slots, sizeof(int32_t), &gpu->last_tokens, error));
+    TRY(allocate_zeroed(gpu, slots * (1 + STEP_MAX_DRAFT_TOKENS), sizeof(int32_t),
+                        &gpu->last_tokens, error));
+    TRY(allocate_zeroed(gpu, 1 + slots, sizeof(int32_t), &gpu->accepted, error));
     TRY(allocate_zeroed(gpu, slots * limits->vocabulary, sizeof(uint32_t), &gpu->histories, error));
     TRY(prepare_recurrences(gpu, error));
     TRY(gpu_lora_create(gpu, error));

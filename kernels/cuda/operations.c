@@ -396,6 +396,22 @@ static void pool(Instance *instance, View input, const PoolingHead *head) {
     }
 }
 
+static void copy_rows(Instance *instance, const RowCopy *copy) {
+    launch_copy_rows((Gpu *)instance, copy);
+}
+
+static void draft(Instance *instance, View logits, int32_t width, View ids, int32_t index) {
+    launch_draft((Gpu *)instance, view_address(logits), width, view_address(ids), index);
+}
+
+static void advance(Instance *instance) {
+    launch_move_rows((Gpu *)instance, false);
+}
+
+static void accept_drafts(Instance *instance, const DraftFeatures *features) {
+    launch_accept((Gpu *)instance, features);
+}
+
 static void set_history(Instance *instance, int32_t slot, const int32_t *tokens,
                         int32_t prompt_count, int32_t count) {
     launch_set_history((Gpu *)instance, slot, tokens, prompt_count, count);
@@ -477,6 +493,10 @@ const InstanceOperations gpu_operations = {
     .project_logits = project_logits,
     .sample = sample,
     .move_blocks = move_blocks,
+    .copy_rows = copy_rows,
+    .draft = draft,
+    .advance = advance,
+    .accept = accept_drafts,
 };
 
 const Fusions gpu_fusions = {

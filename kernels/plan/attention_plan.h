@@ -93,7 +93,8 @@ typedef struct {
     PrefixSharer *sharers;          // [decodes]
     int32_t span_count;
     int32_t tile_count;
-    bool shares; // Whether any prefix is shared.
+    int32_t fresh_keys; // The most keys before its own that the step writes for any decode.
+    bool shares;        // Whether any prefix is shared.
 } AttentionPlan;
 
 // Whether two warps share each head, and add up their halves' scores.

@@ -29,6 +29,7 @@ static void convolve(const Host *host, const Convolution *convolution, const Ste
         }
         values[i] = (float)(sum + (double)row_of(convolution->weights, kept, width)[i] * values[i]);
     }
+    host_checkpoint_channels(host, row, convolution, 0, width);
 }
 
 void reference_convolve(Instance *instance, const Convolution *convolution, View output) {
@@ -190,6 +191,7 @@ void reference_attend_linear(Instance *instance, const Matrix *matrix,
             attend_linear_head(&own, head, state + head * head_state,
                                result + head * shape->value_size);
         }
+        host_checkpoint(host, row, attention->state, shape->heads * head_state);
         finish_linear_row(&own, result);
     }
     free(own.convolved);

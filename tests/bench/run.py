@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from tests.bench import (
+    draft_steps,
     load,
     make_adapter,
     make_model,
@@ -147,6 +148,8 @@ def main() -> None:
     if not options.workloads:
         print("== speculation", flush=True)
         speculation.report(harness.REAL_MODEL, [])
+        for shapes in draft_steps.METHODS if ON_GPU else []:
+            draft_steps.report(shapes, harness.BUILD, draft_steps.TOKENS, [])
         time_parts()
 
 

@@ -99,8 +99,6 @@ def test_a_split_keeps_penalties_masks_and_shifts(subject_of):
 @pytest.mark.parametrize(
     ("name", "flags", "message"),
     [
-        ("lfm2", ["--spec-method", "ngram"], "a wrong guess would have changed its state"),
-        ("kimi-linear", ["--spec-method", "ngram"], "cannot be used with a kimi_linear model"),
         ("lfm2", ["--device", "cpu,cpu", "--layer-split", "2,2"], "places 4 layers, but the model"),
         ("lfm2", ["--device", "cpu,cpu,cpu,cpu"], "more than the model's layers, 3"),
         ("lfm2", ["--load-format", "dummy", "--quantization", "Q4_K_XL"], "is not one of Q2_K"),

@@ -59,6 +59,7 @@ SIMD_FUNCTION void convolve_task(void *context, int32_t item, int32_t thread) {
                 Vector result = c * convolve(job->convolution, state, i, end, b * x);
                 vector_write(SIMD_ACTIVATIONS, output, i, end, result);
             }
+            host_checkpoint_channels(host, row, job->convolution, first, end);
         }
     }
 }

@@ -37,6 +37,7 @@ SIMD_FUNCTION void convolve_input(const CpuLinear *job, const StepSequence *sequ
                                   vector_read(FORMAT_F32, numbers, i, size));
             vector_write(FORMAT_F32, numbers, i, size, vector_silu(sum));
         }
+        host_checkpoint_channels(job->host, row, &attention->convolution, first, first + size);
         if (attention->rule != LINEAR_MAMBA2 && input != LINEAR_VALUE) {
             float squares = sum_squares(FORMAT_F32, numbers, size, 0) + LAYER_DELTA_EPSILON;
             float scale = 1 / sqrtf(input == LINEAR_QUERY ? squares * (float)size : squares);
@@ -138,6 +139,7 @@ SIMD_FUNCTION void attend_linear_task(void *context, int32_t head, int32_t threa
         }
         read_linear_token(job, row, head, &token);
         update_state(&token, state, keys, size);
+        host_checkpoint(host, row, attention->state + head * keys * size, keys * size);
         float *values = linear_input(job, row, LINEAR_VALUE, head);
         for (int32_t i = 0; i < size; i += SIMD_LANES) {
             Vector skipped =

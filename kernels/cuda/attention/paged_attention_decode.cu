@@ -59,8 +59,8 @@ __device__ void attend_span(const AttentionArguments &job, const DecodeSpan &spa
     auto load = [&](int group) {
         int key = group * ATTENTION_KEY_GROUP;
         if (group < span.end_group) {
-            // Only the newest token was written in this step.
-            if (key + ATTENTION_KEY_GROUP >= sequence.length) {
+            // Only the newest tokens were written in this step.
+            if (key + ATTENTION_KEY_GROUP + job.plan.fresh_keys >= sequence.length) {
                 for (KvPart part : {KEYS, VALUES}) {
                     KvGroup(job.kv, block, part, kv_head, key, visible).prefetch(job.kv);
                 }
@@ -80,7 +80,8 @@ __device__ void attend_span(const AttentionArguments &job, const DecodeSpan &spa
     }
     pdl_wait();
     warp.load_queries(job);
-    warp.begin(job, first == visible.first / ATTENTION_KEY_GROUP);
+    // A window that the device has moved on may have left a span with no keys.
+    warp.begin(job, first == visible.first / ATTENTION_KEY_GROUP && first < span.end_group);
     for (int group = first; group < span.end_group; group++) {
         cp_async_wait<STAGES - 1>();
         __syncwarp();

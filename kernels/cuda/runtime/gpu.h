@@ -41,7 +41,9 @@ typedef struct {
     bool has_decodes;
     bool shares_prefixes; // In some plan.
     bool has_rows_ahead;  // Some StepPlace.ahead is not 0.
-    bool only_decodes;
+    bool only_decodes;    // Each row of a draft counts as one.
+    bool verifies;
+    bool is_revised;  // A kernel has changed the batch since it was sent.
     bool has_one_row; // But never in deterministic mode.
     bool drops_rows;
     bool has_dropped_rows;       // Then sample i has row i.
@@ -57,11 +59,14 @@ typedef struct {
     const TokenBias *biases;
     const StepPool *pools;
     int32_t pool_count;
+    const StepSpeculation *speculation; // [live_sequences], if the batch has it.
+    int32_t live_sequences;
 } GpuStep;
 
 // Pinned host memory for one step in flight.
 typedef struct {
     char *upload;
+    char *draft_upload; // For a batch that is_draft.
     uint32_t *masks;
     float *given;
     StepResult *results; // The sampler writes these across the bus itself.
@@ -118,7 +123,8 @@ typedef struct {
     float *sorted_scales;   // Likewise, of rows that are sorted by expert.
     float *partial_outputs; // [partial][query head][dimension], from split decode attention.
     float *partial_weights; // [partial][query head]: log2 of each one's softmax denominator.
-    int32_t *last_tokens;   // [slot]
+    int32_t *last_tokens;   // [slot], and then the draft tokens.
+    int32_t *accepted;      // [slot], and one that means nothing.
     uint32_t *histories;    // [slot][vocabulary], as sampling.h describes.
     void *grouped_rows[2];  // A grouped GEMM goes from one to the other.
     GroupedTiles *grouped_tiles;
@@ -145,7 +151,8 @@ typedef struct {
     StepStaging staging[BACKEND_MAX_STEPS_IN_FLIGHT];
     uint64_t steps_fenced;
     uint64_t steps_waited;
-    cudaGraphExec_t *graphs; // By padded rows, and by what else changes the launches.
+    ForwardPass *passes[INSTANCE_MAX_PASSES]; // That have been recorded.
+    cudaGraphExec_t *graphs; // By pass, by padded rows, and by what else changes the launches.
 } Gpu;
 
 static inline const AttentionShape *gpu_attention_shape(const Gpu *gpu, int32_t layer) {

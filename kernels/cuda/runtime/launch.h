@@ -218,6 +218,12 @@ void launch_encoder_rope(Gpu *gpu, const EncoderAttention *attention);
 void launch_encoder_attention(Gpu *gpu, const EncoderAttention *attention, void *output);
 void launch_encoder_attention_hopper(Gpu *gpu, const EncoderAttention *attention, void *output);
 
+// sampling/speculation.cu. The first moves the rows that lag, or else all of them by one position.
+void launch_move_rows(Gpu *gpu, bool by_accepted);
+void launch_copy_rows(Gpu *gpu, const RowCopy *copy);
+void launch_draft(Gpu *gpu, const float *logits, int32_t width, const int32_t *ids, int32_t index);
+void launch_accept(Gpu *gpu, const DraftFeatures *features);
+
 // sampling/pool.cu
 void launch_pool(Gpu *gpu, const void *input, const PoolingHead *head);
 

@@ -5,11 +5,12 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "kernels/cuda/runtime/launch.h"
 #include "kernels/cuda/runtime/lora.h"
 
 enum {
     SECTION_ALIGNMENT = 16,
-    GRAPH_VARIANTS = 4, // Of one size: with adapters or none, and with shared prefixes or none.
+    GRAPH_VARIANTS = 8, // Of one size: with or without adapters, shared prefixes and draft tokens.
 };
 
 typedef struct {
@@ -29,6 +30,7 @@ typedef struct {
     size_t live_rows; // Before rows are dropped, and after.
     size_t rows;
     size_t sequences;
+    size_t speculation;
     size_t spans[GPU_MAX_PLANS];
     size_t team_starts[GPU_MAX_PLANS];
     size_t merges[GPU_MAX_PLANS];
@@ -60,6 +62,9 @@ static StepLayout lay_out(const Gpu *gpu, StepCounts counts) {
         add_section(&layout, (size_t)MAX(gpu->base.group_count, 1) * counts.rows, sizeof(GpuRow));
     layout.sequences = add_section(&layout, ROUND_UP(counts.sequences, BACKEND_WIDTH_UNIT),
                                    sizeof(AttentionSequence));
+    layout.speculation = add_section(
+        &layout, gpu->base.limits.speculates ? ROUND_UP(counts.sequences, BACKEND_WIDTH_UNIT) : 0,
+        sizeof(StepSpeculation));
     for (int32_t i = 0; i < gpu->plan_count; i++) {
         const AttentionShape *shape = &gpu->attention_shapes[i];
         int32_t spans = counts.decodes + shape->teams;
@@ -98,12 +103,20 @@ static size_t table_offset(const Gpu *gpu, const StepLayout *layout, int32_t gro
 }
 
 static size_t graph_count(const Gpu *gpu) {
-    return (size_t)(DIVIDE_UP(gpu->base.limits.sequences, BACKEND_WIDTH_UNIT) + 1) * GRAPH_VARIANTS;
+    return (size_t)(DIVIDE_UP(gpu->base.limits.sequences, BACKEND_WIDTH_UNIT) + 1) *
+           GRAPH_VARIANTS * INSTANCE_MAX_PASSES;
 }
 
-static size_t graph_index(const Gpu *gpu) {
+static size_t graph_index(Gpu *gpu, ForwardPass *pass) {
+    size_t known = 0;
+    while (gpu->passes[known] != NULL && gpu->passes[known] != pass) {
+        known++;
+        INVARIANT(known < INSTANCE_MAX_PASSES);
+    }
+    gpu->passes[known] = pass;
     size_t size = gpu->step.has_one_row ? 0 : gpu->step.row_count / BACKEND_WIDTH_UNIT;
-    return size * GRAPH_VARIANTS + (gpu->base.adapts ? 2 : 0) + gpu->step.shares_prefixes;
+    return (size * INSTANCE_MAX_PASSES + known) * GRAPH_VARIANTS + (gpu->step.verifies ? 4 : 0) +
+           (gpu->base.adapts ? 2 : 0) + gpu->step.shares_prefixes;
 }
 
 static void pin(Gpu *gpu, void *pointer, size_t bytes) {
@@ -115,7 +128,7 @@ Status gpu_steps_create(Gpu *gpu, Error *error) {
     StepCounts most = {
         .rows = limits->rows,
         .decodes = MIN(limits->rows, limits->sequences),
-        .sequences = limits->sequences,
+        .sequences = ROUND_UP(limits->sequences, BACKEND_WIDTH_UNIT),
         .samples = limits->rows,
         .bans = limits->bans,
         .biases = limits->sequences * STEP_MAX_BIASES,
@@ -132,6 +145,7 @@ Status gpu_steps_create(Gpu *gpu, Error *error) {
     for (size_t i = 0; i < COUNT_OF(gpu->staging); i++) {
         StepStaging *staging = &gpu->staging[i];
         pin(gpu, &staging->upload, bytes);
+        pin(gpu, &staging->draft_upload, limits->speculates ? bytes : 0);
         pin(gpu, &staging->results, result_bytes);
         pin(gpu, &staging->pooled, (size_t)most.pools * limits->pooled_width * sizeof(float));
         pin(gpu, &staging->masks, mask_bytes);
@@ -156,6 +170,7 @@ void gpu_steps_destroy(Gpu *gpu) {
     free(gpu->graphs);
     for (size_t i = 0; i < COUNT_OF(gpu->staging); i++) {
         cudaFreeHost(gpu->staging[i].upload);
+        cudaFreeHost(gpu->staging[i].draft_upload);
         cudaFreeHost(gpu->staging[i].results);
         cudaFreeHost(gpu->staging[i].pooled);
         cudaFreeHost(gpu->staging[i].masks);
@@ -177,10 +192,12 @@ static StepCounts count_batch(const Gpu *gpu, const StepBatch *batch) {
     };
     const StepLimits *limits = &gpu->base.limits;
     counts.decodes = MIN(counts.rows, limits->sequences);
+    // A recording must suit any drafts that have so many rows together.
+    counts.sequences = batch->verifies ? counts.rows : counts.sequences;
     INVARIANT(counts.rows <= limits->rows);
     INVARIANT(counts.biases <= limits->sequences * STEP_MAX_BIASES);
     for (int32_t i = 0; i < batch->sequence_count; i++) {
-        counts.blocks += DIVIDE_UP(batch->sequences[i].length, limits->block_size);
+        counts.blocks += step_table_length(&batch->sequences[i], limits->block_size);
     }
     return counts;
 }
@@ -192,7 +209,7 @@ static void pack_sequences(const StepBatch *batch, int32_t block_size, GpuRow *r
         const StepSequence *sequence = &batch->sequences[i];
         packed[i] = (AttentionSequence){sequence->first_row, sequence->row_count, sequence->length,
                                         first_block, sequence->state_slot};
-        first_block += DIVIDE_UP(sequence->length, block_size);
+        first_block += step_table_length(sequence, block_size);
         for (int32_t j = 0; j < sequence->row_count; j++) {
             int32_t row = sequence->first_row + j;
             int32_t position = sequence->length - sequence->row_count + j;
@@ -205,9 +222,6 @@ static void pack_sequences(const StepBatch *batch, int32_t block_size, GpuRow *r
                              .block = BACKEND_NULL_BLOCK,
                              .sequence = GPU_PADDING};
     }
-    for (int32_t i = batch->sequence_count; i % BACKEND_WIDTH_UNIT != 0; i++) {
-        packed[i] = (AttentionSequence){0};
-    }
 }
 
 // Joins one cache group's block tables, and gives each of its rows a block.
@@ -215,7 +229,7 @@ static void pack_blocks(const StepBatch *batch, int32_t group, int32_t block_siz
                         int32_t *blocks) {
     for (int32_t i = 0; i < batch->sequence_count; i++) {
         const StepSequence *sequence = &batch->sequences[i];
-        size_t count = DIVIDE_UP(sequence->length, block_size);
+        size_t count = step_table_length(sequence, block_size);
         memcpy(blocks, sequence->blocks[group], count * sizeof *blocks);
         for (int32_t j = 0; j < sequence->row_count; j++) {
             GpuRow *row = &rows[sequence->first_row + j];
@@ -238,12 +252,44 @@ static void place_plans(const Gpu *gpu, char *base, const StepLayout *layout, Gp
     step->delta.prefills = (int32_t *)(base + layout->delta_prefills);
 }
 
+static void plan_attention(const Gpu *gpu, const StepBatch *batch,
+                           const AttentionSequence *sequences, GpuStep *step) {
+    for (int32_t i = 0; i < gpu->plan_count; i++) {
+        attention_plan(&gpu->attention_shapes[i], batch, sequences, step->most_decodes,
+                       &step->attention[i]);
+        step->attention[i].fresh_keys = step->verifies ? STEP_MAX_DRAFT_TOKENS : 0;
+        step->shares_prefixes |= step->attention[i].shares;
+    }
+}
+
+// Each row of a draft attends as a decode, which a few rows do much faster than a prefill's tile.
+// Where it pays, they then share a prefix, which ends before any key that the step writes.
+static void plan_drafts_attention(const Gpu *gpu, const StepBatch *batch,
+                                  const AttentionSequence *sequences, GpuStep *step) {
+    AUTO_FREE StepSequence *sharers = memory_allocate(batch->row_count, sizeof *sharers);
+    AUTO_FREE AttentionSequence *decodes = memory_allocate(batch->row_count, sizeof *decodes);
+    for (int32_t i = 0; i < batch->sequence_count; i++) {
+        const AttentionSequence *whole = &sequences[i];
+        int32_t length = whole->length - whole->row_count + 1;
+        for (int32_t j = 0, row = whole->first_row; j < whole->row_count; j++, row++) {
+            sharers[row] = batch->sequences[i];
+            sharers[row].row_count = 1;
+            sharers[row].length = length;
+            decodes[row] =
+                (AttentionSequence){row, 1, length + j, .first_block = whole->first_block};
+        }
+    }
+    plan_attention(gpu, &(StepBatch){.sequences = sharers, .sequence_count = batch->row_count},
+                   decodes, step);
+}
+
 // Writes the rows, the block tables and the plans to pinned memory, and the plans' counts to
 // `step`.
 static void pack_plans(const Gpu *gpu, const StepBatch *batch, const StepLayout *layout, char *host,
                        GpuStep *step) {
     AttentionSequence *sequences = (AttentionSequence *)(host + layout->sequences);
     GpuRow *rows = (GpuRow *)(host + layout->rows);
+    memset(sequences, 0, step->sequence_count * sizeof *sequences);
     pack_sequences(batch, gpu->base.limits.block_size, rows, sequences);
     for (int32_t group = 0; group < gpu->base.group_count; group++) {
         GpuRow *own =
@@ -252,12 +298,8 @@ static void pack_plans(const Gpu *gpu, const StepBatch *batch, const StepLayout 
                     (int32_t *)(host + table_offset(gpu, layout, group)));
     }
     place_plans(gpu, host, layout, step);
-    for (int32_t i = 0; i < gpu->plan_count; i++) {
-        attention_plan(&gpu->attention_shapes[i], batch, sequences, step->most_decodes,
-                       &step->attention[i]);
-        step->shares_prefixes |= step->attention[i].shares;
-    }
-    if (gpu_chunks_deltas(gpu)) {
+    (batch->verifies ? plan_drafts_attention : plan_attention)(gpu, batch, sequences, step);
+    if (gpu_chunks_deltas(gpu) && !batch->verifies) {
         delta_plan(sequences, batch->sequence_count, &step->delta);
     }
     for (int32_t i = 0; i < batch->sequence_count; i++) {
@@ -274,6 +316,14 @@ static void send(Gpu *gpu, void *device, const void *pinned, size_t bytes) {
               "upload a step");
 }
 
+static bool has_lag(const StepBatch *batch) {
+    bool lags = false;
+    for (int32_t i = 0; batch->speculation != NULL && i < batch->sequence_count; i++) {
+        lags |= batch->speculation[i].lags;
+    }
+    return lags;
+}
+
 void gpu_plan(Instance *instance, const StepBatch *batch) {
     Gpu *gpu = gpu_enter(instance);
     INVARIANT(gpu->steps_fenced - gpu->steps_waited < BACKEND_MAX_STEPS_IN_FLIGHT);
@@ -286,7 +336,8 @@ void gpu_plan(Instance *instance, const StepBatch *batch) {
         .live_rows = (int32_t *)(device + layout.live_rows),
         .sample_count = counts.samples,
         .most_decodes = counts.decodes,
-        .only_decodes = batch->row_count == batch->sequence_count,
+        .only_decodes = batch->row_count == batch->sequence_count || batch->verifies,
+        .verifies = batch->verifies,
         .has_one_row = batch->row_count == 1 && !gpu->device->deterministic,
         .drops_rows = step_drops_rows(batch),
         .rows = (GpuRow *)(device + layout.rows),
@@ -297,9 +348,11 @@ void gpu_plan(Instance *instance, const StepBatch *batch) {
         .biases = (TokenBias *)(device + layout.biases),
         .pools = (StepPool *)(device + layout.pools),
         .pool_count = counts.pools,
+        .speculation = (StepSpeculation *)(device + layout.speculation),
+        .live_sequences = batch->sequence_count,
     };
 
-    char *host = gpu_staging(gpu)->upload;
+    char *host = batch->is_draft ? gpu_staging(gpu)->draft_upload : gpu_staging(gpu)->upload;
     int32_t live_rows[] = {batch->row_count, MAX(batch->sample_count, 1)};
     memcpy(host + layout.live_rows, live_rows, sizeof live_rows);
     pack_plans(gpu, batch, &layout, host, &gpu->step);
@@ -314,6 +367,10 @@ void gpu_plan(Instance *instance, const StepBatch *batch) {
     }
     if (counts.pools > 0) {
         memcpy(host + layout.pools, batch->pools, counts.pools * sizeof *batch->pools);
+    }
+    if (batch->speculation != NULL) {
+        memcpy(host + layout.speculation, batch->speculation,
+               batch->sequence_count * sizeof *batch->speculation);
     }
 
     send(gpu, device, host, layout.bytes);
@@ -331,6 +388,9 @@ void gpu_plan(Instance *instance, const StepBatch *batch) {
     place_plans(gpu, device, &layout, &gpu->step);
     if (instance->adapts) {
         gpu_lora_plan(gpu, batch);
+    }
+    if (has_lag(batch)) {
+        launch_move_rows(gpu, true);
     }
 }
 
@@ -352,10 +412,17 @@ static void record(Gpu *gpu, ForwardPass *pass, void *context, cudaGraphExec_t *
 void gpu_run(Instance *instance, ForwardPass *pass, void *context) {
     Gpu *gpu = (Gpu *)instance;
     if (!gpu->step.only_decodes) {
+        // Kernels read the batch before they wait for one another, but none overtakes a memset.
+        if (gpu->step.is_revised) {
+            gpu_check(gpu->device,
+                      cudaMemsetAsync(gpu->accepted + instance->limits.sequences, 0,
+                                      sizeof(int32_t), gpu->device->stream),
+                      "order a step");
+        }
         pass(context);
         return;
     }
-    cudaGraphExec_t *graph = &gpu->graphs[graph_index(gpu)];
+    cudaGraphExec_t *graph = &gpu->graphs[graph_index(gpu, pass)];
     if (*graph == NULL) {
         record(gpu, pass, context, graph);
     }

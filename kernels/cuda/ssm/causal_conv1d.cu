@@ -45,6 +45,7 @@ __global__ void __launch_bounds__(THREADS)
         float4 convolved = convolver.next();
         store_four(job.product.format, job.output, size_t(row) * width + column,
                    parts[1] * convolved);
+        convolver.checkpoint(index);
     }
     if (offset == 0) {
         convolver.save();

@@ -21,12 +21,24 @@ __device__ inline float softplus(float value) {
 struct StateLayer {
     float *base;
     size_t slot_size;
+    const StepSpeculation *speculation; // Null unless the step has draft tokens.
 
     StateLayer(const Gpu *gpu, int offset)
-        : base(gpu->base.state_pool + offset), slot_size(gpu->base.limits.state_size) {
+        : base(gpu->base.state_pool + offset), slot_size(gpu->base.limits.state_size),
+          speculation(gpu->step.verifies ? gpu->step.speculation : nullptr) {
     }
     __device__ float *of(const AttentionSequence &sequence) const {
         return base + sequence.state_slot * slot_size;
+    }
+    // From a sequence's state to its checkpoint after the row at `offset`, in floats. 0 if it has
+    // none.
+    __device__ ptrdiff_t to_checkpoint(const AttentionSequence &sequence, int index,
+                                       int offset) const {
+        if (speculation == nullptr || offset + 1 >= sequence.row_count) {
+            return 0;
+        }
+        return (speculation[index].checkpoint + offset - sequence.state_slot) *
+               ptrdiff_t(slot_size);
     }
     // If not, what the slot holds is another's.
     __device__ static bool has_history(const AttentionSequence &sequence) {
@@ -116,15 +128,27 @@ class Convolver {
         if (next_offset != sequence.row_count) {
             seek(sequence.row_count);
         }
-#pragma unroll
-        for (int i = 0; i < PAST_INPUTS; i++) {
-            if (i >= job.unused_taps) {
-                store_four(FORMAT_F32, state, (i - job.unused_taps) * job.width, past[i]);
-            }
+        store(0);
+    }
+
+    // After `next`, for the step's sequence at `index`.
+    __device__ void checkpoint(int index) {
+        if (ptrdiff_t distance = job.state.to_checkpoint(sequence, index, next_offset - 1)) {
+            store(distance);
         }
     }
 
   private:
+    __device__ void store(ptrdiff_t distance) {
+#pragma unroll
+        for (int i = 0; i < PAST_INPUTS; i++) {
+            if (i >= job.unused_taps) {
+                store_four(FORMAT_F32, state + distance, (i - job.unused_taps) * job.width,
+                           past[i]);
+            }
+        }
+    }
+
     const ConvolutionArguments &job;
     AttentionSequence sequence;
     float *state;

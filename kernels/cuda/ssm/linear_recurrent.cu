@@ -37,6 +37,7 @@ struct LinearToken {
     float key_decays[LINEAR_SIZE];   // KDA's.
     float2 steps[STEP_WARPS];        // Parts of the step and the beta, as they are projected.
 
+    template <bool VERIFIES>
     __device__ void convolve(const RecurrentArguments &job, const AttentionSequence &sequence,
                              int done) {
         LinearInput input = LinearInput(threadIdx.x / WARP);
@@ -61,6 +62,9 @@ struct LinearToken {
         if (__shfl_sync(ALL_LANES, before, 0) == others && is_last && lane.is_live &&
             (job.saves_values || input != LINEAR_VALUE)) {
             convolver.save();
+        }
+        if (VERIFIES && lane.is_live) {
+            convolver.checkpoint(blockIdx.y);
         }
     }
 
@@ -138,7 +142,7 @@ struct LinearToken {
 };
 
 // With three whole blocks to a multiprocessor, some are always loading while another computes.
-template <bool IS_KDA>
+template <bool IS_KDA, bool VERIFIES>
 __global__ void __launch_bounds__(BANDS *WARP, 3)
     linear_recurrent(const __grid_constant__ RecurrentArguments job) {
     extern __shared__ float4 states[]; // [THREAD_KEYS][thread]
@@ -178,7 +182,7 @@ __global__ void __launch_bounds__(BANDS *WARP, 3)
         int row = sequence.first_row + done;
         float4 weight = {};
         if (warp < OUTPUT_WARP) {
-            token.convolve(job, sequence, done);
+            token.convolve<VERIFIES>(job, sequence, done);
         } else if (IS_KDA && warp == OUTPUT_WARP + 1) {
             token.read_key_decays(job, row);
         } else if (!IS_KDA && warp > OUTPUT_WARP && job.step_inputs != nullptr) {
@@ -222,6 +226,13 @@ __global__ void __launch_bounds__(BANDS *WARP, 3)
                 __stcs(stored(i), updated);
             }
         }
+        if (ptrdiff_t distance =
+                VERIFIES ? job.state.to_checkpoint(sequence, blockIdx.y, done) : 0) {
+#pragma unroll 4
+            for (int i = 0; i < min(THREAD_KEYS, stored_keys); i++) {
+                __stcs(stored(i) + distance / 4, state(i));
+            }
+        }
         if (warp == OUTPUT_WARP) {
             float4 both = load_four(FORMAT_F32, token.vectors[LINEAR_QUERY], offset) *
                           load_four(FORMAT_F32, token.vectors[LINEAR_KEY], offset);
@@ -250,12 +261,14 @@ void launch_linear_recurrent(Gpu *gpu, const LinearPass *pass, bool finishes) {
         static_cast<const uint4 *>(gpu->step_input),
         steps != nullptr ? static_cast<const uint4 *>(steps->segments[0].weights) : nullptr,
         steps != nullptr ? steps->inputs / 8 : 0,
-        !gpu_chunks_deltas(gpu),
+        !gpu_chunks_deltas(gpu) || gpu->step.verifies,
         finishes,
     };
     bool is_whole = job.is_delta || job.layout.shape.value_size > LINEAR_SIZE / 2;
     int threads = BANDS * (is_whole ? WARP : WARP / 2);
-    launch(gpu, job.is_kda ? linear_recurrent<true> : linear_recurrent<false>,
+    auto plain = job.is_kda ? linear_recurrent<true, false> : linear_recurrent<false, false>;
+    auto verifying = job.is_kda ? linear_recurrent<true, true> : linear_recurrent<false, true>;
+    launch(gpu, gpu->step.verifies ? verifying : plain,
            {dim3(job.layout.shape.heads, gpu->step.sequence_count), threads,
             int(threads * THREAD_KEYS * sizeof(float4))},
            job);

@@ -107,10 +107,20 @@ Test(vllm, dotted_flags_build_one_object) {
     cr_expect_eq(settings.limits.images, 2);
 }
 
-Test(vllm, only_ngrams_draft) {
+Test(vllm, a_speculative_config_names_its_drafter) {
     read_settings(LIST("m", "-sc.method=ngram", "-sc.num_speculative_tokens=3"), NOTHING);
     cr_expect_eq(settings.speculation, SPECULATION_NGRAM);
-    static char *const others[] = {"{\"method\": \"qwen3_next_mtp\"}", "{\"model\": \"org/head\"}"};
+    cr_expect_eq(settings.draft_tokens, 3);
+    read_settings(LIST("m", "-sc.method=qwen3_next_mtp"), NOTHING);
+    cr_expect(settings.speculation == SPECULATION_MTP && settings.draft_tokens == 0);
+    read_settings(LIST("m", "-sc.model=org/small", "-sc.revision=v2"), NOTHING);
+    cr_expect_eq(settings.speculation, SPECULATION_DRAFT_MODEL);
+    cr_expect_str_eq(settings.draft_model, "org/small");
+    cr_expect_str_eq(settings.draft_revision, "v2");
+    read_settings(LIST("m", "--spec-method=none", "--spec-model=org/small"), NOTHING);
+    cr_expect_eq(settings.speculation, SPECULATION_NONE);
+    static char *const others[] = {"{\"method\": \"suffix\"}",
+                                   "{\"method\": \"eagle\", \"model\": \"org/head\"}"};
     for (size_t i = 0; i < COUNT_OF(others); i++) {
         read_settings(LIST("m", "--speculative-config", others[i]), NOTHING);
         cr_expect_eq(settings.speculation, SPECULATION_NONE);

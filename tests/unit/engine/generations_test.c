@@ -33,7 +33,8 @@ typedef struct {
 } Reply;
 
 static Settings settings;
-static bool is_speculating;
+static Speculation speculation;
+static bool is_recurrent;
 static int32_t shifting_context; // 0 if it does not shift.
 static bool is_deterministic;
 static bool is_uncached;
@@ -56,6 +57,7 @@ static void stop(void) {
 
 static void start(int32_t depth, int32_t rows, int32_t pool_tokens) {
     stop();
+    ScratchPath draft_model = scratch_path(is_recurrent ? "draft" : "");
     settings = (Settings){
         .devices = {{.kind = DEVICE_CPU}},
         .device_count = 1,
@@ -63,6 +65,9 @@ static void start(int32_t depth, int32_t rows, int32_t pool_tokens) {
         .threads = 1,
         .enable_prefix_caching = !is_uncached,
         .deterministic = is_deterministic,
+        .speculation = speculation,
+        .draft_model = draft_model.text,
+        .draft_tokens = speculation == SPECULATION_DRAFT_MODEL ? 3 : 0,
         .context_shift = shifting_context > 0,
         .keep = 4,
         .max_model_len = shifting_context,
@@ -79,7 +84,7 @@ static void start(int32_t depth, int32_t rows, int32_t pool_tokens) {
                  "%s", error.message);
     cr_assert_eq(runner_load(&parts.runner, &settings, &error), STATUS_OK, "%s", error.message);
     cr_assert_eq(tokenizer_load(scratch_path("").text, &parts.tokenizer, &error), STATUS_OK);
-    parts.runner.weight_rows = is_speculating ? GPU_LIKE_WEIGHT_ROWS : 0;
+    parts.runner.weight_rows = speculation != SPECULATION_NONE ? GPU_LIKE_WEIGHT_ROWS : 0;
     pipeline_wrap(parts.runner.instance, depth);
     parts.runner.steps_in_flight = depth;
     cr_assert_eq(engine_end_load(engine, &parts, &settings, &model, &error), STATUS_OK);
@@ -243,7 +248,7 @@ static void check_crowd(const Reply *alone) {
     }
 }
 
-// With `can_speculate`, it is checked both with draft tokens and without.
+// With `can_speculate`, it is checked also with n-grams, and with a draft model.
 static void check_crowds(int32_t pool_tokens, bool can_speculate) {
     static Reply alone[CROWD];
     is_deterministic = true; // So a shift computes its tokens anew, in their new places.
@@ -255,14 +260,18 @@ static void check_crowds(int32_t pool_tokens, bool can_speculate) {
     }
     cr_assert_eq(engine_stats(engine).prefix_hit_tokens, 0);
     is_deterministic = false;
-    for (int32_t i = 0; i < (can_speculate ? 4 : 2); i++) {
+    for (int32_t i = 0; i < (can_speculate ? 6 : 2); i++) {
         int32_t depth = 1 + i % 2;
-        is_speculating = i >= 2;
-        start(depth, 21, pool_tokens);
+        speculation = i < 2   ? SPECULATION_NONE
+                      : i < 4 ? SPECULATION_NGRAM
+                              : SPECULATION_DRAFT_MODEL;
+        // Replies that take fewer steps leave a recurrent model's pool too roomy, or no snapshot.
+        bool is_brief = is_recurrent && i >= 2;
+        start(depth, 21, is_brief ? 384 : pool_tokens);
         check_crowd(alone);
-        cr_assert_eq(engine_stats(engine).accepted_at[1] > 0, is_speculating);
+        cr_assert_eq(engine_stats(engine).accepted_at[is_brief ? 0 : 1] > 0, i >= 2, "case %d", i);
         cr_assert_gt(engine_stats(engine).preemptions, 0);
-        cr_assert_gt(engine_stats(engine).prefix_hit_tokens, 0);
+        cr_assert(is_brief || engine_stats(engine).prefix_hit_tokens > 0);
         cr_assert_eq(pipeline_deepest(), depth);
     }
 }
@@ -272,8 +281,15 @@ Test(generations, a_crowd_in_a_tiny_pool_gets_what_each_gets_alone) {
 }
 
 Test(generations, a_crowd_with_state_gets_what_each_gets_alone) {
+    cr_assert_eq(mkdir(scratch_path("draft").text, 0700), 0);
+    cr_assert_eq(rename(scratch_path("config.json").text, scratch_path("draft/config.json").text),
+                 0);
+    cr_assert_eq(rename(scratch_path("model.safetensors").text,
+                        scratch_path("draft/model.safetensors").text),
+                 0);
     tiny_model_write(TINY_RECURRENT, END_TOKENS);
-    check_crowds(640, false);
+    is_recurrent = true;
+    check_crowds(640, true);
 }
 
 Test(generations, shifted_keys_are_those_of_their_new_positions) {

@@ -13,8 +13,10 @@ static Status audit_sequence(const CacheGroups *groups, const Sequence *sequence
     int32_t placed =
         sequence->planned - (sequence->planned > sequence->keep ? sequence->dropped : 0);
     AUDIT(placed <= groups_covered(groups, &sequence->tables) && placed <= sequence->context);
-    int32_t room =
-        sequence_extent(sequence) + (sequence->proposer != NULL ? NGRAM_MAX_DRAFT_TOKENS : 0);
+    int32_t room = sequence_extent(sequence) +
+                   sequence->may_speculate *
+                       (sequence->proposer != NULL ? 1 : SCHEDULER_MAX_STEPS_IN_FLIGHT) *
+                       NGRAM_MAX_DRAFT_TOKENS;
     int32_t held = groups_held(groups, &sequence->tables);
     AUDIT(held <= groups_blocks_for(groups, room));
     AUDIT(sequence->length - sequence->known <= sequence->steps_in_flight);

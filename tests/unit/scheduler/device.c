@@ -80,7 +80,8 @@ int32_t device_rows_end(const PlanItem *item) {
 }
 
 static int32_t blocks_named(const Simulation *simulation, const PlanItem *item) {
-    return DIVIDE_UP(device_rows_end(item) - item->dropped, simulation->limits.block_size);
+    return DIVIDE_UP(device_rows_end(item) + item->lag - item->dropped,
+                     simulation->limits.block_size);
 }
 
 // The first position that the item's rows see in a group.
@@ -97,7 +98,7 @@ static void check_unnamed(const Simulation *simulation, int32_t block, const Req
              other++) {
             int32_t count = other->request != writer ? blocks_named(simulation, &other->item) : 0;
             for (int32_t group = 0; group <= simulation->limits.more_groups; group++) {
-                int32_t seen = first_seen(simulation, group, &other->item);
+                int32_t seen = first_seen(simulation, group, other->planned);
                 for (int32_t j = seen / simulation->limits.block_size; j < count; j++) {
                     CHECK(other->blocks[group][j] != block);
                 }
@@ -177,7 +178,25 @@ static uint64_t read_past(const Simulation *simulation, const DeviceItem *work) 
     return item->start > 0 ? request->digests[item->start - 1] : root_digest(&request->order);
 }
 
+static void draft(Simulation *simulation, DeviceItem *work) {
+    PlanItem *item = &work->item;
+    if (item->lag > 0) {
+        int32_t distance = simulation->accepted[work->slot];
+        item->start += distance;
+        item->end += distance;
+        item->first_new += distance;
+        item->is_last = work->planned->is_last;
+        CHECK(distance <= item->lag && item->end == work->planned->end && item->save_slot == 0);
+    }
+    for (int32_t i = 0; simulation->limits.drafts.drafter_cost > 0 && i < item->draft_count; i++) {
+        bool is_wrong = simulation_random(simulation, 1, 100) <= simulation->wrong_drafts;
+        work->draft_tokens[i] = work->request->tokens[item->end + i] + is_wrong;
+    }
+}
+
 static void compute(Simulation *simulation, DeviceItem *work) {
+    draft(simulation, work);
+    int32_t accepted = 0;
     const Request *request = work->request;
     const PlanItem *item = &work->item;
     uint64_t digest = read_past(simulation, work);
@@ -194,11 +213,14 @@ static void compute(Simulation *simulation, DeviceItem *work) {
         if (i >= item->end - 1) {
             work->choices[i - item->end + 1] = choose(&request->order, digest, token);
         }
+        accepted += i == item->end + accepted && token == work->choices[accepted];
+        if (i < item->end + accepted) {
+            simulation->states[item->state_slot] = digest;
+        }
     }
-    simulation->states[item->state_slot] = digest;
+    simulation->accepted[work->slot] = accepted;
     if (item->chooses) {
-        // Of several choices, a device may keep any.
-        simulation->last_sampled[work->slot] = item->draft_count > 0 ? -1 : work->choices[0];
+        simulation->last_sampled[work->slot] = work->choices[accepted];
     }
 }
 

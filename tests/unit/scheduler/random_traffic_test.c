@@ -158,6 +158,28 @@ Test(random_traffic, drafts_with_two_steps_in_flight) {
     run_speculating(2);
 }
 
+Test(random_traffic, a_drafter_with_state_windows_or_shifts) {
+    for (int32_t i = 0; i < 16; i++) {
+        SchedulerLimits limits = {
+            .rows = 48, .slots = 8, .block_size = 4, .block_count = 64, .weight_rows = 64};
+        limits.drafts = (DraftLimits){
+            .rows = 32, .tokens = i % 3 * 6, .depth = i < 8 ? 1 + i : 0, .drafter_cost = 0.05};
+        limits.given_rows = i % 4 == 1 ? 12 : 0;
+        limits.has_state = i % 4 == 2;
+        limits.snapshot_count = limits.has_state ? 20 : 0;
+        limits.snapshot_spacing = 4;
+        if (i % 4 == 3) {
+            limits.more_groups = 1;
+            limits.windows[1] = 9;
+            limits.block_count = 100;
+        }
+        SchedulerStats stats = run_traffic(limits, i == 0 ? 1 : 2, i, 8000);
+        cr_assert_gt(stats.preemptions, 10);
+        cr_assert(stats.accepted_at[0] > 50 && stats.drafts > stats.accepted_at[0] + 10, "case %d",
+                  i);
+    }
+}
+
 Test(random_traffic, snapshots_of_state) {
     SchedulerLimits limits = {.rows = 48,
                               .slots = 8,
@@ -179,7 +201,7 @@ Test(random_traffic, images_and_shifts_with_drafts_or_state) {
         SchedulerLimits limits = {
             .rows = 48, .slots = 8, .block_size = 4, .block_count = 60, .given_rows = 12};
         limits.has_state = i >= 2;
-        limits.weight_rows = limits.has_state ? 0 : 64;
+        limits.weight_rows = 64;
         limits.snapshot_count = limits.has_state ? 24 : 0;
         limits.snapshot_spacing = 4;
         Simulation *simulation = simulate(limits, 1 + i % 2, 3, 30000);

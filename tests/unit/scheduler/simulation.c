@@ -26,6 +26,8 @@ Simulation *simulation_create(SchedulerLimits limits, int32_t depth) {
         .states =
             memory_allocate((size_t)1 + limits.slots + limits.snapshot_count, sizeof(uint64_t)),
         .last_sampled = memory_allocate(limits.slots, sizeof(int32_t)),
+        .accepted = memory_allocate(limits.slots, sizeof(int32_t)),
+        .wrong_drafts = 20,
     };
     return simulation;
 }
@@ -59,6 +61,7 @@ Request *simulation_submit(Simulation *simulation, Order order) {
         .score_prompt = order.score_prompt,
         .shares_prompt = order.shares_prompt && !order.uncached,
         .may_speculate = order.may_speculate,
+        .has_drafter = simulation->limits.drafts.drafter_cost > 0,
         .cache_root = order.uncached ? NULL : &root,
         .images = request->images,
         .image_count = request->image_count,
@@ -135,13 +138,15 @@ static DeviceItem queue_item(Simulation *simulation, const PlanItem *item) {
     }
     DeviceItem work = {
         .item = *item,
+        .planned = item,
         .request = request,
         .slot = sequence->slot,
         .takes_last_sampled = item->end > sequence->known,
     };
     for (int32_t group = 0; group <= simulation->limits.more_groups; group++) {
         const BlockTable *table = &sequence->tables.of[group];
-        CHECK(device_rows_end(item) - item->dropped <= table->count * sequence->block_size);
+        CHECK(device_rows_end(item) + item->lag - item->dropped <=
+              table->count * sequence->block_size);
         work.blocks[group] = memory_copy(table->blocks, table->count, sizeof(int32_t));
         simulation->window_hits += item->admitted && table->passed > 0;
     }
@@ -220,6 +225,7 @@ static void launch(Simulation *simulation, const Plan *plan) {
     }
     CHECK(given_rows <= simulation->limits.given_rows);
     step->has_drafts = plan->has_drafts;
+    step->depth = plan->depth;
     step->restores = plan->restores;
     step->restore_count = plan->restore_count;
     CHECK(step->row_count == plan->row_count &&
@@ -285,10 +291,10 @@ static void report(Simulation *simulation, const PlanItem *item, Request *reques
 static ItemOutcome report_accepted(Simulation *simulation, const DeviceItem *work) {
     const int32_t *choices = work->choices;
     Request *request = work->request;
-    int32_t accepted = 0;
-    while (accepted < work->item.draft_count && request->sequence != NULL &&
-           choices[accepted] == work->draft_tokens[accepted]) {
-        accepted++;
+    int32_t count = simulation->accepted[work->slot];
+    ItemOutcome outcome = {count, .token = choices[count]};
+    memcpy(outcome.drafts, choices, count * sizeof *choices);
+    for (int32_t accepted = 1; accepted <= count && request->sequence != NULL; accepted++) {
         request->computed++;
         CHECK(choices[accepted] == request->tokens[request->computed]);
         record_token(simulation, request);
@@ -297,7 +303,7 @@ static ItemOutcome report_accepted(Simulation *simulation, const DeviceItem *wor
             simulation_cancel(simulation, request);
         }
     }
-    return (ItemOutcome){accepted, choices[accepted]};
+    return outcome;
 }
 
 static double step_seconds(const DeviceStep *step) {
@@ -313,6 +319,7 @@ static void commit_oldest(Simulation *simulation) {
     simulation->steps[0] = simulation->steps[1];
     simulation->steps_in_flight--;
     simulation->now += step_seconds(&step) + (step.has_drafts ? simulation->stall_seconds : 0);
+    simulation->now += step.depth * simulation->draft_seconds;
     simulation->rows += step.row_count;
     simulation->step_count++;
     device_run(simulation, &step);
@@ -413,6 +420,7 @@ void simulation_free(Simulation *simulation) {
         free(simulation->requests[i]);
     }
     free(simulation->requests);
+    free(simulation->accepted);
     free(simulation->last_sampled);
     free(simulation->moves.items);
     free(simulation->states);

@@ -62,6 +62,7 @@ typedef struct {
 
 typedef struct {
     PlanItem item;
+    const PlanItem *planned; // The scheduler's own, which it moves on as the device does this.
     Request *request;
     int32_t slot;
     int32_t *blocks[GROUPS_MAX];
@@ -95,6 +96,7 @@ typedef struct {
     int32_t item_count;
     int32_t row_count;
     bool has_drafts;
+    int32_t depth;
 } DeviceStep;
 
 // Sees the scheduler on either side of each call for a plan, which may give NULL.
@@ -112,11 +114,14 @@ typedef struct {
     Scheduler *scheduler;
     uint64_t random;
     double now;
+    double draft_seconds; // A drafter's, for each place of depth.
+    int32_t wrong_drafts; // In a hundred of its tokens.
     double stall_seconds; // Added to each step with draft tokens.
 
     uint64_t *states;                                // [slot of state]
     DeviceMoves moves;                               // For the next step.
     Cell *cells;                                     // [block][token]
+    int32_t *accepted;                               // [slot]
     int32_t *last_sampled;                           // [slot]
     uint8_t adapters[1 + SIMULATION_MOST_ADAPTERS];  // By slot, as of the last plan.
     DeviceStep steps[SCHEDULER_MAX_STEPS_IN_FLIGHT]; // The oldest first.

@@ -124,3 +124,54 @@ Test(speculation, tenants_pay_for_tokens_and_not_for_drafts) {
     cr_assert_gt(stats().accepted_at[0], 500);
     cr_assert_float_eq((double)simulation->service[0] / (double)simulation->service[1], 1, 0.05);
 }
+
+// A token of the drafter takes a twentieth of a step.
+static void start_drafter(int32_t slots, int32_t depth, int32_t wrong_drafts) {
+    stop();
+    SchedulerLimits limits = {.rows = 512, slots, .block_size = 16, .block_count = 8000};
+    limits.weight_rows = 64;
+    limits.drafts = (DraftLimits){.depth = depth, .drafter_cost = 0.2};
+    simulation = simulation_create(limits, 2);
+    simulation->audits = false;
+    simulation->draft_seconds = 3e-4;
+    simulation->wrong_drafts = wrong_drafts;
+}
+
+Test(speculation, a_drafter_keeps_two_steps_in_flight_at_its_fixed_depth) {
+    start_drafter(4, 3, 0);
+    simulation_submit(simulation, order_of(0, 1000));
+    for (int32_t i = 0; i < 240; i++) {
+        simulation_run(simulation, 1);
+        cr_assert_eq(simulation->steps_in_flight, 1);
+    }
+    cr_assert_eq(stats().draft_tokens, 3 * stats().drafts);
+    cr_assert_geq(stats().accepted_at[2], 237);
+}
+
+static double seconds_drafted(int32_t streams, int32_t depth, int32_t wrong_drafts, bool drafts) {
+    start_drafter(streams, depth, wrong_drafts);
+    Order order = order_of(0, 2000);
+    order.may_speculate = drafts;
+    for (int32_t i = 1; i < streams; i++) {
+        simulation_submit(simulation, order);
+    }
+    complete(order);
+    simulation_drain(simulation);
+    return simulation->now;
+}
+
+Test(speculation, a_free_depth_is_nearly_as_quick_as_the_best_fixed_one_or_none) {
+    static const int32_t WRONG[] = {10, 40, 70, 100};
+    for (int32_t streams = 1; streams <= 36; streams *= 6) {
+        for (size_t i = 0; i < COUNT_OF(WRONG); i++) {
+            double best = seconds_drafted(streams, 0, WRONG[i], false);
+            for (int32_t depth = 1; depth <= 7; depth += 2) {
+                double fixed = seconds_drafted(streams, depth, WRONG[i], true);
+                best = fixed < best ? fixed : best;
+            }
+            double ratio = seconds_drafted(streams, 0, WRONG[i], true) / best;
+            cr_expect_lt(ratio, WRONG[i] < 100 ? 1.06 : 1.015, "%d streams, %d%% wrong: %f",
+                         streams, WRONG[i], ratio);
+        }
+    }
+}
