@@ -64,6 +64,9 @@ static int32_t most_slots(const SchedulerLimits *limits, const SchedulerPolicy *
 }
 
 bool fair_share_has_kv_left(const Scheduler *scheduler, const SchedulerTenant *tenant) {
+    if (tenant->policy.max_blocks == scheduler->limits.block_count) {
+        return true;
+    }
     // A limit that was lowered after a sequence was accepted must not strand it.
     int32_t held = pool_account_held(tenant->account);
     const Sequence *first = scheduler_first(&tenant->waiting);

@@ -2,7 +2,7 @@
 // grounds:
 //
 //   share    It would still be within the share that its weight gives it. It takes from models that
-//            are over theirs, so the claim is never reversed.
+//            are over theirs, so the claim is never reversed. It spares sequences in their turns.
 //   overdue  It has waited longest for what other models hold, and for a turn's time. It takes any
 //            amount, from models whose turns are over, and keeps that for a turn. So nothing
 //            starves.
@@ -68,6 +68,11 @@ static int32_t slabs_exposed(const Dispatcher *dispatcher, const KvClaim *claim,
     }
     int32_t safe = claim->is_overdue ? 0 : share_of(dispatcher, claim, queue);
     safe = is_in_turn ? MAX(safe, queue->turn_slabs) : safe;
+    if (!claim->is_overdue) {
+        int32_t blocks = preemption_blocks_in_turn(queue->scheduler);
+        blocks += blocks > 0 ? headroom(queue->scheduler) : 0;
+        safe = MAX(safe, DIVIDE_UP(blocks, MAX(queue->memory.slab_blocks, 1)));
+    }
     return MAX(kv_claims_slabs_kept(queue) - safe, 0);
 }
 

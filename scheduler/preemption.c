@@ -80,6 +80,18 @@ void preemption_yield(Scheduler *scheduler) {
     preempt_to_grow(scheduler, NULL, false);
 }
 
+int32_t preemption_blocks_in_turn(const Scheduler *scheduler) {
+    int32_t blocks = 0;
+    for (int32_t slot = 0; slot < scheduler->limits.slots; slot++) {
+        const Sequence *sequence = scheduler->slots[slot];
+        if (sequence != NULL && sequence->state == SEQUENCE_RUNNING &&
+            preemption_is_in_turn(scheduler, sequence)) {
+            blocks += groups_held(&scheduler->groups, &sequence->tables);
+        }
+    }
+    return blocks;
+}
+
 bool preemption_is_catching_up(const Scheduler *scheduler) {
     for (int32_t slot = 0; slot < scheduler->limits.slots; slot++) {
         const Sequence *sequence = scheduler->slots[slot];

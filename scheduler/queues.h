@@ -51,7 +51,7 @@ typedef struct {
     int32_t models; // In which it has sequences.
     int32_t running;
     double kv_share;
-    const SchedulerTenant *shut_out; // Its part in a model for which its share has no room left.
+    const SchedulerTenant *stalled; // Its part in the model that room is kept for, or NULL.
 } TenantTally;
 
 typedef struct {

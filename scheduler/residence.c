@@ -130,7 +130,7 @@ static bool find_demand(const Dispatcher *dispatcher, double now, Demand *demand
 static bool has_work(const ModelQueue *queue) {
     const Scheduler *scheduler = queue->scheduler;
     return scheduler_running(scheduler) > 0 ||
-           (scheduler->waiting > 0 && isinf(queue->waiting_since));
+           (isinf(queue->waiting_since) && fair_share_could_start(scheduler));
 }
 
 static double may_leave_at(const ModelQueue *queue, const ModelQueue *taker) {

@@ -185,6 +185,7 @@ void scheduler_admit(Scheduler *scheduler, Sequence *sequence) {
     scheduler->slots[sequence->slot] = sequence;
     heap_insert(&tenant->prefilling, &sequence->rank);
     tenant->running++;
+    tenant->stall = (Stall){0};
     tenant->backlog_ends = scheduler->arrivals;
 }
 

@@ -2,8 +2,8 @@
 // weight is the sum of what its tenants bring. Device time is shared by the models' weights, and a
 // model's steps by those parts, so a tenant gains nothing by spreading its requests.
 //
-// Its limits are on the sum over all models. Where its share of the pool leaves one model no room
-// to start, it starts nothing in the others until there is.
+// Its limits are on the sum over all models. So that its requests in one cannot keep those in
+// another from ever starting, room within them is kept for the model where it has stalled longest.
 #include "config/base/numbers.h"
 #include "scheduler/queues.h"
 
@@ -56,31 +56,43 @@ static void count_tenants(Dispatcher *dispatcher, const Scheduler *scheduler) {
     }
 }
 
-static void set_policy(Scheduler *scheduler, SchedulerTenant *tenant, TenantTally *tally) {
+static void watch_stall(const Scheduler *scheduler, SchedulerTenant *tenant, TenantTally *tally,
+                        double now) {
+    Stall *stall = &tenant->stall;
+    if (tenant->running + tenant->leaving.sequences > 0 || tenant->waiting.count == 0) {
+        *stall = (Stall){0};
+        return;
+    }
+    *stall = stall->has_begun ? *stall : (Stall){true, .since = now};
+    stall->has_lacked_share |= !fair_share_has_kv_left(scheduler, tenant);
+    if ((stall->has_lacked_share || now >= stall->since + LEAST_TURN_SECONDS) &&
+        (tally->stalled == NULL || stall->since < tally->stalled->stall.since)) {
+        tally->stalled = tenant;
+    }
+}
+
+static void set_policy(Scheduler *scheduler, SchedulerTenant *tenant, const TenantTally *tally) {
     SchedulerPolicy policy = policy_in(scheduler, tally);
     if (policy.weight != tenant->policy.weight || policy.max_blocks != tenant->policy.max_blocks ||
         policy.max_running != tenant->policy.max_running) {
         scheduler_set_policy(scheduler, tenant->id, &policy);
     }
     tenant->running_elsewhere = tally->running - tenant->running - tenant->leaving.sequences;
-    if (policy.max_blocks == scheduler->limits.block_count) {
-        return;
-    }
-    double elsewhere = tally->kv_share - kv_share(scheduler, tenant);
-    double blocks = (tally->share.max_kv_share - elsewhere) / pool_fraction(scheduler->pool, 1);
-    tenant->max_held = (int32_t)MIN(MAX(blocks * (1 + 1e-9), 0), policy.max_blocks);
-    tenant->holds_elsewhere = elsewhere > 0;
-    if (tally->shut_out == NULL && tenant->running == 0 && tenant->waiting.count > 0 &&
-        !fair_share_has_kv_left(scheduler, tenant)) {
-        tally->shut_out = tenant;
+    if (policy.max_blocks < scheduler->limits.block_count) {
+        double elsewhere = tally->kv_share - kv_share(scheduler, tenant);
+        double blocks = (tally->share.max_kv_share - elsewhere) / pool_fraction(scheduler->pool, 1);
+        tenant->max_held = (int32_t)MIN(MAX(blocks * (1 + 1e-9), 0), policy.max_blocks);
+        tenant->holds_elsewhere = elsewhere > 0;
     }
 }
 
 static void give_way(Dispatcher *dispatcher, const Scheduler *scheduler) {
     SchedulerTenant *tenant;
     TAILQ_FOREACH(tenant, &scheduler->present, in_present) {
-        const SchedulerTenant *shut_out = find_tally(dispatcher, tenant->id)->shut_out;
-        tenant->gives_way = shut_out != NULL && shut_out != tenant;
+        const SchedulerTenant *stalled = find_tally(dispatcher, tenant->id)->stalled;
+        bool is_other = stalled != NULL && stalled != tenant;
+        tenant->running_elsewhere += is_other;
+        tenant->gives_way = is_other && stalled->stall.has_lacked_share;
     }
 }
 
@@ -89,7 +101,9 @@ static void weigh(Dispatcher *dispatcher, ModelQueue *queue, double now) {
     queue->weight = 0;
     SchedulerTenant *tenant;
     TAILQ_FOREACH(tenant, &scheduler->present, in_present) {
-        set_policy(scheduler, tenant, find_tally(dispatcher, tenant->id));
+        TenantTally *tally = find_tally(dispatcher, tenant->id);
+        set_policy(scheduler, tenant, tally);
+        watch_stall(scheduler, tenant, tally, now);
         if (fair_share_sequence_count(tenant) > 0) {
             queue->weight += tenant->policy.weight;
             if (fair_share_is_light(scheduler, tenant)) {

@@ -70,15 +70,23 @@ typedef struct {
     SequenceList holders;
 } AdapterSlots;
 
+// A tenant that has sequences waiting, and none running. Zeroed when it starts one.
+typedef struct {
+    bool has_begun;
+    double since;
+    bool has_lacked_share; // Of the pool, at any time.
+} Stall;
+
 struct SchedulerTenant {
     int32_t id;
     SchedulerPolicy policy;
     int32_t max_extent; // Of a sequence that has all of `policy.max_blocks`.
-    // The dispatcher sets these four from what the tenant has in other models.
+    // The dispatcher sets these five from what the tenant has in other models.
     int32_t max_held; // What that leaves of `policy.max_blocks`.
     int32_t running_elsewhere;
     bool holds_elsewhere;
-    bool gives_way; // What is left of its share of the pool is for another model.
+    bool gives_way; // What is left of its share of the pool is kept for another model.
+    Stall stall;
     PoolAccount *account;
     Heap waiting;
     Heap prefilling; // Running sequences that have not yet chosen a token since their admission.
@@ -237,6 +245,7 @@ bool preemption_is_in_turn(const Scheduler *scheduler, const Sequence *sequence)
 void preemption_take_one(Scheduler *scheduler, int32_t count, const SchedulerTenant *taker);
 // Preempts the running sequence that should go first, for another model's sake.
 void preemption_yield(Scheduler *scheduler);
+int32_t preemption_blocks_in_turn(const Scheduler *scheduler);
 // Whether a running sequence is still computing again what a preemption has cost it.
 bool preemption_is_catching_up(const Scheduler *scheduler);
 // Shifts each running sequence that has filled its context, and gives each the blocks that it
