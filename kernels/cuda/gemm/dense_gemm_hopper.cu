@@ -7,7 +7,10 @@
 namespace {
 
 constexpr int MOST_PACED_ROWS = 64;
-constexpr double PACED_SHARE = 0.7; // Of the memory's rated bandwidth.
+// Bytes in a clock cycle, as measured on an H100 and an H200: the fastest pace that pays, and the
+// bandwidth above which weights stream best in runs of 128 bytes, and not 256.
+constexpr double MOST_PACE = 1700;
+constexpr double FAST_MEMORY = 2000;
 
 // The scales of the rows of which a thread has sums. Where the registers allow, they are asked for
 // as soon as the input is known to be there, since a short tile would otherwise wait for them.
@@ -318,10 +321,12 @@ void launch_gemm_hopper(Gpu *gpu, const Gemm *gemm, GemmTiling tiling) {
         0,
         gemm->follows_grouped,
     };
-    if (!matrix->is_packed) { // Weights stream faster if a load fetches no more than it asks for.
+    if (!matrix->is_packed) {
+        bool is_fast = gpu->device->bytes_in_a_cycle > FAST_MEMORY;
         job.weight_map = make_tma_descriptor(
             gpu, matrix->segments[0].weights, width, {width, matrix->members * matrix->outputs, 0},
-            {TILE_INPUTS, TILE_OUTPUTS, 0}, CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+            {TILE_INPUTS, TILE_OUTPUTS, 0},
+            is_fast ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
     }
     bool stores_directly = gemm->kind == GEMM_LOGITS || shape.stores_directly();
     for (int i = 0; i < matrix->segment_count && !stores_directly; i++) {
@@ -334,7 +339,7 @@ void launch_gemm_hopper(Gpu *gpu, const Gemm *gemm, GemmTiling tiling) {
     int clusters = gemm->tiles != nullptr ? most : DIVIDE_UP(tiles, DIVIDE_UP(tiles, most));
     if (gemm->tiles == nullptr && gemm->rows <= MOST_PACED_ROWS) {
         int teams = MIN(tiles, clusters * shape.teams()) * cluster;
-        job.pace = teams * job.layout.weight_bytes / (PACED_SHARE * gpu->device->bytes_in_a_cycle);
+        job.pace = teams * job.layout.weight_bytes / MIN(MOST_PACE, gpu->device->bytes_in_a_cycle);
     }
     auto choose_kernel = !matrix->is_packed                              ? choose_dense_kernel
                          : packing_is_lone(&matrix->segments[0].packing) ? choose_lone_kernel
