@@ -12,8 +12,9 @@ enum {
     BACKEND_MAX_HEAD_SIZE = 512,
     BACKEND_FP8_BLOCK_UNIT = 128,
     BACKEND_MAX_STEPS_IN_FLIGHT = 2,
-    BACKEND_NULL_BLOCK = 0, // Belongs to no sequence: padding may be written there.
-    BACKEND_NULL_STATE = 0, // The slot of state that belongs to no sequence.
+    BACKEND_QUERY_ROWS = 64, // An encoder's step of up to so many may be recorded.
+    BACKEND_NULL_BLOCK = 0,  // Belongs to no sequence: padding may be written there.
+    BACKEND_NULL_STATE = 0,  // The slot of state that belongs to no sequence.
 };
 
 typedef struct Buffer Buffer; // Device memory.

@@ -57,6 +57,11 @@ Status runner_warm_up(Runner *runner, int32_t most_rows, Error *error) {
          rows /= 4) {
         TRY(run_step(runner, 1, rows, &filtered, error));
     }
+    int32_t longest = MIN(BACKEND_QUERY_ROWS, runner->max_model_len);
+    for (int32_t rows = longest; rows > 0 && shape_is_encoder(model_shape(runner->model));
+         rows -= BACKEND_WIDTH_UNIT) {
+        TRY(run_step(runner, 1, rows, &greedy, error));
+    }
     for (int32_t count = runner->limits.sequences; count > 0; count /= 2) {
         TRY(run_step(runner, count, 1, &greedy, error));
     }

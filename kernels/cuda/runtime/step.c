@@ -407,11 +407,21 @@ static void record(Gpu *gpu, ForwardPass *pass, void *context, cudaGraphExec_t *
     }
 }
 
-// A size is recorded when it first occurs, which the step before it hides. A step with prefill
-// chunks runs for far longer than its launches take, so it needs no graph.
+// A step with prefill chunks runs for far longer than its launches take, so it needs no graph. An
+// encoder's launches depend only on the padded counts of its rows and its sequences.
+static bool is_recorded(const Gpu *gpu) {
+    const GpuStep *step = &gpu->step;
+    if (gpu->base.limits.encoder_head_size == 0) {
+        return step->only_decodes;
+    }
+    return step->row_count <= MIN(BACKEND_QUERY_ROWS, gpu->base.limits.sequences) &&
+           step->sequence_count == BACKEND_WIDTH_UNIT && !gpu->base.adapts;
+}
+
+// A size is recorded when it first occurs, which the step before it hides.
 void gpu_run(Instance *instance, ForwardPass *pass, void *context) {
     Gpu *gpu = (Gpu *)instance;
-    if (!gpu->step.only_decodes) {
+    if (!is_recorded(gpu)) {
         // Kernels read the batch before they wait for one another, but none overtakes a memset.
         if (gpu->step.is_revised) {
             gpu_check(gpu->device,

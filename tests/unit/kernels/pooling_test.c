@@ -10,9 +10,9 @@ enum {
     TABLE_ROWS = 50,
 };
 
-// Each list of lengths ends with a 0. The last two replay a recorded step on a GPU.
+// Each list of lengths ends with a 0. On a GPU, the last two replay what the first two record.
 static const int32_t BATCHES[][MOST_SEQUENCES] = {
-    {5}, {64, 1, 130, 17, 128, 2, 65, 3, 3, 7}, {300, 129}, {1, 1, 1}, {1, 1, 1, 1, 1},
+    {5}, {50}, {64, 1, 130, 17, 128, 2, 65, 3, 3, 7}, {300, 129}, {1, 1, 1}, {20, 1, 33},
 };
 
 typedef struct {
