@@ -77,10 +77,12 @@ struct InstanceOperations {
     __typeof__(op_sample) *sample;
     __typeof__(op_move_blocks) *move_blocks;
 
-    // All four are NULL in a backend that cannot speculate.
+    // These are NULL in a backend that cannot speculate.
     __typeof__(op_copy_rows) *copy_rows;
     __typeof__(op_draft) *draft;
     __typeof__(op_advance) *advance;
+    __typeof__(instance_drafts) *drafts;
+    __typeof__(op_void_draft) *void_draft;
     __typeof__(op_accept) *accept;
 };
 

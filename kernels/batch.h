@@ -55,7 +55,7 @@ static inline int32_t step_table_length(const StepSequence *sequence, int32_t bl
 typedef struct {
     int32_t slot; // In the sampler's memory.
     // So many of its last rows are draft tokens, and one row comes before them. Each of these rows
-    // chooses, with no penalties.
+    // chooses.
     int32_t draft_count;
     int32_t first_choice; // Among the samples, or STEP_NO_SAMPLE if it chooses nothing.
     int32_t next_token;   // If it chooses nothing, the token after its last row.
@@ -102,6 +102,7 @@ typedef struct {
     bool has_mask; // If so, it may choose only what the mask at `mask_index` allows.
     int32_t mask_index;
     Sampling sampling;
+    int32_t round; // A slot's choices under penalties are made one after another, from round 0.
 } StepSample;
 
 // Where RoPE takes a row to be. A picture's tokens share a time, and lie in rows and columns.

@@ -152,6 +152,8 @@ __typeof__(op_pool) host_pool;
 __typeof__(op_copy_rows) host_copy_rows;
 __typeof__(op_draft) host_draft;
 __typeof__(op_advance) host_advance;
+__typeof__(instance_drafts) host_drafts;
+__typeof__(op_void_draft) host_void_draft;
 __typeof__(op_accept) host_accept;
 
 // Those that no backend has to add to.
@@ -166,4 +168,5 @@ __typeof__(op_accept) host_accept;
     .project_steps = host_project_steps, .add_given = host_add_given,                              \
     .clip_input = host_clip_input, .clip_product = host_clip_product,                              \
     .add_positions = host_add_positions, .pool = host_pool, .copy_rows = host_copy_rows,           \
-    .draft = host_draft, .advance = host_advance, .accept = host_accept
+    .draft = host_draft, .drafts = host_drafts, .void_draft = host_void_draft,                     \
+    .accept = host_accept

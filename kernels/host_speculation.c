@@ -4,6 +4,7 @@
 
 #include "config/base/memory.h"
 #include "kernels/host.h"
+#include "kernels/sampling.h"
 
 static void move_rows(Host *host, int32_t index, int32_t distance) {
     StepSequence *sequence = &host->sequences[index];
@@ -113,6 +114,15 @@ void host_draft(Instance *instance, View logits, int32_t width, View ids, int32_
     }
 }
 
+const int32_t *host_drafts(Instance *instance, int32_t slot) {
+    return &((Host *)instance)
+                ->last_tokens[STEP_LAST_SAMPLED(STEP_DRAFTED(instance->limits.sequences, slot, 0))];
+}
+
+void host_void_draft(Instance *instance, int32_t row) {
+    ((Host *)instance)->rows[row].token = STEP_FIRST_GIVEN;
+}
+
 // Returns the last row that stands.
 static int32_t accept_sequence(Host *host, const StepSequence *sequence,
                                const StepSpeculation *own) {
@@ -125,6 +135,11 @@ static int32_t accept_sequence(Host *host, const StepSequence *sequence,
     }
     for (int32_t i = 0; i < own->draft_count; i++) {
         choices[i].is_accepted = i < count;
+    }
+    if (sampling_has_penalties(&host->samples[own->first_choice].sampling)) {
+        for (int32_t i = count + 1; i <= own->draft_count; i++) {
+            host_history(host, own->slot)[choices[i].chosen.token]--;
+        }
     }
     host->accepted[own->slot] = count;
     host->last_tokens[own->slot] = choices[count].chosen.token;

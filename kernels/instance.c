@@ -208,6 +208,10 @@ void instance_run(Instance *instance, ForwardPass *pass, void *context) {
     }
 }
 
+const int32_t *instance_drafts(Instance *instance, int32_t slot) {
+    return instance->operations->drafts(instance, slot);
+}
+
 void instance_fence(Instance *instance) {
     instance->operations->fence(instance);
 }

@@ -96,6 +96,9 @@ void instance_plan(Instance *instance, const StepBatch *batch);
 // project_logits, sample, pool, draft, advance, accept, set_history or set_masks. An instance is
 // given at most INSTANCE_MAX_PASSES different ones.
 void instance_run(Instance *instance, ForwardPass *pass, void *context);
+// Of a batch that verifies and has masks: waits for its drafter alone, and returns the draft tokens
+// of `slot`.
+const int32_t *instance_drafts(Instance *instance, int32_t slot);
 // Ends the step. At most `steps_in_flight` may be fenced and not yet waited for.
 void instance_fence(Instance *instance);
 // Waits for the oldest fenced step. Its results, one a sample, last until the next plan.

@@ -114,10 +114,12 @@ void op_copy_rows(Instance *instance, const RowCopy *copy);
 void op_draft(Instance *instance, View logits, int32_t width, View ids, int32_t index);
 // Moves each row of a drafter's batch one position on.
 void op_advance(Instance *instance);
+// Between the forward pass and op_accept: the draft token in this row is not to be accepted.
+void op_void_draft(Instance *instance, int32_t row);
 // After all the samples. A sequence's draft tokens are accepted for as long as each is the token
 // that the row before it chose. The last row that then stands gives the slot its last token, and
-// the sequence its state. With `features`, it gives the slot those too, and each row that stands
-// takes the token that follows its own.
+// the sequence its state. Later choices leave the slot's history. With `features`, it gives the
+// slot those too, and each row that stands takes the token that follows its own.
 void op_accept(Instance *instance, const DraftFeatures *features);
 
 // Replaces a slot's history, which only penalties read. Call it between plan and sample.

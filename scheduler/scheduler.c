@@ -248,7 +248,7 @@ void scheduler_retract(Scheduler *scheduler, Sequence *sequence) {
     while (item->sequence != sequence) {
         item++;
     }
-    INVARIANT(item->chooses && item->draft_count == 0);
+    INVARIANT(item->chooses);
     item->is_retracted = true;
     sequence->length--;
     sequence->is_held = true;

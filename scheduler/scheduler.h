@@ -144,7 +144,7 @@ void scheduler_charge(const Sequence *sequence, int32_t rows);
 // One of the sequence's images has its rows.
 void scheduler_mark_encoded(Sequence *sequence, int32_t image);
 // Gives a sequence no further rows until it is released. It must be yet to be added, or choose a
-// token in the latest plan, with no draft tokens.
+// token in the latest plan, where none of its draft tokens is to stand.
 void scheduler_hold(Sequence *sequence);
 // As scheduler_hold for a sequence in the latest plan, and voids its choice. Once released, it
 // starts again as after a preemption.

@@ -7,6 +7,7 @@
 #include "config/base/numbers.h"
 #include "engine/core/constraint.h"
 #include "engine/core/pooled.h"
+#include "kernels/sampling.h"
 
 BatchBuffers batch_buffers_create(const StepLimits *limits, int32_t first_checkpoint) {
     return (BatchBuffers){
@@ -19,7 +20,7 @@ BatchBuffers batch_buffers_create(const StepLimits *limits, int32_t first_checkp
         .pools = memory_allocate(limits->sequences, sizeof(StepPool)),
         .given = memory_allocate(limits->given_rows, limits->hidden * sizeof(float)),
         .hidden = limits->hidden,
-        .masked = memory_allocate(limits->sequences, sizeof(Sequence *)),
+        .masked = memory_allocate(limits->sequences, sizeof(MaskedItem)),
         .speculation =
             limits->speculates ? memory_allocate(limits->sequences, sizeof(StepSpeculation)) : NULL,
         .slots = limits->sequences,
@@ -65,9 +66,10 @@ static void add_choices(BatchBuffers *buffers, StepBatch *batch, const PlanItem 
     bool has_mask = constraint_applies(generation);
     bool has_bans = output_index < generation->min_tokens && !has_mask;
     int32_t ban_count = has_bans ? generation->stop_token_count : 0;
+    int32_t row = batch->row_count + item->end - item->start - 1;
     for (int32_t i = 0; i <= item->draft_count; i++) {
         buffers->samples[batch->sample_count++] = (StepSample){
-            .row = batch->row_count + item->end - item->start - 1 + i,
+            .row = row + i,
             .scored_token = STEP_NO_TOKEN,
             .top_logprobs = generation->top_logprobs,
             .slot = item->sequence->slot,
@@ -77,8 +79,9 @@ static void add_choices(BatchBuffers *buffers, StepBatch *batch, const PlanItem 
             .first_bias = batch->bias_count,
             .bias_count = generation->bias_count,
             .has_mask = has_mask,
-            .mask_index = buffers->mask_count,
+            .mask_index = buffers->mask_count + (has_mask ? i : 0),
             .sampling = generation->sampling,
+            .round = sampling_has_penalties(&generation->sampling) ? i : 0,
         };
     }
     memcpy(&buffers->bans[batch->ban_count], generation->stop_tokens, ban_count * sizeof(int32_t));
@@ -87,7 +90,9 @@ static void add_choices(BatchBuffers *buffers, StepBatch *batch, const PlanItem 
            generation->bias_count * sizeof(TokenBias));
     batch->bias_count += generation->bias_count;
     if (has_mask) {
-        buffers->masked[buffers->mask_count++] = item->sequence;
+        buffers->masked[buffers->masked_count++] =
+            (MaskedItem){item->sequence, buffers->mask_count, row, item->draft_count};
+        buffers->mask_count += 1 + item->draft_count;
     }
 }
 
@@ -159,7 +164,7 @@ StepBatch batch_build(BatchBuffers *buffers, const Plan *plan) {
         .verifies = plan->has_drafts,
     };
     int32_t checkpoint = buffers->first_checkpoint;
-    buffers->mask_count = 0;
+    buffers->mask_count = buffers->masked_count = 0;
     for (int32_t i = 0; i < plan->item_count; i++) {
         const PlanItem *item = &plan->items[i];
         add_scores(buffers, &batch, item);

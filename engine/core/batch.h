@@ -4,6 +4,14 @@
 #include "kernels/ops.h"
 #include "scheduler/scheduler.h"
 
+// An item that chooses under masks: one, and one more for each of its draft tokens.
+typedef struct {
+    Sequence *sequence;
+    int32_t first_mask;
+    int32_t row; // Of its first choice.
+    int32_t draft_count;
+} MaskedItem;
+
 // Room for the largest batch.
 typedef struct {
     int32_t *tokens;
@@ -15,7 +23,8 @@ typedef struct {
     StepPool *pools;
     float *given;
     int32_t hidden;
-    Sequence **masked; // Whose each mask of the last batch is.
+    MaskedItem *masked; // In the last batch.
+    int32_t masked_count;
     int32_t mask_count;
     StepSpeculation *speculation; // NULL unless the model speculates.
     int32_t slots;                // The sampler's.

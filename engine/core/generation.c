@@ -4,10 +4,8 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-#include "engine/core/constraint.h"
 #include "engine/core/model.h"
 #include "engine/executor/adapters.h"
-#include "kernels/sampling.h"
 
 static Status check_request(const EngineInfo *info, const GenerationRequest *request,
                             int32_t max_tokens, Error *error) {
@@ -50,11 +48,6 @@ static void add_stop_tokens(Generation *generation, const int32_t *ids, int32_t 
     }
 }
 
-// Penalties and masks depend on the tokens before, and a step's samples are all drawn at once.
-static bool can_verify_drafts(const Generation *generation) {
-    return !sampling_has_penalties(&generation->sampling) && !constraint_applies(generation);
-}
-
 static BlockKey choose_cache_root(const GenerationRequest *request) {
     if (request->leader != NULL) {
         return request->leader->sequence->keys[0];
@@ -93,7 +86,7 @@ static Sequence *create_sequence(const GenerationRequest *request, Generation *g
         .max_tokens = request->max_tokens,
         .score_prompt = request->score_prompt && request->leader == NULL,
         .shares_prompt = shares_prompt,
-        .may_speculate = rules->speculates && can_verify_drafts(generation),
+        .may_speculate = rules->speculates,
         .has_drafter = rules->has_drafter,
         .cache_root = rules->enable_prefix_caching || shares_prompt ? &root : NULL,
         .has_private_root = !rules->enable_prefix_caching,

@@ -15,8 +15,9 @@ enum {
     PLANNED_WORK = 400000,
     HELD_WORK = 200000,
     HELD_ALONE_WORK = 1600000,
-    WORK_A_ROW = 2000,  // Of a prompt, for the fair share.
-    CAUTION_MASKS = 64, // So a sequence is retracted at most once in as many tokens.
+    DRAFTS_WORK = 40000, // What all the drafts of a step share.
+    WORK_A_ROW = 2000,   // Of a prompt, for the fair share.
+    CAUTION_MASKS = 64,  // So a sequence is retracted at most once in as many tokens.
 };
 
 MaskFinder mask_finder_create(GenerationTracker *tracker, const StepLimits *limits) {
@@ -124,23 +125,73 @@ static const uint32_t *take_mask(const MaskFinder *finder, Sequence *sequence) {
     return generation->constraint.mask;
 }
 
-void mask_finder_fill(MaskFinder *finder, Sequence *const *masked, int32_t count) {
+void mask_finder_fill(MaskFinder *finder, const MaskedItem *masked, int32_t count) {
     finder->search_count = 0;
     for (int32_t i = 0; i < count; i++) {
-        if (masked[i]->owner != NULL && !constraint_has_mask(masked[i]->owner)) {
-            add_search(finder, masked[i]->owner);
+        Generation *generation = masked[i].sequence->owner;
+        if (generation != NULL && !constraint_has_mask(generation)) {
+            add_search(finder, generation);
         }
     }
     search(finder, PLANNED_WORK);
     size_t words = STEP_MASK_WORDS(finder->vocabulary);
     for (int32_t i = 0; i < count; i++) {
-        const uint32_t *mask = take_mask(finder, masked[i]);
+        const uint32_t *mask = take_mask(finder, masked[i].sequence);
+        uint32_t *first = finder->masks + masked[i].first_mask * words;
         if (mask != NULL) {
-            memcpy(finder->masks + i * words, mask, words * sizeof *mask);
+            memcpy(first, mask, words * sizeof *mask);
         } else {
-            token_trie_allow(finder->masks + i * words, 0); // Any token will do.
+            token_trie_allow(first, 0); // Any token will do.
         }
     }
+}
+
+// Moves `ahead`, a copy of a generation, past a draft token, and puts its next mask after the last.
+// Whatever would end the generation is left to a step of its own.
+static bool pass_draft(const MaskFinder *finder, Generation *ahead, int32_t token, int64_t *work) {
+    MaskState *constraint = &ahead->constraint;
+    if (*work <= 0 || !STEP_MASK_ALLOWS(constraint->mask, token) ||
+        generation_stops_at(ahead, token) ||
+        constraint_advance(ahead, token, false) != FINISH_NONE) {
+        return false;
+    }
+    ahead->usage.output_tokens++;
+    constraint->mask += STEP_MASK_WORDS(finder->vocabulary);
+    int64_t spent = constraint_search(ahead, finder->vocabulary, *work);
+    scheduler_charge(ahead->sequence, (int32_t)(spent / WORK_A_ROW));
+    *work -= spent;
+    return constraint_has_mask(ahead) &&
+           constraint_dead_end(ahead, finder->vocabulary) == FINISH_NONE;
+}
+
+static int32_t pass_drafts(const MaskFinder *finder, const MaskedItem *item, const int32_t *drafts,
+                           int64_t work) {
+    Generation ahead = *(Generation *)item->sequence->owner;
+    Matcher *matcher = ahead.constraint.matcher;
+    ahead.constraint.matcher = matcher != NULL ? matcher_copy(matcher) : NULL;
+    ahead.constraint.mask = finder->masks + item->first_mask * STEP_MASK_WORDS(finder->vocabulary);
+    ahead.filter = ahead.filter != NULL ? token_filter_copy(ahead.filter) : NULL;
+    int32_t count = 0;
+    while (count < item->draft_count && pass_draft(finder, &ahead, drafts[count], &work)) {
+        count++;
+    }
+    ahead.constraint.mask = NULL;
+    constraint_free(&ahead.constraint);
+    token_filter_free(ahead.filter);
+    return count;
+}
+
+int32_t mask_finder_look_ahead(MaskFinder *finder, const MaskedItem *item, const int32_t *drafts,
+                               int32_t item_count) {
+    const Sequence *sequence = item->sequence;
+    int32_t count = sequence->owner == NULL || sequence->is_held
+                        ? 0
+                        : pass_drafts(finder, item, drafts, SLICE_WORK + DRAFTS_WORK / item_count);
+    for (int32_t i = count + 1; i <= item->draft_count; i++) { // Any token will do.
+        token_trie_allow(
+            finder->masks + (item->first_mask + i) * STEP_MASK_WORDS(finder->vocabulary), 0);
+    }
+    return count;
 }
 
 void mask_finder_serve_held(MaskFinder *finder) {

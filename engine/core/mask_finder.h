@@ -6,6 +6,7 @@
 // each token, and sits out the steps until its next mask is ready.
 #pragma once
 
+#include "engine/core/batch.h"
 #include "engine/core/tracker.h"
 
 typedef struct {
@@ -20,7 +21,13 @@ typedef struct {
 MaskFinder mask_finder_create(GenerationTracker *tracker, const StepLimits *limits);
 void mask_finder_free(MaskFinder *finder);
 
-// Writes `masks` for these sequences of the latest plan. Every step before it has been reported.
-void mask_finder_fill(MaskFinder *finder, Sequence *const *masked, int32_t count);
+// Writes the first mask of each of these items of the latest plan. Every step before it has been
+// reported.
+void mask_finder_fill(MaskFinder *finder, const MaskedItem *masked, int32_t count);
+// After that, writes the item's further masks, as they would be if its `drafts` stood. Returns how
+// many of those may: the rest are not allowed, or their masks take too long. `item_count` share the
+// time.
+int32_t mask_finder_look_ahead(MaskFinder *finder, const MaskedItem *item, const int32_t *drafts,
+                               int32_t item_count);
 // Gives those that are held their time, and releases each whose mask is found.
 void mask_finder_serve_held(MaskFinder *finder);

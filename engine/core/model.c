@@ -109,7 +109,7 @@ EngineModel *engine_model_create(Engine *engine, const EngineParts *parts,
     };
     model->key = block_key_random();
     model->seed = settings->seed;
-    model->mask_finder = mask_finder_create(&model->tracker, &runner->limits);
+    model->mask_finder = mask_finder_create(&model->tracker, &runner->instance->limits);
     model->buffers = batch_buffers_create(&runner->instance->limits, 1 + runner->state_slots);
     model->outcomes = memory_allocate(model->limits.slots, sizeof *model->outcomes);
     return model;

@@ -63,9 +63,27 @@ static void save_states(Runner *runner, const Plan *plan) {
     }
 }
 
+static void mask_drafts(EngineModel *model, const MaskedItem *item) {
+    Runner *runner = &model->parts.runner;
+    const Sequence *sequence = item->sequence;
+    const int32_t *drafts = runner->drafter != NULL
+                                ? instance_drafts(runner->instance, sequence->slot)
+                                : sequence->draft_tokens;
+    int32_t count =
+        mask_finder_look_ahead(&model->mask_finder, item, drafts, model->buffers.masked_count);
+    if (count < item->draft_count) {
+        runner_void_draft(runner, item->row + 1 + count);
+    }
+}
+
 void model_step_sample(EngineModel *model, const Plan *plan, int32_t sample_count) {
     const BatchBuffers *buffers = &model->buffers;
-    mask_finder_fill(&model->mask_finder, buffers->masked, buffers->mask_count);
+    mask_finder_fill(&model->mask_finder, buffers->masked, buffers->masked_count);
+    for (int32_t i = 0; i < buffers->masked_count; i++) {
+        if (buffers->masked[i].draft_count > 0) {
+            mask_drafts(model, &buffers->masked[i]);
+        }
+    }
     runner_sample(&model->parts.runner, sample_count, model->mask_finder.masks,
                   buffers->mask_count);
     save_states(&model->parts.runner, plan);

@@ -58,6 +58,25 @@ TokenFilter *token_filter_create(const TokenRules *rules, const EngineInfo *info
     return filter;
 }
 
+static TokenList copy_list(const TokenList *list) {
+    return (TokenList){.ids = memory_copy(list->ids, list->count, sizeof *list->ids),
+                       .count = list->count,
+                       .capacity = list->count};
+}
+
+TokenFilter *token_filter_copy(const TokenFilter *filter) {
+    TokenFilter *copy = memory_copy(filter, 1, sizeof *filter);
+    if (filter->allowed != NULL) {
+        copy->allowed = memory_copy(filter->allowed, filter->mask_words, sizeof *filter->allowed);
+    }
+    copy->phrases = memory_copy(filter->phrases, filter->phrase_ids, sizeof *filter->phrases);
+    copy->output = copy_list(&filter->output);
+    copy->closing = copy_list(&filter->closing);
+    copy->text = (Bytes){0};
+    bytes_append(&copy->text, filter->text.data, filter->text.length);
+    return copy;
+}
+
 void token_filter_free(TokenFilter *filter) {
     if (filter != NULL) {
         free(filter->allowed);

@@ -9,6 +9,7 @@ typedef struct TokenFilter TokenFilter;
 TokenFilter *token_filter_create(const TokenRules *rules, const EngineInfo *info,
                                  int32_t max_tokens);
 // Does nothing for NULL.
+TokenFilter *token_filter_copy(const TokenFilter *filter);
 void token_filter_free(TokenFilter *filter);
 
 // Takes from `mask` the tokens that may not come next, which may be all of them.

@@ -111,6 +111,10 @@ void runner_forward(Runner *runner) {
     stage_forward(last_stage(runner));
 }
 
+void runner_void_draft(Runner *runner, int32_t row) {
+    op_void_draft(last_stage(runner)->instance, row);
+}
+
 void runner_sample(Runner *runner, int32_t sample_count, const uint32_t *masks,
                    int32_t mask_count) {
     Instance *instance = last_stage(runner)->instance;

@@ -32,6 +32,11 @@ static void plan(Instance *instance, const StepBatch *batch) {
     cpu->cos_sin_frequencies = NULL;
 }
 
+static void advance(Instance *instance) {
+    host_advance(instance);
+    ((Cpu *)instance)->cos_sin_frequencies = NULL;
+}
+
 static void move_blocks(Instance *instance, const BlockMove *moves, int32_t count) {
     const Cpu *cpu = (Cpu *)instance;
     CpuMoving job = {&cpu->host, moves};
@@ -226,8 +231,14 @@ static void project_logits(Instance *instance, View input, const Matrix *matrix,
 static void sample(Instance *instance, int32_t first, int32_t count, View logits) {
     const Cpu *cpu = (Cpu *)instance;
     int32_t padded = cpu_padded_vocabulary(&cpu->host.base.limits);
-    CpuSampling job = {&cpu->host, first, view_address(logits), padded, cpu->sampling};
-    thread_pool_run(cpu->threads, count, cpu->kernels->sample, &job);
+    CpuSampling job = {&cpu->host, first, view_address(logits), padded, cpu->sampling, 0};
+    int32_t last_round = 0;
+    for (int32_t i = 0; i < count; i++) {
+        last_round = MAX(last_round, cpu->host.samples[first + i].round);
+    }
+    for (; job.round <= last_round; job.round++) {
+        thread_pool_run(cpu->threads, count, cpu->kernels->sample, &job);
+    }
 }
 
 // Returns whether it chose VNNI.
@@ -261,6 +272,7 @@ static bool choose_kernels(Cpu *cpu, const DeviceOptions *options, Format format
 
 static const InstanceOperations OPERATIONS = {
     HOST_OPERATIONS,
+    .advance = advance,
     .load_matrix = load_matrix,
     .prepare = prepare,
     .plan = plan,

@@ -218,6 +218,7 @@ typedef struct {
     const float *logits;
     int32_t padded_vocabulary;
     float *scratch; // [thread][2][padded_vocabulary]
+    int32_t round;  // Samples of another are passed over.
 } CpuSampling;
 
 typedef struct {

@@ -496,6 +496,8 @@ const InstanceOperations gpu_operations = {
     .copy_rows = copy_rows,
     .draft = draft,
     .advance = advance,
+    .drafts = gpu_drafts,
+    .void_draft = gpu_void_draft,
     .accept = accept_drafts,
 };
 

@@ -136,6 +136,7 @@ static Status prepare(Instance *instance, Error *error) {
 static Instance *open_instance(Device *device, Format format) {
     static const InstanceOperations operations = {
         HOST_OPERATIONS,
+        .advance = host_advance,
         .load_matrix = load_matrix,
         .prepare = prepare,
         .plan = host_plan,

@@ -1,4 +1,4 @@
-"""Times one stream of a real model with and without --spec-method ngram.
+"""Times one stream of a real model with and without speculation, by n-grams or a draft model.
 
 Two servers take each request in turn. A request's time runs from its first token to its last, and
 is the least of several rounds.
@@ -96,18 +96,19 @@ def compare(
     return {
         "tokens": tokens[1],
         "plain_tok_s": round(without, 1),
-        "ngram_tok_s": round(with_guesses, 1),
+        "drafted_tok_s": round(with_guesses, 1),
         "speedup": round(with_guesses / without, 3),
         "guessed": round(guessed / ROUNDS),
         "accepted": round(accepted / ROUNDS),
     }
 
 
-def report(model: str, flags: list[str]) -> None:
+def report(model: str, flags: list[str], drafter: str | None = None) -> None:
+    drafting = ["--spec-model", drafter] if drafter else ["--spec-method", "ngram"]
     flags = ["--kv-cache-tokens", "8192", *flags]  # Both servers must fit on one device.
     with (
         harness.Server(model, *flags) as plain,
-        harness.Server(model, *flags, "--spec-method", "ngram") as speculating,
+        harness.Server(model, *flags, *drafting) as speculating,
     ):
         for name, prompts in WORKLOADS.items():
             for label, sampling in {"greedy": {}, "sampled": {"temperature": 0.7}}.items():
@@ -119,8 +120,9 @@ def report(model: str, flags: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to both servers.")
     parser.add_argument("--model", default=harness.REAL_MODEL, help="one that can chat")
+    parser.add_argument("--spec-model", help="drafts, in place of n-grams")
     options, flags = parser.parse_known_args()
-    report(options.model, flags)
+    report(options.model, flags, options.spec_model)
 
 
 if __name__ == "__main__":

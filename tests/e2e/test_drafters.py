@@ -62,8 +62,8 @@ KINDS = [
     {"n": 2},
     {"echo": True},
     {"ignore_eos": False, "min_tokens": 41},
-    {"frequency_penalty": 0.1},
-    {"allowed_token_ids": [0, 1]},
+    {"frequency_penalty": 0.1, "presence_penalty": 0.5},
+    {"allowed_token_ids": [0, 1], "repetition_penalty": 1.2},
     {"logit_bias": {0: 3}},
     {"logit_bias": {1: 3}, "max_tokens": 150},
 ]

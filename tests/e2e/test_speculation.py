@@ -35,12 +35,12 @@ DRAFTED_FOR = {
         "min_tokens": 60,
         "logit_bias": {COMMON: 20, RARE: 40},
     },
-}
-NOT_DRAFTED_FOR = {
     "repetition_penalty": {"repetition_penalty": 1.1},
     "frequency_penalty": {"frequency_penalty": 0.01},
     "presence_penalty": {"presence_penalty": 0.5},
     "grammar": {"structured_outputs": {"regex": "( a| b){1,400}"}},
+    "grammar that ends": {"structured_outputs": {"regex": "( a){40} b( a| b){50}"}},
+    "bad words": {"bad_words": ["b b"], "allowed_token_ids": [COMMON, RARE]},
 }
 
 
@@ -75,13 +75,8 @@ def test_tokens_logprobs_and_usage_are_unchanged(plain, speculating, name):
     assert accepted_while_matching(plain, speculating, DRAFTED_FOR[name]) > 0
 
 
-@pytest.mark.parametrize("name", NOT_DRAFTED_FOR)
-def test_a_request_whose_choices_depend_on_each_other_is_not_drafted_for(plain, speculating, name):
-    assert accepted_while_matching(plain, speculating, NOT_DRAFTED_FOR[name]) == 0
-
-
 def test_a_crowd_of_every_kind_shares_a_small_pool(plain, speculating):
-    kinds = [*DRAFTED_FOR.values(), *NOT_DRAFTED_FOR.values()] * 2
+    kinds = [*DRAFTED_FOR.values()] * 2
     bodies = [BASE | fields | {"seed": seed} for seed, fields in enumerate(kinds)]
     with ThreadPoolExecutor(5) as clients:
         together = list(clients.map(result, [speculating] * len(bodies), bodies))

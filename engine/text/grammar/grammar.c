@@ -137,6 +137,14 @@ Matcher *matcher_create(Grammar *grammar) {
     return matcher;
 }
 
+Matcher *matcher_copy(const Matcher *matcher) {
+    Matcher *copy = matcher_create(matcher->grammar);
+    copy->state = matcher->state;
+    copy->is_exhausted = matcher->is_exhausted;
+    bytes_append(&copy->reply, matcher->reply.data, matcher->reply.length);
+    return copy;
+}
+
 void matcher_free(Matcher *matcher) {
     measure(matcher->grammar);
     LIST_REMOVE(matcher, link);

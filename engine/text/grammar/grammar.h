@@ -30,6 +30,8 @@ typedef enum {
 
 // The grammar must outlive it.
 Matcher *matcher_create(Grammar *grammar);
+// At the same place, with no search begun.
+Matcher *matcher_copy(const Matcher *matcher);
 void matcher_free(Matcher *matcher);
 
 // A match that has ended may show as MATCH_MAY_END until its next mask is searched for.

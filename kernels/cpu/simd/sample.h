@@ -239,6 +239,9 @@ SIMD_FUNCTION void sample_task(void *context, int32_t item, int32_t thread) {
     const CpuSampling *job = context;
     const Host *host = job->host;
     const StepSample *sample = &host->samples[job->first + item];
+    if (sample->round != job->round) {
+        return;
+    }
     const float *logits = job->logits + (size_t)item * host->base.limits.vocabulary;
     float *scratch = job->scratch + (size_t)thread * 2 * job->padded_vocabulary;
     Candidates candidates = {scratch, scratch + job->padded_vocabulary, job->padded_vocabulary, 0};

@@ -61,6 +61,7 @@ typedef struct {
     int32_t pool_count;
     const StepSpeculation *speculation; // [live_sequences], if the batch has it.
     int32_t live_sequences;
+    int32_t last_round; // Of any sample.
 } GpuStep;
 
 // Pinned host memory for one step in flight.
@@ -71,6 +72,8 @@ typedef struct {
     float *given;
     StepResult *results; // The sampler writes these across the bus itself.
     float *pooled;       // So does op_pool.
+    int32_t *drafts;     // [slot][STEP_MAX_DRAFT_TOKENS], once `drafted` has passed.
+    cudaEvent_t drafted;
     cudaEvent_t done;
 } StepStaging;
 

@@ -123,6 +123,10 @@ static void pin(Gpu *gpu, void *pointer, size_t bytes) {
     gpu_check(gpu->device, cudaMallocHost(pointer, MAX(bytes, 1)), "pin memory");
 }
 
+static size_t draft_bytes(const StepLimits *limits) {
+    return (size_t)limits->sequences * STEP_MAX_DRAFT_TOKENS * sizeof(int32_t);
+}
+
 Status gpu_steps_create(Gpu *gpu, Error *error) {
     const StepLimits *limits = &gpu->base.limits;
     StepCounts most = {
@@ -150,8 +154,11 @@ Status gpu_steps_create(Gpu *gpu, Error *error) {
         pin(gpu, &staging->pooled, (size_t)most.pools * limits->pooled_width * sizeof(float));
         pin(gpu, &staging->masks, mask_bytes);
         pin(gpu, &staging->given, given_bytes);
+        pin(gpu, &staging->drafts, limits->speculates ? draft_bytes(limits) : 0);
         unsigned flags = cudaEventBlockingSync | cudaEventDisableTiming;
         gpu_check(gpu->device, cudaEventCreateWithFlags(&staging->done, flags), "create an event");
+        gpu_check(gpu->device, cudaEventCreateWithFlags(&staging->drafted, flags),
+                  "create an event");
     }
     TRY(instance_reserve(&gpu->base, mask_bytes, &gpu->masks, error));
     TRY(instance_reserve(&gpu->base, given_bytes, &gpu->given, error));
@@ -175,6 +182,10 @@ void gpu_steps_destroy(Gpu *gpu) {
         cudaFreeHost(gpu->staging[i].pooled);
         cudaFreeHost(gpu->staging[i].masks);
         cudaFreeHost(gpu->staging[i].given);
+        cudaFreeHost(gpu->staging[i].drafts);
+        if (gpu->staging[i].drafted != NULL) {
+            cudaEventDestroy(gpu->staging[i].drafted);
+        }
         if (gpu->staging[i].done != NULL) {
             cudaEventDestroy(gpu->staging[i].done);
         }
@@ -324,6 +335,36 @@ static bool has_lag(const StepBatch *batch) {
     return lags;
 }
 
+// The host finds the masks of a draft's rows while the forward pass runs, so it needs their tokens.
+static void plan_drafts_samples(Gpu *gpu, const StepBatch *batch) {
+    bool has_masks = false;
+    for (int32_t i = 0; i < batch->sample_count; i++) {
+        has_masks |= batch->samples[i].has_mask;
+        gpu->step.last_round = MAX(gpu->step.last_round, batch->samples[i].round);
+    }
+    if (has_masks) {
+        const StepLimits *limits = &gpu->base.limits;
+        gpu_copy(&gpu->device->base, gpu_staging(gpu)->drafts, gpu->last_tokens + limits->sequences,
+                 draft_bytes(limits), false);
+        gpu_check(gpu->device, cudaEventRecord(gpu_staging(gpu)->drafted, gpu->device->stream),
+                  "read drafts");
+    }
+}
+
+const int32_t *gpu_drafts(Instance *instance, int32_t slot) {
+    Gpu *gpu = (Gpu *)instance;
+    gpu_check(gpu->device, cudaEventSynchronize(gpu_staging(gpu)->drafted), "read drafts");
+    return gpu_staging(gpu)->drafts + slot * STEP_MAX_DRAFT_TOKENS;
+}
+
+// Four bytes of 0x7F are no token.
+void gpu_void_draft(Instance *instance, int32_t row) {
+    Gpu *gpu = (Gpu *)instance;
+    void *token = (void *)&gpu->step.rows[row].token;
+    gpu_check(gpu->device, cudaMemsetAsync(token, 0x7F, sizeof(int32_t), gpu->device->stream),
+              "void a draft");
+}
+
 void gpu_plan(Instance *instance, const StepBatch *batch) {
     Gpu *gpu = gpu_enter(instance);
     INVARIANT(gpu->steps_fenced - gpu->steps_waited < BACKEND_MAX_STEPS_IN_FLIGHT);
@@ -388,6 +429,9 @@ void gpu_plan(Instance *instance, const StepBatch *batch) {
     place_plans(gpu, device, &layout, &gpu->step);
     if (instance->adapts) {
         gpu_lora_plan(gpu, batch);
+    }
+    if (batch->verifies) {
+        plan_drafts_samples(gpu, batch);
     }
     if (has_lag(batch)) {
         launch_move_rows(gpu, true);

@@ -406,6 +406,7 @@ struct SampleArguments {
     uint32_t *histories;
     int vocabulary;
     int slices;
+    int round;
 };
 
 __device__ int choose(const SampleArguments &job, const StepSample &sample, const RowSlice &slice,
@@ -485,6 +486,9 @@ __global__ void __launch_bounds__(THREADS) sample_rows(SampleArguments job) {
     StepResult *result = &job.results[row];
     float *logits = job.logits + size_t(row) * job.vocabulary;
     pdl_wait();
+    if (sample.round != job.round) {
+        return;
+    }
     if (threadIdx.x == 0 && slice.index == 0) {
         result->is_nan = isnan(logits[0]);
     }
@@ -534,10 +538,12 @@ void launch_sample(Gpu *gpu, int32_t first, int32_t count, float *logits) {
     while (gpu->device->hopper && 2 * slices <= most) {
         slices *= 2;
     }
-    launch(gpu, sample_rows, {dim3(count * slices), THREADS, 0, slices},
-           {gpu->step.samples + first, gpu->step.bans, gpu->step.biases, gpu->masks,
-            gpu_staging(gpu)->results + first, logits, gpu->last_tokens, gpu->histories, vocabulary,
-            slices});
+    for (int round = 0; round <= gpu->step.last_round; round++) {
+        launch(gpu, sample_rows, {dim3(count * slices), THREADS, 0, slices},
+               {gpu->step.samples + first, gpu->step.bans, gpu->step.biases, gpu->masks,
+                gpu_staging(gpu)->results + first, logits, gpu->last_tokens, gpu->histories,
+                vocabulary, slices, round});
+    }
 }
 
 void launch_set_history(Gpu *gpu, int32_t slot, const int32_t *tokens, int32_t prompt_count,

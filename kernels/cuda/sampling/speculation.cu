@@ -7,6 +7,7 @@
 // Shapes: logits [rows][width] float32 -> a token a row; results [samples] -> a count a slot
 // Source: speculative decoding (Leviathan et al., 2023, arXiv:2211.17192).
 #include "kernels/cuda/runtime/device.cuh"
+#include "kernels/sampling.h"
 
 namespace {
 
@@ -166,6 +167,9 @@ __global__ void __launch_bounds__(DRAFT_THREADS)
 
 struct AcceptArguments {
     RevisedBatch batch;
+    const StepSample *samples;
+    uint32_t *histories;
+    size_t vocabulary;
     StepResult *results;
     const uint4 *features; // Or null.
     uint4 *features_by_slot;
@@ -189,6 +193,10 @@ __device__ Acceptance accept_draft(const AcceptArguments &job, const StepSpecula
     int count = __ffs(__ballot_sync(ALL_LANES, lane >= own.draft_count || token != drafted)) - 1;
     if (lane < own.draft_count) {
         choice->is_accepted = lane < count;
+    }
+    if (lane > count && lane <= own.draft_count &&
+        sampling_has_penalties(&job.samples[own.first_choice].sampling)) {
+        atomicSub(&job.histories[own.slot * job.vocabulary + token], 1);
     }
     if (lane == count) {
         job.batch.accepted[own.slot] = count;
@@ -300,7 +308,8 @@ void launch_accept(Gpu *gpu, const DraftFeatures *features) {
     DraftFeatures given = features != nullptr ? *features : DraftFeatures{};
     int sequences = gpu->step.live_sequences;
     launch(gpu, accept_drafts, {dim3(sequences), THREADS},
-           {RevisedBatch(gpu), gpu_staging(gpu)->results,
+           {RevisedBatch(gpu), gpu->step.samples, gpu->histories,
+            size_t(gpu->base.limits.vocabulary), gpu_staging(gpu)->results,
             static_cast<const uint4 *>(view_address(given.rows.view)),
             static_cast<uint4 *>(view_address(given.by_slot)),
             int(given.rows.row_bytes / sizeof(uint4))});
