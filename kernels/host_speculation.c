@@ -162,10 +162,11 @@ void host_accept(Instance *instance, const DraftFeatures *features) {
         if (features == NULL) {
             continue;
         }
-        for (int32_t row = sequence->first_row; row < last; row++) {
-            host->rows[row].token = host->rows[row + 1].token;
+        int32_t token = chooses ? host->last_tokens[own->slot] : own->next_token;
+        for (int32_t row = sequence->first_row; row < sequence->first_row + sequence->row_count;
+             row++) {
+            host->rows[row].token = row < last ? host->rows[row + 1].token : token;
         }
-        host->rows[last].token = chooses ? host->last_tokens[own->slot] : own->next_token;
         size_t bytes = features->rows.row_bytes;
         memcpy((char *)view_address(features->by_slot) + own->slot * bytes,
                (char *)view_address(features->rows.view) + last * bytes, bytes);

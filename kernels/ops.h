@@ -118,8 +118,8 @@ void op_advance(Instance *instance);
 void op_void_draft(Instance *instance, int32_t row);
 // After all the samples. A sequence's draft tokens are accepted for as long as each is the token
 // that the row before it chose. The last row that then stands gives the slot its last token, and
-// the sequence its state. Later choices leave the slot's history. With `features`, it gives the
-// slot those too, and each row that stands takes the token that follows its own.
+// the sequence its state, and later choices leave the slot's history. With `features`, it gives the
+// slot those too. Each row that stands then takes the token after its own, and the rest the last.
 void op_accept(Instance *instance, const DraftFeatures *features);
 
 // Replaces a slot's history, which only penalties read. Call it between plan and sample.

@@ -4,8 +4,12 @@
 
 #include "config/base/numbers.h"
 
+enum {
+    FIRST_RATE_WEIGHT = 2, // In drafts.
+    REMEMBERED_DRAFTS = 25,
+};
+
 #define FIRST_RATE 0.6
-#define ACCEPTANCE_RATE 0.04 // Of learning, from each draft.
 #define TIMING_RATE 0.2
 #define MOST_SURPRISE 1.5 // In a step's time, which is long when its graph is first recorded.
 #define LEAST_COST 0.01
@@ -18,6 +22,7 @@ DraftDepth draft_depth_create(int32_t weight_rows, double drafter_cost) {
     DraftDepth state = {.weight_rows = weight_rows};
     for (int32_t i = 0; i < DRAFT_DEPTH_MOST; i++) {
         state.rates[i] = FIRST_RATE;
+        state.seen[i] = FIRST_RATE_WEIGHT;
     }
     for (int32_t i = 0; i < DRAFT_DEPTH_LOADS; i++) {
         state.loads[i].cost = drafter_cost + (double)(1 << i) / (weight_rows + (1 << i));
@@ -58,10 +63,11 @@ int32_t draft_depth_choose(DraftDepth *state, int32_t decodes, int32_t drafted, 
 void draft_depth_observe(DraftDepth *state, int32_t depth, int32_t accepted) {
     double *rates = state->rates;
     for (int32_t i = 0; i < MIN(MIN(depth, accepted + 1), DRAFT_DEPTH_MOST); i++) {
-        rates[i] += ACCEPTANCE_RATE * ((i < accepted) - rates[i]);
+        state->seen[i] = MIN(state->seen[i] + 1, REMEMBERED_DRAFTS);
+        rates[i] += ((i < accepted) - rates[i]) / state->seen[i];
     }
     for (int32_t i = depth; i < DRAFT_DEPTH_MOST; i++) {
-        rates[i] += ACCEPTANCE_RATE * (rates[i - 1] - rates[i]);
+        rates[i] += (rates[i - 1] - rates[i]) / REMEMBERED_DRAFTS;
     }
 }
 

@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
     int32_t weight_rows;
     double rates[DRAFT_DEPTH_MOST]; // That a place is accepted, if all before it were.
+    int32_t seen[DRAFT_DEPTH_MOST]; // Times that each was, as far as that still counts.
     DraftLoad loads[DRAFT_DEPTH_LOADS];
 } DraftDepth;
 

@@ -1,5 +1,6 @@
-"""Each kind of drafter, in its published layout, gives the logits of transformers' own layers: after
-a prompt in two chunks, at each depth, and after drafts of which none, some or all were accepted."""
+"""Each kind of drafter, in its published layout, gives the logits of transformers' own layers:
+after a prompt in two chunks, at each depth, and after drafts of which none, some or all were
+accepted."""
 
 import dataclasses
 import json

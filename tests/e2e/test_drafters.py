@@ -65,23 +65,24 @@ KINDS = [
     {"frequency_penalty": 0.1, "presence_penalty": 0.5},
     {"allowed_token_ids": [0, 1], "repetition_penalty": 1.2},
     {"logit_bias": {0: 3}},
+    {"structured_outputs": {"regex": '(!"|""?!){1,30}'}},  # Of the first two tokens.
     {"logit_bias": {1: 3}, "max_tokens": 150},
 ]
 BODIES = [
-    BASE | fields | {"seed": seed, "prompt": [i * i // 5 % 3 for i in range(1 + seed * 11)]}
+    BASE | fields | {"seed": seed, "prompt": [i * i // 5 % 3 for i in range(1 + seed * 10)]}
     for seed, fields in enumerate(KINDS)
 ]
 
 
 @pytest.fixture
-def write(tmp_path, real_model):
+def write(tmp_path, random_model):
     """Writes a configuration, and gives its folder."""
 
     def write(name, config):
         folder = tmp_path / name
         folder.mkdir()
         (folder / "config.json").write_text(json.dumps(LLAMA | config))
-        (folder / "tokenizer.json").symlink_to(real_model / "tokenizer.json")
+        (folder / "tokenizer.json").symlink_to(random_model / "tokenizer.json")
         return folder
 
     return write
@@ -94,9 +95,9 @@ def write_case(write, target, method, **config):
     return model, ["--speculative-config", json.dumps({"method": method} | config)]
 
 
-def replies(server):
+def replies(server, bodies=BODIES):
     with ThreadPoolExecutor(len(BODIES)) as clients:
-        posted = clients.map(lambda body: server.post("/v1/completions", body), BODIES)
+        posted = clients.map(lambda body: server.post("/v1/completions", body), bodies)
         return [(reply["choices"], reply["usage"]["completion_tokens"]) for reply in posted]
 
 
@@ -126,6 +127,25 @@ def test_the_quick_kernels_give_a_drafted_reply_the_logprobs_of_its_text(write, 
         wanted = scored["logprobs"]["token_logprobs"][len(body["prompt"]) :]
         assert drafted["logprobs"]["token_logprobs"] == pytest.approx(wanted, abs=0.02)
         assert server.metric(ACCEPTED) > 0
+
+
+def test_models_that_share_a_pool_each_have_their_own_drafter(write, tmp_path):
+    write("head", DRAFTERS["eagle3"])
+    write("llama", TARGETS["llama"])
+    write("qwen", {"model_type": "qwen3_5_text"} | TARGETS["qwen3_5_text"])
+    drafting = {"llama": {"spec_model": "head"}, "qwen": {"spec_method": "mtp"}}
+    bodies = [body | {"model": name} for body in BODIES[:4] for name in drafting]
+    answers = []
+    for depth in [0, 2]:
+        entries = [
+            {"name": name, "model": name} | (own | {"spec_tokens": depth} if depth else {})
+            for name, own in drafting.items()
+        ]
+        (tmp_path / "models.json").write_text(json.dumps({"version": 1, "models": entries}))
+        with Server(f"--models={tmp_path}/models.json", *FLAGS, "--deterministic") as server:
+            answers.append(replies(server, bodies))
+            assert server.log().count("speculation: by") == (2 if depth else 0)
+    assert answers[0] == answers[1]
 
 
 def test_a_model_that_drafts_for_itself_is_always_right(random_model):

@@ -221,11 +221,12 @@ __global__ void accept_drafts(const __grid_constant__ AcceptArguments job) {
     }
     __syncthreads();
     last += outcome.count;
-    for (int first = sequence.first_row; first <= last; first += THREADS) {
+    int end = sequence.first_row + sequence.row_count;
+    for (int first = sequence.first_row; first < end; first += THREADS) {
         int row = first + threadIdx.x;
         int token = row < last ? job.batch.rows[row + 1].token : outcome.token;
         __syncthreads();
-        if (row <= last) {
+        if (row < end) {
             job.batch.rows[row].token = token;
         }
     }
