@@ -65,7 +65,7 @@ KINDS = [
     {"frequency_penalty": 0.1, "presence_penalty": 0.5},
     {"allowed_token_ids": [0, 1], "repetition_penalty": 1.2},
     {"logit_bias": {0: 3}},
-    {"structured_outputs": {"regex": '(!"|""?!){1,30}'}},  # Of the first two tokens.
+    {"structured_outputs": {"regex": "(\x00\x01|\x01\x01?\x00){1,30}"}},  # The first two tokens.
     {"logit_bias": {1: 3}, "max_tokens": 150},
 ]
 BODIES = [
