@@ -48,7 +48,7 @@ static void keep(Scheduler *scheduler, Sequence *sequence, int32_t slot) {
 static void load(Scheduler *scheduler, Sequence *sequence, int32_t slot) {
     scheduler->adapters.slots[slot] =
         (AdapterSlot){sequence->adapter, .given_at = scheduler->plans_made};
-    scheduler->adapters.loads++;
+    scheduler->adapters.loads_left--;
     keep(scheduler, sequence, slot);
     fair_share_charge(sequence, LOAD_ROWS, 0);
 }
@@ -84,7 +84,7 @@ bool adapters_take_slot(Scheduler *scheduler, Sequence *sequence) {
         return true;
     }
     int32_t slot = find_free_slot(scheduler);
-    if (may_pass(sequence) && slot != NO_SLOT && scheduler->adapters.loads < MOST_LOADS) {
+    if (may_pass(sequence) && slot != NO_SLOT && scheduler->adapters.loads_left > 0) {
         load(scheduler, sequence, slot);
         return true;
     }
@@ -228,15 +228,27 @@ static int32_t claim_slot(Scheduler *scheduler, const SchedulerTenant *taker) {
     return cheapest;
 }
 
+// Whether a copy might hold up a light tenant for the sake of another.
+static bool would_delay_streams(const Scheduler *scheduler) {
+    int32_t busy_count = 0;
+    bool any_light = false;
+    const SchedulerTenant *tenant;
+    TAILQ_FOREACH(tenant, &scheduler->present, in_present) {
+        busy_count += fair_share_sequence_count(tenant) > 0;
+        any_light |= tenant->running > 0 && fair_share_is_light(scheduler, tenant);
+    }
+    return (any_light && busy_count > 1) || scheduler->company == COMPANY_LIGHT;
+}
+
 void adapters_begin_step(Scheduler *scheduler) {
     if (scheduler->limits.adapters == 0) {
         return;
     }
     scheduler->adapters.round++;
-    scheduler->adapters.loads = 0;
+    scheduler->adapters.loads_left = would_delay_streams(scheduler) ? 1 : MOST_LOADS;
     list_holders(scheduler);
     SchedulerTenant *tenant;
-    while (scheduler->adapters.loads < MOST_LOADS && (tenant = find_neediest(scheduler)) != NULL) {
+    while (scheduler->adapters.loads_left > 0 && (tenant = find_neediest(scheduler)) != NULL) {
         Sequence *first = scheduler_first(&tenant->adapters.deferred);
         int32_t slot = find_slot(scheduler, first->adapter);
         if (slot == NO_SLOT) {

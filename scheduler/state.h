@@ -66,7 +66,7 @@ typedef ARRAY_OF(Sequence *) SequenceList;
 typedef struct {
     AdapterSlot *slots; // [1 + limits.adapters]. The first is not used.
     uint64_t round;     // Of planning, whether or not it gives a plan.
-    int32_t loads;      // In this round.
+    int32_t loads_left; // In this round.
     SequenceList holders;
 } AdapterSlots;
 

@@ -61,6 +61,22 @@ Test(adapters, as_many_as_there_are_slots_share_a_step_and_load_once) {
     simulation_free(simulation);
 }
 
+Test(adapters, a_light_tenants_stream_waits_for_one_copy_a_step) {
+    Simulation *simulation = start(32);
+    simulation_submit(simulation, (Order){.tenant = 1, .prompt_count = 20, .max_tokens = 100});
+    simulation_run(simulation, 5);
+    for (int32_t i = 1; i <= 32; i++) {
+        simulation_submit(simulation, (Order){.adapter = i, .prompt_count = 8, .max_tokens = 50});
+    }
+    for (int32_t step = 1; step <= 32; step++) {
+        simulation_run(simulation, 1);
+        cr_assert_leq(simulation->adapter_loads, step);
+    }
+    simulation_run(simulation, 2);
+    cr_expect_eq(simulation->adapter_loads, 32);
+    simulation_free(simulation);
+}
+
 Test(adapters, a_tenant_takes_its_share_of_the_slots_at_once) {
     cr_expect_leq(wait_beside(start(4), QUIET, LONG, 100), 5);
 }
