@@ -125,12 +125,14 @@ static Status read_entries(const Settings *server, const json_t *file, ModelEntr
     return STATUS_OK;
 }
 
-static Status take_name(json_t *taken, const char *name, Error *error) {
-    if (json_object_get(taken, name) != NULL) {
+// `owner` is what the name stands for, which may repeat it.
+static Status take_name(json_t *taken, const char *name, json_t *owner, Error *error) {
+    const json_t *earlier = json_object_get(taken, name);
+    if (earlier != NULL && earlier != owner) {
         return error_set(error, STATUS_INVALID,
                          "'%s' is the name of two models, aliases or adapters", name);
     }
-    json_object_set_new_nocheck(taken, name, json_true());
+    json_object_set_nocheck(taken, name, owner);
     return STATUS_OK;
 }
 
@@ -140,10 +142,10 @@ static Status check_names(const ModelEntries *entries, Error *error) {
     for (size_t i = 0; i < entries->count; i++) {
         const Settings *settings = &entries->items[i].settings;
         for (const char *const *name = settings->served_model_names; *name != NULL; name++) {
-            TRY(take_name(taken, *name, error));
+            TRY(take_name(taken, *name, entries->items[i].recipe, error));
         }
         FOR_EACH_MEMBER(name, adapter, settings->adapters) {
-            TRY(take_name(taken, name, error));
+            TRY(take_name(taken, name, adapter, error));
             if (++adapter_count > ADAPTERS_MAX) {
                 return error_set(error, STATUS_TOO_LARGE, "a server has at most %d adapters",
                                  ADAPTERS_MAX);

@@ -11,7 +11,11 @@ static Status check_folder(const char *folder, const Settings *settings, Error *
     return peft_check_folder(folder, error);
 }
 
-const HubCheck adapter_hub_check = {.folder = check_folder};
+Status adapter_fetch(const Settings *settings, const char *source, char **path, Error *error) {
+    static const HubCheck check = {.folder = check_folder};
+    return error_wrap(error, hub_resolve_adapter(settings, source, &check, path, error), "%s",
+                      source);
+}
 
 static Status read_adapter(const EngineModel *model, const char *source, Adapter *adapter,
                            Error *error) {
@@ -19,8 +23,9 @@ static Status read_adapter(const EngineModel *model, const char *source, Adapter
         return error_set(error, STATUS_UNSUPPORTED, "adapters need --enable-lora");
     }
     AUTO_FREE char *folder = NULL;
-    TRY(hub_resolve_adapter(model->settings, source, &adapter_hub_check, &folder, error));
-    return runner_read_adapter(&model->parts.runner, folder, adapter, error);
+    TRY(adapter_fetch(model->settings, source, &folder, error));
+    return error_wrap(error, runner_read_adapter(&model->parts.runner, folder, adapter, error),
+                      "%s", source);
 }
 
 Status adapter_load(EngineModel *model, const char *source, Adapter **adapter, Error *error) {
@@ -28,7 +33,7 @@ Status adapter_load(EngineModel *model, const char *source, Adapter **adapter, E
     Status status = read_adapter(model, source, loaded, error);
     if (status != STATUS_OK) {
         adapter_free(loaded);
-        return error_wrap(error, status, "%s", source);
+        return status;
     }
     loaded->id = ++model->adapters_loaded;
     loaded->key = block_key_random();

@@ -13,6 +13,7 @@
 #include "engine/models/config.h"
 #include "engine/models/pooling.h"
 #include "engine/models/registry.h"
+#include "engine/spec_decode/draft.h"
 #include "kernels/profile.h"
 
 enum {
@@ -54,6 +55,13 @@ static Status check_folder(const char *folder, const Settings *settings, Error *
 }
 
 const HubCheck engine_hub_check = {check_folder, family_check_gguf};
+
+Status engine_fetch_drafter(const Settings *settings, char **path, Error *error) {
+    Speculation method = settings->speculation;
+    bool is_named = method == SPECULATION_DRAFT_MODEL || method == SPECULATION_EAGLE3;
+    Status status = is_named ? draft_fetch(settings, path, error) : STATUS_OK;
+    return status == STATUS_UNSUPPORTED ? STATUS_OK : status; // The model is served without.
+}
 
 static void *run_text_load(void *argument) {
     TextLoad *load = argument;

@@ -5,5 +5,8 @@
 
 // Refuses what engine_load would, as far as a model's small files or first bytes can show it.
 extern const HubCheck engine_hub_check;
-// The same for adapter_load.
-extern const HubCheck adapter_hub_check;
+
+// Each downloads what a load would, and gives its path, which the caller frees. The first leaves it
+// NULL if the settings name no drafter that can be used.
+Status engine_fetch_drafter(const Settings *settings, char **path, Error *error);
+Status adapter_fetch(const Settings *settings, const char *source, char **path, Error *error);

@@ -116,7 +116,7 @@ static Status admit_folder(const char *folder, const Settings *settings, Error *
     return STATUS_OK;
 }
 
-static Status open_named(DraftModel *draft, const Settings *settings, Error *error) {
+Status draft_fetch(const Settings *settings, char **path, Error *error) {
     static const HubCheck check = {admit_folder, family_check_gguf};
     if (settings->draft_model == NULL) {
         return error_set(error, STATUS_INVALID, "this method needs --spec-model");
@@ -129,9 +129,13 @@ static Status open_named(DraftModel *draft, const Settings *settings, Error *err
     if (!hub_is_revision(own.hub.revision)) {
         return error_set(error, STATUS_INVALID, "revision must be a branch, a tag or a commit");
     }
+    return hub_resolve(&own, settings->load_format, &check, path, error);
+}
+
+static Status open_named(DraftModel *draft, const Settings *settings, Error *error) {
     AUTO_FREE char *path = NULL;
-    TRY(hub_resolve(&own, settings->load_format, &check, &path, error));
-    TRY(error_wrap(error, open_files(draft, path, error), "%s", own.model));
+    TRY(draft_fetch(settings, &path, error));
+    TRY(error_wrap(error, open_files(draft, path, error), "%s", settings->draft_model));
     rope_fit(&draft->model->architecture.rope, settings->max_model_len > 0
                                                    ? settings->max_model_len
                                                    : model_shape(draft->target)->context);

@@ -44,6 +44,8 @@ typedef struct {
     DraftHead head;      // Unless it is a draft model.
 } DraftModel;
 
+// Gives the path of --spec-model, downloading it if need be. The caller frees it.
+Status draft_fetch(const Settings *settings, char **path, Error *error);
 // Finds, reads and checks what the settings name. It is STATUS_UNSUPPORTED if the target has no
 // such head, or the drafter is of a kind that cannot be run. The caller closes it even if this
 // fails.

@@ -261,7 +261,7 @@ static bool collect(Catalog *catalog, Worker *worker) {
         return false;
     }
     Deployment *deployment = worker_finish(worker);
-    if (deployment->status == STATUS_OK && deployment->base != NULL) {
+    if (deployment->served.adapter != NULL) {
         deployment->status = check_memory(catalog, deployment, &deployment->error);
     }
     if (deployment->status != STATUS_OK) {
@@ -287,24 +287,52 @@ static void unload_unheld(Catalog *catalog) {
     }
 }
 
-// One that is held but not wanted is still loaded, since a route waits for it.
-static void start_next(Catalog *catalog, Deployment *one) {
-    bool is_due = one->base == NULL || one->base->state == DEPLOYMENT_READY;
-    // At the start nothing is serving, and a load fetches for itself.
-    bool is_queued = one->state == DEPLOYMENT_QUEUED ||
-                     (one->state == DEPLOYMENT_REMOTE && catalog->is_starting);
-    if (is_queued && one->base != NULL && one->base->state == DEPLOYMENT_FAILED) {
-        one->status = error_set(&one->error, STATUS_INVALID, "its model did not load");
-        fail(catalog, one);
-    } else if (is_queued && is_due && catalog->loader.deployment == NULL) {
+// A model loads alone, so that the adapters before it have let go of their old weights.
+static Worker *find_loader(Catalog *catalog, const Deployment *one) {
+    Worker *idle = NULL;
+    for (Worker *loader = catalog->loaders; loader < catalog->loaders + CATALOG_LOADERS; loader++) {
+        if (loader->deployment == NULL) {
+            idle = loader;
+        } else if (one->base == NULL || loader->deployment->base == NULL) {
+            return NULL;
+        }
+    }
+    return idle;
+}
+
+// Returns whether it has begun.
+static bool start_load(Catalog *catalog, Deployment *one) {
+    Worker *loader = find_loader(catalog, one);
+    if (loader != NULL) {
         one->state = DEPLOYMENT_LOADING;
         catalog->load_count++;
         announce(catalog, one, "is loading");
-        worker_start(&catalog->loader, deployment_load, one, catalog->engine);
-    } else if (!is_queued && one->state == DEPLOYMENT_REMOTE &&
-               catalog->fetcher.deployment == NULL) {
-        one->state = DEPLOYMENT_FETCHING;
-        worker_start(&catalog->fetcher, deployment_fetch, one, catalog->engine);
+        worker_start(loader, deployment_load, one, catalog->engine);
+    }
+    return loader != NULL;
+}
+
+// One that is held but not wanted is still loaded, since a route waits for it. No load passes one
+// that waits for a loader.
+static void start_next(Catalog *catalog) {
+    bool may_load = true;
+    Deployment *one;
+    TAILQ_FOREACH(one, &catalog->deployments, link) {
+        DeploymentState base = one->base != NULL ? one->base->state : DEPLOYMENT_READY;
+        if ((one->state != DEPLOYMENT_REMOTE && one->state != DEPLOYMENT_QUEUED) ||
+            base < DEPLOYMENT_READY) {
+            continue;
+        }
+        if (base == DEPLOYMENT_FAILED) {
+            one->status = error_set(&one->error, STATUS_INVALID, "its model did not load");
+            fail(catalog, one);
+        } else if (one->state == DEPLOYMENT_QUEUED || catalog->is_starting) {
+            // At the start nothing is serving, and a load fetches for itself.
+            may_load = may_load && start_load(catalog, one);
+        } else if (catalog->fetcher.deployment == NULL) {
+            one->state = DEPLOYMENT_FETCHING;
+            worker_start(&catalog->fetcher, deployment_fetch, one, catalog->engine);
+        }
     }
 }
 
@@ -315,10 +343,7 @@ static void proceed(Catalog *catalog) {
     if (catalog->is_starting && catalog->failed != NULL) {
         return;
     }
-    Deployment *one;
-    TAILQ_FOREACH(one, &catalog->deployments, link) {
-        start_next(catalog, one);
-    }
+    start_next(catalog);
     publish(catalog);
 }
 
@@ -331,9 +356,11 @@ Status catalog_open(Catalog *catalog, const Settings *settings, const Directory 
         .wanted = listing_create(),
         .listing = listing_create(),
         .fetcher = {.wake = wake, .context = context},
-        .loader = {.wake = wake, .context = context},
         .is_starting = true,
     };
+    for (size_t i = 0; i < CATALOG_LOADERS; i++) {
+        catalog->loaders[i] = (Worker){.wake = wake, .context = context};
+    }
     TAILQ_INIT(&catalog->deployments);
     return read_wanted(catalog, error);
 }
@@ -345,7 +372,7 @@ void catalog_start(Catalog *catalog, Engine *engine) {
 
 Status catalog_check(const Catalog *catalog, Error *error) {
     const Deployment *failed = catalog->failed;
-    if (failed == NULL) {
+    if (failed == NULL || catalog_is_busy(catalog)) {
         return STATUS_OK;
     }
     *error = failed->error;
@@ -355,7 +382,11 @@ Status catalog_check(const Catalog *catalog, Error *error) {
 }
 
 bool catalog_is_busy(const Catalog *catalog) {
-    return catalog->fetcher.deployment != NULL || catalog->loader.deployment != NULL;
+    bool is_busy = catalog->fetcher.deployment != NULL;
+    for (size_t i = 0; i < CATALOG_LOADERS; i++) {
+        is_busy |= catalog->loaders[i].deployment != NULL;
+    }
+    return is_busy;
 }
 
 void catalog_close(Catalog *catalog) {
@@ -366,12 +397,14 @@ void catalog_close(Catalog *catalog) {
 }
 
 bool catalog_advance(Catalog *catalog) {
-    bool has_fetched = collect(catalog, &catalog->fetcher);
-    if (!collect(catalog, &catalog->loader) && !has_fetched) {
-        return false;
+    bool has_ended = collect(catalog, &catalog->fetcher);
+    for (size_t i = 0; i < CATALOG_LOADERS; i++) {
+        has_ended |= collect(catalog, &catalog->loaders[i]);
     }
-    proceed(catalog);
-    return true;
+    if (has_ended) {
+        proceed(catalog);
+    }
+    return has_ended;
 }
 
 void catalog_poll(Catalog *catalog, bool forced) {
@@ -390,12 +423,21 @@ void catalog_follow_tenants(Catalog *catalog) {
 
 // The routes for adapters.
 
+// A name that is not wanted may still be in force.
+static const Offer *find_name(const Catalog *catalog, const char *name) {
+    const Offer *offer = listing_get(catalog->wanted, name);
+    return offer != NULL ? offer : listing_get(catalog->listing, name);
+}
+
+// If a model's next version has failed, it is the one that serves.
 static Status find_base(const Catalog *catalog, const char *name, Deployment **base,
                         ApiError *error) {
     FOR_EACH_OFFER(offer, catalog->wanted) {
-        if (offer->deployment->settings.enable_lora &&
-            (name == NULL || strcmp(offer->name, name) == 0)) {
-            *base = offer->deployment;
+        const Offer *serving = listing_get(catalog->listing, offer->name);
+        bool has_failed = offer->deployment->state == DEPLOYMENT_FAILED;
+        Deployment *model = (has_failed && serving != NULL ? serving : offer)->deployment;
+        if (model->settings.enable_lora && (name == NULL || strcmp(offer->name, name) == 0)) {
+            *base = model;
             return STATUS_OK;
         }
     }
@@ -403,15 +445,19 @@ static Status find_base(const Catalog *catalog, const char *name, Deployment **b
                              "names no model that takes adapters; see --enable-lora");
 }
 
-static Status check_order(const Catalog *catalog, const AdapterOrder *order, ApiError *error) {
-    const Offer *same = listing_get(catalog->wanted, order->name);
-    same = same != NULL ? same : listing_get(catalog->listing, order->name);
+static Status check_order(const Catalog *catalog, const AdapterOrder *order, const Offer *same,
+                          ApiError *error) {
     if (same != NULL && same->deployment->base == NULL) {
         return api_error_invalid(error, "lora_name", "is the name of a model");
     }
     if (same != NULL && !order->may_replace) {
         return api_error_invalid(error, "lora_name",
                                  "has already been loaded; load_inplace would replace it");
+    }
+    // Or the first could be told that it had loaded, and never serve.
+    if (same != NULL && same->is_on_trial) {
+        return api_error_set(error, 409, "adapter_loading",
+                             "lora_name: another load of '%s' has not ended", order->name);
     }
     int32_t count = 0;
     const Deployment *one;
@@ -427,13 +473,13 @@ static Status check_order(const Catalog *catalog, const AdapterOrder *order, Api
 Status catalog_add_adapter(Catalog *catalog, const AdapterOrder *order, Deployment **deployment,
                            ApiError *error) {
     // A replacement that does not say stays with its model and its tenant.
-    const Offer *same = listing_get(catalog->wanted, order->name);
+    const Offer *same = find_name(catalog, order->name);
     bool inherits = same != NULL && same->deployment->base != NULL;
     const char *model =
         order->model == NULL && inherits ? same->deployment->base->name : order->model;
     const char *tenant = order->tenant == NULL && inherits ? same->tenant : order->tenant;
     Deployment *base = NULL;
-    TRY(check_order(catalog, order, error));
+    TRY(check_order(catalog, order, same, error));
     TRY(find_base(catalog, model, &base, error));
     json_auto_t *recipe = deployment_adapter_recipe(order->name, order->path);
     *deployment = deployment_hold(keep(catalog, deployment_of_adapter(base, recipe)));
@@ -444,8 +490,7 @@ Status catalog_add_adapter(Catalog *catalog, const AdapterOrder *order, Deployme
 }
 
 Status catalog_remove_adapter(Catalog *catalog, const char *name, ApiError *error) {
-    const Offer *offer = listing_get(catalog->wanted, name);
-    offer = offer != NULL ? offer : listing_get(catalog->listing, name);
+    const Offer *offer = find_name(catalog, name);
     if (offer == NULL || offer->deployment->base == NULL) {
         Status status = api_error_set(error, 404, "model_not_found",
                                       "lora_name: there is no adapter '%s'", name);

@@ -10,6 +10,10 @@
 #include "server/catalog/worker.h"
 #include "server/tenants/directory.h"
 
+enum {
+    CATALOG_LOADERS = 4, // So many adapters load at once.
+};
+
 typedef struct {
     const Settings *settings;
     const Directory *directory;
@@ -19,8 +23,8 @@ typedef struct {
     ModelListing *listing;
     TAILQ_HEAD(Deployments, Deployment) deployments; // The oldest first.
     Worker fetcher;                                  // So that a download holds up no other change.
-    Worker loader;
-    uint64_t load_count; // Of those begun, so it numbers the one that is under way.
+    Worker loaders[CATALOG_LOADERS];
+    uint64_t load_count; // Of those begun, so it numbers that of a model, which loads alone.
     bool is_starting;    // Until all that was first wanted has loaded.
 
     // Of what is wanted, as of the listing.
@@ -34,7 +38,7 @@ typedef struct {
 Status catalog_open(Catalog *catalog, const Settings *settings, const Directory *directory,
                     EngineWake *wake, void *context, Error *error);
 void catalog_start(Catalog *catalog, Engine *engine);
-// While it starts: fails as soon as a load has.
+// While it starts: fails once a load has, and those beside it have ended.
 Status catalog_check(const Catalog *catalog, Error *error);
 // Whether a download or a load is under way. Neither can be interrupted.
 bool catalog_is_busy(const Catalog *catalog);

@@ -50,14 +50,23 @@ json_t *deployment_adapter_recipe(const char *name, const char *path) {
                      describe_files(path));
 }
 
+static bool is_remote(const char *path) {
+    return path != NULL && access(path, F_OK) != 0;
+}
+
+static const char *adapter_path(const Deployment *adapter) {
+    return json_string_value(json_object_get(adapter->recipe, "path"));
+}
+
 Deployment *deployment_of_model(ModelEntry *entry) {
     Deployment *deployment = memory_allocate(1, sizeof *deployment);
     deployment->settings = entry->settings;
     deployment->name = deployment->settings.served_model_names[0];
     deployment->recipe = entry->recipe;
     *entry = (ModelEntry){0};
-    bool is_local = access(deployment->settings.model, F_OK) == 0;
-    deployment->state = is_local ? DEPLOYMENT_QUEUED : DEPLOYMENT_REMOTE;
+    bool fetches =
+        is_remote(deployment->settings.model) || is_remote(deployment->settings.draft_model);
+    deployment->state = fetches ? DEPLOYMENT_REMOTE : DEPLOYMENT_QUEUED;
     return deployment;
 }
 
@@ -66,16 +75,27 @@ Deployment *deployment_of_adapter(Deployment *base, json_t *recipe) {
     deployment->name = json_string_value(json_object_get(recipe, "name"));
     deployment->base = deployment_hold(base);
     deployment->recipe = json_incref(recipe);
-    deployment->state = DEPLOYMENT_QUEUED;
+    deployment->state = is_remote(adapter_path(deployment)) ? DEPLOYMENT_REMOTE : DEPLOYMENT_QUEUED;
     return deployment;
+}
+
+static Status fetch_model(const Settings *settings, Error *error) {
+    AUTO_FREE char *path = NULL;
+    AUTO_FREE char *drafter = NULL;
+    TRY(hub_resolve(settings, settings->load_format, &engine_hub_check, &path, error));
+    return engine_fetch_drafter(settings, &drafter, error);
+}
+
+static Status fetch_adapter(const Deployment *adapter, Error *error) {
+    AUTO_FREE char *folder = NULL;
+    return adapter_fetch(&adapter->base->settings, adapter_path(adapter), &folder, error);
 }
 
 void deployment_fetch(Deployment *deployment, Engine *engine) {
     (void)engine;
-    const Settings *settings = &deployment->settings;
-    AUTO_FREE char *path = NULL;
-    deployment->status =
-        hub_resolve(settings, settings->load_format, &engine_hub_check, &path, &deployment->error);
+    deployment->status = deployment->base != NULL
+                             ? fetch_adapter(deployment, &deployment->error)
+                             : fetch_model(&deployment->settings, &deployment->error);
 }
 
 static Status load_model(Deployment *deployment, Engine *engine) {
@@ -91,10 +111,10 @@ static Status load_model(Deployment *deployment, Engine *engine) {
 
 static Status load_adapter(Deployment *deployment) {
     ServedModel *served = &deployment->served;
-    const char *path = json_string_value(json_object_get(deployment->recipe, "path"));
+    const char *path = adapter_path(deployment);
     *served = deployment->base->served;
     served->name = served->adapter_name = deployment->name;
-    served->root = access(path, F_OK) == 0 ? deployment->name : path;
+    served->root = is_remote(path) ? path : deployment->name;
     served->loaded = time(NULL);
     return adapter_load(served->engine_model, path, &served->adapter, &deployment->error);
 }

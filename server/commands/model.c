@@ -45,11 +45,16 @@ static Status pull_one(const Settings *settings, Error *error) {
     TRY(hub_pull(settings, &engine_hub_check, &path, error));
     puts(path);
     free(path);
+    AUTO_FREE char *drafter = NULL;
+    TRY(engine_fetch_drafter(settings, &drafter, error));
+    if (drafter != NULL) {
+        puts(drafter);
+    }
     FOR_EACH_MEMBER(name, adapter, settings->adapters) {
         const char *source = json_string_value(field_get(adapter, "path"));
         AUTO_FREE char *folder = NULL;
-        Status status = hub_resolve_adapter(settings, source, &adapter_hub_check, &folder, error);
-        TRY(error_wrap(error, status, "adapter '%s': %s", name, source));
+        Status status = adapter_fetch(settings, source, &folder, error);
+        TRY(error_wrap(error, status, "adapter '%s'", name));
         puts(folder);
     }
     return STATUS_OK;

@@ -111,7 +111,7 @@ def test_every_route_goes_to_the_model_that_is_named(weights, tmp_path):
     (tmp_path / "own.jinja").write_text("own " + TEMPLATE)
     file = ModelsFile(
         tmp_path,
-        entry("first", a, aliases=["gpt-4o"]),
+        entry("first", a, aliases=["gpt-4o", "first"]),
         entry("second", "beside", max_model_len=128, chat_template="own.jinja"),
     )
     with file.serve() as server:
@@ -502,6 +502,71 @@ def test_adapters_follow_the_file_and_their_model(weights, adapters, tmp_path):
 
         file.change(entry("chat", c))
         assert names(server) == ["chat"] and not is_failing(server)
+
+
+def test_an_adapters_download_holds_up_no_other_change(weights, adapters, tmp_path):
+    (a, b, _), (_, from_b, _) = weights
+    (x, y), (_, with_x, with_y) = adapters
+    file = ModelsFile(tmp_path, entry("chat", a, enable_lora=True))
+    with MockHub({path.name: path.read_bytes() for path in x.iterdir()}) as hub:
+        hub.answering.clear()
+        variables = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "HF_HUB_CACHE": str(tmp_path)}
+        server = file.serve("--allow-runtime-lora-updating", environment=variables)
+        with server, ThreadPoolExecutor() as pool:
+            try:
+                far = pool.submit(load, server, "far", MODEL)
+                wait_until(lambda: hub.requests, "the download begins")
+                load(server, "far", y, load_inplace=True).error(409)
+                file.change(entry("chat", a, adapters={"near": y}), entry("two", b), waits=False)
+                assert (scores(server, "near"), says(server, "two")) == (with_y, from_b)
+            finally:
+                hub.answering.set()
+            assert far.result().status == 200 and scores(server, "far") == with_x
+
+
+def test_the_old_version_serves_while_a_drafter_downloads(weights, tmp_path):
+    (a, b, _), (from_a, from_b, _) = weights
+    file = ModelsFile(tmp_path, entry("one", a))
+    with MockHub({path.name: path.read_bytes() for path in a.iterdir()}) as hub:
+        hub.answering.clear()
+        variables = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "HF_HUB_CACHE": str(tmp_path)}
+        with file.serve(environment=variables) as server:
+            file.change(entry("one", b, spec_model=MODEL, spec_method="draft_model"), waits=False)
+            assert says(server) == from_a
+            hub.answering.set()
+            file.settle()
+            assert says(server) == from_b
+        variables["HF_HUB_CACHE"] = str(tmp_path / "other")
+        _, drafter = run("pull", "--models", file.path, environment=variables).split()
+    assert (Path(drafter) / "model.safetensors").stat().st_size > 0
+
+
+def test_the_routes_work_on_what_serves_after_a_failed_load(weights, adapters, tmp_path):
+    (a, _, _), _ = weights
+    (x, y), (_, with_x, _) = adapters
+    own = {"legal": {"path": y, "tenant": "search"}}
+    file = ModelsFile(tmp_path, entry("chat", a, adapters=own))
+    files = Files(tmp_path, tenant("search"), tenant("support"))
+    with file.serve(*files.flags) as server:
+        for model, fault in (a, [entry("bad", tmp_path)]), (tmp_path, []):
+            file.change(entry("chat", model, enable_lora=True), *fault)
+            assert is_failing(server)
+            assert load(server, "legal", x, key="root", load_inplace=True).status == 200
+            assert scores(server, "legal", "search") == with_x
+            assert_unknown(server, "legal", key="support")
+
+
+def test_adapters_load_together_and_a_bad_one_stops_the_start(weights, adapters, tmp_path):
+    (a, _, _), _ = weights
+    (x, y), (_, with_x, with_y) = adapters
+    modules = [f"a{i}={(x, y)[i % 2]}" for i in range(9)]
+    with Server(a, *SMALL, "--lora-modules", *modules) as server:
+        assert [scores(server, f"a{i}") for i in range(9)] == ([with_x, with_y] * 5)[:9]
+        news = re.findall(r"adapter 'a\d' is (\w+)", server.log())
+        assert news[:5] == ["loading"] * 4 + ["ready"]
+    flags = ["--port", 0, "--device", "cpu", "--lora-modules", f"bad={tmp_path}", *modules]
+    done = pagoda("serve", a, *SMALL, *flags)
+    assert done.returncode == 1 and "pagoda: adapter 'bad': " in done.stderr
 
 
 def test_routers_are_told_which_adapters_have_requests(weights, tmp_path):

@@ -110,11 +110,11 @@ Slice hub_cache_snapshot_of(const char *path) {
     return (Slice){path, 0};
 }
 
-// Makes an entry under a name of this process's own, then moves it to `path` in one step.
+// Makes an entry under a name of this thread's own, then moves it to `path` in one step.
 static Status replace(const HubPath *path, int (*make)(const char *content, const char *path),
                       const char *content, Error *error) {
     TRY(hub_path_make_parents(path, error));
-    HubPath draft = hub_path("%s.%d.incomplete", path->text, (int)getpid());
+    HubPath draft = hub_path("%s.%d.incomplete", path->text, (int)gettid());
     unlink(draft.text);
     if (make(content, draft.text) != 0 || rename(draft.text, path->text) != 0) {
         Status status = hub_path_failure(path, error);
