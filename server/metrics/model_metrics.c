@@ -192,6 +192,10 @@ void metrics_count_start(ModelMetrics *metrics, int32_t generations) {
     metrics->values[IN_FLIGHT] += generations;
 }
 
+int32_t metrics_in_flight(const ModelMetrics *metrics) {
+    return (int32_t)metrics->values[IN_FLIGHT];
+}
+
 void metrics_count_token(ModelMetrics *metrics, Progress *progress, double now) {
     if (progress->output_tokens == 0) {
         progress->first_token = now;

@@ -38,6 +38,7 @@ ModelMetrics *model_metrics_hold(ModelMetrics *metrics);
 void model_metrics_release(ModelMetrics *metrics); // It may be NULL.
 
 void metrics_count_start(ModelMetrics *metrics, int32_t generations);
+int32_t metrics_in_flight(const ModelMetrics *metrics);
 // Counts one output token, and adds it to `progress`.
 void metrics_count_token(ModelMetrics *metrics, Progress *progress, double now);
 void metrics_count_end(ModelMetrics *metrics, const Progress *progress, Finish finish,

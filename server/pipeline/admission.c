@@ -38,11 +38,31 @@ Status admission_check_images(Service *service, const Tenant *tenant, int64_t by
                                  error);
 }
 
-static bool has_room(const Service *service, const Tenant *tenant, int32_t count) {
+static bool has_free_slot(const Deployment *deployment) {
+    const Deployment *model = deployment_model(deployment);
+    return metrics_in_flight(model->metrics) < model->served.info->max_num_seqs;
+}
+
+// With no deployment, whether any request could.
+static bool would_start(const Service *service, const Deployment *deployment) {
+    if (deployment != NULL) {
+        return has_free_slot(deployment);
+    }
+    FOR_EACH_OFFER(offer, service->catalog.listing) {
+        if (offer->is_ready && has_free_slot(offer->deployment)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool has_room(const Service *service, const Tenant *tenant, const Deployment *deployment,
+                     int32_t count) {
     int32_t capacity = service->settings->max_queued_requests;
     int32_t queued = service->generation_count - service->catalog.sequence_count;
     if (service->settings->tenants == NULL) {
-        return queued < capacity;
+        // So that one model's backlog does not shut out the others.
+        return queued < capacity || would_start(service, deployment);
     }
     // A tenant with nothing in flight is owed a turn, whatever the others have queued.
     int32_t held = MIN(queued, tenant->generation_count) + count;
@@ -130,10 +150,11 @@ static Status refuse(const Payer *payer, const Account *account, QuotaRefusal re
     return status;
 }
 
-static Status check_job(Service *service, const Caller *caller, int32_t count, Charge demand,
-                        Moment now, HttpExchange *exchange, ApiError *error) {
+static Status check_job(Service *service, const Caller *caller, const Deployment *deployment,
+                        int32_t count, Charge demand, Moment now, HttpExchange *exchange,
+                        ApiError *error) {
     TRY(admission_check_ledger(service, error));
-    if (!has_room(service, caller->tenant, count)) {
+    if (!has_room(service, caller->tenant, deployment, count)) {
         return admission_refuse_full(service, "max_queued_requests", "the queue is full", error);
     }
     const Payer *payer = &caller->payer;
@@ -149,7 +170,8 @@ static Status check_job(Service *service, const Caller *caller, int32_t count, C
 Status admission_screen(Service *service, const Caller *caller, size_t bytes,
                         HttpExchange *exchange, ApiError *error) {
     Moment now = quota_now();
-    Status status = check_job(service, caller, 1, (Charge){.tokens = 1}, now, exchange, error);
+    Status status =
+        check_job(service, caller, NULL, 1, (Charge){.tokens = 1}, now, exchange, error);
     for (const Account *account = caller->payer.accounts;
          status != STATUS_OK && account->quota != NULL; account++) {
         // Retry-After must last until the prompt fits, which may have a token for each byte.
@@ -191,10 +213,10 @@ Status admission_check_allowance(Tenant *tenant, const Allowance *allowance, Htt
                   exchange, error);
 }
 
-Status admission_request(Service *service, const Caller *caller, int32_t count, Charge demand,
-                         HttpExchange *exchange, ApiError *error) {
+Status admission_request(Service *service, const Caller *caller, const Deployment *deployment,
+                         int32_t count, Charge demand, HttpExchange *exchange, ApiError *error) {
     Moment now = quota_now();
-    TRY(check_job(service, caller, count, demand, now, exchange, error));
+    TRY(check_job(service, caller, deployment, count, demand, now, exchange, error));
     tenancy_admit(&service->tenancy, &caller->payer, demand);
     describe_limits(&caller->payer, LIMIT_COUNT, now, exchange);
     return STATUS_OK;

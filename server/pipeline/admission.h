@@ -28,5 +28,5 @@ Status admission_check_allowance(Tenant *tenant, const Allowance *allowance, Htt
 
 // Charges the caller for a job of `count` generations, and gives the response those headers, or
 // fails with a 429 or a 503.
-Status admission_request(Service *service, const Caller *caller, int32_t count, Charge demand,
-                         HttpExchange *exchange, ApiError *error);
+Status admission_request(Service *service, const Caller *caller, const Deployment *deployment,
+                         int32_t count, Charge demand, HttpExchange *exchange, ApiError *error);

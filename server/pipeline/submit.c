@@ -34,7 +34,7 @@ Status job_start(Job *job, Deployment *deployment, HttpExchange *exchange, doubl
     TRY(respond_reserve(exchange, job->protocol->size(job->reply.renderer), error));
     job->price = tenancy_price(&service->tenancy, job->model->base_name, job->model->adapter_name);
     job->charge.cost = account_most_cost(job->price, job->charge.tokens, job->charge.promised);
-    TRY(admission_request(service, &job->caller, count, job->charge, exchange, error));
+    TRY(admission_request(service, &job->caller, deployment, count, job->charge, exchange, error));
     LIST_INSERT_HEAD(&service->jobs, job, link);
     job->deployment = deployment_hold(deployment);
     job->metrics = deployment_model(deployment)->metrics;

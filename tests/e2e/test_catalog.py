@@ -277,6 +277,17 @@ def test_a_version_stays_until_its_last_request_has_ended(weights, tmp_path):
         wait_until(lambda: server.metric("pagoda_models_loaded") == 1, "it is unloaded")
 
 
+def test_one_models_backlog_does_not_shut_out_another(weights, tmp_path):
+    (a, b, _), _ = weights
+    file = ModelsFile(tmp_path, entry("flooded", a), entry("quiet", b))
+    flood = GREEDY | {"model": "flooded", "prompt": [[10]] * 200, "cache_salt": "hold"}
+    with file.serve("--max-queued-requests", 2, kind=Parrot) as server:
+        with closing(server.send("POST", COMPLETIONS, flood)):
+            server.wait_for_requests(200)
+            assert server.request("POST", COMPLETIONS, flood).error(429)["code"] == "queue_full"
+            server.succeed("POST", COMPLETIONS, GREEDY | {"model": "quiet"})
+
+
 def test_a_bad_entry_or_a_failed_load_leaves_everything_serving(weights, tmp_path):
     (a, b, _), (from_a, from_b, _) = weights
     good = entry("one", a), entry("two", b)
