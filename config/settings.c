@@ -136,6 +136,7 @@ static const OptionChoice log_levels[] = {
 static const OptionChoice log_formats[] = {{"text", false}, {"json", true}, {0}};
 static const OptionChoice default_sources[] = {
     {"auto", true}, {"none", false}, {"vllm", false}, {0}};
+static const OptionChoice auto_size[] = {{"auto", SETTINGS_AUTO_SIZE}, {0}};
 static const OptionChoice automatic[] = {{"auto", 0}, {"-1", 0}, {0}};
 
 #define FIELD(parser, field) .parse = (parser), .offset = offsetof(Settings, field)
@@ -324,6 +325,9 @@ static const Option options[] = {
     {"--kv-cache-memory-bytes", "--kv-cache-memory", "N", FIELD(option_parse_int64, kv_cache_bytes),
      .otherwise = "from free memory", .least = 1, .most = 0x1p44,
      .help = "The most that the KV pool takes on a device, if --kv-cache-tokens is not given."},
+    {"--kv-offloading-size", .placeholder = "GIB", FIELD(option_parse_double, kv_offloading_size),
+     .initial = "0", .choices = auto_size, .most = 1 << 14,
+     .help = "Host memory for the prefix cache. 0 is off; auto is a quarter on a CUDA GPU."},
     {"--kv-cache-dtype", .placeholder = "TYPE", FIELD(option_parse_enum, kv_cache_dtype),
      .initial = "auto", .choices = kv_dtypes,
      .help = "auto, bfloat16, float16, float32 or fp8 (fp8_e4m3)."},

@@ -14,6 +14,7 @@ enum {
     SETTINGS_MAX_DEVICES = 8,
     SETTINGS_KEEP_PROMPT = -1, // As `keep`.
     SETTINGS_NO_SEED = -1,
+    SETTINGS_AUTO_SIZE = -1, // As `kv_offloading_size`.
 };
 
 typedef enum {
@@ -169,6 +170,7 @@ typedef struct {
     int32_t block_size; // A power of two, from 16 to 256.
     int64_t kv_cache_tokens;
     int64_t kv_cache_bytes;
+    double kv_offloading_size; // In GiB.
     int32_t state_snapshots;
 
     const char *host;

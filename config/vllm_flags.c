@@ -41,7 +41,7 @@ const VllmFlags vllm_flags[] = {
      "--prefix-caching-hash-algo= --prefix-cache-retention-interval= --prefix-match-unit= "
      "--mamba-cache-mode= --mamba-block-size= --mamba-cache-dtype= --mamba-ssm-cache-dtype= "
      "--enable-mamba-shared-prefix-checkpoint --enable-mamba-cache-stochastic-rounding "
-     "--mamba-cache-philox-rounds= --enable-cumem-allocator --kv-offloading-size= "
+     "--mamba-cache-philox-rounds= --enable-cumem-allocator "
      "--kv-offloading-backend= --max-num-inflight-kv-loads= --max-async-kv-loads-per-step="},
     {false, "to keep some layers in the host's memory, list cpu in --device",
      "--cpu-offload-gb= --cpu-offload-params=... --offload-backend= --offload-group-size= "

@@ -22,6 +22,14 @@ struct DeviceOperations {
     // These two are NULL if the operations run as they are called.
     __typeof__(device_finish) *finish;
     __typeof__(device_join) *join;
+
+    // For a host tier. With no copy_strided there can be none. Only an accelerator needs the rest.
+    void (*copy_strided)(Device *device, const StridedCopy *copy, bool to_host); // Queues it.
+    // Makes its later work wait for what those that have joined `leader` have queued so far.
+    void (*follow)(Device *device, Device *leader);
+    // Pins memory that the caller has, for all cards. Any thread may call these at any time.
+    Status (*lock_pages)(Device *device, void *memory, size_t bytes, Error *error);
+    void (*unlock_pages)(Device *device, void *memory);
 };
 
 struct InstanceOperations {

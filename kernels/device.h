@@ -37,6 +37,15 @@ typedef struct {
     size_t free;
 } DeviceMemory;
 
+// Rows of `width` bytes, which are `pitch` apart on the device and follow one another on the host.
+typedef struct {
+    char *host;
+    char *device;
+    size_t pitch;
+    size_t width;
+    size_t rows;
+} StridedCopy;
+
 typedef struct {
     int32_t index;
     int32_t threads;

@@ -40,6 +40,15 @@ void host_copy(Device *device, void *to, const void *from, size_t bytes, bool wa
     memmove(to, from, bytes);
 }
 
+void host_copy_strided(Device *device, const StridedCopy *copy, bool to_host) {
+    (void)device;
+    for (size_t row = 0; row < copy->rows; row++) {
+        char *packed = copy->host + row * copy->width;
+        char *spread = copy->device + row * copy->pitch;
+        memcpy(to_host ? packed : spread, to_host ? spread : packed, copy->width);
+    }
+}
+
 // All of it can be read, so that a vector which begins in a committed part may be loaded whole.
 Status host_reserve(Device *device, size_t bytes, char **base, Error *error) {
     (void)device;

@@ -155,12 +155,14 @@ __typeof__(op_advance) host_advance;
 __typeof__(instance_drafts) host_drafts;
 __typeof__(op_void_draft) host_void_draft;
 __typeof__(op_accept) host_accept;
+void host_copy_strided(Device *device, const StridedCopy *copy, bool to_host);
 
 // Those that no backend has to add to.
 #define HOST_DEVICE_OPERATIONS                                                                     \
     .memory = host_memory, .allocate = host_allocate, .free = host_free, .copy = host_copy,        \
     .reserve = host_reserve, .unreserve = host_unreserve, .commit = host_commit,                   \
-    .decommit = host_decommit, .pin = host_allocate, .unpin = host_free
+    .decommit = host_decommit, .pin = host_allocate, .unpin = host_free,                           \
+    .copy_strided = host_copy_strided
 #define HOST_OPERATIONS                                                                            \
     .close = host_close, .load_matrix_group = host_load_matrix_group, .run = host_run,             \
     .fence = host_fence, .wait = host_wait, .set_history = host_set_history,                       \

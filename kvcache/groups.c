@@ -1,6 +1,7 @@
 #include "kvcache/groups.h"
 
 #include "config/base/numbers.h"
+#include "kvcache/offload.h"
 
 // The same tokens have another key in each group.
 static BlockKey key_in(int32_t group, const BlockKey *key) {
@@ -51,6 +52,7 @@ static PrefixMatch match_group(const CacheGroups *groups, int32_t group, const P
         BlockKey key = key_in(group, &keys[i]);
         PrefixMatch one = pool_match(pool, &key, 1);
         match.held += one.held;
+        match.absent += one.absent;
         match.count = one.count > 0 ? match.count : i;
     }
     return match;
@@ -71,7 +73,7 @@ PrefixMatch groups_match(const CacheGroups *groups, const Pool *pool, const Bloc
     PrefixMatch match = {.count = count};
     for (int32_t group = 0; group < groups->count; group++) {
         PrefixMatch own = match_group(groups, group, pool, keys, match.count);
-        match = (PrefixMatch){own.count, match.held + own.held};
+        match = (PrefixMatch){own.count, match.held + own.held, match.absent + own.absent};
     }
     return match;
 }
@@ -83,6 +85,28 @@ int32_t groups_blocks_to_start(const CacheGroups *groups, int32_t shared, int32_
         blocks += table_length(groups, group, passed, tokens) - passed;
     }
     return (int32_t)MIN(blocks, INT32_MAX);
+}
+
+// Those that the pool has are held first, lest the others evict them.
+int32_t groups_recall(const CacheGroups *groups, Pool *pool, PoolAccount *account,
+                      const BlockKey *keys, int32_t count) {
+    BlockTable held = {0};
+    AUTO_FREE ARRAY_OF(BlockKey) lacking = {0};
+    for (int32_t group = 0; group < groups->count; group++) {
+        for (int32_t i = passed_at(groups, group, count * groups->block_size); i < count; i++) {
+            BlockKey key = key_in(group, &keys[i]);
+            if (pool_has(pool, &key)) {
+                pool_share(pool, &held, &key, 1);
+            } else {
+                ARRAY_APPEND(&lacking, key);
+            }
+        }
+    }
+    for (size_t i = 0; i < lacking.count; i++) {
+        offload_recall_block(pool, account, &held, &lacking.items[i]);
+    }
+    pool_release(pool, &held);
+    return (int32_t)lacking.count;
 }
 
 void groups_share(const CacheGroups *groups, Pool *pool, GroupTables *tables, const BlockKey *keys,
@@ -101,7 +125,7 @@ bool groups_have(const CacheGroups *groups, const Pool *pool, const BlockKey *ke
     bool has_all = true;
     for (int32_t group = 0; group < groups->count && has_all; group++) {
         BlockKey own = key_in(group, key);
-        has_all = pool_match(pool, &own, 1).count > 0;
+        has_all = pool_has(pool, &own);
     }
     return has_all;
 }

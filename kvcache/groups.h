@@ -34,10 +34,14 @@ PrefixMatch groups_match(const CacheGroups *groups, const Pool *pool, const Bloc
                          int32_t count);
 // The blocks that a sequence of `tokens` holds when it starts from a prefix of `shared` blocks.
 int32_t groups_blocks_to_start(const CacheGroups *groups, int32_t shared, int32_t tokens);
+// Gives a block to each key of a prefix that has just matched, where only the host has it. Returns
+// how many. The prefix must be shared before anything else takes a block.
+int32_t groups_recall(const CacheGroups *groups, Pool *pool, PoolAccount *account,
+                      const BlockKey *keys, int32_t count);
 // Starts the empty tables from a prefix that has just matched.
 void groups_share(const CacheGroups *groups, Pool *pool, GroupTables *tables, const BlockKey *keys,
                   int32_t count);
-// Whether every group has a block with this key.
+// Whether every group has a block of the pool's own with this key.
 bool groups_have(const CacheGroups *groups, const Pool *pool, const BlockKey *key);
 // Adds a block to each table, as a copy of the one with this key. A pair for each group says what
 // to copy, in that order and before anything else writes to the pool.

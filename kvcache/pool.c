@@ -21,6 +21,7 @@ Pool *pool_create(int32_t block_count, int32_t state_slots) {
 }
 
 void pool_free(Pool *pool) {
+    offload_detach(pool);
     if (pool->lease.arena != NULL) {
         arena_leave(pool);
     }
@@ -111,14 +112,23 @@ KvBlock *pool_find(const Pool *pool, const BlockKey *key) {
     return block;
 }
 
+bool pool_extend_match(const Pool *pool, const BlockKey *key, const KvBlock *block,
+                       PrefixMatch *match) {
+    if (block == NULL && !offload_has(pool, key, false)) {
+        return false;
+    }
+    match->count++;
+    match->held += block != NULL && block->references > 0;
+    match->absent += block == NULL || block->is_arriving;
+    return true;
+}
+
 PrefixMatch pool_match(const Pool *pool, const BlockKey *keys, int32_t count) {
     PrefixMatch match = {0};
-    for (; match.count < count; match.count++) {
-        const KvBlock *block = pool_find(pool, &keys[match.count]);
-        if (block == NULL) {
+    for (int32_t i = 0; i < count; i++) {
+        if (!pool_extend_match(pool, &keys[i], pool_find(pool, &keys[i]), &match)) {
             break;
         }
-        match.held += block->references > 0;
     }
     return match;
 }
@@ -129,12 +139,14 @@ void pool_publish(Pool *pool, int32_t number, const BlockKey *key) {
         block->published = true;
         block->key = *key;
         LIST_INSERT_HEAD(bucket_of(pool, key), block, in_bucket);
+        offload_note_use(pool, number, false);
     }
 }
 
 static void withdraw(Pool *pool, KvBlock *block) {
     LIST_REMOVE(block, in_bucket);
     block->published = false;
+    offload_forget(pool, &block->original, false);
     if (block->snapshot != NULL) {
         snapshots_evict(pool, block->snapshot);
     }
@@ -163,6 +175,10 @@ void pool_share(Pool *pool, BlockTable *table, const BlockKey *keys, int32_t cou
         }
         hold(pool, table, block);
     }
+}
+
+bool pool_has(const Pool *pool, const BlockKey *key) {
+    return pool_find(pool, key) != NULL;
 }
 
 PoolAccount *pool_richest(const Pool *pool) {
@@ -213,6 +229,7 @@ static void let_go(Pool *pool, int32_t number) {
         block->idle_since = pool->lease.arena != NULL ? pool->lease.arena->idled++ : 0;
         account->idle_count++;
         pool->idle_count++;
+        offload_note_idle(pool, number);
     } else {
         block->account = NULL;
         pool->free[pool->free_count++] = number;

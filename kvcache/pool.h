@@ -20,8 +20,9 @@ typedef struct {
 } BlockTable;
 
 typedef struct {
-    int32_t count; // Leading keys that the index has.
-    int32_t held;  // Matches that are held already, and so take no more room.
+    int32_t count;  // Leading keys that the index has.
+    int32_t held;   // Matches that are held already, and so take no more room.
+    int32_t absent; // Matches that have yet to come from the host: see offload.h.
 } PrefixMatch;
 
 // Where a block's tokens or a slot's state are, and where they must go. The two may be the same.
@@ -48,7 +49,10 @@ int32_t pool_account_held(const PoolAccount *account);
 // The blocks that releasing all these tables would make available. It leaves the pool as it was.
 int32_t pool_count_releasable(Pool *pool, const BlockTable *const *tables, int32_t table_count);
 
+// It takes in the blocks that only the host has, which must be recalled before they are shared.
 PrefixMatch pool_match(const Pool *pool, const BlockKey *keys, int32_t count);
+// Whether a block of its own has the key.
+bool pool_has(const Pool *pool, const BlockKey *key);
 // Adds to `table` the blocks of `count` keys that have just matched.
 void pool_share(Pool *pool, BlockTable *table, const BlockKey *keys, int32_t count);
 // Lengthens `table` to `count` blocks, or changes nothing and returns false.

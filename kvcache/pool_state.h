@@ -1,4 +1,4 @@
-// The pool's books, which pool.c, arena.c and snapshots.c keep, and the tests audit.
+// The pool's books, which pool.c, arena.c, snapshots.c and offload.c keep, and the tests audit.
 #pragma once
 
 #include <sys/queue.h>
@@ -6,10 +6,22 @@
 #include "config/base/heap.h"
 #include "config/base/memory.h"
 #include "kvcache/arena.h"
+#include "kvcache/offload.h"
 
 enum {
     SNAPSHOT_POPULAR_DEMAND = 2,
 };
+
+// A cached block or snapshot, as the source of a store.
+typedef struct Original {
+    int32_t number;  // 0 unless it is listed as one that the host lacks.
+    bool is_storing; // The store under way is of what it holds.
+    bool has_been_idle;
+    uint64_t used_at; // By the host tier's clock.
+    TAILQ_ENTRY(Original) in_unsaved;
+} Original;
+
+typedef TAILQ_HEAD(, Original) OriginalList;
 
 typedef struct Snapshot {
     PoolAccount *account;          // NULL while it is free, or a running sequence's state.
@@ -18,6 +30,7 @@ typedef struct Snapshot {
     int32_t worth;                 // Tokens that a request would compute without it.
     TAILQ_ENTRY(Snapshot) in_list; // While it is free or popular.
     HeapNode in_plain;
+    Original original;
 } Snapshot;
 
 typedef TAILQ_HEAD(, Snapshot) SnapshotList;
@@ -45,11 +58,13 @@ typedef struct KvBlock {
     PoolAccount *account; // NULL while it is free.
     int32_t references;
     bool published;
+    bool is_arriving; // From the host.
     BlockKey key;
     Snapshot *snapshot;            // Only while it is published.
     LIST_ENTRY(KvBlock) in_bucket; // While it is published.
     TAILQ_ENTRY(KvBlock) in_lru;   // While it is idle.
     uint64_t idle_since;           // By its arena's count.
+    Original original;
 } KvBlock;
 
 typedef LIST_HEAD(, KvBlock) Bucket;
@@ -77,6 +92,21 @@ typedef struct {
     LIST_ENTRY(Pool) in_arena;
 } PoolLease;
 
+typedef ARRAY_OF(HostCopy) HostCopyList;
+
+// Zeroed, the pool has no host tier.
+typedef struct {
+    HostTier *tier;
+    size_t block_bytes;
+    size_t state_bytes;
+    OriginalList blocks; // That the host lacks. The longest unused first.
+    OriginalList states;
+    HostCopyList copies[OFFLOAD_DIRECTIONS];
+    size_t under_way[OFFLOAD_DIRECTIONS]; // So many of the first.
+    uint64_t restores_made;
+    uint64_t restores_followed; // Those that were queued when a batch last followed the steps.
+} PoolOffload;
+
 struct KvArena {
     int32_t size;
     ARRAY_OF(int32_t) free; // Slabs that no pool has.
@@ -89,6 +119,7 @@ struct Pool {
     int32_t block_count;
     int32_t placed_count; // Those that have memory: the free, the held and the idle.
     PoolLease lease;
+    PoolOffload offload;
     KvBlock *blocks; // [block_count + 1], by number.
     Bucket *buckets; // [block_count]: the prefix index.
     int32_t *free;   // A stack of numbers.
@@ -101,6 +132,9 @@ struct Pool {
 
 // NULL if the index lacks the key.
 KvBlock *pool_find(const Pool *pool, const BlockKey *key);
+// Counts the key in `match`, unless neither tier has it. `block` is what pool_find gives for it.
+bool pool_extend_match(const Pool *pool, const BlockKey *key, const KvBlock *block,
+                       PrefixMatch *match);
 
 // The account that eviction starts with. Some block must be idle.
 PoolAccount *pool_richest(const Pool *pool);
@@ -112,6 +146,15 @@ int32_t arena_reach(const Pool *pool);
 // Gives another slab to a pool that has no free block, unless it had better evict one of its own.
 void arena_supply(Pool *pool);
 void arena_leave(Pool *pool);
+
+void offload_detach(Pool *pool);
+bool offload_has(const Pool *pool, const BlockKey *key, bool is_state);
+// A cached block or snapshot has been used, and so is worth keeping on the host.
+void offload_note_use(Pool *pool, int32_t number, bool is_state);
+// That, for a block that has gone idle.
+void offload_note_idle(Pool *pool, int32_t number);
+// It is leaving the cache.
+void offload_forget(Pool *pool, Original *original, bool is_state);
 
 void snapshots_init(PoolSnapshots *snapshots, int32_t count);
 void snapshots_free(PoolSnapshots *snapshots);

@@ -81,6 +81,7 @@ static void make_free(Pool *pool, Snapshot *snapshot) {
 
 void snapshots_evict(Pool *pool, Snapshot *snapshot) {
     leave(pool, snapshot);
+    offload_forget(pool, &snapshot->original, true);
     snapshot->block->snapshot = NULL;
     make_free(pool, snapshot);
 }
@@ -170,16 +171,21 @@ void snapshots_publish(Pool *pool, int32_t number, const BlockKey *key, int32_t 
     snapshot->demand = was_missed;
     snapshot->worth = worth;
     enter(pool, snapshot);
+    offload_note_use(pool, number, true);
 }
 
 PrefixMatch snapshots_match(const Pool *pool, const BlockKey *keys, int32_t count) {
     PrefixMatch match = {0};
-    int32_t held = 0;
-    const KvBlock *block;
-    for (int32_t i = 0; i < count && (block = pool_find(pool, &keys[i])) != NULL; i++) {
-        held += block->references > 0;
-        if (block->snapshot != NULL) {
-            match = (PrefixMatch){i + 1, held};
+    PrefixMatch blocks = {0};
+    for (int32_t i = 0; i < count; i++) {
+        const KvBlock *block = pool_find(pool, &keys[i]);
+        if (!pool_extend_match(pool, &keys[i], block, &blocks)) {
+            break;
+        }
+        if (block != NULL && block->snapshot != NULL && blocks.absent == 0) {
+            match = blocks;
+        } else if (offload_has(pool, &keys[i], true)) {
+            match = (PrefixMatch){blocks.count, blocks.held, blocks.absent + 1};
         }
     }
     return match;
@@ -190,7 +196,9 @@ int32_t snapshots_use(Pool *pool, const BlockKey *key) {
     leave(pool, snapshot);
     snapshot->demand += snapshot->demand < SNAPSHOT_POPULAR_DEMAND;
     enter(pool, snapshot);
-    return (int32_t)(snapshot - pool->snapshots.items);
+    int32_t number = (int32_t)(snapshot - pool->snapshots.items);
+    offload_note_use(pool, number, true);
+    return number;
 }
 
 int32_t snapshots_supersede(Pool *pool, int32_t number) {

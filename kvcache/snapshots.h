@@ -21,7 +21,8 @@ int32_t snapshots_reserve(Pool *pool, PoolAccount *account, int32_t worth);
 void snapshots_publish(Pool *pool, int32_t number, const BlockKey *key, int32_t worth,
                        bool was_missed);
 
-// As pool_match, but only as far as the last block that has a snapshot.
+// As pool_match, but only as far as the last block that has a snapshot. If any match is absent,
+// the state is to come from the host too.
 PrefixMatch snapshots_match(const Pool *pool, const BlockKey *keys, int32_t count);
 // The snapshot at the last key of a snapshots_match. It counts as new again.
 int32_t snapshots_use(Pool *pool, const BlockKey *key);

@@ -26,6 +26,10 @@ void dispatcher_free(Dispatcher *dispatcher) {
     free(dispatcher);
 }
 
+void dispatcher_set_host_tier(Dispatcher *dispatcher, HostTier *tier) {
+    dispatcher->host_tier = tier;
+}
+
 void dispatcher_reserve(Dispatcher *dispatcher, size_t bytes, double now) {
     dispatcher->load = (Load){bytes, MIN(dispatcher->load.granted, bytes), now};
 }
@@ -67,6 +71,8 @@ ModelQueue *dispatcher_add(Dispatcher *dispatcher, void *owner, const SchedulerL
     ARRAY_APPEND(&dispatcher->queues, queue);
     if (memory.slab_blocks > 0) {
         join_arena(dispatcher, queue);
+        offload_attach(queue->scheduler->pool, dispatcher->host_tier, memory.block_bytes,
+                       memory.state_bytes);
     }
     dispatcher->load = (Load){0};
     dispatcher->full_budget = MAX(
@@ -93,6 +99,12 @@ static void add_stats(SchedulerStats *sum, const SchedulerStats *stats) {
     sum->preemptions += stats->preemptions;
     sum->prefix_queried_tokens += stats->prefix_queried_tokens;
     sum->prefix_hit_tokens += stats->prefix_hit_tokens;
+    sum->host_queried_tokens += stats->host_queried_tokens;
+    sum->host_hit_tokens += stats->host_hit_tokens;
+    sum->stored.bytes += stats->stored.bytes;
+    sum->stored.seconds += stats->stored.seconds;
+    sum->restored.bytes += stats->restored.bytes;
+    sum->restored.seconds += stats->restored.seconds;
     sum->drafts += stats->drafts;
     sum->draft_tokens += stats->draft_tokens;
     for (size_t i = 0; i < COUNT_OF(sum->steps_by_size); i++) {
@@ -213,6 +225,28 @@ void dispatcher_charge(Dispatcher *dispatcher, ModelQueue *queue, double since, 
     dispatcher->charged_until = now;
 }
 
+// A model that is leaving stores nothing more, but its sequences still hold what is being restored.
+void *dispatcher_begin_copies(Dispatcher *dispatcher, OffloadDirection direction,
+                              OffloadBatch *batch) {
+    for (size_t i = 1; i <= dispatcher->queues.count; i++) {
+        size_t place = (dispatcher->copiers[direction] + i) % dispatcher->queues.count;
+        const ModelQueue *queue = dispatcher->queues.items[place];
+        bool stays = queue->residence == RESIDENCE_ON_DEVICE && !queue->is_retired;
+        *batch = stays || direction == OFFLOAD_RESTORE
+                     ? offload_begin(queue->scheduler->pool, direction)
+                     : (OffloadBatch){0};
+        if (batch->count > 0) {
+            dispatcher->copiers[direction] = place;
+            return queue->owner;
+        }
+    }
+    return NULL;
+}
+
+void dispatcher_end_copies(ModelQueue *queue, OffloadDirection direction, double seconds) {
+    restores_end_copies(queue->scheduler, direction, seconds);
+}
+
 size_t dispatcher_pool_bytes(const Dispatcher *dispatcher) {
     return arena_size(dispatcher->arena) * dispatcher->slab_bytes;
 }
@@ -229,5 +263,8 @@ SchedulerStats dispatcher_stats(const Dispatcher *dispatcher) {
         add_stats(&sum, &stats);
     }
     sum.load.kv_usage = MIN(sum.load.kv_usage, 1);
+    const HostTier *tier = dispatcher->host_tier;
+    sum.has_host_tier = tier != NULL;
+    sum.host_usage = tier != NULL ? (double)tier->used / MAX(tier->limit, 1) : 0;
     return sum;
 }

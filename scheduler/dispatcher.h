@@ -4,6 +4,7 @@
 #pragma once
 
 #include "kvcache/arena.h"
+#include "kvcache/offload.h"
 #include "scheduler/scheduler.h"
 #include "scheduler/share.h"
 
@@ -14,6 +15,8 @@ typedef struct {
     size_t weight_bytes; // All that leaves the device with it. 0 if it never leaves.
     int32_t slab_blocks; // 0 if it takes nothing from the arena.
     size_t slab_bytes;   // The same for all that do.
+    size_t block_bytes;  // In the host tier, as the next.
+    size_t state_bytes;
 } ModelMemory;
 
 typedef enum {
@@ -53,6 +56,9 @@ Dispatcher *dispatcher_create(size_t budget);
 // It must have no models, and no transfer.
 void dispatcher_free(Dispatcher *dispatcher);
 
+// For the models that are added afterwards. It must outlast them.
+void dispatcher_set_host_tier(Dispatcher *dispatcher, HostTier *tier);
+
 // Asks for room for the one model that is loading: so many bytes in all, or 0 if it has failed.
 void dispatcher_reserve(Dispatcher *dispatcher, size_t bytes, double now);
 bool dispatcher_has_reserved(const Dispatcher *dispatcher);
@@ -76,6 +82,12 @@ void dispatcher_commit(Dispatcher *dispatcher, const ItemOutcome *outcomes, doub
 void dispatcher_charge(Dispatcher *dispatcher, ModelQueue *queue, double since, double now);
 // `grown` counts the first of its slabs that a TRANSFER_GROW has given memory, even if it failed.
 void dispatcher_end_transfer(Dispatcher *dispatcher, bool has_failed, int32_t grown, double now);
+
+// As offload_begin, for each model in turn. Returns the batch's owner, or NULL if there is none.
+// The device must have been given all that has been decided.
+void *dispatcher_begin_copies(Dispatcher *dispatcher, OffloadDirection direction,
+                              OffloadBatch *batch);
+void dispatcher_end_copies(ModelQueue *queue, OffloadDirection direction, double seconds);
 
 // That the arena has at present.
 size_t dispatcher_pool_bytes(const Dispatcher *dispatcher);

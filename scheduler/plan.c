@@ -43,7 +43,7 @@ static PlanItem make_item(Scheduler *scheduler, Sequence *sequence, int32_t rows
         .sequence = sequence,
         .start = sequence->planned,
         .end = sequence->planned + rows,
-        .admitted = admitted,
+        .admitted = admitted || sequence->is_just_restored,
         .lag = sequence->drafts_in_flight,
     };
     if (sequence->dropped > 0 && item.start < sequence->keep) {
@@ -78,6 +78,7 @@ static void plan_item(Scheduler *scheduler, Plan *plan, PlanItem *item) {
     sequence->planned = sequence_skip_dropped(sequence, item->end);
     sequence->reached = MAX(sequence->reached, item->end);
     sequence->steps_in_flight++;
+    sequence->is_just_restored = false;
     append_item(plan, item);
     int32_t new_prompt_rows = MAX(MIN(item->end, sequence->prompt_count) - item->first_new, 0);
     int32_t repeated_rows = sequence->was_displaced ? 0 : item->first_new - item->start;
@@ -97,6 +98,7 @@ static void plan_decodes(Scheduler *scheduler, Plan *plan) {
     for (int32_t slot = 0; slot < scheduler->limits.slots; slot++) {
         Sequence *sequence = scheduler->slots[slot];
         if (sequence != NULL && sequence->state == SEQUENCE_RUNNING && !sequence->is_held &&
+            sequence->awaited_restores == 0 &&
             !heap_contains(&sequence->tenant->prefilling, &sequence->rank) &&
             !sequence_is_full(sequence) && rows_ready(scheduler, sequence) > 0) {
             PlanItem item = make_item(scheduler, sequence, 1, false);
@@ -179,7 +181,7 @@ static void plan_prompts(Scheduler *scheduler, Plan *plan, int32_t budget) {
         if (is_waiting) {
             scheduler_admit(scheduler, sequence);
         }
-        if (sequence != NULL) {
+        if (sequence != NULL && sequence->awaited_restores == 0) {
             plan_chunk(scheduler, plan, sequence, budget, is_waiting);
         }
         fair_share_end_turn(scheduler, tenant);

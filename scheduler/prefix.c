@@ -16,9 +16,11 @@ static PrefixMatch match_keys(const Scheduler *scheduler, const BlockKey *keys, 
 }
 
 static bool has_tail(const Scheduler *scheduler, const Sequence *sequence) {
-    return scheduler->limits.has_state
-               ? snapshots_match(scheduler->pool, &sequence->tail_key, 1).count > 0
-               : groups_have(&scheduler->groups, scheduler->pool, &sequence->tail_key);
+    if (!scheduler->limits.has_state) {
+        return groups_have(&scheduler->groups, scheduler->pool, &sequence->tail_key);
+    }
+    PrefixMatch match = snapshots_match(scheduler->pool, &sequence->tail_key, 1);
+    return match.count > 0 && match.absent == 0;
 }
 
 CachedPrefix prefix_match(const Scheduler *scheduler, const Sequence *sequence) {
@@ -31,17 +33,25 @@ CachedPrefix prefix_match(const Scheduler *scheduler, const Sequence *sequence) 
         return prefix;
     }
     blocks = groups_match(&scheduler->groups, scheduler->pool, keys, tail / sequence->block_size);
-    return blocks.count == tail / sequence->block_size ? (CachedPrefix){blocks, tail} : prefix;
+    bool is_whole = blocks.count == tail / sequence->block_size && blocks.absent == 0;
+    return is_whole ? (CachedPrefix){blocks, tail} : prefix;
 }
 
-// Hits are counted in whole blocks.
-static void count_hits(Scheduler *scheduler, Sequence *sequence, int32_t blocks) {
+// Hits are counted in whole blocks. Of those recalled, one of each cache group counts as one.
+static void count_hits(Scheduler *scheduler, Sequence *sequence, int32_t blocks, int32_t recalled) {
     int32_t end = sequence_skip_dropped(sequence, blocks * sequence->block_size);
     int32_t spared = MAX(end - sequence->reached, 0);
     if (sequence->keys != NULL && !sequence->has_private_root) {
-        scheduler->stats.prefix_queried_tokens +=
-            sequence->reached == 0 ? sequence->prompt_count : 0;
-        scheduler->stats.prefix_hit_tokens += spared;
+        SchedulerStats *stats = &scheduler->stats;
+        int32_t queried = sequence->reached == 0 ? sequence->prompt_count : 0;
+        int32_t on_host =
+            MIN(DIVIDE_UP(recalled, scheduler->groups.count) * sequence->block_size, spared);
+        stats->prefix_queried_tokens += queried;
+        stats->prefix_hit_tokens += spared - on_host;
+        stats->host_hit_tokens += on_host;
+        if (queried > 0 && offload_is_attached(scheduler->pool)) {
+            stats->host_queried_tokens += queried - MIN(spared - on_host, queried);
+        }
     }
     sequence->cached += spared;
 }
@@ -62,12 +72,18 @@ void prefix_fill_tables(Scheduler *scheduler, Sequence *sequence) {
     CachedPrefix prefix = prefix_match(scheduler, sequence);
     int32_t shared = prefix.blocks.count;
     if (scheduler->limits.has_state) {
-        recurrence_admit(scheduler, sequence, prefix.tokens);
+        recurrence_admit(scheduler, sequence, prefix);
     }
-    count_hits(scheduler, sequence, shared);
+    const CacheGroups *groups = &scheduler->groups;
+    int32_t recalled = 0;
+    if (prefix.blocks.absent > 0) {
+        recalled = groups_recall(groups, scheduler->pool, sequence->tenant->account,
+                                 sequence_block_keys(sequence), shared);
+        restores_await(scheduler, sequence);
+    }
+    count_hits(scheduler, sequence, shared, recalled);
     sequence->planned = sequence_skip_dropped(sequence, prefix.tokens);
     sequence->reached = MAX(sequence->reached, sequence->planned);
-    const CacheGroups *groups = &scheduler->groups;
     groups_share(groups, scheduler->pool, &sequence->tables, sequence_block_keys(sequence), shared);
     if (prefix.tokens > shared * sequence->block_size) {
         copy_tail(scheduler, sequence);

@@ -84,6 +84,8 @@ struct Dispatcher {
     double retreats_until;
     Load load;
     KvArena *arena;
+    HostTier *host_tier;                // Or NULL.
+    size_t copiers[OFFLOAD_DIRECTIONS]; // The place in `queues` of the last to have had a batch.
     size_t slab_bytes;
     int32_t most_slabs;
     int32_t last_slab;          // The highest number that has been used.

@@ -93,18 +93,32 @@ static SequenceSaves choose_saves(const Scheduler *scheduler, const Sequence *se
     return saves;
 }
 
-// Its own slot may be that of the snapshot that it starts from, or that of an earlier admission's.
-void recurrence_admit(Scheduler *scheduler, Sequence *sequence, int32_t cached) {
-    Pool *pool = scheduler->pool;
-    sequence->saves = choose_saves(scheduler, sequence, cached);
-    int32_t first = cached > 0 ? snapshots_use(pool, key_before(sequence, cached)) : 0;
-    if (first > 0 && sequence->saves.prompt > 0) {
-        sequence->saves.fallback -= snapshots_supersede(pool, first);
+// The snapshot that it starts from.
+static int32_t use_snapshot(Pool *pool, Sequence *sequence) {
+    SequenceSaves *saves = &sequence->saves;
+    int32_t first = snapshots_use(pool, key_before(sequence, saves->last));
+    if (saves->prompt > 0) {
+        saves->fallback -= snapshots_supersede(pool, first);
     }
+    return first;
+}
+
+static void copy_before_step(Scheduler *scheduler, BlockPair slots) {
+    Plan *plan = &scheduler->plans[scheduler->plans_made % COUNT_OF(scheduler->plans)];
+    plan->restores[plan->restore_count++] = slots;
+}
+
+// Its own slot may be that of the snapshot that it starts from, or that of an earlier admission's.
+void recurrence_admit(Scheduler *scheduler, Sequence *sequence, CachedPrefix prefix) {
+    Pool *pool = scheduler->pool;
+    bool is_on_host = prefix.blocks.absent > 0;
+    sequence->saves = choose_saves(scheduler, sequence, prefix.tokens);
+    int32_t first = prefix.tokens > 0 && !is_on_host ? use_snapshot(pool, sequence) : 0;
     sequence->state_slot = snapshots_take_slot(pool);
-    if (first > 0 && first != sequence->state_slot) {
-        Plan *plan = &scheduler->plans[scheduler->plans_made % COUNT_OF(scheduler->plans)];
-        plan->restores[plan->restore_count++] = (BlockPair){first, sequence->state_slot};
+    if (is_on_host) {
+        offload_recall_state(pool, key_before(sequence, prefix.tokens), sequence->state_slot);
+    } else if (first > 0 && first != sequence->state_slot) {
+        copy_before_step(scheduler, (BlockPair){first, sequence->state_slot});
     }
 }
 
@@ -185,9 +199,23 @@ static int32_t save_at_cut(Scheduler *scheduler, PlanItem *item) {
     return 0;
 }
 
+// Or each request with a system prompt whose snapshot was once evicted would wait for the host.
+static void cache_restored_state(Scheduler *scheduler, Sequence *sequence) {
+    int32_t tokens = sequence->saves.last;
+    int32_t snapshot = reserve(scheduler, sequence, tokens);
+    if (snapshot > 0) {
+        copy_before_step(scheduler, (BlockPair){sequence->state_slot, snapshot});
+        snapshots_publish(scheduler->pool, snapshot, key_before(sequence, tokens), tokens, false);
+        use_snapshot(scheduler->pool, sequence);
+    }
+}
+
 void recurrence_plan(Scheduler *scheduler, PlanItem *item) {
     Sequence *sequence = item->sequence;
     SequenceSaves *saves = &sequence->saves;
+    if (sequence->is_just_restored) {
+        cache_restored_state(scheduler, sequence);
+    }
     int32_t snapshot = save_at_cut(scheduler, item);
     if (snapshot == 0 && item->lag == 0) { // Or else where it ends is not yet known.
         item->end = align_chunk(scheduler, sequence, item->end);

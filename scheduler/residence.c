@@ -306,7 +306,8 @@ static bool see_off(Dispatcher *dispatcher, const Demand *demand) {
     bool is_leaving = false;
     for (size_t i = 0; i < dispatcher->queues.count; i++) {
         ModelQueue *queue = dispatcher->queues.items[i];
-        bool is_still = queue->scheduler->plans_committed == queue->scheduler->plans_made;
+        bool is_still = queue->scheduler->plans_committed == queue->scheduler->plans_made &&
+                        offload_is_still(queue->scheduler->pool);
         if (queue->is_retired && is_still) {
             begin_transfer(dispatcher, TRANSFER_FREE, queue, demand);
             dispatcher_forget(dispatcher, queue);

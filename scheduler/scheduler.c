@@ -183,7 +183,7 @@ void scheduler_admit(Scheduler *scheduler, Sequence *sequence) {
     sequence->state = SEQUENCE_RUNNING;
     sequence->slot = scheduler->free_slots[--scheduler->free_slot_count];
     scheduler->slots[sequence->slot] = sequence;
-    heap_insert(&tenant->prefilling, &sequence->rank);
+    heap_update(&tenant->prefilling, &sequence->rank, sequence->awaited_restores == 0);
     tenant->running++;
     tenant->stall = (Stall){0};
     tenant->backlog_ends = scheduler->arrivals;
@@ -215,10 +215,16 @@ static void release_if_drained(Scheduler *scheduler, Sequence *sequence) {
     }
 }
 
+void scheduler_end_flight(Scheduler *scheduler, Sequence *sequence) {
+    sequence->steps_in_flight--;
+    release_if_drained(scheduler, sequence);
+}
+
 void scheduler_retire(Scheduler *scheduler, Sequence *sequence) {
     SchedulerTenant *tenant = sequence->tenant;
     heap_update(&tenant->prefilling, &sequence->rank, false);
     tenant->running--;
+    sequence->is_just_restored = false;
     sequence->state = SEQUENCE_LEAVING;
     count_leaving(scheduler, sequence, 1);
     release_if_drained(scheduler, sequence);
@@ -306,8 +312,7 @@ void scheduler_commit(Scheduler *scheduler, const ItemOutcome *outcomes, double 
         if (item->is_last && !item->is_retracted) {
             sequence->owner = NULL;
         }
-        sequence->steps_in_flight--;
-        release_if_drained(scheduler, sequence);
+        scheduler_end_flight(scheduler, sequence);
     }
     speculation_catch_up(scheduler);
 }

@@ -99,8 +99,10 @@ typedef struct {
     int32_t state_slot; // While it has `slot`, if the model has state.
     GroupTables tables;
     int32_t steps_in_flight;
-    bool is_held;       // It gets no rows until it is released.
-    uint64_t turn_ends; // It is the last to be preempted until so many plans have been made.
+    uint64_t awaited_restores; // If not 0, it gets no rows until so many have been made.
+    bool is_just_restored;     // It has had no item since.
+    bool is_held;              // It gets no rows until it is released.
+    uint64_t turn_ends;        // It is the last to be preempted until so many plans have been made.
     uint64_t claim;     // While it waits: if others were preempted for it, its place among such.
     bool was_displaced; // By another tenant, so its own does not pay for the rows that it repeats.
 

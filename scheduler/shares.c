@@ -35,6 +35,9 @@ static SchedulerPolicy policy_in(const Scheduler *scheduler, const TenantTally *
 void dispatcher_set_share(Dispatcher *dispatcher, TenantShare share) {
     TenantTally *tally = find_tally(dispatcher, share.id);
     tally->share = share;
+    if (dispatcher->host_tier != NULL) {
+        host_tier_set_weight(dispatcher->host_tier, share.id, share.weight);
+    }
     for (size_t i = 0; i < dispatcher->queues.count; i++) {
         Scheduler *scheduler = dispatcher->queues.items[i]->scheduler;
         SchedulerPolicy policy = policy_in(scheduler, tally);

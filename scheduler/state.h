@@ -3,6 +3,7 @@
 //   scheduler.c   a sequence's life: waiting, running, leaving
 //   plan.c        what goes into a step
 //   prefix.c      what the prefix cache gives and gets
+//   restores.c    how a sequence waits for what the host has of it
 //   fair_share.c  whose turn it is
 //   preemption.c  who gives way when slots or blocks run out
 //   claims.c      when a waiting sequence may take the place of running ones
@@ -16,6 +17,7 @@
 #include <sys/queue.h>
 
 #include "config/base/memory.h"
+#include "kvcache/offload.h"
 #include "scheduler/draft_depth.h"
 #include "scheduler/scheduler.h"
 
@@ -176,6 +178,8 @@ void scheduler_admit(Scheduler *scheduler, Sequence *sequence);
 void scheduler_park(Scheduler *scheduler, Sequence *sequence);
 // Takes a running sequence out of future steps. If it has not ended, it will wait again.
 void scheduler_retire(Scheduler *scheduler, Sequence *sequence);
+// A step that named the sequence is over. That may free it.
+void scheduler_end_flight(Scheduler *scheduler, Sequence *sequence);
 
 // plan.c
 
@@ -198,6 +202,13 @@ CachedPrefix prefix_match(const Scheduler *scheduler, const Sequence *sequence);
 void prefix_fill_tables(Scheduler *scheduler, Sequence *sequence);
 // Caches what a committed item has computed, with so many of its draft tokens.
 void prefix_publish(Scheduler *scheduler, const PlanItem *item, int32_t accepted);
+
+// restores.c
+
+// Makes a sequence that is being admitted wait for all the restores that have been queued.
+void restores_await(Scheduler *scheduler, Sequence *sequence);
+// As offload_end, and lets the sequences that were waiting for those copies go on.
+void restores_end_copies(Scheduler *scheduler, OffloadDirection direction, double seconds);
 
 // fair_share.c
 
@@ -275,8 +286,8 @@ void speculation_time_step(Scheduler *scheduler, const Plan *plan, double second
 
 // recurrence.c
 
-// Gives a slot of state to a sequence that is about to start from so many tokens of the cache.
-void recurrence_admit(Scheduler *scheduler, Sequence *sequence, int32_t cached);
+// Gives a slot of state to a sequence that is about to start from the prefix.
+void recurrence_admit(Scheduler *scheduler, Sequence *sequence, CachedPrefix prefix);
 // Gives the item its slots of state, and may bring its end forward.
 void recurrence_plan(Scheduler *scheduler, PlanItem *item);
 // If the item ends at a cut, the snapshot that is held for it until it is committed. Or else 0.

@@ -17,6 +17,12 @@ typedef struct {
     double kv_usage; // The same, as a fraction of the pool that all models share.
 } SchedulerLoad;
 
+// Between the device and the host tier.
+typedef struct {
+    uint64_t bytes;
+    double seconds;
+} CopyTotals;
+
 typedef struct {
     SchedulerLoad load;
     uint64_t steps; // Those too in which only an image was worked on.
@@ -25,8 +31,15 @@ typedef struct {
     uint64_t steps_by_size[SCHEDULER_STEP_SIZES];
     uint64_t preemptions;
     uint64_t prefix_queried_tokens; // Of each prompt, when it is first admitted.
-    uint64_t prefix_hit_tokens;
-    uint64_t drafts; // Times that a sequence was drafted for.
+    uint64_t prefix_hit_tokens;     // On the device.
+    uint64_t host_queried_tokens;   // The others, if there is a host tier.
+    uint64_t host_hit_tokens;
+    CopyTotals stored;
+    CopyTotals restored;
+    // Only in the sum over all models:
+    bool has_host_tier;
+    double host_usage; // The fraction of it that is filled.
+    uint64_t drafts;   // Times that a sequence was drafted for.
     uint64_t draft_tokens;
     uint64_t accepted_at[NGRAM_MAX_DRAFT_TOKENS]; // By a draft token's place in its draft.
 } SchedulerStats;

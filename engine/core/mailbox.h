@@ -15,6 +15,7 @@ typedef enum {
     MESSAGE_LOAD,
     MESSAGE_UNLOAD, // With a model.
     MESSAGE_MOVED,  // The mover has ended a transfer.
+    MESSAGE_WAKE,   // The offloader has something to go on with.
     MESSAGE_CLOSE,
 } MessageKind;
 

@@ -6,6 +6,7 @@
 #include <sys/random.h>
 
 #include "config/base/numbers.h"
+#include "engine/executor/host_copies.h"
 #include "engine/image/vision.h"
 
 static_assert((int)GROUPS_MAX <= STEP_MAX_GROUPS, "a table a group");
@@ -106,6 +107,8 @@ EngineModel *engine_model_create(Engine *engine, const EngineParts *parts,
         .weight_bytes = movable_bytes(runner->instance->device),
         .slab_blocks = runner->slab_blocks,
         .slab_bytes = runner->slab_blocks > 0 ? shared_slab_bytes(runner->shared) : 0,
+        .block_bytes = host_copies_bytes(runner, false),
+        .state_bytes = host_copies_bytes(runner, true),
     };
     model->key = block_key_random();
     model->seed = settings->seed;

@@ -7,6 +7,7 @@
 #include "config/base/clock.h"
 #include "engine/core/model_step.h"
 #include "engine/core/mover.h"
+#include "engine/core/offloader.h"
 
 static_assert((int)BACKEND_MAX_STEPS_IN_FLIGHT <= SCHEDULER_MAX_STEPS_IN_FLIGHT, "a plan a step");
 
@@ -17,6 +18,7 @@ typedef struct {
     ModelList models;
     MessageList messages;
     Mover mover;
+    Offloader *offloader;
     LoadRequest *load; // That has yet to be answered.
 
     Dispatch steps[BACKEND_MAX_STEPS_IN_FLIGHT]; // A ring of those in flight.
@@ -125,6 +127,8 @@ static void handle_message(StepLoop *loop, const Message *message) {
     case MESSAGE_MOVED:
         end_transfer(loop);
         break;
+    case MESSAGE_WAKE:
+        break;
     case MESSAGE_CLOSE:
         loop->is_closing = true;
         for (size_t i = 0; i < loop->models.count; i++) {
@@ -215,6 +219,9 @@ static void begin_transfer(StepLoop *loop, const MemoryTransfer *transfer) {
         (kind == TRANSFER_EVICT || kind == TRANSFER_FREE || kind == TRANSFER_SHRINK)) {
         runner_finish(&loop->models.items[0]->parts.runner, &(Error){0});
     }
+    if (kind == TRANSFER_SHRINK) {
+        offloader_make_way(loop->offloader, NULL);
+    }
     if (kind == TRANSFER_FREE) {
         forget(loop, transfer->owner);
     }
@@ -224,6 +231,7 @@ static void begin_transfer(StepLoop *loop, const MemoryTransfer *transfer) {
 static void move_memory(StepLoop *loop, const Dispatch *next) {
     for (size_t i = 0; i < next->relocation_count; i++) {
         EngineModel *model = next->relocations[i].owner;
+        offloader_make_way(loop->offloader, model);
         runner_relocate(&model->parts.runner, &next->relocations[i]);
     }
     if (next->transfer != NULL) {
@@ -231,9 +239,18 @@ static void move_memory(StepLoop *loop, const Dispatch *next) {
     }
 }
 
+static void offload(StepLoop *loop) {
+    Error error;
+    if (offloader_end(loop->offloader, &error) != STATUS_OK && !loop->has_failed) {
+        fail(loop, &error);
+    }
+    offloader_begin(loop->offloader);
+}
+
 // Launches a step if it can, and waits for the oldest only when it cannot launch another. So a
 // device that takes two always has the next one queued. Returns how long there is nothing to do.
 static double advance(StepLoop *loop) {
+    offload(loop);
     bool are_held = serve_held(loop);
     double now = clock_seconds();
     Dispatch next = dispatcher_plan(loop->dispatcher, now);
@@ -253,6 +270,7 @@ static double advance(StepLoop *loop) {
     if (model != NULL && next.auxiliary->encoding.sequence != NULL && !loop->has_failed) {
         encode(loop, next, now);
     }
+    offloader_begin(loop->offloader);
     if (steps_in_flight(loop) >= (next.plan != NULL ? model->parts.runner.steps_in_flight : 1)) {
         finish_step(loop);
     }
@@ -264,8 +282,12 @@ void step_loop_run(Mailbox *mailbox, SharedDevices *shared, const Log *log) {
         .mailbox = mailbox,
         .log = log,
         .dispatcher = dispatcher_create(shared->budget),
-        .mover = {.shared = shared, .mailbox = mailbox, .log = log},
+        .mover = {.shared = shared,
+                  .mailbox = mailbox,
+                  .log = log,
+                  .pinned_bytes = shared->offload_bytes},
     };
+    loop.offloader = offloader_open(shared, loop.dispatcher, mailbox, log);
     for (double idle = 0; !loop.is_closing || loop.models.count > 0 || loop.mover.is_busy;
          idle = advance(&loop)) {
         mailbox_receive(mailbox, idle, &loop.messages);
@@ -273,6 +295,7 @@ void step_loop_run(Mailbox *mailbox, SharedDevices *shared, const Log *log) {
             handle_message(&loop, &loop.messages.items[i]);
         }
     }
+    offloader_close(loop.offloader);
     mover_close(&loop.mover);
     free(loop.messages.items);
     free(loop.models.items);

@@ -1,10 +1,16 @@
 #include "engine/executor/shared_devices.h"
 
+#include <math.h>
+
 #include "config/base/numbers.h"
+#include "kernels/backend.h"
 
 #define HOST_SLAB_BYTES ((size_t)32 << 20)
 // So that an int32_t can number the smallest pages.
 #define MOST_ARENA_BYTES ((size_t)512 << 30)
+// Of the memory that the process may use: the host tier's by default, and at the most.
+#define OFFLOAD_SHARE 0.25
+#define MOST_OFFLOAD_SHARE 0.75
 
 enum {
     CARD_SLABS = 256,       // Each costs a few calls to the driver.
@@ -20,6 +26,49 @@ DeviceOptions shared_device_options(const Settings *settings, int32_t stage) {
                            .disables_cascade = settings->disable_cascade_attn};
 }
 
+static Status size_host_tier(SharedDevices *shared, const Settings *settings, Error *error) {
+    const Device *unable = NULL;
+    for (int32_t i = 0; i < shared->stage_count; i++) {
+        const Device *device = shared->stages[i].device;
+        unable = device->operations->copy_strided == NULL ? device : unable;
+    }
+    double total = (double)device_host_total();
+    double bytes = settings->kv_offloading_size * 0x1p30;
+    if (settings->kv_offloading_size == SETTINGS_AUTO_SIZE) {
+        bool suits = shared->stages[0].device->is_accelerator && unable == NULL;
+        bytes = suits ? OFFLOAD_SHARE * total : 0;
+    }
+    if (bytes > 0 && unable != NULL) {
+        return error_set(error, STATUS_UNSUPPORTED, "--kv-offloading-size does not work on %s",
+                         unable->description);
+    }
+    if (bytes > MOST_OFFLOAD_SHARE * total) {
+        return error_set(error, STATUS_TOO_LARGE,
+                         "--kv-offloading-size may be at most %.1f, since the process may use "
+                         "%.1f GiB of memory",
+                         floor(MOST_OFFLOAD_SHARE * total / 0x1p30 * 10) / 10, total / 0x1p30);
+    }
+    shared->offload_bytes = ROUND_UP((size_t)bytes, HOST_UNIT_BYTES);
+    return STATUS_OK;
+}
+
+static Status open_host_tier(SharedDevices *shared, const Settings *settings, Error *error) {
+    TRY(size_host_tier(shared, settings, error));
+    if (shared->offload_bytes == 0) {
+        return STATUS_OK;
+    }
+    for (SharedStage *stage = shared->stages; stage < shared->stages + shared->stage_count;
+         stage++) {
+        for (int lane = 0; lane < OFFLOAD_DIRECTIONS; lane++) {
+            TRY(device_open(stage->device->kind, &stage->device->options, &settings->log,
+                            &stage->lanes[lane], error));
+        }
+    }
+    log_info(&settings->log, "the host's KV cache may grow to %.2f GiB",
+             (double)shared->offload_bytes / 0x1p30);
+    return STATUS_OK;
+}
+
 Status shared_open(SharedDevices *shared, const Settings *settings, Error *error) {
     for (; shared->stage_count < MAX(settings->device_count, 1); shared->stage_count++) {
         int32_t stage = shared->stage_count;
@@ -29,6 +78,7 @@ Status shared_open(SharedDevices *shared, const Settings *settings, Error *error
         TRY(device_open(settings->devices[stage].kind, &options, &settings->log,
                         &shared->stages[stage].device, error));
     }
+    TRY(open_host_tier(shared, settings, error));
     Device *first = shared->stages[0].device;
     shared->at_start = device_memory(first);
     // A profile's log lies among the weights, and is written as another model takes a slab.
@@ -52,6 +102,10 @@ static void free_arena(const SharedDevices *shared, SharedStage *stage, Device *
 void shared_close(SharedDevices *shared) {
     for (int32_t i = 0; i < shared->stage_count; i++) {
         free_arena(shared, &shared->stages[i], shared->stages[i].device);
+        for (int lane = 0; lane < OFFLOAD_DIRECTIONS && shared->stages[i].lanes[lane] != NULL;
+             lane++) {
+            device_release(shared->stages[i].lanes[lane]);
+        }
         device_release(shared->stages[i].device);
     }
 }

@@ -6,10 +6,12 @@
 
 #include "kernels/instance.h"
 #include "kernels/movable.h"
+#include "kvcache/offload.h"
 
 // One for each device named. A slab has the same number in all of them.
 typedef struct {
-    Device *device; // For whoever is moving memory.
+    Device *device;                    // For whoever is moving memory.
+    Device *lanes[OFFLOAD_DIRECTIONS]; // For the copies of a host tier, if there is one.
     // The first model that has KV sets the rest, and gives slab 0 its memory.
     char *arena;
     size_t slab_bytes;
@@ -23,6 +25,7 @@ typedef struct {
     // Only on a single card do weights and the arena draw on one budget.
     bool moves_weights;
     size_t budget;
+    size_t offload_bytes; // The most that the host tier takes.
     MemoryGrant *grant;
     void *context;
     atomic_size_t host_bytes; // Of the models on the CPU.

@@ -10,6 +10,7 @@
 #include "kernels/cuda/load/weights.h"
 #include "kernels/cuda/operations.h"
 #include "kernels/cuda/runtime/lora.h"
+#include "kernels/cuda/runtime/offload.h"
 #include "kernels/cuda/runtime/step.h"
 #include "kernels/cuda/runtime/virtual_memory.h"
 
@@ -275,6 +276,10 @@ Status device_open_cuda(const DeviceOptions *options, Device **device, Error *er
         .unpin = gpu_unpin,
         .finish = gpu_finish,
         .join = join,
+        .copy_strided = gpu_copy_strided,
+        .follow = gpu_follow,
+        .lock_pages = gpu_lock_pages,
+        .unlock_pages = gpu_unlock_pages,
     };
     struct cudaDeviceProp card = {0};
     TRY(find_device(options->index, &card, error));

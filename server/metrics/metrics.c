@@ -92,6 +92,11 @@ static void write_steps(const SchedulerStats *engine, const Bytes *labels, Bytes
 void metrics_write(const MetricsSnapshot *snapshot, const Bytes *labels, Bytes *page) {
     write_plain(snapshot, labels, page);
     write_steps(&snapshot->engine, labels, page);
+    if (snapshot->engine.has_host_tier) {
+        const char *name = "vllm:kv_offload_cpu_cache_resident_perc";
+        prometheus_write_family(page, name, "gauge", "The share of the host tier that is filled.");
+        prometheus_write_value(page, name, labels, snapshot->engine.host_usage);
+    }
 }
 
 static void add_names(Bytes *labels, const char *label, const json_t *names) {

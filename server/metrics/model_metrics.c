@@ -82,6 +82,12 @@ typedef enum {
     PREEMPTIONS,
     PREFIX_QUERIES,
     PREFIX_HITS,
+    HOST_QUERIES,
+    HOST_HITS,
+    STORED_BYTES,
+    STORE_SECONDS,
+    RESTORED_BYTES,
+    RESTORE_SECONDS,
     IN_FLIGHT,
     DEVICE_SECONDS,
     FETCHES,
@@ -116,6 +122,17 @@ static const ModelFamily model_families[] = {
      "The time that the model's steps have taken."},
     {FETCHES, "pagoda_model_swaps_total", "counter",
      "Times that the model's weights came back from the host's memory."},
+};
+
+static const ModelFamily host_tier_families[] = {
+    {HOST_QUERIES, "vllm:external_prefix_cache_queries_total", "counter",
+     "Prompt tokens that the device lacked, and that were looked for on the host."},
+    {HOST_HITS, "vllm:external_prefix_cache_hits_total", "counter",
+     "Prompt tokens found on the host."},
+    {STORED_BYTES, "vllm:kv_offload_store_bytes_total", "counter", "Bytes copied to the host."},
+    {STORE_SECONDS, "vllm:kv_offload_store_time_total", "counter", "Seconds spent on that."},
+    {RESTORED_BYTES, "vllm:kv_offload_load_bytes_total", "counter", "Bytes copied from the host."},
+    {RESTORE_SECONDS, "vllm:kv_offload_load_time_total", "counter", "Seconds spent on that."},
 };
 
 static const ModelFamily speculation_families[] = {
@@ -254,6 +271,12 @@ void metrics_count_engine(ModelMetrics *metrics, const ModelStats *before,
     values[PREEMPTIONS] += (double)(is->preemptions - was->preemptions);
     values[PREFIX_QUERIES] += (double)(is->prefix_queried_tokens - was->prefix_queried_tokens);
     values[PREFIX_HITS] += (double)(is->prefix_hit_tokens - was->prefix_hit_tokens);
+    values[HOST_QUERIES] += (double)(is->host_queried_tokens - was->host_queried_tokens);
+    values[HOST_HITS] += (double)(is->host_hit_tokens - was->host_hit_tokens);
+    values[STORED_BYTES] += (double)(is->stored.bytes - was->stored.bytes);
+    values[STORE_SECONDS] += is->stored.seconds - was->stored.seconds;
+    values[RESTORED_BYTES] += (double)(is->restored.bytes - was->restored.bytes);
+    values[RESTORE_SECONDS] += is->restored.seconds - was->restored.seconds;
     values[DRAFTS] += (double)(is->drafts - was->drafts);
     values[DRAFT_TOKENS] += (double)(is->draft_tokens - was->draft_tokens);
     for (int32_t position = 0; position < NGRAM_MAX_DRAFT_TOKENS; position++) {
@@ -337,6 +360,10 @@ void model_metrics_write(const MetricsRow *rows, size_t count, Bytes *page) {
                                        &rows[i].metrics->histograms[which]);
         }
     }
+}
+
+void model_metrics_write_host_tier(const MetricsRow *rows, size_t count, Bytes *page) {
+    write_families(host_tier_families, COUNT_OF(host_tier_families), rows, count, page);
 }
 
 void model_metrics_write_adapters(const MetricsRow *rows, size_t count, Bytes *page) {

@@ -60,4 +60,5 @@ typedef struct {
 } MetricsRow;
 
 void model_metrics_write(const MetricsRow *rows, size_t count, Bytes *page);
+void model_metrics_write_host_tier(const MetricsRow *rows, size_t count, Bytes *page);
 void model_metrics_write_adapters(const MetricsRow *rows, size_t count, Bytes *page);

@@ -118,6 +118,9 @@ static void write_models(const Service *service, const Caller *caller, Bytes *pa
         }
     }
     model_metrics_write(models.items, models.count, page);
+    if (engine_stats(service->engine).has_host_tier) {
+        model_metrics_write_host_tier(models.items, models.count, page);
+    }
     if (max_loras > 0) {
         model_metrics_write_adapters(adapters.items, adapters.count, page);
         write_lora_requests(service, caller, max_loras, page);

@@ -56,6 +56,8 @@ static Status audit_blocks(const Pool *pool, const Sightings *seen, Error *error
         AUDIT(block->published ? pool_match(pool, &block->key, 1).count == 1
                                : block->references <= 1);
         AUDIT(block->snapshot == NULL || (block->published && block->snapshot->block == block));
+        AUDIT(!block->is_arriving || block->references > 0);
+        AUDIT(block->published || (block->original.number == 0 && !block->original.is_storing));
         held += block->references > 0;
         published += block->published;
         LIST_FOREACH(block, &pool->buckets[number - 1], in_bucket) {

@@ -30,7 +30,7 @@ static Status audit_sequence(const CacheGroups *groups, const Sequence *sequence
     case SEQUENCE_RUNNING:
         AUDIT(sequence->owner != NULL && sequence->planned < sequence->length);
         AUDIT(heap_contains(&sequence->tenant->prefilling, &sequence->rank) ||
-              sequence->planned == sequence->length - 1);
+              sequence->planned == sequence->length - 1 || sequence->awaited_restores > 0);
         break;
     default:
         AUDIT(sequence->state == SEQUENCE_LEAVING && sequence->steps_in_flight > 0);

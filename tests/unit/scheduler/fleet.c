@@ -28,6 +28,11 @@ Fleet *fleet_create(void) {
     return fleet;
 }
 
+void fleet_add_host_tier(Fleet *fleet, int32_t units) {
+    fleet->link = host_link_create(units);
+    dispatcher_set_host_tier(fleet->dispatcher, fleet->link->tier);
+}
+
 int32_t fleet_random(Fleet *fleet, int32_t least, int32_t most) {
     uint64_t bits = device_mix(device_mix(++fleet->random, 0), 0) >> 20;
     return least + (int32_t)(bits % (uint64_t)(most - least + 1));
@@ -46,8 +51,9 @@ FleetCall *fleet_submit(Fleet *fleet, CallOrder order) {
     for (int32_t i = 0; i < order.prompt_count; i++) {
         prompt[i] = token_of(call, i);
     }
-    // All models have one root, so only their pools keep their blocks apart.
-    BlockKey root = block_key_root(&(BlockKey){0}, order.tenant, (Slice){"", 0});
+    // With no host tier all models have one root, so only their pools keep their blocks apart.
+    BlockKey model = {{fleet->link != NULL ? (uint8_t)order.model->serial : 0}};
+    BlockKey root = block_key_root(&model, order.tenant, (Slice){"", 0});
     SequenceRequest request = {
         .owner = call,
         .prompt = prompt,
@@ -84,7 +90,43 @@ static uint64_t *cells_at(Fleet *fleet, const FleetModel *model, BlockPlace plac
     return &fleet->cells[place.slab][place.index * (FLEET_SLAB_CELLS / model->kind.slab_blocks)];
 }
 
+static void end_copies(Fleet *fleet) {
+    for (OffloadDirection direction = 0; fleet->link != NULL && direction < OFFLOAD_DIRECTIONS;
+         direction++) {
+        LinkLane *lane = &fleet->link->lanes[direction];
+        if (host_link_advance(fleet->link, direction, 0)) {
+            dispatcher_end_copies(((FleetModel *)lane->owner)->queue, direction, 0);
+            lane->owner = NULL;
+        }
+    }
+}
+
+static void begin_copies(Fleet *fleet) {
+    for (OffloadDirection direction = 0; fleet->link != NULL && direction < OFFLOAD_DIRECTIONS;
+         direction++) {
+        LinkLane *lane = &fleet->link->lanes[direction];
+        OffloadBatch batch = {0};
+        if (lane->owner == NULL) {
+            lane->owner = dispatcher_begin_copies(fleet->dispatcher, direction, &batch);
+        }
+        const FleetModel *model = lane->owner;
+        CHECK(model == NULL || model->is_on_device);
+        for (size_t i = 0; model != NULL && i < batch.count; i++) {
+            BlockPlace place = dispatcher_places(model->queue)[batch.copies[i].number];
+            ARRAY_APPEND(&lane->pending,
+                         (LinkCopy){batch.copies[i].entry, cells_at(fleet, model, place),
+                                    FLEET_BLOCK_SIZE * sizeof(uint64_t)});
+        }
+    }
+}
+
 static void relocate(Fleet *fleet, const Relocation *relocation) {
+    for (OffloadDirection direction = 0; fleet->link != NULL && direction < OFFLOAD_DIRECTIONS;
+         direction++) {
+        if (fleet->link->lanes[direction].owner == relocation->owner) {
+            host_link_copy(fleet->link, direction);
+        }
+    }
     for (int32_t i = 0; i < relocation->count; i++) {
         PlacePair pair = relocation->pairs[i];
         CHECK(pair.to.slab != relocation->pairs[0].from.slab);
@@ -229,7 +271,11 @@ static double dispatch(Fleet *fleet) {
 }
 
 void fleet_step(Fleet *fleet, double deadline) {
+    end_copies(fleet);
     double due_at = dispatch(fleet);
+    begin_copies(fleet);
+    due_at =
+        host_link_is_busy(fleet->link) ? MIN(due_at, fleet->now + QUICK_TRANSFER_SECONDS) : due_at;
     double step_ends = fleet->steps_in_flight > 0 ? fleet->steps[0].ends_at : INFINITY;
     double transfer_ends = fleet->transfer != NULL ? fleet->transfer_ends_at : INFINITY;
     double next = MIN(MIN(step_ends, transfer_ends), due_at);
@@ -300,8 +346,9 @@ FleetModel *fleet_load(Fleet *fleet, ModelKind kind) {
     *model = (FleetModel){kind, limits_of(kind), .serial = (int32_t)fleet->models.count,
                           .is_on_device = true};
     ARRAY_APPEND(&fleet->models, model);
-    model->queue = dispatcher_add(fleet->dispatcher, model, &model->limits,
-                                  (ModelMemory){bytes, kind.slab_blocks, SLAB_BYTES});
+    model->queue =
+        dispatcher_add(fleet->dispatcher, model, &model->limits,
+                       (ModelMemory){bytes, kind.slab_blocks, SLAB_BYTES, LINK_BLOCK_BYTES, 0});
     settle(fleet);
     fleet_run(fleet, LOAD_SECONDS);
     return model;
@@ -325,6 +372,7 @@ void fleet_free(Fleet *fleet) {
         }
     }
     dispatcher_free(fleet->dispatcher);
+    host_link_free(fleet->link);
     while (fleet->calls.count > 0) {
         free(fleet->calls.items[--fleet->calls.count]);
     }

@@ -5,6 +5,7 @@
 
 #include "config/base/memory.h"
 #include "scheduler/dispatcher.h"
+#include "tests/unit/scheduler/host_link.h"
 
 enum {
     FLEET_TENANTS = 4,
@@ -65,6 +66,7 @@ typedef struct {
 
 typedef struct {
     Dispatcher *dispatcher;
+    HostLink *link; // Or NULL.
     double now;
     uint64_t random;
     bool audits;
@@ -86,6 +88,8 @@ typedef struct {
 } Fleet;
 
 Fleet *fleet_create(void);
+// Before any model.
+void fleet_add_host_tier(Fleet *fleet, int32_t units);
 // Cancels what is left, and retires every model.
 void fleet_free(Fleet *fleet);
 

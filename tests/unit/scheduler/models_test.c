@@ -386,9 +386,12 @@ static void disturb(FleetModel **models, int32_t count) {
 
 Test(models, random_traffic_and_changes_lose_nothing) {
     int64_t relocated = 0;
-    for (uint64_t seed = 0; seed < 6; seed++) {
+    for (uint64_t seed = 0; seed < 10; seed++) {
         clean_up();
         set_up();
+        if (seed >= 6) {
+            fleet_add_host_tier(fleet, 3000);
+        }
         fleet->random = seed << 32;
         share(1, 5, 0, 1);
         share(2, 0.2, 2, 1);
@@ -407,6 +410,7 @@ Test(models, random_traffic_and_changes_lose_nothing) {
             fleet_finish(fleet, fleet->calls.items[i]);
         }
         relocated += fleet->relocated_blocks;
+        cr_expect(seed < 6 || dispatcher_stats(fleet->dispatcher).restored.bytes > 0);
     }
     cr_expect_gt(relocated, 1000);
 }

@@ -103,9 +103,7 @@ static void disturb(Simulation *simulation) {
     }
 }
 
-// The caller frees the simulation.
-static Simulation *simulate(SchedulerLimits limits, int32_t depth, uint64_t seed, int32_t steps) {
-    Simulation *simulation = simulation_create(limits, depth);
+static Simulation *drive(Simulation *simulation, uint64_t seed, int32_t steps) {
     simulation->random = seed << 32;
     while (simulation->step_count < steps) {
         disturb(simulation);
@@ -116,6 +114,11 @@ static Simulation *simulate(SchedulerLimits limits, int32_t depth, uint64_t seed
         cr_assert_eq(simulation->live[tenant], 0);
     }
     return simulation;
+}
+
+// The caller frees the simulation.
+static Simulation *simulate(SchedulerLimits limits, int32_t depth, uint64_t seed, int32_t steps) {
+    return drive(simulation_create(limits, depth), seed, steps);
 }
 
 static SchedulerStats run_traffic(SchedulerLimits limits, int32_t depth, uint64_t seed,
@@ -258,6 +261,31 @@ Test(random_traffic, more_adapters_than_slots) {
         limits.weight_rows = i % 4 == 1 ? 64 : 0;
         Simulation *simulation = simulate(limits, 1 + i / 6, i, 5000);
         cr_assert_gt(simulation->adapter_loads, 50);
+        simulation_free(simulation);
+    }
+}
+
+Test(random_traffic, a_host_tier_under_every_kind_of_model) {
+    static const SchedulerLimits MODELS[] = {
+        {.given_rows = 12, .weight_rows = 64},
+        {.adapters = 2, .weight_rows = 64, .drafts = {.rows = 32, .drafter_cost = 0.05}},
+        {.more_groups = 2, .windows = {0, 9, 6}},
+        {.has_state = true, .snapshot_count = 6, .snapshot_spacing = 4, .given_rows = 12},
+    };
+    static const int32_t UNITS[] = {2, 160, 4000};
+    for (int32_t i = 0; i < 24; i++) {
+        SchedulerLimits limits = MODELS[i % 4];
+        limits.rows = 48;
+        limits.slots = 8;
+        limits.block_size = 4;
+        limits.block_count = 60 + 30 * limits.more_groups;
+        Simulation *simulation = simulation_create(limits, 1 + i / 12);
+        simulation_add_host_tier(simulation, UNITS[i % 3]);
+        SchedulerStats stats = scheduler_stats(drive(simulation, i, 3000)->scheduler);
+        if (UNITS[i % 3] == 4000) {
+            cr_expect_gt(stats.host_hit_tokens, 100, "case %d", i);
+            cr_expect(!limits.has_state || simulation->link->restored_states > 10, "case %d", i);
+        }
         simulation_free(simulation);
     }
 }

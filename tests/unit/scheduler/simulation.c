@@ -5,6 +5,7 @@
 
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
+#include "scheduler/state.h"
 #include "tests/unit/scheduler/audit.h"
 #include "tests/unit/scheduler/device.h"
 
@@ -30,6 +31,12 @@ Simulation *simulation_create(SchedulerLimits limits, int32_t depth) {
         .wrong_drafts = 20,
     };
     return simulation;
+}
+
+void simulation_add_host_tier(Simulation *simulation, int32_t units) {
+    simulation->link = host_link_create(units);
+    offload_attach(simulation->scheduler->pool, simulation->link->tier, LINK_BLOCK_BYTES,
+                   LINK_STATE_BYTES);
 }
 
 int32_t simulation_random(Simulation *simulation, int32_t least, int32_t most) {
@@ -133,6 +140,7 @@ static DeviceItem queue_item(Simulation *simulation, const PlanItem *item) {
     int32_t known_rows = MIN(item->end, sequence->known) - item->start;
     CHECK(memcmp(&sequence->tokens[item->start], &request->tokens[item->start],
                  known_rows * sizeof(int32_t)) == 0);
+    CHECK(item->admitted || request->admissions > 0);
     if (item->admitted && request->admissions++ == 0) {
         request->admitted_step = simulation->step_count;
     }
@@ -340,6 +348,17 @@ static void commit_oldest(Simulation *simulation) {
     free(step.moves.items);
 }
 
+// A prefix that is on its way counts as had, even if the request is preempted before any row.
+static void note_restores(const Simulation *simulation) {
+    for (int32_t slot = 0; simulation->link != NULL && slot < simulation->limits.slots; slot++) {
+        const Sequence *sequence = simulation->scheduler->slots[slot];
+        if (sequence != NULL && sequence->awaited_restores > 0 && sequence->owner != NULL) {
+            Request *request = sequence->owner;
+            request->computed = MAX(request->computed, sequence->planned);
+        }
+    }
+}
+
 static const Plan *make_plan(Simulation *simulation) {
     const Observer *observer = simulation->observer;
     release_held(simulation);
@@ -347,13 +366,57 @@ static const Plan *make_plan(Simulation *simulation) {
         observer->before_plan(observer->context);
     }
     const Plan *plan = scheduler_plan(simulation->scheduler, simulation->now);
+    note_restores(simulation);
     if (observer != NULL) {
         observer->after_plan(observer->context, plan);
     }
     return plan;
 }
 
+static void end_copies(Simulation *simulation) {
+    for (OffloadDirection direction = 0; direction < OFFLOAD_DIRECTIONS; direction++) {
+        if (host_link_advance(simulation->link, direction, simulation->step_count)) {
+            restores_end_copies(simulation->scheduler, direction, 0);
+            simulation->link->lanes[direction].owner = NULL;
+        }
+    }
+}
+
+static void begin_batch(Simulation *simulation, OffloadDirection direction) {
+    LinkLane *lane = &simulation->link->lanes[direction];
+    OffloadBatch batch = offload_begin(simulation->scheduler->pool, direction);
+    size_t block_size = simulation->limits.block_size;
+    for (const HostCopy *copy = batch.copies; copy < batch.copies + batch.count; copy++) {
+        ARRAY_APPEND(
+            &lane->pending,
+            copy->is_state
+                ? (LinkCopy){copy->entry, &simulation->states[copy->number], sizeof(uint64_t)}
+                : (LinkCopy){copy->entry, &simulation->cells[copy->number * block_size],
+                             block_size * sizeof(Cell)});
+        lane->owner = simulation;
+    }
+    if (batch.follows_steps) {
+        lane->first_step = simulation->step_count + simulation->steps_in_flight;
+    }
+}
+
+// Moves that have no step yet come before any copy.
+static void begin_copies(Simulation *simulation) {
+    if (simulation->steps_in_flight == 0) {
+        device_run(simulation, &(DeviceStep){.moves = simulation->moves});
+        simulation->moves.count = 0;
+    }
+    for (OffloadDirection direction = 0; direction < OFFLOAD_DIRECTIONS; direction++) {
+        if (simulation->moves.count == 0 && simulation->link->lanes[direction].owner == NULL) {
+            begin_batch(simulation, direction);
+        }
+    }
+}
+
 bool simulation_step(Simulation *simulation) {
+    if (simulation->link != NULL) {
+        end_copies(simulation);
+    }
     const AuxiliaryWork *auxiliary = scheduler_auxiliary_work(simulation->scheduler);
     while (simulation->steps_in_flight < simulation->depth) {
         const Plan *plan = make_plan(simulation);
@@ -370,8 +433,12 @@ bool simulation_step(Simulation *simulation) {
         }
         launch(simulation, plan);
     }
+    if (simulation->link != NULL) {
+        begin_copies(simulation);
+    }
     if (simulation->steps_in_flight == 0 &&
-        (auxiliary->encoding.sequence != NULL || simulation->held_count > 0)) {
+        (auxiliary->encoding.sequence != NULL || simulation->held_count > 0 ||
+         host_link_is_busy(simulation->link))) {
         return true;
     }
     if (simulation->steps_in_flight == 0) {
@@ -414,6 +481,7 @@ void simulation_free(Simulation *simulation) {
     }
     simulation_drain(simulation);
     scheduler_free(simulation->scheduler);
+    host_link_free(simulation->link);
     for (size_t i = 0; i < simulation->request_count; i++) {
         free(simulation->requests[i]->tokens);
         free(simulation->requests[i]->digests);

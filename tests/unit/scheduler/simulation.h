@@ -2,6 +2,7 @@
 #pragma once
 
 #include "scheduler/scheduler.h"
+#include "tests/unit/scheduler/host_link.h"
 
 enum {
     SIMULATION_TENANTS = 1000,
@@ -112,6 +113,7 @@ typedef struct {
     bool audits;
     const Observer *observer; // Or NULL.
     Scheduler *scheduler;
+    HostLink *link; // Or NULL.
     uint64_t random;
     double now;
     double draft_seconds; // A drafter's, for each place of depth.
@@ -150,6 +152,8 @@ typedef struct {
 } Simulation;
 
 Simulation *simulation_create(SchedulerLimits limits, int32_t depth);
+// Before any request.
+void simulation_add_host_tier(Simulation *simulation, int32_t units);
 // Cancels what is left, and checks that every slot and block comes back.
 void simulation_free(Simulation *simulation);
 
@@ -160,7 +164,7 @@ Request *simulation_submit(Simulation *simulation, Order order);
 void simulation_cancel(Simulation *simulation, Request *request);
 
 // Plans until the device is full, then commits one step. Returns false if there was none, and no
-// image to work on.
+// image or copy to work on.
 bool simulation_step(Simulation *simulation);
 void simulation_run(Simulation *simulation, int32_t steps);
 // Steps until the request has ended.
