@@ -5,7 +5,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import Server, pagoda
+from harness import Server, pagoda, wait_until
 
 DRAFTS = "vllm:spec_decode_num_drafts_total"
 DRAFTED = "vllm:spec_decode_num_draft_tokens_total"
@@ -112,6 +112,21 @@ def test_a_crowd_in_a_small_pool_gets_the_same_replies(write, target, method):
         assert alone["choices"] == wanted[-1][0]
         server.wait_until_idle()
         assert 0 < server.metric(ACCEPTED) < server.metric(DRAFTED) <= 3 * server.metric(DRAFTS)
+
+
+@pytest.mark.parametrize(
+    ("target", "method"), [("qwen3_5_text", "mtp"), ("gpt_oss", "draft_model")]
+)
+def test_blocks_from_the_host_give_the_same_replies(write, target, method):
+    model, flags = write_case(write, target, method, num_speculative_tokens=3)
+    with Server(model, *FLAGS, "--deterministic", *flags, "--kv-offloading-size", 0.25) as server:
+        wanted = replies(server)
+
+        def has_restored():
+            assert replies(server) == wanted
+            return server.metric("vllm:kv_offload_load_bytes_total") > 0
+
+        wait_until(has_restored, "blocks have come back")
 
 
 @pytest.mark.parametrize(

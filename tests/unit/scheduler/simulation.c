@@ -386,7 +386,8 @@ static void begin_batch(Simulation *simulation, OffloadDirection direction) {
     LinkLane *lane = &simulation->link->lanes[direction];
     OffloadBatch batch = offload_begin(simulation->scheduler->pool, direction);
     size_t block_size = simulation->limits.block_size;
-    for (const HostCopy *copy = batch.copies; copy < batch.copies + batch.count; copy++) {
+    for (size_t i = 0; i < batch.count; i++) {
+        const HostCopy *copy = &batch.copies[i];
         ARRAY_APPEND(
             &lane->pending,
             copy->is_state
