@@ -103,6 +103,7 @@ typedef struct {
     int32_t mask_index;
     Sampling sampling;
     int32_t round; // A slot's choices under penalties are made one after another, from round 0.
+    int32_t draft_token; // That of the next row, if op_accept is to compare its choice with one.
 } StepSample;
 
 // Where RoPE takes a row to be. A picture's tokens share a time, and lie in rows and columns.

@@ -119,8 +119,13 @@ const int32_t *host_drafts(Instance *instance, int32_t slot) {
                 ->last_tokens[STEP_LAST_SAMPLED(STEP_DRAFTED(instance->limits.sequences, slot, 0))];
 }
 
-void host_void_draft(Instance *instance, int32_t row) {
-    ((Host *)instance)->rows[row].token = STEP_FIRST_GIVEN;
+void host_void_draft(Instance *instance, int32_t sample) {
+    ((Host *)instance)->samples[sample].draft_token = STEP_FIRST_GIVEN; // No token.
+}
+
+static int32_t draft_token(const Host *host, int32_t sample) {
+    int32_t token = host->samples[sample].draft_token;
+    return token < 0 ? host->last_tokens[STEP_LAST_SAMPLED(token)] : token;
 }
 
 // Returns the last row that stands.
@@ -130,7 +135,7 @@ static int32_t accept_sequence(Host *host, const StepSequence *sequence,
     StepResult *choices = &host->results[own->first_choice];
     int32_t count = 0;
     while (count < own->draft_count &&
-           choices[count].chosen.token == host->rows[row + count + 1].token) {
+           choices[count].chosen.token == draft_token(host, own->first_choice + count)) {
         count++;
     }
     for (int32_t i = 0; i < own->draft_count; i++) {

@@ -88,8 +88,8 @@ void op_advance(Instance *instance) {
     PROFILE(instance, ACTIVITY_UPLOAD_BATCH, (Work){0});
 }
 
-void op_void_draft(Instance *instance, int32_t row) {
-    instance->operations->void_draft(instance, row);
+void op_void_draft(Instance *instance, int32_t sample) {
+    instance->operations->void_draft(instance, sample);
 }
 
 void op_accept(Instance *instance, const DraftFeatures *features) {

@@ -114,8 +114,8 @@ void op_copy_rows(Instance *instance, const RowCopy *copy);
 void op_draft(Instance *instance, View logits, int32_t width, View ids, int32_t index);
 // Moves each row of a drafter's batch one position on.
 void op_advance(Instance *instance);
-// Between the forward pass and op_accept: the draft token in this row is not to be accepted.
-void op_void_draft(Instance *instance, int32_t row);
+// Between the forward pass and op_accept: this sample's draft token is not to be accepted.
+void op_void_draft(Instance *instance, int32_t sample);
 // After all the samples. A sequence's draft tokens are accepted for as long as each is the token
 // that the row before it chose. The last row that then stands gives the slot its last token, and
 // the sequence its state, and later choices leave the slot's history. With `features`, it gives the

@@ -59,6 +59,11 @@ static void add_scores(const BatchBuffers *buffers, StepBatch *batch, const Plan
     }
 }
 
+static int32_t draft_token(const BatchBuffers *buffers, const Sequence *sequence, int32_t index) {
+    return sequence->proposer != NULL ? sequence->draft_tokens[index]
+                                      : STEP_DRAFTED(buffers->slots, sequence->slot, index);
+}
+
 // The item's own choice, and one for each of its draft tokens. They share their bans and biases.
 static void add_choices(BatchBuffers *buffers, StepBatch *batch, const PlanItem *item) {
     const Generation *generation = item->sequence->owner;
@@ -82,6 +87,7 @@ static void add_choices(BatchBuffers *buffers, StepBatch *batch, const PlanItem 
             .mask_index = buffers->mask_count + (has_mask ? i : 0),
             .sampling = generation->sampling,
             .round = sampling_has_penalties(&generation->sampling) ? i : 0,
+            .draft_token = i < item->draft_count ? draft_token(buffers, item->sequence, i) : 0,
         };
     }
     memcpy(&buffers->bans[batch->ban_count], generation->stop_tokens, ban_count * sizeof(int32_t));
@@ -91,7 +97,8 @@ static void add_choices(BatchBuffers *buffers, StepBatch *batch, const PlanItem 
     batch->bias_count += generation->bias_count;
     if (has_mask) {
         buffers->masked[buffers->masked_count++] =
-            (MaskedItem){item->sequence, buffers->mask_count, row, item->draft_count};
+            (MaskedItem){item->sequence, buffers->mask_count,
+                         batch->sample_count - 1 - item->draft_count, item->draft_count};
         buffers->mask_count += 1 + item->draft_count;
     }
 }
@@ -117,9 +124,7 @@ static void add_rows(const BatchBuffers *buffers, StepBatch *batch, const PlanIt
                                                   : STEP_LAST_SAMPLED(sequence->slot);
     }
     for (int32_t i = 0; i < item->draft_count; i++) {
-        buffers->tokens[batch->row_count++] = sequence->proposer != NULL
-                                                  ? sequence->draft_tokens[i]
-                                                  : STEP_DRAFTED(buffers->slots, sequence->slot, i);
+        buffers->tokens[batch->row_count++] = draft_token(buffers, sequence, i);
     }
     const Generation *generation = sequence->owner;
     prompt_images_place(&generation->images, item, &buffers->places[step->first_row]);

@@ -8,7 +8,7 @@
 typedef struct {
     Sequence *sequence;
     int32_t first_mask;
-    int32_t row; // Of its first choice.
+    int32_t first_choice; // Among the samples.
     int32_t draft_count;
 } MaskedItem;
 

@@ -72,7 +72,7 @@ static void mask_drafts(EngineModel *model, const MaskedItem *item) {
     int32_t count =
         mask_finder_look_ahead(&model->mask_finder, item, drafts, model->buffers.masked_count);
     if (count < item->draft_count) {
-        runner_void_draft(runner, item->row + 1 + count);
+        runner_void_draft(runner, item->first_choice + count);
     }
 }
 

@@ -101,7 +101,7 @@ void runner_plan(Runner *runner, const StepBatch *batch);
 void runner_set_history(Runner *runner, int32_t slot, const int32_t *tokens, int32_t prompt_count,
                         int32_t count);
 void runner_forward(Runner *runner);
-void runner_void_draft(Runner *runner, int32_t row);
+void runner_void_draft(Runner *runner, int32_t sample);
 // Queues the end of the step: its masks, its samples and its fence.
 void runner_sample(Runner *runner, int32_t sample_count, const uint32_t *masks, int32_t mask_count);
 Status runner_wait(Runner *runner, const StepResult **results, Error *error);

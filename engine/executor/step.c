@@ -111,8 +111,8 @@ void runner_forward(Runner *runner) {
     stage_forward(last_stage(runner));
 }
 
-void runner_void_draft(Runner *runner, int32_t row) {
-    op_void_draft(last_stage(runner)->instance, row);
+void runner_void_draft(Runner *runner, int32_t sample) {
+    op_void_draft(last_stage(runner)->instance, sample);
 }
 
 void runner_sample(Runner *runner, int32_t sample_count, const uint32_t *masks,

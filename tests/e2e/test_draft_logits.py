@@ -7,12 +7,16 @@ import json
 import subprocess
 
 import accuracy
+import gguf
+import gguf_files
 import harness
+import hybrid_gguf
 import hybrid_models
 import latent_models
 import pytest
 import safetensors.torch
 import torch
+import transformers
 from test_families import Case, write_model
 
 ON_GPU = harness.DEVICE != "cpu"
@@ -22,6 +26,7 @@ FLAGS += ["--max-num-batched-tokens", 32, "--device", harness.DEVICE, "--threads
 FLAGS += [] if ON_GPU else ["--dtype", "float32", "--kv-cache-dtype", "float32"]
 QWEN_NAMES = ["fc", "pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm"]
 GLM_NAMES = ["eh_proj", "enorm", "hnorm", "shared_head.norm"]
+GGUF_NAMES = ["eh_proj", "enorm", "hnorm", "shared_head_norm"]
 SPARSE_LAYER = {"first_k_dense_replace": 0}
 
 
@@ -117,6 +122,23 @@ def test_a_draft_model(tmp_path):
     check(tmp_path / "model", ["--spec-model", tmp_path / "small"], reference_in)
 
 
+def write_gguf(tmp_path, own, norm_offset):
+    def convert(folder):
+        config = transformers.AutoConfig.from_pretrained(folder)
+        metadata, tensors = hybrid_gguf.convert(config, folder, gguf.GGMLQuantizationType.BF16)
+        return metadata, tensors, f"blk.{config.num_hidden_layers}."
+
+    metadata, tensors, prefix = convert(tmp_path / "model")
+    for name, tensor in convert(tmp_path / "layer")[1].items():
+        if name.startswith("blk.0."):
+            tensors[name.replace("blk.0.", prefix)] = tensor
+    for name, tensor in zip(GGUF_NAMES, own):
+        tensors[f"{prefix}nextn.{name}.weight"] = tensor.float().numpy() + norm_offset * (
+            "norm" in name
+        )
+    return gguf_files.write(tmp_path / "model.gguf", metadata, tensors)
+
+
 @pytest.mark.parametrize(
     ("case", "one_layer"),
     [
@@ -136,6 +158,7 @@ def test_an_mtp_head(tmp_path, case, one_layer):
     size, epsilon = config["hidden_size"], config["rms_norm_eps"]
     own = [random(size, 2 * size), random(size), random(size), layer["model.norm.weight"]]
     is_qwen = case.family.startswith("qwen")
+    file = write_gguf(tmp_path, own, is_qwen)
     prefix = "mtp." if is_qwen else f"model.layers.{config['num_hidden_layers']}."
     for name, tensor in zip(QWEN_NAMES if is_qwen else GLM_NAMES, own):
         tensors[f"{prefix}{name}.weight"] = tensor
@@ -158,7 +181,8 @@ def test_an_mtp_head(tmp_path, case, one_layer):
             lambda ids: model.model(ids).last_hidden_state, run_head, *given
         )
 
-    check(tmp_path / "model", ["--spec-method", "mtp"], reference_in)
+    for model in [tmp_path / "model", file]:
+        check(model, ["--spec-method", "mtp"], reference_in)
 
 
 TAPS = "eagle_aux_hidden_state_layer_ids"

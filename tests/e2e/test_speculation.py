@@ -83,6 +83,12 @@ def test_a_crowd_of_every_kind_shares_a_small_pool(plain, speculating):
     assert together == [result(plain, body) for body in bodies]
 
 
+def test_a_model_over_two_devices_accepts_as_one_does(plain, random_model, device):
+    flags = [*FLAGS, "--spec-method", "ngram"]
+    with Server(random_model, *flags, device=f"{device},{device}") as split:
+        assert accepted_while_matching(plain, split, DRAFTED_FOR["grammar"]) > 0
+
+
 def test_the_cache_holds_no_rejected_draft(plain, speculating):
     body = BASE | {"seed": 99, "cache_salt": "rejected"}
     tokens = speculating.post("/v1/completions", body)["choices"][0]["logprobs"]["tokens"]

@@ -358,9 +358,9 @@ const int32_t *gpu_drafts(Instance *instance, int32_t slot) {
 }
 
 // Four bytes of 0x7F are no token.
-void gpu_void_draft(Instance *instance, int32_t row) {
+void gpu_void_draft(Instance *instance, int32_t sample) {
     Gpu *gpu = (Gpu *)instance;
-    void *token = (void *)&gpu->step.rows[row].token;
+    void *token = (void *)&gpu->step.samples[sample].draft_token;
     gpu_check(gpu->device, cudaMemsetAsync(token, 0x7F, sizeof(int32_t), gpu->device->stream),
               "void a draft");
 }

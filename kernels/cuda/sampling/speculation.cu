@@ -182,13 +182,12 @@ struct Acceptance {
 };
 
 // By one warp, with a choice to a lane.
-__device__ Acceptance accept_draft(const AcceptArguments &job, const StepSpeculation &own,
-                                   int row) {
+__device__ Acceptance accept_draft(const AcceptArguments &job, const StepSpeculation &own) {
     int lane = threadIdx.x;
     StepResult *choice = &job.results[own.first_choice + min(lane, own.draft_count)];
     // The results lie across the bus, so a choice that is alone is read from the device.
     int token = own.draft_count > 0 ? choice->chosen.token : job.batch.tokens[own.slot];
-    int drafted = lane < own.draft_count ? job.batch.rows[row + 1 + lane].token : 0;
+    int drafted = lane < own.draft_count ? job.samples[own.first_choice + lane].draft_token : 0;
     drafted = drafted < 0 ? job.batch.tokens[STEP_LAST_SAMPLED(drafted)] : drafted;
     int count = __ffs(__ballot_sync(ALL_LANES, lane >= own.draft_count || token != drafted)) - 1;
     if (lane < own.draft_count) {
@@ -213,7 +212,7 @@ __global__ void accept_drafts(const __grid_constant__ AcceptArguments job) {
     StepSpeculation own = job.batch.speculation[blockIdx.x];
     int last = sequence.first_row + sequence.row_count - 1 - own.draft_count;
     if (threadIdx.x < WARP) {
-        outcome = own.first_choice != STEP_NO_SAMPLE ? accept_draft(job, own, last)
+        outcome = own.first_choice != STEP_NO_SAMPLE ? accept_draft(job, own)
                                                      : Acceptance{0, own.next_token};
     }
     if (job.features == nullptr) {

@@ -72,6 +72,7 @@ static Status run_step(Probe *probe, int32_t start, int32_t end, int32_t drafts,
                                   .has_mask = drafts > 0,
                                   .mask_index = i,
                                   .sampling = {.top_p = 1, .repetition_penalty = 1}};
+        samples[i].draft_token = i < drafts ? tokens[1 + i] : 0;
     }
     StepSequence sequence = {0, rows, end + drafts - probe->lag, {blocks}, 1, .slack = probe->lag};
     StepSpeculation speculation = {0,
