@@ -300,10 +300,12 @@ Test(settings, the_reference_page_has_the_table) {
         const Option *option = &settings_options.items[i];
         const char *fallback = option->initial != NULL ? option->initial : option->otherwise;
         if (option->help != NULL) {
-            bytes_format(&table, "| `%s%s%s` | %s | %s |\n", option->flag,
-                         option->placeholder != NULL ? " " : "",
-                         option->placeholder != NULL ? option->placeholder : "",
-                         fallback != NULL ? fallback : "", option->help);
+            const char *placeholder = option->placeholder != NULL ? option->placeholder : "";
+            bytes_format(&table, "| `%s%s", option->flag, *placeholder != '\0' ? " " : "");
+            for (; *placeholder != '\0'; placeholder++) { // A bare bar would end the cell.
+                bytes_format(&table, "%s%c", *placeholder == '|' ? "\\" : "", *placeholder);
+            }
+            bytes_format(&table, "` | %s | %s |\n", fallback != NULL ? fallback : "", option->help);
         }
     }
     bytes_format(&table, "\n");
