@@ -3,6 +3,7 @@
 # make test, lint, format  set up, then do that
 # make test-sanitizers     run the tests under ASan, UBSan and TSan
 # make test-models         run the longer tests, of real models
+# make test-vulkan         run the kernels' tests and some models on Vulkan, in software
 # make test-clients        run published clients and agents against the server
 # make test-replicas       test replicas on a PostgreSQL that the tests start
 # make test-deploy         test the page, the package, the monitoring and the manifests
@@ -20,6 +21,7 @@ URL =
 WORKLOADS =
 BUILD = build
 CUDA = auto
+VULKAN = auto
 PREFIX = /usr/local
 MARKED = /usr/share/javascript/marked/marked.min.js
 DOMPURIFY = /usr/share/nodejs/dompurify/dist/purify.js
@@ -49,7 +51,7 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 
 # Tasks. They run one at a time, and build in a second make, which sees what set-up installed.
 
-TASKS := run install deb test test-sanitizers test-models test-clients test-deploy test-fuzz \
+TASKS := run install deb test test-sanitizers test-models test-vulkan test-clients test-deploy test-fuzz \
     test-replicas lint format bench clean
 .PHONY: all programs bundle tidy $(TASKS) FORCE
 ifneq ($(filter $(TASKS),$(MAKECMDGOALS)),)
@@ -64,7 +66,7 @@ bundle: $(PROGRAMS:%=$(BUILD)/%)
 	@deploy/bundle.sh $(BUILD)/bundle $^
 
 set-up-%: FORCE
-	@deploy/setup.sh $* $(CUDA)
+	@deploy/setup.sh $* $(CUDA) $(VULKAN)
 
 # A newer compiler's new warning must not keep a user from running.
 run: set-up-build
@@ -86,9 +88,9 @@ test: set-up-build set-up-test
 
 # Sanitizers provoke false warnings, so only the optimised build heeds any.
 test-sanitizers: set-up-build set-up-test
-	@$(MAKE) programs BUILD=$(BUILD)/asan CUDA=0 C_STRICT=-w \
+	@$(MAKE) programs BUILD=$(BUILD)/asan CUDA=0 VULKAN=0 C_STRICT=-w \
 	    CFLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
-	@$(MAKE) programs PROGRAMS='pagoda driver-parrot' BUILD=$(BUILD)/tsan CUDA=0 C_STRICT=-w \
+	@$(MAKE) programs PROGRAMS='pagoda driver-parrot' BUILD=$(BUILD)/tsan CUDA=0 VULKAN=0 C_STRICT=-w \
 	    CFLAGS='-O1 -g1 -fsanitize=thread'
 	@tests/run.sh $(BUILD) $(PYTHON) sanitizers
 
@@ -96,6 +98,10 @@ test-models: set-up-build set-up-test
 	@$(MAKE) programs PROGRAMS='pagoda $(DRIVERS)'
 	@PAGODA_TEST_BUILD=$(BUILD) PAGODA_TEST_DEVICE=$(DEVICE) \
 	    $(PYTHON) -m pytest --quiet -ra tests/models $(ARGS)
+
+test-vulkan: set-up-vulkan set-up-build set-up-test
+	@$(MAKE) programs PROGRAMS='pagoda test-kernels'
+	@tests/run.sh $(BUILD) $(PYTHON) vulkan
 
 test-clients: set-up-build set-up-clients
 	@$(MAKE) programs PROGRAMS='pagoda driver-parrot'
@@ -111,13 +117,14 @@ test-deploy: set-up-build set-up-test set-up-postgres set-up-deb set-up-deploy
 	    $(PYTHON) -m pytest --quiet -ra tests/deploy $(ARGS)
 
 test-fuzz: set-up-build set-up-test set-up-fuzz
-	@$(MAKE) programs PROGRAMS='$(FUZZERS)' BUILD=$(BUILD)/fuzz CUDA=0 C_STRICT=-w CC=clang \
+	@$(MAKE) programs PROGRAMS='$(FUZZERS)' BUILD=$(BUILD)/fuzz CUDA=0 VULKAN=0 C_STRICT=-w CC=clang \
 	    CFLAGS='-O1 -g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all'
 	@PAGODA_TEST_BUILD=$(BUILD)/fuzz $(PYTHON) -m pytest --quiet -rP tests/fuzz $(ARGS)
 
 FOLDERS = $(wildcard config kvcache scheduler kernels engine server tests)
 C_FILES = $(sort $(shell find $(FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh'))
-TIDY_FILES = $(filter-out $(if $(TOOLKIT),,kernels/cuda/%),$(filter %.c,$(C_FILES)))
+TIDY_FILES = $(filter-out $(if $(TOOLKIT),,kernels/cuda/%) $(if $(VULKAN_SDK),,kernels/vulkan/%), \
+    $(filter %.c,$(C_FILES)))
 
 lint: set-up-build set-up-lint
 	@clang-format-14 --dry-run --Werror $(C_FILES)
@@ -158,7 +165,7 @@ clean:
 LIBRARIES := libuv libmicrohttpd jansson libpcre2-8 libutf8proc libcurl gnutls sqlite3 libpq \
     yaml-0.1 libpng libjpeg libwebp libwebpdemux
 SOURCES := $(sort $(shell find config kvcache scheduler kernels engine server -name '*.c' \
-    -not -path 'kernels/cuda/*' -not -path server/commands/main.c 2>/dev/null))
+    -not -path 'kernels/cuda/*' -not -path 'kernels/vulkan/*' -not -path server/commands/main.c 2>/dev/null))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 
 C_OPTIONS := -std=c11 -D_GNU_SOURCE -I. -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes \
@@ -193,6 +200,21 @@ C_OPTIONS += -DPAGODA_CUDA -isystem $(TOOLKIT)/include
 LINK_OPTIONS += -L$(TOOLKIT_LIB) -Wl,-rpath,$(CUBLAS_FOLDER) -lcudart_static -lstdc++ -lrt
 endif
 
+ifeq ($(filter auto 0,$(VULKAN)),)
+$(error VULKAN=$(VULKAN): expected auto or 0)
+endif
+# A folder that has bin/glslc and the headers, and then "cooperative" if they are new enough.
+VULKAN_SDK := $(if $(filter auto,$(VULKAN)),$(shell deploy/find-vulkan.sh))
+ifneq ($(VULKAN_SDK),)
+SHADERS := $(basename $(notdir $(wildcard kernels/vulkan/shaders/*.comp)))
+SHADERS := $(filter-out flash_attention,$(SHADERS)) \
+    $(if $(word 2,$(VULKAN_SDK)),gemm_f16 gemm_bf16 flash_attention_f16 flash_attention_bf16)
+OBJECTS += $(patsubst %.c,$(BUILD)/%.o,$(sort $(wildcard kernels/vulkan/*.c kernels/vulkan/*/*.c)))
+# The loader is not linked either.
+VULKAN_OPTIONS := -DPAGODA_VULKAN $(if $(word 2,$(VULKAN_SDK)),-DPAGODA_VULKAN_COOPERATIVE) \
+    -DSPIRV_FOLDER='"$(BUILD)/spirv"' -I$(BUILD)/spirv/include
+endif
+
 COMPILE_C = $(CC) $(CFLAGS) $(C_OPTIONS)
 COMPILE_CUDA = $(TOOLKIT)/bin/nvcc $(NVCCFLAGS) $(CUDA_OPTIONS)
 LINK = $(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) $(LINK_OPTIONS)
@@ -201,6 +223,7 @@ LINK = $(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) $(LINK_OPTIO
 # what it touches and no more.
 $(BUILD)/c.flags: TEXT = $(COMPILE_C)
 $(BUILD)/cuda.flags: TEXT = $(COMPILE_CUDA) $(HOPPER) $(OTHER_CARDS)
+$(BUILD)/vulkan.flags: TEXT = $(VULKAN_SDK)
 $(BUILD)/link.flags: TEXT = $(LDFLAGS) $(LINK_OPTIONS) $(OBJECTS)
 %.flags: FORCE
 	@mkdir -p $(@D)
@@ -218,6 +241,29 @@ $(BUILD)/server/page/page.o: $(wildcard server/page/*) $(MARKED) $(DOMPURIFY)
 $(BUILD)/server/page/page.o tidy/server/page/page.c: private C_OPTIONS += \
     -DMARKED='"$(MARKED)"' -DDOMPURIFY='"$(DOMPURIFY)"'
 $(BUILD)/server/tenants/postgres_schema.o: server/tenants/postgres_schema.sql
+
+# The SDK's folder may hold other libraries' headers too, so only its own are linked in.
+VULKAN_USERS := kernels/device.c tests/unit/kernels/vulkan_test.c \
+    $(wildcard kernels/vulkan/*.c kernels/vulkan/*/*.c)
+$(VULKAN_USERS:%.c=$(BUILD)/%.o) $(VULKAN_USERS:%=tidy/%): private C_OPTIONS += $(VULKAN_OPTIONS)
+$(VULKAN_USERS:%.c=$(BUILD)/%.o) $(VULKAN_USERS:%=tidy/%): $(BUILD)/spirv/include
+$(BUILD)/spirv/include: $(BUILD)/vulkan.flags
+	@$(RM) -r $@; mkdir -p $@
+	@$(if $(VULKAN_SDK),ln -s $(addprefix $(firstword $(VULKAN_SDK))/include/,vulkan vk_video) $@)
+$(BUILD)/kernels/vulkan/runtime/pipelines.o: $(SHADERS:%=$(BUILD)/spirv/%.spv)
+
+SHADER_INPUTS := $(wildcard kernels/vulkan/shaders/*.glsl) kernels/vulkan/shaders/arguments.h \
+    $(BUILD)/spirv/include
+define compile_shader
+@echo "  glslc $@"
+@$(firstword $(VULKAN_SDK))/bin/glslc --target-env=vulkan1.3 $(1) $< -o $@
+endef
+$(BUILD)/spirv/%.spv: kernels/vulkan/shaders/%.comp $(SHADER_INPUTS)
+	$(compile_shader)
+$(BUILD)/spirv/%_f16.spv: kernels/vulkan/shaders/%.comp $(SHADER_INPUTS)
+	$(call compile_shader,-DCOOPERATIVE_F16)
+$(BUILD)/spirv/%_bf16.spv: kernels/vulkan/shaders/%.comp $(SHADER_INPUTS)
+	$(call compile_shader,-DCOOPERATIVE_BF16)
 
 $(BUILD)/%.cu.o: %.cu $(BUILD)/cuda.flags
 	@mkdir -p $(@D)

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "config/base/memory.h"
 
@@ -36,22 +35,30 @@ static Status parse_list(const Option *item_option, const char *text, void *item
 }
 
 static Status parse_device(const Option *option, const char *text, void *field, Error *error) {
-    static const char numbered[] = "cuda:";
     DeviceChoice *device = field;
-    *device = (DeviceChoice){DEVICE_CUDA, 0};
-    Status status = strncasecmp(text, numbered, strlen(numbered)) == 0
-                        ? option_parse_int32(&(Option){.most = MOST_DEVICE_INDEX},
-                                             text + strlen(numbered), &device->index, error)
-                        : option_parse_enum(option, text, &device->kind, error);
+    *device = (DeviceChoice){DEVICE_AUTO, 0};
+    const char *colon = strchr(text, ':');
+    AUTO_FREE char *kind = memory_format("%.*s", (int)strcspn(text, ":"), text);
+    Status status = option_parse_enum(option, kind, &device->kind, error);
+    if (status == STATUS_OK && colon != NULL) {
+        status = device->kind == DEVICE_CUDA || device->kind == DEVICE_VULKAN
+                     ? option_parse_int32(&(Option){.most = MOST_DEVICE_INDEX}, colon + 1,
+                                          &device->index, error)
+                     : STATUS_INVALID;
+    }
     if (status != STATUS_OK) {
-        return error_set(error, status, "must be auto, cpu, cuda or cuda:N, not '%s'", text);
+        return error_set(error, status,
+                         "must be auto, cpu, cuda, cuda:N, vulkan or vulkan:N, not '%s'", text);
     }
     return STATUS_OK;
 }
 
 Status devices_parse(const Option *option, const char *text, void *field, Error *error) {
-    static const OptionChoice kinds[] = {
-        {"auto", DEVICE_AUTO}, {"cpu", DEVICE_CPU}, {"cuda", DEVICE_CUDA}, {0}};
+    static const OptionChoice kinds[] = {{"auto", DEVICE_AUTO},
+                                         {"cpu", DEVICE_CPU},
+                                         {"cuda", DEVICE_CUDA},
+                                         {"vulkan", DEVICE_VULKAN},
+                                         {0}};
     (void)option;
     Settings *settings = field;
     TRY(parse_list(&(Option){.parse = parse_device, .choices = kinds}, text, settings->devices,

@@ -129,7 +129,7 @@ static const OptionChoice speculations[] = {
     {"draft_model", SPECULATION_DRAFT_MODEL}, {"eagle3", SPECULATION_EAGLE3},
     {"mtp", SPECULATION_MTP}, {0}};
 static const OptionChoice kernel_sets[] = {
-    {"auto", KERNEL_SET_AUTO}, {"ampere", KERNEL_SET_AMPERE}, {"ada", KERNEL_SET_ADA}, {0}};
+    {"auto", KERNEL_SET_AUTO}, {"ampere", KERNEL_SET_AMPERE}, {"ada", KERNEL_SET_ADA}, {"plain", KERNEL_SET_PLAIN}, {0}};
 static const OptionChoice log_levels[] = {
     {"debug", LOG_LEVEL_DEBUG}, {"info", LOG_LEVEL_INFO}, {"warning", LOG_LEVEL_WARNING},
     {"error", LOG_LEVEL_ERROR}, {"warn", LOG_LEVEL_WARNING}, {"critical", LOG_LEVEL_ERROR}, {0}};
@@ -286,7 +286,7 @@ static const Option options[] = {
      .help = "How long a client may read none of a reply that is waiting."},
 
     {"--device", .placeholder = "DEVICE", FIELDS(devices_parse), .initial = "auto",
-     .help = "auto, cpu, cuda or cuda:N. A list, as in cuda:0,cpu, splits the layers."},
+     .help = "auto, cpu, cuda[:N] or vulkan[:N]. A list, as in cuda:0,cpu, splits the layers."},
     {"--layer-split", .placeholder = "LIST", FIELDS(devices_parse_split),
      .otherwise = "by free memory", .help = "How many layers each device takes, as in 20,12."},
     {"--dtype", .placeholder = "TYPE", FIELD(option_parse_enum, dtype), .initial = "auto",
@@ -345,7 +345,7 @@ static const Option options[] = {
      .help = "Give a request the same bits in any batch. The CPU always does."},
     {"--kernel-set", .placeholder = "SET", FIELD(option_parse_enum, kernel_set), .initial = "auto",
      .choices = kernel_sets,
-     .help = "ampere or ada runs the kernels of older cards on a newer one, to test and time them."},
+     .help = "The kernels of older cards, to test and time them: ampere or ada, or on Vulkan plain."},
     {"--disable-cascade-attn", FIELD(option_parse_bool, disable_cascade_attn),
      .help = "Have each sequence read a shared prefix for itself, to compare. It is slower."},
     {"--disable-fusion", FIELD(option_parse_bool, disable_fusion),

@@ -21,11 +21,12 @@ typedef enum {
     DEVICE_AUTO,
     DEVICE_CPU,
     DEVICE_CUDA,
+    DEVICE_VULKAN,
 } DeviceKind;
 
 typedef struct {
     DeviceKind kind;
-    int32_t index; // N of cuda:N.
+    int32_t index; // N of cuda:N or vulkan:N.
 } DeviceChoice;
 
 typedef enum {
@@ -69,6 +70,7 @@ typedef enum {
     KERNEL_SET_AUTO,
     KERNEL_SET_AMPERE, // On a GPU, none of Hopper's own, and no products in FP8.
     KERNEL_SET_ADA,    // Those, and products in FP8.
+    KERNEL_SET_PLAIN,  // On Vulkan, no cooperative matrices.
 } KernelSet;
 
 // The Hugging Face variables.

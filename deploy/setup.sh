@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Installs what a task needs and this machine lacks. With nothing missing it needs no network.
 #
-#     setup.sh build [auto|pypi|0]    the compiler and libraries; CUDA as in find-cuda.sh
-#     setup.sh TASK                   what that task needs beyond those
+#     setup.sh build [auto|pypi|0] [auto|0]    the compiler and libraries; CUDA as in find-cuda.sh; Vulkan
+#     setup.sh TASK                            what that task needs beyond those
 set -euo pipefail
 cd "$(dirname "$0")"
 
@@ -94,6 +94,20 @@ set_up_cuda() {
     install_missing
 }
 
+# The program is whole without Vulkan, so a system that cannot install these goes on.
+set_up_vulkan() {
+    [[ $1 == auto && -z $(./find-vulkan.sh) ]] || return 0
+    (missing=(glslc libvulkan-dev) && install_missing) || say "building without Vulkan"
+}
+
+# Debian 12's compiler, headers and lavapipe are older than cooperative matrices.
+install_vulkan_from_conda() {
+    command -v micromamba >/dev/null || fail "the Vulkan tests need micromamba, to reach conda-forge"
+    say "installing a shader compiler, lavapipe and the validation layer into $cache/vulkan"
+    micromamba create --yes --quiet --prefix "$cache/vulkan" --channel conda-forge \
+        --file requirements/vulkan.txt
+}
+
 # install_python NAME: installs requirements/NAME.txt into the environment that all tasks share.
 install_python() {
     if [[ ! -x $cache/venv/bin/pip ]]; then
@@ -123,6 +137,10 @@ case ${1-} in
     build)
         set_up_libraries
         set_up_cuda "${2:-auto}"
+        set_up_vulkan "${3:-auto}"
+        ;;
+    vulkan)
+        [[ -e $cache/vulkan/lib/libVkLayer_khronos_validation.so ]] || install_vulkan_from_conda
         ;;
     test)
         want libcriterion-dev pkg-config criterion
@@ -163,6 +181,6 @@ case ${1-} in
         install_python "$1"
         ;;
     *)
-        fail "usage: setup.sh build [auto|pypi|0] | test | clients | lint | bench | deb | postgres | deploy | fuzz"
+        fail "usage: setup.sh build [auto|pypi|0] | test | clients | lint | bench | deb | postgres | deploy | vulkan | fuzz"
         ;;
 esac

@@ -7,19 +7,23 @@ struct DeviceOperations {
     void (*close)(Device *device);
     __typeof__(device_memory) *memory;
     Status (*allocate)(Device *device, size_t bytes, void **memory, Error *error);
+    // NULL unless a buffer's size is limited. The items may then lie in several, which only `copy`
+    // and the backend's own kernels see as one run.
+    Status (*allocate_pool)(Device *device, size_t item_bytes, size_t count, void **memory,
+                            Error *error);
     void (*free)(Device *device, void *memory);
     // Queues a copy, either end of which may be the host's. `waits` waits for it.
     void (*copy)(Device *device, void *to, const void *from, size_t bytes, bool waits);
     // Sets the operations, the fusions and the formats, and may set the description.
     __typeof__(instance_open) *open_instance;
-    __typeof__(device_reserve) *reserve;
+    __typeof__(device_reserve) *reserve; // If it is NULL, so are the next five.
     __typeof__(device_unreserve) *unreserve;
     __typeof__(device_commit) *commit;
     __typeof__(device_decommit) *decommit;
     // Host memory that a copy reaches at full speed.
     Status (*pin)(Device *device, size_t bytes, void **memory, Error *error);
     void (*unpin)(Device *device, void *memory);
-    // These two are NULL if the operations run as they are called.
+    // These two are NULL if the operations run as they are called, and `join` if `reserve` is.
     __typeof__(device_finish) *finish;
     __typeof__(device_join) *join;
 
@@ -110,6 +114,9 @@ void movable_close(Device *device);
 
 // Device memory that lasts until the instance closes. `pointer` is the address of any pointer.
 Status instance_reserve(Instance *instance, size_t bytes, void *pointer, Error *error);
+// Likewise for `count` items, which may pass any limit on one buffer.
+Status instance_reserve_pool(Instance *instance, size_t item_bytes, size_t count, void *pointer,
+                             Error *error);
 
 typedef struct {
     void *pointer; // As for instance_reserve.

@@ -58,8 +58,12 @@ typedef struct {
     // For tests of the CPU: 0 uses its best kernels, and each step up rules out a newer family:
     // AVX-512, then AVX2.
     int32_t kernel_generations_back;
-    bool disables_fusion;  // Every operation is then composed of primitives.
-    bool disables_cascade; // Each decode then reads all its keys, even those that others share.
+    bool poses_as_gpu;        // For tests of Vulkan: software then takes a GPU's tiles.
+    size_t pool_buffer_bytes; // For tests of Vulkan: if not 0, the most in one buffer of a pool.
+    int32_t rival_threads;    // Of the CPU against which DEVICE_AUTO times an integrated GPU.
+    bool needs_hardware;      // A Vulkan device that is software counts as none.
+    bool disables_fusion;     // Every operation is then composed of primitives.
+    bool disables_cascade;    // Each decode then reads all its keys, even those that others share.
 } DeviceOptions;
 
 typedef struct {
@@ -68,6 +72,7 @@ typedef struct {
     DeviceOptions options;
     char description[128]; // For the log, as in "cuda:0 (NVIDIA H100 80GB HBM3)".
     bool is_accelerator;
+    bool shares_host_memory; // It is an accelerator with none of its own, as an integrated GPU is.
     int32_t steps_in_flight; // 1 if the operations run as they are called.
     // If so, a matrix whose parts are all FP8, and whose inputs are a multiple of 16, rounds each
     // 16-bit row of its input as `to_fp8` rounds an output's weights. Its sums keep about 14 bits.
@@ -100,6 +105,8 @@ DeviceMemory device_memory(Device *device);
 // Of the host's memory, within any limit on the process's group.
 size_t device_host_total(void);
 
+// If not, each model has a KV pool of its own, and its weights stay where they are.
+bool device_can_reserve(const Device *device);
 // A range of addresses, which has no memory until a part is committed. Each part is decommitted as
 // it was committed, by any device of the same card, once no queued work touches it.
 Status device_reserve(Device *device, size_t bytes, char **base, Error *error);
@@ -118,3 +125,5 @@ Device *device_open_reference(void);
 Device *device_open_cpu(const DeviceOptions *options);
 // STATUS_NOT_FOUND means no driver or no card. Exists only when PAGODA_CUDA is defined.
 Status device_open_cuda(const DeviceOptions *options, Device **device, Error *error);
+// Likewise, with PAGODA_VULKAN.
+Status device_open_vulkan(const DeviceOptions *options, Device **device, Error *error);

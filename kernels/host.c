@@ -7,7 +7,6 @@
 #include "config/base/clock.h"
 #include "config/base/memory.h"
 #include "config/base/numbers.h"
-#include "kernels/random_weights.h"
 #include "kernels/sampling.h"
 
 enum {
@@ -86,9 +85,7 @@ void host_decommit(Device *device, char *address, size_t bytes) {
 
 void host_close(Instance *instance) {
     Host *host = (Host *)instance;
-    for (int format = 0; format < FORMAT_COUNT; format++) {
-        free(host->stocks[format].numbers);
-    }
+    random_stocks_free(&host->stocks);
     free(host->steps);
     free(host->rows);
     free(host->sequences);
@@ -119,21 +116,10 @@ void *host_dummy_weights(Host *host, MatrixPart *part) {
     if (part->random_deviation <= 0) {
         return NULL;
     }
-    Format format = part->weights.format;
-    HostStock *stock = &host->stocks[format];
-    if (stock->deviation != part->random_deviation) {
-        free(stock->numbers);
-        *stock = (HostStock){random_stock(format, part->random_deviation), part->random_deviation};
-    }
-    uint32_t seed = ++host->dummy_parts;
-    int32_t unit = MAX(format_block_size(format), BACKEND_WIDTH_UNIT);
-    size_t bytes = format_bytes(format, unit);
-    size_t units = DIVIDE_UP((size_t)part->weights.rows * part->weights.columns, unit);
-    char *weights = memory_allocate(units, bytes);
-    for (size_t i = 0; i < units; i++) {
-        uint32_t pick = random_stock_pick(seed, i, RANDOM_STOCK_NUMBERS / unit);
-        memcpy(weights + i * bytes, (const char *)stock->numbers + pick * bytes, bytes);
-    }
+    RandomStock stock = random_stock_for(&host->stocks, part);
+    size_t count = ROUND_UP((size_t)part->weights.rows * part->weights.columns, BACKEND_WIDTH_UNIT);
+    char *weights = memory_allocate(format_bytes(stock.format, count), 1);
+    random_stock_draw(&stock, 0, count, weights);
     part->weights.data = weights;
     return weights;
 }
@@ -360,12 +346,7 @@ void host_set_history(Instance *instance, int32_t slot, const int32_t *tokens, i
     Host *host = (Host *)instance;
     uint32_t *history = host_history(host, slot);
     memset(history, 0, (size_t)host->base.limits.vocabulary * sizeof *history);
-    for (int32_t i = 0; i < prompt_count; i++) {
-        history[tokens[i]] = SAMPLING_IN_PROMPT;
-    }
-    for (int32_t i = prompt_count; i < count; i++) {
-        history[tokens[i]]++;
-    }
+    sampling_count_history(tokens, prompt_count, count, history);
 }
 
 void host_set_masks(Instance *instance, const uint32_t *masks, int32_t count) {

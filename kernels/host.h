@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/backend.h"
+#include "kernels/random_weights.h"
 
 typedef struct {
     int32_t token; // Never STEP_LAST_SAMPLED.
@@ -20,17 +21,10 @@ static inline const Matrix *host_member(const MatrixGroup *group, int32_t index)
     return ((const HostGroup *)group)->members[index];
 }
 
-// Kept from one matrix to the next, since quantising it takes longer than drawing an expert.
-typedef struct {
-    void *numbers;
-    float deviation;
-} HostStock;
-
 // The first member of each host backend's instance.
 typedef struct {
     Instance base;
-    HostStock stocks[FORMAT_COUNT];
-    uint32_t dummy_parts;
+    RandomStocks stocks;
 
     float *product; // [rows][outputs], from `gemm`, in scratch memory.
     float *steps;   // [rows][outputs], from `project_steps`.

@@ -69,9 +69,17 @@ void instance_close(Instance *instance) {
 }
 
 Status instance_reserve(Instance *instance, size_t bytes, void *pointer, Error *error) {
+    return instance_reserve_pool(instance, bytes, 1, pointer, error);
+}
+
+Status instance_reserve_pool(Instance *instance, size_t item_bytes, size_t count, void *pointer,
+                             Error *error) {
     Device *device = instance->device;
+    size_t bytes = item_bytes * count;
     void *memory = NULL;
-    TRY(allocate(instance, bytes, &memory, error));
+    TRY(device->operations->allocate_pool != NULL && bytes > 0
+            ? device->operations->allocate_pool(device, item_bytes, count, &memory, error)
+            : allocate(instance, bytes, &memory, error));
     MEMORY_APPEND(instance->allocations, instance->allocation_count, instance->allocation_capacity,
                   memory);
     instance->allocated_bytes += bytes;
@@ -159,15 +167,18 @@ Status instance_prepare(Instance *instance, const StepLimits *limits, Error *err
 }
 
 Status instance_create_state_pool(Instance *instance, int32_t slots, View *pool, Error *error) {
-    size_t floats = (size_t)slots * instance->limits.state_size;
-    TRY(instance_allocate(instance, floats * sizeof(float), pool, error));
+    *pool = (View){0};
+    size_t slot_bytes = instance->limits.state_size * sizeof(float);
+    TRY(instance_reserve_pool(instance, slot_bytes, slots, &pool->buffer, error));
     instance->state_pool = view_address(*pool);
     return STATUS_OK;
 }
 
 Status instance_create_kv_pool(Instance *instance, int32_t rows, int32_t blocks, View *pool,
                                Error *error) {
-    TRY(instance_allocate(instance, instance->page_bytes * blocks * rows, pool, error));
+    *pool = (View){0};
+    size_t pages = (size_t)rows * blocks;
+    TRY(instance_reserve_pool(instance, instance->page_bytes, pages, &pool->buffer, error));
     instance_borrow_kv_pool(instance, view_address(*pool), rows, blocks, blocks);
     return STATUS_OK;
 }

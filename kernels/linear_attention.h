@@ -125,6 +125,9 @@ LINEAR_FUNCTION int32_t linear_channel(const LinearLayout *layout, LinearInput i
     return layout->places[input].channel + index * layout->places[input].channel_stride;
 }
 
+// How many numbers of an input a group takes.
+int32_t linear_run_width(const LinearShape *shape, LinearInput input);
+
 // Lays `count` inputs out one after another, each whole, and returns their width. With
 // `by_group`, a group's runs of all of them are side by side instead.
 int32_t linear_arrange(LinearLayout *layout, const LinearInput *inputs, int32_t count,

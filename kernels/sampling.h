@@ -15,6 +15,17 @@
 // A slot's history has one word a token: this bit, and below it the count in the output.
 #define SAMPLING_IN_PROMPT 0x80000000u
 
+// Into a history that is all zeros.
+SAMPLING_FUNCTION void sampling_count_history(const int32_t *tokens, int32_t prompt_count,
+                                              int32_t count, uint32_t *history) {
+    for (int32_t i = 0; i < prompt_count; i++) {
+        history[tokens[i]] = SAMPLING_IN_PROMPT;
+    }
+    for (int32_t i = prompt_count; i < count; i++) {
+        history[tokens[i]]++;
+    }
+}
+
 SAMPLING_FUNCTION bool sampling_has_penalties(const Sampling *sampling) {
     return sampling->repetition_penalty != 1 || sampling->presence_penalty != 0 ||
            sampling->frequency_penalty != 0;

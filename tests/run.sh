@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# run.sh BUILD PYTHON cpu|cuda|sanitizers: runs tests on the programs that make has built. It carries
-# on past a failure, and names each at the end.
+# run.sh BUILD PYTHON cpu|cuda|vulkan|sanitizers: runs tests on the programs that make has built. It
+# carries on past a failure, and names each at the end.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 
@@ -81,6 +81,40 @@ test_sanitized() {
     finish_units
 }
 
+# validated BITS VARIANT FILTER: the kernels' tests on lavapipe, whose subgroups have a thread for each 32 of
+# its vectors' bits. The validation layer must stay silent.
+validated() {
+    local log=$build/vulkan-$1.log
+    stage "test-kernels, Vulkan, subgroups of $(($1 / 32))" LP_NATIVE_VECTOR_WIDTH="$1" \
+        PAGODA_TEST_VARIANT="$2" VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation VK_LAYER_VALIDATE_SYNC=1 \
+        "$build/test-kernels" --jobs 1 --filter "$3" >"$log" 2>&1
+    ! grep -q '^Validation' "$log" || echo "FAILED: validation, in $log" >>"$failures"
+    cat "$log"
+}
+
+test_vulkan() {
+    local folder=${XDG_CACHE_HOME:-$HOME/.cache}/pagoda/vulkan
+    # The folder's other libraries must not take the place of the system's.
+    mkdir -p "$build/vulkan-lib"
+    ln -sf "$folder"/lib/{libvulkan.so.1,libVkLayer_khronos_validation.so} "$build/vulkan-lib"
+    export LD_LIBRARY_PATH=$build/vulkan-lib VK_LAYER_PATH=$folder/share/vulkan/explicit_layer.d
+    export VK_DRIVER_FILES=$folder/share/vulkan/icd.d PAGODA_TEST_DEVICE=vulkan LP_NUM_THREADS=1
+    # Software is slow, so these are the quicker tests of each operation.
+    local tests=(
+        'projection/@(embed|residual)' 'quantized/@(logits|parts_*|inputs_*)' 'fp8/parts_*'
+        'qkv/partial_*' 'attention/sinks_*' 'move/*' 'latent/with_*' 'convolution/*' linear/kda
+        'experts/@(between_norms|in_a_latent)' 'encoder/@(clipping|norms)' 'text_encoder/attention_*'
+        'pooling/*' 'sample/@(ties|masks|penalties|logits)_*' 'step/dropping_*' profile/convolution
+    )
+    local filter
+    filter=$(IFS='|' && echo "${tests[*]}")
+    validated 256 0 "@($filter)" &
+    validated 512 1 "@($filter|vulkan/*)"
+    wait
+    stage "end to end, Vulkan" "${pytest[@]}" --numprocesses 2 tests/e2e/test_registry.py \
+        -k 'test_primitives_alone and (llama or qwen3_next)'
+}
+
 case $3 in
     cpu)
         test_cpu
@@ -90,8 +124,9 @@ case $3 in
         test_cpu
         test_gpu
         ;;
+    vulkan) test_vulkan ;;
     sanitizers) test_sanitized ;;
-    *) echo "FAILED: expected cpu, cuda or sanitizers, not $3" >>"$failures" ;;
+    *) echo "FAILED: expected cpu, cuda, vulkan or sanitizers, not $3" >>"$failures" ;;
 esac
 
 if [[ -s $failures ]]; then

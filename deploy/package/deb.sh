@@ -20,7 +20,10 @@ if grep -q libcublasLt root/usr/bin/pagoda; then
  an H100 or H200 also needs libcublasLt.so.13, from the package
  libcublas-13-0 in NVIDIA's CUDA repository."
 else
-    devices="This build runs only on the CPU."
+    devices="It runs on the CPU, and was built without CUDA."
+fi
+if grep -q libvulkan root/usr/bin/pagoda; then
+    devices+=$'\n With libvulkan1 and a driver, it runs on any GPU that has Vulkan 1.3.'
 fi
 
 cat >root/DEBIAN/control <<END
@@ -30,7 +33,7 @@ Architecture: $(dpkg --print-architecture)
 Maintainer: ${DEBFULLNAME:-$(id -un)} <${DEBEMAIL:-$(id -un)@localhost}>
 Installed-Size: $(du -sk root | cut -f 1)
 Depends: ${libraries#shlibs:Depends=}, ca-certificates
-Suggests: libcublas-13-0
+Suggests: libcublas-13-0, libvulkan1, mesa-vulkan-drivers
 Section: net
 Priority: optional
 Description: multi-tenant language model server

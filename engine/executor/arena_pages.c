@@ -19,6 +19,9 @@ Status arena_pages_fit(Runner *runner, Error *error) {
     for (int32_t i = 0; i < runner->stage_count; i++) {
         const Stage *stage = &runner->stages[i];
         devices[i] = stage->instance->device;
+        if (!device_can_reserve(devices[i])) {
+            return STATUS_OK;
+        }
         block_bytes[i] = stage->instance->page_bytes * stage->kv_rows;
     }
     TRY(shared_make_arena(runner->shared, devices, block_bytes, error));

@@ -40,7 +40,9 @@ void runner_count_host_bytes(Runner *runner) {
 
 DeviceLoad runner_device(const Runner *runner, const Settings *settings, int32_t stage) {
     Device *own = runner->stages[stage].instance->device;
-    DeviceLoad device = {.is_accelerator = own->is_accelerator, .memory = memory_for(runner, own)};
+    DeviceLoad device = {.is_accelerator = own->is_accelerator,
+                         .shares_host_memory = own->shares_host_memory,
+                         .memory = memory_for(runner, own)};
     for (int32_t i = 0; i < runner->stage_count; i++) {
         if (runner->stages[i].instance->device != own) {
             continue;
@@ -79,7 +81,7 @@ Status runner_check_weights(const Runner *runner, const Settings *settings, Erro
 // What the pools may take when their size is not given.
 static size_t default_pool_bytes(const Runner *runner, const Settings *settings,
                                  const DeviceLoad *device) {
-    if (device->is_accelerator) {
+    if (device->is_accelerator && !device->shares_host_memory) {
         return device->usable;
     }
     // Room for a length that was asked for, with its last block and the null block.

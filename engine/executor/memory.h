@@ -22,6 +22,7 @@ void runner_count_host_bytes(Runner *runner);
 // A card or the host, with the sums over the stages that are on it.
 typedef struct {
     bool is_accelerator;
+    bool shares_host_memory;
     DeviceMemory memory;
     size_t usable; // What is free, less what --gpu-memory-utilization leaves to others.
     int32_t stage_count;

@@ -22,6 +22,7 @@ DeviceOptions shared_device_options(const Settings *settings, int32_t stage) {
                            settings->threads,
                            settings->deterministic,
                            settings->kernel_set,
+                           .rival_threads = settings->threads,
                            .disables_fusion = settings->disable_fusion,
                            .disables_cascade = settings->disable_cascade_attn};
 }
@@ -82,8 +83,8 @@ Status shared_open(SharedDevices *shared, const Settings *settings, Error *error
     Device *first = shared->stages[0].device;
     shared->at_start = device_memory(first);
     // A profile's log lies among the weights, and is written as another model takes a slab.
-    shared->moves_weights =
-        first->is_accelerator && shared->stage_count == 1 && settings->profile == NULL;
+    shared->moves_weights = first->is_accelerator && device_can_reserve(first) &&
+                            shared->stage_count == 1 && settings->profile == NULL;
     size_t spare =
         (size_t)((1 - settings->gpu_memory_utilization) * (double)shared->at_start.total);
     size_t usable = shared->at_start.free - MIN(spare, shared->at_start.free);

@@ -100,7 +100,7 @@ def load(folder, dtype, **changes):
     # Widening is exact, and much quicker on a GPU than on the way there.
     stored = "auto" if dtype == torch.float32 else dtype
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=stored, **changes)
-    model = model.to(harness.DEVICE)
+    model = model.to(harness.TORCH_DEVICE)
     return model.float() if dtype == torch.float32 else model
 
 

@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("PAGODA_TEST_BUILD", "build")
 PAGODA = BUILD / "pagoda"
 DEVICE = os.environ.get("PAGODA_TEST_DEVICE", "cpu")
+TORCH_DEVICE = "cuda" if DEVICE == "cuda" else "cpu"  # Where the references run.
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL_FILES = [
     "config.json",

@@ -285,7 +285,7 @@ class Reference:
 
     def __init__(self, folder, dtype, inputs):
         model = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=dtype)
-        self.model = model.to(harness.DEVICE)
+        self.model = model.to(harness.TORCH_DEVICE)
         self.device = self.model.device
         self.inputs = inputs
 

@@ -20,7 +20,7 @@ from operator_files import run
 from test_timed_shapes import at_full_size, folder, ragged  # noqa: F401
 
 ON_GPU = harness.DEVICE != "cpu"
-ROUNDS_INPUTS = ON_GPU and torch.cuda.get_device_capability() >= (8, 9)
+ROUNDS_INPUTS = harness.DEVICE == "cuda" and torch.cuda.get_device_capability() >= (8, 9)
 ROUNDS_INPUTS &= os.environ.get("PAGODA_KERNEL_SET") != "ampere"
 WEIGHTS, KV = ("--quantization", "fp8"), ("--kv-cache-dtype", "fp8")
 FUSED = [("q_proj", "k_proj", "v_proj"), ("o_proj",), ("gate_proj", "up_proj"), ("down_proj",)]

@@ -52,14 +52,14 @@ def unpacked_model(contents, config):
         values = gguf_files.reorder(
             config, name, contents.unpack(gguf_name(name)), interleave=False
         )
-        return name, torch.tensor(values, device=harness.DEVICE)
+        return name, torch.tensor(values, device=harness.TORCH_DEVICE)
 
     with ThreadPoolExecutor() as pool:
         weights = dict(pool.map(unpack, dict(empty.named_parameters())))
     model = type(empty).from_pretrained(
         None, config=config, state_dict=weights, dtype=torch.float32
     )
-    return model.to(harness.DEVICE)
+    return model.to(harness.TORCH_DEVICE)
 
 
 def round_to_8_bits(_, inputs):

@@ -39,7 +39,7 @@ def assert_means(path, exact):
     rounded = type(exact).from_pretrained(
         None, config=exact.config, state_dict=exact.state_dict(), dtype=torch.bfloat16
     )
-    comparison = accuracy.Comparison(runs, exact, rounded.to(harness.DEVICE))
+    comparison = accuracy.Comparison(runs, exact, rounded.to(harness.TORCH_DEVICE))
     assert comparison.passes(), comparison
     scale = exact.model.rotary_emb.attention_scaling
     exact.model.rotary_emb.attention_scaling = 1.1 * scale

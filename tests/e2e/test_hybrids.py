@@ -15,7 +15,11 @@ from operator_files import run
 from tests.bench import weightless
 
 ON_GPU = harness.DEVICE != "cpu"
-SPLITS = ["cuda:0,cpu", "cuda:0,cuda:0"] if ON_GPU else ["cpu,cpu"]
+SPLITS = (
+    [f"{harness.DEVICE}:0,{other}" for other in ["cpu", f"{harness.DEVICE}:0"]]
+    if ON_GPU
+    else ["cpu,cpu"]
+)
 SPLIT_CASES = CASES | {"llama3-tied": test_families.CASES["llama3-tied"]}
 LONG, *SHORT = accuracy.random_prompts([150, 70, 5, 33], test_families.VOCABULARY, seed=1)
 ROOMY = ["--max-num-batched-tokens", 512, "--kv-cache-tokens", 2048, "--block-size", 16]

@@ -74,7 +74,7 @@ def on_each(suffix, change):
 def make_causal(attention):
     def hook(_, arguments, options):
         rows = (arguments[0] if arguments else options["hidden_states"]).shape[1]
-        mask = torch.ones(1, 1, rows, rows, dtype=torch.bool, device=harness.DEVICE).tril()
+        mask = torch.ones(1, 1, rows, rows, dtype=torch.bool, device=harness.TORCH_DEVICE).tril()
         return arguments, options | {"attention_mask": mask}
 
     attention.register_forward_pre_hook(hook, with_kwargs=True)

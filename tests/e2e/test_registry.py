@@ -60,7 +60,7 @@ class Multimodal(Subject):
         self.folder, self.family = image_models.write(family, folder), family
         load = transformers.AutoModelForImageTextToText.from_pretrained
         kinds = [torch.float32, torch.bfloat16]
-        self.references = [load(folder, dtype=kind).to(harness.DEVICE) for kind in kinds]
+        self.references = [load(folder, dtype=kind).to(harness.TORCH_DEVICE) for kind in kinds]
 
     def write_gguf(self, place):
         return image_gguf.write(self.family, self.references[0], self.folder, place)
@@ -207,7 +207,7 @@ def test_the_text_of_glm_4_5v(subject_of, tmp_path):
     for file in text.folder.glob("tokenizer*"):
         shutil.copy(file, tmp_path)
     references = [
-        type(model).from_pretrained(tmp_path, dtype=kind).to(harness.DEVICE)
+        type(model).from_pretrained(tmp_path, dtype=kind).to(harness.TORCH_DEVICE)
         for kind in [torch.float32, torch.bfloat16]
     ]
     with accuracy.Server(tmp_path, *test_families.FLAGS) as server:

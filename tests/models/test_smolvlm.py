@@ -85,7 +85,7 @@ def answer(folder):
     )
     processor.image_processor = pillows.from_pretrained(folder)
     model = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
-    model.to(harness.DEVICE)
+    model.to(harness.TORCH_DEVICE)
 
     def ask(file, text):
         image = ImageOps.exif_transpose(Image.open(io.BytesIO(file)))

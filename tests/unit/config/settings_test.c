@@ -119,7 +119,7 @@ Test(settings, a_mistake_is_named) {
         {"--gpu-memory-utilization", "90", "from 0.001 to 1"},
         {"--gpu-memory-utilization", "nan", "from 0.001 to 1"},
         {"--block-size", "24", "one of 16, 32, 64, 128, 256"},
-        {"--device", "cuda:x", "--device: must be auto, cpu, cuda or cuda:N"},
+        {"--device", "cuda:x", "--device: must be auto, cpu, cuda, cuda:N, vulkan or vulkan:N"},
         {"--device", "cuda:cpu", "not 'cuda:cpu'"},
         {"--device", "cpu,", "not ''"},
         {"--device", "cuda,auto", "a list must name each device"},

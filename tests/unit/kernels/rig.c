@@ -34,9 +34,46 @@ static const Variant cuda_variants[VARIANTS] = {
     {FORMAT_BF16, {.disables_fusion = true}},
 };
 
+// Some have their pools in many buffers.
+static const Variant vulkan_variants[VARIANTS] = {
+    {FORMAT_F16, {.threads = 2}},
+    {FORMAT_BF16,
+     {.kernel_set = KERNEL_SET_PLAIN, .pool_buffer_bytes = 100000, .disables_fusion = true}},
+    {FORMAT_BF16, {.threads = 2}},
+    {FORMAT_F16, {.threads = 2, .kernel_set = KERNEL_SET_PLAIN}},
+    {FORMAT_F16, {.threads = 2, .pool_buffer_bytes = 1000000, .poses_as_gpu = true}},
+};
+
+DeviceKind rig_device_kind(void) {
+    const char *name = getenv("PAGODA_TEST_DEVICE");
+    return name == NULL                  ? DEVICE_CPU
+           : strcmp(name, "cuda") == 0   ? DEVICE_CUDA
+           : strcmp(name, "vulkan") == 0 ? DEVICE_VULKAN
+                                         : DEVICE_CPU;
+}
+
+bool rig_tests_software(void) {
+    static Status found = STATUS_BUSY; // Until the device has been looked for.
+    if (rig_device_kind() == DEVICE_VULKAN && found == STATUS_BUSY) {
+        Device *device = NULL;
+        found = device_open(DEVICE_VULKAN, &(DeviceOptions){.needs_hardware = true}, &(Log){0},
+                            &device, &(Error){0});
+        if (found == STATUS_OK) {
+            device_release(device);
+        }
+    }
+    return found == STATUS_NOT_FOUND;
+}
+
 bool rig_tests_cuda(void) {
-    const char *device = getenv("PAGODA_TEST_DEVICE");
-    return device != NULL && strcmp(device, "cuda") == 0;
+    return rig_device_kind() != DEVICE_CPU && !rig_tests_software();
+}
+
+static const Variant *variants(void) {
+    DeviceKind kind = rig_device_kind();
+    return kind == DEVICE_CUDA     ? cuda_variants
+           : kind == DEVICE_VULKAN ? vulkan_variants
+                                   : cpu_variants;
 }
 
 typedef enum {
@@ -49,14 +86,12 @@ typedef enum {
 // device for each variant, plain or deterministic. Each lasts as long as the test's process.
 static Device *device_for(Rig *rig, const Variant *variant) {
     static Device *devices[VARIANTS][2];
-    const Variant *first = rig_tests_cuda() ? cuda_variants : cpu_variants;
-    Device **device = &devices[variant - first][rig->is_deterministic];
+    Device **device = &devices[variant - variants()][rig->is_deterministic];
     if (*device == NULL) {
         DeviceOptions options = variant->options;
         options.deterministic = rig->is_deterministic;
-        DeviceKind kind = rig_tests_cuda() ? DEVICE_CUDA : DEVICE_CPU;
         Error error = {0};
-        MUST(rig, device_open(kind, &options, &(Log){0}, device, &error), error);
+        MUST(rig, device_open(rig_device_kind(), &options, &(Log){0}, device, &error), error);
     }
     return *device;
 }
@@ -109,9 +144,10 @@ __attribute__((format(printf, 4, 0))) static void run_in_mode(Mode mode, Scenari
     if (mode != MODE_DETERMINISTIC) {
         run_once(scenario, shape, name, NULL, MODE_PLAIN, expected);
     }
-    for (int i = 0; i < (mode == MODE_PROFILED ? 1 : VARIANTS); i++) {
-        run_once(scenario, shape, name, rig_tests_cuda() ? &cuda_variants[i] : &cpu_variants[i],
-                 mode, expected);
+    const char *only = getenv("PAGODA_TEST_VARIANT");
+    int first = only != NULL ? (int)(strtoul(only, NULL, 10) % VARIANTS) : 0;
+    for (int i = first; i < (only != NULL || mode == MODE_PROFILED ? first + 1 : VARIANTS); i++) {
+        run_once(scenario, shape, name, &variants()[i], mode, expected);
     }
     for (int i = 0; i < RIG_MAX_KEYS; i++) {
         free(expected[i].values);

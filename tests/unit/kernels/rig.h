@@ -1,5 +1,5 @@
 // Runs a scenario on the reference and then on each variant of the backend under test: the CPU's,
-// or CUDA's when PAGODA_TEST_DEVICE is "cuda". Every run sees the same random numbers.
+// unless PAGODA_TEST_DEVICE is "cuda" or "vulkan". Every run sees the same random numbers.
 //
 // Tests that are too slow for the sanitizers go in the suite `large`. Those in `profile` check that
 // a profile changes no result, and names the operation.
@@ -56,6 +56,10 @@ typedef void Scenario(Rig *rig, const void *shape);
 // For a shape of three matrices.
 #define ALL_IN(format) .formats = {format, format, format}
 
+DeviceKind rig_device_kind(void);
+// Whether that is Vulkan on the CPU, which is far slower than the CPU's own backend.
+bool rig_tests_software(void);
+// Whether it is a GPU, under CUDA or Vulkan, which can take a model's sizes.
 bool rig_tests_cuda(void);
 
 // The format and its arguments name the shape.
