@@ -111,8 +111,9 @@ test_vulkan() {
     validated 256 0 "@($filter)" &
     validated 512 1 "@($filter|vulkan/*)"
     wait
+    local families='llama or lfm2_moe or qwen3_next or nemotron_h or deepseek_v3 or gemma4_text or gpt_oss'
     stage "end to end, Vulkan" "${pytest[@]}" --numprocesses 2 tests/e2e/test_registry.py \
-        -k 'test_primitives_alone and (llama or qwen3_next)'
+        tests/vulkan -k "test_vulkan or (test_primitives_alone and ($families))"
 }
 
 case $3 in

@@ -192,7 +192,7 @@ static void describe(VulkanDevice *device) {
     base->default_rows = is_software ? 64 : base->shares_host_memory ? 512 : is_large ? 4096 : 2048;
 }
 
-Status device_open_vulkan(const DeviceOptions *options, Device **opened, Error *error) {
+Status device_open_vulkan(const DeviceOptions *options, Device **device, Error *error) {
     static const DeviceOperations operations = {
         .close = close_device,
         .memory = memory,
@@ -203,28 +203,28 @@ Status device_open_vulkan(const DeviceOptions *options, Device **opened, Error *
         .open_instance = open_instance,
         .finish = finish,
     };
-    VulkanDevice *device = memory_allocate(1, sizeof *device);
-    device->base = (Device){
+    VulkanDevice *own = memory_allocate(1, sizeof *own);
+    own->base = (Device){
         .operations = &operations,
         .options = *options,
         .is_accelerator = true,
         .steps_in_flight = BACKEND_MAX_STEPS_IN_FLIGHT,
         .default_block_size = 16,
     };
-    device->threads = thread_pool_create(MAX(options->threads, 1));
-    Status status = driver_open(&device->driver, options, error);
+    own->threads = thread_pool_create(MAX(options->threads, 1));
+    Status status = driver_open(&own->driver, options, error);
     if (status == STATUS_OK) {
-        size_t limit = device->driver.buffer_limit;
-        device->heap = (VulkanHeap){&device->driver, .span_limit = options->pool_buffer_bytes > 0
-                                                                       ? options->pool_buffer_bytes
-                                                                       : limit};
-        describe(device);
-        status = stream_open(&device->stream, &device->heap, error);
+        size_t limit = own->driver.buffer_limit;
+        own->heap = (VulkanHeap){&own->driver, .span_limit = options->pool_buffer_bytes > 0
+                                                                 ? options->pool_buffer_bytes
+                                                                 : limit};
+        describe(own);
+        status = stream_open(&own->stream, &own->heap, error);
     }
     if (status != STATUS_OK) {
-        close_device(&device->base);
+        close_device(&own->base);
         return status;
     }
-    *opened = &device->base;
+    *device = &own->base;
     return STATUS_OK;
 }
