@@ -240,6 +240,9 @@ static MmaShape choose_mma(const VulkanDriver *driver, VkComponentTypeKHR type) 
                      one->BType == type && one->CType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
                      one->ResultType == one->CType && (shape.m == 8 || shape.m == 16) &&
                      (shape.n == 8 || shape.n == 16) && (shape.k == 8 || shape.k == 16);
+        // lavapipe lists its shapes at any size of subgroup, and crashes unless that is their side.
+        suits &= driver->properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU ||
+                 driver->subgroup_size == shape.m;
         best = suits && shape.m * shape.n * shape.k > best.m * best.n * best.k ? shape : best;
     }
     return best;
