@@ -76,15 +76,22 @@ def report(**figures: object) -> None:
 
 
 def compare(servers: dict[str, harness.Server], key: str, rate: int, rounds: int) -> int:
-    """The servers take turns of a second, so that both meet the same noise."""
-    times: dict[str, list[float]] = {name: [] for name in servers}
+    """The servers take turns of a second, so that all meet the same noise. On a machine that has
+    other work, the p99 of each one's best turn says more than that of all."""
+    turns: dict[str, list[list[float]]] = {name: [] for name in servers}
     for _ in range(rounds):
         for name, server in servers.items():
-            times[name] += time_requests(server.port, key, 1, rate)
-    for name, own in times.items():
-        figures = {"p50_ms": milliseconds(own, 0.5), "p99_ms": milliseconds(own, 0.99)}
-        report(ledger=name, rate=round(len(own) / rounds), **figures)
-    return len(times["postgresql"])
+            turns[name].append(time_requests(server.port, key, 1, rate))
+    for name, own in turns.items():
+        times = [seconds for turn in own for seconds in turn]
+        report(
+            ledger=name,
+            rate=round(len(times) / rounds),
+            p50_ms=milliseconds(times, 0.5),
+            p99_ms=milliseconds(times, 0.99),
+            best_p99_ms=min(milliseconds(turn, 0.99) for turn in own),
+        )
+    return sum(map(len, turns["postgresql"]))
 
 
 def main() -> None:
