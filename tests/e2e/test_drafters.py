@@ -33,7 +33,8 @@ TARGETS = {
     "qwen3_5_text": RECURRENT | {"linear_num_key_heads": 2, "linear_num_value_heads": 8},
     "glm4_moe": EXPERTS,
     "glm4_moe_lite": EXPERTS | {"q_lora_rank": 64, "head_dim": None, "num_key_value_heads": 4},
-    "gpt_oss": WINDOWS | {"num_local_experts": 8, "num_experts_per_tok": 2},
+    # Every expert, so that no near tie in the router can part a reply's logprobs from its text's.
+    "gpt_oss": WINDOWS | {"num_local_experts": 4, "num_experts_per_tok": 4},
     "lfm2": {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False},
     "granitemoehybrid": RECURRENT
     | {"mamba_n_heads": 8, "mamba_d_state": 256, "num_local_experts": 0}
