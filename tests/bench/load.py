@@ -1,6 +1,7 @@
 """Times an OpenAI-style server over HTTP, and prints one line of JSON for each workload.
 
-Every prompt is fresh random token ids and every completion is greedy, streamed and of a set length.
+Prompts are random token ids, fresh but for a conversation's history, and every completion is
+greedy, streamed and of a set length.
 A rate is tokens over the time from the first request to the last token, prompts included.
 """
 
@@ -48,10 +49,16 @@ class Traffic:
     costly_choices: int = 0
     inputs: int = 0  # If not 0, a request is for the embeddings of so many prompts.
     seconds: float = 0  # For which a stream goes on, if its rounds are over sooner.
+    shared_tokens: int = 0  # Before every prompt, and the same in all.
+    # If not 0, a round takes each of a stream's conversations a turn further, by so many tokens.
+    turn_tokens: int = 0
+    conversations: int = 1
 
     @property
     def all_prompt_tokens(self) -> int:
-        return self.prompt_tokens * max(self.inputs, 1)
+        """Of the mean request."""
+        history = self.shared_tokens + self.turn_tokens * (self.rounds - 1) // 2
+        return history + self.prompt_tokens * max(self.inputs, 1)
 
     @property
     def all_output_tokens(self) -> int:
@@ -68,6 +75,9 @@ WORKLOADS = {
     "short": [Traffic(128, 128, streams=256, rounds=4)],
     "long": [Traffic(1024, 1024, streams=128)],
     "prefill": [Traffic(4096, 1, streams=4, rounds=6)],
+    "deep": [Traffic(65536, 256, streams=1)],
+    "agents": [Traffic(512, 128, streams=64, rounds=6, shared_tokens=8192, turn_tokens=640)],
+    "spill": [Traffic(16384, 32, streams=8, rounds=3, turn_tokens=256, conversations=4)],
     "cpu1": [Traffic(64, 64, streams=1, rounds=3)],
     "cpu16": [Traffic(64, 64, streams=16, rounds=2)],
     "neighbour": [
@@ -121,6 +131,25 @@ class Timing:
     characters: int = 0
 
 
+@dataclass(frozen=True)
+class Prompt:
+    ids: list[int]
+    known_tokens: int  # So many of the first have been sent before, and may be cached.
+
+    def extended(self, tokens: int) -> "Prompt":
+        return Prompt(self.ids + random.choices(TOKEN_IDS, k=tokens), len(self.ids))
+
+
+def prompts(traffic: Traffic, shared: Prompt) -> Iterator[Prompt]:
+    """Those of one stream, without end."""
+    while not traffic.turn_tokens:
+        yield shared.extended(traffic.prompt_tokens)
+    latest = [shared.extended(traffic.prompt_tokens) for _ in range(traffic.conversations)]
+    while True:
+        yield from latest
+        latest = [prompt.extended(traffic.turn_tokens) for prompt in latest]
+
+
 class BenchError(Exception):
     """The server did not do the work that was asked, so no figure would be true."""
 
@@ -130,13 +159,13 @@ async def require_success(response: aiohttp.ClientResponse) -> None:
         raise BenchError(f"{response.url} answered {response.status}: {await response.text()}")
 
 
-def check_usage(usage: dict[str, Any], traffic: Traffic) -> None:
-    asked = traffic.prompt_tokens, traffic.all_output_tokens
+def check_usage(usage: dict[str, Any], traffic: Traffic, prompt: Prompt) -> None:
+    asked = len(prompt.ids), traffic.all_output_tokens
     counted = usage.get("prompt_tokens"), usage.get("completion_tokens")
     if counted != asked:
         raise BenchError(f"asked for {asked} prompt and output tokens, but got {counted}")
     details = usage.get("prompt_tokens_details") or {}
-    if (details.get("cached_tokens") or 0) >= SUSPECT_CACHED_TOKENS:
+    if (details.get("cached_tokens") or 0) >= prompt.known_tokens + SUSPECT_CACHED_TOKENS:
         raise BenchError("a random prompt was served from the prefix cache")
 
 
@@ -150,11 +179,11 @@ def costly_schema() -> dict[str, Any]:
 
 
 async def time_request(
-    http: aiohttp.ClientSession, target: Target, traffic: Traffic, model: str
+    http: aiohttp.ClientSession, target: Target, traffic: Traffic, model: str, prompt: Prompt
 ) -> Timing:
     request: dict[str, Any] = {
         "model": model,
-        "prompt": random.choices(TOKEN_IDS, k=traffic.prompt_tokens),
+        "prompt": prompt.ids,
         "temperature": target.temperature,
         "max_tokens": traffic.output_tokens,
         "ignore_eos": True,
@@ -177,7 +206,7 @@ async def time_request(
                 continue
             data = line.removeprefix(b"data:").strip()
             if data == b"[DONE]":
-                check_usage(usage, traffic)
+                check_usage(usage, traffic, prompt)
                 await response.read()
                 return timing
             event = json.loads(data)
@@ -192,11 +221,10 @@ async def time_request(
 
 
 async def time_embeddings(
-    http: aiohttp.ClientSession, target: Target, traffic: Traffic, model: str
+    http: aiohttp.ClientSession, target: Target, traffic: Traffic, model: str, prompt: Prompt
 ) -> Timing:
     # Drawing every id would leave the client slower than a GPU, so each input is the first, turned.
-    ids = random.choices(TOKEN_IDS, k=traffic.prompt_tokens)
-    inputs = [ids[i:] + ids[:i] for i in range(traffic.inputs)]
+    inputs = [prompt.ids[i:] + prompt.ids[:i] for i in range(traffic.inputs)]
     request = {"model": target.embedder or model, "input": inputs, "encoding_format": "base64"}
     timing = Timing(sent=time.monotonic())
     async with http.post("embeddings", json=request) as response:
@@ -210,24 +238,29 @@ async def time_embeddings(
     return timing
 
 
-async def time_streams(target: Target, traffic: Traffic, starts: list[Start]) -> list[Timing]:
+async def time_streams(
+    target: Target, traffic: Traffic, shared: Prompt, starts: list[Start]
+) -> list[Timing]:
     async with target.session(traffic.tenant) as http:
 
         async def stream(start: float, model: str) -> list[Timing]:
             await asyncio.sleep(start - time.monotonic())
             send = time_embeddings if traffic.inputs else time_request
             timings: list[Timing] = []
-            while len(timings) < traffic.rounds or time.monotonic() < start + traffic.seconds:
-                timings.append(await send(http, target, traffic, model))
+            own, count = prompts(traffic, shared), traffic.rounds * traffic.conversations
+            while len(timings) < count or time.monotonic() < start + traffic.seconds:
+                timings.append(await send(http, target, traffic, model, next(own)))
             return timings
 
         streams = await asyncio.gather(*(stream(*start) for start in starts))
     return [timing for timings in streams for timing in timings]
 
 
-def client_process(target: Target, traffic: Traffic, starts: list[Start]) -> list[Timing]:
+def client_process(
+    target: Target, traffic: Traffic, shared: Prompt, starts: list[Start]
+) -> list[Timing]:
     try:
-        return asyncio.run(time_streams(target, traffic, starts))
+        return asyncio.run(time_streams(target, traffic, shared, starts))
     except asyncio.TimeoutError:
         raise BenchError(f"a request took over {target.timeout} s") from None
     except aiohttp.ClientError as cause:
@@ -244,7 +277,10 @@ def play(target: Target, workload: Sequence[Traffic]) -> list[list[Timing]]:
             times = [zero + traffic.delay + i * traffic.spacing for i in range(traffic.streams)]
             starts = list(zip(times, itertools.cycle(target.models)))
             hands = [starts[first::processes] for first in range(processes)]
-            futures.append([pool.submit(client_process, target, traffic, hand) for hand in hands])
+            shared = Prompt([], 0).extended(traffic.shared_tokens)
+            futures.append(
+                [pool.submit(client_process, target, traffic, shared, hand) for hand in hands]
+            )
         return [[timing for hand in hands for timing in hand.result()] for hands in futures]
 
 

@@ -113,6 +113,18 @@ def test_a_workload_does_the_work_that_it_counts(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["workload"] == "cpu1"
 
 
+def test_conversations_go_on_from_a_shared_prefix(tmp_path):
+    shapes = make_model.Shapes(1, 32, 32, heads=2, kv_heads=1, vocabulary=load.TOKEN_IDS.stop)
+    make_model.write_model(tmp_path, shapes)
+    talk = load.Traffic(32, 2, 1, rounds=3, shared_tokens=64, turn_tokens=16, conversations=2)
+    with Server(tmp_path, "--served-model-name", "talker", "--block-size", 16) as server:
+        (timings,) = load.play(load.Target(server.url, ["talker"]), [talk])
+        server.wait_until_idle()
+        assert len(timings) == 6
+        assert server.metric("vllm:prompt_tokens_total") == 6 * talk.all_prompt_tokens
+        assert server.metric("vllm:prefix_cache_hits_total") == 64 + 2 * (96 + 112)
+
+
 def usage(completion_tokens=8, **more):
     return json.dumps(
         {"usage": {"prompt_tokens": 16, "completion_tokens": completion_tokens} | more}
@@ -140,4 +152,4 @@ def test_a_server_that_skips_work_gets_no_figure(events, message):
         threading.Thread(target=server.handle_request, daemon=True).start()
         target = load.Target(f"http://127.0.0.1:{server.server_port}")
         with pytest.raises(load.BenchError, match=message):
-            load.client_process(target, load.Traffic(16, 8, streams=1), starts=[(0, "any")])
+            load.client_process(target, load.Traffic(16, 8, 1), load.Prompt([], 0), [(0, "any")])
