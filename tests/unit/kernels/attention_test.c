@@ -369,7 +369,7 @@ Test(large, attention_to_shared_prefixes) {
         "shared prefixes",
         {{40, 1, 1344, 3}, {1, 5, 1400, 0}, {5, 1, 3008, 70}, {2, 1, 200, 1}, {1, 1, 64, 0}}};
     static const Prefix prefixes[] = {{0, 49, 64}, {0, 41, 1344}, {41, 5, 3008}, {46, 2, 192}, {0}};
-    for (size_t i = 0; i < (rig_tests_cuda() ? COUNT_OF(heads) : 1); i++) {
+    for (size_t i = 0; i < (rig_tests_gpu() ? COUNT_OF(heads) : 1); i++) {
         AttentionCase shape = {&heads[i], &workload, .has_sinks = i % 2 == 1, .has_gates = i == 3,
                                .prefixes = prefixes};
         rig_run(attend, &shape, "%s, %d/%d heads of %d in %s", workload.name, heads[i].query_heads,
@@ -395,7 +395,7 @@ Test(attention, large_heads_over_several_tiles) {
     };
     const Workload workloads[] = {
         {"several tiles for each multiprocessor",
-         {{rig_tests_cuda() ? 140 : 3, 2, 0, 1}, {1, 70, 200, 0}, {1, 1, 900, 0}}},
+         {{rig_tests_gpu() ? 140 : 3, 2, 0, 1}, {1, 70, 200, 0}, {1, 1, 900, 0}}},
     };
     run_all(heads, COUNT_OF(heads), workloads, COUNT_OF(workloads));
 }
@@ -436,10 +436,10 @@ Test(attention, pictures_among_text) {
 
 // SigLIP's two sizes.
 Test(large, image_attention) {
-    Workload image = {"a picture", {{1, rig_tests_cuda() ? 1024 : 200, 0, 0}}};
+    Workload image = {"a picture", {{1, rig_tests_gpu() ? 1024 : 200, 0, 0}}};
     run_image((Heads){12, 12, 64, 64, FORMAT_BF16, 0, 0}, image);
     run_image((Heads){16, 16, 72, 64, FORMAT_F16, 0, 0},
-              (Workload){"pictures", {{2, rig_tests_cuda() ? 500 : 70, 0, 0}}});
+              (Workload){"pictures", {{2, rig_tests_gpu() ? 500 : 70, 0, 0}}});
 }
 
 Test(fp8, attention) {

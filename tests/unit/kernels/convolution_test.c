@@ -84,13 +84,13 @@ Test(convolution, small_shapes) {
 }
 
 Test(large, convolution) {
-    int32_t inputs = rig_tests_cuda() ? 2048 : 32;
+    int32_t inputs = rig_tests_gpu() ? 2048 : 32;
     run_shape(rig_run, (ConvolutionShape){FORMAT_BF16, FP8_NONE, inputs, 2048, 3, false,
-                                          rig_tests_cuda() ? 100 : 20});
+                                          rig_tests_gpu() ? 100 : 20});
 }
 
 Test(large, convolution_on_a_gpu) {
-    if (!rig_tests_cuda()) {
+    if (!rig_tests_gpu()) {
         cr_skip_test("a CPU would take too long");
     }
     run_shape(rig_run, (ConvolutionShape){FORMAT_Q4_K, FP8_NONE, 2048, 2048, 3, false, 40});
@@ -98,7 +98,7 @@ Test(large, convolution_on_a_gpu) {
 }
 
 Test(determinism, convolution) {
-    int32_t width = rig_tests_cuda() ? 1024 : 32;
+    int32_t width = rig_tests_gpu() ? 1024 : 32;
     run_shape(rig_run_deterministic,
               (ConvolutionShape){FORMAT_BF16, FP8_NONE, width, width, 3, false, 100});
     run_shape(rig_run_deterministic,

@@ -182,7 +182,7 @@ static void run_in_a_crowd(Trial *trial) {
 static void keeps_its_bits(Rig *rig, const void *shape) {
     const Case *test = shape;
     // A GPU splits only sums that are long enough.
-    bool is_large = rig_tests_cuda();
+    bool is_large = rig_tests_gpu();
     Trial *trial = memory_allocate(1, sizeof *trial);
     trial->hidden = is_large ? 1024 : 256;
     trial->length = is_large ? 4200 : test->cpu_length;

@@ -356,13 +356,13 @@ Test(large, encoder_rows) {
         {BIASED(FORMAT_F16, 1152, 4304), .norm = NORM_LAYER},
         {PLAIN(FORMAT_BF16, 576, 12288), .norm = NORM_ABSENT},
     };
-    run_shapes(rig_run, project, "project", products, rig_tests_cuda() ? COUNT_OF(products) : 1);
+    run_shapes(rig_run, project, "project", products, rig_tests_gpu() ? COUNT_OF(products) : 1);
     run_shapes(rig_run, project_residual, "project_residual", updates,
-               rig_tests_cuda() ? COUNT_OF(updates) : 1);
+               rig_tests_gpu() ? COUNT_OF(updates) : 1);
 }
 
 Test(determinism, encoder) {
-    int32_t width = rig_tests_cuda() ? 1152 : 72;
+    int32_t width = rig_tests_gpu() ? 1152 : 72;
     const EncoderShape rows[] = {
         {BIASED(FORMAT_BF16, width, 2 * width), .norm = NORM_LAYER,
          .activation = ACTIVATION_GELU_TANH},
@@ -372,7 +372,7 @@ Test(determinism, encoder) {
     RUN_SHAPES(rig_run_deterministic, normalize, rows);
     RUN_SHAPES(rig_run_deterministic, embed, rows);
     const EncoderShape images[] = {
-        {QKV(width, width), .heads = width / 72, .length = rig_tests_cuda() ? 600 : 70},
+        {QKV(width, width), .heads = width / 72, .length = rig_tests_gpu() ? 600 : 70},
     };
     RUN_SHAPES(rig_run_deterministic, attend, images);
 }

@@ -169,7 +169,7 @@ Test(linear, gated_delta_in_each_arrangement) {
 Test(linear, kda) {
     run_kda(rig_run, 1, 8, 2, MIXED, 40);
     run_kda(rig_run, 3, 24, 3, MIXED, 20);
-    run_kda(rig_run, 2, rig_tests_cuda() ? 128 : 16, 4, UNEVEN, 70);
+    run_kda(rig_run, 2, rig_tests_gpu() ? 128 : 16, 4, UNEVEN, 70);
 }
 
 Test(linear, mamba2) {
@@ -189,7 +189,7 @@ Test(linear, mamba_with_many_keys) {
 }
 
 Test(large, linear_on_a_gpu) {
-    if (!rig_tests_cuda()) {
+    if (!rig_tests_gpu()) {
         cr_skip_test("a CPU would take too long");
     }
     // Enough inputs for the products to be split.
@@ -204,7 +204,7 @@ Test(large, linear_on_a_gpu) {
 }
 
 Test(determinism, linear) {
-    int32_t size = rig_tests_cuda() ? 128 : 8;
+    int32_t size = rig_tests_gpu() ? 128 : 8;
     run_delta(rig_run_deterministic, (LinearShape){8, 2, size, size}, ARRANGED_WHOLE, 4, MIXED, 40);
     run_kda(rig_run_deterministic, 3, size, 3, UNEVEN, 40);
     run_mamba(rig_run_deterministic, (LinearShape){8, 2, size, 8}, 4, MIXED, 40);

@@ -320,7 +320,7 @@ Test(lora, mixed_batches) {
 }
 
 Test(lora, a_row_does_not_depend_on_its_neighbours) {
-    run_shapes(rig_tests_cuda() ? rig_run_deterministic : rig_run, isolate);
+    run_shapes(rig_tests_gpu() ? rig_run_deterministic : rig_run, isolate);
 }
 
 Test(lora, the_maps_of_latent_attention) {

@@ -217,13 +217,13 @@ Test(latent, small_shapes) {
 }
 
 Test(latent, with_rope_and_queries_of_a_low_rank) {
-    int32_t heads = rig_tests_cuda() ? 20 : 2; // GLM-4.7-Flash's, and then DeepSeek-V3's.
+    int32_t heads = rig_tests_gpu() ? 20 : 2; // GLM-4.7-Flash's, and then DeepSeek-V3's.
     const LatentShape shapes[] = {
         {{24, 3, 40, 16, 24, 16, 0, true}, ALL_IN(FORMAT_F16), FORMAT_F16, 16, 40},
         {{8, 2, 8, 8, 8, 8, 24, true}, ALL_IN(FORMAT_F32), FORMAT_F32, 16, 40},
         {{32, 2, 64, 8, 32, 24, 64, false}, ALL_IN(FORMAT_Q8_0), FORMAT_F16, 16, 20},
         {{256, heads, 512, 64, 192, 256, 768, true}, ALL_IN(FORMAT_BF16), FORMAT_BF16, 64, 40},
-        {{64, rig_tests_cuda() ? 128 : 1, 512, 64, 128, 128, 1536, true},
+        {{64, rig_tests_gpu() ? 128 : 1, 512, 64, 128, 128, 1536, true},
          ALL_IN(FORMAT_BF16),
          FORMAT_FP8,
          16,
@@ -267,7 +267,7 @@ Test(latent, a_shift_turns_the_shared_keys) {
 // Kimi Linear's. A CPU takes fewer inputs and heads.
 static LatentSizes published_sizes(int32_t inputs) {
     return (LatentSizes){
-        rig_tests_cuda() ? inputs : 256, rig_tests_cuda() ? 32 : 2, 512, 64, 128, 128, 0, false};
+        rig_tests_gpu() ? inputs : 256, rig_tests_gpu() ? 32 : 2, 512, 64, 128, 128, 0, false};
 }
 
 Test(large, latent) {
@@ -294,10 +294,10 @@ Test(large, latent_over_long_contexts) {
 
 Test(determinism, latent) {
     LatentSizes sizes =
-        rig_tests_cuda() ? published_sizes(1024) : (LatentSizes){32, 3, 64, 16, 32, 32, 0, false};
+        rig_tests_gpu() ? published_sizes(1024) : (LatentSizes){32, 3, 64, 16, 32, 32, 0, false};
     run_shape(
         rig_run_deterministic, attend_mla,
-        (LatentShape){sizes, ALL_IN(FORMAT_BF16), FORMAT_BF16, 16, rig_tests_cuda() ? 600 : 140});
+        (LatentShape){sizes, ALL_IN(FORMAT_BF16), FORMAT_BF16, 16, rig_tests_gpu() ? 600 : 140});
     run_shape(rig_run_deterministic, attend_mla,
               (LatentShape){sizes, ALL_IN(FORMAT_Q8_0), FORMAT_F16, 64, 70});
 }

@@ -275,7 +275,7 @@ static void run_moe(Rig *rig, const void *argument) {
         .expert_width = shape->width,
         .hidden = hidden,
     };
-    Replay *replay = replay_create(rig, limits, 0, rig_tests_cuda() ? 29 : 13);
+    Replay *replay = replay_create(rig, limits, 0, rig_tests_gpu() ? 29 : 13);
     layer.update = rig_random_update(rig, hidden, shape->norm);
     if (shape->is_sandwiched) {
         add_sandwich(replay, &layer, &gate_up);
@@ -494,7 +494,7 @@ Test(large, experts_in_fp8) {
 
 // The reference holds gigabytes for these, so a CPU takes the routing with smaller experts.
 static void run_published(ExpertsShape shape) {
-    if (!rig_tests_cuda()) {
+    if (!rig_tests_gpu()) {
         shape.hidden = format_block_size(shape.formats[0]) > 32 ? 256 : 64;
         shape.width = 32;
         shape.formats[2] = format_is_quantized(shape.formats[2]) ? FORMAT_Q8_0 : shape.formats[2];
@@ -518,7 +518,7 @@ Test(large, gemma4_experts) {
 }
 
 Test(determinism, experts) {
-    int32_t width = rig_tests_cuda() ? 1024 : 32;
+    int32_t width = rig_tests_gpu() ? 1024 : 32;
     const ExpertsShape shapes[] = {
         {2 * width, width, 16, 4, ROUTE_SOFTMAX, FORMAT_BF16, ALL_IN(FORMAT_BF16)},
         {2 * width, width, 16, 4, ROUTE_SIGMOID, FORMAT_F32, ALL_IN(FORMAT_Q4_0)},

@@ -152,10 +152,10 @@ Test(move, keys_equal_those_rotated_at_their_new_positions) {
     const MoveShape shapes[] = {
         {1, 8, 16, FORMAT_F32, 4, 3, 8},
         {3, 24, 32, FORMAT_F16, 5, 20, 24},
-        {2, 128, rig_tests_cuda() ? 64 : 16, FORMAT_BF16, 2, 100, 128},
+        {2, 128, rig_tests_gpu() ? 64 : 16, FORMAT_BF16, 2, 100, 128},
         {2, 64, 16, FORMAT_FP8, 4, 5, 64},
-        {1, 256, rig_tests_cuda() ? 256 : 16, FORMAT_F16, 2, 2, 256},
-        {1, 16, 16, FORMAT_F16, rig_tests_cuda() ? 700 : 4, MOST_BLOCKS, 16},
+        {1, 256, rig_tests_gpu() ? 256 : 16, FORMAT_F16, 2, 2, 256},
+        {1, 16, 16, FORMAT_F16, rig_tests_gpu() ? 700 : 4, MOST_BLOCKS, 16},
         {2, 40, 16, FORMAT_BF16, 4, 3, 0},
         {2, 64, 16, FORMAT_BF16, 4, 3, 16},
         {1, 512, 16, FORMAT_BF16, 2, 2, 512},

@@ -20,7 +20,7 @@ static int32_t row_count(const Rig *rig, const MatrixShape *shape, int index) {
     }
     int32_t rows = index < RIG_ROW_COUNTS ? rig_row_counts[index] : 0;
     int64_t terms = (int64_t)rows * shape->inputs * (shape->outputs[0] + shape->outputs[1]);
-    return rig_tests_cuda() || terms <= CPU_MAX_TERMS / (rig_tests_software() ? 64 : 1) ? rows : 0;
+    return rig_tests_gpu() || terms <= CPU_MAX_TERMS / (rig_tests_software() ? 64 : 1) ? rows : 0;
 }
 
 typedef struct {
@@ -261,7 +261,7 @@ static void project_capped_logits(Rig *rig, const void *shape) {
 static void run_shapes(Scenario *scenario, const MatrixShape *shapes, size_t count) {
     for (const MatrixShape *shape = shapes; shape < shapes + count; shape++) {
         int32_t outputs = shape->outputs[0] + shape->outputs[1];
-        if (rig_tests_cuda() ||
+        if (rig_tests_gpu() ||
             (int64_t)outputs * shape->inputs <= CPU_MAX_WEIGHTS / (rig_tests_software() ? 8 : 1)) {
             rig_run(scenario, shape, "%s weights [%d][%d], FP8 kinds %d and %d",
                     format_name(shape->formats[0]), outputs, shape->inputs, shape->fp8[0],

@@ -18,8 +18,8 @@ Replay *replay_create(Rig *rig, StepLimits limits, int32_t kv_layers, int32_t le
     replay->places = length + text_length(replay, 1);
     // The largest states are copied to the device in NaN, which takes time.
     int32_t most_streams = limits.state_size > 1 << 18 ? 72 : REPLAY_MAX_STREAMS;
-    replay->stream_count = rig_tests_cuda() ? most_streams : 17;
-    replay->most_rows = rig_tests_cuda() ? RIG_MAX_ROWS : 130;
+    replay->stream_count = rig_tests_gpu() ? most_streams : 17;
+    replay->most_rows = rig_tests_gpu() ? RIG_MAX_ROWS : 130;
     limits.rows =
         MIN(ROUND_UP(MAX(replay->most_rows, 2 * length), BACKEND_WIDTH_UNIT), RIG_MAX_ROWS);
     limits.sequences = replay->stream_count;

@@ -107,7 +107,7 @@ static void at_every_row_count(Replay *replay) {
 static void in_a_crowd(Replay *replay) {
     Rig *rig = replay->rig;
     int32_t most_rows = MIN(replay->most_rows, 300);
-    for (int32_t step = 0; step < (rig_tests_cuda() ? 36 : 9); step++) {
+    for (int32_t step = 0; step < (rig_tests_gpu() ? 36 : 9); step++) {
         int32_t first = (int32_t)rig_random(rig, 8);
         int32_t sequences = 2 + (int32_t)(rig_random(rig, replay->stream_count) >> step % 4);
         replay_restart(replay, first + 1, step % (REPLAY_TEXTS + 1));

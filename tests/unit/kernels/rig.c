@@ -65,7 +65,7 @@ bool rig_tests_software(void) {
     return found == STATUS_NOT_FOUND;
 }
 
-bool rig_tests_cuda(void) {
+bool rig_tests_gpu(void) {
     return rig_device_kind() != DEVICE_CPU && !rig_tests_software();
 }
 

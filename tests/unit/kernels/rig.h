@@ -60,7 +60,7 @@ DeviceKind rig_device_kind(void);
 // Whether that is Vulkan on the CPU, which is far slower than the CPU's own backend.
 bool rig_tests_software(void);
 // Whether it is a GPU, under CUDA or Vulkan, which can take a model's sizes.
-bool rig_tests_cuda(void);
+bool rig_tests_gpu(void);
 
 // The format and its arguments name the shape.
 typedef void RigRunner(Scenario *scenario, const void *shape, const char *format, ...)
