@@ -94,9 +94,10 @@ validated() {
 
 test_vulkan() {
     local folder=${XDG_CACHE_HOME:-$HOME/.cache}/pagoda/vulkan
-    # The folder's other libraries must not take the place of the system's.
+    # The folder's other libraries must not take the place of the system's. The layer needs its own
+    # libstdc++, though a program built with CUDA would load the system's first.
     mkdir -p "$build/vulkan-lib"
-    ln -sf "$folder"/lib/{libvulkan.so.1,libVkLayer_khronos_validation.so} "$build/vulkan-lib"
+    ln -sf "$folder"/lib/{libvulkan.so.1,libVkLayer_khronos_validation.so,libstdc++.so.6} "$build/vulkan-lib"
     export LD_LIBRARY_PATH=$build/vulkan-lib VK_LAYER_PATH=$folder/share/vulkan/explicit_layer.d
     export VK_DRIVER_FILES=$folder/share/vulkan/icd.d PAGODA_TEST_DEVICE=vulkan LP_NUM_THREADS=1
     # Software is slow, so these are the quicker tests of each operation.

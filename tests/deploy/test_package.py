@@ -57,7 +57,7 @@ def test_the_man_page_is_well_formed_and_has_every_flag(root):
         ("se", "serve"),
         ("key r", "revoke"),
         ("serve m --max-mo", "--max-model-len"),
-        ("key add a --r", "--role"),
+        ("key add a --ro", "--role"),
         ("serve fi", ""),
     ],
 )
