@@ -73,11 +73,11 @@ test_sanitized() {
         tests/e2e/test_{added_tokens,budgets,first_release,model_variants,preparation}.py \
         tests/e2e/test_{other_servers_fields,safe_defaults,stalled_log,unread_replies}.py \
         tests/e2e/test_{messages,responses,response_store,syntaxes,training_fields,vllm_flags}.py \
-        tests/e2e/test_{catalog,hybrid_files,windowed_files}.py
+        tests/e2e/test_{admin,catalog,chargeback,embeddings,hybrid_files,windowed_files}.py
     stage "end to end, TSan" PAGODA_TEST_BUILD="$build/tsan" "${fixed_addresses[@]}" \
         "${pytest[@]}" "${on_every_core[@]}" \
         tests/e2e/test_{budgets,busy_server,ledger,lifecycle,preparation,stalled_log,tenants}.py \
-        tests/e2e/test_{catalog,response_store}.py
+        tests/e2e/test_{admin,catalog,chargeback,embeddings,response_store}.py
     finish_units
 }
 
