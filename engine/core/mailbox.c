@@ -1,9 +1,9 @@
 #include "engine/core/mailbox.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <time.h>
 
+#include "config/base/deadline.h"
 #include "config/base/numbers.h"
 
 enum {
@@ -60,10 +60,7 @@ void mailbox_submit(Mailbox *mailbox, Generation *const *generations, size_t cou
 }
 
 static void await_message(Mailbox *mailbox, double seconds) {
-    struct timespec end;
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    int64_t nanoseconds = end.tv_nsec + (int64_t)ceil(1e9 * MIN(seconds, LONGEST_WAIT_SECONDS));
-    end = (struct timespec){end.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+    struct timespec end = deadline_in(MIN(seconds, LONGEST_WAIT_SECONDS));
     mailbox->is_idle = true;
     pthread_cond_clockwait(&mailbox->has_messages, &mailbox->lock, CLOCK_MONOTONIC, &end);
     mailbox->is_idle = false;

@@ -12,6 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "config/base/deadline.h"
 #include "config/base/memory.h"
 #include "config/base/status.h"
 #include "server/base/limits.h"
@@ -207,9 +208,7 @@ LogQueue *log_queue_open(Log *log) {
 }
 
 bool log_queue_flush(LogQueue *queue) {
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec += FLUSH_SECONDS;
+    struct timespec deadline = deadline_in(FLUSH_SECONDS);
     pthread_mutex_lock(&queue->lock);
     int waited = 0;
     while (!STAILQ_EMPTY(&queue->lines) && waited == 0) {

@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "config/base/date.h"
+#include "config/base/deadline.h"
 #include "config/base/field.h"
 #include "config/base/memory.h"
 #include "server/tenants/account.h"
@@ -76,9 +77,7 @@ static void save(KeyUses *uses, json_t *latest) {
 
 // With the lock held.
 static void rest(KeyUses *uses) {
-    struct timespec until;
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    until.tv_sec += REST_SECONDS;
+    struct timespec until = deadline_in(REST_SECONDS);
     for (int late = 0; !late && !uses->closing;) {
         late = pthread_cond_clockwait(&uses->changed, &uses->lock, CLOCK_MONOTONIC, &until);
     }

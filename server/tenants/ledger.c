@@ -6,6 +6,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "config/base/deadline.h"
 #include "config/base/memory.h"
 #include "server/tenants/ledger_file.h"
 #include "server/tenants/postgres_rows.h"
@@ -149,8 +150,7 @@ static void write_unwritten(Ledger *ledger, size_t first_new) {
 
 static void plan_chore(Ledger *ledger) {
     if (!ledger->has_chore) {
-        clock_gettime(CLOCK_MONOTONIC, &ledger->chore_time);
-        ledger->chore_time.tv_sec += CHORE_SECONDS;
+        ledger->chore_time = deadline_in(CHORE_SECONDS);
         ledger->has_chore = true;
     }
 }
