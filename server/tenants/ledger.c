@@ -65,11 +65,6 @@ const char *ledger_outcome_name(Outcome outcome) {
     return names[outcome];
 }
 
-Money ledger_row_cost(const LedgerRow *row) {
-    TokenCounts billed = row->outcome != OUTCOME_FAILED ? row->tokens : (TokenCounts){0};
-    return money_for_tokens(row->price, billed.prompt, billed.cached, billed.completion);
-}
-
 static void discard_entries(LedgerEntries *entries) {
     for (size_t i = 0; i < entries->count; i++) {
         const LedgerRow *row = &entries->items[i].row;

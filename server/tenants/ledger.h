@@ -40,9 +40,6 @@ typedef struct {
     Price price;
 } LedgerRow;
 
-// What it is billed.
-Money ledger_row_cost(const LedgerRow *row);
-
 // A row that could not be committed is tried again until it is. Its reply cannot wait that long and
 // must end in an error, so a completed row is recorded as failed.
 typedef struct {
