@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -317,12 +317,18 @@ def test_a_bad_entry_or_a_failed_load_leaves_everything_serving(weights, tmp_pat
         assert waiting.result() == from_a
 
 
+@contextmanager
+def stalled_hub(folder, cache):
+    """A hub that has the folder's files but does not answer yet, and the variables that name it."""
+    with MockHub({path.name: path.read_bytes() for path in folder.iterdir()}) as hub:
+        hub.answering.clear()
+        yield hub, {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "HF_HUB_CACHE": str(cache)}
+
+
 def test_a_download_holds_up_nothing(weights, tmp_path):
     (a, b, c), (from_a, from_b, from_c) = weights
     file = ModelsFile(tmp_path, entry("one", a))
-    with MockHub({path.name: path.read_bytes() for path in b.iterdir()}) as hub:
-        hub.answering.clear()
-        variables = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "HF_HUB_CACHE": str(tmp_path)}
+    with stalled_hub(b, tmp_path) as (hub, variables):
         with file.serve(environment=variables) as server:
             file.change(entry("one", MODEL), entry("two", c), waits=False)
             assert (says(server, "one"), says(server, "two")) == (from_a, from_c)
@@ -519,9 +525,7 @@ def test_an_adapters_download_holds_up_no_other_change(weights, adapters, tmp_pa
     (a, b, _), (_, from_b, _) = weights
     (x, y), (_, with_x, with_y) = adapters
     file = ModelsFile(tmp_path, entry("chat", a, enable_lora=True))
-    with MockHub({path.name: path.read_bytes() for path in x.iterdir()}) as hub:
-        hub.answering.clear()
-        variables = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "HF_HUB_CACHE": str(tmp_path)}
+    with stalled_hub(x, tmp_path) as (hub, variables):
         server = file.serve("--allow-runtime-lora-updating", environment=variables)
         with server, ThreadPoolExecutor() as pool:
             try:
@@ -538,9 +542,7 @@ def test_an_adapters_download_holds_up_no_other_change(weights, adapters, tmp_pa
 def test_the_old_version_serves_while_a_drafter_downloads(weights, tmp_path):
     (a, b, _), (from_a, from_b, _) = weights
     file = ModelsFile(tmp_path, entry("one", a))
-    with MockHub({path.name: path.read_bytes() for path in a.iterdir()}) as hub:
-        hub.answering.clear()
-        variables = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "HF_HUB_CACHE": str(tmp_path)}
+    with stalled_hub(a, tmp_path) as (hub, variables):
         with file.serve(environment=variables) as server:
             file.change(entry("one", b, spec_model=MODEL, spec_method="draft_model"), waits=False)
             assert says(server) == from_a
